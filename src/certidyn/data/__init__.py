@@ -1,0 +1,1 @@
+"""Logged data and the validation of what users pass in."""

@@ -1,0 +1,216 @@
+"""One evenly sampled run of a dynamical system."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import Array, as_count, as_positive, as_signal, assign
+from certidyn.data.errors import InputError
+
+LARGEST_VALUE = 1e120  # sums of squares of anything larger come too close to overflow
+SAMPLE_TIME_TOLERANCE = 0.01  # clocks of separate runs may differ by this fraction
+
+
+@dataclass(frozen=True)
+class Channels:
+    """What a run holds, without the numbers. `measured` names the states, or the outputs if not `are_states`."""
+
+    measured: tuple[str, ...]
+    inputs: tuple[str, ...]
+    are_states: bool
+    dt: float = 1.0
+    time_unit: str = ""
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Trajectory:
+    """A run: row t holds the state or output at time t, with the input and mode that act on it.
+
+    Time is axis 0, and a 1-D array is one channel. Give `states` when they are the whole state of the
+    system, and `outputs` otherwise. `inputs` and `modes` may be one row shorter. NaN marks a missing value:
+    no fit uses a row that touches one. The arrays are copied and read-only.
+
+    `names` and `input_names` label the channels, `dt` is the sample time in `time_unit`, `start` is the time of
+    the first row, and `notes` say what a reader dropped or changed.
+    """
+
+    states: Array | None
+    outputs: Array | None
+    inputs: Array | None
+    modes: Array | None
+    dt: float
+    names: tuple[str, ...]
+    input_names: tuple[str, ...]
+    time_unit: str
+    start: float
+    notes: tuple[str, ...]
+
+    def __init__(
+        self,
+        states: ArrayLike | None = None,
+        inputs: ArrayLike | None = None,
+        *,
+        outputs: ArrayLike | None = None,
+        modes: ArrayLike | None = None,
+        dt: float = 1.0,
+        names: Sequence[str] | None = None,
+        input_names: Sequence[str] | None = None,
+        time_unit: str = "",
+        start: float = 0.0,
+        notes: Iterable[str] = (),
+    ) -> None:
+        if (states is None) == (outputs is None):
+            raise InputError(
+                "Give either states (the whole state is measured) or outputs (it is not), and not both."
+            )
+        role, given = ("states", states) if states is not None else ("outputs", outputs)
+        measured = _signal(given, role)
+        if not measured.size:
+            raise InputError(f"{role} has shape {measured.shape}; it needs at least one row and one channel.")
+        driven = None if inputs is None else _signal(inputs, "inputs")
+        labels = None if modes is None else np.array(modes)
+        if labels is not None and labels.shape[1:] == (1,):
+            labels = labels[:, 0]
+        if labels is not None and labels.ndim != 1:
+            raise InputError(f"modes has shape {labels.shape}; it must hold one label per row.")
+        for name, array in (("inputs", driven), ("modes", labels)):
+            if array is not None and len(array) not in (len(measured), len(measured) - 1):
+                raise InputError(
+                    f"{name} has {len(array)} rows and {role} has {len(measured)}. {name} needs as many rows, "
+                    "or one fewer. Time is axis 0: transpose an array whose rows are channels."
+                )
+        width = 0 if driven is None else driven.shape[1]
+        assign(
+            self,
+            states=measured if states is not None else None,
+            outputs=measured if states is None else None,
+            inputs=driven if width else None,
+            modes=labels,
+            dt=as_positive(dt, "dt"),
+            names=_names(names, measured.shape[1], "x" if states is not None else "y", "names"),
+            input_names=_names(input_names, width, "u", "input_names"),
+            time_unit=time_unit,
+            start=float(start),
+            notes=tuple(notes),
+        )
+
+    def __len__(self) -> int:
+        return len(self.measured)
+
+    def __repr__(self) -> str:
+        role = "states" if self.states is not None else "outputs"
+        return f"Trajectory({len(self)} rows, {role}={self.names}, inputs={self.input_names}, dt={self.dt:g})"
+
+    def __getitem__(self, rows: slice) -> "Trajectory":
+        """The run over a range of rows, such as `run[:500]`."""
+        if not isinstance(rows, slice) or rows.step not in (None, 1):
+            raise TypeError(
+                "Take a range of rows, such as run[:500]; to thin a run, use run.decimate(factor)."
+            )
+        first, last, _ = rows.indices(len(self))
+        return self._with(lambda array: array[first:last], start=self.start + first * self.dt)
+
+    @property
+    def measured(self) -> Array:
+        """The states or the outputs, whichever the run has."""
+        measured = self.states if self.states is not None else self.outputs
+        assert measured is not None
+        return measured
+
+    @cached_property
+    def drive(self) -> Array:
+        """The inputs with one row per measurement: a last row that was not given is NaN. It may have no columns."""
+        if self.inputs is None:
+            return np.empty((len(self), 0))
+        if len(self.inputs) == len(self):
+            return self.inputs
+        return np.vstack([self.inputs, np.full(self.inputs.shape[1], np.nan)])
+
+    @property
+    def time(self) -> Array:
+        """The time of each row."""
+        return self.start + self.dt * np.arange(len(self))
+
+    @property
+    def channels(self) -> Channels:
+        return Channels(self.names, self.input_names, self.states is not None, self.dt, self.time_unit)
+
+    def segments(self) -> list["Trajectory"]:
+        """The stretches without missing values. The input on the last row of a stretch may be missing."""
+        present = ~np.isnan(self.measured).any(axis=1)
+        linked = present[:-1] & present[1:] & ~np.isnan(self.drive[:-1]).any(axis=1)
+        if linked.all() and present.all():
+            return [self]
+        edges = np.flatnonzero(np.diff(linked, prepend=False, append=False))
+        return [self[first : last + 1] for first, last in edges.reshape(-1, 2)]
+
+    def decimate(self, factor: int) -> "Trajectory":
+        """The run at a `factor` times longer sample time: the mean of each whole block of rows.
+
+        Averaging keeps fast noise from folding into the slow band. A block takes the mode of its first row.
+        """
+        factor = as_count(factor, "The decimation factor", 1)
+        if factor > len(self):
+            raise InputError(
+                f"A run of {len(self)} rows cannot be decimated by {factor}; use a smaller factor."
+            )
+
+        def thin(array: Array) -> Array:
+            blocks = array[: len(array) // factor * factor].reshape(-1, factor, *array.shape[1:])
+            return blocks[:, 0] if array.ndim == 1 else blocks.mean(axis=1)
+
+        return self if factor == 1 else self._with(thin, dt=self.dt * factor)
+
+    def _with(self, change: Callable[[Array], Array], **settings: float) -> "Trajectory":
+        arrays = {name: getattr(self, name) for name in ("states", "outputs", "inputs", "modes")}
+        changes: dict[str, Any] = {name: change(array) for name, array in arrays.items() if array is not None}
+        return replace(self, **changes, **settings)  # type: ignore[arg-type]
+
+
+def as_runs(data: Trajectory | Iterable[Trajectory]) -> list[Trajectory]:
+    """One run or several, checked to hold the same channels at the same sample time."""
+    runs = [data] if isinstance(data, Trajectory) or not isinstance(data, Iterable) else list(data)
+    if not runs or not all(isinstance(run, Trajectory) for run in runs):
+        raise InputError(
+            f"Got {type(data).__name__ if runs else 'no runs'} where a Trajectory or a list of them is needed. "
+            "Wrap arrays in Trajectory(states=..., inputs=...), or load a file or a data frame with read(...)."
+        )
+    first = runs[0]
+    for number, run in enumerate(runs):
+        if replace(run.channels, dt=first.dt) != first.channels:
+            raise InputError(
+                f"Runs must hold the same channels, but run 0 is {first} and run {number} is {run}."
+            )
+        if abs(run.dt / first.dt - 1) > SAMPLE_TIME_TOLERANCE:
+            raise InputError(
+                f"Runs must share one sample time, but run 0 has {first.dt:g} and run {number} has {run.dt:g}. "
+                "Resample them to the same rate."
+            )
+    return runs
+
+
+def _signal(value: Any, name: str) -> Array:
+    signal = as_signal(value, name)
+    extremes = np.fmin.reduce(signal, axis=None, initial=0), np.fmax.reduce(signal, axis=None, initial=0)
+    if max(-extremes[0], extremes[1]) > LARGEST_VALUE:
+        row, column = np.argwhere(np.abs(signal) > LARGEST_VALUE)[0]
+        raise InputError(
+            f"{name} holds {signal[row, column]:g} at row {row}, channel {column}; values must stay below "
+            f"{LARGEST_VALUE:g} in size. Mark a bad reading with NaN, or cut the run before it diverges."
+        )
+    return signal
+
+
+def _names(names: Sequence[str] | None, count: int, letter: str, argument: str) -> tuple[str, ...]:
+    if names is None:
+        return (letter,) if count == 1 else tuple(f"{letter}{index}" for index in range(count))
+    given = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(given) != count:
+        raise InputError(
+            f"{argument} has {len(given)} entries for {count} channels; give one name per channel."
+        )
+    return given

@@ -1,0 +1,1 @@
+"""Fitting, and the results that it returns."""

@@ -1,0 +1,1 @@
+"""Model families: systems, which hold numbers, and structures, which say what to fit."""

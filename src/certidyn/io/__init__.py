@@ -1,0 +1,1 @@
+"""Readers for logs, and saved files."""

@@ -1,0 +1,1 @@
+"""Least squares on mergeable statistics. Nothing here knows about dynamics."""
