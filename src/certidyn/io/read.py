@@ -1,0 +1,194 @@
+"""Read logs from files and data frames."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from certidyn.data.arrays import as_count, as_positive
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Trajectory
+from certidyn.io.description import describe
+from certidyn.io.filters import Moment
+from certidyn.io.numerals import Spelling
+from certidyn.io.options import FileOptions, option
+from certidyn.io.record import Choice, Record, take_record
+from certidyn.io.runs import Stretch, cut_runs
+from certidyn.io.selection import Key, Keys, as_keys, fold
+from certidyn.io.sources import open_logs, reading
+
+__all__ = ["describe", "read"]
+
+
+def read(
+    source: Any,
+    *,
+    states: Keys | None = None,
+    outputs: Keys | None = None,
+    inputs: Keys | None = None,
+    time: Keys | None = None,
+    mode: Key | None = None,
+    dt: float | None = None,
+    time_range: Sequence[Moment] | None = None,
+    rows: Sequence[int | None] | slice | None = None,
+    where: str | Sequence[str] = (),
+    missing: str | float | Sequence[str | float] = (),
+    resample: bool = False,
+    max_gap: float | None = None,
+    decimate: int = 1,
+    join: bool = False,
+    separator: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    encoding: str = "utf-8",
+    skip_rows: int = 0,
+    sheet: str | int | None = None,
+    variable: str | None = None,
+) -> list[Trajectory]:
+    """Read a log as evenly sampled runs, split at missing values and gaps in time.
+
+    Each run's `notes` say what was dropped or changed. Bad or ambiguous input raises InputError.
+
+    Args:
+        source: A path, a glob pattern, a pandas or Polars frame, or a list of them. Files are text (also
+            gzipped), Parquet, xlsx, MAT or NPZ.
+        states, outputs: The measured columns, by name or by position from 0. Give one of the two.
+        inputs, mode: The columns of the inputs, and of the observed mode.
+        time: A column of numbers or dates, or a date column and a clock column.
+        dt: The sample time: without `time`, or as the step to resample to.
+        time_range: The first and last time to keep, both included. None leaves an end open.
+        rows: The data rows to keep, as in a slice: (first, one past the last), from 0.
+        where: Conditions such as "valve > 0" that a row must all meet.
+        missing: Numbers or words that mark a missing value, besides empty cells, NaN and the like.
+        resample: Interpolate the measurements onto even steps, holding the inputs and modes.
+        max_gap: The longest step that resampling bridges.
+        decimate: Average blocks of this many rows.
+        join: Put the sources side by side, instead of taking them as separate runs.
+        separator, decimal, date_order: The spelling of the text, where it cannot be found from the file:
+            a character, "tab" or "space"; "." or ","; "dmy", "mdy" or "ymd".
+        encoding, skip_rows: The encoding of a text file, and the lines or sheet rows to skip at the top.
+        sheet, variable: The sheet of a workbook; the struct, matrix or set of trials in a MAT or NPZ file.
+    """
+    options = FileOptions(separator, encoding, skip_rows, sheet, variable)
+    markers = missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
+    spelling = Spelling(
+        decimal=decimal,
+        date_order=date_order and date_order.lower(),
+        missing=tuple(str(marker) for marker in markers if marker is not None),
+    )
+    dt = None if dt is None else as_positive(dt, "dt")
+    max_gap = None if max_gap is None else as_positive(max_gap, "max_gap")
+    decimate = as_count(decimate, "decimate", 1)
+    if states is not None and outputs is not None:
+        raise InputError("Give either states (the whole state is measured) or outputs (it is not), not both.")
+    measured = states if states is not None else outputs
+    if measured is None:
+        found = describe(source, join=join, **vars(options))[0]
+        raise InputError(f"Name the measured columns with states=[...] or outputs=[...].\n{found}")
+    if resample and not as_keys(time):
+        raise InputError(f"resample needs the column of times; name it with {option('time')}.")
+    if max_gap is not None and not resample:
+        raise InputError(f"max_gap applies only with {option('resample')}; add that, or leave max_gap out.")
+    choice = Choice(
+        measured=measured,
+        inputs=inputs,
+        time=time,
+        mode=mode,
+        dt=dt,
+        rows=rows,
+        time_range=time_range,
+        where=[where] if isinstance(where, str) else where or (),
+    )
+
+    records, notes = [], []
+    pieces: list[tuple[Record, Stretch, float]] = []
+    with open_logs(source, options, join=join) as logs:
+        for log in logs:
+            with reading(log.label):
+                record = take_record(log, choice, spelling)
+            stretches, step, changes = cut_runs(
+                record, dt=dt, resample=resample, max_gap=max_gap, decimate=decimate
+            )
+            if resample and stretches:
+                dt = step  # later logs go onto the same step
+            records.append(record)
+            pieces += [(record, stretch, step) for stretch in stretches]
+            notes += record.notes + changes
+            if not stretches and len(logs) > 1:
+                notes.append(f"{log.label}: none of its {record.rows_read} rows can be used.")
+    if not pieces:
+        raise _nothing_left(records, notes, 2 * decimate)
+    if decimate > 1:
+        notes.append(
+            f"Averaged blocks of {decimate} rows; rows past the last whole block of a run were dropped."
+        )
+    first, _, first_step = pieces[0]
+    for record, step in {id(record): (record, step) for record, _, step in pieces}.values():
+        _check_alike(first, first_step, record, step)
+    told = _condense(notes, [record.label for record in records])
+    unit = next((record.timeline.unit for record in records if record.timeline and record.timeline.unit), "")
+    role = "states" if states is not None else "outputs"
+    return [_run(first, stretch, role, step, unit, told).decimate(decimate) for _, stretch, step in pieces]
+
+
+def _run(
+    record: Record, stretch: Stretch, role: str, dt: float, unit: str, notes: tuple[str, ...]
+) -> Trajectory:
+    count = len(record.names)
+    arrays: dict[str, Any] = {role: np.column_stack(stretch.channels[:count])}
+    if record.input_names:
+        arrays["inputs"] = np.column_stack(stretch.channels[count:])
+    return Trajectory(
+        **arrays,
+        modes=stretch.modes,
+        dt=dt,
+        names=record.names,
+        input_names=record.input_names,
+        time_unit=unit,
+        start=stretch.start,
+        notes=notes,
+    )
+
+
+def _condense(notes: list[str], labels: list[str]) -> tuple[str, ...]:
+    """The notes, with those that many logs share, apart from their figures, given once."""
+    known = set(labels)
+    kinds: dict[str, list[str]] = {}
+    for note in dict.fromkeys(notes):
+        label, _, text = note.partition(": ")
+        kinds.setdefault(re.sub(r"\b\d[\d.]*", "", text) if label in known else note, []).append(note)
+    return tuple(
+        note
+        for alike in kinds.values()
+        for note in (alike if len(alike) <= 3 else [f"{alike[0]} Likewise in {len(alike) - 1} more logs."])
+    )
+
+
+def _check_alike(first: Record, first_dt: float, other: Record, dt: float) -> None:
+    names = [[*record.names, *record.input_names] for record in (first, other)]
+    if [*map(fold, names[0])] != [*map(fold, names[1])]:
+        raise InputError(
+            f"Runs must hold the same channels, but {first.label} gives {names[0]} and {other.label} gives "
+            f"{names[1]}. Choose the columns by their full names, or make the headers agree."
+        )
+    units = [record.timeline.unit if record.timeline else "" for record in (first, other)]
+    if all(units) and units[0] != units[1]:
+        raise InputError(
+            f"Runs must share one time unit, but {first.label} uses {units[0]} and {other.label} uses "
+            f"{units[1]}. Convert one of them."
+        )
+    if abs(dt / first_dt - 1) > SAMPLE_TIME_TOLERANCE:
+        raise InputError(
+            f"Runs must share one sample time, but {first.label} has {first_dt:g} and {other.label} has {dt:g}. "
+            f"Bring them to one rate with {option('resample')}."
+        )
+
+
+def _nothing_left(records: list[Record], notes: list[str], needed: int) -> InputError:
+    total = sum(record.rows_read for record in records)
+    label = records[0].label if len(records) == 1 else f"Each of the {len(records)} logs"
+    return InputError(
+        f"{label} has too few usable rows: {total} read, {total} dropped, and at least {needed} complete rows in "
+        f"succession are needed. {' '.join([*notes[:5], 'Check the chosen columns and rows, or log for longer.'])}"
+    )
