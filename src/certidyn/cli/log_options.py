@@ -149,7 +149,7 @@ def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str]
 
     given = {fold(key) for text in (*(options.inputs or ()), options.mode or "") for key in text.split(",")}
     times, inputs, outputs = first.guess_roles(taken=given)
-    words = ["certidyn", *command, *map(os.fspath, paths), "--outputs", keys(outputs) or "COLUMN"]
+    words = ["certidyn", *command, *map(str, paths), "--outputs", keys(outputs) or "COLUMN"]
     if inputs and not options.inputs:
         words += ["--inputs", keys(inputs)]
     if times and not options.time:
@@ -163,8 +163,8 @@ def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str]
     if sets := list(dict.fromkeys(log.variable for log in (first, *others) if log.variable)):
         lines.append(f"Sets of trials for --variable: {', '.join(sets)}")
     advice = (
-        "Name the measured columns with --outputs (or --states, if they are the whole state), and the columns "
-        "that drive them with --inputs. The roles in this call are a guess, so check them:"
+        "Name the measured columns with --outputs (or --states, if they are the whole state), and the "
+        "columns that drive them with --inputs. The roles in this call are a guess, so check them:"
     )
     return "\n".join([*lines, "", advice, "", "  " + shlex.join(words + options.arguments())])
 

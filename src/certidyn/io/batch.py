@@ -11,8 +11,8 @@ from certidyn.io.table import Column, Table
 class Batch:
     """Call `ask` for each column, then `run`, then take the arrays, which all have `size` rows.
 
-    Comments, totals and empty rows at the end are left out. `blank` marks the other rows whose chosen cells are
-    all empty. A spoilt cell is reported only by `check`, since it does no harm in a row that is not used.
+    Comments, totals and empty rows at the end are left out. `blank` marks the other rows whose chosen cells
+    are all empty. A spoilt cell is reported only by `check`, since it does no harm in a row that is not used.
     """
 
     def __init__(self) -> None:
@@ -82,7 +82,8 @@ class Batch:
             if (found := ragged & used).any():
                 raise InputError(
                     f"In {table.label}, {table.locate(self._row(table, found.argmax()))} does not have the "
-                    f"{len(table.names)} cells of the other rows. Mend it, or leave it out with {option('rows')}."
+                    f"{len(table.names)} cells of the other rows, or leaves a quote open. Mend it, or leave "
+                    f"it out with {option('rows')}."
                 )
         for column, spoilt, needed in self._spoilt:
             if (found := spoilt & used).any():
@@ -91,8 +92,8 @@ class Batch:
                 raise InputError(
                     f"In {column.table.label}, {self.place(column, row)} holds {self.cell(column, row)!r} in "
                     f"column {column.name!r}, where {needed} is needed ({found.sum()} such cell(s)). If it "
-                    f"marks a missing value, declare it with {option('missing')}; if it is spelt another way, "
-                    f"give {option(cause)}; otherwise mend it."
+                    f"marks a missing value, declare it with {option('missing')}; if it is spelt another "
+                    f"way, give {option(cause)}; otherwise mend it."
                 )
 
     def place(self, column: Column, row: int) -> str:

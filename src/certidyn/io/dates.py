@@ -97,8 +97,8 @@ def choose_order(
 ) -> tuple[str, list[str]]:
     """The order that the whole column supports, and a note if only the calendar date stays in doubt.
 
-    `readings` holds the ticks under each order, and `clock` the seconds to add. With `exact`, the calendar date
-    matters, so no doubt is allowed.
+    `readings` holds the ticks under each order, and `clock` the seconds to add. With `exact`, the calendar
+    date matters, so no doubt is allowed.
     """
     faults = {order: int(np.ma.count_masked(ticks)) for order, ticks in readings.items()}
     orders = [order for order in readings if faults[order] == min(faults.values())]

@@ -42,7 +42,7 @@ class Description:
         return max(column.rows for column in self.columns)
 
     def guess_roles(self, *, taken: Collection[str] = ()) -> tuple[list[ColumnSummary], ...]:
-        """Likely time, input and output columns, for an example call only. `taken` names or positions are passed over."""
+        """Likely time, input and output columns among those not `taken`, for an example call only."""
         free = [c for c in self.columns if fold(c.name) not in taken and str(c.position) not in taken]
         numbers = [column for column in free if column.kind == "number"]
         times = [column for column in free if column.kind == "date"][:1]

@@ -56,7 +56,7 @@ class Condition:
 
     def holds(self) -> Array:
         """Where the condition is true. It is false where the value is missing."""
-        compare = _COMPARISONS[self.sign]
+        compare: Any = _COMPARISONS[self.sign]
         if self.numeric:
             fetched = self.batch.checked(self.column, self.sql, "a number")
             values = as_numbers(fetched, self.spelling)

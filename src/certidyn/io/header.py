@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from certidyn.data.errors import InputError
-from certidyn.io.cells import SPACES, is_missing, is_moment, is_value
+from certidyn.io.cells import SPACES, is_missing, is_moment, is_value, unit_in
 from certidyn.io.options import option
 from certidyn.io.table import literal
 
@@ -22,14 +22,17 @@ Row = Sequence[str]
 
 @dataclass(frozen=True)
 class Header:
-    """`start` is the index of the first row of data; `skipped` counts the other rows above it that hold text."""
+    """`start` is the first row of data; `skipped` counts the rows of text above it that were not used."""
 
     names: tuple[str, ...]
     units: tuple[str, ...]
     start: int
     skipped: int
-    named: bool
     numeric: frozenset[int]  # the columns that hold numbers or times
+
+    @property
+    def named(self) -> bool:
+        return self.names != _names((), len(self.names))
 
     def notes(self, label: str) -> list[str]:
         return [f"{label}: skipped {self.skipped} row(s) of text above the data."] if self.skipped else []
@@ -60,20 +63,20 @@ def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_n
     numeric = frozenset(index for index, count in counts.items() if 2 * count >= len(body))
     if not numeric:
         top = max(filled, key=lambda index: len(rows[index]))
-        return Header(_names(rows[top], len(rows[top])), (), top + 1, 0, True, numeric)
+        return Header(_names(rows[top], len(rows[top])), (), top + 1, 0, numeric)
 
-    start = _first_data_row(rows, filled, numeric)
     width = Counter(map(len, body)).most_common(1)[0][0]
+    start = _first_data_row(rows, body, numeric, width)
     above = [index for index in filled if index < start]
     titles = {index: _titles(rows[index], width, aligned) for index in above}
     full = [index for index in above if _could_name(titles[index], numeric, width, aligned, row_names)]
     if not full:
         width = width if aligned else max(len(row) for row in rows[start:])
-        return Header(_names((), width), (), start, len(above), False, numeric)
+        return Header(_names((), width), (), start, len(above), numeric)
 
     top, units = full[-1], []
     for index in above[-2:]:
-        earlier = [other for other in full if other < index]
+        earlier = [other for other in full if other < index and len(titles[other]) >= len(titles[index])]
         if earlier and _are_units(titles[index]):
             top, units = earlier[-1], titles[index]
     names = titles[top]
@@ -81,43 +84,54 @@ def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_n
         names, units = ["", *names], ["", *units]
     elif len(names) < width and any(index >= len(names) for index in numeric):
         raise InputError(
-            f"{label} has {len(names)} names in its header and {width} cells in its rows, so it is unclear which "
-            f"name belongs to which column. Complete the header, or give {option('separator')} if it is wrong, "
-            f"or skip the first {start} line(s) of the table with {option('skip_rows')} and choose by position."
+            f"{label} has {len(names)} names in its header and {width} cells in its rows, so it is unclear "
+            f"which name belongs to which column. Complete the header, or give {option('separator')} if it "
+            f"is wrong, or skip the first {start} line(s) of the table with {option('skip_rows')} and "
+            "choose by position."
         )
     width = max(len(names), width)
-    return Header(_names(names, width), tuple(units), start, len(above) - 1 - any(units), True, numeric)
+    return Header(_names(names, width), tuple(units), start, len(above) - 1 - any(units), numeric)
 
 
-def _first_data_row(rows: Sequence[Row], filled: Sequence[int], numeric: frozenset[int]) -> int:
+def _first_data_row(rows: Sequence[Row], body: Sequence[Row], numeric: frozenset[int], width: int) -> int:
+    """The first sound row, or an earlier one that is data despite a missing or spoilt cell."""
+    filled = [index for index, row in enumerate(rows) if row]
+    with_units = {index for index, cell in enumerate(body[-1]) if unit_in(cell)}
+
     def count(row: Row) -> tuple[int, int]:
-        cells = [row[index] for index in numeric if index < len(row) and not is_missing(row[index])]
-        values = sum(map(is_value, cells))
+        cells = {index: row[index] for index in numeric if index < len(row) and not is_missing(row[index])}
+        values = sum(is_value(cell) and (at in with_units or not unit_in(cell)) for at, cell in cells.items())
         return values, len(cells) - values
 
-    tallies = [count(rows[index]) for index in filled]
-    clean = [2 * values > len(numeric) and not words for values, words in tallies]
-    first = next((at for at in range(len(filled)) if all(clean[at : at + 3])), len(filled) - 1)
-    # Walk back over rows with a missing or spoilt cell, which are data all the same.
+    def is_sound(at: int) -> bool:
+        values, words = count(rows[filled[at]])
+        return 2 * values > len(numeric) and not words
+
+    def starts_data(at: int) -> bool:
+        ahead = 1 if len(rows[filled[at]]) == width and 0 in numeric else 3
+        return all(map(is_sound, range(at, min(at + ahead, len(filled)))))
+
+    first = next(filter(starts_data, range(len(filled))), len(filled) - 1)
     while first:
-        row, (values, words) = rows[filled[first - 1]], tallies[first - 1]
+        row = rows[filled[first - 1]]
+        values, words = count(row)
+        headed = any(len(rows[index]) >= len(row) for index in filled[: first - 1])
         comment = row[0].startswith("#") and not is_missing(row[0])
-        if comment and first > 1 and clean[first - 2] and len(numeric) > 1:
-            first -= 1
-            continue
-        spoilt = values >= words and len(row) > max(numeric) and not comment
+        spoilt = values >= max(words, 1) and len(row) > max(numeric) and headed and not comment
         sparse = not words and all(is_value(cell) or is_missing(cell) for cell in row)
-        if not ((spoilt and values) or (sparse and not _are_units(row))):
+        if not (spoilt or sparse):
             break
         first -= 1
-    row = rows[filled[first]]
-    counted = row[1:] if not row[0] else row
-    # A data frame without names is saved under the header 0, 1, 2, ...
-    if first == 0 and len(filled) > 1 and len(row) > 1 and list(counted) == [*map(str, range(len(counted)))]:
-        following = rows[filled[1]][-len(counted) :]
-        if all("." in cell for cell in following):
-            return filled[0] + 1
-    return filled[first]
+    return filled[first] + (
+        first == 0 and len(filled) > 1 and _is_numbering(rows[filled[0]], rows[filled[1]])
+    )
+
+
+def _is_numbering(row: Row, following: Row) -> bool:
+    """Whether a row is the header 0, 1, 2, ... under which a data frame without names is saved."""
+    cells = list(row if row[0] else row[1:])
+    counts = len(row) > 1 and cells == [str(number) for number in range(len(cells))]
+    return counts and all("." in cell for cell in following[-len(cells) :])
 
 
 def _titles(row: Row, width: int, aligned: bool) -> list[str]:

@@ -28,7 +28,14 @@ class Layout:
 def find_layout(lines: Sequence[str], label: str, *, separator: str | None = None) -> Layout:
     """The layout of a log that starts with these lines."""
     if separator is None:
-        separator = _find_separator(lines)
+        layout = find_layout(lines, label, separator=_find_separator(lines))
+        if (
+            layout.separator == "\t" and not layout.header.named
+        ):  # spaces may part the names above tabbed data
+            spaced = find_layout(lines, label, separator=SPACE)
+            if spaced.header.named and len(spaced.header.names) == len(layout.header.names):
+                return spaced
+        return layout
     separator = _SPELT.get(separator.lower(), separator)
     if len(separator) != 1 or separator in '"\r\n':
         raise InputError(f"separator is {separator!r}; it must be one character, 'tab' or 'space'.")

@@ -75,10 +75,10 @@ def number_sql(column: Column, spelling: Spelling) -> str:
     truth = " ".join(f"WHEN {word} = '{name}' THEN {value}" for name, value in TRUTH.items())
     return (
         f"coalesce(try_cast({quick} AS DOUBLE), CASE WHEN {spelling.is_marker(word)} THEN 'NaN'::DOUBLE "
-        f"WHEN regexp_full_match({text}, {literal(plain)}) THEN try_cast(translate({text}, ',d', '.e') AS DOUBLE) "
-        f"WHEN regexp_full_match({text}, {literal(in_groups)}) "
-        f"THEN try_cast(replace(regexp_replace({text}, {literal(groups)}, '', 'g'), ',', '.') AS DOUBLE) "
-        f"{truth} END)"
+        f"WHEN regexp_full_match({text}, {literal(plain)}) THEN try_cast(translate({text}, ',d', '.e') AS "
+        f"DOUBLE) WHEN regexp_full_match({text}, {literal(in_groups)}) THEN "
+        f"try_cast(replace(regexp_replace({text}, {literal(groups)}, '', 'g'), ',', '.') AS DOUBLE) {truth} "
+        "END)"
     )
 
 
@@ -122,13 +122,13 @@ def _decimal_mark(column: Column, spelling: Spelling) -> tuple[str, bool]:
     if with_comma and len(marks) == 1:
         return marks[0], True
     raise InputError(
-        f"Column {column.name!r} of {column.table.label} holds {doubtful[0]!r}, where the mark may be a decimal "
-        f"mark or may separate thousands. Give {option('decimal', ',')} or {option('decimal', '.')}."
+        f"Column {column.name!r} of {column.table.label} holds {doubtful[0]!r}, where the mark may be a "
+        f"decimal mark or may separate thousands. Give {option('decimal', ',')} or {option('decimal', '.')}."
     )
 
 
 def _marks_shown(cells: Iterable[str]) -> list[str]:
-    """The decimal marks that cells prove, commonest first: 1,5 and 0,125 prove a comma, and 1,250 does not."""
+    """The decimal marks that cells prove, commonest first: 1,5 and 0,125 prove one, and 1,250 does not."""
     counts = {".": 0, ",": 0}
     for cell in cells:
         if "." not in cell and "," not in cell:

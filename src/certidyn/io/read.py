@@ -180,15 +180,16 @@ def _check_alike(first: Record, first_dt: float, other: Record, dt: float) -> No
         )
     if abs(dt / first_dt - 1) > SAMPLE_TIME_TOLERANCE:
         raise InputError(
-            f"Runs must share one sample time, but {first.label} has {first_dt:g} and {other.label} has {dt:g}. "
-            f"Bring them to one rate with {option('resample')}."
+            f"Runs must share one sample time, but {first.label} has {first_dt:g} and {other.label} has "
+            f"{dt:g}. Bring them to one rate with {option('resample')}."
         )
 
 
 def _nothing_left(records: list[Record], notes: list[str], needed: int) -> InputError:
     total = sum(record.rows_read for record in records)
+    advice = " ".join([*notes[:5], "Check the chosen columns and rows, or log for longer."])
     label = records[0].label if len(records) == 1 else f"Each of the {len(records)} logs"
     return InputError(
-        f"{label} has too few usable rows: {total} read, {total} dropped, and at least {needed} complete rows in "
-        f"succession are needed. {' '.join([*notes[:5], 'Check the chosen columns and rows, or log for longer.'])}"
+        f"{label} has too few usable rows: {total} read, {total} dropped, and at least {needed} complete "
+        f"rows in succession are needed. {advice}"
     )

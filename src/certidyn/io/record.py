@@ -35,7 +35,7 @@ class Choice:
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """The chosen rows of a log. `rows` holds their positions in it, and `complete` marks those with no hole."""
+    """The chosen rows of a log. `rows` holds their positions, and `complete` marks those with no hole."""
 
     label: str
     names: list[str]
@@ -152,8 +152,8 @@ def _check_times(timelines: list[Timeline], clocks: list[TimeRequest], used: Arr
         before, now = (" ".join(batch.cell(column, row) for column in columns) for row in rows[at : at + 2])
         fault = f"is repeated: {now}" if steps[at] == 0 else f"is out of order: {now} follows {before}"
         cure = (
-            f"If the stamps are coarser than the sampling, add the clock column to time, or leave time out and "
-            f"give {option('dt')}. Otherwise remove the repeated rows."
+            "If the stamps are coarser than the sampling, add the clock column to time, or leave time out "
+            f"and give {option('dt')}. Otherwise remove the repeated rows."
             if steps[at] == 0
             else f"Sort the rows, or choose one run with {option('where')} or {option('rows')}."
         )
@@ -166,9 +166,9 @@ def _check_times(timelines: list[Timeline], clocks: list[TimeRequest], used: Arr
         if len(steps) and (wrong := apart > 0.25 * np.median(steps)).any():
             row, column = rows[wrong.argmax()], clock.columns[0]
             raise InputError(
-                f"Joined logs must share their times, but {batch.place(column, row)} of {column.table.label} has "
-                f"{batch.cell(column, row)} where {columns[0].table.label} has {batch.cell(columns[0], row)}. "
-                "Align them first."
+                f"Joined logs must share their times, but {batch.place(column, row)} of "
+                f"{column.table.label} has {batch.cell(column, row)} where {columns[0].table.label} has "
+                f"{batch.cell(columns[0], row)}. Align them first."
             )
 
 
@@ -197,7 +197,7 @@ def _undeclared_marker(column: Column, values: Array) -> list[str]:
             if len(rest) and np.abs(rest - extreme).min() > abs(extreme) / 2 and extreme != -rest.max():
                 return [
                     f"{column.table.label}: column {column.name!r} holds {extreme:g} in "
-                    f"{np.count_nonzero(values == extreme)} row(s), far from its other values. If that marks a "
-                    f"missing value, give {option('missing', f'{extreme:g}')}."
+                    f"{np.count_nonzero(values == extreme)} row(s), far from its other values. If that "
+                    f"marks a missing value, give {option('missing', f'{extreme:g}')}."
                 ]
     return []

@@ -47,8 +47,8 @@ def cut_runs(
     usable = sizes >= 2 * decimate
     if usable.sum() > MAX_RUNS:
         raise InputError(
-            f"Gaps and missing values cut {record.label} into {usable.sum():,} runs; the limit is {MAX_RUNS:,}. "
-            f"Leave out the columns with many holes, or take a part with {option('rows')}."
+            f"Gaps and missing values cut {record.label} into {usable.sum():,} runs; the limit is "
+            f"{MAX_RUNS:,}. Leave out the columns with many holes, or take a part with {option('rows')}."
         )
     if short := record.complete.sum() - lengths[usable].sum():
         notes.append(f"{record.label}: dropped {short} row(s) in stretches too short to use.")
@@ -84,12 +84,14 @@ def _timing(
         skips = np.diff(record.rows[timed])
         gaps |= (skips > np.median(skips)) & (steps > 1.5 * usual)  # where a filter took rows out
         notes.append(
-            f"{label}: resampled to a step of {dt:g}{unit}; measurements were interpolated, inputs and modes held."
+            f"{label}: resampled to a step of {dt:g}{unit}; measurements were interpolated, inputs and "
+            "modes held."
         )
     elif sampling.fault:
         raise InputError(
             f"{label} is unevenly sampled: {sampling.fault}. A model needs even steps. Use "
-            f"{option('resample')} to interpolate onto them, or take an even part with {option('time_range')}."
+            f"{option('resample')} to interpolate onto them, or take an even part with "
+            f"{option('time_range')}."
         )
     elif dt is not None and abs(dt / sampling.dt - 1) > SAMPLE_TIME_TOLERANCE:
         raise InputError(
@@ -100,8 +102,8 @@ def _timing(
         dt = dt or sampling.dt
         if sampling.longest - sampling.shortest > 0.01 * dt:
             notes.append(
-                f"{label}: steps of {sampling.shortest:.4g} to {sampling.longest:.4g}{unit} were taken as an even "
-                f"{dt:.6g}{unit}."
+                f"{label}: steps of {sampling.shortest:.4g} to {sampling.longest:.4g}{unit} were taken as "
+                f"an even {dt:.6g}{unit}."
             )
     if gaps.any():
         notes.append(

@@ -43,7 +43,8 @@ def _fault(steps: Array, even: Array, typical: float) -> str:
     count = np.count_nonzero(gaps)
     few = 2 if len(steps) >= 20 else 0
     if strays > max(few, STRAY_SHARE * len(steps)) or count > max(1, GAP_SHARE * len(steps)):
-        return f"{spread}, and {strays + count} of {len(steps)} are over {JITTER:.0%} off the usual {typical:.4g}"
+        share = f"{strays + count} of {len(steps)}"
+        return f"{spread}, and {share} are over {JITTER:.0%} off the usual {typical:.4g}"
     edges = np.flatnonzero(np.diff(gaps, prepend=False, append=False)).reshape(-1, 2)
     if count and np.ptp(edges, axis=1).max() >= GAPS_IN_A_ROW:
         return f"the rate changes along the log ({spread})"
@@ -52,7 +53,7 @@ def _fault(steps: Array, even: Array, typical: float) -> str:
         means = np.array([block.mean() for block in np.array_split(even, blocks)])
         chance = 4 * np.diff(even).std() / np.sqrt(2 * len(even) / blocks)
         if np.abs(means - typical).max() > DRIFT * typical + chance:
-            return f"the rate changes along the log (the mean step goes from {means.min():.4g} to {means.max():.4g})"
+            return f"the rate changes along the log (mean steps of {means.min():.4g} to {means.max():.4g})"
     return ""
 
 
@@ -72,6 +73,9 @@ def _slope(times: Array, breaks: Array) -> float:
     index *= slope
     elapsed -= index
     resolution = np.spacing(max(abs(times[0]), abs(times[-1]))) / lengths.max()
-    doubt = min(3 * elapsed.std() / np.sqrt(weight), 1e-3 * slope) + resolution + 1e-13 * slope
-    rounded = (float(f"{slope:.{digits}g}") for digits in range(1, 7))
-    return next((value for value in rounded if abs(value - slope) <= doubt), slope)
+    scatter = min(3 * elapsed.std() / np.sqrt(weight), 1e-3 * slope)
+    for digits in range(1, 9):
+        rounded = float(f"{slope:.{digits}g}")
+        if abs(rounded - slope) <= resolution + 1e-13 * slope + (scatter if digits <= 3 else 0):
+            return rounded
+    return slope

@@ -77,8 +77,9 @@ def reading(label: str) -> Iterator[None]:
     except (UnicodeError, duckdb.Error, OSError, EOFError, zlib.error, csv.Error) as error:
         if isinstance(error, UnicodeError) or "invalid unicode" in str(error).lower():
             raise InputError(
-                f"{label} is not text in the expected encoding (UTF-8 unless stated). Give its encoding, such as "
-                f"{option('encoding', 'cp1252')} for Windows, or utf-16 for a spreadsheet's Unicode text."
+                f"{label} is not text in the expected encoding (UTF-8 unless stated). Give its encoding, "
+                f"such as {option('encoding', 'cp1252')} for Windows, or utf-16 for a spreadsheet's Unicode "
+                "text."
             ) from None
         reason = str(error).strip().splitlines()[0]
         raise InputError(f"{label} cannot be read ({reason}). Check that the file is whole.") from error

@@ -1,5 +1,6 @@
 """The form that every kind of source takes once it is open: named columns behind a DuckDB query."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -102,6 +103,8 @@ def connect() -> "DuckDBPyConnection":
         config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     )
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    # This optimiser would run the slow branches, for oddly spelt cells, on every row.
+    connection.execute("SET disabled_optimizers = 'common_subexpressions'")
     return connection
 
 
@@ -111,7 +114,7 @@ def table_of_arrays(
     """A table over 1-D arrays of equal length."""
     check_width(label, len(names))
     columns: Mapping[str, Array] = {f"c{index}": _scannable(array) for index, array in enumerate(arrays)}
-    view = f"arrays_{id(columns)}"
+    view = f"arrays_{uuid.uuid4().hex}"
     db.register(view, columns)
     cells = (f"{key}::VARCHAR AS {key}" if array.dtype == object else key for key, array in columns.items())
     return Table(label=label, names=names, connection=db, query=f"SELECT {', '.join(cells)} FROM {view}")

@@ -4,7 +4,6 @@ import csv
 import glob
 import gzip
 import itertools
-import shutil
 import tempfile
 from contextlib import ExitStack
 from functools import partial
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 HEAD_LINES = 200  # the header must lie within the first half of these
+SMALL_FILE = 16_000_000  # bytes
 MAX_LINE = 1_000_000  # characters
 
 
@@ -40,7 +40,11 @@ def open_text(
     layout = find_layout(lines, label, separator=options.separator)
     header, skip = layout.header, options.skip_rows + layout.first_line
     check_width(label, len(header.names))
-    query, ragged = _query(path, layout, skip)
+    # DuckDB's `skip` counts a quoted line break as none, so lines with an open quote are cut off beforehand.
+    with _open(path) as file:
+        open_quote = any(line.count('"') % 2 for line in itertools.islice(file, skip))
+    scanned, above = (_as_utf8(path, "utf-8", stack, skip), 0) if open_quote else (path, skip)
+    query, ragged = _query(scanned, layout, above)
     by_line = layout.separator == SPACE or len(header.names) == 1
     blank = "words = [] OR " if layout.separator == SPACE and len(header.names) > 1 else ""
     return Table(
@@ -60,15 +64,17 @@ def open_text(
 def _query(path: Path, layout: Layout, skip: int) -> tuple[str, str]:
     """The query for the cells as text, and the condition for a row with the wrong number of them."""
     width = len(layout.header.names)
+    # DuckDB's parallel scan refuses line breaks inside cells.
+    parallel = not layout.multiline and path.stat().st_size > SMALL_FILE
 
     def scan(separator: str, quote: str, columns: list[str]) -> str:
         types = ", ".join(f"{name}: 'VARCHAR'" for name in columns)
         return (
             f"read_csv({literal(glob.escape(str(path.absolute())))}, auto_detect = false, header = false, "
-            f"skip = {skip}, delim = {literal(separator)}, quote = {literal(quote)}, escape = {literal(quote)}, "
-            f"columns = {{{types}}}, "
-            f"compression = '{'gzip' if _is_gzip(path) else 'none'}', hive_partitioning = false, "
-            f"strict_mode = false, null_padding = true, parallel = {not layout.multiline})"
+            f"skip = {skip}, delim = {literal(separator)}, quote = {literal(quote)}, escape = "
+            f"{literal(quote)}, columns = {{{types}}}, compression = "
+            f"'{'gzip' if _is_gzip(path) else 'none'}', hive_partitioning = false, strict_mode = false, "
+            f"null_padding = true, parallel = {parallel})"
         )
 
     lines = scan("\x1f", "", ["line"])
@@ -79,8 +85,12 @@ def _query(path: Path, layout: Layout, skip: int) -> tuple[str, str]:
     if width == 1:  # here an empty line is a missing value, which a scan of several columns would skip
         return f"SELECT trim(line, {literal(layout.separator + chr(34))}) AS c0 FROM {lines}", "false"
     columns = [*(f"c{index}" for index in range(width)), "surplus"]
-    # A number past the last column means that a stray separator has shifted the cells. A remark there is harmless.
+    # A number past the last column means that a stray separator has shifted the cells; a remark does not.
     ragged = "surplus IS NOT NULL AND try_cast(replace(surplus, ',', '.') AS DOUBLE) IS NOT NULL"
+    # A quote that is never closed swallows the rows below it.
+    for index in sorted(set(range(width)) - layout.header.numeric):
+        below = f"string_split(split_part(c{index}, chr(10), 2), {literal(layout.separator)})"
+        ragged += f" OR CASE WHEN contains(c{index}, chr(10)) THEN len({below}) >= {width} END"
     return f"SELECT * FROM {scan(layout.separator, chr(34), columns)}", ragged
 
 
@@ -90,8 +100,8 @@ def _locate(path: Path, skip: int, separator: str | None, row: int) -> str:
     if separator is not None:
         with _open(path) as file:
             reader = csv.reader(itertools.islice(file, skip, None), delimiter=separator)
-            next(itertools.islice(filter(None, reader), row, None), None)
-            line = reader.line_num
+            cells = next(itertools.islice(filter(None, reader), row, None), [])
+            line = reader.line_num - "".join(cells).removesuffix("\n").count("\n")
     return f"line {skip + line} (data row {row}, counting from 0)"
 
 
@@ -103,9 +113,9 @@ def _open(path: Path, encoding: str = "utf-8-sig") -> TextIO:
     return gzip.open(path, "rt", encoding=encoding) if _is_gzip(path) else path.open(encoding=encoding)
 
 
-def _as_utf8(path: Path, encoding: str, stack: ExitStack) -> Path:
-    """A temporary copy in UTF-8, since DuckDB itself knows few encodings."""
+def _as_utf8(path: Path, encoding: str, stack: ExitStack, skip: int = 0) -> Path:
+    """A temporary copy in UTF-8 without the first `skip` lines. DuckDB itself knows few encodings."""
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "log.txt"
     with _open(path, encoding) as source, copy.open("w", encoding="utf-8") as target:
-        shutil.copyfileobj(source, target)
+        target.writelines(itertools.islice(source, skip, None))
     return copy

@@ -46,8 +46,8 @@ class TimeRequest:
         if len(columns) == 2:
             if any(holds_numbers(column, spelling) and any(column.sample) for column in columns):
                 raise InputError(
-                    f"time names {columns[0].name!r} and {columns[1].name!r}, which must be a date and a clock "
-                    "time, but one holds plain numbers. Give a numeric time column alone."
+                    f"time names {columns[0].name!r} and {columns[1].name!r}, which must be a date and a "
+                    "clock time, but one holds plain numbers. Give a numeric time column alone."
                 )
             self.columns = sorted(columns, key=lambda column: not dates.holds_dates(column))
         self.dated = not self.numeric and dates.holds_dates(self.columns[0])
@@ -74,7 +74,15 @@ class TimeRequest:
         column, (readings, rate) = self.columns[0], self.requests[0]
         if self.numeric:
             values = as_numbers(self.batch.checked(column, readings[""], "a number"), self.spelling)
-            return Timeline(values, unit=_unit(column))
+            unit = _unit(column)
+            if not unit and _are_serial_dates(values):
+                note = (
+                    f"{column.table.label}: column {column.name!r} looks like spreadsheet dates, which "
+                    "count days. Its numbers were used as they stand; format it as dates to work in "
+                    "seconds."
+                )
+                return Timeline(values, notes=[note])
+            return Timeline(values, unit=unit)
         clock = None
         if len(self.columns) == 2:
             sql, clock_rate = self.requests[1]
@@ -109,6 +117,11 @@ def _pass_midnight(offsets: Array, column: Column) -> list[str]:
     if any(re.fullmatch(r"\d+:\d\d", cell) for cell in column.sample):
         notes.append(f"{column.table.label}: times in column {column.name!r} were read as hours:minutes.")
     return notes
+
+
+def _are_serial_dates(values: Array) -> bool:
+    """Whether the first times lie between 1995 and 2050 as day numbers, and step by a fraction of a day."""
+    return len(values) > 1 and 34_700 < values[0] < values[1] < min(values[0] + 0.1, 54_800)
 
 
 def _unit(column: Column) -> str:

@@ -42,7 +42,7 @@ def load_npz(path: Path, label: str) -> dict[str, Any]:
 def open_variables(
     content: Mapping[str, Any], label: str, variable: str | None, db: "DuckDBPyConnection", *, survey: bool
 ) -> list[tuple[str, list[Table], str]]:
-    """Each trial's label, its tables (one per variable) and the name of its set. A `survey` takes every set."""
+    """Each trial's label, tables (one per variable) and set's name. A `survey` takes every set."""
     leaves = dict(_flatten(content, ""))
     trial_sets = [name for name, value in leaves.items() if _is_trials(value)]
     plain = {name: value for name, value in leaves.items() if _is_signal(value)}
@@ -66,8 +66,8 @@ def open_variables(
             tables = [_table(title, key, array, db) for key, array in arrays.items() if _is_signal(array)]
             if not tables:
                 raise InputError(
-                    f"{title} holds no real vector or matrix of 2 or more rows; it has {list(arrays or leaves)}. "
-                    "Save each signal with time down the rows."
+                    f"{title} holds no real vector or matrix of 2 or more rows; it has "
+                    f"{list(arrays or leaves)}. Save each signal with time down the rows."
                 )
             logs.append((title, tables, name if several else ""))
     if not logs:
