@@ -139,12 +139,21 @@ class Trajectory:
     def channels(self) -> Channels:
         return Channels(self.names, self.input_names, self.states is not None, self.dt, self.time_unit)
 
+    @cached_property
+    def missing_rows(self) -> int:
+        """How many rows have a missing measurement, or a missing input that acts on a later row."""
+        if not np.isnan(self.measured.sum() + self.drive[:-1].sum()):
+            return 0
+        missing = np.isnan(self.measured).any(axis=1)
+        missing[:-1] |= np.isnan(self.drive[:-1]).any(axis=1)
+        return int(missing.sum())
+
     def segments(self) -> list["Trajectory"]:
         """The stretches without missing values. The input on the last row of a stretch may be missing."""
+        if not self.missing_rows:
+            return [self]
         present = ~np.isnan(self.measured).any(axis=1)
         linked = present[:-1] & present[1:] & ~np.isnan(self.drive[:-1]).any(axis=1)
-        if linked.all() and present.all():
-            return [self]
         edges = np.flatnonzero(np.diff(linked, prepend=False, append=False))
         return [self[first : last + 1] for first, last in edges.reshape(-1, 2)]
 

@@ -1,0 +1,33 @@
+"""Simulated plants and error measures that the studies share."""
+
+import numpy as np
+
+import certidyn as cd
+
+
+def random_plant(rng, states, inputs, radius=None, noise_cov=1.0):
+    """Gaussian A and B, with A scaled to a spectral radius that is drawn from 0.8 to 0.95 unless given."""
+    A = rng.standard_normal((states, states))
+    A *= (radius or rng.uniform(0.8, 0.95)) / np.abs(np.linalg.eigvals(A)).max()
+    return cd.LinearSystem(A, rng.standard_normal((states, inputs)), noise_cov=noise_cov)
+
+
+def white_run(plant, steps, rng, **options):
+    """A run under a white input of unit variance."""
+    return cd.simulate(plant, steps, rng.standard_normal((steps, plant.input_size)), rng=rng, **options)
+
+
+def error(system, plant):
+    """The spectral norm of the error in [A B]."""
+    return np.linalg.norm(np.hstack([system.A - plant.A, system.B - plant.B]), 2)
+
+
+def geometric_mean(values):
+    return float(np.exp(np.mean(np.log(values))))
+
+
+def print_table(title, header, rows):
+    """A Markdown table, printed row by row as the rows are computed."""
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -1,0 +1,79 @@
+"""What the data says of a fitted system: scores, the operating range and symptoms."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.scores import FREE_RUN, Score, score
+from certidyn.estimation.symptoms import fed_back_inputs, swing_samples
+from certidyn.families.system import System
+
+TRAINING, HELD_OUT, VALIDATION = "training", "held out", "validation"
+HELD_OUT_SHARE = 0.25
+HORIZONS = (1, 10, FREE_RUN)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`ranges` gives the lowest and highest value of each channel, and `longest` the rows of the longest run.
+
+    `fed_back` names the inputs that are under feedback, and `swing_samples` is how slowly the measurements move.
+    """
+
+    scores: tuple[Score, ...]
+    ranges: dict[str, tuple[float, float]]
+    longest: int
+    fed_back: tuple[str, ...]
+    swing_samples: int
+
+    def find(self, data: str, horizon: int) -> Score | None:
+        return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The runs behind a fit, kept so that it is assessed only when asked. `refit` fits the same model to other runs."""
+
+    runs: tuple[Trajectory, ...]
+    refit: Callable[[Sequence[Trajectory]], System] | None
+    validation: tuple[Trajectory, ...] = ()
+
+    def assess(self, system: System) -> Assessment:
+        cases: list[tuple[str, System, Sequence[Trajectory]]] = [(TRAINING, system, self.runs)]
+        early, late = split(self.runs, 1 - HELD_OUT_SHARE)
+        if self.validation:
+            cases.append((VALIDATION, system, self.validation))
+        elif self.refit and early and late:
+            with suppress(InputError):  # too few rows remain to fit
+                cases.append((HELD_OUT, self.refit(early), late))
+        scores = [score(model, runs, data, horizon) for data, model, runs in cases for horizon in HORIZONS]
+        low, high = (
+            extreme.reduce(
+                [np.append(extreme.reduce(run.measured), extreme.reduce(run.drive)) for run in self.runs]
+            )
+            for extreme in (np.fmin, np.fmax)
+        )
+        names = self.runs[0].names + self.runs[0].input_names
+        return Assessment(
+            tuple(filter(None, scores)),
+            {name: (float(first), float(last)) for name, first, last in zip(names, low, high, strict=True)},
+            max(map(len, self.runs)),
+            fed_back_inputs(self.runs),
+            swing_samples(self.runs),
+        )
+
+
+def split(runs: Sequence[Trajectory], share: float) -> tuple[list[Trajectory], list[Trajectory]]:
+    """The first `share` of all rows, and the rest."""
+    early, late, remaining = [], [], int(share * sum(map(len, runs)))
+    for run in runs:
+        if remaining > 0:
+            early.append(run if len(run) <= remaining else run[:remaining])
+        if remaining < len(run):
+            late.append(run if remaining <= 0 else run[remaining:])
+        remaining -= len(run)
+    return early, late

@@ -1,0 +1,120 @@
+"""Fit an ARX model whose lags are chosen from the data, and keep its certificate honest."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.lag_search import LagSearch, largest_candidate
+from certidyn.estimation.options import Options
+from certidyn.estimation.regress import estimate_system, fit_regression, require_rows
+from certidyn.estimation.result import Result
+from certidyn.estimation.rows import statistics_of
+from certidyn.estimation.scores import FREE_RUN, relative, score
+from certidyn.estimation.symptoms import fed_back_inputs
+from certidyn.families.arx import ARX
+from certidyn.families.system import System
+from certidyn.guarantees.approximate import Spread
+from certidyn.guarantees.certificate import Certificate
+from certidyn.guarantees.checks import MISSING_DYNAMICS
+from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece
+
+WORTHWHILE = 0.95  # a larger model must cut the free-run error to this share
+CHOSEN = "The lags were chosen on this same data, which no theorem covers."
+
+
+def fit_arx(
+    structure: ARX, runs: Sequence[Trajectory], options: Options, fewest_output_lags: int = 0
+) -> Result:
+    """Choose what `structure` leaves open by BIC or, if that model misses dynamics, by the free-run error.
+
+    A model that is too small has no valid bound. So a proof is made for the largest candidate, and the radius
+    reaches from the chosen model to the far side of that set.
+    """
+    channels = runs[0].channels
+    if structure.is_complete(channels):
+        return fit_regression(structure, runs, options)
+    notes, first_lag = [], int(channels.are_states)
+    if structure.delay is None and channels.inputs and not channels.are_states:
+        options = options.sharing(0.5)  # the largest candidate is one of two
+        if fed_back_inputs(runs):
+            first_lag = 1
+            notes.append(
+                "No direct term was tried: under feedback it would fit the controller. Set delay=0 to force one."
+            )
+    largest, is_capped = largest_candidate(structure, runs, first_lag)
+    layout = largest.layout(channels)
+    statistics = statistics_of(largest, layout, runs)
+    require_rows(runs, statistics.count, len(layout.terms) + len(layout.targets), layout.history)
+    search = LagSearch(structure, largest, layout, statistics, channels)
+    unproven = replace(options, objection=options.objection or CHOSEN)
+    chosen = search.best(math.log(statistics.count), fewest_output_lags)
+    result, criterion = fit_regression(chosen, runs, unproven), "BIC"
+    if any(name in MISSING_DYNAMICS for name in result.certificate.failed):
+        rivals = [search.best(penalty, fewest_output_lags) for penalty in (2, 0.5, 0)]
+        best = _best_in_free_run([chosen, *rivals], runs)
+        if best is not chosen:
+            result, criterion = fit_regression(best, runs, unproven), "free-run error"
+    reach = f"{largest.output_lags} output lags" + (
+        f" and inputs {layout.history} samples back" if channels.inputs else ""
+    )
+    notes.append(
+        f"Chosen by {criterion} from up to {reach}."
+        + (" The search was capped by the number of rows." * is_capped)
+    )
+    certificate = result.certificate
+    if certificate.grade != "none" and not options.objection:
+        cover = fit_regression(largest, runs, options).certificate
+        if cover.grade == "proven":
+            certificate = _within(certificate, cover)
+    return replace(result, certificate=certificate, notes=tuple(notes))
+
+
+def free_run_error(system: System, runs: Sequence[Trajectory]) -> float:
+    """The free-run error as a share of the signals' spread."""
+    free_run = score(system, runs, "", FREE_RUN)
+    return math.inf if free_run is None else relative(free_run.rmse, free_run.spread)
+
+
+def _best_in_free_run(candidates: list[ARX], runs: Sequence[Trajectory]) -> ARX:
+    best, least = candidates[0], math.inf
+    for candidate in candidates:
+        error = free_run_error(estimate_system(candidate, runs), runs)
+        if error < WORTHWHILE * least:
+            best, least = candidate, error
+    return best
+
+
+def _within(chosen: Certificate, cover: Certificate) -> Certificate:
+    """The proven certificate of a larger model, about the chosen one padded with zeros."""
+    assert isinstance(cover.region, EllipsoidSet) and chosen.spread is not None
+    embed = np.eye(len(cover.layout.terms))[[cover.layout.terms.index(term) for term in chosen.layout.terms]]
+    estimate = chosen.estimate @ embed
+    region = EllipsoidSet(estimate, cover.region.pieces)
+    reason = "The lags were chosen from the data, so the bound covers every model up to the largest that was searched."
+    return replace(
+        cover,
+        estimate=estimate,
+        region=region,
+        radius=region.radius(cover.layout.varying),
+        spread=_padded(chosen.spread, embed),
+        least_excited=chosen.least_excited,
+        reasons=(*cover.reasons, reason),
+    )
+
+
+def _padded(spread: Spread, embed: Array) -> Spread:
+    pieces = [
+        Piece(piece.targets, (Ellipsoid(law.centre @ embed, law.left, embed.T @ law.right, law.left_norm),))
+        for piece in spread.classical
+        for law in piece.ellipsoids
+    ]
+    return replace(
+        spread,
+        estimate=spread.estimate @ embed,
+        classical=tuple(pieces),
+        deviations=spread.deviations @ embed,
+    )

@@ -1,0 +1,69 @@
+"""What to fit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from certidyn.data.arrays import Array, Frozen
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.families.system import System
+from certidyn.regression.layout import Layout, Rows
+
+MOST_TERMS = 2000
+
+
+class Structure(Frozen, ABC):
+    """A model family with its settings. It names a model's coefficients and turns them into a system."""
+
+    @abstractmethod
+    def layout(self, channels: Channels) -> Layout:
+        """The terms and targets for a log with these channels."""
+
+    @abstractmethod
+    def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> System:
+        """The system that has these coefficients, whose residuals have the covariance `noise_cov`."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """A short name for this model, with its settings."""
+
+
+class Regression(Structure):
+    """A structure of the form y[t] = Theta z[t] + w[t], with z[t] known before w[t].
+
+    Fitting, certifying, monitoring and saving need nothing else of such a family.
+    """
+
+    def bind(self, runs: Sequence[Trajectory]) -> Self:
+        """This structure with any settings that it reads off the data, such as the labels of the modes."""
+        return self
+
+    def rows(self, layout: Layout, measured: Array, inputs: Array, modes: Array | None) -> Rows:
+        """One row for each sample after the first `layout.history`, with NaN wherever a value is missing.
+
+        This fills in the constant, the lagged channels and the targets. A family with features adds those.
+        """
+        count, history = max(len(measured) - layout.history, 0), layout.history
+        table = np.empty((count, len(layout.terms) + len(layout.targets)), order="F")
+        signals = {"measured": np.asfortranarray(measured), "input": np.asfortranarray(inputs)}
+        for column, term in enumerate(layout.terms):
+            if term.kind == "constant":
+                table[:, column] = 1
+            elif term.kind in signals:
+                table[:, column] = signals[term.kind][
+                    history - term.lag : history - term.lag + count, term.channel
+                ]
+        table[:, len(layout.terms) :] = signals["measured"][history:]
+        return Rows(table)
+
+
+def check_size(terms: int, targets: int) -> None:
+    """Refuse a regression that is too wide, before any memory is spent on it."""
+    if terms + targets > MOST_TERMS:
+        raise InputError(
+            f"This model has {terms} terms and {targets} targets; the limit is {MOST_TERMS} together. Use fewer "
+            "lags, features or channels. If time is not axis 0 of the arrays, transpose them."
+        )

@@ -1,0 +1,153 @@
+"""Large-sample bounds: the wider of the classical one and one that survives correlated or uneven residuals."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from certidyn.data.arrays import Array, Frozen
+from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
+from certidyn.guarantees.evidence import Evidence
+from certidyn.guarantees.noise import covariance_root
+from certidyn.regression.layout import Layout
+from certidyn.regression.least_squares import Solution, assemble, target_map
+
+LEAST_REMAINING_INFORMATION = (
+    0.2  # a batch that holds nearly all that is known of a direction counts as holding 80%
+)
+QUANTITY_DRAWS = 200
+QUANTITY_LEVEL = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Spread(Frozen):
+    """Two Gaussian laws for the error of `estimate`. Every bound is the wider of the two.
+
+    The classical law is left G right' on each piece, for G standard Gaussian. The robust law is a sum of
+    `deviations` with standard Gaussian weights, where deviation b is the change in the estimate when batch b of
+    the rows is left out (a block jackknife). `freedom` is that of the classical noise estimate.
+    """
+
+    estimate: Array
+    classical: tuple[Piece, ...]
+    deviations: Array
+    freedom: int
+    confidence: float
+
+    @cached_property
+    def _errors(self) -> list[tuple[Array, int]]:
+        """Draws from each law, with its degrees of freedom. The seed is fixed, so that bounds repeat."""
+        rng = np.random.default_rng(0)
+        count = int(np.clip(200_000 // self.estimate.size, 24, 1000))
+        classical = np.zeros((count, *self.estimate.shape))
+        for piece in self.classical:
+            law = piece.ellipsoids[0]
+            classical[:, piece.targets] = (
+                law.left @ _weights(rng, count, law.left.shape[1], law.right.shape[1]) @ law.right.T
+            )
+        laws = [(classical, self.freedom)]
+        if batches := len(self.deviations):
+            laws.append(
+                (np.tensordot(_weights(rng, count, batches), self.deviations, 1), max(batches - 1, 1))
+            )
+        return laws
+
+    def _stretch(self, freedom: int, level: float) -> float:
+        """Stretching a Gaussian by this turns its central `level` interval into Student's at the confidence."""
+        return float(stdtrit(freedom, (1 + self.confidence) / 2) / ndtri((1 + level) / 2))
+
+    def bound(self, size: Callable[[Array], Array]) -> float:
+        """An upper bound on a norm of the error. `size` gives that norm for each of a stack of errors."""
+        level = min(self.confidence, 0.95)
+        return max(
+            float(np.quantile(size(errors), level)) * self._stretch(freedom, level)
+            for errors, freedom in self._errors
+        )
+
+    def interval(self, quantity: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """Bounds on each entry of `quantity(coefficients)`, one entry at a time."""
+        level = min(self.confidence, QUANTITY_LEVEL)
+        ends = []
+        for errors, freedom in self._errors:
+            stretched = errors[: QUANTITY_DRAWS // 2] * self._stretch(freedom, level)
+            values = np.sort([quantity(self.estimate + error) for error in (*stretched, *-stretched)], axis=0)
+            outside = int(len(values) * (1 - level) / 2 - 0.5)
+            ends.append((values[outside], values[-1 - outside]))
+        return np.min([low for low, _ in ends], axis=0), np.max([high for _, high in ends], axis=0)
+
+    def radius(self, terms: Array, scales: tuple[Array, Array] | None = None) -> float:
+        """A bound on the spectral norm of the error in some columns, optionally in units for targets and terms."""
+        units = 1.0 if scales is None else scales[1][terms] / scales[0][:, None]
+        return self.bound(lambda errors: spectral_norm(errors[:, :, terms] * units))
+
+    def entry_bounds(self) -> tuple[Array, Array]:
+        """Lower and upper bounds that hold for all entries at once."""
+        scale = np.max([errors.std(axis=0) for errors, _ in self._errors], axis=0)
+        divisor = np.where(scale > 0, scale, 1)
+        width = scale * self.bound(lambda errors: np.abs(errors / divisor).max(axis=(1, 2)))
+        return self.estimate - width, self.estimate + width
+
+    def as_ellipsoids(self) -> tuple[EllipsoidSet, float]:
+        """Ellipsoids of the classical shape that hold the error, and the square of their size in standard errors."""
+        laws = [(piece.targets, piece.ellipsoids[0]) for piece in self.classical]
+        whiteners = [(targets, _left_inverse(law.left), _left_inverse(law.right).T) for targets, law in laws]
+        size = self.bound(
+            lambda errors: np.max(
+                [spectral_norm(left @ errors[:, rows] @ right) for rows, left, right in whiteners], axis=0
+            )
+        )
+        pieces = [
+            Piece(rows, (Ellipsoid(law.centre, law.left, law.right * size, law.left_norm),))
+            for rows, law in laws
+        ]
+        return EllipsoidSet(self.estimate, tuple(pieces)), size**2
+
+    def ellipsoids(self) -> list[Ellipsoid]:
+        """One ellipsoid over all targets that holds the error."""
+        return self.as_ellipsoids()[0].ellipsoids()
+
+
+def spread_of(
+    layout: Layout, solutions: list[Solution], estimate: Array, evidence: Evidence | None, confidence: float
+) -> Spread:
+    """The spread of a determined least-squares fit. Without `evidence`, it has the classical law alone."""
+    pieces, deviations = [], []
+    for group, solution in zip(layout.groups, solutions, strict=True):
+        rounding = np.diag(solution.count * solution.rounding**2)
+        left = covariance_root(solution.residual_squares / solution.freedom + rounding)
+        right = np.zeros((len(layout.terms), solution.rank))
+        right[group.terms] = solution.inverse_root
+        law = Ellipsoid(estimate[group.targets], left, right, float(spectral_norm(left)))
+        pieces.append(Piece(group.targets, (law,)))
+        if evidence is None:
+            deviations.append(np.empty((0, *solution.coefficients.shape)))
+            continue
+        back = evidence.frame.back
+        terms = back[:, group.terms] @ solution.inverse_root
+        residuals = back @ target_map(layout, group.targets) - back[:, group.terms] @ solution.coefficients.T
+        weighted = terms.T @ evidence.batches
+        leverages, directions = np.linalg.eigh(weighted @ terms)
+        remaining = np.maximum(1 - leverages, LEAST_REMAINING_INFORMATION)
+        changes = directions / remaining[:, None] @ (directions.swapaxes(1, 2) @ (weighted @ residuals))
+        deviations.append((solution.inverse_root @ changes).swapaxes(1, 2))
+    freedom = min(solution.freedom for solution in solutions)
+    return Spread(estimate, tuple(pieces), assemble(layout, deviations, np.zeros(1)), freedom, confidence)
+
+
+def _weights(rng: np.random.Generator, count: int, *shape: int) -> Array:
+    """Gaussian weights, orthogonalised in runs where they are few, which takes most of the chance out of a quantile."""
+    size, run = math.prod(shape), QUANTITY_DRAWS // 2
+    if size > run or count % run:
+        return rng.standard_normal((count, *shape))
+    orthogonal, triangular = np.linalg.qr(rng.standard_normal((count // run, run, size)))
+    signs = np.sign(triangular.diagonal(axis1=1, axis2=2))[:, None]
+    return (math.sqrt(run) * orthogonal * signs).reshape(count, *shape)
+
+
+def _left_inverse(matrix: Array) -> Array:
+    scale = np.linalg.norm(matrix, axis=1)
+    scale[scale == 0] = 1
+    return np.linalg.pinv(matrix / scale[:, None], rtol=1e-12) / scale

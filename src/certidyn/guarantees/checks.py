@@ -1,0 +1,310 @@
+"""Tests of the theorem's assumptions. They decide the grade.
+
+Each test returns a p-value and the channel that it points at. `RULES` gives each its share of the false alarms.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc, gammaincc, ndtr
+
+from certidyn.data.arrays import Array
+from certidyn.guarantees.ellipsoid import spectral_norm
+from certidyn.guarantees.evidence import NEGLIGIBLE, Evidence, range_inverse_root
+from certidyn.guarantees.noise import Noise
+from certidyn.regression.layout import Layout
+from certidyn.regression.least_squares import Solution
+
+FALSE_ALARM_RATE = 0.03  # of all checks together, on data that meets every assumption
+FEWEST_SPARE_ROWS = 20  # with fewer residual degrees of freedom, the checks mean nothing
+
+
+@dataclass(frozen=True)
+class Check:
+    """One test. `message` says, where it failed, what was seen and what to do.
+
+    `biases` says whether such a failure moves least squares away from the true system, or only changes its scatter.
+    """
+
+    name: str
+    passed: bool
+    p_value: float
+    biases: bool
+    message: str
+
+
+class Outcome(NamedTuple):
+    p_value: float
+    target: int | None = None
+
+
+class _Tests:
+    """The tests on one block's evidence. Whitened residuals have unit mean square, so scores are rescaled by `shrink`."""
+
+    def __init__(self, evidence: Evidence, layout: Layout, solutions: list[Solution], noise: Noise) -> None:
+        self.evidence, self.layout, self.solutions, self.noise = evidence, layout, solutions, noise
+        self.rank, self.whitener = evidence.frame.rank, evidence.frame.whitener
+        self.size = self.whitener.shape[1]
+        self.freedom = evidence.count - self.rank
+        self.shrink = self.freedom / evidence.count
+
+    def worst(self, p_values: Array) -> Outcome:
+        """The smallest of one p-value per whitened residual, corrected for their number."""
+        index = int(np.argmin(p_values))
+        noisy = np.flatnonzero(self.whitener.any(axis=1))
+        return Outcome(
+            len(p_values) * p_values[index], int(noisy[index]) if len(noisy) == self.size else None
+        )
+
+    def probe(self, kind: str) -> Outcome | None:
+        """The score test for adding some probes to the model (Breusch and Godfrey), jointly and channel by channel."""
+        span = slice(*self.evidence.probes[kind])
+        scale = np.sqrt(np.maximum(self.evidence.probe_squares[span], 1e-30))
+        basis = range_inverse_root(self.evidence.information[span, span] / scale / scale[:, None], NEGLIGIBLE)
+        if not basis.size:
+            return None
+        squares = self.shrink * np.square((basis / scale[:, None]).T @ self.evidence.score[span]).sum(axis=0)
+        return self.either(squares, basis.shape[1])
+
+    def either(self, squares: Array, freedom: float) -> Outcome:
+        """From one chi-square statistic per residual, the better of the test on their sum and on their largest."""
+        single = self.worst(chdtrc(freedom, squares))
+        if self.size == 1:
+            return single
+        return Outcome(2 * min(single.p_value, chdtrc(freedom * self.size, squares.sum())), single.target)
+
+    def whiteness(self) -> Outcome | None:
+        general = self.probe("residuals")
+        if general is None or self.size == 1:
+            return general
+        common = 2 * ndtr(-abs(self.lag_one(np.eye(self.size))))
+        return Outcome(2 * min(general.p_value, common), general.target)
+
+    def lag_one(self, pattern: Array) -> float:
+        """The z-score for the residual being `pattern` times the previous one."""
+        own = slice(self.size)
+        variance = np.sum(pattern @ self.evidence.information[own, own] * pattern)
+        if variance <= NEGLIGIBLE * self.evidence.count * np.sum(pattern**2):
+            return 0.0
+        return float(np.sum(pattern * self.evidence.score[own].T) * math.sqrt(self.shrink / variance))
+
+    def sensor_noise(self) -> Outcome | None:
+        """Sensor noise of covariance R gives residuals the lag-one covariance -A R. The sign makes this test sharp."""
+        channels = self.layout.by_channel("measured")
+        if len(channels) != len(self.whitener) or any(len(lags) > 1 for lags in channels):
+            return None
+        carried = self.whitener.T @ self.evidence.frame.coefficients[:, [lags[0] for lags in channels]]
+        variances = np.square(self.evidence.frame.back[self.rank :, len(self.layout.terms) :]).sum(axis=0)
+        common = ndtr(self.lag_one(carried * variances @ self.whitener))
+        if len(channels) == 1:
+            return Outcome(common, 0)
+        own = slice(self.size)
+        spread = np.sum(self.whitener @ self.evidence.information[own, own] * self.whitener, axis=1)
+        spread = np.maximum(spread, NEGLIGIBLE * self.evidence.count * np.square(self.whitener).sum(axis=1))
+        spread *= np.square(carried).sum(axis=0) / self.shrink
+        scores = np.sum(self.whitener @ self.evidence.score[own] * carried.T, axis=1)
+        single = ndtr(scores / np.sqrt(np.where(spread > 0, spread, np.inf)))
+        return Outcome(min(common / 0.6, len(single) * single.min() / 0.4), int(np.argmin(single)))
+
+    def stretches(self, number: int) -> tuple[Array, Array]:
+        """The batches joined into a few stretches of about equal length: their Gram matrices and row counts."""
+        counts = self.evidence.counts
+        stretch = ((np.cumsum(counts) - counts / 2) * number / counts.sum()).astype(int)
+        starts = np.flatnonzero(np.diff(stretch, prepend=-1))
+        return np.add.reduceat(self.evidence.batches, starts), np.add.reduceat(counts, starts)
+
+    def drift(self) -> Outcome | None:
+        """Chow's test: do coefficients of their own fit the quarters of the record better?"""
+        squares, freedom = np.zeros(self.size), -self.rank
+        for gram in self.stretches(4)[0]:
+            basis = range_inverse_root(gram[: self.rank, : self.rank], NEGLIGIBLE * self.evidence.count / 4)
+            squares += np.square(basis.T @ gram[: self.rank, self.rank :]).sum(axis=0)
+            freedom += basis.shape[1]
+        return self.either(self.shrink * squares, freedom) if freedom > 0 else None
+
+    def changing_variance(self) -> Outcome | None:
+        """Bartlett's test across eighths of the record, with the rows that the fit used up taken off."""
+        grams, counts = self.stretches(8)
+        diagonals = grams.diagonal(axis1=1, axis2=2)
+        freedom = counts - diagonals[:, : self.rank].sum(axis=1) / self.evidence.count
+        squares, freedom = diagonals[freedom >= 2, self.rank :], freedom[freedom >= 2]
+        if len(freedom) < 2:
+            return None
+        ratios = squares / freedom[:, None] * freedom.sum() / np.maximum(squares.sum(axis=0), 1e-30)
+        correction = 1 + ((1 / freedom).sum() - 1 / freedom.sum()) / (3 * (len(freedom) - 1))
+        statistics = -freedom @ np.log(np.maximum(ratios, 1e-30)) / correction
+        return self.either(np.maximum(statistics, 0), len(freedom) - 1)
+
+    def kurtosis_scores(self) -> Array:
+        """Anscombe and Glynn's transform of each residual's kurtosis to a standard Gaussian."""
+        n = float(self.evidence.count)
+        second = self.evidence.batches.sum(axis=0).diagonal()[self.rank :]
+        variance = 24 * n * (n - 2) * (n - 3) / ((n + 1) ** 2 * (n + 3) * (n + 5))
+        excess = (n * self.evidence.fourth / second**2 - 3 * (n - 1) / (n + 1)) / math.sqrt(variance)
+        skew = (
+            6
+            * (n * n - 5 * n + 2)
+            / ((n + 7) * (n + 9))
+            * math.sqrt(6 * (n + 3) * (n + 5) / (n * (n - 2) * (n - 3)))
+        )
+        shape = 6 + 8 / skew * (2 / skew + math.sqrt(1 + 4 / skew**2))
+        ratio = (1 - 2 / shape) / np.maximum(1 + excess * math.sqrt(2 / (shape - 4)), 1e-9)
+        return (1 - 2 / (9 * shape) - np.cbrt(ratio)) / math.sqrt(2 / (9 * shape))
+
+    def saturation(self) -> Outcome:
+        """Under a right model, the overshoots expected at each end of a range are about exponential with mean 1."""
+        target = int(np.argmax(self.evidence.overshoots))
+        return Outcome(
+            len(self.whitener) * gammaincc(2, max(self.evidence.overshoots[target] - 1, 0)), target
+        )
+
+    def known_entries(self) -> Outcome | None:
+        """The F test of the known entries against the fit that frees them."""
+        frame, terms = self.evidence.frame, len(self.layout.terms)
+        if np.isnan(self.layout.known).all():
+            return None
+        held, freed = self.layout.known.copy(), np.full(len(self.whitener), self.rank)
+        for group, solution in zip(self.layout.groups, self.solutions, strict=True):
+            held[np.ix_(group.targets, group.terms)] = solution.coefficients
+            freed[group.targets] -= solution.rank
+        excess = np.square(frame.back[: self.rank, :terms] @ (held - frame.coefficients).T).sum(axis=0)
+        rounding = 1e-24 * np.square(frame.back[:, terms:]).sum(axis=0) + 1e-300
+        variance = np.square(frame.back[self.rank :, terms:]).sum(axis=0) + rounding
+        freed = np.maximum(freed, 1)
+        p_values = fdtrc(
+            freed, self.freedom, np.maximum(excess - rounding, 0) / variance * self.freedom / freed
+        )
+        return Outcome(len(p_values) * p_values.min(), int(np.argmin(p_values)))
+
+    def stated_noise(self) -> Outcome | None:
+        """Whether the residuals exceed the stated covariance: in total, in one channel or in any direction."""
+        stated = self.noise.fresh_covariance
+        if stated is None:
+            return None
+        residual = self.evidence.frame.back[self.rank :, len(self.layout.terms) :] * math.sqrt(
+            self.evidence.count
+        )
+        scale = np.sqrt(stated.diagonal() + 1e-12 * np.square(residual).mean(axis=0) + 1e-300)
+        values, vectors = np.linalg.eigh(stated / scale / scale[:, None])
+        whitened = residual / scale @ (vectors / np.sqrt(np.maximum(values, 1e-12)))
+        single = chdtrc(self.freedom, np.square(residual / scale).sum(axis=0))
+        margin = float(spectral_norm(whitened)) - math.sqrt(self.freedom) - math.sqrt(len(stated))
+        total = chdtrc(self.freedom * len(stated), np.square(whitened).sum())
+        smallest = min(total, len(single) * single.min(), math.exp(-(max(margin, 0) ** 2) / 2))
+        return Outcome(3 * smallest, int(np.argmin(single)))
+
+
+class Rule(NamedTuple):
+    test: Callable[[_Tests], Outcome | None]
+    share: float
+    biases: bool
+    message: str
+
+
+RULES = {
+    "sensor noise": Rule(
+        _Tests.sensor_noise,
+        0.5,
+        True,
+        "The residuals{of} alternate as they do when a sensor adds noise, which makes least squares "
+        "underestimate slow dynamics. Fit with no structure given, or treat the channels as outputs.",
+    ),
+    "whiteness": Rule(
+        _Tests.whiteness,
+        0.1,
+        True,
+        "The residuals{of} can be predicted from their own past, so the model misses dynamics or the "
+        "disturbance is slow. Use more lags, or add the channel that causes the disturbance.",
+    ),
+    "past inputs": Rule(
+        lambda tests: tests.probe("inputs"),
+        0.05,
+        True,
+        "The residuals{of} follow earlier inputs, so the model misses a delay or a lag. Use more input lags.",
+    ),
+    "nonlinearity": Rule(
+        lambda tests: tests.probe("curvature"),
+        0.05,
+        True,
+        "The residuals{of} follow squares, cubes or products of the signals. Keep to a narrower operating "
+        "range, or fit a nonlinear model.",
+    ),
+    "offset": Rule(
+        lambda tests: tests.probe("constant"),
+        0.03,
+        True,
+        "The residuals{of} do not average zero. Fit with an offset.",
+    ),
+    "drift": Rule(
+        _Tests.drift,
+        0.05,
+        True,
+        "The coefficients{of} change along the record. Fit a stretch with steady conditions, or add the "
+        "channel that changes.",
+    ),
+    "changing variance": Rule(
+        _Tests.changing_variance,
+        0.05,
+        False,
+        "The size of the residuals{of} changes along the record. Fit quiet and noisy stretches apart.",
+    ),
+    "heavy tails": Rule(
+        lambda tests: tests.worst(ndtr(-tests.kurtosis_scores())),
+        0.04,
+        False,
+        "The residuals{of} have more large values than Gaussian noise has. Look for spikes and mark them as missing.",
+    ),
+    "light tails": Rule(
+        lambda tests: tests.worst(ndtr(tests.kurtosis_scores())),
+        0.03,
+        True,
+        "The residuals{of} have fewer large values than Gaussian noise has, as when readings are clipped, "
+        "coarsely rounded or dropped for being extreme. Use the unfiltered readings.",
+    ),
+    "saturation": Rule(
+        _Tests.saturation,
+        0.03,
+        True,
+        "The readings{of} stop at a limit that the noise should have crossed: the sensor saturates, or extreme "
+        "readings were clipped or dropped. Keep the experiment inside the sensor's range.",
+    ),
+    "known entries": Rule(
+        _Tests.known_entries,
+        0.03,
+        True,
+        "The data contradicts the entries given as known in the equation{of}. Correct them, or mark them NaN.",
+    ),
+    "stated noise": Rule(
+        _Tests.stated_noise,
+        0.04,
+        False,
+        "The residuals{of} are larger than the stated noise_cov allows. It is a variance, not a standard "
+        "deviation; correct it or leave it out.",
+    ),
+}
+MISSING_DYNAMICS = ("sensor noise", "whiteness", "past inputs")
+
+
+def run_checks(
+    evidence: Evidence,
+    layout: Layout,
+    solutions: list[Solution],
+    noise: Noise,
+    rate: float = FALSE_ALARM_RATE,
+) -> tuple[Check, ...]:
+    """Every check that applies. Data that meets the assumptions fails one with probability about `rate`."""
+    tests = _Tests(evidence, layout, solutions, noise)
+    if tests.freedom < FEWEST_SPARE_ROWS + tests.size:
+        return ()
+    checks = []
+    for name, rule in RULES.items():
+        outcome = rule.test(tests) if tests.size or name == "known entries" else None
+        if outcome is not None:
+            passed = bool(outcome.p_value >= rate * rule.share)
+            where = "" if outcome.target is None else f" of {layout.targets[outcome.target]}"
+            message = "" if passed else rule.message.format(of=where)
+            checks.append(Check(name, passed, min(float(outcome.p_value), 1.0), rule.biases, message))
+    return tuple(checks)

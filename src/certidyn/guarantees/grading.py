@@ -1,0 +1,216 @@
+"""Decide the grade of a least-squares fit, and issue its certificate."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.guarantees.approximate import Spread, spread_of
+from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate, Grade
+from certidyn.guarantees.checks import Check
+from certidyn.guarantees.ellipsoid import EllipsoidSet, Piece
+from certidyn.guarantees.evidence import Evidence
+from certidyn.guarantees.excitation import weakest_direction
+from certidyn.guarantees.measurement import MeasurementError
+from certidyn.guarantees.noise import Noise
+from certidyn.guarantees.proven import Tuning, proven_set
+from certidyn.regression.layout import Layout
+from certidyn.regression.least_squares import Solution, assemble, solve
+from certidyn.regression.statistics import Statistics
+
+# Terms this close to dependent, with so wide a scatter, are dependent but for the rounding of a file.
+NEARLY_DEPENDENT = 1e-3
+USELESS_STANDARD_ERROR = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The statistics of one block's rows, with the first rows kept apart to tune the bound on the others."""
+
+    layout: Layout
+    head: Statistics
+    tail: Statistics
+
+    @classmethod
+    def empty(cls, layout: Layout) -> "Record":
+        nothing = Statistics.of(np.empty((0, len(layout.terms) + len(layout.targets))), layout.has_constant)
+        return cls(layout, nothing, nothing)
+
+    def extended(self, head_rows: Array, tail_rows: Array) -> "Record":
+        """This record with more rows. Once the tail has a row, the head takes no more."""
+        head, tail = (
+            part + Statistics.of(table, self.layout.has_constant) if len(table) else part
+            for part, table in ((self.head, head_rows), (self.tail, tail_rows))
+        )
+        return Record(self.layout, head, tail)
+
+    @cached_property
+    def whole(self) -> Statistics:
+        return self.head + self.tail
+
+    @cached_property
+    def solutions(self) -> list[Solution]:
+        return solve(self.whole, self.layout)
+
+    @cached_property
+    def estimate(self) -> Array:
+        return assemble(self.layout, [solution.coefficients for solution in self.solutions])
+
+    @property
+    def is_determined(self) -> bool:
+        return all(solution.is_determined and solution.freedom > 0 for solution in self.solutions)
+
+    def prove(self, tuning: Tuning, noise: Noise, delta: float) -> EllipsoidSet | None:
+        """The proven set of a determined record; see `proven_set`."""
+        parts = (self.layout, self.head, self.tail, self.whole, self.solutions, self.estimate)
+        return proven_set(*parts, tuning=tuning, noise=noise, delta=delta)
+
+
+def certify(
+    record: Record,
+    evidence: Evidence | None,
+    checks: tuple[Check, ...],
+    *,
+    tuning: Tuning,
+    noise: Noise,
+    confidence: float,
+    share: float = 1.0,
+    objection: str = "",
+) -> Certificate:
+    """The best certificate that a block's rows support.
+
+    A proof may spend `share` of 1 - confidence. An `objection` says why the theorem does not apply.
+    """
+    layout = record.layout
+    weak = weakest_direction(layout, record.whole, record.solutions)
+    direction = weak.describe(layout) if weak else ""
+
+    def issue(
+        grade: Grade,
+        target: str,
+        reasons: list[str],
+        region: EllipsoidSet | Spread | None,
+        spread: Spread | None,
+    ) -> Certificate:
+        radius = math.inf if region is None else region.radius(layout.varying)
+        parts = (checks, layout, record.estimate, record.whole.spread, direction, region, spread)
+        return Certificate(grade, radius, confidence, target, tuple(reasons), *parts)
+
+    needed = max(len(group.terms) for group in layout.groups) + 1
+    if record.whole.count < needed:
+        reason = (
+            f"{record.whole.count} rows cannot determine this model: it needs at least {needed}. Record more."
+        )
+        return issue("none", TRUE_SYSTEM, [reason], None, None)
+    if weak and (not record.is_determined or (weak.strength < NEARLY_DEPENDENT and _is_swamped(record))):
+        return issue(
+            "none", TRUE_SYSTEM, [f"The data does not determine the model. {weak.cure(layout)}"], None, None
+        )
+
+    reasons = [check.message for check in checks if not check.passed] + ([objection] if objection else [])
+    if not reasons:
+        if region := record.prove(tuning, noise, share * (1 - confidence)):
+            classical = spread_of(layout, record.solutions, record.estimate, None, confidence)
+            return issue("proven", TRUE_SYSTEM, _assumptions(noise, checked=bool(checks)), region, classical)
+        reasons.append(
+            "The declared measurement noise is too large, or the rows too few, for a proven bound. Excite harder."
+            if noise.has_measurement_noise
+            else f"{record.whole.count} rows are too few to prove a bound on the noise. Record more, or state noise_cov."
+        )
+    spread = spread_of(layout, record.solutions, record.estimate, evidence, confidence)
+    causes = {check.name for check in checks if not check.passed and check.biases}
+    if noise.has_measurement_noise:
+        widened = _widened(spread, record, noise)
+        if widened and causes <= {"sensor noise", "whiteness", "past inputs"} and not objection:
+            reasons.append(
+                "The bound is a large-sample one, widened by the bias that the declared noise allows."
+            )
+            return issue("approximate", TRUE_SYSTEM, reasons, widened, spread)
+    if causes or objection or noise.has_measurement_noise:
+        reasons.append(
+            "The bound is a large-sample one (block jackknife). It is about the best one-step predictor of this "
+            "form, which may differ from the true system."
+        )
+        return issue("approximate", BEST_PREDICTOR, reasons, spread, spread)
+    reasons.append("The bound is a large-sample one (block jackknife). It is about the true system.")
+    return issue("approximate", TRUE_SYSTEM, reasons, spread, spread)
+
+
+def combine(layout: Layout, blocks: list[Certificate]) -> Certificate:
+    """One certificate for all blocks, each of which has paid its share of delta.
+
+    The grade and radius are the worst among the blocks that have a bound; the reasons name those that have none.
+    """
+    if not layout.blocks:
+        return blocks[0]
+    bounded = [block for block in blocks if block.grade != "none"] or blocks
+    worst = next((block for block in bounded if block.grade != "proven"), bounded[0])
+    reasons = [
+        reason if all(reason in other.reasons for other in bounded) else f"Mode {name}: {reason}"
+        for name, block in zip(layout.blocks, blocks, strict=True)
+        for reason in block.reasons
+    ]
+    return replace(
+        worst,
+        radius=max(block.radius for block in bounded),
+        confidence=1 - sum(1 - block.confidence for block in blocks),
+        target=BEST_PREDICTOR if any(block.target == BEST_PREDICTOR for block in bounded) else TRUE_SYSTEM,
+        reasons=tuple(dict.fromkeys(reasons)),
+        checks=tuple(check for block in blocks for check in block.checks),
+        layout=layout,
+        estimate=np.array([block.estimate for block in blocks]),
+        region=None,
+        spread=None,
+        blocks=tuple(blocks),
+    )
+
+
+def _is_swamped(record: Record) -> bool:
+    """Whether a coefficient's standard error, in standardised units, is too large to mean anything."""
+    scales, skip = record.whole.spread, int(record.layout.has_constant)
+    for group, solution in zip(record.layout.groups, record.solutions, strict=True):
+        noise = (
+            np.linalg.norm(solution.residual_root, axis=0) / math.sqrt(solution.freedom) + solution.rounding
+        )
+        terms = (np.linalg.norm(solution.inverse_root, axis=1) * scales[group.terms])[skip:]
+        if (
+            np.max(noise / scales[len(record.layout.terms) + group.targets]) * terms.max(initial=0)
+            > USELESS_STANDARD_ERROR
+        ):
+            return True
+    return False
+
+
+def _widened(spread: Spread, record: Record, noise: Noise) -> EllipsoidSet | None:
+    error = MeasurementError.declared(record.layout, noise, record.whole.count, 1 - spread.confidence, True)
+    region, beta = spread.as_ellipsoids()
+    pieces = []
+    for piece in region.pieces:
+        if (ellipsoid := error.widen(piece.ellipsoids[0], beta)) is None:
+            return None
+        pieces.append(Piece(piece.targets, (ellipsoid,)))
+    return EllipsoidSet(region.estimate, tuple(pieces))
+
+
+def _assumptions(noise: Noise, *, checked: bool) -> list[str]:
+    kind = (
+        "Gaussian with a fixed covariance"
+        if noise.covariance is None
+        else "sub-Gaussian within the stated noise_cov"
+    )
+    support = (
+        "No check contradicts that." if checked else "The residuals are too few or too small to check that."
+    )
+    unseen = (
+        "No check can confirm the declared sensor and input noise, taken as white and Gaussian. The bound allows "
+        "for the bias that it can cause."
+        if noise.has_measurement_noise
+        else "No check can rule out noise on a logged input, or slight sensor noise. The bound is about the logged "
+        "signals; declare sensor_noise or input_noise to allow for their bias."
+    )
+    return [
+        f"Assumed: the model has the right form, and its noise is new at each step and {kind}. {support}",
+        unseen,
+    ]

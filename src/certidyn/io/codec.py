@@ -1,0 +1,77 @@
+"""Convert the package's dataclasses to strict JSON values and back. docs/saved-files.md describes the format."""
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+
+
+def encode(value: Any) -> Any:
+    """A value as JSON. A dataclass becomes its fields and its "type", and fields that are None are left out."""
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"type": type(value).__name__} | {
+            name: encode(item) for name, item in fields.items() if item is not None
+        }
+    if isinstance(value, np.ndarray):
+        if not value.size:
+            return {"empty": list(value.shape)}
+        return (
+            value.tolist() if value.dtype.kind != "f" or np.isfinite(value).all() else encode(value.tolist())
+        )
+    if isinstance(value, tuple | list):
+        return [encode(item) for item in value]
+    if isinstance(value, dict):
+        return {key: encode(item) for key, item in value.items()}
+    if isinstance(value, np.generic):
+        return encode(value.item())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if value > 0 else str(value)
+    return value
+
+
+def decode(value: Any, hint: Any, classes: Mapping[str, type]) -> Any:
+    """The inverse of `encode`, for a value of the annotated type `hint`. Only `classes` are ever built."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if isinstance(value, dict) and isinstance(value.get("type"), str) and origin is not dict:
+        kind = classes[value["type"]]
+        hints = typing.get_type_hints(kind)
+        fields = {name: decode(item, hints[name], classes) for name, item in value.items() if name != "type"}
+        absent = [name for name in hints if name not in fields and type(None) in typing.get_args(hints[name])]
+        return kind(**fields, **dict.fromkeys(absent))
+    if origin in (types.UnionType, typing.Union):
+        options = [option for option in arguments if option is not type(None)]
+        shaped = [
+            option for option in options if (typing.get_origin(option) is tuple) == isinstance(value, list)
+        ]
+        return decode(value, (shaped or options)[0], classes)
+    if hint == Array:
+        return _array(value)
+    if origin is tuple:
+        return tuple(
+            decode(item, arguments[0 if ... in arguments else index], classes)
+            for index, item in enumerate(value)
+        )
+    if origin is dict:
+        return {key: decode(item, arguments[1], classes) for key, item in value.items()}
+    if hint is float:
+        return math.inf if value is None else float(value)
+    if not (value in arguments if origin is typing.Literal else isinstance(value, hint)):
+        raise TypeError(f"{str(value)[:40]} is not a valid {getattr(hint, '__name__', hint)}")
+    return value
+
+
+def _array(value: Any) -> Array:
+    if isinstance(value, dict):
+        return np.empty(0).reshape(value["empty"])
+    array = np.array(value)
+    if array.dtype.kind in "OU":
+        entries = np.array(value, dtype=object)
+        array = np.where(np.equal(entries, None), np.inf, entries).astype(float)  # type: ignore[call-overload]
+    return array
