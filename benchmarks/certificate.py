@@ -14,14 +14,14 @@ from scipy.signal import lfilter
 import certidyn as cd
 
 
-def outcomes(plant, make_run, runs, seed=0, **options):
+def outcomes(plant, make_run, runs, target=None):
     """For each run: the error, the radius and whether the grade is proven."""
 
     def trial(rng):
-        result = cd.fit(make_run(plant, rng=rng), cd.Linear(), **options)
-        return error(result.system, plant), result.certificate.radius, result.certificate.grade == "proven"
+        result = cd.fit(make_run(plant, rng=rng), cd.Linear())
+        return error(result.system, target or plant), result.certificate.radius, result.certificate.grade == "proven"
 
-    errors, radii, proven = np.array(cd.monte_carlo(trial, runs, rng=seed)).T
+    errors, radii, proven = np.array(cd.monte_carlo(trial, runs, rng=0)).T
     return errors, radii, proven.astype(bool)
 
 
@@ -52,7 +52,9 @@ def coverage():
     rng, white = np.random.default_rng(1), partial(white_run, steps=2000)
     second = cd.LinearSystem([[0.9, 0.1], [0, 0.8]], [0, 0.5], noise_cov=0.01)
     unstable = cd.LinearSystem([[1.05, 0.1], [0, 0.9]], [0, 1], noise_cov=1)
-    cases = {f"stable, n = {n}": (random_plant(rng, n, p), white) for n, p in [(1, 1), (2, 1), (5, 2), (10, 3), (20, 5)]} | {
+    cases = {
+        f"stable, n = {n}": (random_plant(rng, n, p), white) for n, p in [(1, 1), (2, 1), (5, 2), (10, 3), (20, 5)]
+    } | {
         "stable, n = 2, 200 rows": (second, partial(white_run, steps=200)),
         "integrator": (cd.LinearSystem(1, 1, noise_cov=1), white),
         "double integrator": (cd.LinearSystem([[1, 0.1], [0, 1]], [0, 0.1], noise_cov=0.01), white),
@@ -114,7 +116,11 @@ def violations():
     sweeps = {
         "sensor noise, pole 0.71, no input": (cd.LinearSystem(0.71, noise_cov=1), sensor_noise, sensors),
         "sensor noise, pole 0.9": (cd.LinearSystem(0.9, 1, noise_cov=1), sensor_noise, sensors),
-        "sensor noise, rotation of modulus 0.75": (cd.LinearSystem(0.75 * turn(0.5), [0, 1], noise_cov=1), sensor_noise, sensors),
+        "sensor noise, rotation of modulus 0.75": (
+            cd.LinearSystem(0.75 * turn(0.5), [0, 1], noise_cov=1),
+            sensor_noise,
+            sensors,
+        ),
         "sensor noise, 5 poles from 0.71 to 0.95": (
             cd.LinearSystem(np.diag(np.linspace(0.71, 0.95, 5)), np.ones(5), noise_cov=1),
             sensor_noise,
@@ -132,7 +138,12 @@ def violations():
         for name, (plant, make_run, sizes) in sweeps.items():
             results = [outcomes(plant, partial(make_run, size=size), 300) for size in sizes]
             rates = [np.mean((errors > radii) & proven) for errors, radii, proven in results]
-            yield name, f"{sizes[0]} to {sizes[-1]}", f"{np.mean(rates):.1%}", f"{max(rates):.1%} at {sizes[np.argmax(rates)]}"
+            yield (
+                name,
+                f"{sizes[0]} to {sizes[-1]}",
+                f"{np.mean(rates):.1%}",
+                f"{max(rates):.1%} at {sizes[np.argmax(rates)]}",
+            )
 
     print_table("Proven and wrong, at 10,000 rows", ["Violation", "Sizes", "Over the sweep", "At worst"], rows())
 
@@ -160,12 +171,16 @@ def approximate():
 
     def rows():
         plants = [random_plant(np.random.default_rng(2), *size) for size in [(1, 1), (4, 2)]]
-        for name, make_run in {"heavy tails (t3)": heavy, "changing variance": changing, "coloured noise": coloured}.items():
+        for name, make_run in {
+            "heavy tails (t3)": heavy,
+            "changing variance": changing,
+            "coloured noise": coloured,
+        }.items():
             cells = []
             for plant in plants:
                 target = best_predictor(plant) if make_run is coloured else plant
                 for steps in (500, 5000):
-                    errors, radii, proven = outcomes(target, lambda _, rng, case=partial(make_run, plant, steps=steps): case(rng), 400)
+                    errors, radii, proven = outcomes(plant, partial(make_run, steps=steps), 400, target)
                     cells.append(f"{np.mean((errors <= radii)[~proven]):.1%}")
             yield name, *cells
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import typer
 from typer.testing import CliRunner
 
-from certidyn.cli.log_options import LogOptions, no_columns_text, with_log_options
+from certidyn.cli.groups import with_groups
+from certidyn.cli.log_options import LogOptions, no_columns_text
 from certidyn.io.read import read
 
 LOG = 'Time (sec),Heater 1,"Temp, inner",Temp 2\n0,1,20,30\n1,0,21,31\n2,1,22,32\n3,1,-200,33\n'
@@ -18,7 +19,7 @@ def invoke(words):
     app, seen = typer.Typer(), []
 
     @app.command()
-    @with_log_options
+    @with_groups
     def fit(logs: list[Path], log: LogOptions, json: bool = False) -> None:
         seen.extend(log.read(logs))
 
@@ -27,9 +28,7 @@ def invoke(words):
 
 
 def test_every_argument_of_read_has_an_option():
-    assert {field.name for field in fields(LogOptions)} == set(inspect.signature(read).parameters) - {
-        "source"
-    }
+    assert {field.name for field in fields(LogOptions)} == set(inspect.signature(read).parameters) - {"source"}
 
 
 def test_options_reach_the_reader(write):

@@ -103,9 +103,7 @@ def test_declared_date_order_and_a_clock_past_midnight(timed):
     assert (len(run), run.dt, run.start) == (3, 0.5, 86399.5)
 
 
-@pytest.mark.parametrize(
-    ("header", "unit"), [("Time (sec)", "s"), ("t_ms", "ms"), ("Minutes", "min"), ("t", "")]
-)
+@pytest.mark.parametrize(("header", "unit"), [("Time (sec)", "s"), ("t_ms", "ms"), ("Minutes", "min"), ("t", "")])
 def test_time_unit(write, header, unit):
     assert read(write(f"{header},y\n0,1\n1,2\n"), outputs="y", time=0)[0].time_unit == unit
 

@@ -1,15 +1,12 @@
 """The options for reading a log, declared once for every command that takes one."""
 
-import functools
-import inspect
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
-import typer
-
+from certidyn.cli.groups import panel
 from certidyn.data.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,16 +19,9 @@ Texts: TypeAlias = list[str] | None
 _FILE_OPTIONS = ("join", "separator", "encoding", "skip_rows", "sheet", "variable")
 
 
-def _options(panel: str) -> Callable[..., Any]:
-    def declare(flag: str, metavar: str | None, text: str) -> Any:
-        return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
-
-    return declare
-
-
-_columns = _options("Columns, by name or by position from 0")
-_rows = _options("Rows and sampling")
-_format = _options("File format")
+_columns = panel("Columns, by name or by position from 0")
+_rows = panel("Rows and sampling")
+_format = panel("File format")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +29,7 @@ class LogOptions:
     """The arguments of `read`, as the command line gives them."""
 
     states: Annotated[Texts, _columns("--states", "A,B", "Measured columns that are the whole state.")] = None
-    outputs: Annotated[
-        Texts, _columns("--outputs", "Y", "Measured columns that are not the whole state.")
-    ] = None
+    outputs: Annotated[Texts, _columns("--outputs", "Y", "Measured columns that are not the whole state.")] = None
     inputs: Annotated[Texts, _columns("--inputs", "U,V", "Columns that drive the system.")] = None
     time: Annotated[Texts, _columns("--time", "T", "The time column, or DATE,CLOCK.")] = None
     mode: Annotated[str | None, _columns("--mode", "M", "The column of the observed mode.")] = None
@@ -49,31 +37,17 @@ class LogOptions:
     time_range: Annotated[
         str | None, _rows("--time-range", "FIRST..LAST", "The times to keep. Either end may be left out.")
     ] = None
-    rows: Annotated[
-        str | None, _rows("--rows", "START:STOP", "The data rows to keep, from 0 and without STOP.")
-    ] = None
-    where: Annotated[Texts, _rows("--where", "TEST", "Keep rows such as 'valve > 0'. Repeat to combine.")] = (
-        None
-    )
-    missing: Annotated[Texts, _rows("--missing", "VALUE", "A mark for a missing value. Repeat for more.")] = (
-        None
-    )
-    resample: Annotated[bool, _rows("--resample", None, "Interpolate uneven samples onto even steps.")] = (
-        False
-    )
-    max_gap: Annotated[float | None, _rows("--max-gap", "TIME", "The longest step to resample across.")] = (
-        None
-    )
+    rows: Annotated[str | None, _rows("--rows", "START:STOP", "The data rows to keep, from 0 and without STOP.")] = None
+    where: Annotated[Texts, _rows("--where", "TEST", "Keep rows such as 'valve > 0'. Repeat to combine.")] = None
+    missing: Annotated[Texts, _rows("--missing", "VALUE", "A mark for a missing value. Repeat for more.")] = None
+    resample: Annotated[bool, _rows("--resample", None, "Interpolate uneven samples onto even steps.")] = False
+    max_gap: Annotated[float | None, _rows("--max-gap", "TIME", "The longest step to resample across.")] = None
     decimate: Annotated[int, _rows("--decimate", "N", "Average blocks of N rows.")] = 1
-    join: Annotated[bool, _format("--join", None, "Put the files side by side, not as separate runs.")] = (
-        False
-    )
+    join: Annotated[bool, _format("--join", None, "Put the files side by side, not as separate runs.")] = False
     separator: Annotated[str | None, _format("--separator", "CHAR", "A character, 'tab' or 'space'.")] = None
     decimal: Annotated[str | None, _format("--decimal", "MARK", "The decimal mark: '.' or ','.")] = None
     date_order: Annotated[str | None, _format("--date-order", "ORDER", "dmy, mdy or ymd.")] = None
-    encoding: Annotated[str, _format("--encoding", "NAME", "The encoding of text that is not UTF-8.")] = (
-        "utf-8"
-    )
+    encoding: Annotated[str, _format("--encoding", "NAME", "The encoding of text that is not UTF-8.")] = "utf-8"
     skip_rows: Annotated[int, _format("--skip-rows", "N", "Lines to skip at the top of the file.")] = 0
     sheet: Annotated[str | None, _format("--sheet", "NAME", "The sheet of a workbook.")] = None
     variable: Annotated[
@@ -108,29 +82,6 @@ class LogOptions:
                 for item in value if isinstance(value, list) else [value]:
                     words += [flag, str(item)]
         return words
-
-
-def with_log_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command the fields of LogOptions as options, in place of its parameter of that type."""
-    signature = inspect.signature(command, eval_str=True)
-    [target] = [
-        name for name, parameter in signature.parameters.items() if parameter.annotation is LogOptions
-    ]
-    shared = inspect.signature(LogOptions).parameters
-    parameters = [
-        spliced.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name, parameter in signature.parameters.items()
-        for spliced in (shared.values() if name == target else [parameter])
-    ]
-
-    @functools.wraps(command)
-    def wrapper(**given: Any) -> Any:
-        options = LogOptions(**{name: given.pop(name) for name in shared if name in given})
-        return command(**given, **{target: options})
-
-    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
 
 
 def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str] = ("fit",)) -> str:

@@ -32,13 +32,18 @@ def assign(instance: object, **values: object) -> None:
         object.__setattr__(instance, name, value)
 
 
+def has_missing(signal: Array) -> Array:
+    """Whether each row holds a NaN."""
+    return np.asarray(np.isnan(signal).any(axis=1))
+
+
 def as_floats(value: ArrayLike, name: str) -> Array:
     """A float64 copy in C order. Masked entries become NaN."""
     try:
         if np.iscomplexobj(value):
             raise TypeError("the values are complex")
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(np.float64).filled(np.nan)
+            value = np.ma.filled(value.astype(np.float64), np.nan)
         return np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers, but {error}.") from None
@@ -85,9 +90,7 @@ def as_covariance(value: ArrayLike, name: str, size: int) -> Array:
     scale[scale == 0] = 1
     unit = matrix / scale / scale[:, None]
     if np.abs(unit - unit.T).max() > 1e-8 or np.linalg.eigvalsh(unit)[0] < -1e-8:
-        raise InputError(
-            f"{name} must be a variance of 0 or more, or a symmetric positive semidefinite matrix."
-        )
+        raise InputError(f"{name} must be a variance of 0 or more, or a symmetric positive semidefinite matrix.")
     return (matrix + matrix.T) / 2
 
 

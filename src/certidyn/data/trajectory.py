@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_count, as_positive, as_signal, assign
+from certidyn.data.arrays import Array, as_count, as_positive, as_signal, assign, has_missing
 from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
 
 LARGEST_VALUE = 1e120  # sums of squares of anything larger come too close to overflow
 SAMPLE_TIME_TOLERANCE = 0.01  # clocks of separate runs may differ by this fraction
 
 
+@savable
 @dataclass(frozen=True)
 class Channels:
     """What a run holds, without the numbers. `measured` names the states, or the outputs if not `are_states`."""
@@ -64,9 +66,7 @@ class Trajectory:
         notes: Iterable[str] = (),
     ) -> None:
         if (states is None) == (outputs is None):
-            raise InputError(
-                "Give either states (the whole state is measured) or outputs (it is not), and not both."
-            )
+            raise InputError("Give either states (the whole state is measured) or outputs (it is not), and not both.")
         role, given = ("states", states) if states is not None else ("outputs", outputs)
         measured = _signal(given, role)
         if not measured.size:
@@ -108,9 +108,7 @@ class Trajectory:
     def __getitem__(self, rows: slice) -> "Trajectory":
         """The run over a range of rows, such as `run[:500]`."""
         if not isinstance(rows, slice) or rows.step not in (None, 1):
-            raise TypeError(
-                "Take a range of rows, such as run[:500]; to thin a run, use run.decimate(factor)."
-            )
+            raise TypeError("Take a range of rows, such as run[:500]; to thin a run, use run.decimate(factor).")
         first, last, _ = rows.indices(len(self))
         return self._with(lambda array: array[first:last], start=self.start + first * self.dt)
 
@@ -144,16 +142,16 @@ class Trajectory:
         """How many rows have a missing measurement, or a missing input that acts on a later row."""
         if not np.isnan(self.measured.sum() + self.drive[:-1].sum()):
             return 0
-        missing = np.isnan(self.measured).any(axis=1)
-        missing[:-1] |= np.isnan(self.drive[:-1]).any(axis=1)
+        missing = has_missing(self.measured)
+        missing[:-1] |= has_missing(self.drive[:-1])
         return int(missing.sum())
 
     def segments(self) -> list["Trajectory"]:
         """The stretches without missing values. The input on the last row of a stretch may be missing."""
         if not self.missing_rows:
             return [self]
-        present = ~np.isnan(self.measured).any(axis=1)
-        linked = present[:-1] & present[1:] & ~np.isnan(self.drive[:-1]).any(axis=1)
+        present = ~has_missing(self.measured)
+        linked = present[:-1] & present[1:] & ~has_missing(self.drive[:-1])
         edges = np.flatnonzero(np.diff(linked, prepend=False, append=False))
         return [self[first : last + 1] for first, last in edges.reshape(-1, 2)]
 
@@ -164,9 +162,7 @@ class Trajectory:
         """
         factor = as_count(factor, "The decimation factor", 1)
         if factor > len(self):
-            raise InputError(
-                f"A run of {len(self)} rows cannot be decimated by {factor}; use a smaller factor."
-            )
+            raise InputError(f"A run of {len(self)} rows cannot be decimated by {factor}; use a smaller factor.")
 
         def thin(array: Array) -> Array:
             blocks = array[: len(array) // factor * factor].reshape(-1, factor, *array.shape[1:])
@@ -191,9 +187,7 @@ def as_runs(data: Trajectory | Iterable[Trajectory]) -> list[Trajectory]:
     first = runs[0]
     for number, run in enumerate(runs):
         if replace(run.channels, dt=first.dt) != first.channels:
-            raise InputError(
-                f"Runs must hold the same channels, but run 0 is {first} and run {number} is {run}."
-            )
+            raise InputError(f"Runs must hold the same channels, but run 0 is {first} and run {number} is {run}.")
         if abs(run.dt / first.dt - 1) > SAMPLE_TIME_TOLERANCE:
             raise InputError(
                 f"Runs must share one sample time, but run 0 has {first.dt:g} and run {number} has {run.dt:g}. "
@@ -219,7 +213,5 @@ def _names(names: Sequence[str] | None, count: int, letter: str, argument: str) 
         return (letter,) if count == 1 else tuple(f"{letter}{index}" for index in range(count))
     given = (names,) if isinstance(names, str) else tuple(map(str, names))
     if len(given) != count:
-        raise InputError(
-            f"{argument} has {len(given)} entries for {count} channels; give one name per channel."
-        )
+        raise InputError(f"{argument} has {len(given)} entries for {count} channels; give one name per channel.")
     return given

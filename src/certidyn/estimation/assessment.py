@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.scores import FREE_RUN, Score, score
 from certidyn.estimation.symptoms import fed_back_inputs, swing_samples
@@ -17,6 +18,7 @@ HELD_OUT_SHARE = 0.25
 HORIZONS = (1, 10, FREE_RUN)
 
 
+@savable
 @dataclass(frozen=True)
 class Assessment:
     """`ranges` gives the lowest and highest value of each channel, and `longest` the rows of the longest run.
@@ -52,9 +54,7 @@ class Source:
                 cases.append((HELD_OUT, self.refit(early), late))
         scores = [score(model, runs, data, horizon) for data, model, runs in cases for horizon in HORIZONS]
         low, high = (
-            extreme.reduce(
-                [np.append(extreme.reduce(run.measured), extreme.reduce(run.drive)) for run in self.runs]
-            )
+            extreme.reduce([np.append(extreme.reduce(run.measured), extreme.reduce(run.drive)) for run in self.runs])
             for extreme in (np.fmin, np.fmax)
         )
         names = self.runs[0].names + self.runs[0].input_names

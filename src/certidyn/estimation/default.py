@@ -21,9 +21,7 @@ from certidyn.guarantees.noise import Noise
 STATE_MODEL_SHARE = 0.9  # of delta; the ARX model that may replace it gets the rest
 FEWEST_DECIMATED_ROWS = 100
 MOST_COMPARED_ROWS = 1_000_000
-AVERAGED = (
-    "Rows were averaged, which colours the noise, at a rate chosen on this same data. No theorem covers that."
-)
+AVERAGED = "Rows were averaged, which colours the noise, at a rate chosen on this same data. No theorem covers that."
 
 
 def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
@@ -52,11 +50,7 @@ def _at_log_rate(runs: Sequence[Trajectory], options: Options) -> Result:
     first_order = fit_regression(Linear(), runs, options.sharing(STATE_MODEL_SHARE))
     if first_order.certificate.grade == "none":
         return first_order
-    failed = [
-        check
-        for check in first_order.certificate.checks
-        if check.name in MISSING_DYNAMICS and not check.passed
-    ]
+    failed = [check for check in first_order.certificate.checks if check.name in MISSING_DYNAMICS and not check.passed]
     needs_lags = any(check.name != "past inputs" for check in failed)
     # A stated noise_cov describes the noise of the state model, not the innovations of a longer one.
     longer = replace(options.sharing(1 - STATE_MODEL_SHARE), noise=replace(options.noise, covariance=None))
@@ -95,12 +89,7 @@ def _decimated(runs: Sequence[Trajectory], factor: int, options: Options) -> Res
 
 def _error(result: Result, runs: Sequence[Trajectory], warmup: int) -> float:
     """The free-run error at the log's own rate, with every candidate starting at the same row."""
-    parts = [
-        part
-        for run in first_rows(runs, MOST_COMPARED_ROWS)
-        for part in run.segments()
-        if len(part) > 2 * warmup
-    ]
+    parts = [part for run in first_rows(runs, MOST_COMPARED_ROWS) for part in run.segments() if len(part) > 2 * warmup]
     if not parts:
         return np.inf
     responses = [result.respond(part[warmup - result.warmup :])[result.warmup :] for part in parts]

@@ -21,9 +21,7 @@ from certidyn.guarantees.robustness import UncertainMatrix, response_discs
 
 Stability = Literal["stable", "unstable", "not established"]
 SMALLEST_POLE = 1e-6  # anything faster is a delay, not a time constant
-POLE_SEARCH_BUDGET = (
-    150  # poles times states; each further pole is only known to be no slower than the set allows
-)
+POLE_SEARCH_BUDGET = 150  # poles times states; each further pole is only known to be no slower than the set allows
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +38,7 @@ class TimeConstants(Interval):
 
 @dataclass(frozen=True, eq=False)
 class FrequencyResponse(Frozen):
-    """The complex response `value`, (frequencies, outputs, inputs), and a bound `radius` on its distance from the truth.
+    """The complex response `value`, (frequencies, outputs, inputs), and a `radius` within which the truth lies.
 
     `frequencies` are in radians per unit of time.
     """
@@ -89,9 +87,7 @@ class Dynamics:
             side = _side_of_one(self.system)
             # Once a pole crosses 1, the gain has passed through infinity.
             beyond = np.copysign(np.inf, value)
-            low, high = self._interval(
-                self.region, lambda other: other.gain if _side_of_one(other) == side else beyond
-            )
+            low, high = self._interval(self.region, lambda other: other.gain if _side_of_one(other) == side else beyond)
         return Interval(value, np.minimum(low, value), np.maximum(high, value))
 
     @cached_property
@@ -119,9 +115,7 @@ class Dynamics:
             low, high = np.maximum(moduli - radii, 0), np.minimum(moduli + radii, largest)
             damping_ends = _damping_in_discs(swings, radii[poles.imag > 0], high[poles.imag > 0])
         elif isinstance(self.region, Spread) and len(poles):
-            low, high = self._interval(
-                self.region, lambda other: np.abs(np.append(other.poles, 0 * ranks)[ranks])
-            )
+            low, high = self._interval(self.region, lambda other: np.abs(np.append(other.poles, 0 * ranks)[ranks]))
             damping_ends = self._interval(
                 self.region,
                 lambda other: _damping(other.poles[np.abs(other.poles - swings[:, None]).argmin(axis=1)]),
@@ -130,9 +124,7 @@ class Dynamics:
         bounds = moduli, np.minimum(low, moduli), np.maximum(high, moduli)
         value, shortest, longest = (self._duration(bound) for bound in bounds)
         ratios = Interval(damping, np.minimum(damping_ends[0], damping), np.maximum(damping_ends[1], damping))
-        return TimeConstants(
-            value, shortest, longest, poles, ratios, 2 * np.pi * self.system.dt / np.angle(swings)
-        )
+        return TimeConstants(value, shortest, longest, poles, ratios, 2 * np.pi * self.system.dt / np.angle(swings))
 
     def frequency_response(self, frequencies: Array) -> FrequencyResponse:
         value = self.system.frequency_response(frequencies)
@@ -142,9 +134,7 @@ class Dynamics:
                 for centre, reach in self._discs(self.region, complex(point)):
                     radius[index] = np.minimum(radius[index], np.abs(centre - value[index]) + reach)
         elif self.region is not None:
-            radius = self._interval(
-                self.region, lambda other: np.abs(other.frequency_response(frequencies) - value)
-            )[1]
+            radius = self._interval(self.region, lambda other: np.abs(other.frequency_response(frequencies) - value))[1]
         return FrequencyResponse(frequencies, value, radius)
 
     @cached_property
@@ -177,9 +167,7 @@ class Dynamics:
         units = np.resize(self.certificate.scales[len(layout.terms) :], len(shift))
         entry, to_terms = entry / units[:, None], to_terms * units
         return [
-            UncertainMatrix(
-                shift + entry @ one.centre @ to_terms, entry @ one.left, one.right.T @ to_terms
-            ).balanced()
+            UncertainMatrix(shift + entry @ one.centre @ to_terms, entry @ one.left, one.right.T @ to_terms).balanced()
             for one in self.region.ellipsoids()
         ]
 
@@ -197,9 +185,7 @@ class Dynamics:
             largest = matrix.enclosure(0, abs(values[slowest]), 1.02 * moves[slowest], largest)
             for index, pole in enumerate(poles[: max(POLE_SEARCH_BUDGET // len(values), 1)]):
                 nearest = np.argmin(np.abs(values - pole))
-                radii[index] = matrix.enclosure(
-                    pole, abs(values[nearest] - pole), 1.02 * moves[nearest], radii[index]
-                )
+                radii[index] = matrix.enclosure(pole, abs(values[nearest] - pole), 1.02 * moves[nearest], radii[index])
         return radii, min(largest, 1 - 1e-12) if self.stability == "stable" else largest
 
     def _duration(self, moduli: Array) -> Array:

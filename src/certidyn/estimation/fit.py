@@ -39,9 +39,7 @@ def fit(
     The bound assumes that the length of the record was not chosen by watching its errors.
     """
     runs = as_runs(data)
-    options = Options(
-        as_confidence(confidence), stated_noise(runs[0].channels, noise_cov, sensor_noise, input_noise)
-    )
+    options = Options(as_confidence(confidence), stated_noise(runs[0].channels, noise_cov, sensor_noise, input_noise))
     result = fit_default(runs, options) if structure is None else estimate(structure, runs, options)
     source = result.source
     if validation is not None and isinstance(source, Source):
@@ -55,9 +53,7 @@ def fit(
 @singledispatch
 def estimate(structure: object, runs: Sequence[Trajectory], options: Options) -> Result:
     """Run the estimator that is registered for a kind of structure."""
-    raise InputError(
-        f"Got {structure!r} as the structure; give one such as Linear() or ARX(), or leave it out."
-    )
+    raise InputError(f"Got {structure!r} as the structure; give one such as Linear() or ARX(), or leave it out.")
 
 
 estimate.register(Regression, fit_regression)
@@ -66,6 +62,4 @@ estimate.register(ARX, fit_arx)
 
 def _missing_values(runs: Sequence[Trajectory]) -> list[str]:
     count = sum(run.missing_rows for run in runs)
-    return (
-        [f"{count} rows with a missing value were dropped, and no row of the fit spans one."] if count else []
-    )
+    return [f"{count} rows with a missing value were dropped, and no row of the fit spans one."] if count else []

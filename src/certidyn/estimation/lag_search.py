@@ -10,12 +10,12 @@ import numpy as np
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.families.arx import ARX
 from certidyn.regression.layout import Layout
-from certidyn.regression.statistics import Statistics
+from certidyn.regression.statistics import Statistics, qr_root
 
 MOST_OUTPUT_LAGS = 12
 MOST_INPUT_LAGS = 32
 MOST_SEARCHED_TERMS = 128
-ROWS_PER_TERM = 10
+ROWS_PER_TERM = 6
 
 
 class Orders(NamedTuple):
@@ -33,10 +33,7 @@ def largest_candidate(structure: ARX, runs: Sequence[Trajectory], first_lag: int
     size, inputs = len(channels.measured), len(channels.inputs)
     lengths = np.array([len(part) for run in runs for part in run.segments()] or [0])
     reach = 1
-    while (
-        reach < MOST_INPUT_LAGS
-        and 2 * np.maximum(lengths - reach - 1, 0).sum() > np.maximum(lengths - 1, 0).sum()
-    ):
+    while reach < MOST_INPUT_LAGS and 2 * np.maximum(lengths - reach - 1, 0).sum() > np.maximum(lengths - 1, 0).sum():
         reach += 1
 
     def window(budget: int, reach: int, rows: int) -> tuple[int, int]:
@@ -91,17 +88,13 @@ class LagSearch:
             for channel in range(inputs):
                 current = choose([current, *self._moves(current, channel)])
             lengths = [current.input_lags, *((length,) * inputs for length in range(1, MOST_OUTPUT_LAGS + 2))]
-            current = choose(
-                [current, *(Orders(*pair, current.delay) for pair in itertools.product(counts, lengths))]
-            )
+            current = choose([current, *(Orders(*pair, current.delay) for pair in itertools.product(counts, lengths))])
         return ARX(*current, offset=self.structure.offset)
 
     def _moves(self, orders: Orders, channel: int) -> Iterable[Orders]:
         """Move the first lag of one input, or its last, or both."""
         first, length = orders.delay[channel], orders.input_lags[channel]
-        for lag in range(
-            self.largest.delay[channel], self.largest.delay[channel] + self.largest.input_lags[channel]
-        ):
+        for lag in range(self.largest.delay[channel], self.largest.delay[channel] + self.largest.input_lags[channel]):
             for delay, count in ((lag, first + length - lag), (first, lag + 1 - first), (lag, length)):
                 lengths, delays = list(orders.input_lags), list(orders.delay)
                 lengths[channel], delays[channel] = count, delay
@@ -114,11 +107,7 @@ class LagSearch:
         return (
             orders.output_lags >= (fewest if self.structure.output_lags is None else largest.output_lags)
             and (self.structure.delay is None or orders.delay == largest.delay)
-            and (
-                orders.input_lags == self.given_lags
-                if self.given_lags
-                else min(orders.input_lags, default=1) > 0
-            )
+            and (orders.input_lags == self.given_lags if self.given_lags else min(orders.input_lags, default=1) > 0)
             and all(delay + length <= first + most for delay, length, first, most in ends)
         )
 
@@ -131,7 +120,7 @@ class LagSearch:
             columns = np.block(
                 [[root[:, terms], root[:, size:]], [np.zeros((len(self.floor), len(terms))), self.floor]]
             )
-            residual = np.abs(np.linalg.qr(columns, mode="r").diagonal()[len(terms) :])
+            residual = np.abs(qr_root(columns).diagonal()[len(terms) :])
             self.misfits[orders] = (
                 2 * self.statistics.count * float(np.log(residual).sum()),
                 len(terms) * len(residual),

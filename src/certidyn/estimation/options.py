@@ -37,9 +37,7 @@ def stated_noise(
     def deviations(value: ArrayLike | None, name: str, size: int) -> Array | None:
         bound = None if value is None else as_vector(value, name, size)
         if bound is not None and (bound < 0).any():
-            raise InputError(
-                f"{name} holds standard deviations, which cannot be negative; got {bound.tolist()}."
-            )
+            raise InputError(f"{name} holds standard deviations, which cannot be negative; got {bound.tolist()}.")
         return bound
 
     size = len(channels.measured)

@@ -35,9 +35,7 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
         evidence = None
         checks: tuple[Check, ...] = ()
         if record.is_determined:
-            evidence = gather(
-                tables(structure, layout, runs, block), record.whole.count, record.layout, record.whole
-            )
+            evidence = gather(tables(structure, layout, runs, block), record.whole.count, record.layout, record.whole)
             checks = run_checks(
                 evidence, record.layout, record.solutions, options.noise, FALSE_ALARM_RATE / len(records)
             )
@@ -84,19 +82,14 @@ def system_of(structure: Regression, layout: Layout, records: list[Record], chan
     return structure.system(layout, coefficients, np.asarray(squares / max(freedom, 1)), channels)
 
 
-def record_runs(
-    structure: Regression, layout: Layout, runs: Sequence[Trajectory]
-) -> tuple[list[Record], Tuning]:
+def record_runs(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> tuple[list[Record], Tuning]:
     """Each block's statistics, and the tuning of its bound, which follows from the runs' lengths alone."""
     records = [Record.empty(block) for block in layout.per_block]
     horizon = sum(max(len(run) - layout.history, 0) for run in runs)
     head, seen = len(records) * head_size(horizon // len(records), len(layout.terms)), 0
     for rows in chunks(structure, layout, runs):
         early, late = rows.take(slice(max(head - seen, 0))), rows.take(slice(max(head - seen, 0), None))
-        records = [
-            record.extended(early.of_block(block), late.of_block(block))
-            for block, record in enumerate(records)
-        ]
+        records = [record.extended(early.of_block(block), late.of_block(block)) for block, record in enumerate(records)]
         seen += len(rows.table)
     require_rows(runs, seen, max(len(group.terms) for group in records[0].layout.groups), layout.history)
     return records, Tuning(
@@ -122,6 +115,6 @@ def require_rows(runs: Sequence[Trajectory], usable: int, needed: int, history: 
         notes = "".join(f" {note}" for note in dict.fromkeys(note for run in runs for note in run.notes))
         raise InputError(
             f"Too little data: {read} rows read, {read - usable} dropped, {usable} usable, and this model needs at least "
-            f"{needed}. A row is usable if it and the {history} before it have no missing value or gap.{notes} "
+            f"{needed}. A row is usable if it and the {history} before it have no missing value.{notes} "
             "Record more rows, or use fewer channels or lags."
         )

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats
 from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory, as_runs
 from certidyn.estimation.assessment import Assessment, Source
 from certidyn.estimation.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants
@@ -23,6 +24,7 @@ from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.interval import Interval
 
 
+@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """A fitted `system`, the `certificate` that bounds its error, and what follows from them.
@@ -46,6 +48,10 @@ class Result:
 
     def __str__(self) -> str:
         return summarise(self)
+
+    def details(self) -> list[list[str]]:
+        """Further sections of the printed result, each a heading and its lines. A family's result may add some."""
+        return []
 
     @cached_property
     def assessment(self) -> Assessment:
@@ -73,6 +79,11 @@ class Result:
         return Dynamics(self.system, self.certificate, self.certificate.region, self._linear_system)
 
     @property
+    def approximate(self) -> "Result":
+        """This result with large-sample bounds in place of proven ones: narrower, and no guarantee."""
+        return replace(self, certificate=self.certificate.as_approximate())
+
+    @property
     def gain(self) -> Interval:
         """The steady-state gain, (outputs, inputs)."""
         return self._linear("gain").gain
@@ -96,9 +107,7 @@ class Result:
         """The response with its band, at frequencies in radians per unit of time; by default up to the Nyquist rate."""
         if frequencies is None:
             frequencies = np.geomspace(np.pi / min(max(self.rows, 100), 10_000), np.pi, 100) / self.system.dt
-        return self._linear("frequency_response").frequency_response(
-            as_floats(frequencies, "frequencies").ravel()
-        )
+        return self._linear("frequency_response").frequency_response(as_floats(frequencies, "frequencies").ravel())
 
     @property
     def warmup(self) -> int:
@@ -110,9 +119,7 @@ class Result:
         run = self.compatible(run)
         response = self.respond(run)
         if has_diverged(response, run.measured) and not getattr(self.system, "is_stable", False):
-            warnings.warn(
-                "The free-run simulation diverges: the model is unstable on this run.", stacklevel=2
-            )
+            warnings.warn("The free-run simulation diverges: the model is unstable on this run.", stacklevel=2)
         return response
 
     def respond(self, run: Trajectory) -> Array:
@@ -122,9 +129,7 @@ class Result:
     def predict(self, run: Trajectory, horizon: int = 1) -> Array:
         """Each row as predicted from the measurements `horizon` model steps earlier, shaped like the measurements."""
         steps = as_count(horizon, "horizon", 1)
-        return self._at_model_rate(
-            self.compatible(run), lambda part: self.system.predict(part, steps), smooth=False
-        )
+        return self._at_model_rate(self.compatible(run), lambda part: self.system.predict(part, steps), smooth=False)
 
     def compatible(self, run: Trajectory | list[Trajectory]) -> Trajectory:
         """The run, checked to have this model's channels and sample time."""
@@ -133,9 +138,7 @@ class Result:
             raise InputError(f"Got {len(others) + 1} runs where one is needed. Pass them one at a time.")
         for given, needed in ((run.names, own.measured), (run.input_names, own.inputs)):
             if len(given) != len(needed) or (given != needed and set(given) & set(needed)):
-                raise InputError(
-                    f"The run has the channels {given} where the model needs {needed}, in that order."
-                )
+                raise InputError(f"The run has the channels {given} where the model needs {needed}, in that order.")
         rates = own.dt, own.dt / self.decimation
         is_stated = run.dt != 1 or run.time_unit
         if is_stated and all(abs(run.dt / dt - 1) > SAMPLE_TIME_TOLERANCE for dt in rates):
@@ -148,9 +151,7 @@ class Result:
         """Whether a compatible run needs no decimation."""
         return self.decimation == 1 or abs(run.dt / self.system.dt - 1) <= SAMPLE_TIME_TOLERANCE
 
-    def _at_model_rate(
-        self, run: Trajectory, respond: Callable[[Trajectory], Array], *, smooth: bool
-    ) -> Array:
+    def _at_model_rate(self, run: Trajectory, respond: Callable[[Trajectory], Array], *, smooth: bool) -> Array:
         """Respond to a run at the model's sample time, and return to the run's.
 
         Interpolating looks one block ahead, which a prediction may not do.
@@ -168,14 +169,10 @@ class Result:
 
     def _linear(self, name: str) -> Dynamics:
         if self.dynamics is None:
-            raise AttributeError(
-                f"Only a linear model has {name}, and this is a {self.structure.describe()}."
-            )
+            raise AttributeError(f"Only a linear model has {name}, and this is a {self.structure.describe()}.")
         return self.dynamics
 
     def _linear_system(self, coefficients: Array) -> LinearSystem:
-        system = self.structure.system(
-            self.certificate.layout, coefficients, self.system.noise_cov, self.channels
-        )
+        system = self.structure.system(self.certificate.layout, coefficients, self.system.noise_cov, self.channels)
         assert isinstance(system, LinearSystem)
         return system

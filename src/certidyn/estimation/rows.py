@@ -20,7 +20,7 @@ def complete(rows: Rows) -> Rows:
     """The rows that touch no missing value."""
     if rows.blocks is None and np.isfinite(rows.table.sum()):
         return rows
-    kept = np.isfinite(rows.table).all(axis=1)
+    kept = np.asarray(np.isfinite(rows.table).all(axis=1))
     if rows.blocks is not None:
         kept &= rows.blocks >= 0
     return rows.take(kept)
@@ -42,16 +42,12 @@ def chunks(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) ->
         yield Rows.joined(waiting)
 
 
-def tables(
-    structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0
-) -> Iterator[Array]:
+def tables(structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0) -> Iterator[Array]:
     """The chunks of one block's rows."""
     return (table for rows in chunks(structure, layout, runs) if len(table := rows.of_block(block)))
 
 
-def statistics_of(
-    structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0
-) -> Statistics:
+def statistics_of(structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0) -> Statistics:
     """The statistics of one block's rows."""
     width = len(layout.terms) + len(layout.targets)
     return Statistics.of_chunks(tables(structure, layout, runs, block), width, layout.has_constant)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import first_rows
 from certidyn.families.system import System
@@ -16,6 +17,7 @@ DIVERGED = 1e3  # an error of this many times the signal's size
 FREE_RUN = 0
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Score(Frozen):
     """The root-mean-square error of each channel, predicting `horizon` steps ahead; 0 stands for a free run.
@@ -63,10 +65,7 @@ def has_diverged(response: Array, measured: Array) -> bool:
 def score(system: System, runs: Sequence[Trajectory], data: str, horizon: int) -> Score | None:
     """Score the rows after each segment's warmup, if there are any."""
     segments = [
-        part
-        for run in first_rows(runs, MOST_SCORED_ROWS)
-        for part in run.segments()
-        if len(part) > system.warmup
+        part for run in first_rows(runs, MOST_SCORED_ROWS) for part in run.segments() if len(part) > system.warmup
     ]
     errors, baselines, values = [], [], []
     for segment in segments[:MOST_SCORED_SEGMENTS]:
@@ -82,6 +81,4 @@ def score(system: System, runs: Sequence[Trajectory], data: str, horizon: int) -
     if sum(map(len, values)) < 2:
         return None
     rmse, baseline = (np.sqrt(np.mean(np.square(np.vstack(parts)), axis=0)) for parts in (errors, baselines))
-    return Score(
-        data, horizon, np.where(np.isnan(rmse), np.inf, rmse), baseline, np.vstack(values).std(axis=0)
-    )
+    return Score(data, horizon, np.where(np.isnan(rmse), np.inf, rmse), baseline, np.vstack(values).std(axis=0))

@@ -21,14 +21,17 @@ from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks import MISSING_DYNAMICS
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece
+from certidyn.guarantees.excitation import weakest_direction
+from certidyn.regression.least_squares import solve
+from certidyn.regression.statistics import Statistics
 
 WORTHWHILE = 0.95  # a larger model must cut the free-run error to this share
+PENALTIES = (400, 100, 25, 2, 0.5, 0)  # per coefficient, for the rivals of BIC
+NOISE_FREE = 1e-3  # residuals, as a share of the spread
 CHOSEN = "The lags were chosen on this same data, which no theorem covers."
 
 
-def fit_arx(
-    structure: ARX, runs: Sequence[Trajectory], options: Options, fewest_output_lags: int = 0
-) -> Result:
+def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest_output_lags: int = 0) -> Result:
     """Choose what `structure` leaves open by BIC or, if that model misses dynamics, by the free-run error.
 
     A model that is too small has no valid bound. So a proof is made for the largest candidate, and the radius
@@ -53,24 +56,44 @@ def fit_arx(
     unproven = replace(options, objection=options.objection or CHOSEN)
     chosen = search.best(math.log(statistics.count), fewest_output_lags)
     result, criterion = fit_regression(chosen, runs, unproven), "BIC"
-    if any(name in MISSING_DYNAMICS for name in result.certificate.failed):
-        rivals = [search.best(penalty, fewest_output_lags) for penalty in (2, 0.5, 0)]
+    if result.certificate.grade == "none" or any(name in MISSING_DYNAMICS for name in result.certificate.failed):
+        rivals = [search.best(penalty, fewest_output_lags) for penalty in PENALTIES]
         best = _best_in_free_run([chosen, *rivals], runs)
         if best is not chosen:
             result, criterion = fit_regression(best, runs, unproven), "free-run error"
-    reach = f"{largest.output_lags} output lags" + (
-        f" and inputs {layout.history} samples back" if channels.inputs else ""
-    )
-    notes.append(
-        f"Chosen by {criterion} from up to {reach}."
-        + (" The search was capped by the number of rows." * is_capped)
-    )
-    certificate = result.certificate
-    if certificate.grade != "none" and not options.objection:
-        cover = fit_regression(largest, runs, options).certificate
-        if cover.grade == "proven":
-            certificate = _within(certificate, cover)
-    return replace(result, certificate=certificate, notes=tuple(notes))
+    reach = f"{largest.output_lags} output lags"
+    reach += f" and inputs {layout.history} samples back" if channels.inputs else ""
+    capped = " The search was capped by the number of rows." if is_capped else ""
+    notes.append(f"Chosen by {criterion} from up to {reach}.{capped}")
+    cover = fit_regression(largest, runs, options).certificate
+    if cover.grade == "proven" and result.certificate.grade != "none":
+        result = replace(result, certificate=_within(result.certificate, cover))
+    elif channels.inputs:
+        result = _despite_dependence(result, runs, options, cover, statistics)
+    return replace(result, notes=tuple(notes) + result.notes)
+
+
+def _despite_dependence(
+    result: Result, runs: Sequence[Trajectory], options: Options, cover: Certificate, statistics: Statistics
+) -> Result:
+    """The chosen model, unless it escapes a dependence among the channels only by its choice of lags."""
+    layout = cover.layout
+    static = fit_regression(ARX(1, 1, 1, offset=layout.has_constant), runs, options)
+    if static.certificate.grade == "none":
+        return static
+    weak, size = weakest_direction(layout, statistics, solve(statistics, layout)), len(layout.terms)
+    if cover.grade != "none" or weak is None:
+        return result
+    if {layout.terms[index].kind for index in weak.terms} == {"input"}:
+        return replace(result, notes=(f"Longer models could not be tested. {weak.cure(layout)}",))
+    # Without noise, every model that is longer than the true one has dependent terms.
+    if np.any(result.system.noise_cov.diagonal() < (NOISE_FREE * statistics.spread[size:]) ** 2):
+        return result
+    if "input" not in {layout.terms[index].kind for index in weak.terms}:
+        return result
+    reasons = (f"The data does not determine the model. {weak.cure(layout)}",)
+    certificate = replace(result.certificate, grade="none", radius=math.inf, reasons=reasons, region=None, spread=None)
+    return replace(result, certificate=certificate)
 
 
 def free_run_error(system: System, runs: Sequence[Trajectory]) -> float:
@@ -82,7 +105,9 @@ def free_run_error(system: System, runs: Sequence[Trajectory]) -> float:
 def _best_in_free_run(candidates: list[ARX], runs: Sequence[Trajectory]) -> ARX:
     best, least = candidates[0], math.inf
     for candidate in candidates:
-        error = free_run_error(estimate_system(candidate, runs), runs)
+        # A model that is scored on its own training rows is charged for its size.
+        size = len(candidate.layout(runs[0].channels).terms) / sum(map(len, runs))
+        error = free_run_error(estimate_system(candidate, runs), runs) * (1 + 4 * size)
         if error < WORTHWHILE * least:
             best, least = candidate, error
     return best

@@ -23,15 +23,14 @@ def summarise(result: "Result") -> str:
     sections = [
         [paragraph(f"{verdict.level}. {verdict.summary}", "Verdict: "), *bullets(verdict.findings)],
         [
-            paragraph(
-                f"{result.structure.describe()}, from {result.rows} rows, sample time {step}", "Model: "
-            ),
+            paragraph(f"{result.structure.describe()}, from {result.rows} rows, sample time {step}", "Model: "),
             *bullets(result.notes),
         ],
     ]
     if result.dynamics is not None and result.certificate.grade != "none":
         sections += [_gains(result, result.dynamics), _time_constants(result, result.dynamics)]
     ranges = [[name, span(*ends)] for name, ends in result.operating_range.items()]
+    sections += result.details()
     sections += [
         _scores(result),
         ["Operating range", *table(ranges)],
@@ -58,7 +57,13 @@ def _gains(result: "Result", dynamics: Dynamics) -> list[str]:
     rows = [["", *headings]]
     for index in np.ndindex(dynamics.gain.value.shape):
         name = f"{result.channels.inputs[index[1]]} -> {result.channels.measured[index[0]]}"
-        rows.append([name, number(gains[0].value[index]), *(span(gain.low[index], gain.high[index]) for gain in gains)])
+        rows.append(
+            [
+                name,
+                number(gains[0].value[index]),
+                *(span(gain.low[index], gain.high[index]) for gain in gains),
+            ]
+        )
     return ["Steady-state gain", *table(rows)]
 
 
@@ -88,8 +93,7 @@ def _scores(result: "Result") -> list[str]:
     for data in dict.fromkeys(score.data for score in result.scores):
         cells = [result.assessment.find(data, horizon) for horizon in HORIZONS if horizon in labels]
         texts = [
-            "" if s is None else "diverges" if s.diverged else f"{s.fit:.1f} ({s.baseline_fit:.1f})"
-            for s in cells
+            "" if s is None else "diverges" if s.diverged else f"{s.fit:.1f} ({s.baseline_fit:.1f})" for s in cells
         ]
         rows.append([data, *texts])
     lines = [
@@ -105,9 +109,7 @@ def _scores(result: "Result") -> list[str]:
 
 def _equations(result: "Result") -> list[str]:
     layout, lines = result.certificate.layout, ["Equations"]
-    for name, block in zip(
-        layout.blocks or [""], result.certificate.blocks or [result.certificate], strict=True
-    ):
+    for name, block in zip(layout.blocks or [""], result.certificate.blocks or [result.certificate], strict=True):
         lines += [f"  Mode {name}" + (" is undetermined" if block.grade == "none" else "")] if name else []
         for target, row in zip(layout.targets[:MOST_EQUATIONS], block.estimate, strict=False):
             order = [index for index in np.roll(np.arange(len(row)), -layout.has_constant) if row[index]]
@@ -141,13 +143,9 @@ def _bound(certificate: Certificate) -> list[str]:
             )
         )
     if certificate.least_excited:
-        lines.append(
-            paragraph(f"Least excited direction, in standard deviations: {certificate.least_excited}")
-        )
+        lines.append(paragraph(f"Least excited direction, in standard deviations: {certificate.least_excited}"))
     passed = [
-        name
-        for name in dict.fromkeys(check.name for check in certificate.checks)
-        if name not in certificate.failed
+        name for name in dict.fromkeys(check.name for check in certificate.checks) if name not in certificate.failed
     ]
     for title, names in (("Checks passed", passed), ("Checks failed", certificate.failed)):
         if names:

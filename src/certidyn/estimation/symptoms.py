@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import fdtrc
 
+from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rows import tables
 from certidyn.families.arx import ARX
-from certidyn.regression.least_squares import solve_free
+from certidyn.regression.least_squares import Solution, solve_free
 from certidyn.regression.statistics import Statistics
 
 OVERSAMPLED = 32  # samples for the fastest channel to make a sizeable part of its swing
@@ -27,55 +28,66 @@ def first_rows(runs: Sequence[Trajectory], count: int) -> list[Trajectory]:
 
 
 def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
-    """The inputs that react to earlier disturbances of the measurements, as only feedback makes them do.
+    """The inputs that appear to be under feedback.
 
-    The disturbances are the residuals of a long ARX model. They are tested as predictors of each input, beside its past.
+    An input is flagged if it reacts to earlier disturbances (the residuals of a long ARX model); if the present
+    measurements explain it and the past adds nothing, as under a plain gain; or if it is an exact function of the
+    measurements, as under a controller with no excitation.
     """
     runs, channels = first_rows(runs, FEEDBACK_ROWS), runs[0].channels
-    size, inputs = len(channels.measured), len(channels.inputs)
-    rows = sum(len(run) for run in runs)
-    lags = min(8, rows // (10 * (size + inputs)), max(96 // (size + inputs), 1), max(map(len, runs)) // 4)
-    if not inputs or not lags:
+    width = len(channels.measured) + len(channels.inputs)
+    lags = min(8, sum(map(len, runs)) // (10 * width), max(96 // width, 1), max(map(len, runs)) // 4)
+    if not channels.inputs or not lags:
         return ()
     structure = ARX(lags, lags + 1, 0)
     layout = structure.layout(channels)
     terms, parts = len(layout.terms), list(tables(structure, layout, runs))
     if sum(map(len, parts)) < 2 * terms + 20:
         return ()
-    table = np.vstack(parts)
-    now = [columns[0] for columns in layout.by_channel("input")]
-    past = [0, *(column for column in layout.positions("input") if column not in now)]
-    used = [column for column in range(terms) if column not in now or not channels.are_states]
-    model = solve_free(Statistics.of(np.hstack([table[:, used], table[:, terms:]]), True), len(used))
-    residuals = table[:, terms:] - table[:, used] @ model.coefficients.T
+    table, now = np.vstack(parts), [columns[0] for columns in layout.by_channel("input")]
+    constant, inputs, measured = table[:, :1], table[:, now], table[:, terms:]
+    past = table[:, [column for column in range(terms) if column not in now]]
+    own_past = table[:, [0, *(column for column in layout.positions("input") if column not in now)]]
+    regressors = past if channels.are_states else table[:, :terms]
+    model = _regress(measured, regressors)
+    residuals = measured - regressors @ model.coefficients.T
     residuals = residuals[:, residuals.std(axis=0) > 1e3 * model.rounding]
     # An input may answer a state of its own row; an output of its own row may answer the input instead.
     earlier = [residuals[2 - lag : len(table) - lag] for lag in ((0, 1) if channels.are_states else (1, 2))]
-    without, full = (
-        solve_free(
-            Statistics.of(np.hstack([*columns, table[2:, now]]), True), sum(part.shape[1] for part in columns)
-        )
-        for columns in ([table[2:, past]], [table[2:, past], *earlier])
+    alone = _regress(inputs[2:], own_past[2:])
+    unpredictable = alone.residual_squares.diagonal() > 1e-6 * len(table) * inputs.var(axis=0)
+    reacts = unpredictable & _improves(alone, _regress(inputs[2:], own_past[2:], *earlier), 1e-4)
+    level, static, causal, whole = (
+        _regress(inputs, *parts) for parts in ([constant], [constant, measured], [past], [past, measured])
     )
-    added = full.rank - without.rank
-    before, after = without.residual_squares.diagonal(), full.residual_squares.diagonal()
-    moving = (
-        before > 1e-6 * len(table) * table[:, now].var(axis=0) + len(table) * (30 * without.rounding) ** 2
-    )
-    if added <= 0 or not moving.any():
-        return ()
-    ratio = np.maximum(before - after, 0) / np.maximum(after, 1e-12 * before + 1e-300)
-    reacts = (
-        moving & (ratio > 0.002) & (fdtrc(added, full.freedom, ratio * full.freedom / added) < 1e-4 / inputs)
-    )
-    return tuple(name for name, flag in zip(channels.inputs, reacts, strict=True) if flag)
+    follows = _improves(level, static, 1e-4) & ~_improves(static, whole, 1e-2)
+    # Steps and sums of sines also follow from a noise-free output, but their news comes rarely or never.
+    news = inputs - past @ causal.coefficients.T
+    restless = unpredictable & (np.median(np.abs(news), axis=0) > 0.2 * news.std(axis=0))
+    computed = restless & (whole.residual_squares.diagonal() < 1e-6 * causal.residual_squares.diagonal())
+    flags = reacts | (_improves(level, causal, 1e-4) & (follows | computed))
+    return tuple(name for name, flag in zip(channels.inputs, flags, strict=True) if flag)
+
+
+def _regress(targets: Array, *regressors: Array) -> Solution:
+    """Least squares, where the first regressor starts with the constant."""
+    table = np.hstack([*regressors, targets])
+    return solve_free(Statistics.of(table, True), table.shape[1] - targets.shape[1])
+
+
+def _improves(smaller: Solution, larger: Solution, level: float) -> Array:
+    """For each target, whether the larger fit is better beyond chance (the F test), and by enough to matter."""
+    floor = larger.count * (1e3 * larger.rounding) ** 2 + 1e-300
+    before, after = (solution.residual_squares.diagonal() + floor for solution in (smaller, larger))
+    ratio, added = np.maximum(before / after - 1, 0), max(larger.rank - smaller.rank, 1)
+    return (ratio > 0.002) & (fdtrc(added, larger.freedom, ratio * larger.freedom / added) < level / len(ratio))
 
 
 def swing_samples(runs: Sequence[Trajectory]) -> int:
     """About how many samples the fastest measured channel takes to move a sizeable part of its range.
 
-    It is the first power of two at which a channel's variogram, less its value at one sample (the sensor noise), reaches
-    30% of the variance. For a first-order lag driven by noise, that is about half the time constant.
+    It is the first power of two at which a channel's variogram, less its value at one sample (the sensor noise),
+    reaches 30% of the variance. For a first-order lag driven by noise, that is about half the time constant.
     """
     values = max(runs, key=len).measured[:2_000_000]
     values = values[:, np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)]
@@ -83,7 +95,7 @@ def swing_samples(runs: Sequence[Trajectory]) -> int:
         return 1
     stride = max(len(values) // 20_000, 1)
 
-    def variogram(lag: int) -> np.ndarray:
+    def variogram(lag: int) -> Array:
         squares = np.square(values[lag::stride] - values[:-lag:stride])
         return np.nansum(squares, axis=0) / np.maximum(np.isfinite(squares).sum(axis=0), 1) / 2
 

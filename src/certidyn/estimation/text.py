@@ -9,9 +9,7 @@ WIDTH = 100
 
 def printable(text: str) -> str:
     """Text with control characters spelled out, so that a channel's name cannot steer a terminal."""
-    return "".join(
-        letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text
-    )
+    return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
 
 
 def number(value: float, digits: int = 4) -> str:

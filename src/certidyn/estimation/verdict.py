@@ -38,15 +38,10 @@ class Verdict:
         return "\n".join([f"{self.level.capitalize()}: {self.summary}", *self.findings])
 
 
-def judge(
-    certificate: Certificate, assessment: Assessment, dynamics: Dynamics | None, decimation: int
-) -> Verdict:
+def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics | None, decimation: int) -> Verdict:
     """The verdict on a fit. `dynamics` is None for a system that is not linear."""
     if certificate.grade == "none":
-        return Verdict(
-            "undetermined", "Do not use this model.", (*certificate.reasons, *_feedback(assessment))
-        )
-    rejected = any(check.biases and not check.passed for check in certificate.checks)
+        return Verdict("undetermined", "Do not use this model.", (*certificate.reasons, *_feedback(assessment)))
     missing = any(name in MISSING_DYNAMICS for name in certificate.failed)
     free_runs = [score for score in assessment.scores if score.horizon == FREE_RUN]
     error = max((relative(score.rmse, free_runs[0].spread) for score in free_runs), default=np.inf)
@@ -62,9 +57,7 @@ def judge(
         findings.append(
             f"Oversampling: the log is much faster than its dynamics, so each {decimation} rows were averaged."
         )
-    elif assessment.swing_samples >= OVERSAMPLED and (
-        missing or (error > USABLE_ERROR and certificate.failed)
-    ):
+    elif assessment.swing_samples >= OVERSAMPLED and (missing or (error > USABLE_ERROR and certificate.failed)):
         findings.append(
             f"Oversampling: the signals take about {assessment.swing_samples} samples to move, so one-step scores "
             f"flatter the model. If the free run is poor, decimate by about {assessment.swing_samples // 8}."
@@ -82,30 +75,30 @@ def judge(
             "Stability not established: the data allows a pole that does not decay. A longer record will tell."
         )
     if unsettled:
-        findings.append(
-            "The record is shorter than two of the slowest time constant, so the gains are extrapolated."
-        )
-    return Verdict(*_level(certificate, assessment, error, rejected, missing and unsettled), tuple(findings))
+        findings.append("The record is shorter than two of the slowest time constant, so the gains are extrapolated.")
+    settled = dynamics is None or dynamics.typical.stability != "not established"
+    return Verdict(*_level(certificate, assessment, error, settled, missing and unsettled), tuple(findings))
 
 
 def _level(
-    certificate: Certificate, assessment: Assessment, error: float, rejected: bool, misleading: bool
+    certificate: Certificate, assessment: Assessment, error: float, settled: bool, misleading: bool
 ) -> tuple[Level, str]:
-    blocks = [block for block in certificate.blocks or [certificate] if block.grade != "none"]
-    if not rejected:
-        checked = bool(certificate.checks) or error < 1e-6
-        if checked and (
-            error < USABLE_ERROR or max(block.typical_radius for block in blocks) < USABLE_RADIUS
-        ):
+    rejected = any(check.biases and not check.passed for check in certificate.checks)
+    checked = bool(certificate.checks) or error < 1e-6
+    if checked and not rejected:
+        blocks = [block for block in certificate.blocks or [certificate] if block.grade != "none"]
+        if (settled and error < USABLE_ERROR) or max(block.typical_radius for block in blocks) < USABLE_RADIUS:
             return "good", "Fit for prediction, simulation and control design within the operating range."
+    if checked and error < USABLE_ERROR and not misleading:
+        flaw = "The model's form is not exact." if rejected else "The data is too short to pin down its slow response."
+        return "fair", (
+            "Fit for simulation and cautious control design within the operating range: the free-run error is "
+            f"{error:.0%} of the signal's spread. {flaw}"
+        )
+    if not rejected:
         return (
             "limited",
-            "Nothing contradicts this model, but the data is too short or too quiet to pin it down. Record more.",
-        )
-    if error < USABLE_ERROR and not misleading:
-        return "fair", (
-            f"Fit for simulation and cautious control design within the operating range: the free-run error is "
-            f"{error:.0%} of the signal's spread. The model's form is not exact."
+            "Nothing contradicts this model, but the data is too short or too quiet to rely on it. Record more.",
         )
     ahead = [score for score in assessment.scores if score.horizon and score.data == TRAINING]
     if error < USABLE_ERROR or any(score.fit > max(score.baseline_fit, 0) for score in ahead):
@@ -121,10 +114,7 @@ def _level(
 
 def _is_unsettled(dynamics: Dynamics, assessment: Assessment) -> bool:
     system = dynamics.system
-    return bool(
-        system.input_size
-        and np.exp(-2 / assessment.longest) < system.spectral_radius < np.exp(1 / assessment.longest)
-    )
+    return bool(system.input_size and np.abs(system.poles - 1).min() < 2 / assessment.longest)
 
 
 def _feedback(assessment: Assessment) -> list[str]:

@@ -11,7 +11,11 @@ Outcome = TypeVar("Outcome")
 
 
 def monte_carlo(
-    trial: Callable[[np.random.Generator], Outcome], runs: int, *, rng: Seed = None, workers: int | None = None
+    trial: Callable[[np.random.Generator], Outcome],
+    runs: int,
+    *,
+    rng: Seed = None,
+    workers: int | None = None,
 ) -> list[Outcome]:
     """The outcomes of `runs` calls of `trial`, each with a random generator of its own.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, as_count, assign
 from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
 from certidyn.families.lagged import lagged_terms, shift_register
 from certidyn.families.linear_system import LinearSystem
@@ -16,6 +17,7 @@ from certidyn.regression.layout import CONSTANT, Layout
 PerInput = int | tuple[int, ...] | None
 
 
+@savable
 @dataclass(frozen=True, eq=False, init=False)
 class ARX(Regression):
     """y[t] = A_1 y[t-1] + ... + B_0 u[t-delay] + B_1 u[t-delay-1] + ... + offset + e[t].
@@ -51,17 +53,13 @@ class ARX(Regression):
 
     def is_complete(self, channels: Channels) -> bool:
         """Whether nothing is left to choose."""
-        return self.output_lags is not None and (
-            not channels.inputs or None not in (self.input_lags, self.delay)
-        )
+        return self.output_lags is not None and (not channels.inputs or None not in (self.input_lags, self.delay))
 
     def per_input(self, name: str, channels: Channels) -> tuple[int, ...] | None:
         """The setting "input_lags" or "delay", with one number for each input."""
         value, count = getattr(self, name), len(channels.inputs)
         if isinstance(value, tuple) and len(value) != count:
-            raise InputError(
-                f"{name} has {len(value)} entries for {count} inputs; give one number, or one per input."
-            )
+            raise InputError(f"{name} has {len(value)} entries for {count} inputs; give one number, or one per input.")
         return (value,) * count if isinstance(value, int) else value
 
     def layout(self, channels: Channels) -> Layout:
@@ -82,10 +80,8 @@ class ARX(Regression):
         history = max(1, *(term.lag for term in terms))
         return Layout((CONSTANT,) * self.offset + tuple(terms), channels.measured, known, history)
 
-    def system(
-        self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels
-    ) -> LinearSystem:
-        used = coefficients.any(axis=0)
+    def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> LinearSystem:
+        used = np.abs(coefficients).max(axis=0) > 0
         shift, from_inputs, K, to_terms, direct = shift_register(layout, used, len(channels.inputs))
         C, D = coefficients @ to_terms, coefficients @ direct
         level = coefficients[:, 0] if self.offset else np.zeros(len(C))

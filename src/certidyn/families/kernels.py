@@ -35,9 +35,7 @@ def frozen(array: Array) -> Array:
     return view
 
 
-def propagate(
-    A: Array, B: Array, offset: Array, initial: Array, inputs: Array, noise: Array | None = None
-) -> Array:
+def propagate(A: Array, B: Array, offset: Array, initial: Array, inputs: Array, noise: Array | None = None) -> Array:
     """The states of x[t+1] = A x[t] + B inputs[t] + offset + noise[t]: one row more than `inputs`."""
     states = np.empty((len(inputs) + 1, len(A)))
     states[0] = initial

@@ -1,12 +1,16 @@
 """Models that are linear in past measurements and inputs, seen as systems and as loops."""
 
+from typing import Literal
+
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.regression.layout import Layout, Term
 
 
-def lagged_terms(kind: str, names: tuple[str, ...], lags: list[range], lead: int = 0) -> list[Term]:
+def lagged_terms(
+    kind: Literal["measured", "input"], names: tuple[str, ...], lags: list[range], lead: int = 0
+) -> list[Term]:
     """The terms for each channel over its range of lags, newest first. Labels count time from `lead` rows back."""
     terms = [
         Term(
@@ -15,16 +19,11 @@ def lagged_terms(kind: str, names: tuple[str, ...], lags: list[range], lead: int
             "A" if kind == "measured" else "B",
             channel,
             lag,
-        )  # type: ignore[arg-type]
+        )
         for channel, span in enumerate(lags)
         for lag in span
     ]
     return sorted(terms, key=lambda term: term.lag)
-
-
-def is_lagged(layout: Layout) -> bool:
-    """Whether every term is a constant or a lagged channel, with one set of coefficients."""
-    return not layout.blocks and not layout.positions("feature")
 
 
 def selector(layout: Layout, kind: str, channels: int, point: complex) -> Array:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_floats, as_matrix, assign
 from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
 from certidyn.families.lagged import lagged_terms
 from certidyn.families.linear_system import LinearSystem
@@ -14,6 +15,7 @@ from certidyn.families.structure import Regression, check_size
 from certidyn.regression.layout import CONSTANT, Layout
 
 
+@savable
 @dataclass(frozen=True, eq=False, init=False)
 class Linear(Regression):
     """x[t+1] = A x[t] + B u[t] + offset + w[t], for a log whose states are measured.
@@ -25,9 +27,7 @@ class Linear(Regression):
     B: Array | None
     offset: bool
 
-    def __init__(
-        self, A: ArrayLike | None = None, B: ArrayLike | None = None, *, offset: bool = True
-    ) -> None:
+    def __init__(self, A: ArrayLike | None = None, B: ArrayLike | None = None, *, offset: bool = True) -> None:
         A, B = (None if given is None else as_floats(given, name) for name, given in (("A", A), ("B", B)))
         assign(self, A=A, B=B, offset=bool(offset))
 
@@ -45,9 +45,7 @@ class Linear(Regression):
         known = [np.full((size, int(self.offset)), np.nan)]
         for name, given, width in (("A", self.A, size), ("B", self.B, inputs)):
             known.append(
-                np.full((size, width), np.nan)
-                if given is None
-                else as_matrix(given, name, size, width, nan=True)
+                np.full((size, width), np.nan) if given is None else as_matrix(given, name, size, width, nan=True)
             )
         if not np.isnan(np.hstack(known)).any():
             raise InputError("Every coefficient is given as known. Mark those to estimate with NaN.")
@@ -61,10 +59,6 @@ class Linear(Regression):
             target_time="[t+1]",
         )
 
-    def system(
-        self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels
-    ) -> LinearSystem:
+    def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> LinearSystem:
         A, B = (coefficients[:, layout.positions(kind)] for kind in ("measured", "input"))
-        return LinearSystem(
-            A, B, offset=coefficients[:, 0] if self.offset else 0, noise_cov=noise_cov, dt=channels.dt
-        )
+        return LinearSystem(A, B, offset=coefficients[:, 0] if self.offset else 0, noise_cov=noise_cov, dt=channels.dt)

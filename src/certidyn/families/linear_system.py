@@ -18,11 +18,13 @@ from certidyn.data.arrays import (
     assign,
 )
 from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.families import conversions
 from certidyn.families.system import System
 
 
+@savable
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class LinearSystem(System):
     """x[t+1] = A x[t] + B u[t] + offset + w[t], and y[t] = C x[t] + D u[t] + output_offset + v[t].
@@ -88,7 +90,9 @@ class LinearSystem(System):
         )
 
     def __repr__(self) -> str:
-        return f"LinearSystem({self.state_size} states, {self.input_size} inputs, {len(self.C)} outputs, dt={self.dt:g})"
+        return (
+            f"LinearSystem({self.state_size} states, {self.input_size} inputs, {len(self.C)} outputs, dt={self.dt:g})"
+        )
 
     @property
     def state_size(self) -> int:
@@ -141,9 +145,7 @@ class LinearSystem(System):
         W is the system's process noise unless `noise_cov` is given, and U is the covariance of a white input.
         `noise_cov=0, input_cov=1` gives the controllability Gramian. Without `steps`, the sum is infinite.
         """
-        drive = (
-            self.process_cov if noise_cov is None else as_covariance(noise_cov, "noise_cov", self.state_size)
-        )
+        drive = self.process_cov if noise_cov is None else as_covariance(noise_cov, "noise_cov", self.state_size)
         if self.input_size:
             drive = drive + self.B @ as_covariance(input_cov, "input_cov", self.input_size) @ self.B.T
         if steps is None and not self.is_stable:
@@ -208,14 +210,10 @@ class LinearSystem(System):
             raise InputError(f"Got {type(model).__name__}; a python-control or SciPy linear model is needed.")
         is_state = np.array_equal(model.C, np.eye(len(model.A))) and not np.any(model.D)
         matrices = (model.A, model.B) if is_state else (model.A, model.B, model.C, model.D)
-        options = {
-            name: getattr(model, name) for name in ("offset", "output_offset") if hasattr(model, name)
-        } | options
+        options = {name: getattr(model, name) for name in ("offset", "output_offset") if hasattr(model, name)} | options
         own = getattr(model, "dt", None)
         if not own:
-            return cls.from_continuous(
-                *matrices, dt=as_positive(dt, "dt, for a continuous-time model,"), **options
-            )
+            return cls.from_continuous(*matrices, dt=as_positive(dt, "dt, for a continuous-time model,"), **options)
         if own is not True and dt not in (None, own):
             raise InputError(f"The model is sampled every {own:g}, but dt is {dt:g}. Leave dt out.")
         return cls(*matrices, dt=dt or float(own), **options)
@@ -231,9 +229,7 @@ class LinearSystem(System):
     def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
         return states @ self.A.T + inputs @ self.B.T + self.offset
 
-    def rollout(
-        self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None
-    ) -> Array:
+    def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
         from certidyn.families.kernels import propagate
 
         if noise is not None:
@@ -254,14 +250,10 @@ class LinearSystem(System):
         if self.are_states:
             return self.step(run.measured, run.drive)
         if self.K is None:
-            raise InputError(
-                "Following a run's outputs needs the system in innovation form. Give it a gain K."
-            )
+            raise InputError("Following a run's outputs needs the system in innovation form. Give it a gain K.")
         gains = np.hstack([self.B - self.K @ self.D, self.K])
         offset, signals = self.offset - self.K @ self.output_offset, np.hstack([run.drive, run.measured])
-        return propagate(self.A - self.K @ self.C, gains, offset, np.zeros(self.state_size), signals)[
-            self.warmup :
-        ]
+        return propagate(self.A - self.K @ self.C, gains, offset, np.zeros(self.state_size), signals)[self.warmup :]
 
     def _transfer(self, points: Array) -> Array:
         identity = np.eye(self.state_size)

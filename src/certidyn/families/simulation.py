@@ -59,23 +59,17 @@ def simulate(
         width = system.observe(state[None], applied[:1]).shape[1]
         gain = as_matrix(feedback, "feedback", system.input_size, width)
     if (policy or gain is not None) and isinstance(system, LinearSystem) and system.D.any():
-        raise InputError(
-            "Feedback needs a system without a direct term D: the output would depend on its own input."
-        )
+        raise InputError("Feedback needs a system without a direct term D: the output would depend on its own input.")
 
     with np.errstate(over="ignore", invalid="ignore"):
         if policy is None and gain is None:
-            states = system.rollout(
-                state, applied, None if disturbances is None else disturbances[:-1], modes
-            )
+            states = system.rollout(state, applied, None if disturbances is None else disturbances[:-1], modes)
         elif policy is None and gain is not None and isinstance(system, LinearSystem):
             states, applied = _linear_loop(system, state, applied, gain, disturbances)
         else:
             states, applied = _policy_loop(system, state, applied, policy, gain, disturbances, modes)
         rows = steps + 1 if system.are_states else steps
-        measured = system.observe(
-            states[:rows], applied, None if disturbances is None else disturbances[:rows]
-        )
+        measured = system.observe(states[:rows], applied, None if disturbances is None else disturbances[:rows])
     if not np.abs(measured[-1]).max() <= LARGEST_VALUE:
         step = int(np.argmin((np.abs(measured) <= LARGEST_VALUE).all(axis=1)))
         raise InputError(
@@ -89,9 +83,7 @@ def simulate(
 def _sequence(value: ArrayLike, name: str, steps: int, width: int) -> Array:
     signal = as_signal(value, name)
     if len(signal) not in (steps, steps + 1) or signal.shape[1] != width:
-        raise InputError(
-            f"{name} has shape {signal.shape}; {steps} steps of this system need ({steps}, {width})."
-        )
+        raise InputError(f"{name} has shape {signal.shape}; {steps} steps of this system need ({steps}, {width}).")
     if not np.isfinite(signal[:steps]).all():
         raise InputError(f"{name} holds NaN or infinite values; a simulation needs finite ones.")
     return signal[:steps]
@@ -145,7 +137,5 @@ def _policy_loop(
             inputs[t] = as_vector(policy(measurement), "The policy's result", system.input_size)
         if gain is not None:
             inputs[t] -= gain @ measurement
-        states[t + 1] = system.rollout(
-            states[t], inputs[now], disturbance, None if modes is None else modes[now]
-        )[1]
+        states[t + 1] = system.rollout(states[t], inputs[now], disturbance, None if modes is None else modes[now])[1]
     return states, inputs

@@ -53,9 +53,7 @@ class Regression(Structure):
             if term.kind == "constant":
                 table[:, column] = 1
             elif term.kind in signals:
-                table[:, column] = signals[term.kind][
-                    history - term.lag : history - term.lag + count, term.channel
-                ]
+                table[:, column] = signals[term.kind][history - term.lag : history - term.lag + count, term.channel]
         table[:, len(layout.terms) :] = signals["measured"][history:]
         return Rows(table)
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from certidyn.data.arrays import Array, Frozen
+from certidyn.data.arrays import Array, Frozen, has_missing
 from certidyn.data.trajectory import Trajectory
 
 
@@ -32,9 +32,7 @@ class System(Frozen, ABC):
         """The next state, without noise, for each row of `states`."""
 
     @abstractmethod
-    def rollout(
-        self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None
-    ) -> Array:
+    def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
         """The states from `initial` on: one row more than `inputs`. `noise` has a row per step."""
 
     def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
@@ -64,8 +62,8 @@ class System(Frozen, ABC):
         Those rows are returned as measured. After a missing input, the response starts again in the same way.
         """
         response = run.measured.copy()
-        gaps = np.flatnonzero(np.isnan(run.drive[:-1]).any(axis=1)) + 1
-        present = ~np.isnan(run.measured).any(axis=1)
+        gaps = np.flatnonzero(has_missing(run.drive[:-1])) + 1
+        present = ~has_missing(run.measured)
         for first, last in zip([0, *gaps], [*gaps, len(run)], strict=True):
             totals = np.cumsum(np.append(0, present[first:last]))
             ready = np.flatnonzero(totals[self.warmup :] - totals[: -self.warmup] == self.warmup)

@@ -9,19 +9,19 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
 from certidyn.guarantees.evidence import Evidence
 from certidyn.guarantees.noise import covariance_root
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, target_map
 
-LEAST_REMAINING_INFORMATION = (
-    0.2  # a batch that holds nearly all that is known of a direction counts as holding 80%
-)
+LEAST_REMAINING_INFORMATION = 0.2  # a batch that holds nearly all that is known of a direction counts as holding 80%
 QUANTITY_DRAWS = 200
 QUANTITY_LEVEL = 0.9
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Spread(Frozen):
     """Two Gaussian laws for the error of `estimate`. Every bound is the wider of the two.
@@ -50,9 +50,7 @@ class Spread(Frozen):
             )
         laws = [(classical, self.freedom)]
         if batches := len(self.deviations):
-            laws.append(
-                (np.tensordot(_weights(rng, count, batches), self.deviations, 1), max(batches - 1, 1))
-            )
+            laws.append((np.tensordot(_weights(rng, count, batches), self.deviations, 1), max(batches - 1, 1)))
         return laws
 
     def _stretch(self, freedom: int, level: float) -> float:
@@ -63,8 +61,7 @@ class Spread(Frozen):
         """An upper bound on a norm of the error. `size` gives that norm for each of a stack of errors."""
         level = min(self.confidence, 0.95)
         return max(
-            float(np.quantile(size(errors), level)) * self._stretch(freedom, level)
-            for errors, freedom in self._errors
+            float(np.quantile(size(errors), level)) * self._stretch(freedom, level) for errors, freedom in self._errors
         )
 
     def interval(self, quantity: Callable[[Array], Array]) -> tuple[Array, Array]:
@@ -100,8 +97,7 @@ class Spread(Frozen):
             )
         )
         pieces = [
-            Piece(rows, (Ellipsoid(law.centre, law.left, law.right * size, law.left_norm),))
-            for rows, law in laws
+            Piece(rows, (Ellipsoid(law.centre, law.left, law.right * size, law.left_norm),)) for rows, law in laws
         ]
         return EllipsoidSet(self.estimate, tuple(pieces)), size**2
 

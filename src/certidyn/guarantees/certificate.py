@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.checks import Check
 from certidyn.guarantees.ellipsoid import EllipsoidSet
@@ -18,6 +19,7 @@ TRUE_SYSTEM = "true system"
 BEST_PREDICTOR = "best predictor"
 
 
+@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate(Frozen):
     """A bound on the error of the coefficients `estimate`, whose columns are the terms of `layout`.
@@ -54,6 +56,16 @@ class Certificate(Frozen):
         """The names of the checks that failed."""
         return tuple(dict.fromkeys(check.name for check in self.checks if not check.passed))
 
+    def as_approximate(self) -> "Certificate":
+        """A proven certificate with its classical large-sample bound instead. Other grades are unchanged."""
+        if self.grade != "proven":
+            return self
+        blocks = tuple(block.as_approximate() for block in self.blocks)
+        relaxed = replace(self, grade="approximate", region=self.spread, blocks=blocks)
+        radius = max(part.radius_of(self.layout.varying) for part in blocks or [relaxed] if part.grade != "none")
+        reason = "The bound is the classical large-sample one, for the model's form as fitted."
+        return replace(relaxed, radius=radius, reasons=(reason,))
+
     def radius_of(self, terms: Array, *, unit_free: bool = False) -> float:
         """A bound on the spectral norm of the error in some columns of `estimate`; the largest over the blocks."""
         if self.blocks:
@@ -77,9 +89,7 @@ class Certificate(Frozen):
     def radii(self) -> dict[str, float]:
         """A bound for each matrix on its own, such as "A" and "B"."""
         parts = np.array([term.part for term in self.layout.terms])
-        return {
-            str(part): self.radius_of(np.flatnonzero(parts == part)) for part in dict.fromkeys(parts) if part
-        }
+        return {str(part): self.radius_of(np.flatnonzero(parts == part)) for part in dict.fromkeys(parts) if part}
 
     @cached_property
     def intervals(self) -> Interval:

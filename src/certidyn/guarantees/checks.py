@@ -12,16 +12,18 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc, gammaincc, ndtr
 
 from certidyn.data.arrays import Array
+from certidyn.data.savable import savable
 from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.guarantees.evidence import NEGLIGIBLE, Evidence, range_inverse_root
 from certidyn.guarantees.noise import Noise
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution
 
-FALSE_ALARM_RATE = 0.03  # of all checks together, on data that meets every assumption
+FALSE_ALARM_RATE = 0.034  # of all checks together, on data that meets every assumption
 FEWEST_SPARE_ROWS = 20  # with fewer residual degrees of freedom, the checks mean nothing
 
 
+@savable
 @dataclass(frozen=True)
 class Check:
     """One test. `message` says, where it failed, what was seen and what to do.
@@ -42,7 +44,7 @@ class Outcome(NamedTuple):
 
 
 class _Tests:
-    """The tests on one block's evidence. Whitened residuals have unit mean square, so scores are rescaled by `shrink`."""
+    """The tests on one block's evidence. `shrink` corrects whitened residuals for the rows that the fit used up."""
 
     def __init__(self, evidence: Evidence, layout: Layout, solutions: list[Solution], noise: Noise) -> None:
         self.evidence, self.layout, self.solutions, self.noise = evidence, layout, solutions, noise
@@ -55,9 +57,7 @@ class _Tests:
         """The smallest of one p-value per whitened residual, corrected for their number."""
         index = int(np.argmin(p_values))
         noisy = np.flatnonzero(self.whitener.any(axis=1))
-        return Outcome(
-            len(p_values) * p_values[index], int(noisy[index]) if len(noisy) == self.size else None
-        )
+        return Outcome(len(p_values) * p_values[index], int(noisy[index]) if len(noisy) == self.size else None)
 
     def probe(self, kind: str) -> Outcome | None:
         """The score test for adding some probes to the model (Breusch and Godfrey), jointly and channel by channel."""
@@ -107,7 +107,7 @@ class _Tests:
         spread *= np.square(carried).sum(axis=0) / self.shrink
         scores = np.sum(self.whitener @ self.evidence.score[own] * carried.T, axis=1)
         single = ndtr(scores / np.sqrt(np.where(spread > 0, spread, np.inf)))
-        return Outcome(min(common / 0.6, len(single) * single.min() / 0.4), int(np.argmin(single)))
+        return Outcome(min(common / 0.45, len(single) * single.min() / 0.3), int(np.argmin(single)))
 
     def stretches(self, number: int) -> tuple[Array, Array]:
         """The batches joined into a few stretches of about equal length: their Gram matrices and row counts."""
@@ -145,10 +145,7 @@ class _Tests:
         variance = 24 * n * (n - 2) * (n - 3) / ((n + 1) ** 2 * (n + 3) * (n + 5))
         excess = (n * self.evidence.fourth / second**2 - 3 * (n - 1) / (n + 1)) / math.sqrt(variance)
         skew = (
-            6
-            * (n * n - 5 * n + 2)
-            / ((n + 7) * (n + 9))
-            * math.sqrt(6 * (n + 3) * (n + 5) / (n * (n - 2) * (n - 3)))
+            6 * (n * n - 5 * n + 2) / ((n + 7) * (n + 9)) * math.sqrt(6 * (n + 3) * (n + 5) / (n * (n - 2) * (n - 3)))
         )
         shape = 6 + 8 / skew * (2 / skew + math.sqrt(1 + 4 / skew**2))
         ratio = (1 - 2 / shape) / np.maximum(1 + excess * math.sqrt(2 / (shape - 4)), 1e-9)
@@ -157,9 +154,7 @@ class _Tests:
     def saturation(self) -> Outcome:
         """Under a right model, the overshoots expected at each end of a range are about exponential with mean 1."""
         target = int(np.argmax(self.evidence.overshoots))
-        return Outcome(
-            len(self.whitener) * gammaincc(2, max(self.evidence.overshoots[target] - 1, 0)), target
-        )
+        return Outcome(len(self.whitener) * gammaincc(2, max(self.evidence.overshoots[target] - 1, 0)), target)
 
     def known_entries(self) -> Outcome | None:
         """The F test of the known entries against the fit that frees them."""
@@ -174,9 +169,7 @@ class _Tests:
         rounding = 1e-24 * np.square(frame.back[:, terms:]).sum(axis=0) + 1e-300
         variance = np.square(frame.back[self.rank :, terms:]).sum(axis=0) + rounding
         freed = np.maximum(freed, 1)
-        p_values = fdtrc(
-            freed, self.freedom, np.maximum(excess - rounding, 0) / variance * self.freedom / freed
-        )
+        p_values = fdtrc(freed, self.freedom, np.maximum(excess - rounding, 0) / variance * self.freedom / freed)
         return Outcome(len(p_values) * p_values.min(), int(np.argmin(p_values)))
 
     def stated_noise(self) -> Outcome | None:
@@ -184,9 +177,7 @@ class _Tests:
         stated = self.noise.fresh_covariance
         if stated is None:
             return None
-        residual = self.evidence.frame.back[self.rank :, len(self.layout.terms) :] * math.sqrt(
-            self.evidence.count
-        )
+        residual = self.evidence.frame.back[self.rank :, len(self.layout.terms) :] * math.sqrt(self.evidence.count)
         scale = np.sqrt(stated.diagonal() + 1e-12 * np.square(residual).mean(axis=0) + 1e-300)
         values, vectors = np.linalg.eigh(stated / scale / scale[:, None])
         whitened = residual / scale @ (vectors / np.sqrt(np.maximum(values, 1e-12)))
@@ -207,79 +198,79 @@ class Rule(NamedTuple):
 RULES = {
     "sensor noise": Rule(
         _Tests.sensor_noise,
-        0.5,
+        0.66,
         True,
         "The residuals{of} alternate as they do when a sensor adds noise, which makes least squares "
         "underestimate slow dynamics. Fit with no structure given, or treat the channels as outputs.",
     ),
     "whiteness": Rule(
         _Tests.whiteness,
-        0.1,
+        0.08,
         True,
         "The residuals{of} can be predicted from their own past, so the model misses dynamics or the "
         "disturbance is slow. Use more lags, or add the channel that causes the disturbance.",
     ),
     "past inputs": Rule(
         lambda tests: tests.probe("inputs"),
-        0.05,
+        0.03,
         True,
         "The residuals{of} follow earlier inputs, so the model misses a delay or a lag. Use more input lags.",
     ),
     "nonlinearity": Rule(
         lambda tests: tests.probe("curvature"),
-        0.05,
+        0.04,
         True,
         "The residuals{of} follow squares, cubes or products of the signals. Keep to a narrower operating "
         "range, or fit a nonlinear model.",
     ),
     "offset": Rule(
         lambda tests: tests.probe("constant"),
-        0.03,
+        0.02,
         True,
         "The residuals{of} do not average zero. Fit with an offset.",
     ),
     "drift": Rule(
         _Tests.drift,
-        0.05,
+        0.04,
         True,
         "The coefficients{of} change along the record. Fit a stretch with steady conditions, or add the "
         "channel that changes.",
     ),
     "changing variance": Rule(
         _Tests.changing_variance,
-        0.05,
+        0.03,
         False,
         "The size of the residuals{of} changes along the record. Fit quiet and noisy stretches apart.",
     ),
     "heavy tails": Rule(
         lambda tests: tests.worst(ndtr(-tests.kurtosis_scores())),
-        0.04,
+        0.03,
         False,
         "The residuals{of} have more large values than Gaussian noise has. Look for spikes and mark them as missing.",
     ),
     "light tails": Rule(
         lambda tests: tests.worst(ndtr(tests.kurtosis_scores())),
-        0.03,
+        0.02,
         True,
         "The residuals{of} have fewer large values than Gaussian noise has, as when readings are clipped, "
         "coarsely rounded or dropped for being extreme. Use the unfiltered readings.",
     ),
     "saturation": Rule(
         _Tests.saturation,
-        0.03,
+        0.01,
         True,
         "The readings{of} stop at a limit that the noise should have crossed: the sensor saturates, or extreme "
         "readings were clipped or dropped. Keep the experiment inside the sensor's range.",
     ),
     "known entries": Rule(
         _Tests.known_entries,
-        0.03,
+        0.02,
         True,
         "The data contradicts the entries given as known in the equation{of}. Correct them, or mark them NaN.",
     ),
     "stated noise": Rule(
         _Tests.stated_noise,
-        0.04,
+        0.02,
         False,
         "The residuals{of} are larger than the stated noise_cov allows. It is a variance, not a standard "
         "deviation; correct it or leave it out.",

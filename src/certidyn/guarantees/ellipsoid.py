@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 
 
 def spectral_norm(matrices: Array) -> Array:
@@ -16,6 +17,7 @@ def spectral_norm(matrices: Array) -> Array:
     return np.sqrt(np.linalg.eigvalsh(wide @ wide.conj().swapaxes(-1, -2))[..., -1])
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Ellipsoid(Frozen):
     """The matrices centre + left D right', for all D of spectral norm at most 1.
@@ -52,6 +54,7 @@ class Ellipsoid(Frozen):
         return np.outer(rows, np.linalg.norm(self.right, axis=1))
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Piece(Frozen):
     """Ellipsoids that all hold the coefficients of the same `targets`."""
@@ -60,6 +63,7 @@ class Piece(Frozen):
     ellipsoids: tuple[Ellipsoid, ...]
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class EllipsoidSet(Frozen):
     """A confidence set around `estimate`: the truth lies in every ellipsoid of every piece at once.
@@ -75,9 +79,7 @@ class EllipsoidSet(Frozen):
         radii = []
         for piece in self.pieces:
             units = None if scales is None else (scales[0][piece.targets], scales[1])
-            radii.append(
-                min(one.radius(self.estimate[piece.targets], terms, units) for one in piece.ellipsoids)
-            )
+            radii.append(min(one.radius(self.estimate[piece.targets], terms, units) for one in piece.ellipsoids))
         return math.hypot(*radii)
 
     def entry_bounds(self) -> tuple[Array, Array]:

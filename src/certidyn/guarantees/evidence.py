@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, solve_free
 from certidyn.regression.statistics import Statistics
@@ -17,6 +18,7 @@ MOST_BATCHES = 32
 NEGLIGIBLE = 1e-4  # sums are taken in single precision, so a smaller share of a sum of squares counts as zero
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Frame(Frozen):
     """Coordinates in which the terms (the first `rank`) and the residuals are uncorrelated, with unit variance.
@@ -43,6 +45,7 @@ class Frame(Frozen):
         return cls(forward, back, whitener, solution.coefficients, rank)
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Evidence(Frozen):
     """Sums over rows, in a `frame`.
@@ -119,9 +122,7 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     residuals = width - rank
     score, information = cleared[residuals:, :residuals], cleared[residuals:, residuals:]
     probe_squares = gram.diagonal()[width:]
-    return Evidence(
-        frame, batches, np.diff(edges), prober.kinds, score, information, probe_squares, fourth, overshoots
-    )
+    return Evidence(frame, batches, np.diff(edges), prober.kinds, score, information, probe_squares, fourth, overshoots)
 
 
 def range_inverse_root(gram: Array, floor: float) -> Array:
@@ -187,9 +188,7 @@ class _Prober:
         position, residuals = self.width, self.width - self.rank
         for signals in (series[:residuals], series[residuals:]):
             for lag in range(1, self.lags + 1):
-                values[position : position + len(signals)] = signals[
-                    :, self.lags - lag : self.lags - lag + count
-                ]
+                values[position : position + len(signals)] = signals[:, self.lags - lag : self.lags - lag + count]
                 position += len(signals)
         newest = power = standard[: self.newest]
         for _ in range(self.powers):

@@ -17,10 +17,17 @@ class WeakDirection(NamedTuple):
     weights: Array
     strength: float
 
+    def is_rounding(self, layout: Layout) -> bool:
+        """Whether the terms may be dependent but for the rounding of a file.
+
+        The lags of a smooth signal are always close to dependent, so they must come far closer.
+        """
+        channels = {(layout.terms[index].kind, layout.terms[index].channel) for index in self.terms}
+        return self.strength < (1e-3 if len(channels) == len(self.terms) else 1e-5)
+
     def describe(self, layout: Layout) -> str:
         parts = [
-            f"{weight:+.2f} {layout.terms[term].label}"
-            for term, weight in zip(self.terms, self.weights, strict=True)
+            f"{weight:+.2f} {layout.terms[term].label}" for term, weight in zip(self.terms, self.weights, strict=True)
         ]
         return " ".join(parts[:6]).lstrip("+") + (" ..." if len(parts) > 6 else "")
 
@@ -48,9 +55,7 @@ class WeakDirection(NamedTuple):
         )
 
 
-def weakest_direction(
-    layout: Layout, statistics: Statistics, solutions: list[Solution]
-) -> WeakDirection | None:
+def weakest_direction(layout: Layout, statistics: Statistics, solutions: list[Solution]) -> WeakDirection | None:
     """The least excited direction among the terms that have unknown coefficients, if any has."""
     weakest, skip = None, int(layout.has_constant)
     for group, solution in zip(layout.groups, solutions, strict=True):

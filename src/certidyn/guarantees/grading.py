@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.savable import savable
 from certidyn.guarantees.approximate import Spread, spread_of
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate, Grade
 from certidyn.guarantees.checks import Check
@@ -20,11 +21,10 @@ from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, solve
 from certidyn.regression.statistics import Statistics
 
-# Terms this close to dependent, with so wide a scatter, are dependent but for the rounding of a file.
-NEARLY_DEPENDENT = 1e-3
-USELESS_STANDARD_ERROR = 1.0
+USELESS_STANDARD_ERROR = 1.0  # in standardised units
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Record:
     """The statistics of one block's rows, with the first rows kept apart to tune the bound on the others."""
@@ -100,14 +100,10 @@ def certify(
 
     needed = max(len(group.terms) for group in layout.groups) + 1
     if record.whole.count < needed:
-        reason = (
-            f"{record.whole.count} rows cannot determine this model: it needs at least {needed}. Record more."
-        )
+        reason = f"{record.whole.count} rows cannot determine this model: it needs {needed}. Record more."
         return issue("none", TRUE_SYSTEM, [reason], None, None)
-    if weak and (not record.is_determined or (weak.strength < NEARLY_DEPENDENT and _is_swamped(record))):
-        return issue(
-            "none", TRUE_SYSTEM, [f"The data does not determine the model. {weak.cure(layout)}"], None, None
-        )
+    if weak and (not record.is_determined or (weak.is_rounding(layout) and _is_swamped(record))):
+        return issue("none", TRUE_SYSTEM, [f"The data does not determine the model. {weak.cure(layout)}"], None, None)
 
     reasons = [check.message for check in checks if not check.passed] + ([objection] if objection else [])
     if not reasons:
@@ -117,16 +113,14 @@ def certify(
         reasons.append(
             "The declared measurement noise is too large, or the rows too few, for a proven bound. Excite harder."
             if noise.has_measurement_noise
-            else f"{record.whole.count} rows are too few to prove a bound on the noise. Record more, or state noise_cov."
+            else f"{record.whole.count} rows are too few to bound the noise. Record more, or state noise_cov."
         )
     spread = spread_of(layout, record.solutions, record.estimate, evidence, confidence)
     causes = {check.name for check in checks if not check.passed and check.biases}
     if noise.has_measurement_noise:
         widened = _widened(spread, record, noise)
         if widened and causes <= {"sensor noise", "whiteness", "past inputs"} and not objection:
-            reasons.append(
-                "The bound is a large-sample one, widened by the bias that the declared noise allows."
-            )
+            reasons.append("The bound is a large-sample one, widened by the bias that the declared noise allows.")
             return issue("approximate", TRUE_SYSTEM, reasons, widened, spread)
     if causes or objection or noise.has_measurement_noise:
         reasons.append(
@@ -171,9 +165,7 @@ def _is_swamped(record: Record) -> bool:
     """Whether a coefficient's standard error, in standardised units, is too large to mean anything."""
     scales, skip = record.whole.spread, int(record.layout.has_constant)
     for group, solution in zip(record.layout.groups, record.solutions, strict=True):
-        noise = (
-            np.linalg.norm(solution.residual_root, axis=0) / math.sqrt(solution.freedom) + solution.rounding
-        )
+        noise = np.linalg.norm(solution.residual_root, axis=0) / math.sqrt(solution.freedom) + solution.rounding
         terms = (np.linalg.norm(solution.inverse_root, axis=1) * scales[group.terms])[skip:]
         if (
             np.max(noise / scales[len(record.layout.terms) + group.targets]) * terms.max(initial=0)
@@ -196,13 +188,9 @@ def _widened(spread: Spread, record: Record, noise: Noise) -> EllipsoidSet | Non
 
 def _assumptions(noise: Noise, *, checked: bool) -> list[str]:
     kind = (
-        "Gaussian with a fixed covariance"
-        if noise.covariance is None
-        else "sub-Gaussian within the stated noise_cov"
+        "Gaussian with a fixed covariance" if noise.covariance is None else "sub-Gaussian within the stated noise_cov"
     )
-    support = (
-        "No check contradicts that." if checked else "The residuals are too few or too small to check that."
-    )
+    support = "No check contradicts that." if checked else "The residuals are too few or too small to check that."
     unseen = (
         "No check can confirm the declared sensor and input noise, taken as white and Gaussian. The bound allows "
         "for the bias that it can cause."

@@ -20,9 +20,7 @@ class MeasurementError(Frozen):
     norm: float
 
     @classmethod
-    def declared(
-        cls, layout: Layout, noise: Noise, count: int, delta: float, fixed_count: bool
-    ) -> "MeasurementError":
+    def declared(cls, layout: Layout, noise: Noise, count: int, delta: float, fixed_count: bool) -> "MeasurementError":
         """The bound for white Gaussian measurement noise, which fails with probability at most delta."""
         if layout.positions("feature"):
             raise InputError(

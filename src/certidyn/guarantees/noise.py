@@ -7,10 +7,12 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 
 COUNT_GRID_RATIO = 1.02
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Noise(Frozen):
     """What the user states: the covariance of the process noise, and upper bounds on measurement noise.
@@ -37,19 +39,32 @@ class Noise(Frozen):
 def square_sum_floors(count: int, targets: int, delta: float, *, fixed_count: bool) -> tuple[float, float]:
     """Lower bounds on W'W, for W holding `count` standard Gaussian rows of `targets` entries.
 
-    The first holds along one direction chosen in advance, and the second along all directions (Davidson and
-    Szarek, "Local operator theory, random matrices and Banach spaces", Theorem II.13). Both hold, except with
-    probability delta. Unless the count is fixed in advance, delta is spread over a geometric grid of counts,
-    which covers the counts between since W'W only grows.
+    The first holds along one direction chosen in advance, and the second along all directions. Both hold,
+    except with probability delta. Unless the count is fixed in advance, delta is spread over a geometric grid
+    of counts, which covers the counts between since W'W only grows.
     """
     if not fixed_count:
         index = int(math.log(count) / math.log(COUNT_GRID_RATIO))
         count = min(count, math.ceil(COUNT_GRID_RATIO**index))
         delta *= 200 / ((index + 200) * (index + 201))
     if targets == 1:
-        return (2 * float(gammaincinv(count / 2, delta)),) * 2
-    margin = math.sqrt(count) - math.sqrt(targets) - math.sqrt(2 * math.log(3 / delta))
-    return 2 * float(gammaincinv(count / 2, delta * 2 / 3)), max(margin, 0) ** 2
+        return (smallest_eigenvalue_floor(count, 1, delta),) * 2
+    return smallest_eigenvalue_floor(count, 1, delta / 2), smallest_eigenvalue_floor(count, targets, delta / 2)
+
+
+def smallest_eigenvalue_floor(count: int, size: int, delta: float) -> float:
+    """A number that the smallest eigenvalue of a standard Wishart matrix is below with probability at most delta.
+
+    Its density is at most a constant times that of chi-square with count - size + 1 degrees of freedom, with
+    equality for size 1. Where that constant overflows, Gaussian concentration of the singular values serves.
+    """
+    if count < size:
+        return 0.0
+    shape = (count - size + 1) / 2
+    log_constant = (count - size) * math.log(2) + math.lgamma((count + 1) / 2) + math.lgamma(shape)
+    log_constant -= math.lgamma(size / 2) + math.lgamma(2 * shape)
+    margin = math.sqrt(count) - math.sqrt(size) - math.sqrt(-2 * math.log(delta))
+    return max(2 * float(gammaincinv(shape, delta * math.exp(-log_constant))), max(margin, 0) ** 2)
 
 
 def covariance_root(covariance: Array) -> Array:

@@ -12,7 +12,7 @@ from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import column_norms
 
-TIGHT_RATIO = 0.15  # L / V along the directions that matter most
+TIGHT_RATIO = 0.12  # L / V along the directions that matter most
 GRID_STEP = 2.5  # between the logarithms of neighbouring diagonal entries
 GRID_CENTRE = -3.0
 GRID_WIDTH = 1.2
@@ -21,7 +21,7 @@ GRID_SEARCH_LIMIT = 12  # terms; past this, refining the grid point gains too li
 
 def head_size(rows: int, terms: int) -> int:
     """How many first rows to spend on learning the shape of V."""
-    return int(2 * terms + 0.25 * math.sqrt(rows * (terms + 8)))
+    return int(4 * terms + 0.45 * math.sqrt(rows * (terms + 8)))
 
 
 def head_prior(head: Solution, growth: float, focus: Array, *, span_only: bool = False) -> Array:
@@ -36,8 +36,8 @@ def head_prior(head: Solution, growth: float, focus: Array, *, span_only: bool =
     directions, values, _ = np.linalg.svd(np.linalg.qr(whitened)[0] if span_only else whitened)
     slack = np.full(size, np.inf)
     slack[: len(values)] = values[0] / np.maximum(values, 1e-12 * values[0])
-    loosest = max(0.5 * math.sqrt(head.count / size), TIGHT_RATIO)
-    ratios = np.minimum((1 + TIGHT_RATIO) * slack - 1, loosest)
+    loosest = max(0.4 * math.sqrt(head.count / size), TIGHT_RATIO)
+    ratios = np.minimum((1 + TIGHT_RATIO) * slack**0.7 - 1, loosest)
     return np.sqrt(ratios * growth)[:, None] * (directions.T @ head.root)
 
 
@@ -55,7 +55,7 @@ def grid_prior(
     basis *= (math.sqrt(horizon) * np.where(first_move > 0, first_move, 1))[:, None]
     # With a constant, z - origin * z[0] has the coefficients basis @ theta, up to the scaling of each.
     whitened = basis @ solution.inverse_root
-    ideal = math.log(2 * TIGHT_RATIO) - 2 * np.log(column_norms(whitened.T))
+    ideal = math.log(1.5 * TIGHT_RATIO) - 2 * np.log(column_norms(whitened.T))
     point = np.round((ideal - GRID_CENTRE) / GRID_STEP)
     if refine and size <= GRID_SEARCH_LIMIT:
         point = _descend(point, whitened, solution.inverse_root.T @ focus, len(solution.rounding))
@@ -67,7 +67,7 @@ def _grid_roots(points: Array) -> Array:
 
 
 def _log_weight(points: Array) -> Array:
-    """The log of a grid point's weight. Each coordinate has weights 1 / (1 + (k / a)^2), which sum to pi a coth(pi a)."""
+    """The log of a grid point's weight. Each coordinate's weights, 1 / (1 + (k / a)^2), sum to pi a coth(pi a)."""
     total = math.pi * GRID_WIDTH / math.tanh(math.pi * GRID_WIDTH)
     return -np.log(total * (1 + (points / GRID_WIDTH) ** 2)).sum(axis=-1)
 
@@ -82,9 +82,7 @@ def _descend(point: Array, whitened: Array, focus: Array, targets: int) -> Array
         log_det = np.linalg.slogdet(np.eye(size) + priors.swapaxes(1, 2) @ priors)[1]
         beta = log_det - GRID_STEP * points.sum(axis=1) - 2 * _log_weight(points) + 6 + 3 * targets
         beta -= GRID_CENTRE * size + 2 * np.linalg.slogdet(whitened)[1]
-        stacked = np.concatenate(
-            [np.broadcast_to(focus, (len(points), *focus.shape)), priors @ focus], axis=1
-        )
+        stacked = np.concatenate([np.broadcast_to(focus, (len(points), *focus.shape)), priors @ focus], axis=1)
         best = int(np.argmin(beta * spectral_norm(stacked) ** 2))
         if not best:
             break

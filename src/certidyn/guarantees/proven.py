@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
 from certidyn.guarantees.martingale import threshold
 from certidyn.guarantees.measurement import MeasurementError
@@ -25,6 +26,7 @@ NOISE_SHARE = 0.1  # of delta, where the noise covariance is not stated
 MEASUREMENT_SHARE = 0.05  # of delta, where measurement noise is declared
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Tuning(Frozen):
     """Choices that are made without seeing the noise that they cover. They set the width, never the validity.
@@ -51,9 +53,7 @@ class Event(NamedTuple):
     explained: float
 
 
-def martingale_event(
-    inverse_root: Array, prior: Array, targets: int, delta: float, log_weight: float = 0
-) -> Event:
+def martingale_event(inverse_root: Array, prior: Array, targets: int, delta: float, log_weight: float = 0) -> Event:
     """With L = prior' prior, the event E P^-1 E' <= beta Sigma, where P = V^-1 (V + L) V^-1."""
     _, values, directions = np.linalg.svd(prior @ inverse_root)
     ratios = np.maximum(values, 1e-100) ** 2
@@ -80,9 +80,7 @@ def proven_set(
     """
     error = None
     if noise.has_measurement_noise:
-        error = MeasurementError.declared(
-            layout, noise, whole.count, delta * MEASUREMENT_SHARE, tuning.fixed_count
-        )
+        error = MeasurementError.declared(layout, noise, whole.count, delta * MEASUREMENT_SHARE, tuning.fixed_count)
         delta *= 1 - MEASUREMENT_SHARE
     pieces = []
     for group, solution in zip(layout.groups, solutions, strict=True):
@@ -122,8 +120,7 @@ class _Prover:
         rest = 1 - GRID_SHARE - FIRST_FOCUS_SHARE
         shares = [FIRST_FOCUS_SHARE, *[rest / others] * others] if others else [1 - GRID_SHARE]
         priors = [
-            head_prior(head, self.tuning.growth, focus, span_only=index > 0)
-            for index, focus in enumerate(self.foci)
+            head_prior(head, self.tuning.growth, focus, span_only=index > 0) for index, focus in enumerate(self.foci)
         ]
         events = [
             martingale_event(tail.inverse_root, prior, len(self.group.targets), self.delta * share)
@@ -136,18 +133,12 @@ class _Prover:
 
         def event(refine: bool) -> Event:
             origin, first_move = whole.origin[terms], whole.first_move[terms]
-            prior, log_weight = grid_prior(
-                solution, origin, first_move, self.tuning.horizon, focus, refine=refine
-            )
+            prior, log_weight = grid_prior(solution, origin, first_move, self.tuning.horizon, focus, refine=refine)
             targets = len(self.group.targets)
-            return martingale_event(
-                solution.inverse_root, prior, targets, self.delta * GRID_SHARE, log_weight
-            )
+            return martingale_event(solution.inverse_root, prior, targets, self.delta * GRID_SHARE, log_weight)
 
         best = event(refine=not rivals)
-        if rivals and spectral_norm(focus.T @ best.right) < 1.2 * spectral_norm(
-            focus.T @ rivals[0].right[terms]
-        ):
+        if rivals and spectral_norm(focus.T @ best.right) < 1.2 * spectral_norm(focus.T @ rivals[0].right[terms]):
             best = event(refine=True)
         return self._ellipsoids(solution, [best], self.noise_delta * GRID_SHARE)
 

@@ -21,9 +21,7 @@ def response_discs(ellipsoid: Ellipsoid, feedback: Array, source: Array) -> tupl
     centre, right = ellipsoid.centre, ellipsoid.right
     unbounded = np.zeros((len(centre), source.shape[1])), np.full((len(centre), source.shape[1]), np.inf)
     try:
-        closed = np.linalg.solve(
-            np.eye(len(centre)) - centre @ feedback, np.hstack([centre @ source, ellipsoid.left])
-        )
+        closed = np.linalg.solve(np.eye(len(centre)) - centre @ feedback, np.hstack([centre @ source, ellipsoid.left]))
     except np.linalg.LinAlgError:
         return unbounded
     nominal, reach = closed[:, : source.shape[1]], closed[:, source.shape[1] :]
@@ -35,9 +33,7 @@ def response_discs(ellipsoid: Ellipsoid, feedback: Array, source: Array) -> tupl
     pull = loop.conj().T @ push
     middle = inverse @ pull
     sizes = np.sum(np.abs(push) ** 2, axis=0) + np.sum(pull.conj() * middle, axis=0).real
-    return nominal + reach @ middle, np.sqrt(
-        np.outer(np.sum(reach @ inverse * reach.conj(), axis=1).real, sizes)
-    )
+    return nominal + reach @ middle, np.sqrt(np.outer(np.sum(reach @ inverse * reach.conj(), axis=1).real, sizes))
 
 
 class UncertainMatrix(NamedTuple):
@@ -86,7 +82,5 @@ class UncertainMatrix(NamedTuple):
             blocked, margin = margin, margin * 1.5
         for _ in range(3 if blocked else 0):
             middle = (blocked + margin) / 2
-            blocked, margin = (
-                (blocked, middle) if self.avoids_circle(centre, inner + middle) else (middle, margin)
-            )
+            blocked, margin = (blocked, middle) if self.avoids_circle(centre, inner + middle) else (middle, margin)
         return min(inner + margin, known)

@@ -45,14 +45,10 @@ class Batch:
 
     def _fetch(self, table: Table, wanted: dict[str, Column]) -> Array:
         texts = {column.sql for column in wanted.values() if column.type == "VARCHAR"}
-        empty = " AND ".join(
-            f"({name} IS NULL OR {name} < '!' AND trim({name}) = '')" for name in sorted(texts)
-        )
+        empty = " AND ".join(f"({name} IS NULL OR {name} < '!' AND trim({name}) = '')" for name in sorted(texts))
         if any(column.type != "VARCHAR" for column in wanted.values()):
             empty = "false"
-        state = (
-            f"(CASE WHEN {table.ignored} THEN 3 WHEN {table.ragged} THEN 2 WHEN {empty} THEN 1 ELSE 0 END)"
-        )
+        state = f"(CASE WHEN {table.ignored} THEN 3 WHEN {table.ragged} THEN 2 WHEN {empty} THEN 1 ELSE 0 END)"
         *arrays, states = table.fetch([*wanted, f"{state}::TINYINT"])
         keep = states != 3
         filled = keep & (states != 1)

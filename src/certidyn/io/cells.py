@@ -51,6 +51,4 @@ def unit_in(cell: str) -> str:
 
 def is_value(cell: str) -> bool:
     """Whether a cell is data, and not a name or a remark."""
-    return (
-        is_number(cell) or is_moment(cell) or bool(unit_in(cell)) or cell.lower() in ("true", "false", "inf")
-    )
+    return is_number(cell) or is_moment(cell) or bool(unit_in(cell)) or cell.lower() in ("true", "false", "inf")

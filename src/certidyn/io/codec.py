@@ -1,20 +1,24 @@
 """Convert the package's dataclasses to strict JSON values and back. docs/saved-files.md describes the format."""
 
 import dataclasses
+import functools
 import math
 import types
 import typing
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.errors import InputError
+from certidyn.data.savable import SAVABLE
 
 
 def encode(value: Any) -> Any:
     """A value as JSON. A dataclass becomes its fields and its "type", and fields that are None are left out."""
     if dataclasses.is_dataclass(value):
+        if SAVABLE.get(type(value).__name__) is not type(value):
+            raise InputError(f"A {type(value).__name__} cannot be saved.")
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"type": type(value).__name__} | {
             name: encode(item) for name, item in fields.items() if item is not None
@@ -22,9 +26,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         if not value.size:
             return {"empty": list(value.shape)}
-        return (
-            value.tolist() if value.dtype.kind != "f" or np.isfinite(value).all() else encode(value.tolist())
-        )
+        return value.tolist() if value.dtype.kind != "f" or np.isfinite(value).all() else encode(value.tolist())
     if isinstance(value, tuple | list):
         return [encode(item) for item in value]
     if isinstance(value, dict):
@@ -36,35 +38,36 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(value: Any, hint: Any, classes: Mapping[str, type]) -> Any:
-    """The inverse of `encode`, for a value of the annotated type `hint`. Only `classes` are ever built."""
+def decode(value: Any, hint: Any) -> Any:
+    """The inverse of `encode`, for a value of the annotated type `hint`. Only savable classes are ever built."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if isinstance(value, dict) and isinstance(value.get("type"), str) and origin is not dict:
-        kind = classes[value["type"]]
-        hints = typing.get_type_hints(kind)
-        fields = {name: decode(item, hints[name], classes) for name, item in value.items() if name != "type"}
+        kind = SAVABLE[value["type"]]
+        hints = _field_types(kind)
+        fields = {name: decode(item, hints[name]) for name, item in value.items() if name != "type"}
         absent = [name for name in hints if name not in fields and type(None) in typing.get_args(hints[name])]
         return kind(**fields, **dict.fromkeys(absent))
     if origin in (types.UnionType, typing.Union):
         options = [option for option in arguments if option is not type(None)]
-        shaped = [
-            option for option in options if (typing.get_origin(option) is tuple) == isinstance(value, list)
-        ]
-        return decode(value, (shaped or options)[0], classes)
+        shaped = [option for option in options if (typing.get_origin(option) is tuple) == isinstance(value, list)]
+        return decode(value, (shaped or options)[0])
     if hint == Array:
         return _array(value)
     if origin is tuple:
-        return tuple(
-            decode(item, arguments[0 if ... in arguments else index], classes)
-            for index, item in enumerate(value)
-        )
+        return tuple(decode(item, arguments[0 if ... in arguments else index]) for index, item in enumerate(value))
     if origin is dict:
-        return {key: decode(item, arguments[1], classes) for key, item in value.items()}
+        return {key: decode(item, arguments[1]) for key, item in value.items()}
     if hint is float:
         return math.inf if value is None else float(value)
     if not (value in arguments if origin is typing.Literal else isinstance(value, hint)):
         raise TypeError(f"{str(value)[:40]} is not a valid {getattr(hint, '__name__', hint)}")
     return value
+
+
+@functools.cache
+def _field_types(kind: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
 def _array(value: Any) -> Array:

@@ -81,9 +81,7 @@ def _clock(text: str) -> str:
 
     hour = "CASE p.half WHEN '' THEN p.hour::INT ELSE p.hour::INT % 12 + 12 * (p.half = 'pm')::INT END"
     minute = f"({number('minute')} + {number('minute2')})"
-    zone = (
-        f"CASE p.sign WHEN '-' THEN -60 ELSE 60 END * (60 * {number('zone_hour')} + {number('zone_minute')})"
-    )
+    zone = f"CASE p.sign WHEN '-' THEN -60 ELSE 60 END * (60 * {number('zone_hour')} + {number('zone_minute')})"
     ticks = (
         f"CASE WHEN p.hour <> '' AND {minute} < 60 AND {number('second')} < 61 "
         f"THEN round(1e6 * (3600 * {hour} + 60 * {minute} + {number('second')} - {zone}))::BIGINT END"

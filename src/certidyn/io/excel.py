@@ -49,9 +49,7 @@ def _sheet_name(sheet: str | int, sheets: list[str]) -> str:
 
 def _open_sheet(book: Any, name: str, label: str, skip: int, db: "DuckDBPyConnection") -> Table | None:
     # fastexcel rounds numbers to nine decimals when it writes them as text, so they are loaded as floats too.
-    texts, floats = (
-        book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind) for kind in ("string", "float")
-    )
+    texts, floats = (book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind) for kind in ("string", "float"))
     if not texts.height or not texts.width:
         return None
     stored = f"sheet_{len(db.execute('SHOW TABLES').fetchall())}"

@@ -37,9 +37,7 @@ class Condition:
     def __init__(self, text: str, log: Log, batch: Batch, spelling: Spelling) -> None:
         match = _CONDITION.fullmatch(text) if isinstance(text, str) else None
         if match is None:
-            raise InputError(
-                f"where is {text!r}; it must be COLUMN OP VALUE, with OP one of == != < <= > >=."
-            )
+            raise InputError(f"where is {text!r}; it must be COLUMN OP VALUE, with OP one of == != < <= > >=.")
         name, self.sign, self.value = (part.strip("\"'") for part in match.groups())
         self.column, self.batch, self.spelling = select_one(log, name, "where"), batch, spelling
         self.numeric = holds_numbers(self.column, spelling) and any(self.column.sample)
@@ -72,9 +70,7 @@ def in_rows(rows: Sequence[int | None] | slice | None, size: int) -> Array:
     chosen = np.full(size, rows is None)
     if rows is not None:
         ends = (rows.start, rows.stop) if isinstance(rows, slice) and rows.step is None else rows
-        first, last = (
-            None if end is None else as_count(end, "Each end of rows") for end in _pair(ends, "rows")
-        )
+        first, last = (None if end is None else as_count(end, "Each end of rows") for end in _pair(ends, "rows"))
         chosen[first:last] = True
     return chosen
 
@@ -108,9 +104,7 @@ def _offset(end: Any, timeline: Timeline) -> float:
             moment = datetime.datetime.fromisoformat(str(end).strip())
             return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() - timeline.origin
         clock = datetime.time.fromisoformat(str(end).strip())
-        return (
-            3600 * clock.hour + 60 * clock.minute + clock.second + clock.microsecond / 1e6 - timeline.origin
-        )
+        return 3600 * clock.hour + 60 * clock.minute + clock.second + clock.microsecond / 1e6 - timeline.origin
     except ValueError:
         needed = "a date such as 2024-03-31 14:05" if timeline.dated else "a value on the log's own time axis"
         raise InputError(f"time_range holds {end!r}; each end must be {needed}.") from None

@@ -37,9 +37,7 @@ def open_frame(source: Any, label: str, db: "DuckDBPyConnection") -> Table:
                 columns.append((name, nw.from_native(values.to_series(), series_only=True)))
     if not columns:
         raise InputError(f"{label} has no columns; it needs one per channel.")
-    return table_of_arrays(
-        label, [name for name, _ in columns], [_array(series) for _, series in columns], db
-    )
+    return table_of_arrays(label, [name for name, _ in columns], [_array(series) for _, series in columns], db)
 
 
 def _array(series: Any) -> Array:

@@ -122,9 +122,7 @@ def _first_data_row(rows: Sequence[Row], body: Sequence[Row], numeric: frozenset
         if not (spoilt or sparse):
             break
         first -= 1
-    return filled[first] + (
-        first == 0 and len(filled) > 1 and _is_numbering(rows[filled[0]], rows[filled[1]])
-    )
+    return filled[first] + (first == 0 and len(filled) > 1 and _is_numbering(rows[filled[0]], rows[filled[1]]))
 
 
 def _is_numbering(row: Row, following: Row) -> bool:

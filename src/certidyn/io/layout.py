@@ -29,9 +29,7 @@ def find_layout(lines: Sequence[str], label: str, *, separator: str | None = Non
     """The layout of a log that starts with these lines."""
     if separator is None:
         layout = find_layout(lines, label, separator=_find_separator(lines))
-        if (
-            layout.separator == "\t" and not layout.header.named
-        ):  # spaces may part the names above tabbed data
+        if layout.separator == "\t" and not layout.header.named:  # spaces may part the names above tabbed data
             spaced = find_layout(lines, label, separator=SPACE)
             if spaced.header.named and len(spaced.header.names) == len(layout.header.names):
                 return spaced

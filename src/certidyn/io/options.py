@@ -22,9 +22,7 @@ class FileOptions:
         try:
             "".encode(codecs.lookup(self.encoding).name)
         except (LookupError, TypeError):
-            raise InputError(
-                f"encoding is {self.encoding!r}; give one such as utf-8, utf-16 or cp1252."
-            ) from None
+            raise InputError(f"encoding is {self.encoding!r}; give one such as utf-8, utf-16 or cp1252.") from None
 
 
 def option(name: str, value: str = "") -> str:

@@ -107,9 +107,7 @@ def read(
         for log in logs:
             with reading(log.label):
                 record = take_record(log, choice, spelling)
-            stretches, step, changes = cut_runs(
-                record, dt=dt, resample=resample, max_gap=max_gap, decimate=decimate
-            )
+            stretches, step, changes = cut_runs(record, dt=dt, resample=resample, max_gap=max_gap, decimate=decimate)
             if resample and stretches:
                 dt = step  # later logs go onto the same step
             records.append(record)
@@ -120,9 +118,7 @@ def read(
     if not pieces:
         raise _nothing_left(records, notes, 2 * decimate)
     if decimate > 1:
-        notes.append(
-            f"Averaged blocks of {decimate} rows; rows past the last whole block of a run were dropped."
-        )
+        notes.append(f"Averaged blocks of {decimate} rows; rows past the last whole block of a run were dropped.")
     first, _, first_step = pieces[0]
     for record, step in {id(record): (record, step) for record, _, step in pieces}.values():
         _check_alike(first, first_step, record, step)
@@ -132,9 +128,7 @@ def read(
     return [_run(first, stretch, role, step, unit, told).decimate(decimate) for _, stretch, step in pieces]
 
 
-def _run(
-    record: Record, stretch: Stretch, role: str, dt: float, unit: str, notes: tuple[str, ...]
-) -> Trajectory:
+def _run(record: Record, stretch: Stretch, role: str, dt: float, unit: str, notes: tuple[str, ...]) -> Trajectory:
     count = len(record.names)
     arrays: dict[str, Any] = {role: np.column_stack(stretch.channels[:count])}
     if record.input_names:

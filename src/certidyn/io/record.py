@@ -59,9 +59,7 @@ def take_record(log: Log, choice: Choice, spelling: Spelling) -> Record:
     clocks = [TimeRequest(group, batch, spelling) for group in _time_columns(log, choice.time)]
     conditions = [Condition(text, log, batch, spelling) for text in choice.where]
     numbered = mode is not None and holds_numbers(mode, spelling) and any(mode.sample)
-    mode_query = (
-        "" if mode is None else batch.ask(mode, (number_sql if numbered else label_sql)(mode, spelling))
-    )
+    mode_query = "" if mode is None else batch.ask(mode, (number_sql if numbered else label_sql)(mode, spelling))
     batch.run()
 
     timelines = [clock.timeline(exact_dates=choice.time_range is not None) for clock in clocks]
@@ -72,9 +70,7 @@ def take_record(log: Log, choice: Choice, spelling: Spelling) -> Record:
     if choice.time_range is not None:
         if timeline is None and choice.dt is None:
             raise InputError(f"time_range needs {option('time')} or {option('dt')}. Or use {option('rows')}.")
-        used &= in_time_range(
-            choice.time_range, timeline or Timeline(np.arange(batch.size) * (choice.dt or 1))
-        )
+        used &= in_time_range(choice.time_range, timeline or Timeline(np.arange(batch.size) * (choice.dt or 1)))
     notes = batch.notes + (timeline.notes if timeline else [])
     if left_out := np.count_nonzero(~used & ~batch.blank):
         notes.append(f"{log.label}: left out {left_out} of {batch.size} rows as asked.")
@@ -90,9 +86,7 @@ def take_record(log: Log, choice: Choice, spelling: Spelling) -> Record:
     modes = None
     if mode is not None:
         fetched = batch.checked(mode, mode_query, "a number")
-        modes, absent = (
-            _numbered(as_numbers(fetched, spelling)[take]) if numbered else _labelled(fetched[take])
-        )
+        modes, absent = _numbered(as_numbers(fetched, spelling)[take]) if numbered else _labelled(fetched[take])
         holes.append((mode.name, absent))
     batch.check(used)
     rows = np.flatnonzero(used)

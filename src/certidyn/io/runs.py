@@ -84,8 +84,7 @@ def _timing(
         skips = np.diff(record.rows[timed])
         gaps |= (skips > np.median(skips)) & (steps > 1.5 * usual)  # where a filter took rows out
         notes.append(
-            f"{label}: resampled to a step of {dt:g}{unit}; measurements were interpolated, inputs and "
-            "modes held."
+            f"{label}: resampled to a step of {dt:g}{unit}; measurements were interpolated, inputs and modes held."
         )
     elif sampling.fault:
         raise InputError(

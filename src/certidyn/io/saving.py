@@ -7,52 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels
-from certidyn.estimation.assessment import Assessment
+from certidyn.data.savable import SAVABLE
 from certidyn.estimation.result import Result
-from certidyn.estimation.scores import Score
-from certidyn.families.arx import ARX
-from certidyn.families.linear import Linear
-from certidyn.families.linear_system import LinearSystem
-from certidyn.guarantees.approximate import Spread
-from certidyn.guarantees.certificate import Certificate
-from certidyn.guarantees.checks import Check
-from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece
 from certidyn.io.codec import decode, encode
 from certidyn.io.files import replacing
-from certidyn.regression.layout import Layout, Term
 
 FORMAT, VERSION = "certidyn", 1
-
-# The fields of these classes are the file format: renaming or removing one needs a new version and a migration.
-DOCUMENTS: tuple[type, ...] = (
-    Result,
-    LinearSystem,
-)
-PARTS: tuple[type, ...] = (
-    ARX,
-    Assessment,
-    Certificate,
-    Channels,
-    Check,
-    Ellipsoid,
-    EllipsoidSet,
-    Layout,
-    Linear,
-    Piece,
-    Score,
-    Spread,
-    Term,
-)
 
 
 def to_json(item: object) -> str:
     """The document that `save` writes."""
-    if not isinstance(item, DOCUMENTS):
-        kinds = ", ".join(kind.__name__ for kind in DOCUMENTS)
-        raise InputError(
-            f"Got {type(item).__name__} to save; it must be one of {kinds}. The call is save(result, path)."
-        )
+    if type(item).__name__ not in SAVABLE:
+        raise InputError(f"Got {type(item).__name__} to save, not a result or a system. Call save(result, path).")
     document: dict[str, Any] = {"format": FORMAT, "version": VERSION}
     if isinstance(item, Result):
         document["summary"] = _summary(item)
@@ -84,11 +50,9 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
     document.pop("summary", None)
     try:
-        return decode(document, DOCUMENTS, {kind.__name__: kind for kind in DOCUMENTS + PARTS})
+        return decode(document, Result)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{name} is damaged ({type(error).__name__}: {error}). Save the model again."
-        ) from error
+        raise InputError(f"{name} is damaged ({type(error).__name__}: {error}). Save the model again.") from error
 
 
 def _summary(result: Result) -> dict[str, Any]:

@@ -88,8 +88,7 @@ def _at(log: Log, position: int) -> Column:
     columns = log.columns
     if not 0 <= position < len(columns):
         raise InputError(
-            f"{log.label} has no column at position {position}; its positions run from 0 to "
-            f"{len(columns) - 1}."
+            f"{log.label} has no column at position {position}; its positions run from 0 to {len(columns) - 1}."
         )
     return columns[position]
 

@@ -41,9 +41,7 @@ class Log:
 
 
 @contextmanager
-def open_logs(
-    source: Any, options: FileOptions, *, join: bool = False, survey: bool = False
-) -> Iterator[list[Log]]:
+def open_logs(source: Any, options: FileOptions, *, join: bool = False, survey: bool = False) -> Iterator[list[Log]]:
     """The logs of a source, open for as long as the context lasts."""
     given = list(source) if isinstance(source, list | tuple | Iterator) else [source]
     if not given:

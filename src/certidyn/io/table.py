@@ -99,18 +99,14 @@ def connect() -> "DuckDBPyConnection":
     """A private in-memory database that loads no extension and draws no progress bar."""
     import duckdb
 
-    connection = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    )
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     # This optimiser would run the slow branches, for oddly spelt cells, on every row.
     connection.execute("SET disabled_optimizers = 'common_subexpressions'")
     return connection
 
 
-def table_of_arrays(
-    label: str, names: Sequence[str], arrays: Sequence[Array], db: "DuckDBPyConnection"
-) -> Table:
+def table_of_arrays(label: str, names: Sequence[str], arrays: Sequence[Array], db: "DuckDBPyConnection") -> Table:
     """A table over 1-D arrays of equal length."""
     check_width(label, len(names))
     columns: Mapping[str, Array] = {f"c{index}": _scannable(array) for index, array in enumerate(arrays)}

@@ -23,9 +23,7 @@ SMALL_FILE = 16_000_000  # bytes
 MAX_LINE = 1_000_000  # characters
 
 
-def open_text(
-    path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection", stack: ExitStack
-) -> Table:
+def open_text(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection", stack: ExitStack) -> Table:
     """The table in a text file."""
     if options.encoding.lower() not in ("utf-8", "utf8"):
         path = _as_utf8(path, options.encoding, stack)

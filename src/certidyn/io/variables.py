@@ -93,9 +93,7 @@ def _find(content: Mapping[str, Any], variable: str) -> tuple[str, Any]:
 
 
 def _is_trials(value: Any) -> bool:
-    listed = isinstance(value, list) or (
-        isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1
-    )
+    listed = isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1)
     return listed and len(value) > 0 and all(isinstance(item, Mapping) or _is_signal(item) for item in value)
 
 

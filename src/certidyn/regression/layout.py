@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 
 
+@savable
 @dataclass(frozen=True)
 class Term:
     """One regressor.
@@ -47,9 +49,7 @@ class Rows(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         blocks = [part.blocks for part in parts if part.blocks is not None]
-        return Rows(
-            np.concatenate([part.table for part in parts]), np.concatenate(blocks) if blocks else None
-        )
+        return Rows(np.concatenate([part.table for part in parts]), np.concatenate(blocks) if blocks else None)
 
 
 class Group(NamedTuple):
@@ -59,6 +59,7 @@ class Group(NamedTuple):
     terms: Array
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Layout(Frozen):
     """The terms and targets of a regression. A constant, if there is one, is the first term.
@@ -101,9 +102,7 @@ class Layout(Frozen):
     @cached_property
     def per_block(self) -> tuple["Layout", ...]:
         """One single-block layout for each block."""
-        return (
-            tuple(replace(self, known=known, blocks=()) for known in self.known) if self.blocks else (self,)
-        )
+        return tuple(replace(self, known=known, blocks=()) for known in self.known) if self.blocks else (self,)
 
     def positions(self, kind: str) -> list[int]:
         """The positions of the terms of one kind."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.regression.layout import Group, Layout
-from certidyn.regression.statistics import Statistics, column_norms
+from certidyn.regression.statistics import Statistics, column_norms, qr_root
 
 RANK_TOLERANCE = 1e-11  # a combination of unit-norm columns that is smaller than this counts as zero
 ROUNDING = 16 * np.finfo(float).eps
@@ -58,7 +58,7 @@ def solve_group(statistics: Statistics, layout: Layout, group: Group) -> Solutio
     if size + len(group.targets) == len(statistics.root):
         return solve_free(statistics, size)
     targets = target_map(layout, group.targets)
-    root = np.linalg.qr(np.hstack([statistics.root[:, group.terms], statistics.root @ targets]), mode="r")
+    root = qr_root(np.hstack([statistics.root[:, group.terms], statistics.root @ targets]))
     magnitude = statistics.magnitude
     magnitude = np.concatenate([magnitude[group.terms], magnitude @ np.abs(targets)])
     return _solve(root, size, statistics.count, statistics.has_constant, magnitude)
@@ -103,7 +103,7 @@ def _solve(root: Array, size: int, count: int, has_constant: bool, magnitude: Ar
         coefficients = np.linalg.solve(regressors, targets).T
     else:
         coefficients = (inverse @ ((regressors @ inverse).T @ targets)).T
-        residual = np.linalg.qr(np.vstack([targets - regressors @ coefficients.T, residual]), mode="r")
+        residual = qr_root(np.vstack([targets - regressors @ coefficients.T, residual]))
     rounding = ROUNDING * (magnitude[size:] + np.abs(coefficients) @ magnitude[:size])
     return Solution(count, coefficients, regressors, inverse, residual, rounding)
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.savable import savable
 
 # Normal equations lose the square of the condition number, so up to here they keep nine digits.
 GRAM_CONDITION_LIMIT = 3e3
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Statistics(Frozen):
     """All that least squares needs of a table of rows, in memory that does not grow with the rows.
@@ -34,9 +36,7 @@ class Statistics(Frozen):
         count, width = table.shape
         origin = np.zeros(width)
         if not count:
-            return cls(
-                0, np.zeros((width, width)), origin + np.inf, origin - np.inf, origin, origin, has_constant
-            )
+            return cls(0, np.zeros((width, width)), origin + np.inf, origin - np.inf, origin, origin, has_constant)
         if has_constant:
             origin[1:] = table[0, 1:]
         shifted = table - origin if has_constant else table
@@ -53,7 +53,7 @@ class Statistics(Frozen):
         jump = np.abs(later.origin - self.origin)
         return Statistics(
             self.count + later.count,
-            np.linalg.qr(np.vstack([self.root, later.root]), mode="r"),
+            qr_root(np.vstack([self.root, later.root])),
             np.minimum(self.low, later.low),
             np.maximum(self.high, later.high),
             self.origin,
@@ -64,9 +64,7 @@ class Statistics(Frozen):
     @classmethod
     def of_chunks(cls, tables: Iterable[Array], width: int, has_constant: bool) -> "Statistics":
         """The statistics of a table that arrives in pieces."""
-        return sum(
-            (cls.of(table, has_constant) for table in tables), cls.of(np.empty((0, width)), has_constant)
-        )
+        return sum((cls.of(table, has_constant) for table in tables), cls.of(np.empty((0, width)), has_constant))
 
     @property
     def magnitude(self) -> Array:
@@ -76,9 +74,7 @@ class Statistics(Frozen):
     @property
     def mean(self) -> Array:
         """The mean of each column where there is a constant, and zero otherwise."""
-        return (
-            self.root[0] / self.root[0, 0] if self.has_constant and self.count else np.zeros(len(self.root))
-        )
+        return self.root[0] / self.root[0, 0] if self.has_constant and self.count else np.zeros(len(self.root))
 
     @property
     def spread(self) -> Array:
@@ -90,6 +86,11 @@ class Statistics(Frozen):
 
 def column_norms(matrix: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+
+
+def qr_root(matrix: Array) -> Array:
+    """The R of a Householder QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _triangular_root(table: Array) -> Array:
@@ -106,5 +107,5 @@ def _triangular_root(table: Array) -> Array:
             except np.linalg.LinAlgError:
                 pass
     root = np.zeros((width, width))
-    root[: min(count, width)] = np.linalg.qr(table, mode="r")
+    root[: min(count, width)] = qr_root(table)
     return root

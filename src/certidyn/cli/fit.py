@@ -1,0 +1,39 @@
+"""certidyn fit"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from certidyn.cli.bound_options import BoundOptions
+from certidyn.cli.groups import with_groups
+from certidyn.cli.log_options import LogOptions, no_columns_text
+from certidyn.cli.models import ModelOptions
+from certidyn.cli.values import check_destination
+from certidyn.data.errors import InputError
+from certidyn.estimation.fit import fit
+from certidyn.io.saving import save, to_json
+
+
+@with_groups
+def command(
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="Each file is one or more runs.")],
+    log: LogOptions,
+    model: ModelOptions,
+    bound: BoundOptions,
+    validation: Annotated[
+        list[Path] | None, typer.Option(metavar="LOG", help="Score the model on this log too.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the document that --save writes.")] = False,
+    destination: Annotated[Path | None, typer.Option("--save", metavar="FILE", help="Save the model as JSON.")] = None,
+) -> None:
+    """Fit a model to a log, with a bound on its error and a verdict."""
+    if not log.has_columns:
+        raise InputError(f"No measured columns were named.\n\n{no_columns_text(logs, log)}")
+    check_destination(destination, [*logs, *(validation or [])], "--save")
+    structure, settings = model.structure(bool(log.states)), bound.arguments()
+    result = fit(log.read(logs), structure, validation=log.read(validation) if validation else None, **settings)
+    text = to_json(result) if as_json else f"{result}\n"
+    if destination is not None:
+        save(result, destination)
+    print(text, end="")

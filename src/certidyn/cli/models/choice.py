@@ -1,0 +1,27 @@
+"""How a family's structures appear on the command line."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from certidyn.cli.groups import panel
+from certidyn.cli.values import numbers
+from certidyn.families.structure import Structure
+
+option = panel("Model")
+
+
+class Argument(NamedTuple):
+    """The keyword that an option fills, and a function of the option's text and flag that gives its value."""
+
+    name: str
+    parse: Callable[[Any, str], Any] = numbers
+
+
+class Model(NamedTuple):
+    """How to build a structure, and the argument for each option that it takes."""
+
+    build: Callable[..., Structure]
+    arguments: dict[str, Argument]
+
+
+OFFSET = {"no_offset": Argument("offset", lambda given, flag: not given)}

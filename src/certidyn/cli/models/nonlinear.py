@@ -1,0 +1,12 @@
+"""The options of the nonlinear and grey-box models."""
+
+from dataclasses import dataclass
+
+from certidyn.cli.models.choice import Model
+
+MODELS: dict[str, Model] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    pass

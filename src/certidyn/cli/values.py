@@ -1,0 +1,34 @@
+"""Numbers, matrices and files as the command line gives them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from certidyn.data.errors import InputError
+
+
+def numbers(text: str | None, flag: str) -> Any:
+    """One number, a list such as 1,2 or a matrix such as '1,0;0,1'. In a matrix, ? stands for unknown."""
+    if text is None:
+        return None
+    try:
+        rows = np.array([[float(cell.replace("?", "nan")) for cell in row.split(",")] for row in text.split(";")])
+    except ValueError:
+        raise InputError(
+            f"{flag} is {text!r}; it needs a number, a list such as 1,2 or a matrix such as '1,0;0,1'."
+        ) from None
+    return rows.item() if rows.size == 1 else rows[0] if len(rows) == 1 else rows
+
+
+def check_destination(destination: Path | None, sources: Sequence[Path], flag: str) -> None:
+    """Refuse, before any work is done, an output that would replace an input or that has no folder."""
+    if destination is None:
+        return
+    if not destination.resolve().parent.is_dir():
+        raise InputError(f"{flag} is {destination}, in a folder that does not exist. Create the folder first.")
+    if destination.exists():
+        for source in sources:
+            if destination.samefile(source) if source.exists() else destination.match(str(source)):
+                raise InputError(f"{flag} is {destination}, which is also an input. Choose another file name.")

@@ -1,0 +1,1 @@
+"""Example logs. They are simulated."""

@@ -1,0 +1,98 @@
+"""What every model family must do."""
+
+import json
+import pickle
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import certidyn as cd
+
+CASES = {
+    name: case
+    for path in sorted(Path(__file__).parent.glob("cases_*.py"))
+    for name, case in runpy.run_path(str(path))["CASES"].items()
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    structure, make_run = CASES[request.param]
+    run = make_run(0)
+    return structure, run, cd.fit(run, structure), make_run(1)
+
+
+def with_measured(run, values):
+    return replace(run, **{"states" if run.states is not None else "outputs": values})
+
+
+def test_fitting_again_gives_the_same_and_leaves_the_data_alone(case):
+    structure, run, result, _ = case
+    before = run.measured.copy()
+    again = cd.fit([run], structure)
+    np.testing.assert_array_equal(again.certificate.estimate, result.certificate.estimate)
+    assert again.certificate.radius == result.certificate.radius
+    np.testing.assert_array_equal(run.measured, before)
+    assert not result.certificate.estimate.flags.writeable
+
+
+def test_the_certificate_is_finite_and_explained(case):
+    certificate = case[2].certificate
+    assert certificate.grade in ("proven", "approximate")
+    assert 0 < certificate.radius < np.inf
+    assert certificate.reasons
+    assert (certificate.intervals.low <= certificate.estimate).all()
+    assert (certificate.estimate <= certificate.intervals.high).all()
+
+
+def test_a_missing_row_splits_a_run(case):
+    structure, run, _, _ = case
+    cut, holed = len(run) // 2, run.measured.copy()
+    holed[cut] = np.nan
+    joined, apart = cd.fit(with_measured(run, holed), structure), cd.fit([run[:cut], run[cut + 1 :]], structure)
+    np.testing.assert_allclose(joined.predict(run), apart.predict(run), atol=1e-4 * run.measured.std())
+
+
+def test_a_free_run_uses_only_the_warmup(case):
+    _, _, result, fresh = case
+    hidden = fresh.measured.copy()
+    hidden[result.warmup :] = 0
+    response = result.simulate(fresh)
+    assert response.shape == fresh.measured.shape
+    np.testing.assert_allclose(result.simulate(with_measured(fresh, hidden)), response)
+
+
+def test_a_prediction_does_not_see_the_future_and_beats_the_mean(case):
+    _, _, result, fresh = case
+    cut, changed = len(fresh) // 2, fresh.measured.copy()
+    changed[cut:] += 1
+    for horizon in (1, 3):
+        honest, tempted = (result.predict(run, horizon) for run in (fresh, with_measured(fresh, changed)))
+        np.testing.assert_allclose(tempted[: cut + horizon], honest[: cut + horizon])
+    assert np.std(result.predict(fresh) - fresh.measured) < np.std(fresh.measured)
+
+
+def test_a_saved_result_is_strict_json_and_loads_whole(case, tmp_path):
+    _, _, result, fresh = case
+    cd.save(result, tmp_path / "model.json")
+    text = (tmp_path / "model.json").read_text()
+    document = json.loads(text, parse_constant=pytest.fail)
+    assert document["certificate"]["grade"] == result.certificate.grade
+    loaded = cd.load(tmp_path / "model.json")
+    assert str(loaded) == str(result)
+    np.testing.assert_array_equal(loaded.simulate(fresh), result.simulate(fresh))
+    cd.save(loaded, tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == text
+
+
+def test_a_result_can_be_sent_to_another_process(case):
+    assert pickle.loads(pickle.dumps(case[2])).certificate.radius == case[2].certificate.radius
+
+
+def test_too_few_rows_are_refused_with_the_number_needed(case):
+    structure, run, _, _ = case
+    with pytest.raises(cd.InputError, match="at least"):
+        cd.fit(run[:2], structure)

@@ -1,0 +1,44 @@
+import json
+import os
+
+import numpy as np
+import pytest
+from support import SECOND_ORDER
+
+import certidyn as cd
+
+
+def test_a_system_round_trips(tmp_path):
+    system = cd.LinearSystem([[0.5]], C=[[2]], sensor_cov=0.1, dt=0.25)
+    cd.save(system, tmp_path / "system.json")
+    loaded = cd.load(tmp_path / "system.json")
+    assert (loaded.B.shape, loaded.dt, loaded.are_states) == ((1, 0), 0.25, False)
+    np.testing.assert_array_equal(loaded.sensor_cov, system.sensor_cov)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "model.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(cd.InputError, match="No space"):
+        cd.save(SECOND_ORDER, tmp_path / "model.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 99}, "Upgrade"),
+        ({"format": "other"}, "not a certidyn"),
+        ({"type": "Popen"}, "damaged"),
+        ({"A": [[1, 2]]}, "damaged"),
+    ],
+)
+def test_foreign_and_damaged_files_are_refused(tmp_path, change, message):
+    path = tmp_path / "system.json"
+    cd.save(SECOND_ORDER, path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(cd.InputError, match=message):
+        cd.load(path)

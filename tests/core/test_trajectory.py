@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+import certidyn as cd
+
+
+def test_time_is_axis_zero_whatever_the_shape():
+    run = cd.Trajectory(np.zeros((4, 6)), np.zeros(3))
+    assert (len(run), run.states.shape, run.inputs.shape) == (4, (4, 6), (3, 1))
+
+
+def test_a_run_keeps_its_own_copy():
+    values = np.arange(5.0)
+    run = cd.Trajectory(values)
+    values[0] = 9
+    assert run.states[0, 0] == 0
+    assert not run.states.flags.writeable
+
+
+def test_segments_end_at_missing_values():
+    run = cd.Trajectory([0, 1, np.nan, 3, 4, 5, 6], [0, 0, 0, 0, np.nan, 0, 0], dt=2)
+    assert [(part.start, part.states.ravel().tolist()) for part in run.segments()] == [
+        (0, [0, 1]),
+        (6, [3, 4]),
+        (10, [5, 6]),
+    ]
+
+
+def test_decimation_averages_whole_blocks():
+    slow = cd.Trajectory(np.arange(7), np.arange(6), dt=0.5).decimate(3)
+    assert (slow.states.ravel().tolist(), slow.inputs.ravel().tolist(), slow.dt) == ([1, 4], [1, 4], 1.5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "either states"),
+        ({"states": np.zeros((2, 50)), "inputs": np.zeros(50)}, "Time is axis 0"),
+        ({"states": [1, np.inf]}, "row 1"),
+        ({"states": [1j, 2]}, "complex"),
+        ({"states": ["a", "b"]}, "real numbers"),
+        ({"states": [1, 2], "dt": 0}, "dt must be"),
+        ({"states": [1, 2], "names": ["a", "b"]}, "one name per channel"),
+    ],
+)
+def test_bad_arrays_are_refused(arguments, message):
+    with pytest.raises(cd.InputError, match=message):
+        cd.Trajectory(**arguments)
+
+
+def test_runs_must_agree():
+    with pytest.raises(cd.InputError, match="one sample time"):
+        cd.fit([cd.Trajectory(np.ones(9)), cd.Trajectory(np.ones(9), dt=2)])
+    with pytest.raises(cd.InputError, match="Wrap arrays"):
+        cd.fit(np.ones((9, 2)))

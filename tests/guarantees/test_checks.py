@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+from statsmodels.api import OLS, add_constant
+from support import SECOND_ORDER, white_run
+
+import certidyn as cd
+
+PLANT, STEPS = cd.LinearSystem(0.8, 1, noise_cov=1), 4000
+NOISE, INPUT = np.random.default_rng(0).standard_normal((2, STEPS))
+CLEAN = cd.simulate(PLANT, STEPS, INPUT, noise=NOISE)
+LIMIT = 2 * CLEAN.states.std()
+
+
+def driven(inputs=INPUT, noise=NOISE):
+    return cd.Trajectory(cd.simulate(PLANT, STEPS, inputs, noise=noise).states, INPUT)
+
+
+@pytest.mark.parametrize(
+    ("name", "run", "structure", "options"),
+    [
+        (
+            "sensor noise",
+            cd.Trajectory(CLEAN.states + 0.5 * np.random.default_rng(1).standard_normal((STEPS + 1, 1)), INPUT),
+            cd.Linear(),
+            {},
+        ),
+        ("whiteness", driven(noise=lfilter([1], [1, -0.3], NOISE)), cd.Linear(), {}),
+        ("past inputs", driven(INPUT + 0.2 * np.roll(INPUT, 2)), cd.Linear(), {}),
+        ("nonlinearity", driven(INPUT + 0.1 * INPUT**2), cd.Linear(), {}),
+        ("offset", driven(noise=NOISE + 0.2), cd.Linear(offset=False), {}),
+        ("drift", driven(INPUT * np.linspace(0.8, 1.2, STEPS)), cd.Linear(), {}),
+        ("changing variance", driven(noise=NOISE * np.linspace(0.8, 1.2, STEPS)), cd.Linear(), {}),
+        ("heavy tails", driven(noise=np.random.default_rng(2).standard_t(5, STEPS)), cd.Linear(), {}),
+        ("light tails", driven(noise=NOISE.clip(-1.5, 1.5)), cd.Linear(), {}),
+        ("saturation", cd.Trajectory(CLEAN.states.clip(-LIMIT, LIMIT), INPUT), cd.Linear(), {}),
+        (
+            "saturation",
+            cd.Trajectory(np.where(abs(CLEAN.states) > LIMIT, np.nan, CLEAN.states), INPUT),
+            cd.Linear(),
+            {},
+        ),
+        ("known entries", CLEAN, cd.Linear(B=1.2), {}),
+        ("stated noise", CLEAN, cd.Linear(), {"noise_cov": 0.1}),
+        ("stated noise", CLEAN, cd.Linear(), {"noise_cov": 0}),
+    ],
+)
+def test_each_violation_is_named_and_loses_the_proof(name, run, structure, options):
+    certificate = cd.fit(run, structure, **options).certificate
+    assert name in certificate.failed
+    assert certificate.grade == "approximate"
+    assert np.isfinite(certificate.radius)
+
+
+def test_the_clean_run_is_proven_and_names_what_no_check_can_see():
+    certificate = cd.fit(CLEAN, cd.Linear()).certificate
+    assert certificate.grade == "proven"
+    assert any("logged" in reason for reason in certificate.reasons)
+
+
+def test_standard_errors_match_statsmodels():
+    peer = OLS(CLEAN.states[1:, 0], add_constant(np.column_stack([CLEAN.states[:-1], INPUT]))).fit()
+    np.testing.assert_allclose(cd.fit(CLEAN, cd.Linear()).certificate.standard_errors[0], peer.bse)
+
+
+def test_p_values_are_not_too_small_on_clean_data():
+    checks = [
+        check
+        for seed in range(150)
+        for check in cd.fit(white_run(SECOND_ORDER, 300, seed), cd.Linear()).certificate.checks
+    ]
+    for name in {check.name for check in checks}:
+        assert np.mean([check.p_value < 0.1 for check in checks if check.name == name]) < 0.17, name

@@ -1,0 +1,40 @@
+"""Plants and helpers that several test files use."""
+
+import numpy as np
+
+import certidyn as cd
+from certidyn.cli import main
+
+SECOND_ORDER = cd.LinearSystem([[0.9, 0.1], [0, 0.8]], [0, 0.5], noise_cov=0.01)
+
+
+def random_plant(rng, states, inputs, radius=0.9, **options):
+    A = rng.standard_normal((states, states))
+    A *= radius / np.abs(np.linalg.eigvals(A)).max()
+    return cd.LinearSystem(A, rng.standard_normal((states, inputs)), **{"noise_cov": 1.0} | options)
+
+
+def white_run(plant, steps, seed=0, **options):
+    rng = np.random.default_rng(seed)
+    return cd.simulate(plant, steps, rng.standard_normal((steps, plant.input_size)), rng=rng, **options)
+
+
+def error(system, plant):
+    return np.linalg.norm(np.hstack([system.A - plant.A, system.B - plant.B]), 2)
+
+
+def run_cli(capsys, *words):
+    """The exit code, standard output and standard error of a command."""
+    try:
+        main([str(word) for word in words])
+    except SystemExit as stop:
+        code = stop.code
+    return code, *capsys.readouterr()
+
+
+def write_log(path, run):
+    """Save a run as CSV, with a time column t."""
+    rows = len(run) if run.inputs is None else len(run.inputs)
+    table = np.column_stack([run.time, run.drive, run.measured])[:rows]
+    np.savetxt(path, table, delimiter=",", header=",".join(["t", *run.input_names, *run.names]), comments="")
+    return path
