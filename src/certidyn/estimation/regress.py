@@ -114,7 +114,7 @@ def require_rows(runs: Sequence[Trajectory], usable: int, needed: int, history: 
         read = sum(len(run) for run in runs)
         notes = "".join(f" {note}" for note in dict.fromkeys(note for run in runs for note in run.notes))
         raise InputError(
-            f"Too little data: {read} rows read, {read - usable} dropped, {usable} usable, and this model needs at least "
+            f"Too little data: {read} rows read, {read - usable} dropped, {usable} usable; this model needs at least "
             f"{needed}. A row is usable if it and the {history} before it have no missing value.{notes} "
             "Record more rows, or use fewer channels or lags."
         )

@@ -18,7 +18,7 @@ FORMAT, VERSION = "certidyn", 1
 def to_json(item: object) -> str:
     """The document that `save` writes."""
     if type(item).__name__ not in SAVABLE:
-        raise InputError(f"Got {type(item).__name__} to save, not a result or a system. Call save(result, path).")
+        raise InputError(f"Got {type(item).__name__} to save, not a result. The call is save(result, path).")
     document: dict[str, Any] = {"format": FORMAT, "version": VERSION}
     if isinstance(item, Result):
         document["summary"] = _summary(item)
