@@ -5,17 +5,21 @@ import functools
 import math
 import types
 import typing
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.functions import UserFunction
 from certidyn.data.savable import SAVABLE
 
 
 def encode(value: Any) -> Any:
     """A value as JSON. A dataclass becomes its fields and its "type", and fields that are None are left out."""
+    if isinstance(value, UserFunction):
+        return {"type": UserFunction.__name__, "name": value.name}
     if dataclasses.is_dataclass(value):
         if SAVABLE.get(type(value).__name__) is not type(value):
             raise InputError(f"A {type(value).__name__} cannot be saved.")
@@ -38,25 +42,42 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(value: Any, hint: Any) -> Any:
-    """The inverse of `encode`, for a value of the annotated type `hint`. Only savable classes are ever built."""
+def function_names(value: Any) -> Iterator[str]:
+    """The names of the user's functions in an encoded value."""
+    if isinstance(value, dict) and value.get("type") == UserFunction.__name__:
+        yield str(value.get("name"))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, dict | list):
+                yield from function_names(item)
+
+
+def decode(value: Any, hint: Any, functions: Mapping[str, Callable[..., Any]] | None = None) -> Any:
+    """The inverse of `encode`, for a value of the annotated type `hint`.
+
+    Only savable classes are ever built, and a user's function is only ever looked up in `functions`.
+    """
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if isinstance(value, dict) and isinstance(value.get("type"), str) and origin is not dict:
+        if value["type"] == UserFunction.__name__:
+            return UserFunction(value["name"], (functions or {})[value["name"]])
         kind = SAVABLE[value["type"]]
         hints = _field_types(kind)
-        fields = {name: decode(item, hints[name]) for name, item in value.items() if name != "type"}
+        fields = {name: decode(item, hints[name], functions) for name, item in value.items() if name != "type"}
         absent = [name for name in hints if name not in fields and type(None) in typing.get_args(hints[name])]
         return kind(**fields, **dict.fromkeys(absent))
     if origin in (types.UnionType, typing.Union):
         options = [option for option in arguments if option is not type(None)]
         shaped = [option for option in options if (typing.get_origin(option) is tuple) == isinstance(value, list)]
-        return decode(value, (shaped or options)[0])
+        return decode(value, (shaped or options)[0], functions)
     if hint == Array:
         return _array(value)
     if origin is tuple:
-        return tuple(decode(item, arguments[0 if ... in arguments else index]) for index, item in enumerate(value))
+        return tuple(
+            decode(item, arguments[0 if ... in arguments else index], functions) for index, item in enumerate(value)
+        )
     if origin is dict:
-        return {key: decode(item, arguments[1]) for key, item in value.items()}
+        return {key: decode(item, arguments[1], functions) for key, item in value.items()}
     if hint is float:
         return math.inf if value is None else float(value)
     if not (value in arguments if origin is typing.Literal else isinstance(value, hint)):

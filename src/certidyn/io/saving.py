@@ -2,17 +2,21 @@
 
 import json
 import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from certidyn.data.errors import InputError
+from certidyn.data.functions import UserFunction
 from certidyn.data.savable import SAVABLE
 from certidyn.estimation.result import Result
-from certidyn.io.codec import decode, encode
+from certidyn.io.codec import decode, encode, function_names
 from certidyn.io.files import replacing
 
 FORMAT, VERSION = "certidyn", 1
+Function: TypeAlias = Callable[..., Any]
+Functions: TypeAlias = Mapping[str, Function] | Iterable[Function] | Function | None
 
 
 def to_json(item: object) -> str:
@@ -33,8 +37,12 @@ def save(item: object, path: str | os.PathLike[str]) -> None:
         file.write(text)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. Nothing in the file is run as code."""
+def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
+    """Read what `save` wrote. Nothing in the file is run as code.
+
+    A file holds only the names of the functions that you wrote for a model. Give them back as `functions`: a
+    dictionary by name, a list of functions that have those names or, where the model needs just one, that function.
+    """
     name = os.fspath(path)
     try:
         document = json.loads(Path(path).read_bytes())
@@ -49,10 +57,27 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{name} has format version {version}, and this release reads version {VERSION}. Upgrade certidyn."
         )
     document.pop("summary", None)
+    supplied = _supplied(functions, list(dict.fromkeys(function_names(document))), name)
     try:
-        return decode(document, Result)
+        return decode(document, Result, supplied)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{name} is damaged ({type(error).__name__}: {error}). Save the model again.") from error
+
+
+def _supplied(functions: Functions, needed: list[str], file: str) -> dict[str, Function]:
+    """The functions that a file needs, by name."""
+    if callable(functions):
+        functions = {needed[0]: functions} if len(needed) == 1 else [functions]
+    if not isinstance(functions, Mapping):
+        listed = functions if isinstance(functions, Iterable) else [] if functions is None else [functions]
+        functions = {UserFunction.of(one, "an entry of functions").name: one for one in listed}
+    if missing := [name for name in needed if name not in functions]:
+        entries = ", ".join(f"{name!r}: ..." for name in needed)
+        raise InputError(
+            f"The model in {file} needs your function {' and '.join(map(repr, missing))}, since a saved file holds no "
+            f"code. Load it in Python with load(path, functions={{{entries}}})."
+        )
+    return {name: UserFunction.of(functions[name], f"functions[{name!r}]").function for name in needed}
 
 
 def _summary(result: Result) -> dict[str, Any]:
