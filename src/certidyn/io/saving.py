@@ -31,7 +31,7 @@ def to_json(item: object) -> str:
 
 
 def save(item: object, path: str | os.PathLike[str]) -> None:
-    """Write a result or a system as JSON. The file is replaced whole or not at all, and holds none of the log's rows."""
+    """Write a result or a system as JSON. The file is replaced whole or not at all."""
     text = to_json(item)
     with replacing(path) as file:
         file.write(text)
