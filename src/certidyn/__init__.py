@@ -1,10 +1,15 @@
 """System identification with a trustworthy bound on the model's error."""
 
+from certidyn import theory
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.fit import fit
+from certidyn.estimation.monitor import Monitor
 from certidyn.estimation.result import Result
+from certidyn.estimation.tolerance import Tolerance
 from certidyn.experiment.monte_carlo import monte_carlo
+from certidyn.experiment.plan import plan
+from certidyn.experiment.studies import Study
 from certidyn.families.arx import ARX
 from certidyn.families.linear import Linear
 from certidyn.families.linear_system import LinearSystem
@@ -19,12 +24,17 @@ __all__ = [
     "InputError",
     "Linear",
     "LinearSystem",
+    "Monitor",
     "Result",
+    "Study",
+    "Tolerance",
     "Trajectory",
     "fit",
     "load",
     "monte_carlo",
+    "plan",
     "read",
     "save",
     "simulate",
+    "theory",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,18 +40,30 @@ class Spread(Frozen):
     @cached_property
     def _errors(self) -> list[tuple[Array, int]]:
         """Draws from each law, with its degrees of freedom. The seed is fixed, so that bounds repeat."""
-        rng = np.random.default_rng(0)
-        count = int(np.clip(200_000 // self.estimate.size, 24, 1000))
+        draws = self.draws(int(np.clip(200_000 // self.estimate.size, 24, 1000)), np.random.default_rng(0))
+        return list(zip(draws, (self.freedom, max(len(self.deviations) - 1, 1)), strict=False))
+
+    def scaled(self, factor: float) -> "Spread":
+        """The spread of errors that are `factor` times as large."""
+        pieces = [
+            Piece(piece.targets, tuple(replace(law, right=factor * law.right) for law in piece.ellipsoids))
+            for piece in self.classical
+        ]
+        return replace(self, classical=tuple(pieces), deviations=factor * self.deviations)
+
+    def draws(self, count: int, rng: np.random.Generator) -> list[Array]:
+        """A stack of `count` errors from each law."""
         classical = np.zeros((count, *self.estimate.shape))
         for piece in self.classical:
             law = piece.ellipsoids[0]
-            classical[:, piece.targets] = (
-                law.left @ _weights(rng, count, law.left.shape[1], law.right.shape[1]) @ law.right.T
-            )
-        laws = [(classical, self.freedom)]
-        if batches := len(self.deviations):
-            laws.append((np.tensordot(_weights(rng, count, batches), self.deviations, 1), max(batches - 1, 1)))
-        return laws
+            weights = _weights(rng, count, law.left.shape[1], law.right.shape[1])
+            classical[:, piece.targets] = law.left @ weights @ law.right.T
+        batches = len(self.deviations)
+        return [classical, np.tensordot(_weights(rng, count, batches), self.deviations, 1)] if batches else [classical]
+
+    def classical_set(self, size: float) -> EllipsoidSet:
+        """The ellipsoids that reach `size` classical standard errors in every direction."""
+        return EllipsoidSet(self.estimate, self.scaled(size).classical)
 
     def _stretch(self, freedom: int, level: float) -> float:
         """Stretching a Gaussian by this turns its central `level` interval into Student's at the confidence."""
@@ -96,10 +108,7 @@ class Spread(Frozen):
                 [spectral_norm(left @ errors[:, rows] @ right) for rows, left, right in whiteners], axis=0
             )
         )
-        pieces = [
-            Piece(rows, (Ellipsoid(law.centre, law.left, law.right * size, law.left_norm),)) for rows, law in laws
-        ]
-        return EllipsoidSet(self.estimate, tuple(pieces)), size**2
+        return self.classical_set(size), size**2
 
     def ellipsoids(self) -> list[Ellipsoid]:
         """One ellipsoid over all targets that holds the error."""

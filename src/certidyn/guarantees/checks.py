@@ -141,9 +141,9 @@ class _Tests:
     def kurtosis_scores(self) -> Array:
         """Anscombe and Glynn's transform of each residual's kurtosis to a standard Gaussian."""
         n = float(self.evidence.count)
-        second = self.evidence.batches.sum(axis=0).diagonal()[self.rank :]
+        second, fourth = self.evidence.powers
         variance = 24 * n * (n - 2) * (n - 3) / ((n + 1) ** 2 * (n + 3) * (n + 5))
-        excess = (n * self.evidence.fourth / second**2 - 3 * (n - 1) / (n + 1)) / math.sqrt(variance)
+        excess = (n * fourth / second**2 - 3 * (n - 1) / (n + 1)) / math.sqrt(variance)
         skew = (
             6 * (n * n - 5 * n + 2) / ((n + 7) * (n + 9)) * math.sqrt(6 * (n + 3) * (n + 5) / (n * (n - 2) * (n - 3)))
         )

@@ -50,11 +50,12 @@ class Frame(Frozen):
 class Evidence(Frozen):
     """Sums over rows, in a `frame`.
 
-    `batches` holds the Gram matrix of the whitened table for each stretch of `counts` rows. A probe is a value,
-    known before a row's noise, that a right model leaves uncorrelated with the residual. With the probes cleared
-    of the model's terms, `score` is their product with the residuals and `information` their Gram matrix;
-    `probe_squares` is its diagonal before clearing. `probes` gives the slice of each kind. `fourth` sums the
-    residuals' fourth powers. `overshoots` is how many readings of each target should have left its range.
+    `batches` holds the Gram matrix of the whitened table for each stretch of `counts` rows. A probe is a value, known
+    before a row's noise, that a right model leaves uncorrelated with the residual. With the probes cleared of the
+    model's terms, `score` is their product with the residuals and `information` their Gram matrix; `probe_squares` is
+    its diagonal before clearing. `probes` gives the slice of each kind. `powers` sums the residuals' second and
+    fourth powers, each row in the frame of its own time. `overshoots` is how many readings of each target should have
+    left its range.
     """
 
     frame: Frame
@@ -64,7 +65,7 @@ class Evidence(Frozen):
     score: Array
     information: Array
     probe_squares: Array
-    fourth: Array
+    powers: Array
     overshoots: Array
 
     @property
@@ -84,7 +85,7 @@ class Evidence(Frozen):
         same = self.score.shape == later.score.shape
         sums = [
             getattr(later, name) + (getattr(self, name) if same else 0)
-            for name in ("score", "information", "probe_squares", "fourth")
+            for name in ("score", "information", "probe_squares", "powers")
         ]
         overshoots = np.maximum(self.overshoots, later.overshoots)
         return Evidence(later.frame, np.array(batches), np.array(counts), later.probes, *sums, overshoots)  # type: ignore[call-arg]
@@ -101,7 +102,7 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     frame = Frame.of(statistics, solution)
     prober = _Prober(layout, statistics, solution, frame)
     width, rank = frame.forward.shape[1], frame.rank
-    edges = np.linspace(0, count, batch_count(count) + 1).astype(int)
+    edges = np.linspace(0, count, -(-batch_count(statistics.count) * count // statistics.count) + 1).astype(int)
     batches = np.zeros((len(edges) - 1, width, width))
     gram = np.zeros((prober.size, prober.size))
     fourth, overshoots, seen = np.zeros(width - rank), np.zeros(len(layout.targets)), 0
@@ -121,8 +122,8 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     cleared = gram[rank:, rank:] - explained @ explained.T
     residuals = width - rank
     score, information = cleared[residuals:, :residuals], cleared[residuals:, residuals:]
-    probe_squares = gram.diagonal()[width:]
-    return Evidence(frame, batches, np.diff(edges), prober.kinds, score, information, probe_squares, fourth, overshoots)
+    probe_squares, powers = gram.diagonal()[width:], np.array([gram.diagonal()[rank:width], fourth])
+    return Evidence(frame, batches, np.diff(edges), prober.kinds, score, information, probe_squares, powers, overshoots)
 
 
 def range_inverse_root(gram: Array, floor: float) -> Array:

@@ -20,8 +20,7 @@ from certidyn.regression.layout import Group, Layout
 from certidyn.regression.least_squares import Solution, solve_group
 from certidyn.regression.statistics import Statistics
 
-GRID_SHARE = 0.2  # of the martingales' delta, for the one on all rows
-FIRST_FOCUS_SHARE = 0.6  # for the first focus, on the rows after the head; other foci share the rest
+FIRST_FOCUS_SHARE = 0.75  # of the delta for the rows after the head; other foci share the rest
 NOISE_SHARE = 0.1  # of delta, where the noise covariance is not stated
 MEASUREMENT_SHARE = 0.05  # of delta, where measurement noise is declared
 
@@ -31,15 +30,31 @@ MEASUREMENT_SHARE = 0.05  # of delta, where measurement noise is declared
 class Tuning(Frozen):
     """Choices that are made without seeing the noise that they cover. They set the width, never the validity.
 
-    `horizon` is the number of rows expected in all, and `growth` the number after the head over the number in
-    it. Each focus is a (terms, any) matrix: one ellipsoid is made narrow in the norm of (error @ the first),
-    and one more along the span of each other. `fixed_count` says that the number of rows did not depend on the data.
+    `horizon` is the number of rows expected in all, and `growth` the number after the head over the number in it.
+    Each focus is a (terms, any) matrix: one ellipsoid is made narrow in the norm of (error @ the first), and one more
+    along the span of each other. `fixed_count` says that the number of rows did not depend on the data. `ball`, if
+    above 0, is a multiple of the identity that suits as the regulariser, known before the first row.
     """
 
     horizon: float
     growth: float
     foci: tuple[Array, ...]
     fixed_count: bool
+    ball: float = 0.0
+
+
+class Shares(NamedTuple):
+    """How the martingales share delta: on the rows after the head, and on all rows with the grid and with the ball."""
+
+    head: float
+    grid: float
+    ball: float
+
+    @classmethod
+    def of(cls, tuning: Tuning, terms: int) -> "Shares":
+        if not tuning.ball:
+            return cls(0.8, 0.2, 0)
+        return cls(0, 0.05, 0.95) if terms <= 2 else cls(0.6, 0.1, 0.3)  # two terms have little shape to learn
 
 
 class Event(NamedTuple):
@@ -109,38 +124,42 @@ class _Prover:
         stated = noise.fresh_covariance
         self.stated = None if stated is None else stated[np.ix_(group.targets, group.targets)]
         self.noise_delta = delta * NOISE_SHARE if stated is None else 0
-        self.delta = delta - self.noise_delta
+        self.delta, self.shares = delta - self.noise_delta, Shares.of(tuning, len(group.terms))
         foci = [focus[group.terms] for focus in tuning.foci]
         self.foci = [focus[:, focus.any(axis=0)] if focus.any() else np.eye(len(focus)) for focus in foci]
 
     def after_head(self, head: Solution, tail: Solution) -> list[Ellipsoid]:
-        if not (head.is_determined and tail.is_determined):
+        if not (self.shares.head and head.is_determined and tail.is_determined):
             return []
         others = len(self.foci) - 1
-        rest = 1 - GRID_SHARE - FIRST_FOCUS_SHARE
-        shares = [FIRST_FOCUS_SHARE, *[rest / others] * others] if others else [1 - GRID_SHARE]
+        shares = [FIRST_FOCUS_SHARE, *[(1 - FIRST_FOCUS_SHARE) / others] * others] if others else [1]
         priors = [
             head_prior(head, self.tuning.growth, focus, span_only=index > 0) for index, focus in enumerate(self.foci)
         ]
         events = [
-            martingale_event(tail.inverse_root, prior, len(self.group.targets), self.delta * share)
+            martingale_event(tail.inverse_root, prior, len(self.group.targets), self.delta * self.shares.head * share)
             for prior, share in zip(priors, shares, strict=True)
         ]
-        return self._ellipsoids(tail, events, self.noise_delta * (1 - GRID_SHARE))
+        return self._ellipsoids(tail, events, self.noise_delta * self.shares.head)
 
     def on_all_rows(self, whole: Statistics, solution: Solution, rivals: list[Ellipsoid]) -> list[Ellipsoid]:
-        terms, focus = self.group.terms, self.foci[0]
+        terms, focus, targets = self.group.terms, self.foci[0], len(self.group.targets)
 
         def event(refine: bool) -> Event:
             origin, first_move = whole.origin[terms], whole.first_move[terms]
             prior, log_weight = grid_prior(solution, origin, first_move, self.tuning.horizon, focus, refine=refine)
-            targets = len(self.group.targets)
-            return martingale_event(solution.inverse_root, prior, targets, self.delta * GRID_SHARE, log_weight)
+            return martingale_event(solution.inverse_root, prior, targets, self.delta * self.shares.grid, log_weight)
 
-        best = event(refine=not rivals)
-        if rivals and spectral_norm(focus.T @ best.right) < 1.2 * spectral_norm(focus.T @ rivals[0].right[terms]):
+        events = []
+        if self.shares.ball:
+            prior = math.sqrt(self.tuning.ball) * np.eye(len(terms))
+            events.append(martingale_event(solution.inverse_root, prior, targets, self.delta * self.shares.ball))
+        others = [rival.right[terms] for rival in rivals[:1]] + [other.right for other in events]
+        narrowest = min((float(spectral_norm(focus.T @ right)) for right in others), default=math.inf)
+        best = event(refine=not others)
+        if others and spectral_norm(focus.T @ best.right) < 1.2 * narrowest:
             best = event(refine=True)
-        return self._ellipsoids(solution, [best], self.noise_delta * GRID_SHARE)
+        return self._ellipsoids(solution, [*events, best], self.noise_delta * (1 - self.shares.head))
 
     def _ellipsoids(self, solution: Solution, events: list[Event], noise_delta: float) -> list[Ellipsoid]:
         """Replace the unknown Sigma in each event by a bound on it."""
