@@ -12,13 +12,14 @@ from certidyn.estimation.assessment import Source
 from certidyn.estimation.options import Options
 from certidyn.estimation.result import Result
 from certidyn.estimation.rows import chunks, tables
+from certidyn.estimation.switching import result_class
 from certidyn.families.lagged import selector
 from certidyn.families.structure import Regression
 from certidyn.families.system import System
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
 from certidyn.guarantees.evidence import gather
-from certidyn.guarantees.grading import Record, certify, combine
+from certidyn.guarantees.grading import Record, block_confidence, certify, combine
 from certidyn.guarantees.priors import head_size
 from certidyn.guarantees.proven import Tuning
 from certidyn.regression.layout import Layout
@@ -29,7 +30,7 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
     """Least squares in one pass over the rows, and the checks in a second."""
     structure, channels = structure.bind(runs), runs[0].channels
     layout = structure.layout(channels)
-    records, tuning = record_runs(structure, layout, runs)
+    records, tuning, switches = tally_runs(structure, layout, runs)
     certificates = []
     for block, record in enumerate(records):
         evidence = None
@@ -46,13 +47,13 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
                 checks,
                 tuning=tuning,
                 noise=options.noise,
-                confidence=1 - (1 - options.confidence) / len(records),
+                confidence=block_confidence(layout, options.confidence),
                 share=options.share,
-                objection=options.objection,
+                objection=options.objection or structure.objection,
             )
         )
     source = Source(tuple(runs), partial(estimate_system, structure))
-    return regression_result(structure, layout, records, certificates, channels, source)
+    return regression_result(structure, layout, records, certificates, channels, source, switches)
 
 
 def regression_result(
@@ -62,39 +63,53 @@ def regression_result(
     certificates: list[Certificate],
     channels: Channels,
     source: Source,
+    switches: Array | None = None,
 ) -> Result:
-    """The result for one record and certificate per block."""
+    """The result for one record and certificate per block. `switches` is the sum of `Rows.switches`."""
     rows = sum(record.whole.count for record in records)
-    system = system_of(structure, layout, records, channels)
-    return Result(structure, system, combine(layout, certificates), channels, rows, source)
+    system = system_of(structure, layout, records, channels, switches)
+    return result_class(structure)(structure, system, combine(layout, certificates, switches), channels, rows, source)
 
 
 def estimate_system(structure: Regression, runs: Sequence[Trajectory]) -> System:
     """The least-squares system alone, with no checks and no certificate."""
     layout = structure.layout(runs[0].channels)
-    return system_of(structure, layout, record_runs(structure, layout, runs)[0], runs[0].channels)
+    records, _, switches = tally_runs(structure, layout, runs)
+    return system_of(structure, layout, records, runs[0].channels, switches)
 
 
-def system_of(structure: Regression, layout: Layout, records: list[Record], channels: Channels) -> System:
-    squares = sum(residual_squares(record.whole, record.estimate) for record in records)
-    freedom = sum(min(solution.freedom for solution in record.solutions) for record in records)
+def system_of(
+    structure: Regression, layout: Layout, records: list[Record], channels: Channels, switches: Array | None = None
+) -> System:
+    squares = np.array([residual_squares(record.whole, record.estimate) for record in records])
+    freedom = np.array([min(solution.freedom for solution in record.solutions) for record in records])[:, None, None]
+    pooled = squares.sum(axis=0) / max(freedom.sum(), 1)
     coefficients = np.array([record.estimate for record in records]) if layout.blocks else records[0].estimate
-    return structure.system(layout, coefficients, np.asarray(squares / max(freedom, 1)), channels)
+    system = structure.system(layout, coefficients, pooled, channels)
+    if switches is None or not layout.blocks:
+        return system
+    return structure.with_blocks(system, switches, np.where(freedom > 0, squares / np.maximum(freedom, 1), pooled))
 
 
 def record_runs(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> tuple[list[Record], Tuning]:
     """Each block's statistics, and the tuning of its bound, which follows from the runs' lengths alone."""
+    return tally_runs(structure, layout, runs)[:2]
+
+
+def tally_runs(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> tuple[list[Record], Tuning, Array]:
+    """What `record_runs` gives, and the counts of the switches between blocks."""
     records = [Record.empty(block) for block in layout.per_block]
+    switches = np.zeros((len(layout.blocks),) * 2, dtype=int)
     horizon = sum(max(len(run) - layout.history, 0) for run in runs)
     head, seen = len(records) * head_size(horizon // len(records), len(layout.terms)), 0
     for rows in chunks(structure, layout, runs):
         early, late = rows.take(slice(max(head - seen, 0))), rows.take(slice(max(head - seen, 0), None))
         records = [record.extended(early.of_block(block), late.of_block(block)) for block, record in enumerate(records)]
         seen += len(rows.table)
+        switches += rows.switches(layout)
     require_rows(runs, seen, max(len(group.terms) for group in records[0].layout.groups), layout.history)
-    return records, Tuning(
-        seen / len(records), max(seen / head - 1, 0.1), foci(layout, runs[0].channels), not layout.blocks
-    )
+    growth = max(seen / head - 1, 0.1)
+    return records, Tuning(seen / len(records), growth, foci(layout, runs[0].channels), not layout.blocks), switches
 
 
 def foci(layout: Layout, channels: Channels) -> tuple[Array, ...]:

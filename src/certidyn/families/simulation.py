@@ -1,5 +1,6 @@
 """Simulate any system, in open loop or under a policy."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,11 +10,11 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, Seed, as_count, as_matrix, as_signal, as_vector
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import LARGEST_VALUE, Trajectory
+from certidyn.families.jump_system import JumpSystem
 from certidyn.families.linear_system import LinearSystem
 from certidyn.families.system import System
-from certidyn.guarantees.noise import covariance_root
 
-Policy = Callable[[Array], ArrayLike]
+Policy = Callable[..., ArrayLike]
 Sampler = Callable[[np.random.Generator, tuple[int, int]], ArrayLike]
 MOST_VALUES = 2 * 10**9
 
@@ -25,6 +26,7 @@ def simulate(
     *,
     initial: ArrayLike = 0.0,
     feedback: ArrayLike | None = None,
+    modes: ArrayLike | None = None,
     noise: ArrayLike | Sampler | None = None,
     rng: Seed = None,
 ) -> Trajectory:
@@ -34,6 +36,9 @@ def simulate(
 
     `inputs` is a (steps, inputs) array, or a policy that takes each measurement and returns the input; it is zero
     if not given. `feedback` is a gain K that makes the input `inputs - K @ measurement`.
+
+    A jump system draws its modes unless `modes` holds a label for each step. Its `feedback` may hold a gain per mode,
+    and a policy that has a second argument named `mode`, or one with no default, is given the present mode too.
 
     The noise is Gaussian with the system's covariance, unless `noise` is a (steps, channels) array to add as it is,
     or a function `noise(rng, shape)` whose unit-variance draws are scaled to that covariance.
@@ -48,14 +53,16 @@ def simulate(
             f"{steps} steps of {system.state_size} states exceed {MOST_VALUES:.0e} values. Simulate in parts."
         )
     state = as_vector(initial, "initial", system.state_size)
-    disturbances = _disturbances(system, steps + 1, noise, generator)
-    modes = system.draw_modes(steps, generator)
+    modes = system.draw_modes(steps, generator) if modes is None else _given_modes(system, modes, steps)
+    disturbances = _disturbances(system, steps + 1, noise, generator, modes)
     policy = inputs if callable(inputs) else None
     applied = np.zeros((steps, system.input_size))
     if inputs is not None and not callable(inputs):
         applied = _sequence(inputs, "inputs", steps, system.input_size)
     gain = None
-    if feedback is not None:
+    if feedback is not None and isinstance(system, JumpSystem):
+        gain = system.gains(feedback)[system.indices(modes)] if policy else system.gains(feedback)
+    elif feedback is not None:
         width = system.observe(state[None], applied[:1]).shape[1]
         gain = as_matrix(feedback, "feedback", system.input_size, width)
     if (policy or gain is not None) and isinstance(system, LinearSystem) and system.D.any():
@@ -66,6 +73,8 @@ def simulate(
             states = system.rollout(state, applied, None if disturbances is None else disturbances[:-1], modes)
         elif policy is None and gain is not None and isinstance(system, LinearSystem):
             states, applied = _linear_loop(system, state, applied, gain, disturbances)
+        elif policy is None and gain is not None and isinstance(system, JumpSystem):
+            states, applied = _jump_loop(system, state, applied, gain, disturbances, modes)
         else:
             states, applied = _policy_loop(system, state, applied, policy, gain, disturbances, modes)
         rows = steps + 1 if system.are_states else steps
@@ -89,8 +98,17 @@ def _sequence(value: ArrayLike, name: str, steps: int, width: int) -> Array:
     return signal[:steps]
 
 
+def _given_modes(system: System, modes: ArrayLike, steps: int) -> Array:
+    labels = np.asarray(modes)
+    if not isinstance(system, JumpSystem):
+        raise InputError(f"modes were given, but a {type(system).__name__} has none. Leave them out.")
+    if labels.shape not in ((steps,), (steps + 1,)) or (system.indices(labels[:steps]) < 0).any():
+        raise InputError(f"modes has shape {labels.shape}; {steps} steps need {steps} labels, with none missing.")
+    return labels[:steps]
+
+
 def _disturbances(
-    system: System, rows: int, noise: ArrayLike | Sampler | None, rng: np.random.Generator
+    system: System, rows: int, noise: ArrayLike | Sampler | None, rng: np.random.Generator, modes: Array | None
 ) -> Array | None:
     """One row for each step, and one for the last measurement."""
     covariance = system.disturbance_cov
@@ -100,10 +118,7 @@ def _disturbances(
     if not covariance.any():
         return None
     draws = rng.standard_normal(shape) if noise is None else _sequence(noise(rng, shape), "noise", *shape)
-    if np.count_nonzero(covariance) == np.count_nonzero(covariance.diagonal()):
-        draws *= np.sqrt(covariance.diagonal())
-        return draws
-    return draws @ covariance_root(covariance).T
+    return system.scale_noise(draws, modes)
 
 
 def _linear_loop(
@@ -114,6 +129,24 @@ def _linear_loop(
     added = added - system.observe(np.zeros((len(added), system.state_size)), added, noise) @ gain.T
     states = replace(system, A=system.A - system.B @ gain @ system.C).rollout(state, added, noise)
     return states, added - states[:-1] @ (gain @ system.C).T
+
+
+def _jump_loop(
+    system: JumpSystem, state: Array, added: Array, gains: Array, noise: Array | None, modes: Array | None
+) -> tuple[Array, Array]:
+    states = system.closed_loop(gains).rollout(state, added, None if noise is None else noise[:-1], modes)
+    indices = system.indices(modes)
+    for index, gain in enumerate(gains):
+        added[indices == index] -= states[:-1][indices == index] @ gain.T
+    return states, added
+
+
+def _takes_mode(policy: Policy) -> bool:
+    try:
+        second = list(inspect.signature(policy).parameters.values())[1]
+    except (IndexError, TypeError, ValueError):
+        return False
+    return second.kind <= second.POSITIONAL_OR_KEYWORD and (second.name == "mode" or second.default is second.empty)
 
 
 def _policy_loop(
@@ -127,6 +160,7 @@ def _policy_loop(
 ) -> tuple[Array, Array]:
     states = np.full((len(inputs) + 1, len(state)), np.inf)
     states[0] = state
+    told = modes.tolist() if modes is not None and policy is not None and _takes_mode(policy) else []
     for t in range(len(inputs)):
         now = slice(t, t + 1)
         disturbance = None if noise is None else noise[now]
@@ -134,8 +168,8 @@ def _policy_loop(
         if not np.abs(measurement).max() <= LARGEST_VALUE:
             break
         if policy is not None:
-            inputs[t] = as_vector(policy(measurement), "The policy's result", system.input_size)
+            inputs[t] = as_vector(policy(measurement, *told[now]), "The policy's result", system.input_size)
         if gain is not None:
-            inputs[t] -= gain @ measurement
+            inputs[t] -= (gain[t] if gain.ndim == 3 else gain) @ measurement
         states[t + 1] = system.rollout(states[t], inputs[now], disturbance, None if modes is None else modes[now])[1]
     return states, inputs

@@ -41,6 +41,15 @@ class Regression(Structure):
         """This structure with any settings that it reads off the data, such as the labels of the modes."""
         return self
 
+    @property
+    def objection(self) -> str:
+        """A sentence that says why no theorem covers this structure, as when the data chose its terms; or nothing."""
+        return ""
+
+    def with_blocks(self, system: System, switches: Array, noise_covs: Array) -> System:
+        """The system with what blocks of rows add: the sum of `Rows.switches`, and each block's noise covariance."""
+        return system
+
     def rows(self, layout: Layout, measured: Array, inputs: Array, modes: Array | None) -> Rows:
         """One row for each sample after the first `layout.history`, with NaN wherever a value is missing.
 
@@ -56,6 +65,15 @@ class Regression(Structure):
                 table[:, column] = signals[term.kind][history - term.lag : history - term.lag + count, term.channel]
         table[:, len(layout.terms) :] = signals["measured"][history:]
         return Rows(table)
+
+
+def require_states(channels: Channels, family: str, other: str) -> None:
+    """Refuse a log of outputs, and name an `other` model that takes one."""
+    if not channels.are_states:
+        raise InputError(
+            f"{family} models measured states, and this log holds outputs. Give the channels as states if they are the "
+            f"whole state, or fit {other}."
+        )
 
 
 def check_size(terms: int, targets: int) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen, has_missing
 from certidyn.data.trajectory import Trajectory
+from certidyn.guarantees.noise import covariance_root
 
 
 class System(Frozen, ABC):
@@ -43,6 +44,10 @@ class System(Frozen, ABC):
     def disturbance_cov(self) -> Array:
         """The covariance of one row of the `noise` that `rollout` and `observe` take."""
         return self.noise_cov
+
+    def scale_noise(self, draws: Array, modes: Array | None) -> Array:
+        """Draws of unit variance, scaled to be that `noise`. They may be changed in place."""
+        return coloured(draws, self.disturbance_cov)
 
     def draw_modes(self, steps: int, rng: np.random.Generator) -> Array | None:
         """A random sequence of modes, for a system that has them."""
@@ -95,3 +100,11 @@ class System(Frozen, ABC):
                     states[1:] = self.step(states[:-1], inputs[:-1], modes)
                 predictions[first : first + count] = self.observe(states, inputs)
         return predictions
+
+
+def coloured(draws: Array, covariance: Array) -> Array:
+    """Rows of independent draws of unit variance, given a covariance. They may be changed in place."""
+    if np.count_nonzero(covariance) == np.count_nonzero(covariance.diagonal()):
+        draws *= np.sqrt(covariance.diagonal())
+        return draws
+    return np.asarray(draws @ covariance_root(covariance).T)

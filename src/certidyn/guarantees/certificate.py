@@ -31,7 +31,8 @@ class Certificate(Frozen):
 
     `region` is the confidence set, and `spread` the large-sample law of the error whatever the grade. `scales`
     holds the standard deviation in the data of each term and then each target. Where rows fall into blocks, each
-    has a certificate of its own in `blocks`, and all hold at once.
+    has a certificate of its own in `blocks`, and all hold at once, together with the bounds on the `transition`
+    probabilities between blocks. The grade and the radii then leave out the blocks that are `undetermined`.
     """
 
     grade: Grade
@@ -47,6 +48,7 @@ class Certificate(Frozen):
     region: EllipsoidSet | Spread | None = None
     spread: Spread | None = None
     blocks: tuple["Certificate", ...] = ()
+    transition: Interval | None = None
 
     def __repr__(self) -> str:
         return f"Certificate({self.grade}, radius={self.radius:.3g}, confidence={self.confidence:g})"
@@ -55,6 +57,13 @@ class Certificate(Frozen):
     def failed(self) -> tuple[str, ...]:
         """The names of the checks that failed."""
         return tuple(dict.fromkeys(check.name for check in self.checks if not check.passed))
+
+    @property
+    def undetermined(self) -> tuple[str, ...]:
+        """The names of the blocks that have no bound."""
+        return tuple(
+            name for name, block in zip(self.layout.blocks, self.blocks, strict=False) if block.grade == "none"
+        )
 
     def as_approximate(self) -> "Certificate":
         """A proven certificate with its classical large-sample bound instead. Other grades are unchanged."""
@@ -69,7 +78,8 @@ class Certificate(Frozen):
     def radius_of(self, terms: Array, *, unit_free: bool = False) -> float:
         """A bound on the spectral norm of the error in some columns of `estimate`; the largest over the blocks."""
         if self.blocks:
-            return max(block.radius_of(terms, unit_free=unit_free) for block in self.blocks)
+            bounded = (block for block in self.blocks if block.grade != "none")
+            return max((block.radius_of(terms, unit_free=unit_free) for block in bounded), default=np.inf)
         if self.region is None:
             return np.inf
         size = len(self.layout.terms)

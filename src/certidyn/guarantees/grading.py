@@ -13,15 +13,17 @@ from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certifi
 from certidyn.guarantees.checks import Check
 from certidyn.guarantees.ellipsoid import EllipsoidSet, Piece
 from certidyn.guarantees.evidence import Evidence
-from certidyn.guarantees.excitation import weakest_direction
+from certidyn.guarantees.excitation import WeakDirection, weakest_direction
 from certidyn.guarantees.measurement import MeasurementError
 from certidyn.guarantees.noise import Noise
 from certidyn.guarantees.proven import Tuning, proven_set
+from certidyn.guarantees.transitions import transition_bounds
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, solve
 from certidyn.regression.statistics import Statistics
 
 USELESS_STANDARD_ERROR = 1.0  # in standardised units
+TRANSITION_SHARE = 0.2  # of delta, where rows fall into blocks
 
 
 @savable
@@ -102,8 +104,8 @@ def certify(
     if record.whole.count < needed:
         reason = f"{record.whole.count} rows cannot determine this model: it needs {needed}. Record more."
         return issue("none", TRUE_SYSTEM, [reason], None, None)
-    if weak and (not record.is_determined or (weak.is_rounding(layout) and _is_swamped(record))):
-        return issue("none", TRUE_SYSTEM, [f"The data does not determine the model. {weak.cure(layout)}"], None, None)
+    if flaw := _dependence(record, weak):
+        return issue("none", TRUE_SYSTEM, [f"The data does not determine the model. {flaw.cure(layout)}"], None, None)
 
     reasons = [check.message for check in checks if not check.passed] + ([objection] if objection else [])
     if not reasons:
@@ -132,8 +134,13 @@ def certify(
     return issue("approximate", TRUE_SYSTEM, reasons, spread, spread)
 
 
-def combine(layout: Layout, blocks: list[Certificate]) -> Certificate:
-    """One certificate for all blocks, each of which has paid its share of delta.
+def block_confidence(layout: Layout, confidence: float) -> float:
+    """The confidence that each block needs, for all of them and their transition probabilities to hold at once."""
+    return 1 - (1 - confidence) * (1 - TRANSITION_SHARE) / len(layout.blocks) if layout.blocks else confidence
+
+
+def combine(layout: Layout, blocks: list[Certificate], switches: Array | None = None) -> Certificate:
+    """One certificate for all blocks, each certified at `block_confidence`. `switches` sums `Rows.switches`.
 
     The grade and radius are the worst among the blocks that have a bound; the reasons name those that have none.
     """
@@ -141,24 +148,47 @@ def combine(layout: Layout, blocks: list[Certificate]) -> Certificate:
         return blocks[0]
     bounded = [block for block in blocks if block.grade != "none"] or blocks
     worst = next((block for block in bounded if block.grade != "proven"), bounded[0])
+    owners: dict[str, list[str]] = {}
+    for name, block in zip(layout.blocks, blocks, strict=True):
+        for reason in block.reasons:
+            owners.setdefault(reason, []).append(name)
     reasons = [
-        reason if all(reason in other.reasons for other in bounded) else f"Mode {name}: {reason}"
-        for name, block in zip(layout.blocks, blocks, strict=True)
-        for reason in block.reasons
+        reason if all(reason in other.reasons for other in bounded) else f"Mode {', '.join(names)}: {reason}"
+        for reason, names in owners.items()
     ]
+    delta, transition = sum(1 - block.confidence for block in blocks), None
+    if switches is not None:
+        delta /= 1 - TRANSITION_SHARE
+        transition = transition_bounds(switches, TRANSITION_SHARE * delta)
     return replace(
         worst,
         radius=max(block.radius for block in bounded),
-        confidence=1 - sum(1 - block.confidence for block in blocks),
+        confidence=round(1 - delta, 13),
         target=BEST_PREDICTOR if any(block.target == BEST_PREDICTOR for block in bounded) else TRUE_SYSTEM,
-        reasons=tuple(dict.fromkeys(reasons)),
+        reasons=tuple(reasons),
         checks=tuple(check for block in blocks for check in block.checks),
         layout=layout,
         estimate=np.array([block.estimate for block in blocks]),
         region=None,
         spread=None,
         blocks=tuple(blocks),
+        transition=transition,
     )
+
+
+def _dependence(record: Record, weak: WeakDirection | None) -> WeakDirection | None:
+    """Terms that are dependent, exactly or but for rounding.
+
+    Products of a signal on a high level are close to dependent by nature, so rounding is judged without them.
+    """
+    if weak is None or not record.is_determined:
+        return weak
+    if weak.is_rounding(record.layout) and (features := record.layout.positions("feature")):
+        known = record.layout.known.copy()
+        known[:, features] = 0
+        record = replace(record, layout=replace(record.layout, known=known))
+        weak = weakest_direction(record.layout, record.whole, record.solutions)
+    return weak if weak and weak.is_rounding(record.layout) and _is_swamped(record) else None
 
 
 def _is_swamped(record: Record) -> bool:

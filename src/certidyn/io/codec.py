@@ -68,6 +68,8 @@ def decode(value: Any, hint: Any, functions: Mapping[str, Callable[..., Any]] | 
         return kind(**fields, **dict.fromkeys(absent))
     if origin in (types.UnionType, typing.Union):
         options = [option for option in arguments if option is not type(None)]
+        if type(value) in options:
+            return value
         shaped = [option for option in options if (typing.get_origin(option) is tuple) == isinstance(value, list)]
         return decode(value, (shaped or options)[0], functions)
     if hint == Array:

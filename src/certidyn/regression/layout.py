@@ -32,24 +32,34 @@ CONSTANT = Term("offset", "constant")
 class Rows(NamedTuple):
     """Regression rows. `table` is (rows, terms + targets).
 
-    Where there are several blocks, `blocks` holds each row's, or -1 where that is missing.
+    Where there are several blocks, `blocks` holds each row's, or -1 where that is missing, and `following` likewise
+    holds the block of the next sample.
     """
 
     table: Array
     blocks: Array | None = None
+    following: Array | None = None
 
     def take(self, rows: slice | Array) -> "Rows":
-        return Rows(self.table[rows], None if self.blocks is None else self.blocks[rows])
+        return Rows(self.table[rows], *(None if part is None else part[rows] for part in self[1:]))
 
     def of_block(self, block: int) -> Array:
         return self.table if self.blocks is None else self.table[self.blocks == block]
+
+    def switches(self, layout: "Layout") -> Array:
+        """Entry [i, j] counts the rows of block i that block j follows. The counts of successive chunks add up."""
+        count = len(layout.blocks)
+        if self.blocks is None or self.following is None:
+            return np.zeros((count, count), dtype=int)
+        pairs = (count * self.blocks + self.following)[(self.blocks >= 0) & (self.following >= 0)]
+        return np.bincount(pairs, minlength=count**2).reshape(count, count)
 
     @staticmethod
     def joined(parts: "list[Rows]") -> "Rows":
         if len(parts) == 1:
             return parts[0]
-        blocks = [part.blocks for part in parts if part.blocks is not None]
-        return Rows(np.concatenate([part.table for part in parts]), np.concatenate(blocks) if blocks else None)
+        tables, *others = zip(*parts, strict=True)
+        return Rows(np.concatenate(tables), *(None if field[0] is None else np.concatenate(field) for field in others))
 
 
 class Group(NamedTuple):
