@@ -91,10 +91,12 @@ def plans():
             budget = cd.plan(plant, TOLERANCE, structure=study.structure)
             seconds = time.perf_counter() - start
             counts = np.unique((budget.expected * np.geomspace(0.6, 1.6, 9)).astype(int))
-            quantiles = study.error_quantile(counts, 4000 if budget.expected < 3000 else 200, rng=1)
+            quantiles = study.error_quantile(
+                counts, 4000 if budget.expected < 3000 else 1000 if budget.expected < 10_000 else 200, rng=1
+            )
             expected = np.interp(-TOLERANCE, -quantiles, counts)
             times = study.stopping_times(
-                TOLERANCE, 200 if budget.certified < 5000 else 20, most=3 * budget.certified, rng=1
+                TOLERANCE, 400 if budget.certified < 2000 else 30, most=3 * budget.certified, rng=1
             ).times
             pairs = (budget.expected, expected), (budget.certified, np.median(times))
             yield (

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import certidyn as cd
+from certidyn.families.structure import Regression
 
 CASES = {
     name: case
@@ -96,3 +97,17 @@ def test_too_few_rows_are_refused_with_the_number_needed(case):
     structure, run, _, _ = case
     with pytest.raises(cd.InputError, match="at least"):
         cd.fit(run[:2], structure)
+
+
+def test_a_monitor_of_a_regression_equals_the_batch_fit(case):
+    _, run, result, _ = case
+    if not isinstance(result.structure, Regression):
+        with pytest.raises(cd.InputError, match="regression"):
+            cd.Monitor(result.structure)
+        return
+    monitor = cd.Monitor(result.structure, 1e-12, names=run.names, input_names=run.input_names, dt=run.dt)
+    for part in (run[:37], run[37:]):
+        monitor.update(part.states, part.inputs, outputs=part.outputs, modes=part.modes)
+    batch = cd.fit(run, result.structure)
+    np.testing.assert_allclose(monitor.result().predict(run), batch.predict(run), atol=1e-6 * run.measured.std())
+    assert monitor.result().rows == batch.rows

@@ -37,15 +37,18 @@ DEFAULT_LAGS = 12
 class Stream:
     """Where a monitor stands. Of `count` samples, `recorded` are in the statistics and `examined` in the checks.
 
-    The next decision is `due` at that many samples. The arrays hold the latest samples.
+    The next decision is `due` at that many samples, and the present run began at `run_start`. The arrays hold the
+    latest samples, and `structure` has its defaults filled in.
     """
 
     channels: Channels
+    structure: Regression | None
     sequential: Sequential | None
     count: int
     recorded: int
     examined: int
     due: int
+    run_start: int
     measured: Array
     inputs: Array
     modes: tuple[str, ...] | None
@@ -107,7 +110,7 @@ class Monitor:
         self._recent: Recent | None = None
         self._goal: Goal | None = None
         self._state: Sequential | None = None
-        self._recorded, self._examined, self._due = 0, 0, FIRST_LOOK
+        self._recorded, self._examined, self._due, self.run_start = 0, 0, FIRST_LOOK, 0
         if stream is not None:
             self._resume(stream)
 
@@ -184,7 +187,10 @@ class Monitor:
         Any chunking gives the same answer. NaN marks a missing value, and a row of NaN separates runs. If `inputs`
         are one row short, the last one counts as missing.
         """
-        measured, driven, labels = self._checked(states, inputs, outputs, modes)
+        self._take(*self._checked(states, inputs, outputs, modes))
+        return self.done
+
+    def _take(self, measured: Array, driven: Array, labels: Array | None) -> None:
         recent, taken = self._recent, 0
         while recent is not None and taken < len(measured) and not self.done:
             span = slice(taken, taken + min(self._due - recent.count, recent.room))
@@ -195,7 +201,13 @@ class Monitor:
             if not recent.room and not self.done:
                 self._caught_up(recent, examine=True)
                 recent.forget()
-        return self.done
+
+    def start_run(self) -> None:
+        """Begin a new run, so that no row of the fit spans the break. `run_start` is then the samples before it."""
+        if (recent := self._recent) is not None:
+            measured, inputs, modes = recent.between(recent.count - 1, recent.count)
+            self._take(measured * np.nan, inputs * np.nan, modes)
+            self.run_start = recent.count
 
     def result(self) -> Result:
         """The fit of all rows so far, with a certificate that is valid now. It is scored on the latest rows."""
@@ -219,9 +231,16 @@ class Monitor:
         measured, inputs, modes = recent.between(recent.first, recent.count)
         is_text = modes is not None and modes.dtype.kind not in "biuf"
         words = tuple("" if mode is None else str(mode) for mode in modes) if is_text and modes is not None else None
-        places = recent.count, self._recorded, self._examined, self._due
+        places = recent.count, self._recorded, self._examined, self._due, self.run_start
         return Stream(
-            recent.channels, self._state, *places, measured.copy(), inputs.copy(), words, None if is_text else modes
+            recent.channels,
+            self._goal.structure if self._goal else None,
+            self._state,
+            *places,
+            measured.copy(),
+            inputs.copy(),
+            words,
+            None if is_text else modes,
         )
 
     def _resume(self, stream: Stream) -> None:
@@ -234,8 +253,9 @@ class Monitor:
             stream.examined,
             stream.due,
         )
-        if self._state is not None:
-            self._goal = self._goal_for(self._recent.run())
+        self.run_start = stream.run_start
+        if stream.structure is not None:
+            self._goal = self._goal_for(self._recent.run(), stream.structure)
 
     def _checked(
         self, states: ArrayLike | None, inputs: ArrayLike | None, outputs: ArrayLike | None, modes: ArrayLike | None
@@ -270,7 +290,7 @@ class Monitor:
             labels = np.append(labels, np.nan if labels.dtype.kind in "biuf" else None)  # type: ignore[arg-type]
         return run.measured, run.drive, labels
 
-    def _goal_for(self, run: Trajectory) -> Goal:
+    def _goal_for(self, run: Trajectory, bound: Regression | None = None) -> Goal:
         structure, channels = self.structure, run.channels
         if structure is None:
             structure = Linear() if channels.are_states and not self.tolerance.is_about_behaviour else ARX()
@@ -281,7 +301,7 @@ class Monitor:
                 for value, default in zip(given, (DEFAULT_LAGS, DEFAULT_LAGS, 1), strict=True)
             ]
             structure = ARX(*filled, offset=structure.offset)  # type: ignore[arg-type]
-        structure = structure.bind([run])
+        structure = bound or structure.bind([run])
         noise = stated_noise(channels, self.noise_cov, self.sensor_noise, self.input_noise)
         goal = Goal(structure, structure.layout(channels), channels, self.tolerance, self.confidence, noise)
         goal.tuning()
@@ -306,7 +326,6 @@ class Monitor:
         """The state with every sample recorded and, if asked, examined."""
         if self._goal is None:
             self._goal = self._goal_for(recent.run())
-            self.structure = self._goal.structure
         state = self._recorded_in(self._state or Sequential.start(self._goal), self._goal, recent)
         self._recorded = recent.count
         if examine:

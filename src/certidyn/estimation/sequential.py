@@ -126,10 +126,11 @@ class Sequential:
             shortfall = rule.shortfall(goal, records[0])
         else:
             shortfall = goal.proven_shortfall(records, goal.tuning(growth or 1))
-            if growth is None:
+            # Until the tail is long, the bound in hand says little of the one to come.
+            if growth is None or shortfall > 1.5:
                 projected = rows_for_width(goal.classical(records), goal.criterion, goal.typical_beta)
-                if math.isfinite(projected) and rows >= monitor_head(goal, projected):
-                    growth = max(projected / rows - 1, 1)
+            if growth is None and math.isfinite(projected) and rows >= monitor_head(goal, projected):
+                growth = max(projected / rows - 1, 1)
         if math.isinf(projected):
             projected = rows * min(shortfall, 1e6) ** 2 if math.isfinite(shortfall) else self.projected
         return replace(self, growth=growth, shortfall=shortfall, projected=projected, obstacle="")

@@ -37,7 +37,7 @@ class Criterion(ABC):
         return foci(layout, channels)
 
     def disagreement(self, result: Result, reference: Result) -> float:
-        """The shortfall of `result`'s behaviour against the bounds of a richer model; 0 if behaviour is not at stake."""
+        """The shortfall of `result`'s behaviour against a richer model's bounds; 0 if behaviour is not at stake."""
         return 0.0
 
     @property

@@ -14,6 +14,7 @@ from certidyn.estimation.sequential import APPROXIMATE_SHARE, monitor_head
 from certidyn.estimation.tolerance import Tolerance
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
+from certidyn.guarantees.checks import FEWEST_SPARE_ROWS
 from certidyn.guarantees.ellipsoid import Piece, spectral_norm
 from certidyn.guarantees.grading import Record
 from certidyn.guarantees.noise import covariance_root
@@ -54,8 +55,10 @@ class Forecast:
             strict, scale = 1 - APPROXIMATE_SHARE * (1 - self.confidence), math.sqrt(self.reference.rows / rows)
             scaled = with_regions(self.reference, lambda spread: replace(spread.scaled(scale), confidence=strict))
             return self.tolerance.shortfall(scaled)
-        head = max(monitor_head(goal, self._projected) * 1.1, 24 + sum(np.shape(goal.layout.known)[-2:]))
-        rng, tuning = np.random.default_rng(0), goal.tuning(max(self._projected / head - 1, 1))
+        head = max(1.1 * monitor_head(goal, rows), FEWEST_SPARE_ROWS + sum(goal.layout.known.shape[-2:]))
+        rng, tuning = np.random.default_rng(0), goal.tuning(max(rows / head - 1, 1))
+        if tuning.ball:  # as for the tolerance that these rows can meet
+            tuning = replace(tuning, ball=tuning.ball * rows / self._projected)
         shortfalls = []
         for _ in range(VIRTUAL_RUNS if len(goal.layout.terms) < 12 and not self.tolerance.time_constants else 3):
             records = [

@@ -70,19 +70,21 @@ class Simulated:
 
     def certified(self, guess: float) -> float:
         """The median stop, in runs that are lengthened from `guess` until most of them stop."""
-        size = self.study.system.state_size
 
-        def median(runs: int, most: int) -> float:
-            stops = self.study.stopping_times(self.tolerance, runs, most=most, rng=0, workers=1, **self.options)
-            return float(np.median(stops.times))
+        def times(runs: int, most: int, seed: int) -> Array:
+            return self.study.stopping_times(self.tolerance, runs, most=most, rng=seed, workers=1, **self.options).times
 
         most = int(min(max(3 * guess, 300), self.longest))
-        while math.isinf(first := median(3, most)):
+        while math.isinf(first := np.median(times(3, most, 0))):
             if most == self.longest or self.runs(most) < 2:
                 return math.inf
             most = min(4 * most, self.longest)
-        runs = 9 if size > 8 or self.tolerance.time_constants else 41
-        return median(runs, int(min(max(most, 2 * first), self.longest)))
+        most = int(min(max(most, 2 * first), self.longest))
+        stops = times(12, most, 1)
+        # The wider the stops scatter, the more runs it takes to place their median within about 4%.
+        low, high = np.quantile(np.minimum(stops, most), [0.2, 0.8])
+        wanted = int(min((20 * math.log(high / low)) ** 2, 30 if self.tolerance.time_constants else 300))
+        return float(np.median(np.append(stops, times(wanted - 12, most, 2)) if wanted > 12 else stops))
 
     @property
     def longest(self) -> int:

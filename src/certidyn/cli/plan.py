@@ -1,0 +1,70 @@
+"""certidyn plan"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from certidyn.cli.groups import with_groups
+from certidyn.cli.models import ModelOptions
+from certidyn.cli.tolerance_options import ToleranceOptions
+from certidyn.cli.values import numbers
+from certidyn.data.arrays import as_positive
+from certidyn.data.errors import InputError
+from certidyn.estimation.result import Result
+from certidyn.experiment.plan import plan
+from certidyn.families.system import System
+from certidyn.io.read import read
+from certidyn.io.saving import load, to_json
+
+
+@with_groups
+def command(
+    pilot: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved pilot fit, or a saved system.")],
+    goal: ToleranceOptions,
+    model: ModelOptions,
+    samples: Annotated[int | None, typer.Option(metavar="N", help="Give the accuracy that N samples buy.")] = None,
+    duration: Annotated[float | None, typer.Option(metavar="TIME", help="Likewise, in the log's time unit.")] = None,
+    excitation: Annotated[float | None, typer.Option(metavar="SD", help="Plan for a white input of this size.")] = None,
+    signal: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Plan for a saved design, or a table of inputs that repeats.")
+    ] = None,
+    feedback: Annotated[str | None, typer.Option(metavar="MATRIX", help="A gain K that adds -K x.")] = None,
+    confidence: Annotated[float, typer.Option(metavar="P", help="How often the tolerance must be met.")] = 0.95,
+    known_noise: Annotated[bool, typer.Option("--known-noise", help="The noise covariance will be stated.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Say how much data a tolerance takes, or what accuracy a budget buys."""
+    source = load(pilot)
+    if not isinstance(source, Result | System):
+        raise InputError(f"{pilot} holds a {type(source).__name__}; plan needs a model saved by certidyn fit --save.")
+    system = source.system if isinstance(source, Result) else source
+    if None not in (samples, duration) or None not in (excitation, signal):
+        raise InputError("Give only one of --samples and --duration, and only one of --excitation and --signal.")
+    if duration is not None:
+        step = system.dt / (source.decimation if isinstance(source, Result) else 1)
+        samples = max(round(as_positive(duration, "--duration") / step), 1)
+    if samples is None and goal.criterion() is None:
+        raise InputError(
+            "Give a tolerance, such as --gain 10% or --tolerance 0.05; or a budget, with --samples or --duration."
+        )
+    answer = plan(
+        source,
+        goal.criterion(),
+        confidence=confidence,
+        structure=model.structure(system.are_states),  # type: ignore[arg-type]
+        inputs=_signal(signal, source) if signal else excitation and excitation**2,
+        feedback=numbers(feedback, "--feedback"),
+        known_noise=known_noise,
+        samples=samples,
+    )
+    print(to_json(answer) if as_json else f"{answer}\n", end="")
+
+
+def _signal(path: Path, source: Result | System) -> Any:
+    """A design, or the columns of a table that have the inputs' names."""
+    if path.suffix.lower() == ".json":
+        return load(path)
+    names = source.channels.inputs if isinstance(source, Result) else range(source.input_size)
+    return np.vstack([run.measured for run in read(path, outputs=list(names))])

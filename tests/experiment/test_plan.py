@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from support import SECOND_ORDER, error, random_plant, white_run
+
+import certidyn as cd
+
+NO_OFFSET = cd.Linear(offset=False)
+
+
+@pytest.mark.parametrize(
+    ("plant", "structure", "tolerance"),
+    [
+        (cd.LinearSystem(0.99, noise_cov=1), NO_OFFSET, 0.05),
+        (random_plant(np.random.default_rng(0), 3, 1, 0.7), cd.Linear(), 0.08),
+    ],
+)
+def test_the_counts_match_simulation(plant, structure, tolerance):
+    budget, study = cd.plan(plant, tolerance, structure=structure), cd.Study(plant, structure)
+    fewer, more = study.error_quantile(
+        [int(budget.expected / 1.15), int(budget.expected / 0.85)], 1500, rng=1, workers=1
+    )
+    assert more < tolerance < fewer
+    stops = study.stopping_times(tolerance, 40, most=3 * budget.certified, rng=1, workers=1)
+    assert budget.certified == pytest.approx(np.median(stops.times), rel=0.15)
+    assert budget.necessary < budget.expected < budget.certified
+
+
+def test_the_necessary_count_is_theorem_one_at_any_noise_level():
+    A = np.diag([0.9, 0.2])
+    for variance in (1, 1e-4):
+        assert cd.plan(cd.LinearSystem(A, noise_cov=variance), 0.02, structure=NO_OFFSET).necessary == pytest.approx(
+            cd.theory.lower_bound(A, 0.02), rel=0.03
+        )
+
+
+def test_a_budget_buys_the_accuracy_that_it_was_planned_for():
+    budget = cd.plan(SECOND_ORDER, 0.005)
+    for name in ("necessary", "expected", "certified"):
+        assert getattr(cd.plan(SECOND_ORDER, samples=getattr(budget, name)), name) == pytest.approx(0.005, rel=0.03)
+
+
+def test_a_plan_for_the_gain_matches_the_delta_method():
+    # The gain b / (1 - a) has relative variance 1 / b^2 + (1 - a^2) / (2 (1 - a)^2) per sample, here 2.5.
+    budget = cd.plan(cd.LinearSystem(0.5, 1, noise_cov=1), cd.Tolerance(gain=0.02))
+    assert budget.expected == pytest.approx(1.96**2 * 2.5 / 0.02**2, rel=0.15)
+
+
+def test_a_pilot_gives_the_plan_of_its_plant_within_its_stated_uncertainty():
+    true = cd.plan(SECOND_ORDER, 0.005)
+    for inputs in (None, 1.0):
+        budget = cd.plan(cd.fit(white_run(SECOND_ORDER, 600), cd.Linear()), 0.005, inputs=inputs)
+        low, high = budget.uncertainty
+        assert 0.5 < low < true.certified / budget.certified < high < 2
+        assert "likely range" in str(budget)
+
+
+def test_an_approximate_pilot_gives_a_labelled_plan():
+    run = white_run(SECOND_ORDER, 2000, noise=lambda rng, shape: rng.standard_t(3, shape) / 3**0.5)
+    budget = cd.plan(cd.fit(run, cd.Linear()), 0.002)
+    assert budget.grade == "approximate"
+    assert budget.expected == pytest.approx(cd.plan(SECOND_ORDER, 0.002).expected, rel=0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [({"inputs": 0}, "does not vary"), ({"inputs": 0, "feedback": [1, 1]}, "feedback")]
+)
+def test_an_unreachable_tolerance_gets_the_reason(options, reason):
+    budget = cd.plan(SECOND_ORDER, 0.05, **options)
+    assert budget.necessary == budget.expected == budget.certified == np.inf
+    assert reason in str(budget)
+
+
+def test_a_study_matches_plain_fits_and_any_number_of_workers():
+    study = cd.Study(SECOND_ORDER, cd.Linear(B=[0, np.nan]))
+    serial, parallel = (study.coverage(200, 6, rng=3, workers=workers) for workers in (1, 2))
+    np.testing.assert_allclose(serial.radii, parallel.radii)
+    first = cd.fit(study.run(200, np.random.default_rng(3).spawn(1)[0]), study.structure)
+    assert serial.errors[0] == pytest.approx(error(first.system, SECOND_ORDER))
+    run = study.run(201, np.random.default_rng(3).spawn(1)[0])
+    batch = [cd.fit(run[: rows + 1], study.structure).certificate.estimate for rows in (50, 200)]
+    np.testing.assert_allclose(study.estimates([50, 200], 1, rng=3, workers=1)[0], batch, atol=1e-12)
