@@ -3,11 +3,10 @@
 python benchmarks/certificate.py [width] [coverage] [violations] [approximate]
 """
 
-import sys
 from functools import partial
 
 import numpy as np
-from plants import error, geometric_mean, print_table, random_plant, white_run
+from plants import error, geometric_mean, print_table, random_plant, run_studies, white_run
 from scipy.linalg import solve_discrete_lyapunov
 from scipy.signal import lfilter
 
@@ -189,6 +188,4 @@ def approximate():
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (width, coverage, violations, approximate)}
-    for name in sys.argv[1:] or studies:
-        studies[name]()
+    run_studies(width, coverage, violations, approximate)

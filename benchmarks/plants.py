@@ -1,5 +1,7 @@
 """Simulated plants and error measures that the studies share."""
 
+import sys
+
 import numpy as np
 
 import certidyn as cd
@@ -31,3 +33,10 @@ def print_table(title, header, rows):
     print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def run_studies(*studies):
+    """Run the studies that the command line names, or all of them."""
+    named = {study.__name__: study for study in studies}
+    for name in sys.argv[1:] or named:
+        named[name]()

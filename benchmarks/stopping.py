@@ -4,11 +4,10 @@ python benchmarks/stopping.py [stops] [plans] [heater] [speed]
 """
 
 import itertools
-import sys
 import time
 
 import numpy as np
-from plants import geometric_mean, print_table, random_plant
+from plants import geometric_mean, print_table, random_plant, run_studies
 
 import certidyn as cd
 
@@ -160,6 +159,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (stops, plans, heater, speed)}
-    for name in sys.argv[1:] or studies:
-        studies[name]()
+    run_studies(stops, plans, heater, speed)

@@ -12,11 +12,13 @@ from certidyn.cli.bound_options import BoundOptions
 from certidyn.cli.groups import panel, with_groups
 from certidyn.cli.log_options import LogOptions
 from certidyn.cli.models import ModelOptions
-from certidyn.cli.tolerance_options import ToleranceOptions
-from certidyn.cli.values import check_destination
+from certidyn.cli.tolerance_options import ToleranceOptions, share
+from certidyn.cli.values import check_destination, numbers
 from certidyn.cli.watching import Display, Session, catching_signals
+from certidyn.control.criterion import SafeGain
 from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError
+from certidyn.estimation.tolerance import Criterion
 from certidyn.io.follow import Follower
 from certidyn.io.live import LiveLog
 from certidyn.io.numerals import Spelling
@@ -48,6 +50,11 @@ def command(
         Path | None, typer.Option("--save", metavar="FILE", help="Save the model at the end.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line for each change.")] = False,
+    safe_gain: Annotated[
+        str | None, _rule("--safe-gain", "SHARE", "Stop on a gain whose cost bound is this near the optimum.")
+    ] = None,
+    q: Annotated[str, _rule("--q", "WEIGHT", "That cost's weight on the measurements; 1 by default.")] = "1",
+    r: Annotated[str, _rule("--r", "WEIGHT", "Its weight on the inputs; 1 by default.")] = "1",
     rule: Annotated[str | None, _rule("--rule", "NAME", "default, or the baseline jedra-proutiere.")] = None,
     alpha: Annotated[float | None, _rule("--alpha", "A", "The baseline's alpha.")] = None,
     mu: Annotated[float | None, _rule("--mu", "M", "The baseline's mu.")] = None,
@@ -59,8 +66,10 @@ def command(
     source = None if str(source) == "-" else source
     check_destination(state, [source] if source else [], "--state")
     check_destination(destination, [path for path in (source, state) if path], "--save")
-    if (tolerance := goal.criterion()) is None:
-        raise InputError("Say when to stop, such as with --gain 10% or --tolerance 0.05.")
+    tolerance: Criterion | None = goal.criterion()
+    if (tolerance is None) == (safe_gain is None):
+        raise InputError("Say when to stop: either with tolerances, such as --gain 10%, or with --safe-gain.")
+    tolerance = tolerance or SafeGain(numbers(q, "--q"), numbers(r, "--r"), excess=share(safe_gain, "--safe-gain") or 0)
     settings: dict[str, Any] = {"rule": rule, "alpha": alpha, "mu": mu, **bound.arguments()}
     settings |= {"structure": model.structure(bool(log.states)), "tolerance": tolerance}
     live = _live_log(source.name if source else "standard input", log)

@@ -1,5 +1,6 @@
 """Follow a live experiment, and say when it can stop."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -214,11 +215,10 @@ class Monitor:
         if self._recent is None:
             raise InputError("The monitor has no rows yet. Call update first.")
         run = self._recent.run()
-        goal = self._goal or self._goal_for(run)
-        state = self._state or Sequential.start(goal)
-        if not self.done:
-            state = self._recorded_in(state, goal, self._recent)
-            state = state.examined(goal, self._rows(goal, self._recent, self._examined), final=True)
+        scratch = copy.copy(self)  # looking must not change when the monitor stops
+        state = self._state if self._state and self.done else scratch._caught_up(self._recent, examine=True, final=True)
+        goal = scratch._goal
+        assert goal is not None
         require_rows([run], state.rows, len(goal.layout.terms), goal.layout.history)
         notes = (f"The scores and the operating range are of the latest {len(run)} samples.",)
         return replace(state.result(goal, run), notes=notes if len(run) < self.samples else ())
@@ -317,16 +317,18 @@ class Monitor:
         ]
         return [complete(goal.structure.rows(layout, *recent.between(*span))) for span in spans]
 
-    def _recorded_in(self, state: Sequential, goal: Goal, recent: Recent) -> Sequential:
-        for rows in self._rows(goal, recent, self._recorded):
-            state = state.extended(rows)
-        return state
-
     def _caught_up(self, recent: Recent, *, examine: bool, final: bool = False) -> Sequential:
         """The state with every sample recorded and, if asked, examined."""
         if self._goal is None:
             self._goal = self._goal_for(recent.run())
-        state = self._recorded_in(self._state or Sequential.start(self._goal), self._goal, recent)
+        elif recent.modes is not None and not recent.first:
+            # While every sample is still held, a mode that appears for the first time starts the count again.
+            goal = self._goal_for(recent.run())
+            if goal.layout.blocks != self._goal.layout.blocks:
+                self._goal, self._state, self._recorded, self._examined = goal, None, 0, 0
+        state = self._state or Sequential.start(self._goal)
+        for rows in self._rows(self._goal, recent, self._recorded):
+            state = state.extended(self._goal, rows)
         self._recorded = recent.count
         if examine:
             state = state.examined(self._goal, self._rows(self._goal, recent, self._examined), final=final)
@@ -342,7 +344,9 @@ class Monitor:
         if state.shortfall <= 1:
             state = self._caught_up(recent, examine=True, final=True)
             state = (
-                state.judged_approximately(self._goal, recent.run()) if state.failed else replace(state, grade="proven")
+                state.judged_approximately(self._goal, recent.run())
+                if not state.is_provable(self._goal)
+                else replace(state, grade="proven")
             )
         # Go part of the way to the projected stop, so that decisions are few when it is far and dense when it is near.
         step = min(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.assessment import Source
 from certidyn.estimation.regress import regression_result
@@ -13,7 +14,7 @@ from certidyn.families.structure import Regression
 from certidyn.guarantees.approximate import Spread, spread_of
 from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
 from certidyn.guarantees.ellipsoid import EllipsoidSet, spectral_norm
-from certidyn.guarantees.grading import Record
+from certidyn.guarantees.grading import Record, block_confidence
 from certidyn.guarantees.martingale import threshold
 from certidyn.guarantees.noise import Noise
 from certidyn.guarantees.priors import TIGHT_RATIO
@@ -38,7 +39,7 @@ class Goal:
     @property
     def delta(self) -> float:
         """The failure probability of one block."""
-        return (1 - self.confidence) / len(self.layout.per_block)
+        return 1 - block_confidence(self.layout, self.confidence)
 
     @property
     def typical_beta(self) -> float:
@@ -61,7 +62,9 @@ class Goal:
             ball = TIGHT_RATIO * self.typical_beta * float(spectral_norm(stated)) / criterion.radius**2
         return Tuning(NOMINAL_ROWS, growth, criterion.foci(self.layout, self.channels), False, ball)
 
-    def sketch(self, records: Sequence[Record], regions: Sequence[EllipsoidSet | Spread | None]) -> Result:
+    def sketch(
+        self, records: Sequence[Record], regions: Sequence[EllipsoidSet | Spread | None], switches: Array | None
+    ) -> Result:
         """A result that has these confidence sets and nothing else worked out."""
         certificates = [
             Certificate(
@@ -80,17 +83,17 @@ class Goal:
             for record, region in zip(records, regions, strict=True)
         ]
         return regression_result(
-            self.structure, self.layout, list(records), certificates, self.channels, Source((), None)
+            self.structure, self.layout, list(records), certificates, self.channels, Source((), None), switches
         )
 
-    def classical(self, records: Sequence[Record]) -> Result:
+    def classical(self, records: Sequence[Record], switches: Array | None = None) -> Result:
         """A sketch with the classical law of the error."""
         laws = [spread_of(record.layout, record.solutions, record.estimate, None, 1 - self.delta) for record in records]
-        return self.sketch(records, laws)
+        return self.sketch(records, laws, switches)
 
-    def proven_shortfall(self, records: Sequence[Record], tuning: Tuning) -> float:
+    def proven_shortfall(self, records: Sequence[Record], tuning: Tuning, switches: Array | None = None) -> float:
         regions = [record.prove(tuning, self.noise, self.delta) for record in records]
-        return math.inf if None in regions else self.criterion.shortfall(self.sketch(records, regions))
+        return math.inf if None in regions else self.criterion.shortfall(self.sketch(records, regions, switches))
 
 
 def with_regions(result: Result, region_of: Callable[[Spread], EllipsoidSet | Spread]) -> Result:

@@ -18,7 +18,7 @@ from certidyn.estimation.scores import Score, has_diverged
 from certidyn.estimation.summary import summarise
 from certidyn.estimation.verdict import Verdict, judge
 from certidyn.families.linear_system import LinearSystem
-from certidyn.families.structure import Structure
+from certidyn.families.structure import Regression, Structure
 from certidyn.families.system import System
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.interval import Interval
@@ -81,7 +81,14 @@ class Result:
     @property
     def approximate(self) -> "Result":
         """This result with large-sample bounds in place of proven ones: narrower, and no guarantee."""
-        return replace(self, certificate=self.certificate.as_approximate())
+        certificate, spread = self.certificate, self.certificate.spread
+        if spread is not None and certificate.grade == "proven" and isinstance(self.structure, Regression):
+            # A proof for chosen lags is about a larger model, whose further terms can now go.
+            layout, targets = self.structure.layout(self.channels), certificate.scales[len(certificate.layout.terms) :]
+            select = np.eye(len(certificate.layout.terms))[:, list(map(certificate.layout.terms.index, layout.terms))]
+            scales, spread = np.append(certificate.scales[: len(select)] @ select, targets), spread.mapped(select)
+            certificate = replace(certificate, layout=layout, estimate=spread.estimate, scales=scales, spread=spread)
+        return replace(self, certificate=certificate.as_approximate())
 
     @property
     def gain(self) -> Interval:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
+from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
@@ -63,6 +66,7 @@ class Sequential:
     """
 
     blocks: tuple[BlockState, ...]
+    switches: Array
     growth: float | None = None
     looks: int = 0
     looked_at: int = 0
@@ -73,7 +77,10 @@ class Sequential:
 
     @classmethod
     def start(cls, goal: Goal) -> "Sequential":
-        return cls(tuple(BlockState(Record.empty(layout)) for layout in goal.layout.per_block))
+        return cls(
+            tuple(BlockState(Record.empty(layout)) for layout in goal.layout.per_block),
+            np.zeros((len(goal.layout.blocks),) * 2, int),
+        )
 
     @property
     def records(self) -> list[Record]:
@@ -87,14 +94,17 @@ class Sequential:
     def failed(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(check.name for block in self.blocks for check in block.checks if not check.passed))
 
-    def extended(self, rows: Rows) -> "Sequential":
+    def is_provable(self, goal: Goal) -> bool:
+        return not (self.failed or goal.structure.objection)
+
+    def extended(self, goal: Goal, rows: Rows) -> "Sequential":
         """With more rows in the head or, once that is closed, in the tail."""
         parts = (rows, rows.take(slice(0))) if self.growth is None else (rows.take(slice(0)), rows)
         blocks = [
             replace(block, record=block.record.extended(*(part.of_block(index) for part in parts)))
             for index, block in enumerate(self.blocks)
         ]
-        return replace(self, blocks=tuple(blocks))
+        return replace(self, blocks=tuple(blocks), switches=self.switches + rows.switches(goal.layout))
 
     def examined(self, goal: Goal, rows: Sequence[Rows], *, final: bool = False) -> "Sequential":
         """With the evidence of recorded rows. The checks run if this is `final`, or if the rows have doubled."""
@@ -119,16 +129,16 @@ class Sequential:
                     self, shortfall=math.inf, projected=math.inf, obstacle=f"Mode {name}: " * bool(name) + cause
                 )
         growth, projected = self.growth, math.inf
-        if self.failed:
-            classical = goal.classical(records)
+        if not self.is_provable(goal):
+            classical = goal.classical(records, self.switches)
             shortfall = width_shortfall(classical, goal.criterion, 3, rows)
         elif rule is not None:
             shortfall = rule.shortfall(goal, records[0])
         else:
-            shortfall = goal.proven_shortfall(records, goal.tuning(growth or 1))
+            shortfall = goal.proven_shortfall(records, goal.tuning(growth or 1), self.switches)
             # Until the tail is long, the bound in hand says little of the one to come.
             if growth is None or shortfall > 1.5:
-                projected = rows_for_width(goal.classical(records), goal.criterion, goal.typical_beta)
+                projected = rows_for_width(goal.classical(records, self.switches), goal.criterion, goal.typical_beta)
             if growth is None and math.isfinite(projected) and rows >= monitor_head(goal, projected):
                 growth = max(projected / rows - 1, 1)
         if math.isinf(projected):
@@ -156,11 +166,21 @@ class Sequential:
         """The fit of all rows so far, spending a `share` of delta. It is scored on the `recent` run."""
         tuning, confidence = goal.tuning(self.growth or 1), 1 - share * goal.delta
         certificates = [
-            certify(block.record, block.evidence, block.checks, tuning=tuning, noise=goal.noise, confidence=confidence)
+            certify(
+                block.record,
+                block.evidence,
+                block.checks,
+                tuning=tuning,
+                noise=goal.noise,
+                confidence=confidence,
+                objection=goal.structure.objection,
+            )
             for block in self.blocks
         ]
         source = Source((recent,), partial(estimate_system, goal.structure))
-        return regression_result(goal.structure, goal.layout, self.records, certificates, goal.channels, source)
+        return regression_result(
+            goal.structure, goal.layout, self.records, certificates, goal.channels, source, self.switches
+        )
 
 
 def monitor_head(goal: Goal, projected: float) -> float:

@@ -18,7 +18,6 @@ from certidyn.guarantees.checks import FEWEST_SPARE_ROWS
 from certidyn.guarantees.ellipsoid import Piece, spectral_norm
 from certidyn.guarantees.grading import Record
 from certidyn.guarantees.noise import covariance_root
-from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics, qr_root
 from certidyn.theory.lower_bounds import divergence
 
@@ -108,21 +107,21 @@ class Forecast:
         return replace(self.reference, certificate=changed(self.reference.certificate))
 
 
-def statistics_behind(certificate: Certificate, layout: Layout, columns: list[int]) -> Statistics:
-    """Statistics for `layout`, whose terms are these `columns` of a block's certificate, that give its classical law.
+def statistics_behind(certificate: Certificate) -> Statistics:
+    """Statistics that give a block's classical law again.
 
     A term that the largest group of targets does not fit counts as independent of the others.
     """
-    spread, terms, targets = _spread(certificate), len(columns), len(layout.targets)
-    right = max((piece.ellipsoids[0].right[columns] for piece in spread.classical), key=lambda factor: factor.shape[1])
+    spread, layout, scales = _spread(certificate), certificate.layout, certificate.scales
+    terms, targets = len(layout.terms), len(layout.targets)
+    right = max((piece.ellipsoids[0].right for piece in spread.classical), key=lambda factor: factor.shape[1])
     fitted, count = right.any(axis=1), spread.freedom + right.shape[1]
-    scales = np.append(certificate.scales[columns], certificate.scales[-targets:])
     root = np.diag(scales[:terms] * math.sqrt(count))
     root[np.ix_(fitted, fitted)] = np.linalg.inv(right[fitted])
     noise = np.zeros((targets, targets))
     for piece in spread.classical:
         noise[np.ix_(piece.targets, piece.targets)] = math.sqrt(count) * piece.ellipsoids[0].left.T
-    root = qr_root(np.block([[root, root @ certificate.estimate[:, columns].T], [np.zeros((targets, terms)), noise]]))
+    root = qr_root(np.block([[root, root @ certificate.estimate.T], [np.zeros((targets, terms)), noise]]))
     mean = root[0] / root[0, 0] * (np.arange(len(root)) > 0) * layout.has_constant
     return Statistics(count, root, mean - scales, mean + scales, mean, scales, layout.has_constant)
 

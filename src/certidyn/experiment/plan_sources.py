@@ -47,14 +47,9 @@ def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noi
     goal, statistics, reference = None, [], pilot
     if certificate.grade == "proven" and isinstance(structure, Regression):
         goal = _goal(structure, pilot, tolerance, confidence, known_noise)
-        columns = [certificate.layout.terms.index(term) for term in goal.layout.terms]
-        statistics = [
-            statistics_behind(block, layout, columns)
-            for block, layout in zip(blocks, goal.layout.per_block, strict=True)
-        ]
-        reference = goal.classical(
-            [_record(layout, block) for layout, block in zip(goal.layout.per_block, statistics, strict=True)]
-        )
+        own = pilot.approximate.certificate
+        statistics = [statistics_behind(block) for block in own.blocks or (own,)]
+        reference = goal.classical(list(map(_record, goal.layout.per_block, statistics)))
     else:
         notes.append(APPROXIMATE)
     forecast = Forecast(reference, tolerance, confidence, goal, tuple(statistics))

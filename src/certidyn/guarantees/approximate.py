@@ -51,6 +51,17 @@ class Spread(Frozen):
         ]
         return replace(self, classical=tuple(pieces), deviations=factor * self.deviations)
 
+    def mapped(self, matrix: Array) -> "Spread":
+        """The spread of estimate @ matrix."""
+        pieces = [
+            Piece(piece.targets, (replace(law, centre=law.centre @ matrix, right=matrix.T @ law.right),))
+            for piece in self.classical
+            for law in piece.ellipsoids
+        ]
+        return replace(
+            self, estimate=self.estimate @ matrix, classical=tuple(pieces), deviations=self.deviations @ matrix
+        )
+
     def draws(self, count: int, rng: np.random.Generator) -> list[Array]:
         """A stack of `count` errors from each law."""
         classical = np.zeros((count, *self.estimate.shape))
