@@ -17,28 +17,36 @@ NO_OFFSET = cd.Linear(offset=False)
 
 def safety():
     cases = {
-        "three-state chain, Q = 0.001": (CHAIN, 1e-3, None, 100),
-        "random, n = 3, radius 1.05": (random_plant(np.random.default_rng(0), 3, 2, 1.05), 1, None, 150),
-        "random, n = 4, radius 0.95, noise 25": (random_plant(np.random.default_rng(1), 4, 1, 0.95, 25), 1, None, 600),
-        "pole 1.02, weak input, in closed loop": (cd.LinearSystem(1.02, 0.2, noise_cov=1), 1, 0.2, 250),
+        "three-state chain, Q = 0.001": (CHAIN, 1e-3, None, 250),
+        "random, n = 3, radius 1.05": (random_plant(np.random.default_rng(0), 3, 2, 1.05), 1, None, 240),
+        "random, n = 4, radius 0.95, noise 25": (random_plant(np.random.default_rng(1), 4, 1, 0.95, 25), 1, None, 1500),
+        "pole 1.02, weak input, in closed loop": (cd.LinearSystem(1.02, 0.2, noise_cov=1), 1, 0.2, 400),
     }
 
     def trial(plant, Q, feedback, steps, rng):
+        steps = int(steps * 2 ** rng.uniform(-1, 1))
         result = cd.fit(white_run(plant, steps, rng, feedback=feedback), NO_OFFSET)
         controller = cd.lqr(result, Q, 1)
         own, equivalent = (cd.lqr(plant, Q, 1, gain=K).cost for K in (controller.K, cd.lqr(result.system, Q, 1).K))
         return controller.certified, controller.certified and own > controller.cost_bound, np.isinf(equivalent)
 
     def first_certificate(plant, Q, feedback, steps, rng):
-        run = white_run(plant, 3 * steps, rng, feedback=feedback)
-        counts = np.geomspace(steps / 4, 3 * steps, 14).astype(int)
+        run = white_run(plant, 2 * steps, rng, feedback=feedback)
+        counts = np.geomspace(steps / 4, 2 * steps, 14).astype(int)
         return next((rows for rows in counts if cd.lqr(cd.fit(run[: rows + 1], NO_OFFSET), Q, 1).certified), np.inf)
 
     def rows():
         for name, case in cases.items():
             certified, broken, failed = np.mean(cd.monte_carlo(partial(trial, *case), 300, rng=0), axis=0)
             first = np.median(cd.monte_carlo(partial(first_certificate, *case), 15, rng=1))
-            yield name, case[-1], f"{certified:.0%}", f"{broken:.1%}", f"{failed:.1%}", f"{first:.0f}"
+            yield (
+                name,
+                f"{case[-1] // 2} to {2 * case[-1]}",
+                f"{certified:.0%}",
+                f"{broken:.1%}",
+                f"{failed:.1%}",
+                f"{first:.0f}",
+            )
 
     header = [
         "Plant",

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr
@@ -72,10 +72,14 @@ class Evidence(Frozen):
     def count(self) -> int:
         return int(self.counts.sum())
 
+    def reframed(self, frame: Frame) -> "Evidence":
+        """The same evidence in the frame of some rows that include these."""
+        change = self.frame.back @ frame.forward
+        return replace(self, frame=frame, batches=change.T @ self.batches @ change)
+
     def __add__(self, later: "Evidence") -> "Evidence":
-        """The evidence of these rows followed by `later`'s, in `later`'s frame."""
-        change = self.frame.back @ later.frame.forward
-        batches = [*(change.T @ self.batches @ change), *later.batches]
+        """The evidence of these rows followed by `later`'s, in `later`'s frame, which must cover both."""
+        batches = [*self.reframed(later.frame).batches, *later.batches]
         counts = [*self.counts, *later.counts]
         while len(counts) > batch_count(int(sum(counts))):
             first = int(np.argmin(np.add(counts[:-1], counts[1:])))
