@@ -73,9 +73,8 @@ class Criterion:
                 gradient[:, terms[:, None], terms] += slope
         return float(np.sum(logs)) / len(information), gradient / len(information)
 
-    def tangent(self, information: Array, exponent: float) -> Array:
-        """Matrices W such that the criterion of any stack M is at most the sum of W * M, and nearly so at this one."""
-        logarithm, gradient = self.softened(information, exponent)
+    def tangent(self, logarithm: float, gradient: Array) -> Array:
+        """From what `softened` returns, a stack W such that no stack M has a criterion above the sum of W * M."""
         if self.exponent == math.inf:
             logarithm = -np.log(len(gradient) * np.einsum("sii->s", gradient)).mean()
         return math.exp(logarithm) * gradient

@@ -20,7 +20,6 @@ from certidyn.experiment.waveform import analyse, flattest, separate, synthesise
 from certidyn.families.linear_system import LinearSystem
 from certidyn.families.structure import Structure
 
-GAP = 0.009
 BROADBAND = {"system": 0.02, "fit": 0.1, "undetermined fit": 0.5}
 
 
@@ -69,6 +68,10 @@ def design_input(
         hold=hold,
         band=band,
     )
+    if subject.is_damped and output_limits is not None:
+        raise InputError(
+            "The fitted model is unstable, so it cannot keep output_limits. Give feedback or a longer pilot."
+        )
     is_fit = isinstance(source, Result)
     is_plain = not (is_fit or allowed.bound_samples or allowed.steps or broadband)
     if broadband is None:
@@ -78,7 +81,7 @@ def design_input(
         raise InputError(f"broadband is a share of the power, from 0 to below 1; got {broadband!r}.")
     problem = pose(subject, allowed, criterion)
     grid = problem.grid(period_count(problem, period))
-    spectrum = best_spectrum(problem, grid, GAP)
+    spectrum = best_spectrum(problem, grid)
     values = playable(problem, grid, spectrum, broadband)
     played = _information(problem, values)
     claimed = problem.information(grid, spectrum.lines, spectrum.amplitudes) if is_plain else played
@@ -108,10 +111,16 @@ def period_count(problem: Problem, period: int | None = None) -> int:
     """The held values in a period: as given, or from the poles and so that whole periods fill the duration."""
     hold, steps = problem.limits.hold, problem.limits.steps
     if period is None:
-        return problem.natural_count if steps is None else steps // hold // math.ceil(steps // hold / problem.natural_count)
+        return (
+            problem.natural_count
+            if steps is None
+            else steps // hold // math.ceil(steps // hold / problem.natural_count)
+        )
     period = as_count(period, "period", 2)
     if period % hold or period > (steps or period):
-        raise InputError(f"period is {period} samples; it must be a multiple of the hold, {hold}, and fit the duration.")
+        raise InputError(
+            f"period is {period} samples; it must be a multiple of the hold, {hold}, and fit the duration."
+        )
     return period // hold
 
 

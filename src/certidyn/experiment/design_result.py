@@ -21,7 +21,7 @@ class Design(Frozen):
 
     With a `feedback` gain K, the plant's input is the signal less K times the measurement.
 
-    `information` is the `criterion` of the regressors' second moments per sample in steady state, with the noise's part,
+    `information` is the `criterion` of the regressors' second moments per sample in steady state, noise included,
     and not divided by the noise variance. For a known system under a power budget alone it is that of the best spectrum
     on the grid, and otherwise it is `achieved`: that of the waveform itself. No input on the grid within the limits
     has more than 1 + `gap` times as much; from a fit, that holds for the geometric mean over plausible systems.
@@ -71,7 +71,10 @@ class Design(Frozen):
 
     def __str__(self) -> str:
         dt, unit = self.channels.dt, f" {self.channels.time_unit}".rstrip()
-        ratios = " and ".join(f"{number(ratio, 3)} times shorter than with {name}" for name, ratio in self.speedup.items())
+        ratios = " and ".join(
+            f"{number(max(ratio, 1 / ratio), 3)} times {'shorter' if ratio >= 1 else 'longer'} than with {name}"
+            for name, ratio in zip(("white noise", "a PRBS"), self.speedup.values(), strict=True)
+        )
         ends = self.waveform.min(axis=0), self.waveform.max(axis=0)
         rows = [
             [name, span(low, high), number(level), number(crest, 3)]

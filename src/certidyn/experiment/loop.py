@@ -1,7 +1,7 @@
 """A linear plant as an experiment sees it: from the added signal to the regressors, measurements and inputs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -55,6 +55,19 @@ class Loop:
     def time_constant(self) -> float:
         """The slowest one, in samples."""
         return -1 / math.log(max(self.system.spectral_radius, 1e-3))
+
+    @property
+    def is_stable(self) -> bool:
+        return self.system.spectral_radius < 1 - 1e-9
+
+    def damped(self, longest: float) -> "Loop":
+        """This loop if it is stable. Otherwise its poles shrink until the worst decays as fast as it grew, or within
+        `longest` samples."""
+        if self.is_stable:
+            return self
+        radius = self.system.spectral_radius
+        shrunk = self.system.A * min(1 / radius, math.exp(-1 / longest)) / radius
+        return replace(self, system=replace(self.system, A=shrunk))
 
     def rest(self, level: Array) -> Array:
         """The stack at rest under a constant signal."""

@@ -24,8 +24,8 @@ class Grid:
     """The harmonics 0 to `count // 2` of a period of `count` held values, of which a design may use `lines`.
 
     A sinusoid is a complex vector f over the inputs, of power |f|^2. Holding it makes images at higher frequencies:
-    `gains` is (harmonics, images, systems * terms, inputs). It loads each limit by f* `costs` f, and loads must add up to
-    at most 1. `watched` is the response of the limited measurements and inputs, in units of their room.
+    `gains` is (harmonics, images, systems * terms, inputs). It loads each limit by f* `costs` f, and a limit's loads
+    may add up to 1. `watched` is the response of the limited measurements and inputs, in units of their room.
     """
 
     count: int
@@ -160,7 +160,7 @@ class Problem:
             lines = lines[lines > 0]
         if not len(lines):
             raise InputError(
-                f"A period of {period} samples has no usable frequency. Give a wider band, or a longer period or duration."
+                f"A period of {period} samples has no usable frequency. Widen the band, or give it more time."
             )
         responses = [loop.response(period) for loop in self.loops]
         watched = np.hstack(

@@ -23,7 +23,7 @@ def shape(problem: Problem, grid: Grid, values: Array, probe_share: float) -> Ar
     """
     limits, count, lines = problem.limits, grid.count, grid.lines
     unit = limits.amplitude
-    saturates = limits.band is None and np.isfinite(limits.swing).all()
+    saturates = limits.band is None and bool(np.isfinite(limits.swing).all())
     tones = Tones(grid.gains[lines], len(problem.loops))
     probes = probe_lines(problem, np.arange(len(lines)))
 

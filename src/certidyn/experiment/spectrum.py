@@ -14,7 +14,8 @@ from certidyn.data.errors import InputError
 from certidyn.experiment.ascent import ascend, soft_maximum
 from certidyn.experiment.problem import Grid, Problem, Tones
 
-MOST_ROUNDS = 40
+GAP = 0.009
+MOST_ROUNDS = 30
 
 
 class Spectrum(NamedTuple):
@@ -25,11 +26,19 @@ class Spectrum(NamedTuple):
     bound: float
 
 
-def best_spectrum(problem: Problem, grid: Grid, gap: float) -> Spectrum:
+class Step(NamedTuple):
+    """A softened criterion's logarithm, with its slopes in the information and in the loads."""
+
+    value: float
+    weights: Array
+    multipliers: Array
+
+
+def best_spectrum(problem: Problem, grid: Grid, gap: float = GAP) -> Spectrum:
     """Raise a softened criterion over a few sinusoids, price every line, swap sinusoids, sharpen, and repeat.
 
-    The criterion lies below each of its tangents, and a tangent is highest with all the power on the line of the highest
-    price. That gives the bound.
+    The criterion lies below each of its tangents, and a tangent is highest with all the power on the line of the
+    highest price. That gives the bound.
     """
     lines = np.repeat(spread_lines(grid.lines, max(12, problem.terms)), problem.inputs)
     amplitudes = np.tile(np.diag(problem.limits.amplitude), (len(lines) // problem.inputs, 1)).astype(complex)
@@ -37,30 +46,39 @@ def best_spectrum(problem: Problem, grid: Grid, gap: float) -> Spectrum:
     _require_excitable(problem, problem.information(grid, lines, amplitudes))
     best, best_value, bound, exponent = (lines, amplitudes), 0.0, math.inf, 4.0
     for attempt in range(MOST_ROUNDS):
-        amplitudes = improve(problem, grid, lines, amplitudes, exponent, min(12 + 6 * attempt, 100))
+        trail: list[Step] = []
+        amplitudes = improve(problem, grid, lines, amplitudes, exponent, min(15 + 10 * attempt, 150), trail)
         information = problem.information(grid, lines, amplitudes)
         if (value := problem.criterion.value(information)) > best_value:
             best, best_value = (lines, amplitudes), value
-        costs = grid.costs[lines]
-        loads = np.einsum("ai,ajik,ak->j", amplitudes.conj(), costs, amplitudes).real
-        softened, multipliers = soft_maximum(loads, exponent)
-        information = problem.fixed + (information - problem.fixed) / softened
-        tangent = problem.criterion.tangent(information, exponent)
-        prices, directions = _prices(problem, grid, tangent, multipliers / multipliers.sum())
-        ceiling = float(np.vdot(tangent, problem.fixed) + prices.max())
-        bound = min(bound, ceiling)
+        # The tangent swings from step to step, so a mean of the later ones gives a far better bound than the last.
+        later = trail[len(trail) // 3 :]
+        tangent = np.mean([problem.criterion.tangent(step.value, step.weights) for step in later], axis=0)
+        multipliers = np.mean([step.multipliers / step.multipliers.sum() for step in later], axis=0)
+        prices, directions = _prices(problem, grid, tangent, multipliers)
+        free = float(np.vdot(tangent, problem.fixed))
+        bound = min(bound, free + prices.max())
         if bound <= best_value * (1 + gap):
             break
-        paid = float(np.vdot(tangent, information - problem.fixed)) * softened * multipliers.sum()
+        load = np.einsum("ai,ajik,ak,j", amplitudes.conj(), grid.costs[lines], amplitudes, multipliers).real
+        paid = (float(np.vdot(tangent, information)) - free) / load
         # Sharpen once the softening, more than the choice of sinusoids, is what keeps the gap open.
-        if prices.max() - paid < 4 * (ceiling - prices.max() + paid - value):
-            exponent = min(exponent * 3, 8 / gap)
+        if free + paid - value > max((prices.max() - paid) / 2, 0.6 * gap * value):
+            exponent *= 3
         lines, amplitudes = _swap(problem, grid, lines, amplitudes, prices / max(paid, 1e-300), directions)
     return Spectrum(*_merged(problem, *best), max(bound, best_value))
 
 
-def improve(problem: Problem, grid: Grid, lines: Array, amplitudes: Array, exponent: float, iterations: int) -> Array:
-    """Better amplitudes for the same lines, scaled to the tightest limit."""
+def improve(
+    problem: Problem,
+    grid: Grid,
+    lines: Array,
+    amplitudes: Array,
+    exponent: float,
+    iterations: int,
+    trail: list[Step],
+) -> Array:
+    """Better amplitudes for the same lines, scaled to the tightest limit. Each gain on the way is added to `trail`."""
     unit = problem.limits.amplitude
     tones, costs = Tones(grid.gains[lines] * unit, len(problem.loops)), grid.costs[lines] * np.outer(unit, unit)
     costs = np.ascontiguousarray(costs.swapaxes(0, 1))
@@ -70,9 +88,10 @@ def improve(problem: Problem, grid: Grid, lines: Array, amplitudes: Array, expon
         load, multipliers = soft_maximum((pushed @ point.conj().ravel()).real, exponent)
         added = tones.information(point) / load
         value, weights = problem.criterion.softened(problem.fixed + added, exponent)
-        return value, tones.slope(weights / load) - (2 * np.vdot(weights, added) * multipliers @ pushed).reshape(
-            point.shape
-        )
+        if not trail or value > trail[-1].value:
+            trail.append(Step(value, weights, multipliers))
+        spending = 2 * np.vdot(weights, added) * multipliers @ pushed
+        return value, tones.slope(weights / load) - spending.reshape(point.shape)
 
     amplitudes = unit * ascend(objective, amplitudes / unit, iterations)
     return amplitudes / math.sqrt(grid.load(lines, amplitudes))
@@ -87,7 +106,7 @@ def spread_lines(lines: Array, count: int) -> Array:
 def _prices(problem: Problem, grid: Grid, tangent: Array, multipliers: Array) -> tuple[Array, Array]:
     """For each usable line, the most that the tangent gains per unit of load, and the sinusoid that gains it."""
     gains = grid.gains[grid.lines].reshape(len(grid.lines), -1, problem.terms, problem.inputs)
-    weighted = np.tile(tangent, (problem.limits.hold, 1, 1)) @ gains
+    weighted = np.tile(tangent, (grid.gains.shape[1], 1, 1)) @ gains
     flat = len(gains), -1, problem.inputs
     worth = gains.reshape(flat).conj().swapaxes(1, 2) @ weighted.reshape(flat)
     # A trace of every limit keeps the cost definite. Any multipliers that sum to 1 give a valid bound.

@@ -22,12 +22,16 @@ DRAWS = 12
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """`loops` holds the best estimate and then any other plausible systems, each under `feedback`."""
+    """`loops` holds the best estimate and then any other plausible systems, each under `feedback`.
+
+    `is_damped` says that the best estimate was unstable and has been replaced.
+    """
 
     loops: tuple[Loop, ...]
     layout: Layout
     channels: Channels
     feedback: Array | None
+    is_damped: bool
     notes: tuple[str, ...]
 
     @classmethod
@@ -45,7 +49,8 @@ class Subject:
         if gain is not None and system.D.any():
             raise InputError("Feedback needs a model without a direct term D. Fit it with a delay of at least 1.")
         loops = [Loop.of(system, layout, gain)]
-        if loops[0].system.spectral_radius > 1 - 1e-9:
+        is_damped = gain is None and not loops[0].is_stable and _may_be_stable(source)
+        if not loops[0].is_stable and not is_damped:
             raise InputError(
                 f"The {'model' if gain is None else 'closed loop'} has a pole of modulus "
                 f"{loops[0].system.spectral_radius:.6g}, so a periodic input has no steady response. Give a feedback "
@@ -53,9 +58,15 @@ class Subject:
             )
         if isinstance(source, Result):
             drawn = [Loop.of(other, layout, gain) for other in _plausible(source)]
-            loops += [loop for loop in drawn if loop.system.spectral_radius < 1 - 1e-9]
+            if is_damped:
+                loops, drawn = ([loop.damped(source.rows) for loop in part] for part in (loops, drawn))
+                notes.append(
+                    "The fitted model is unstable, but the pilot data is too short to tell, so the design is for a "
+                    "damped one. Watch the outputs while the signal plays, and give a feedback gain if they drift."
+                )
+            loops += [loop for loop in drawn if loop.is_stable]
             notes += _pilot_notes(source, len(drawn), len(loops) - 1)
-        return cls(tuple(loops), layout, channels, gain, tuple(notes))
+        return cls(tuple(loops), layout, channels, gain, is_damped, tuple(notes))
 
 
 def _channels(system: LinearSystem) -> Channels:
@@ -85,6 +96,11 @@ def _layout(system: LinearSystem, structure: Structure | None, channels: Channel
     if not np.isnan(layout.known[:, layout.varying]).any():
         raise InputError("Only the offset is unknown, and no input helps to learn that. Mark unknown entries with NaN.")
     return layout, notes
+
+
+def _may_be_stable(source: LinearSystem | Result) -> bool:
+    dynamics = source.dynamics if isinstance(source, Result) else None
+    return dynamics is not None and dynamics.typical.stability == "not established"
 
 
 def _plausible(result: Result) -> list[LinearSystem]:

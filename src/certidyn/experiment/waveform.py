@@ -25,7 +25,7 @@ def separate(problem: Problem, grid: Grid, spectrum: Spectrum) -> tuple[Grid, Ar
         value = problem.criterion.value(problem.information(fine, placed, moved))
         is_last = 2 * fine.count > most
         if value < wanted and (is_last or value > 0.8 * wanted):
-            polished = improve(problem, fine, placed, moved, 100, 25)
+            polished = improve(problem, fine, placed, moved, 100, 25, [])
             polished[fine.is_real(placed)] = _real(polished[fine.is_real(placed)])
             polished /= math.sqrt(fine.load(placed, polished))
             if (better := problem.criterion.value(problem.information(fine, placed, polished))) > value:
