@@ -133,15 +133,23 @@ def test_a_higher_order_stays_identifiable(options):
 
 
 def test_a_rough_pilot_does_not_stake_all_on_one_frequency():
-    turn = 0.995 * np.array([[np.cos(0.6), -np.sin(0.6)], [np.sin(0.6), np.cos(0.6)]])
+    turn = 0.98 * np.array([[np.cos(0.6), -np.sin(0.6)], [np.sin(0.6), np.cos(0.6)]])
     plant = cd.LinearSystem(turn, [0.1, 0], noise_cov=1.0)
     structure, ratios = cd.Linear(B=plant.B, offset=False), []
-    for seed in range(3):
-        pilot = cd.fit(white_run(plant, 40, seed), structure)
+    for seed in range(4):
+        pilot = cd.fit(white_run(plant, 30, seed), structure)
         designs = design_input(pilot, power=1e3), design_input(pilot.system, power=1e3, structure=structure)
         careful, trusting = (played_information(plant, design, known_b=True) for design in designs)
         ratios.append(careful / trusting)
     assert np.prod(ratios) > 1.5
+
+
+def test_a_pilot_too_short_to_show_stability_still_gets_a_design():
+    pilots = (cd.fit(white_run(cd.LinearSystem(0.999, 1, noise_cov=1), 40, seed), cd.Linear()) for seed in range(99))
+    pilot = next(pilot for pilot in pilots if not pilot.system.is_stable)
+    assert "damped" in design_input(pilot, limits=(-1, 1)).notes[0]
+    with pytest.raises(cd.InputError, match="cannot keep output_limits"):
+        design_input(pilot, limits=(-1, 1), output_limits=(-9, 9))
 
 
 def test_units_do_not_change_the_d_optimal_design():

@@ -98,7 +98,7 @@ def design_input(
         {name: rate(played[:1]) / rate(other[:1]) for name, other in _baselines(problem, grid).items()},
         channels,
         allowed.steps,
-        subject.notes + _notes(problem, grid),
+        subject.notes + _notes(problem, grid, played),
     )
 
 
@@ -111,11 +111,10 @@ def period_count(problem: Problem, period: int | None = None) -> int:
     """The held values in a period: as given, or from the poles and so that whole periods fill the duration."""
     hold, steps = problem.limits.hold, problem.limits.steps
     if period is None:
-        return (
-            problem.natural_count
-            if steps is None
-            else steps // hold // math.ceil(steps // hold / problem.natural_count)
-        )
+        count = problem.natural_count if steps is None else steps // hold
+        while count > problem.natural_count:
+            count //= 2
+        return count
     period = as_count(period, "period", 2)
     if period % hold or period > (steps or period):
         raise InputError(
@@ -157,11 +156,17 @@ def _baselines(problem: Problem, grid: Grid) -> dict[str, Array]:
     return baselines
 
 
-def _notes(problem: Problem, grid: Grid) -> tuple[str, ...]:
-    slowest, period = problem.loops[0].time_constant, grid.count * problem.limits.hold
-    if period > 6 * slowest:
-        return ()
-    return (
-        f"The period of {period} samples is short beside the slowest time constant, {slowest:.3g} samples. The slow "
-        "response is weakly excited, and the figures hold only once the start has died out.",
-    )
+def _notes(problem: Problem, grid: Grid, played: Array) -> tuple[str, ...]:
+    slowest, period, notes = problem.loops[0].time_constant, grid.count * problem.limits.hold, []
+    if period < 6 * slowest:
+        notes.append(
+            f"The period of {period} samples is short beside the slowest time constant, {slowest:.3g} samples. The "
+            "slow response is weakly excited, and the figures hold only once the start has died out."
+        )
+    weights = problem.criterion.softened(played[:1], 64)[1]
+    if problem.criterion.exponent and np.vdot(weights, problem.fixed[:1]) > 0.75:
+        notes.append(
+            "The least known direction gets most of its information from the noise, so no input helps it much. The "
+            "model may have more lags or states than the input can reach. Criterion D attends to the other directions."
+        )
+    return tuple(notes)

@@ -12,6 +12,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.experiment.ascent import ascend, soft_maximum
+from certidyn.experiment.criteria import RIDGE
 from certidyn.experiment.problem import Grid, Problem, Tones
 
 GAP = 0.009
@@ -147,10 +148,10 @@ def _require_excitable(problem: Problem, information: Array) -> None:
     for terms, (block, *_) in zip(problem.criterion.terms, problem.criterion.blocks(information), strict=True):
         scale = np.sqrt(block.diagonal()) + 1e-140
         values, vectors = np.linalg.eigh(block / scale / scale[:, None])
-        if values[0] < 1e-13:
+        if values[0] < RIDGE:
             involved = problem.layout.varying[terms[np.abs(vectors[:, 0]) > 0.3 * np.abs(vectors[:, 0]).max()]]
             names = ", ".join(problem.layout.labels[term] for term in involved[:6])
             raise InputError(
-                f"Neither the noise nor any allowed input moves {names} independently, so no experiment determines "
-                "this model. Give the system its noise_cov, use fewer lags or states, or allow more frequencies."
+                f"Neither the noise nor any allowed input moves {names} independently beyond rounding, so no experiment "
+                "determines this model. Give the system its noise_cov, more power, or fewer lags or states."
             )
