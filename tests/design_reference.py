@@ -43,3 +43,14 @@ def played_information(plant, design, *, known_b):
     total = rows.T @ rows / len(rows)
     total[: len(state), : len(state)] += solve_discrete_lyapunov(plant.A, plant.noise_cov)
     return np.linalg.eigvalsh(total)[0]
+
+
+def stepper(plant, rng, initial=0.0):
+    """A function that applies one input to a plant with independent noise on its states, and returns the next state."""
+    state, deviation = np.zeros(len(plant.A)) + initial, np.sqrt(plant.noise_cov.diagonal())
+
+    def step(u):
+        state[:] = plant.A @ state + plant.B @ u + plant.offset + deviation * rng.standard_normal(len(state))
+        return state
+
+    return step

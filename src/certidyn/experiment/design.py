@@ -1,6 +1,5 @@
 """The input that learns a linear model fastest."""
 
-import math
 import numbers
 
 import numpy as np

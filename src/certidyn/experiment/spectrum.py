@@ -153,5 +153,5 @@ def _require_excitable(problem: Problem, information: Array) -> None:
             names = ", ".join(problem.layout.labels[term] for term in involved[:6])
             raise InputError(
                 f"Neither the noise nor any allowed input moves {names} independently beyond rounding, so no experiment "
-                "determines this model. Give the system its noise_cov, more power, or fewer lags or states."
+                "determines this model. Give a noise_cov, more power, or fewer lags or states."
             )

@@ -17,8 +17,6 @@ from certidyn.families.linear_system import LinearSystem
 from certidyn.families.structure import Regression, Structure
 from certidyn.regression.layout import Layout
 
-DRAWS = 12
-
 
 @dataclass(frozen=True, eq=False)
 class Subject:
@@ -59,13 +57,12 @@ class Subject:
         if isinstance(source, Result):
             drawn = [Loop.of(other, layout, gain) for other in _plausible(source)]
             if is_damped:
-                loops, drawn = ([loop.damped(source.rows) for loop in part] for part in (loops, drawn))
                 notes.append(
                     "The fitted model is unstable, but the pilot data is too short to tell, so the design is for a "
                     "damped one. Watch the outputs while the signal plays, and give a feedback gain if they drift."
                 )
-            loops += [loop for loop in drawn if loop.is_stable]
-            notes += _pilot_notes(source, len(drawn), len(loops) - 1)
+            notes += _pilot_notes(source, len(drawn), sum(loop.is_stable for loop in drawn))
+            loops = [loop.damped(source.rows) for loop in loops + drawn]
         return cls(tuple(loops), layout, channels, gain, is_damped, tuple(notes))
 
 
@@ -108,7 +105,8 @@ def _plausible(result: Result) -> list[LinearSystem]:
     spread, dynamics = result.certificate.spread, result.dynamics
     if spread is None or dynamics is None:
         return []
-    errors = np.concatenate([draws[: DRAWS // 2 // len(spread._errors)] for draws, _ in spread._errors])
+    count = int(np.clip(48 // result.system.state_size, 3, 16))
+    errors = np.concatenate(spread.draws(count, np.random.default_rng(0)))
     return [dynamics.build(spread.estimate + error) for error in (*errors, *-errors)]
 
 
@@ -118,7 +116,7 @@ def _pilot_notes(result: Result, drawn: int, stable: int) -> list[str]:
         notes.append("The pilot data does not determine the model, so half the power is spread over the band.")
     elif stable < drawn:
         notes.append(
-            f"{drawn - stable} of {drawn} systems that fit the pilot data are unstable and were left out. "
+            f"{drawn - stable} of {drawn} systems that fit the pilot data are unstable, and were damped. "
             "Watch the outputs while the signal plays."
         )
     if result.decimation > 1:
