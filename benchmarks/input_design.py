@@ -1,6 +1,6 @@
 """Input design against CVXPY, white noise and an oracle.
 
-python benchmarks/input_design.py solver|rig|explore [runs] [first plant] [last plant]
+python benchmarks/input_design.py solver|rig|explore|coverage [runs] [first plant] [last plant]
 """
 
 import sys
@@ -65,18 +65,18 @@ def adaptive_plants():
     turn = 0.97 * np.array([[np.cos(0.5), -np.sin(0.5)], [np.sin(0.5), np.cos(0.5)]])
     chain = 0.8 * np.eye(4) + 0.3 * np.eye(4, k=1)
     return [
-        ("Resonance at radius 0.97", cd.LinearSystem(turn, [1, 0], noise_cov=0.01), True, 2e-4),
-        ("Chain of 4 lags", cd.LinearSystem(chain, [0, 0, 0, 1], noise_cov=0.01), True, 2e-3),
-        ("A = 0.83 I, B = I, d = 6", cd.LinearSystem(5 / 6 * np.eye(6), np.eye(6), noise_cov=0.01), True, 1.5e-3),
-        ("A = 0.9 I, B = I, d = 10", cd.LinearSystem(0.9 * np.eye(10), np.eye(10), noise_cov=0.01), True, 1.4e-3),
-        ("Random, n = 6, p = 2", random_plant(rng, 6, 2, 0.9, 0.01), True, 9e-3),
-        ("Random, n = 4, p = 2, B unknown", random_plant(rng, 4, 2, 0.9, 0.01), False, 8e-3),
+        ("Resonance at radius 0.97", cd.LinearSystem(turn, [1, 0], noise_cov=0.01), True, 1.6e-4),
+        ("Chain of 4 lags", cd.LinearSystem(chain, [0, 0, 0, 1], noise_cov=0.01), True, 5.5e-3),
+        ("A = 0.83 I, B = I, d = 6", cd.LinearSystem(5 / 6 * np.eye(6), np.eye(6), noise_cov=0.01), True, 1.3e-3),
+        ("A = 0.9 I, B = I, d = 10", cd.LinearSystem(0.9 * np.eye(10), np.eye(10), noise_cov=0.01), True, 2.5e-3),
+        ("Random, n = 6, p = 2", random_plant(rng, 6, 2, 0.9, 0.01), True, 3e-3),
+        ("Random, n = 4, p = 2, B unknown", random_plant(rng, 4, 2, 0.9, 0.01), False, 5e-3),
     ]
 
 
 def adaptive_trial(plant, structure, tolerance, design, rng):
-    """The stops of the oracle, the default and the baseline, and whether the default's error was within tolerance."""
-    monitor, run = cd.Monitor(structure, tolerance), cd.simulate(plant, 300_000, design.signal(300_000), rng=rng)
+    """The three stops; then the default's share of the best information, and whether it was proven and right."""
+    monitor, run = cd.Monitor(structure, tolerance), cd.simulate(plant, 150_000, design.signal(150_000), rng=rng)
     monitor.update(run.states, run.inputs)
     default, baseline = (
         explore(stepper(plant, rng), structure, power=1, tolerance=tolerance, inputs=plant.input_size, **options)
@@ -84,7 +84,9 @@ def adaptive_trial(plant, structure, tolerance, design, rng):
     )
     is_proven = default.result.certificate.grade == "proven"
     is_right = error(default.result.system, plant) <= tolerance
-    return monitor.stopped_at, default.stopped_at, baseline.stopped_at, is_proven, is_right
+    rows = default.run.states[:-1] if structure.B is not None else np.c_[default.run.states[:-1], default.run.inputs]
+    share = np.linalg.eigvalsh(rows.T @ rows / len(rows))[0] / design.information
+    return monitor.stopped_at, default.stopped_at, baseline.stopped_at, share, is_proven, is_right
 
 
 def explore_rows(runs=10, first=0, last=None):
@@ -92,9 +94,20 @@ def explore_rows(runs=10, first=0, last=None):
         structure = cd.Linear(B=plant.B if known_b else None, offset=False)
         trial = partial(adaptive_trial, plant, structure, tolerance, design_input(plant, power=1, structure=structure))
         outcomes = np.array(cd.monte_carlo(trial, runs, rng=0, workers=1), float)
-        oracle, *others = np.median(outcomes[:, :3], axis=0)
-        counts = (f"{column.sum():.0f} of {runs}" for column in outcomes[:, 3:].T)
-        yield name, f"{oracle:,.0f}", *(f"{stop / oracle:.2f}" for stop in others), *counts
+        oracle, *others, share = np.median(outcomes[:, :4], axis=0)
+        counts = (f"{column.sum():.0f} of {runs}" for column in outcomes[:, 4:].T)
+        yield name, f"{oracle:,.0f}", *(f"{stop / oracle:.2f}" for stop in others), f"{share:.0%}", *counts
+
+
+def coverage_rows(runs=200):
+    plant = cd.LinearSystem([[0.9, 0.2], [0, 0.7]], [0, 1], noise_cov=0.1)
+
+    def trial(rng):
+        result = explore(stepper(plant, rng), cd.Linear(offset=False), power=1, tolerance=0.05, rng=rng).result
+        return result.rows, result.certificate.grade == "proven", error(result.system, plant) <= 0.05
+
+    rows, proven, right = np.transpose(cd.monte_carlo(trial, runs, rng=0, workers=1))
+    yield runs, f"{np.median(rows):.0f}", proven.sum(), right.sum()
 
 
 STUDIES = {
@@ -106,9 +119,10 @@ STUDIES = {
     "rig": ("Times shorter under the same limits", ["Case", "White noise", "PRBS", "Crest factor", "Gap"], rig_rows),
     "explore": (
         "Median stops, as multiples of the oracle's",
-        ["Plant", "Oracle", "Default", "Wagenmaker-Jamieson", "Proven", "Within tolerance"],
+        ["Plant", "Oracle", "Default", "Wagenmaker-Jamieson", "Information", "Proven", "Within tolerance"],
         explore_rows,
     ),
+    "coverage": ("The default's stops", ["Runs", "Median stop", "Proven", "Within tolerance"], coverage_rows),
 }
 
 if __name__ == "__main__":

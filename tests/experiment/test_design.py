@@ -133,15 +133,16 @@ def test_a_higher_order_stays_identifiable(options):
 
 
 def test_a_rough_pilot_does_not_stake_all_on_one_frequency():
-    turn = 0.98 * np.array([[np.cos(0.6), -np.sin(0.6)], [np.sin(0.6), np.cos(0.6)]])
+    turn = 0.995 * np.array([[np.cos(0.6), -np.sin(0.6)], [np.sin(0.6), np.cos(0.6)]])
     plant = cd.LinearSystem(turn, [0.1, 0], noise_cov=1.0)
-    structure, ratios = cd.Linear(B=plant.B, offset=False), []
-    for seed in range(4):
-        pilot = cd.fit(white_run(plant, 30, seed), structure)
-        designs = design_input(pilot, power=1e3), design_input(pilot.system, power=1e3, structure=structure)
-        careful, trusting = (played_information(plant, design, known_b=True) for design in designs)
-        ratios.append(careful / trusting)
-    assert np.prod(ratios) > 1.5
+    structure, durations = cd.Linear(B=plant.B, offset=False), []
+    for seed in range(12):
+        pilot = cd.fit(white_run(plant, 100, seed), structure)
+        if pilot.system.is_stable:
+            designs = design_input(pilot, power=1e3), design_input(pilot.system, power=1e3, structure=structure)
+            durations.append([1 / played_information(plant, design, known_b=True) for design in designs])
+    careful, trusting = np.mean(durations, axis=0)
+    assert careful < 0.85 * trusting
 
 
 def test_a_pilot_too_short_to_show_stability_still_gets_a_design():

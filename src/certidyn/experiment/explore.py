@@ -56,8 +56,8 @@ class Exploration:
 class Explorer:
     """`explore` for a rig that owns its loop: until `finished`, apply `ask()` and `tell` the next measurement.
 
-    The experiment ends when a `Monitor` finds the model within `tolerance`, after `budget` samples, or when a measurement
-    leaves the `output_limits`. Every opening stretch keeps within `power`, and every sample within `limits`.
+    The experiment ends when a `Monitor` finds the model within `tolerance`, after `budget` samples, or when a
+    measurement leaves the `output_limits`. Every opening stretch keeps within `power`, and every sample within `limits`.
 
     The number of `inputs` is read from the structure, the limits or the feedback, and is otherwise 1. `initial` is the
     measurement before the first input; without it, that input is the operating point. With a `feedback` gain K, the

@@ -152,6 +152,6 @@ def _require_excitable(problem: Problem, information: Array) -> None:
             involved = problem.layout.varying[terms[np.abs(vectors[:, 0]) > 0.3 * np.abs(vectors[:, 0]).max()]]
             names = ", ".join(problem.layout.labels[term] for term in involved[:6])
             raise InputError(
-                f"Neither the noise nor any allowed input moves {names} independently beyond rounding, so no experiment "
-                "determines this model. Give a noise_cov, more power, or fewer lags or states."
+                f"Neither the noise nor any allowed input moves {names} independently beyond rounding, so no "
+                "experiment determines this model. Give a noise_cov, more power, or fewer lags."
             )

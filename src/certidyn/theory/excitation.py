@@ -35,6 +35,6 @@ def controlled_dimension_lower_rate(
 def active_learning_rate(
     A: ArrayLike, B: ArrayLike, power: float, tolerance: float, *, confidence: float = 0.95
 ) -> float:
-    """Theorem 9: as delta tends to 0, the adaptive schedule needs C log(1 / delta) / (tolerance^2 `best_information`)."""
+    """Theorem 9: as delta tends to 0, active learning needs C log(1 / delta) / (tolerance^2 `best_information`)."""
     level = -math.log(1 - as_confidence(confidence)) / as_positive(tolerance, "tolerance") ** 2
     return level / best_information(A, B, power)
