@@ -67,10 +67,7 @@ def design_input(
         hold=hold,
         band=band,
     )
-    if subject.is_damped and output_limits is not None:
-        raise InputError(
-            "The fitted model is unstable, so it cannot keep output_limits. Give feedback or a longer pilot."
-        )
+    subject.require_stable_for(allowed)
     is_fit = isinstance(source, Result)
     is_plain = not (is_fit or allowed.bound_samples or allowed.steps or broadband)
     if broadband is None:

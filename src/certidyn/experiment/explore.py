@@ -57,7 +57,7 @@ class Explorer:
     """`explore` for a rig that owns its loop: until `finished`, apply `ask()` and `tell` the next measurement.
 
     The experiment ends when a `Monitor` finds the model within `tolerance`, after `budget` samples, or when a
-    measurement leaves the `output_limits`. Every opening stretch keeps within `power`, and every sample within `limits`.
+    measurement leaves the `output_limits`. Every opening stretch obeys `power`, and every sample `limits`.
 
     The number of `inputs` is read from the structure, the limits or the feedback, and is otherwise 1. `initial` is the
     measurement before the first input; without it, that input is the operating point. With a `feedback` gain K, the
@@ -92,6 +92,10 @@ class Explorer:
         for kind, name, valid in (("schedule", schedule, SCHEDULES), ("criterion", criterion, EXPONENTS)):
             if name not in valid:
                 raise unknown_name(kind, str(name), valid)
+        if schedule != "default" and (power is None or output_limits is not None):
+            raise InputError(
+                f"The schedule {schedule!r} needs a power, and cannot keep output_limits. Use the default."
+            )
         self.monitor = Monitor(structure, tolerance, dt=dt, **options)
         size = _input_count(structure, limits, feedback) if inputs is None else as_count(inputs, "inputs", 1)
         self._limits = Limits.of(size, 0, dt, power=power, limits=limits, operating_point=operating_point, hold=hold)
@@ -160,6 +164,8 @@ class Explorer:
             self._log = np.vstack([self._log, np.empty_like(self._log)])
         row = self._log[self._count : self._count + 1]
         row[:, : len(low)], row[:, len(low) :] = measured, self._input
+        if is_outside.any():  # the reading may be a fault, so it stays out of the fit
+            row = np.full_like(row, np.nan)
         is_done = self.monitor.update(inputs=row[:, len(low) :], **{self._role: row[:, : len(low)]})
         self._count += 1
         if is_done and not self.finished:

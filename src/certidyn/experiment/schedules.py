@@ -22,6 +22,7 @@ from certidyn.families.structure import Regression
 
 FIRST_EPOCH = 48  # held values
 GROWTH = 0.5  # an epoch's length over that of all before it
+PAUSE = 3  # time constants
 GENTLE = 0.1  # of the amplitude: what is risked without a model, where the outputs have limits
 
 
@@ -53,11 +54,15 @@ class Setting:
     ) -> Array:
         """The held values of an epoch of `limits.steps` samples, about the operating point."""
         subject = Subject.of(source, self.monitor.structure, self.feedback)
+        subject.require_stable_for(limits)
         problem = pose(subject, limits, self.criterion, past)
         grid = problem.grid(period or period_count(problem))
         values = playable(problem, grid, best_spectrum(problem, grid), broadband)
         assert limits.steps is not None
-        return np.resize(values, (limits.steps // limits.hold, problem.inputs))
+        length, pause = limits.steps // limits.hold, 0
+        if np.isfinite(limits.outputs).any():  # they hold from rest, so the last epoch's response must die out first
+            pause = min(int(PAUSE * problem.loops[0].time_constant / limits.hold), length)
+        return np.vstack([np.zeros((pause, problem.inputs)), np.resize(values, (length, problem.inputs))])
 
 
 def tracking(setting: Setting) -> Iterator[Array]:
@@ -77,7 +82,7 @@ def tracking(setting: Setting) -> Iterator[Array]:
             broadband = float(np.clip(0.3 * math.sqrt(FIRST_EPOCH / max(done, 1)), 0.02, 0.3))
             past = _gathered(pilot, setting.log()) / steps
             values = setting.designed(pilot, replace(limits, steps=steps), broadband, past=past)
-            size = min(GENTLE * 1.5**epoch, 1) if has_output_limits else 1
+            size = min(GENTLE * 1.5**epoch, 1 - math.exp(-PAUSE)) if has_output_limits else 1
         except InputError:
             values = limits.amplitude * setting.rng.choice([-1, 1], (length, len(limits.inputs)))
             size = GENTLE if has_output_limits else 1

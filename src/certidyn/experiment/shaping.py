@@ -12,6 +12,7 @@ from certidyn.experiment.waveform import analyse, probe_lines, synthesise
 
 STAGES = ((4, 40), (16, 60), (64, 80), (256, 40))  # sharpness of the minima and maxima, and iterations
 SETTLING = 12  # time constants
+MOST_SETTLING = 200_000  # samples
 
 
 def shape(problem: Problem, grid: Grid, values: Array, probe_share: float) -> Array:
@@ -81,7 +82,7 @@ def excess(problem: Problem, values: Array) -> float:
             from certidyn.families.kernels import propagate
 
             system, signal = loop.system, np.repeat(values, limits.hold, axis=0)
-            steps = len(signal) + int(min(SETTLING * loop.time_constant, 4 * len(signal))) + system.state_size
+            steps = len(signal) + int(min(SETTLING * loop.time_constant, MOST_SETTLING)) + system.state_size
             signal, zero = np.resize(signal, (steps, problem.inputs)), np.zeros(system.state_size)
             states = propagate(system.A, system.B, zero, zero, signal)[:-1]
             moves = states @ system.C[problem.terms :].T + signal @ system.D[problem.terms :].T

@@ -10,6 +10,7 @@ from certidyn.data.arrays import Array, as_matrix
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.result import Result
+from certidyn.experiment.limits import Limits
 from certidyn.experiment.loop import Loop
 from certidyn.families.arx import ARX
 from certidyn.families.linear import Linear
@@ -64,6 +65,12 @@ class Subject:
             notes += _pilot_notes(source, len(drawn), sum(loop.is_stable for loop in drawn))
             loops = [loop.damped(source.rows) for loop in loops + drawn]
         return cls(tuple(loops), layout, channels, gain, is_damped, tuple(notes))
+
+    def require_stable_for(self, limits: Limits) -> None:
+        if self.is_damped and np.isfinite(limits.outputs).any():
+            raise InputError(
+                "The fitted model is unstable, so it cannot keep output_limits. Give feedback or a longer pilot."
+            )
 
 
 def _channels(system: LinearSystem) -> Channels:
