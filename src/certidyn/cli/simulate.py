@@ -108,4 +108,13 @@ def _synthetic(
     inputs = mean + deviation * rng.standard_normal((as_count(steps, "--steps", 1), system.input_size))
     run = simulate(system, steps, inputs, initial=state, rng=rng)[:steps]
     channels = model.channels if isinstance(model, Result) else run.channels
-    return ["time", *channels.inputs, *channels.measured], [np.column_stack([run.time, run.drive, run.measured])]
+    names, table = ["time", *channels.inputs, *channels.measured], np.column_stack([run.time, run.drive, run.measured])
+    if run.modes is None:
+        return names, [table]
+    labels = [_label(mode) if isinstance(mode, str) else mode for mode in run.modes.tolist()]
+    return [*names, "mode"], [np.column_stack([table.astype(object), np.array(labels, dtype=object)])]
+
+
+def _label(mode: str) -> str:
+    """A mode's label, marked as text unless it starts as a word does, so that no spreadsheet runs it."""
+    return printable(mode if mode[0].isalnum() else f"'{mode}")

@@ -1,12 +1,87 @@
 """The options of the bilinear, jump and feature models."""
 
 from dataclasses import dataclass
+from typing import Annotated, Any
 
-from certidyn.cli.models.choice import Model
+import certidyn.estimation.hidden  # noqa: F401 (registers the estimator)
+from certidyn.cli.models.choice import OFFSET, Argument, Model, option
+from certidyn.cli.values import numbers
+from certidyn.data.errors import InputError
+from certidyn.families.bilinear import Bilinear
+from certidyn.families.features import Features
+from certidyn.families.jump import Jump
 
-MODELS: dict[str, Model] = {}
+
+def _text(text: str, flag: str) -> str:
+    return text
+
+
+def _names(text: str, flag: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _labels(text: str, flag: str) -> list[Any]:
+    try:
+        return [float(label) for label in _names(text, flag)]
+    except ValueError:
+        return _names(text, flag)
+
+
+def _per_mode(text: str, flag: str) -> Any:
+    """One matrix, or one for each mode with | between them."""
+    matrices = [numbers(part, flag) for part in text.split("|")]
+    if len(matrices) == 1:
+        return matrices[0]
+    return [[[one]] if isinstance(one, float) else [one] if one.ndim == 1 else one for one in matrices]
+
+
+def _levels(text: str, flag: str) -> dict[str, Any]:
+    pairs = [pair.rpartition("=") for pair in _names(text, flag)]
+    if not all(name for name, _, _ in pairs):
+        raise InputError(f"{flag} is {text!r}; it needs a level for each channel, such as T=20,speed=5.")
+    return {name.strip(): numbers(level, flag) for name, _, level in pairs}
+
+
+JUMP = {
+    "modes": Argument("modes", _labels),
+    "hidden": Argument("hidden", lambda text, flag: text if text == "auto" else numbers(text, flag)),
+    "noise_per_mode": Argument("noise", lambda given, flag: "per mode"),
+    "restarts": Argument("restarts"),
+    "restart_seed": Argument("rng"),
+    "known_a": Argument("A", _per_mode),
+    "known_b": Argument("B", _per_mode),
+}
+NUMERIC = ("degree", "harmonics", "period", "centres", "width", "delays", "lifted_delays", "schedule_degree")
+FEATURES = {name: Argument(name) for name in NUMERIC} | {
+    "features_of": Argument("of", _names),
+    "about": Argument("about", _levels),
+    "bilinear_inputs": Argument("inputs", lambda given, flag: "bilinear"),
+    "schedule": Argument("schedule", _text),
+}
+MODELS = {
+    "bilinear": Model(Bilinear, {"no_input_term": Argument("input_term", lambda given, flag: not given)} | OFFSET),
+    "jump": Model(Jump, JUMP | OFFSET),
+    "features": Model(Features, FEATURES | OFFSET),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    pass
+    no_input_term: Annotated[bool, option("--no-input-term", None, "Bilinear: fit no B u term.")] = False
+    modes: Annotated[str | None, option("--modes", "A,B", "Jump: every label, seen in the log or not.")] = None
+    hidden: Annotated[str | None, option("--hidden", "N[,N]|auto", "Jump: how many modes to infer.")] = None
+    noise_per_mode: Annotated[bool, option("--noise-per-mode", None, "Jump: a covariance for each mode.")] = False
+    restarts: Annotated[str | None, option("--restarts", "N", "Jump: random starts; 10 by default.")] = None
+    restart_seed: Annotated[str | None, option("--restart-seed", "N", "Jump: the seed of those starts.")] = None
+    degree: Annotated[str | None, option("--degree", "N", "The highest degree of the polynomial terms.")] = None
+    harmonics: Annotated[str | None, option("--harmonics", "N", "Features: sines and cosines.")] = None
+    period: Annotated[str | None, option("--period", "P[,P]", "Features: their period; 2 pi by default.")] = None
+    centres: Annotated[str | None, option("--centres", "N|MATRIX", "Features: radial bumps.")] = None
+    width: Annotated[str | None, option("--width", "W[,W]", "Features: the width of the bumps.")] = None
+    features_of: Annotated[str | None, option("--features-of", "A,B", "Features: the channels to lift.")] = None
+    about: Annotated[str | None, option("--about", "A=LEVEL", "Features: levels to take products from.")] = None
+    delays: Annotated[str | None, option("--delays", "N", "Features: past samples in the state.")] = None
+    lifted_delays: Annotated[str | None, option("--lifted-delays", "N", "Features: past samples to lift.")] = None
+    bilinear_inputs: Annotated[bool, option("--bilinear-inputs", None, "Features: inputs multiply them.")] = False
+    schedule: Annotated[str | None, option("--schedule", "COLUMN", "Features: coefficients vary with this.")] = None
+    schedule_degree: Annotated[str | None, option("--schedule-degree", "N", "Features: the degree in it.")] = None
