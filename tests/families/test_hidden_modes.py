@@ -102,11 +102,8 @@ def test_faults_leave_the_likelihood_finite(noise, fault):
     result = cd.fit(cd.Trajectory(states), Jump(hidden=3, noise=noise))
     assert np.isfinite(result.log_likelihood)
     np.testing.assert_allclose(result.system.transition.sum(axis=1), 1)
-    if (fault, noise) == ("stuck", "shared"):  # a pole at 1 explains the rows, so only the checks can object
-        assert result.certificate.failed
-    else:
-        assert result.certificate.undetermined
-        assert "undetermined" in str(result)
+    assert result.certificate.undetermined
+    assert "undetermined" in str(result)
 
 
 def test_units_and_levels_do_not_move_the_peak():

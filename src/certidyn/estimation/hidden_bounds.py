@@ -29,7 +29,7 @@ HIDDEN = (
     "The modes were inferred, which no theorem covers. The bound is a large-sample one, from the curvature of the "
     "likelihood. It takes the number of modes as right and the highest peak as found."
 )
-EXACT = "The mode fits its rows with no noise, as it does where a sensor is stuck. Mark those rows as missing."
+EXACT = "The mode's rows mostly repeat, or hold no noise, as where a sensor is stuck or coarse. Blank or decimate them."
 ALIKE = "The data does not tell this many modes apart. Fit fewer, or record more."
 
 
@@ -56,9 +56,11 @@ def certify_hidden(
         replace(block, estimate=estimate)
         for block, estimate in zip(drawn.blocks, problem.original(mixture).coefficients, strict=True)
     ]
+    repeats = np.concatenate([~np.diff(part.measured, axis=0).any(axis=1) for part in stretches])
+    degenerate = np.bincount(path, repeats - 0.5, len(blocks)) > 0
     if not problem.shares_noise:
-        collapsed = np.linalg.eigvalsh(mixture.covariances)[:, 0] < 10 * LEAST_VARIANCE
-        blocks = [_unbounded(block, EXACT) if exact else block for block, exact in zip(blocks, collapsed, strict=True)]
+        degenerate |= np.linalg.eigvalsh(mixture.covariances)[:, 0] < 10 * LEAST_VARIANCE
+    blocks = [_unbounded(block, EXACT) if exact else block for block, exact in zip(blocks, degenerate, strict=True)]
     peak = _Peak(problem, mixture, np.array([block.grade != "none" for block in blocks]))
     covariance = peak.covariance() if are_distinct else None
     switches = peak.tally.switches.sum(axis=0)
