@@ -16,12 +16,12 @@ from certidyn.estimation.fit import estimate
 from certidyn.estimation.hidden_bounds import certify_hidden
 from certidyn.estimation.hidden_search import Candidate, Problem
 from certidyn.estimation.options import Options
-from certidyn.estimation.regress import fit_regression, require_rows
+from certidyn.estimation.regress import require_rows
 from certidyn.estimation.result import Result
 from certidyn.estimation.switching import JumpResult
 from certidyn.estimation.text import table
 from certidyn.families.hidden_system import HiddenJumpSystem
-from certidyn.families.jump import Jump
+from certidyn.families.jump import HiddenJump
 from certidyn.families.linear import Linear
 from certidyn.families.mixture import Mixture
 
@@ -67,10 +67,8 @@ class HiddenResult(JumpResult):
 
 
 @estimate.register
-def fit_jump(structure: Jump, runs: Sequence[Trajectory], options: Options) -> Result:
-    """Least squares where the modes are observed, and maximum likelihood where they are hidden."""
-    if structure.hidden is None:
-        return fit_regression(structure, runs, options)
+def fit_hidden(structure: HiddenJump, runs: Sequence[Trajectory], options: Options) -> Result:
+    """Maximum likelihood for each number of modes, and the bounds of the one with the lowest BIC."""
     if options.noise.has_measurement_noise:
         raise InputError("sensor_noise and input_noise do not cover hidden modes. Leave them out.")
     channels, counts = runs[0].channels, np.atleast_1d(structure.hidden).tolist()
@@ -91,11 +89,10 @@ def fit_jump(structure: Jump, runs: Sequence[Trajectory], options: Options) -> R
         notes.append(f"The number of modes was chosen by BIC from {', '.join(map(str, tried))}.{capped}")
     if not best.has_converged:
         notes.append("The likelihood was still rising when the search stopped, as it does with too many modes.")
-    observed = replace(structure, hidden=None, modes=tuple(range(count)))
     return HiddenResult(
         chosen,
         _system(chosen, problem.original(best.mixture), channels),
-        certify_hidden(problem, best.mixture, observed, stretches, options, criteria[count] <= criteria[1]),
+        certify_hidden(problem, best.mixture, chosen, stretches, options, criteria[count] <= criteria[1]),
         channels,
         rows,
         Source(tuple(runs), partial(_refit, chosen, count)),
@@ -105,16 +102,16 @@ def fit_jump(structure: Jump, runs: Sequence[Trajectory], options: Options) -> R
     )
 
 
-def _refit(structure: Jump, count: int, runs: Sequence[Trajectory]) -> HiddenJumpSystem:
+def _refit(structure: HiddenJump, count: int, runs: Sequence[Trajectory]) -> HiddenJumpSystem:
     problem = _prepared(structure, runs, count)[1]
     best = problem.search(count, structure.restarts, structure.rng)
     return _system(structure, problem.original(best.mixture), runs[0].channels)
 
 
-def _prepared(structure: Jump, runs: Sequence[Trajectory], fewest: int) -> tuple[list[Trajectory], Problem]:
+def _prepared(structure: HiddenJump, runs: Sequence[Trajectory], fewest: int) -> tuple[list[Trajectory], Problem]:
     """The unbroken stretches of some runs, and their rows. They must be enough for the `fewest` modes."""
     channels, stretches = runs[0].channels, [part for run in runs for part in run.segments() if len(part) > 1]
-    if (size := _parameters(structure, channels, int(np.max(structure.hidden or 1)))) > MOST_PARAMETERS:
+    if (size := _parameters(structure, channels, int(np.max(structure.hidden)))) > MOST_PARAMETERS:
         raise InputError(
             f"This model has {size} parameters; the limit with hidden modes is {MOST_PARAMETERS}. Use fewer modes or "
             "channels."
@@ -123,23 +120,20 @@ def _prepared(structure: Jump, runs: Sequence[Trajectory], fewest: int) -> tuple
     return stretches, Problem.of(Linear(offset=structure.offset), stretches, structure.noise == "shared")
 
 
-def _terms(structure: Jump, channels: Channels) -> int:
-    return len(Jump(modes=1, offset=structure.offset).layout(channels).terms)
+def _terms(structure: HiddenJump, channels: Channels) -> int:
+    return len(structure.layout(channels).terms)
 
 
-def _rows_needed(structure: Jump, channels: Channels, modes: int) -> int:
+def _rows_needed(structure: HiddenJump, channels: Channels, modes: int) -> int:
     return 2 * modes * (_terms(structure, channels) + len(channels.measured))
 
 
-def _parameters(structure: Jump, channels: Channels, modes: int) -> int:
+def _parameters(structure: HiddenJump, channels: Channels, modes: int) -> int:
     size, noises = len(channels.measured), 1 if structure.noise == "shared" else modes
     return modes * (size * _terms(structure, channels) + modes - 1) + noises * size * (size + 1) // 2
 
 
-def _system(structure: Jump, mixture: Mixture, channels: Channels) -> HiddenJumpSystem:
-    observed = Jump(modes=len(mixture.transition), offset=structure.offset)
+def _system(structure: HiddenJump, mixture: Mixture, channels: Channels) -> HiddenJumpSystem:
     noise_cov = mixture.covariances[0] if structure.noise == "shared" else mixture.covariances
-    plain = observed.system(observed.layout(channels), mixture.coefficients, noise_cov, channels)
-    return HiddenJumpSystem(
-        plain.A, plain.B, mixture.transition, offset=plain.offset, noise_cov=plain.noise_cov, dt=plain.dt
-    )
+    system = structure.system(structure.layout(channels), mixture.coefficients, noise_cov, channels)
+    return replace(system, transition=mixture.transition)

@@ -12,7 +12,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.hidden_search import LEAST_VARIANCE, Problem, Tally, start_slopes
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
-from certidyn.families.jump import Jump
+from certidyn.families.jump import HiddenJump
 from certidyn.families.mixture import Mixture
 from certidyn.families.moments import congruence
 from certidyn.guarantees.approximate import Spread
@@ -36,22 +36,22 @@ ALIKE = "The data does not tell this many modes apart. Fit fewer, or record more
 def certify_hidden(
     problem: Problem,
     mixture: Mixture,
-    observed: Jump,
+    structure: HiddenJump,
     stretches: Sequence[Trajectory],
     options: Options,
     are_distinct: bool,
 ) -> Certificate:
-    """The certificate of a likelihood's peak. `observed` is the same model with its modes in the log.
+    """The certificate of a likelihood's peak.
 
     If the model is right, a path drawn given the data is as good as the true one. So the checks run on such a path.
     """
     from certidyn.families.chain_kernels import draw_path
 
-    uniforms = np.random.default_rng(observed.rng).random(len(problem.starts))
+    uniforms = np.random.default_rng(structure.rng).random(len(problem.starts))
     path = draw_path(mixture.filter(problem.columns, problem.starts)[0], problem.starts, mixture.transition, uniforms)
     paths = np.split(path, np.flatnonzero(problem.starts)[1:])
     labelled = [replace(part, modes=modes) for part, modes in zip(stretches, paths, strict=True)]
-    drawn = fit_regression(observed, labelled, replace(options, objection=HIDDEN)).certificate
+    drawn = fit_regression(structure.observed, labelled, replace(options, objection=HIDDEN)).certificate
     blocks = [
         replace(block, estimate=estimate)
         for block, estimate in zip(drawn.blocks, problem.original(mixture).coefficients, strict=True)

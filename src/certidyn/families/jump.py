@@ -1,8 +1,8 @@
 """The structure for a Markov jump model of measured states."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +11,16 @@ from certidyn.data.arrays import Array, as_count, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.families.hidden_system import HiddenJumpSystem
 from certidyn.families.jump_system import JumpSystem, per_mode
 from certidyn.families.linear import Linear
 from certidyn.families.modes import Label, as_labels, labels_in, mode_indices
-from certidyn.families.structure import Regression, require_states
+from certidyn.families.structure import Regression, Structure, require_states
 from certidyn.families.system import System
 from certidyn.guarantees.transitions import transition_estimate
 from certidyn.regression.layout import Layout, Rows
 
+Hidden: TypeAlias = int | Iterable[int] | Literal["auto"]
 AUTOMATIC = (1, 2, 3, 4)
 MOST_HIDDEN = 20
 NOISES = ("shared", "per mode")
@@ -33,20 +35,24 @@ class Jump(Regression):
     numbered from 0; by default they are the log's, sorted. Entries given in `A` or `B` are known, as one matrix for all
     modes or one for each, and NaN marks those to estimate.
 
-    `hidden` is the number of modes to infer where the log has none. Given several numbers, or "auto" for 1 to 4, `fit`
-    chooses by BIC. The search makes `restarts` random starts from the seed `rng`.
-
     `noise` is "shared" for one noise covariance, or "per mode".
+
+    `Jump(hidden=2)` infers modes that the log does not hold. That is no regression, so it gives a `HiddenJump`, which
+    describes `hidden`, `restarts` and `rng`.
     """
 
     A: Array | None
     B: Array | None
     modes: tuple[Label, ...] | None
-    hidden: int | tuple[int, ...] | None
     noise: str
-    restarts: int
-    rng: int
     offset: bool
+
+    def __new__(cls, *known: Any, hidden: Hidden | None = None, **options: Any) -> Any:
+        if hidden is None:
+            return super().__new__(cls)
+        if any(given is not None for given in (*known, *(options.pop(name, None) for name in ("A", "B", "modes")))):
+            raise InputError("Known entries and labels need observed modes. Leave out hidden, or A, B and modes.")
+        return HiddenJump(hidden, **options)
 
     def __init__(
         self,
@@ -54,36 +60,29 @@ class Jump(Regression):
         B: ArrayLike | None = None,
         *,
         modes: int | Iterable[Label] | None = None,
-        hidden: int | Iterable[int] | Literal["auto"] | None = None,
         noise: str = "shared",
-        restarts: int = 10,
-        rng: int = 0,
         offset: bool = True,
+        hidden: Hidden | None = None,
+        restarts: int | None = None,
+        rng: int | None = None,
     ) -> None:
-        if noise not in NOISES:
-            raise unknown_name("kind of noise", str(noise), NOISES)
-        if hidden is not None and any(given is not None for given in (A, B, modes)):
-            raise InputError(
-                "Known entries and labels need observed modes. Leave out either hidden, or A, B and modes."
-            )
+        if restarts is not None or rng is not None:
+            raise InputError("restarts and rng steer the search for hidden modes. Give hidden too, or leave them out.")
         assign(
             self,
             A=None if A is None else as_floats(A, "A"),
             B=None if B is None else as_floats(B, "B"),
             modes=None if modes is None else as_labels(modes),
-            hidden=None if hidden is None else _candidates(hidden),
-            noise=noise,
-            restarts=as_count(restarts, "restarts", 1),
-            rng=as_count(rng, "rng"),
+            noise=_noise(noise),
             offset=bool(offset),
         )
 
     def describe(self) -> str:
-        kind = f"{self.hidden} hidden" if self.hidden else f"{len(self.modes)} observed" if self.modes else "observed"
-        return f"jump model with {kind} modes" + ("" if self.A is None and self.B is None else " and known entries")
+        known = "" if self.A is None and self.B is None else " and known entries"
+        return f"jump model with {f'{len(self.modes)} ' if self.modes else ''}observed modes{known}"
 
     def bind(self, runs: Sequence[Trajectory]) -> Self:
-        if self.modes or self.hidden:
+        if self.modes:
             return self
         labels = labels_in(_given(run.modes) for run in runs)
         count = max((len(known) for known in (self.A, self.B) if known is not None and known.ndim == 3), default=0)
@@ -96,8 +95,6 @@ class Jump(Regression):
 
     def layout(self, channels: Channels) -> Layout:
         require_states(channels, "Jump", "ARX to each mode's rows")
-        if self.hidden:
-            raise InputError("Only fit can infer hidden modes. Here the log must hold them, for Jump(modes=...).")
         if self.modes is None:
             raise InputError("The modes must be listed in advance here, as in Jump(modes=2) or Jump(modes=['a', 'b']).")
         count, size = len(self.modes), len(channels.measured)
@@ -122,6 +119,48 @@ class Jump(Regression):
         assert isinstance(system, JumpSystem)
         noise_cov = system.noise_cov if self.noise == "shared" else noise_covs
         return replace(system, transition=transition_estimate(switches), noise_cov=noise_cov)
+
+
+@savable
+@dataclass(frozen=True, eq=False, init=False)
+class HiddenJump(Structure):
+    """A jump model whose modes are inferred by maximum likelihood: what `Jump(hidden=...)` gives.
+
+    `hidden` is the number of modes. Given several numbers, or "auto" for 1 to 4, `fit` chooses by BIC. The search makes
+    `restarts` random starts from the seed `rng`.
+    """
+
+    hidden: int | tuple[int, ...]
+    noise: str
+    restarts: int
+    rng: int
+    offset: bool
+
+    def __init__(
+        self, hidden: Hidden, *, noise: str = "shared", restarts: int = 10, rng: int = 0, offset: bool = True
+    ) -> None:
+        search = {"restarts": as_count(restarts, "restarts", 1), "rng": as_count(rng, "rng")}
+        assign(self, hidden=_candidates(hidden), noise=_noise(noise), offset=bool(offset), **search)
+
+    @property
+    def observed(self) -> Jump:
+        """The largest of these models, with its modes in the log."""
+        return Jump(modes=int(np.max(self.hidden)), noise=self.noise, offset=self.offset)
+
+    def describe(self) -> str:
+        return f"jump model with {self.hidden} hidden modes"
+
+    def layout(self, channels: Channels) -> Layout:
+        return self.observed.layout(channels)
+
+    def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> HiddenJumpSystem:
+        return HiddenJumpSystem(**asdict(self.observed.system(layout, coefficients, noise_cov, channels)))
+
+
+def _noise(noise: str) -> str:
+    if noise not in NOISES:
+        raise unknown_name("kind of noise", str(noise), NOISES)
+    return noise
 
 
 def _given(modes: Array | None) -> Array:
