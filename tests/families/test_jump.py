@@ -143,3 +143,9 @@ def test_one_confidence_level_covers_all_modes_and_transitions():
     assert len(ratios) >= 36
     assert min(ratios) > 1
     assert np.median(ratios) < 8
+
+
+def test_a_large_finely_sampled_system_gets_five_digits():
+    A = 0.99 * np.eye(60) + 0.005 * np.random.default_rng(0).standard_normal((60, 60)) / 60**0.5
+    system = JumpSystem([A, A], transition=JUMP.transition)
+    assert system.mean_square_radius() == pytest.approx(np.abs(np.linalg.eigvals(A)).max() ** 2, abs=2e-5)

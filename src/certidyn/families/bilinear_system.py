@@ -74,7 +74,9 @@ class BilinearSystem(System):
         factors = moments.balanced(self._factors(self.A, input_cov, input_mean))
         if not factors[1:].any():
             return float(np.abs(np.linalg.eigvals(factors[0])).max() ** 2)
-        return moments.map_radius(lambda moment: moments.congruence(factors, moment).sum(axis=0), factors.shape[1:])
+        return moments.map_radius(
+            lambda moment: moments.congruence(factors, moment).sum(axis=0), factors.shape[1:], factors[0]
+        )
 
     def is_mean_square_stable(self, input_cov: ArrayLike = 1.0, *, input_mean: ArrayLike = 0.0) -> bool:
         return self.mean_square_radius(input_cov, input_mean=input_mean) < 1
@@ -94,7 +96,7 @@ class BilinearSystem(System):
             """All that one pass through the inputs adds to a moment, per unit of input variance."""
             return np.asarray(solve_discrete_lyapunov(factors[0], moments.congruence(factors[1:], moment).sum(axis=0)))
 
-        gain = moments.map_radius(loop, factors.shape[1:])
+        gain = moments.map_radius(loop, factors.shape[1:], factors[0])
         return gain**-0.5 if gain else np.inf
 
     def recommended_strength(self, *, input_mean: ArrayLike = 0.0) -> float:

@@ -93,7 +93,7 @@ class Features(Regression):
             centres=centres,
             width=None if width is None else _positive(width, "width"),
             functions=_named(functions),
-            of=None if of is None else tuple(dict.fromkeys(map(str, of if np.ndim(of) else [of]))),  # type: ignore[arg-type]
+            of=None if of is None else tuple(dict.fromkeys(map(str, [of] if isinstance(of, str) else of))),
             about={name: as_vector(level, f"about[{name!r}]", 1).item() for name, level in (about or {}).items()},
             delays=max(as_count(delays, "delays"), lifted_delays),
             lifted_delays=lifted_delays,

@@ -120,7 +120,9 @@ class JumpSystem(System):
         large system. For the radius under feedback, ask `closed_loop(K)`.
         """
         A = moments.balanced(self.A)
-        return moments.map_radius(lambda parts: self._mixed(moments.congruence(A, parts)), A.shape)
+        return moments.map_radius(
+            lambda parts: self._mixed(moments.congruence(A, parts)), A.shape, self._averaged(A)[-1]
+        )
 
     def is_mean_square_stable(self) -> bool:
         return self.mean_square_radius() < 1

@@ -4,6 +4,7 @@ Each map keeps positive semidefinite matrices so. Its spectral radius is therefo
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from certidyn.data.errors import InputError
 
 MomentMap: TypeAlias = Callable[[Array], Array]
 DENSE_LIMIT = 150  # entries of the moments; up to here a dense eigenvalue problem is the faster
+ARNOLDI_BUDGET = 3_000_000  # restarts times entries
 POWER_STEPS = 4000
 
 
@@ -31,7 +33,7 @@ def as_stack(value: ArrayLike, name: str, count: int | None = None, shape: tuple
 
 def congruence(matrices: Array, moments: Array) -> Array:
     """M X M' for each matrix M of a stack."""
-    return np.asarray(matrices @ moments @ matrices.swapaxes(-1, -2))
+    return np.asarray(matrices @ moments @ np.ascontiguousarray(matrices.swapaxes(-1, -2)))
 
 
 def balanced(matrices: Array) -> Array:
@@ -42,8 +44,12 @@ def balanced(matrices: Array) -> Array:
     return np.asarray(matrices * scale / scale[:, None])
 
 
-def map_radius(apply: MomentMap, shape: tuple[int, ...]) -> float:
-    """The spectral radius of a map on moments of this shape, by Arnoldi's method where they are large."""
+def map_radius(apply: MomentMap, shape: tuple[int, ...], mean: Array) -> float:
+    """The spectral radius of a map on moments of this shape, by Arnoldi's method where they are large.
+
+    A large system that is finely sampled has eigenvalues too crowded to part in good time. The search then starts from
+    the slowest motion of the `mean` state matrix, and settles for about five digits.
+    """
     from scipy.sparse.linalg import ArpackError, eigs
 
     start = np.broadcast_to(np.eye(shape[-1]), shape)
@@ -52,11 +58,15 @@ def map_radius(apply: MomentMap, shape: tuple[int, ...]) -> float:
     rate = _growth(apply, start, 2 * shape[-1] if shape[-1] <= 16 else 8)
     if not rate or np.allclose(apply(start), rate * start, rtol=1e-12, atol=1e-12 * rate):
         return rate
-    try:
-        values = eigs(_operator(apply, shape), 1, which="LR", v0=start.ravel(), tol=1e-10, maxiter=200)[0]
-        return float(np.abs(values[0]))
-    except ArpackError:
-        return _growth(apply, start, POWER_STEPS)
+    operator, restarts = _operator(apply, shape), min(max(ARNOLDI_BUDGET // start.size, 60), 1000)
+    with suppress(ArpackError):
+        return float(abs(eigs(operator, 1, which="LR", v0=start.ravel(), tol=1e-10, maxiter=restarts)[0][0]))
+    poles, motions = np.linalg.eig(mean)
+    slowest = motions[:, np.abs(poles).argmax()]
+    start = np.outer(slowest, slowest.conj()).real + 1e-6 * start
+    with suppress(ArpackError):
+        return float(abs(eigs(operator, 1, which="LR", v0=start.ravel(), tol=1e-5, maxiter=restarts)[0][0]))
+    return _growth(apply, start, POWER_STEPS)
 
 
 def with_constant(A: Array, column: Array, corner: float | Array) -> Array:
