@@ -31,6 +31,7 @@ class LogOptions:
     states: Annotated[Texts, _columns("--states", "A,B", "Measured columns that are the whole state.")] = None
     outputs: Annotated[Texts, _columns("--outputs", "Y", "Measured columns that are not the whole state.")] = None
     inputs: Annotated[Texts, _columns("--inputs", "U,V", "Columns that drive the system.")] = None
+    setpoints: Annotated[Texts, _columns("--setpoints", "R", "The controller's references, in closed loop.")] = None
     time: Annotated[Texts, _columns("--time", "T", "The time column, or DATE,CLOCK.")] = None
     mode: Annotated[str | None, _columns("--mode", "M", "The column of the observed mode.")] = None
     dt: Annotated[float | None, _rows("--dt", "STEP", "The sample time, or the step to resample to.")] = None
@@ -98,7 +99,11 @@ def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str]
 
         return ",".join(c.name if c.name and is_plain(c.name) else str(c.position) for c in columns)
 
-    given = {fold(key) for text in (*(options.inputs or ()), options.mode or "") for key in text.split(",")}
+    given = {
+        fold(key)
+        for text in (*(options.inputs or ()), *(options.setpoints or ()), options.mode or "")
+        for key in text.split(",")
+    }
     times, inputs, outputs = first.guess_roles(taken=given)
     words = ["certidyn", *command, *map(str, paths), "--outputs", keys(outputs) or "COLUMN"]
     if inputs and not options.inputs:

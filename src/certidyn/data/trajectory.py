@@ -36,8 +36,10 @@ class Trajectory:
     system, and `outputs` otherwise. `inputs` and `modes` may be one row shorter. NaN marks a missing value:
     no fit uses a row that touches one. The arrays are copied and read-only.
 
-    `names` and `input_names` label the channels, `dt` is the sample time in `time_unit`, `start` is the time of
-    the first row, and `notes` say what a reader dropped or changed.
+    In a closed loop, `setpoints` may hold the controller's references; they are not inputs of the plant.
+
+    `names`, `input_names` and `setpoint_names` label the channels, `dt` is the sample time in `time_unit`, `start`
+    is the time of the first row, and `notes` say what a reader dropped or changed.
     """
 
     states: Array | None
@@ -50,6 +52,8 @@ class Trajectory:
     time_unit: str
     start: float
     notes: tuple[str, ...]
+    setpoints: Array | None
+    setpoint_names: tuple[str, ...]
 
     def __init__(
         self,
@@ -64,6 +68,8 @@ class Trajectory:
         time_unit: str = "",
         start: float = 0.0,
         notes: Iterable[str] = (),
+        setpoints: ArrayLike | None = None,
+        setpoint_names: Sequence[str] | None = None,
     ) -> None:
         if (states is None) == (outputs is None):
             raise InputError("Give either states (the whole state is measured) or outputs (it is not), and not both.")
@@ -72,18 +78,20 @@ class Trajectory:
         if not measured.size:
             raise InputError(f"{role} has shape {measured.shape}; it needs at least one row and one channel.")
         driven = None if inputs is None else _signal(inputs, "inputs")
+        references = None if setpoints is None else _signal(setpoints, "setpoints")
         labels = None if modes is None else np.array(modes)
         if labels is not None and labels.shape[1:] == (1,):
             labels = labels[:, 0]
         if labels is not None and labels.ndim != 1:
             raise InputError(f"modes has shape {labels.shape}; it must hold one label per row.")
-        for name, array in (("inputs", driven), ("modes", labels)):
+        for name, array in (("inputs", driven), ("modes", labels), ("setpoints", references)):
             if array is not None and len(array) not in (len(measured), len(measured) - 1):
                 raise InputError(
                     f"{name} has {len(array)} rows and {role} has {len(measured)}. {name} needs as many rows, "
                     "or one fewer. Time is axis 0: transpose an array whose rows are channels."
                 )
         width = 0 if driven is None else driven.shape[1]
+        loops = 0 if references is None else references.shape[1]
         assign(
             self,
             states=measured if states is not None else None,
@@ -96,6 +104,8 @@ class Trajectory:
             time_unit=time_unit,
             start=float(start),
             notes=tuple(notes),
+            setpoints=references if loops else None,
+            setpoint_names=_names(setpoint_names, loops, "r", "setpoint_names"),
         )
 
     def __len__(self) -> int:
@@ -171,7 +181,7 @@ class Trajectory:
         return self if factor == 1 else self._with(thin, dt=self.dt * factor)
 
     def _with(self, change: Callable[[Array], Array], **settings: float) -> "Trajectory":
-        arrays = {name: getattr(self, name) for name in ("states", "outputs", "inputs", "modes")}
+        arrays = {name: getattr(self, name) for name in ("states", "outputs", "inputs", "modes", "setpoints")}
         changes: dict[str, Any] = {name: change(array) for name, array in arrays.items() if array is not None}
         return replace(self, **changes, **settings)  # type: ignore[arg-type]
 
@@ -188,6 +198,11 @@ def as_runs(data: Trajectory | Iterable[Trajectory]) -> list[Trajectory]:
     for number, run in enumerate(runs):
         if replace(run.channels, dt=first.dt) != first.channels:
             raise InputError(f"Runs must hold the same channels, but run 0 is {first} and run {number} is {run}.")
+        if run.setpoint_names != first.setpoint_names:
+            raise InputError(
+                f"Runs must hold the same set-points, but run 0 has {first.setpoint_names} and run {number} has "
+                f"{run.setpoint_names}. Give them for every run, or for none."
+            )
         if abs(run.dt / first.dt - 1) > SAMPLE_TIME_TOLERANCE:
             raise InputError(
                 f"Runs must share one sample time, but run 0 has {first.dt:g} and run {number} has {run.dt:g}. "

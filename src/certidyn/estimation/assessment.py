@@ -10,7 +10,9 @@ from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.scores import FREE_RUN, Score, score
+from certidyn.estimation.spectra import CrossCheck, cross_check
 from certidyn.estimation.symptoms import fed_back_inputs, swing_samples
+from certidyn.families.linear_system import LinearSystem
 from certidyn.families.system import System
 
 TRAINING, HELD_OUT, VALIDATION = "training", "held out", "validation"
@@ -24,6 +26,7 @@ class Assessment:
     """`ranges` gives the lowest and highest value of each channel, and `longest` the rows of the longest run.
 
     `fed_back` names the inputs that are under feedback, and `swing_samples` is how slowly the measurements move.
+    `cross_check` compares a linear model with the data's own frequency response.
     """
 
     scores: tuple[Score, ...]
@@ -31,6 +34,7 @@ class Assessment:
     longest: int
     fed_back: tuple[str, ...]
     swing_samples: int
+    cross_check: CrossCheck | None = None
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -58,12 +62,20 @@ class Source:
             for extreme in (np.fmin, np.fmax)
         )
         names = self.runs[0].names + self.runs[0].input_names
+        fed_back, check = fed_back_inputs(self.runs), None
+        if self.runs[0].setpoints is not None:
+            fed_back = fed_back or self.runs[0].input_names
+        # Under feedback, spectra that are based on the inputs show the controller.
+        is_checkable = self.runs[0].setpoints is not None or not (fed_back or system.are_states)
+        if is_checkable and isinstance(system, LinearSystem):
+            check = cross_check(system, self.runs)
         return Assessment(
             tuple(filter(None, scores)),
             {name: (float(first), float(last)) for name, first, last in zip(names, low, high, strict=True)},
             max(map(len, self.runs)),
-            fed_back_inputs(self.runs),
+            fed_back,
             swing_samples(self.runs),
+            check,
         )
 
 

@@ -7,41 +7,124 @@ import numpy as np
 
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.assessment import Source
+from certidyn.estimation.noisy_states import fit_noisy_states
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.result import Result
 from certidyn.estimation.scores import relative
-from certidyn.estimation.selection import fit_arx
+from certidyn.estimation.selection import fit_arx, is_noise_free
+from certidyn.estimation.state_space import Search, parameter_count
 from certidyn.estimation.symptoms import OVERSAMPLED, first_rows, swing_samples
 from certidyn.families.arx import ARX
 from certidyn.families.linear import Linear
+from certidyn.families.state_space import NoisyStates, StateSpace
 from certidyn.guarantees.checks import MISSING_DYNAMICS
 from certidyn.guarantees.noise import Noise
 
 STATE_MODEL_SHARE = 0.9  # of delta; the ARX model that may replace it gets the rest
 FEWEST_DECIMATED_ROWS = 100
 MOST_COMPARED_ROWS = 1_000_000
+MOST_DEFAULT_PARAMETERS = 600
+FEWEST_ROWS = 60
+FEWEST_RUN_ROWS = 25  # on average: each run costs a state-space model an initial state
+CLEARLY_BETTER = 0.1  # in BIC per row: about a tenth of the one-step variance
+REJECTED = "The data rejects a first-order model of the channels given as states, so they were fitted as outputs."
+NOISY = (
+    "The states show sensor noise, which biases least squares. A and B were fitted by maximum likelihood instead, "
+    "in the same coordinates; more states bring nothing."
+)
+PROVABLE = "An ARX model passes every check too. Fit ARX() for a proven bound, which is wider."
 AVERAGED = "Rows were averaged, which colours the noise, at a rate chosen on this same data. No theorem covers that."
 
 
 def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
-    """The state model if the data accepts it, and otherwise an ARX model, at a slower rate if that simulates better."""
-    result = _at_log_rate(runs, options)
-    if isinstance(result.structure, Linear) or result.certificate.grade == "none":
-        return result
+    """The state model if the data accepts it, and otherwise a state-space one, at a slower rate if that is better.
+
+    ARX fits are quick, so they find the delays and the rate first, and stand in where no state-space model does well.
+    """
+    pilot = _at_log_rate(runs, options)
+    if isinstance(pilot.structure, Linear):
+        return pilot
     swing = swing_samples(runs)
-    if swing < OVERSAMPLED:
-        return result
+    if swing < OVERSAMPLED or pilot.certificate.grade == "none":
+        return _improved(pilot, runs, options)
     factors = [factor for factor in (swing // 4, swing // 8, swing // 16, swing // 32) if factor > 1]
-    rivals = [rival for factor in factors if (rival := _decimated(runs, factor, options))]
-    warmup = max(candidate.warmup for candidate in [result, *rivals])
     # The more a log is oversampled, the less a model at its rate says of the slow dynamics.
-    advantage = 1.1 if swing >= 4 * OVERSAMPLED and result.certificate.grade != "proven" else 0.85
-    least = advantage * _error(result, runs, warmup)
+    advantage = 1.1 if swing >= 4 * OVERSAMPLED and pilot.certificate.grade != "proven" else 0.85
+    slow = _best(
+        [pilot, *(rival for factor in factors if (rival := _decimated(runs, factor, options)))], runs, advantage
+    )
+    candidates = [_improved(pilot, runs, options)]
+    if slow is not pilot and isinstance(slow.source, Source):
+        averaged = _improved(slow, slow.source.runs, Options(options.confidence, Noise(), objection=AVERAGED))
+        candidates.append(replace(averaged, decimation=slow.decimation))
+    # A state-space model has no lags to run out of, so mild oversampling seldom harms it.
+    return _best(candidates, runs, advantage if advantage > 1 or isinstance(candidates[0].structure, ARX) else 0.5)
+
+
+def _best(candidates: list[Result], runs: Sequence[Trajectory], advantage: float) -> Result:
+    """The first candidate, unless a later one cuts its free-run error to the share `advantage`."""
+    best, *rivals = candidates
+    warmup = max(candidate.warmup for candidate in candidates)
+    least = advantage * _error(best, runs, warmup) if rivals else 0
     for rival in rivals:
         if (error := _error(rival, runs, warmup)) < least:
-            result, least = rival, 0.95 * error
-    return result
+            best, least = rival, 0.95 * error
+    return best
+
+
+def _improved(pilot: Result, runs: Sequence[Trajectory], options: Options) -> Result:
+    """The state-space model that takes the place of an ARX fit, or that fit with the reason why it stays."""
+    channels = runs[0].channels
+    lowest = len(channels.measured) if channels.are_states else 1
+    prefix = (REJECTED,) if channels.are_states else ()
+
+    def kept(reason: str) -> Result:
+        return replace(pilot, notes=(*prefix, *pilot.notes, f"ARX was kept, since {reason}."))
+
+    rows = sum(map(len, runs))
+    if parameter_count(lowest, channels) > MOST_DEFAULT_PARAMETERS:
+        return kept("a state-space model of so many channels is slow to fit")
+    if pilot.rows < max(FEWEST_ROWS, 4 * parameter_count(lowest, channels) // len(channels.measured)) or (
+        rows < FEWEST_RUN_ROWS * sum(len(run.segments()) for run in runs)
+    ):
+        return kept("the runs are too short for a state-space model")
+    search = Search(StateSpace(), runs, pilot, lowest)
+    try:
+        if search.is_undetermined:
+            return replace(pilot, notes=(*prefix, *pilot.notes))
+        if channels.are_states and (noisy := _noisy_states(search, options)):
+            return noisy
+        result = search.result(options)
+    except InputError:  # the delays leave too few rows, or no predictor is stable
+        return kept("no state-space model could be fitted")
+    if pilot.certificate.grade != "none":
+        if search.choice[0].problem.goal == "simulation":
+            if _best([result, pilot], runs, 0.7) is pilot:
+                return kept("it simulates far better than any state-space model found")
+        elif _bic(pilot) < search.predictor.score - CLEARLY_BETTER and not is_noise_free(pilot):
+            return kept("it predicts far better than any state-space model found")
+    proof = (PROVABLE,) if pilot.certificate.grade == "proven" else ()
+    return replace(result, notes=(*prefix, *result.notes, *proof))
+
+
+def _noisy_states(search: Search, options: Options) -> Result | None:
+    """A and B in the log's own coordinates, unless the data asks for more states or for a delay."""
+    problem, model = search.predictor[:2]
+    if model.order > search.lowest_order or set(problem.signals.delays) - {1}:
+        return None
+    result = fit_noisy_states(NoisyStates(), search.runs, options)
+    is_rejected = any(name in MISSING_DYNAMICS for name in result.certificate.failed)
+    if result.certificate.grade == "none" or (is_rejected and search.choice[0].model.order > model.order):
+        return None
+    return replace(result, notes=(NOISY,))
+
+
+def _bic(result: Result) -> float:
+    """The criterion of a regression, per row."""
+    size = np.count_nonzero(result.certificate.estimate) * np.log(result.rows) / result.rows
+    return float(np.linalg.slogdet(result.system.noise_cov)[1] + size)
 
 
 def _at_log_rate(runs: Sequence[Trajectory], options: Options) -> Result:
@@ -62,8 +145,7 @@ def _at_log_rate(runs: Sequence[Trajectory], options: Options) -> Result:
         return first_order
     if not failed and not _predicts_better(result, first_order):
         return first_order
-    note = "The data rejects a first-order model of the channels given as states, so they were fitted as outputs."
-    return replace(result, notes=(note, *result.notes))
+    return result
 
 
 def _predicts_better(longer: Result, first_order: Result) -> bool:

@@ -14,7 +14,7 @@ from certidyn.data.arrays import Array, Frozen
 from certidyn.families.lagged import selector, shift_register
 from certidyn.families.linear_system import LinearSystem
 from certidyn.guarantees.approximate import Spread
-from certidyn.guarantees.certificate import Certificate
+from certidyn.guarantees.certificate import Certificate, Grade
 from certidyn.guarantees.ellipsoid import EllipsoidSet, spectral_norm
 from certidyn.guarantees.interval import Interval
 from certidyn.guarantees.robustness import UncertainMatrix, response_discs
@@ -59,6 +59,17 @@ class FrequencyResponse(Frozen):
         share = np.divide(self.radius, size, out=np.full(size.shape, np.inf), where=size > 0)
         width = np.where(share < 1, np.degrees(np.arcsin(np.minimum(share, 1))), 180)
         return Interval(angle, angle - width, angle + width)
+
+
+@dataclass(frozen=True, eq=False)
+class TimeResponse(Interval):
+    """A response, (steps, outputs, inputs), at the times `time`. Each entry's bounds hold on their own.
+
+    No theorem is applied to a time response, so its `grade` is "approximate" even for a proven fit, or else "none".
+    """
+
+    time: Array
+    grade: Grade
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +147,24 @@ class Dynamics:
         elif self.region is not None:
             radius = self._interval(self.region, lambda other: np.abs(other.frequency_response(frequencies) - value))[1]
         return FrequencyResponse(frequencies, value, radius)
+
+    def impulse_response(self, steps: int) -> TimeResponse:
+        """The response to a unit pulse at time 0."""
+        return self._time_response(lambda system: system.impulse_response(steps))
+
+    def step_response(self, steps: int) -> TimeResponse:
+        """The response to a unit step at time 0."""
+        return self._time_response(lambda system: system.step_response(steps))
+
+    def _time_response(self, response: Callable[[LinearSystem], Array]) -> TimeResponse:
+        value, spread = response(self.system), self.certificate.spread
+        time = self.system.dt * np.arange(len(value))
+        if spread is None:
+            return TimeResponse(value, value - np.inf, value + np.inf, time, "none")
+        with np.errstate(over="ignore", invalid="ignore"):
+            low, high = self._interval(spread, response)
+        low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+        return TimeResponse(value, np.minimum(low, value), np.maximum(high, value), time, "approximate")
 
     @cached_property
     def _systems(self) -> dict[bytes, LinearSystem]:

@@ -32,6 +32,12 @@ class Score(Frozen):
     baseline: Array
     spread: Array
 
+    @classmethod
+    def of(cls, data: str, horizon: int, errors: list[Array], baselines: list[Array], values: list[Array]) -> "Score":
+        """From the model's errors, the baseline's and the measurements, each given segment by segment."""
+        rmse, baseline = (np.sqrt(np.mean(np.square(np.vstack(parts)), axis=0)) for parts in (errors, baselines))
+        return cls(data, horizon, np.where(np.isnan(rmse), np.inf, rmse), baseline, np.vstack(values).std(axis=0))
+
     @property
     def label(self) -> str:
         return {FREE_RUN: "free run", 1: "1 step"}.get(self.horizon, f"{self.horizon} steps")
@@ -80,5 +86,4 @@ def score(system: System, runs: Sequence[Trajectory], data: str, horizon: int) -
         baselines.append(segment.measured[last_given] - values[-1])
     if sum(map(len, values)) < 2:
         return None
-    rmse, baseline = (np.sqrt(np.mean(np.square(np.vstack(parts)), axis=0)) for parts in (errors, baselines))
-    return Score(data, horizon, np.where(np.isnan(rmse), np.inf, rmse), baseline, np.vstack(values).std(axis=0))
+    return Score.of(data, horizon, errors, baselines, values)

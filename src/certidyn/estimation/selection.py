@@ -28,6 +28,7 @@ from certidyn.regression.statistics import Statistics
 WORTHWHILE = 0.95  # a larger model must cut the free-run error to this share
 PENALTIES = (400, 100, 25, 2, 0.5, 0)  # per coefficient, for the rivals of BIC
 NOISE_FREE = 1e-3  # residuals, as a share of the spread
+NO_DIRECT_TERM = "No direct term was tried: under feedback it would fit the controller. Set delay=0 to force one."
 CHOSEN = "The lags were chosen on this same data, which no theorem covers."
 
 
@@ -43,11 +44,9 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest
     notes, first_lag = [], int(channels.are_states)
     if structure.delay is None and channels.inputs and not channels.are_states:
         options = options.sharing(0.5)  # the largest candidate is one of two
-        if fed_back_inputs(runs):
+        if runs[0].setpoints is not None or fed_back_inputs(runs):
             first_lag = 1
-            notes.append(
-                "No direct term was tried: under feedback it would fit the controller. Set delay=0 to force one."
-            )
+            notes.append(NO_DIRECT_TERM)
     largest, is_capped = largest_candidate(structure, runs, first_lag)
     layout = largest.layout(channels)
     statistics = statistics_of(largest, layout, runs)
@@ -81,19 +80,25 @@ def _despite_dependence(
     static = fit_regression(ARX(1, 1, 1, offset=layout.has_constant), runs, options)
     if static.certificate.grade == "none":
         return static
-    weak, size = weakest_direction(layout, statistics, solve(statistics, layout)), len(layout.terms)
+    weak = weakest_direction(layout, statistics, solve(statistics, layout))
     if cover.grade != "none" or weak is None:
         return result
     if {layout.terms[index].kind for index in weak.terms} == {"input"}:
         return replace(result, notes=(f"Longer models could not be tested. {weak.cure(layout)}",))
     # Without noise, every model that is longer than the true one has dependent terms.
-    if np.any(result.system.noise_cov.diagonal() < (NOISE_FREE * statistics.spread[size:]) ** 2):
+    if is_noise_free(result):
         return result
     if "input" not in {layout.terms[index].kind for index in weak.terms}:
         return result
     reasons = (f"The data does not determine the model. {weak.cure(layout)}",)
     certificate = replace(result.certificate, grade="none", radius=math.inf, reasons=reasons, region=None, spread=None)
     return replace(result, certificate=certificate)
+
+
+def is_noise_free(result: Result) -> bool:
+    """Whether a regression predicts some channel all but exactly."""
+    spread = result.certificate.scales[len(result.certificate.layout.terms) :]
+    return bool(np.any(result.system.noise_cov.diagonal() < (NOISE_FREE * spread) ** 2))
 
 
 def free_run_error(system: System, runs: Sequence[Trajectory]) -> float:

@@ -51,7 +51,7 @@ def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics |
     if missing:
         findings.append(
             "Missing dynamics: the residuals are not pure noise, so the gains and time constants may be further "
-            "off than their intervals say. Try more lags, or add the channels that disturb the plant."
+            "off than their intervals say. Try a larger model, or add the channels that disturb the plant."
         )
     if decimation > 1:
         findings.append(
@@ -63,6 +63,8 @@ def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics |
             f"flatter the model. If the free run is poor, decimate by about {assessment.swing_samples // 8}."
         )
     findings += _feedback(assessment)
+    if assessment.cross_check is not None and not assessment.cross_check.passed:
+        findings.append(f"Frequency response: {assessment.cross_check.describe()} Try a larger or a nonlinear model.")
     if any(score.diverged for score in free_runs):
         findings.append("The free-run simulation diverges.")
     stability = "stable" if dynamics is None else dynamics.stability

@@ -43,7 +43,7 @@ class ARX(Regression):
         offset: bool = True,
     ) -> None:
         output_lags = None if output_lags is None else as_count(output_lags, "output_lags")
-        input_lags, delay = _counts(input_lags, "input_lags"), _counts(delay, "delay")
+        input_lags, delay = as_counts(input_lags, "input_lags"), as_counts(delay, "delay")
         assign(self, output_lags=output_lags, input_lags=input_lags, delay=delay, offset=bool(offset))
 
     def describe(self) -> str:
@@ -57,10 +57,7 @@ class ARX(Regression):
 
     def per_input(self, name: str, channels: Channels) -> tuple[int, ...] | None:
         """The setting "input_lags" or "delay", with one number for each input."""
-        value, count = getattr(self, name), len(channels.inputs)
-        if isinstance(value, tuple) and len(value) != count:
-            raise InputError(f"{name} has {len(value)} entries for {count} inputs; give one number, or one per input.")
-        return (value,) * count if isinstance(value, int) else value
+        return for_each_input(getattr(self, name), name, channels)
 
     def layout(self, channels: Channels) -> Layout:
         if self.output_lags is None or not self.is_complete(channels):
@@ -99,7 +96,16 @@ class ARX(Regression):
         )
 
 
-def _counts(value: int | Sequence[int] | None, name: str) -> PerInput:
+def for_each_input(value: PerInput, name: str, channels: Channels) -> tuple[int, ...] | None:
+    """A setting with one number for each input."""
+    count = len(channels.inputs)
+    if isinstance(value, tuple) and len(value) != count:
+        raise InputError(f"{name} has {len(value)} entries for {count} inputs; give one number, or one per input.")
+    return (value,) * count if isinstance(value, int) else value
+
+
+def as_counts(value: int | Sequence[int] | None, name: str) -> PerInput:
+    """One whole number, or one per input if they differ."""
     if value is None:
         return None
     if np.ndim(value) == 0:

@@ -1,6 +1,6 @@
 """The linear time-invariant system."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,7 @@ from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.families import conversions
 from certidyn.families.system import System
+from certidyn.guarantees.noise import covariance_root
 
 
 @savable
@@ -32,6 +33,9 @@ class LinearSystem(System):
     Without `C`, the state itself is measured. `noise_cov` is the covariance of w and `sensor_cov` that of v; each
     is a matrix, a variance per channel or one variance. With a gain `K` the system is in innovation form, as fitted
     input-output models are: w = K v, and `noise_cov` is the covariance of v. `dt` is the sample time.
+
+    The first `warmup` measurements of a run set its initial state. Where the state is not measured, `state_mean` and
+    `state_cov` may give a Gaussian prior for it.
     """
 
     A: Array
@@ -46,6 +50,8 @@ class LinearSystem(System):
     dt: float
     are_states: bool
     warmup: int
+    state_mean: Array | None
+    state_cov: Array | None
 
     def __init__(
         self,
@@ -62,6 +68,8 @@ class LinearSystem(System):
         dt: float = 1.0,
         are_states: bool | None = None,
         warmup: int | None = None,
+        state_mean: ArrayLike | None = None,
+        state_cov: ArrayLike | None = None,
     ) -> None:
         size = len(as_matrix(A, "A"))
         B = np.empty((size, 0)) if B is None else as_matrix(B, "B", size)
@@ -87,6 +95,8 @@ class LinearSystem(System):
             dt=as_positive(dt, "dt"),
             are_states=are_states,
             warmup=(1 if are_states else size) if warmup is None else as_count(warmup, "warmup", 1),
+            state_mean=None if state_mean is None else as_vector(state_mean, "state_mean", size),
+            state_cov=None if state_cov is None else as_covariance(state_cov, "state_cov", size),
         )
 
     def __repr__(self) -> str:
@@ -245,15 +255,76 @@ class LinearSystem(System):
         return outputs
 
     def track(self, run: Trajectory) -> Array:
-        from certidyn.families.kernels import propagate
-
         if self.are_states:
             return self.step(run.measured, run.drive)
-        if self.K is None:
-            raise InputError("Following a run's outputs needs the system in innovation form. Give it a gain K.")
-        gains = np.hstack([self.B - self.K @ self.D, self.K])
-        offset, signals = self.offset - self.K @ self.output_offset, np.hstack([run.drive, run.measured])
-        return propagate(self.A - self.K @ self.C, gains, offset, np.zeros(self.state_size), signals)[self.warmup :]
+        states = self._predicted_states(run, np.zeros(self.state_size)) if self._forgets else self.filter(run)
+        return states[self.warmup :]
+
+    def innovation_form(self) -> "LinearSystem":
+        """The system with the same outputs in law, driven through its steady-state Kalman gain K."""
+        from scipy.linalg import solve_discrete_are
+
+        if self.K is not None:
+            return self
+        sensor = np.zeros((len(self.C),) * 2) if self.sensor_cov is None else self.sensor_cov
+        try:
+            error = solve_discrete_are(self.A.T, self.C.T, self.noise_cov, sensor)
+            innovations = self.C @ error @ self.C.T + sensor
+            gain = np.linalg.solve(innovations, self.C @ error @ self.A.T).T
+        except ValueError as cause:
+            raise InputError(
+                "This system has no Kalman gain: an output is free of noise, or a growing mode is hidden from the "
+                "outputs. Give it noise_cov and sensor_cov, or a gain K."
+            ) from cause
+        return replace(self, K=gain, noise_cov=innovations, sensor_cov=None, are_states=False)
+
+    def filter(self, run: Trajectory) -> Array:
+        """The Kalman predictor's state at each row of a run without missing values, and after the last.
+
+        From row `warmup` on, each state uses only the measurements before it.
+        """
+        return self.innovation_form()._predicted_states(run, self.initial_state(run))
+
+    def initial_state(self, run: Trajectory) -> Array:
+        """The state at a run's first row that best explains its first `warmup` measurements, given any prior."""
+        form, head = self.innovation_form(), run[: self.warmup]
+        mean = np.zeros(self.state_size) if self.state_mean is None else self.state_mean
+        known = len(head) - bool(self.D.any() and np.isnan(head.drive[-1]).any())
+        errors = (head.measured - form.observe(form._predicted_states(head, mean)[:-1], head.drive))[:known]
+        sizes = np.sqrt(form.noise_cov.diagonal())
+        weights = 1 / sizes if sizes.all() else np.ones(len(sizes))
+        seen = [weights[:, None] * self.C]
+        for _ in range(known - 1):
+            seen.append(seen[-1] @ form._loop)
+        slopes, targets = np.vstack(seen)[: errors.size], (errors * weights).ravel()
+        if not np.isfinite(targets).all():
+            raise InputError(
+                f"The first {self.warmup} rows set the initial state, and hold a missing value. Cut it off."
+            )
+        if self.state_cov is None:
+            root = np.diag(1 / np.where(slopes.any(axis=0), np.linalg.norm(slopes, axis=0), 1))
+            return mean + root @ np.linalg.lstsq(slopes @ root, targets)[0]
+        root = covariance_root(self.state_cov)
+        slopes = np.vstack([slopes @ root, np.eye(root.shape[1])])
+        return mean + root @ np.linalg.lstsq(slopes, np.append(targets, np.zeros(root.shape[1])))[0]
+
+    @cached_property
+    def _loop(self) -> Array:
+        """A - K C, which governs the predictor."""
+        assert self.K is not None
+        return self.A - self.K @ self.C
+
+    @cached_property
+    def _forgets(self) -> bool:
+        """Whether the predictor's state after the warmup is the same from every start, as an ARX model's is."""
+        return self.K is not None and not np.linalg.matrix_power(self._loop, self.warmup).any()
+
+    def _predicted_states(self, run: Trajectory, initial: Array) -> Array:
+        from certidyn.families.kernels import propagate
+
+        assert self.K is not None
+        gains, offset = np.hstack([self.B - self.K @ self.D, self.K]), self.offset - self.K @ self.output_offset
+        return propagate(self._loop, gains, offset, initial, np.hstack([run.drive, run.measured]))
 
     def _transfer(self, points: Array) -> Array:
         identity = np.eye(self.state_size)

@@ -27,6 +27,7 @@ def read(
     states: Keys | None = None,
     outputs: Keys | None = None,
     inputs: Keys | None = None,
+    setpoints: Keys | None = None,
     time: Keys | None = None,
     mode: Key | None = None,
     dt: float | None = None,
@@ -55,6 +56,7 @@ def read(
             gzipped), Parquet, xlsx, MAT or NPZ.
         states, outputs: The measured columns, by name or by position from 0. Give one of the two.
         inputs, mode: The columns of the inputs, and of the observed mode.
+        setpoints: The columns of a controller's references, in a closed-loop log.
         time: A column of numbers or dates, or a date column and a clock column.
         dt: The sample time: without `time`, or as the step to resample to.
         time_range: The first and last time to keep, both included. None leaves an end open.
@@ -93,6 +95,7 @@ def read(
     choice = Choice(
         measured=measured,
         inputs=inputs,
+        setpoints=setpoints,
         time=time,
         mode=mode,
         dt=dt,
@@ -129,16 +132,19 @@ def read(
 
 
 def _run(record: Record, stretch: Stretch, role: str, dt: float, unit: str, notes: tuple[str, ...]) -> Trajectory:
-    count = len(record.names)
+    count, driven = len(record.names), len(record.names) + len(record.input_names)
     arrays: dict[str, Any] = {role: np.column_stack(stretch.channels[:count])}
     if record.input_names:
-        arrays["inputs"] = np.column_stack(stretch.channels[count:])
+        arrays["inputs"] = np.column_stack(stretch.channels[count:driven])
+    if record.setpoint_names:
+        arrays["setpoints"] = np.column_stack(stretch.channels[driven:])
     return Trajectory(
         **arrays,
         modes=stretch.modes,
         dt=dt,
         names=record.names,
         input_names=record.input_names,
+        setpoint_names=record.setpoint_names,
         time_unit=unit,
         start=stretch.start,
         notes=notes,
@@ -160,7 +166,7 @@ def _condense(notes: list[str], labels: list[str]) -> tuple[str, ...]:
 
 
 def _check_alike(first: Record, first_dt: float, other: Record, dt: float) -> None:
-    names = [[*record.names, *record.input_names] for record in (first, other)]
+    names = [[*record.names, *record.input_names, *record.setpoint_names] for record in (first, other)]
     if [*map(fold, names[0])] != [*map(fold, names[1])]:
         raise InputError(
             f"Runs must hold the same channels, but {first.label} gives {names[0]} and {other.label} gives "

@@ -25,6 +25,7 @@ class Choice:
 
     measured: Keys
     inputs: Keys | None
+    setpoints: Keys | None
     time: Keys | None
     mode: Key | None
     dt: float | None
@@ -40,7 +41,8 @@ class Record:
     label: str
     names: list[str]
     input_names: list[str]
-    channels: list[Array]  # the measurements, then the inputs
+    setpoint_names: list[str]
+    channels: list[Array]  # the measurements, then the inputs, then the set-points
     modes: Array | None
     timeline: Timeline | None
     rows: Array
@@ -52,7 +54,8 @@ class Record:
 def take_record(log: Log, choice: Choice, spelling: Spelling) -> Record:
     measured, inputs = select(log, choice.measured), select(log, choice.inputs)
     mode = None if choice.mode is None else select_one(log, choice.mode, "mode")
-    columns = [*measured, *inputs]
+    setpoints = select(log, choice.setpoints)
+    columns = [*measured, *inputs, *setpoints]
     _check_distinct(columns, measured)
     batch = Batch()
     queries = [batch.ask(column, number_sql(column, spelling)) for column in columns]
@@ -105,6 +108,7 @@ def take_record(log: Log, choice: Choice, spelling: Spelling) -> Record:
         label=log.label,
         names=[column.name for column in measured],
         input_names=[column.name for column in inputs],
+        setpoint_names=[column.name for column in setpoints],
         channels=channels,
         modes=modes,
         timeline=timeline,

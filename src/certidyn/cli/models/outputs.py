@@ -1,12 +1,40 @@
 """The options of the state-space and NARX models."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from certidyn.cli.models.choice import Model
+from certidyn.cli.models.choice import OFFSET, Argument, Model, option
+from certidyn.cli.models.linear import LAGS
+from certidyn.estimation.output_models import NARX, NoisyStates, StateSpace
+from certidyn.families.narx_terms import FUNCTIONS
 
-MODELS: dict[str, Model] = {}
+_FOCUS = {"focus": Argument("focus", lambda text, flag: text.lower())}
+_STATE_SPACE = {
+    "order": Argument("order"),
+    "delay": LAGS["delay"],
+    "stable": Argument("stable", lambda given, flag: given),
+}
+_NARX = {
+    "narx_degree": Argument("degree"),
+    "narx_functions": Argument("functions", lambda text, flag: [name.strip() for name in text.split(",")]),
+    "output_limits": Argument("limits"),
+}
+MODELS = {
+    "statespace": Model(StateSpace, _STATE_SPACE | _FOCUS | OFFSET),
+    "noisy-states": Model(NoisyStates, OFFSET),
+    "narx": Model(NARX, LAGS | _NARX | _FOCUS | OFFSET),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    pass
+    order: Annotated[str | None, option("--order", "N", "States of a state-space model.")] = None
+    focus: Annotated[str | None, option("--focus", "GOAL", "Minimise the error of 'prediction' or 'simulation'.")] = (
+        None
+    )
+    stable: Annotated[bool, option("--stable", None, "Keep a state-space model stable.")] = False
+    narx_degree: Annotated[str | None, option("--narx-degree", "N", "The highest degree of NARX's terms.")] = None
+    narx_functions: Annotated[
+        str | None, option("--narx-functions", "F[,F]", f"More terms for NARX: {', '.join(FUNCTIONS)}.")
+    ] = None
+    output_limits: Annotated[str | None, option("--output-limits", "LOW,HIGH", "Where NARX's outputs saturate.")] = None

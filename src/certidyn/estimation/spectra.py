@@ -1,0 +1,111 @@
+"""The frequency response that the data shows with no model, and its use as a check on one."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtri
+
+from certidyn.data.arrays import Array, as_confidence
+from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
+from certidyn.data.trajectory import Trajectory, as_runs
+from certidyn.estimation.dynamics import FrequencyResponse
+from certidyn.estimation.symptoms import first_rows
+from certidyn.families.linear_system import LinearSystem
+
+MOST_ROWS = 200_000
+SHORTEST_WINDOW, LONGEST_WINDOW = 16, 1024
+WINDOWS_PER_INPUT = 6
+GROUPS = 24
+RESOLVED = 0.5  # a band wider than this share of the response says nothing of a model
+CLOSE = 0.1  # a difference below this share of the response is no disagreement
+
+
+@savable
+@dataclass(frozen=True)
+class CrossCheck:
+    """Of the `compared` points at which the data resolves the frequency response, a model misses `missed`."""
+
+    compared: int
+    missed: int
+    by_setpoints: bool
+
+    @property
+    def passed(self) -> bool:
+        return self.missed <= max(0.2 * self.compared, 2)
+
+    def describe(self) -> str:
+        basis = "the set-points" if self.by_setpoints else "the inputs"
+        return (
+            f"The model agrees with a nonparametric estimate, based on {basis}, at {self.compared - self.missed} of "
+            f"the {self.compared} points that the data resolves."
+        )
+
+
+def measured_response(data: Trajectory | Iterable[Trajectory], *, confidence: float = 0.95) -> FrequencyResponse:
+    """The frequency response by Welch's method, with an approximate band from a jackknife over the windows.
+
+    It is S_yr S_ur^+ for the cross-spectra S with a reference r: the set-points where the runs have them, which
+    removes the bias that feedback causes, and otherwise the inputs. The band leaves out the blur of the window.
+    """
+    runs, confidence = first_rows(as_runs(data), MOST_ROWS), as_confidence(confidence)
+    inputs, outputs = len(runs[0].input_names), len(runs[0].names)
+    if not inputs or 0 < len(runs[0].setpoint_names) < inputs:
+        raise InputError(
+            f"A frequency response needs inputs, and as many set-points as inputs if any are named. This log has "
+            f"{inputs} inputs and {len(runs[0].setpoint_names)} set-points."
+        )
+    tables = []
+    for part in (part for run in runs for part in run.segments()):
+        reference = part.drive if part.setpoints is None else part.setpoints
+        tables.append(np.hstack([part.measured[:-1], part.drive[:-1], reference[: len(part) - 1]]))
+    length, needed = LONGEST_WINDOW, WINDOWS_PER_INPUT * (inputs + 1)
+    while len(windows := _windows(tables, length)) < needed:
+        if (length := length // 2) < SHORTEST_WINDOW:
+            raise InputError(
+                f"A frequency response needs at least {(needed + 1) * SHORTEST_WINDOW // 2 + 2} rows in succession, "
+                f"and this log has {sum(map(len, tables))} usable rows. Record more."
+            )
+    stacked = np.array(windows)
+    stacked -= stacked.mean(axis=1, keepdims=True)
+    scale = np.sqrt(np.square(stacked).mean(axis=(0, 1)))
+    scale[scale == 0] = 1
+    spectra = np.fft.rfft(stacked / scale * np.hanning(length + 1)[:-1, None], axis=1)[:, 2:-1]
+    groups = np.array_split(spectra, min(len(spectra) // 2, GROUPS))
+    split = outputs + inputs
+    cross = np.array([np.einsum("wfi,wfj->fij", group[..., :split], group[..., split:].conj()) for group in groups])
+    sums = cross.sum(axis=0) - np.concatenate([0 * cross[:1], cross])
+    estimates = sums[..., :outputs, :] @ np.linalg.pinv(sums[..., outputs:, :])
+    estimates *= scale[:outputs, None] / scale[outputs:split]
+    freedom = len(groups) - 1
+    radius = np.sqrt(freedom * estimates[1:].var(axis=0) * fdtri(2, 2 * freedom, confidence))
+    driven = np.linalg.svd(sums[0, :, outputs:], compute_uv=False)
+    radius[driven[:, -1] <= 1e-6 * driven.max()] = np.inf
+    frequencies = 2 * np.pi * np.arange(2, length // 2) / (length * runs[0].dt)
+    return FrequencyResponse(frequencies, estimates[0], radius)
+
+
+def cross_check(system: LinearSystem, runs: Sequence[Trajectory]) -> CrossCheck | None:
+    """Compare a system with the measured response, if the data resolves that anywhere."""
+    try:
+        measured = measured_response(runs)
+    except InputError:  # no inputs, or too few rows
+        return None
+    kept = np.unique(np.geomspace(1, len(measured.frequencies), 48).astype(int)) - 1
+    frequencies, value, radius = measured.frequencies[kept], measured.value[kept], measured.radius[kept]
+    own, width = system.frequency_response(frequencies), measured.frequencies[1] - measured.frequencies[0]
+    blur = np.max([np.abs(system.frequency_response(frequencies + side) - own) for side in (-width, width)], axis=0)
+    resolved = radius < RESOLVED * np.abs(value)
+    missed = resolved & (np.abs(own - value) > radius + blur + CLOSE * np.abs(value))
+    if not resolved.any():
+        return None
+    return CrossCheck(int(resolved.sum()), int(missed.sum()), runs[0].setpoints is not None)
+
+
+def _windows(tables: list[Array], length: int) -> list[Array]:
+    """The stretches of this length, half overlapping, that have no missing value."""
+    cut = (
+        table[first : first + length] for table in tables for first in range(0, len(table) - length + 1, length // 2)
+    )
+    return [window for window in cut if np.isfinite(window.sum())]
