@@ -21,6 +21,13 @@ def test_arx_heater_gains_are_credible(shared_data, name, role):
     assert result.certificate.grade == "approximate"
 
 
+@pytest.mark.parametrize(("name", "role"), [("mimo_data.txt", "states"), ("energy_balance_data.txt", "outputs")])
+def test_default_heater_gains_are_credible(shared_data, name, role):
+    gain = cd.fit(cd.read(shared_data / "tclab" / name, time=0, inputs=[1, 2], **{role: [3, 4]})).gain
+    assert 0.4 < gain.value[0, 0] < 0.6
+    assert gain.low[0, 0] < 0.51 < gain.high[0, 0] < 1
+
+
 def test_an_absurd_first_order_heater_model_is_not_called_usable(shared_data):
     result = cd.fit(cd.read(shared_data / "tclab/mimo_data.txt", time=0, inputs=[1, 2], states=[3, 4]), cd.Linear())
     assert result.gain.value[0, 0] == pytest.approx(10.9, abs=0.1)

@@ -105,7 +105,7 @@ class Trajectory:
             start=float(start),
             notes=tuple(notes),
             setpoints=references if loops else None,
-            setpoint_names=_names(setpoint_names, loops, "r", "setpoint_names"),
+            setpoint_names=_names(setpoint_names if loops and setpoint_names else None, loops, "r", "setpoint_names"),
         )
 
     def __len__(self) -> int:

@@ -55,12 +55,15 @@ def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
     slow = _best(
         [pilot, *(rival for factor in factors if (rival := _decimated(runs, factor, options)))], runs, advantage
     )
-    candidates = [_improved(pilot, runs, options)]
-    if slow is not pilot and isinstance(slow.source, Source):
-        averaged = _improved(slow, slow.source.runs, Options(options.confidence, Noise(), objection=AVERAGED))
-        candidates.append(replace(averaged, decimation=slow.decimation))
+    if slow is pilot or not isinstance(slow.source, Source):
+        return _improved(pilot, runs, options)
+    averaged = _improved(slow, slow.source.runs, Options(options.confidence, Noise(), objection=AVERAGED))
+    averaged = replace(averaged, decimation=slow.decimation)
+    if advantage > 1:
+        return averaged
     # A state-space model has no lags to run out of, so mild oversampling seldom harms it.
-    return _best(candidates, runs, advantage if advantage > 1 or isinstance(candidates[0].structure, ARX) else 0.5)
+    own = _improved(pilot, runs, options)
+    return _best([own, averaged], runs, advantage if isinstance(own.structure, ARX) else 0.5)
 
 
 def _best(candidates: list[Result], runs: Sequence[Trajectory], advantage: float) -> Result:

@@ -18,6 +18,7 @@ from certidyn.families.state_space import known_entries
 INITIAL_PRECISION = 0.1  # of the prior on an initial state, where the states have unit variance
 NOISE_FLOOR = 1e-9  # errors below this share of a signal's size all count as exact
 LARGEST_POLE = 1 - 1e-7
+GAIN_WEIGHT = 1e-6  # of K and the offsets against the plant, in holding the basis for bounds
 CHUNK_VALUES = 200_000
 
 
@@ -157,10 +158,14 @@ class Problem:
         cost = 2 * len(rows) * misfit + INITIAL_PRECISION * np.square(initial).sum()
         return Model(theta, rows, covariance, whitener, float(cost))
 
-    def linearise(self, model: Model, batches: int = 1) -> Local:
+    def linearise(self, model: Model, batches: int = 1, *, for_bounds: bool = False) -> Local:
+        """With `for_bounds`, the state basis is held so that the plant's own matrices move as little as they can.
+
+        Otherwise an uncertain K turns the basis, and a finite step along that turn would change the plant.
+        """
         from certidyn.families.filter_kernels import sensitivities
 
-        directions, order, outputs = self._directions(model), model.order, len(model.whitener)
+        directions, order, outputs = self._directions(model, for_bounds), model.order, len(model.whitener)
         count, along = len(directions), np.ascontiguousarray(np.moveaxis(directions, 0, -1))
         cuts = np.linspace(0, len(self.signals), batches + 1).astype(int)
         chunk = max(CHUNK_VALUES // (outputs * (count + order)), 4 * count // outputs, 16)
@@ -181,6 +186,8 @@ class Problem:
             own = sum(gram[count:-1, :-1] for gram in grams.values()) + np.zeros(1)
             follow = np.zeros((order, count + 1))  # how the best initial state follows each parameter
             follow[:, :-1] = _solve(own[:, count:] + INITIAL_PRECISION * np.eye(order), own[:, :count])
+            prior = np.column_stack([follow[:, :-1], model.states[first]])
+            sums[min(grams)] += INITIAL_PRECISION * prior.T @ prior
             for batch, gram in grams.items():
                 half = gram[:, kept] - gram[:, count:-1] @ follow
                 sums[batch] += half[kept] - follow.T @ half[count:-1]
@@ -198,7 +205,7 @@ class Problem:
     def _move(self, model: Model, step: Array) -> Model:
         return self.evaluate(model.theta + step, model.whitener)
 
-    def _directions(self, model: Model) -> Array:
+    def _directions(self, model: Model, for_bounds: bool) -> Array:
         theta, order, free = model.theta, model.order, self.free(model.order)
         basis = np.eye(free.sum())
         if self.goal in ("prediction", "simulation"):
@@ -209,6 +216,11 @@ class Problem:
                 gauge[state, :, state] = following
                 for term in range(order + 1):
                     gauge[state, term, :, term] -= theta[:, 1 + state]
+            if for_bounds:
+                slow = np.linalg.pinv((1 + 1 / len(self.signals)) * np.eye(order) - theta[:order, 1 : 1 + order])
+                gauge[:, :, :order] = slow.T @ slow @ gauge[:, :, :order]
+                gauge[..., order - len(theta) :] *= GAIN_WEIGHT
+                gauge[..., 0] *= GAIN_WEIGHT
             tangent = gauge[:, 1 - self.signals.offset :, free].reshape(-1, len(basis))
             basis = np.linalg.qr(tangent.T, mode="complete")[0][:, len(tangent) :]
         directions = np.zeros((basis.shape[1], *theta.shape))

@@ -17,7 +17,9 @@ from certidyn.families.narx_terms import windows
 from certidyn.regression.least_squares import Solution, residual_squares, solve_free
 from certidyn.regression.statistics import column_norms
 
-ANCHOR = 1000.0  # the cost of doubling the one-step variance
+# The cost of doubling the one-step variance is ANCHOR times the ratio of the free run's variance to it, which
+# measures how far correlated errors overstate their evidence.
+ANCHOR, HEAVIEST_ANCHOR = 30.0, 1000.0
 PIECE_ROWS = 20_000  # a longer run starts again from its measurements, which bounds the memory
 
 
@@ -51,7 +53,7 @@ class FreeRuns:
         return Trial(coefficients, errors, 2 * self.count * len(errors) * float(np.log(errors.mean())))
 
     def linearise(self, trial: Trial, basis: Array, batches: int = 1, prior: Array | None = None) -> Local:
-        """Each output's coefficients move along the columns of `basis`, (terms, columns). `prior` adds rows to [J e]."""
+        """Each output's coefficients move along the columns of `basis`, and `prior` adds rows to [J e]."""
         system, outputs = self._with(trial.coefficients), len(self.scale)
         weights = (trial.errors * trial.errors.mean()) ** -0.5 / self.scale
         directions = np.kron(np.diag(self.scale), basis.T)
@@ -79,7 +81,9 @@ class FreeRuns:
         one-step error holds those near least squares, and fades as the rows grow.
         """
         basis = fit.inverse_root
-        weights = math.sqrt(ANCHOR) / (column_norms(fit.residual_root) + 1e-6 * self.scale * math.sqrt(fit.count))
+        sizes = column_norms(fit.residual_root) / math.sqrt(fit.count) + 1e-6 * self.scale
+        ratios = np.minimum(self.evaluate(fit.coefficients).errors, 1) * self.scale / sizes
+        weights = np.sqrt(np.minimum(ANCHOR * ratios**2, HEAVIEST_ANCHOR) / fit.count) / sizes
 
         def pull(coefficients: Array) -> Array:
             return (weights[:, None] * (fit.coefficients - coefficients) @ fit.root.T @ (fit.root @ basis)).ravel()

@@ -176,13 +176,13 @@ class Search:
         if not np.isfinite(model.cost):
             raise InputError("No state-space model with a stable predictor was found for this log. Fit ARX instead.")
         structure = self._filled(self.choice[0])
-        layout, units = structure.layout(channels), Units(signals, model.order)
+        layout, units = structure.layout(channels), _units(signals, model)
         filtered = _with_gain(problem, model)
         checks = (
             self.checks if model is self.predictor.model else check_innovations(filtered, signals, channels.measured)
         )
         robust = simulates or not all(check.passed for check in checks)
-        local = problem.linearise(model, batch_count(len(signals)) if robust else 1)
+        local = problem.linearise(model, batch_count(len(signals)) if robust else 1, for_bounds=True)
         estimate = np.where(np.isnan(layout.known), units.coefficients(filtered.theta), layout.known)
         freedom = max(len(signals) - len(local.directions) // len(channels.measured), 1)
         doubts = caveats(signals, options)
@@ -208,7 +208,7 @@ class Search:
             notes.append(f"The order was chosen by {criterion} from {self.lowest_order} to {tried}.")
             if tried == model.order > 1:
                 notes.append("The search was capped, by the number of rows or by its limit. Try a higher order.")
-        refit = partial(_refit, structure, estimate)
+        refit = partial(_refit, structure, Units(signals, model.order).coefficients(filtered.theta))
         system = _system(structure, filtered, signals, channels)
         source = Source(tuple(self.runs), refit)
         return FilterResult(
@@ -242,13 +242,24 @@ def _with_gain(problem: Problem, model: Model) -> Model:
     return gain.adopt(best_of(gain.on(gain.signals.sample(SEARCH_ROWS)), [model.theta], 30))
 
 
+def _units(signals: Signals, model: Model) -> Units:
+    """Units in which the zero state is at rest under zero input, unless the plant integrates."""
+    order, units = model.order, Units(signals, model.order)
+    settling = np.eye(order) - model.theta[:order, 1 : 1 + order]
+    if not signals.offset or np.abs(np.linalg.eigvals(settling)).min() < 0.1 / len(signals):
+        return units
+    return Units(signals, order, origin=-np.linalg.solve(settling, units.coefficients(model.theta)[:order, 0]))
+
+
 def _system(structure: StateSpace, model: Model, signals: Signals, channels: Channels) -> LinearSystem:
     from scipy.linalg import block_diag
 
-    units, stored, inputs = Units(signals, model.order), shifts(signals.delays), len(channels.inputs)
+    units, stored, inputs = _units(signals, model), shifts(signals.delays), len(channels.inputs)
     coefficients, layout = units.coefficients(model.theta), structure.layout(channels)
     system = structure.system(layout, coefficients, model.covariance * units.noise, channels)
-    mean = np.append(model.states.mean(axis=0), np.repeat(signals.centre[:inputs], stored))
+    mean = np.append(
+        model.states.mean(axis=0) + units.levels[: model.order], np.repeat(signals.centre[:inputs], stored)
+    )
     covariance = block_diag(np.cov(model.states.T), np.diag(np.repeat(signals.scale[:inputs] ** 2, stored)))
     return with_prior(system, mean, covariance, warmup_rows(model.order, signals) + max(stored, default=0))
 

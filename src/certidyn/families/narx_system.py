@@ -73,5 +73,14 @@ class NARXSystem(System):
         from certidyn.families.kernels import frozen
         from certidyn.families.narx_kernels import free_run
 
-        arrays = self.coefficients, self.limits, initial, inputs, np.empty((0, 0)) if noise is None else noise
-        return free_run(self.program, *map(frozen, arrays), np.empty((0, 0, 0)) if slopes is None else slopes)
+        coefficients, limits, initial, inputs = map(frozen, (self.coefficients, self.limits, initial, inputs))
+        noise = frozen(np.empty((0, 0)) if noise is None else noise)
+        return free_run(
+            self.program,
+            coefficients,
+            limits,
+            initial,
+            inputs,
+            noise,
+            np.empty((0, 0, 0)) if slopes is None else slopes,
+        )

@@ -25,7 +25,7 @@ class Choice:
 
     measured: Keys
     inputs: Keys | None
-    setpoints: Keys | None
+    setpoints: Keys | None = None
     time: Keys | None
     mode: Key | None
     dt: float | None
