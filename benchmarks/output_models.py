@@ -80,7 +80,7 @@ def noisy_plant(rng, states, inputs):
     return replace(plant, sensor_cov=1.0)
 
 
-def noisy_states(trials=60):
+def noisy_states(trials=50):
     def row(steps, feedback):
         errors, plain, covered = [], [], []
         for seed in range(trials):
@@ -109,7 +109,7 @@ def hidden_plant(rng, states, inputs, outputs):
     return cd.LinearSystem(plant.A, plant.B, rng.standard_normal((outputs, states)), noise_cov=0.1, sensor_cov=0.1)
 
 
-def coverage(trials=100):
+def coverage(trials=60):
     def row(name, make, feedback):
         hits, frequencies = [], np.geomspace(0.02, 3, 6)
         for seed in range(trials):

@@ -19,7 +19,7 @@ MOST_LINEAR_TERMS = 100
 ROWS_PER_TERM = 12
 
 
-def pools_for(structure: NARX, runs: Sequence[Trajectory], delays: tuple[int, ...]) -> list[NARX]:
+def pools_for(structure: NARX, runs: Sequence[Trajectory], delays: list[tuple[int, ...]]) -> list[NARX]:
     """For each choice of lags, delays and degree, the model that holds every nonlinear term to choose from."""
     channels, rows = runs[0].channels, sum(map(len, runs))
     width, centres = len(channels.measured) + len(channels.inputs), _centres(runs, structure.offset)
@@ -29,10 +29,10 @@ def pools_for(structure: NARX, runs: Sequence[Trajectory], delays: tuple[int, ..
     degrees = [degree for degree in degrees if math.comb(width + degree, degree) <= MOST_PRODUCTS]
     if not degrees:
         raise InputError(f"{width} channels give over {MOST_PRODUCTS} products. Use a lower degree or fewer channels.")
-    # A response that starts slowly can look delayed.
-    starts = [delays] if structure.delay is not None else [tuple(min(delay, 1) for delay in delays), delays]
     pools = {}
-    for delay, lags, degree in itertools.product(starts, [lags for lags in LAGS if lags <= most], degrees):
+    for delay, lags, degree in itertools.product(
+        dict.fromkeys(delays), [lags for lags in LAGS if lags <= most], degrees
+    ):
         own = lags if structure.output_lags is None else structure.output_lags
         spans = tuple(lags + (one == 0) for one in delay) if structure.input_lags is None else structure.input_lags
         pool = replace(structure, output_lags=own, input_lags=spans, delay=delay, degree=degree)

@@ -1,5 +1,6 @@
 """Choose the lags, terms and focus of a NARX model by free runs on parts of the record that each fit leaves out."""
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -16,10 +17,10 @@ from certidyn.estimation.narx_pools import ROWS_PER_TERM, pools_for, union
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.rows import statistics_of
-from certidyn.estimation.selection import fit_arx
+from certidyn.estimation.selection import NO_DIRECT_TERM, fit_arx
 from certidyn.estimation.simulation_error import FreeRuns, refit
 from certidyn.estimation.symptoms import first_rows
-from certidyn.estimation.term_search import TermSearch
+from certidyn.estimation.term_search import Fitted, TermSearch
 from certidyn.families.arx import ARX
 from certidyn.families.narx import NARX
 from certidyn.families.narx_system import NARXSystem
@@ -32,6 +33,7 @@ SHORT_RECORD = 5000  # rows times outputs squared, up to which every fold is use
 SIMULATED_ROWS = 4000  # of a longer record, for choosing terms by the free-run error
 MOST_SIMULATED_LAGS, MOST_SIMULATED_TERMS = 4, 12
 NEAR = 1.02  # the smallest model within this factor of the least validation error is chosen
+EXPLAINED = 0.05  # with less error than this, too little noise is fed back for a direct term to fit the controller
 SIZE_CHARGE = 10  # per coefficient and row: among many candidates, a large one often wins by luck
 
 
@@ -39,6 +41,7 @@ class Key(NamedTuple):
     pool: int
     focus: Focus
     size: int
+    refined: bool = False
 
 
 class Folds:
@@ -81,9 +84,13 @@ class Folds:
 def choose_narx(structure: NARX, runs: Sequence[Trajectory]) -> tuple[NARX, list[Array], str]:
     """The chosen structure, coefficients to refine from, and a note on the choice."""
     channels = runs[0].channels
-    pilot = fit_arx(ARX(delay=structure.delay, offset=structure.offset), runs, Options(0.95, Noise())).structure
-    assert isinstance(pilot, ARX)
-    pools = pools_for(structure, runs, pilot.per_input("delay", channels) or ())
+    pilot = fit_arx(ARX(delay=structure.delay, offset=structure.offset), runs, Options(0.95, Noise()))
+    assert isinstance(pilot.structure, ARX)
+    found = pilot.structure.per_input("delay", channels) or ()
+    # A response that starts slowly can look delayed, and a nonlinearity can look like feedback.
+    delays = [found] if structure.delay is not None else [tuple(min(delay, 1) for delay in found), found]
+    suspects_feedback = NO_DIRECT_TERM in pilot.notes and runs[0].setpoints is None
+    pools = pools_for(structure, runs, delays + [(0,) * len(found)] * suspects_feedback)
     # Without inputs there is nothing to simulate from, and under feedback a free run is a biased judge.
     one_step = structure.focus != "simulation" and (not channels.inputs or runs[0].setpoints is not None)
     simulates = structure.focus != "prediction" and not one_step
@@ -104,21 +111,36 @@ def choose_narx(structure: NARX, runs: Sequence[Trajectory]) -> tuple[NARX, list
                 sizes[key] = system.coefficients.shape[1]
                 if size >= 8 and not scores[key][-1] < 2:  # past this, larger models only diverge too
                     break
-    errors = {
-        key: math.hypot(*values) / math.sqrt(len(used)) for key, values in scores.items() if len(values) == len(used)
-    }
-    charged = {key: error * (1 + SIZE_CHARGE * sizes[key] / folds.whole.count) for key, error in errors.items()}
-    near = NEAR * min(charged.values()) + 1e-9
-    best = min((key for key in charged if charged[key] <= near), key=lambda key: (sizes[key], charged[key]))
-    *_, (_, chosen, system) = folds.search(pools[best.pool]).path(best.focus, best.size)
-    error = errors[best]
-    if simulates and best.focus == "prediction":
+    errors = {key: _pooled(values) for key, values in scores.items() if len(values) == len(used)}
+    delayed = {key: error for key, error in errors.items() if pools[key.pool].delay != 0}
+    if suspects_feedback and min(delayed.values()) > EXPLAINED:
+        errors = delayed
+
+    def best_of(keys: list[Key]) -> Key:
+        charged = {key: errors[key] * (1 + SIZE_CHARGE * sizes[key] / folds.whole.count) for key in keys}
+        near = NEAR * min(charged.values()) + 1e-9
+        return min((key for key in keys if charged[key] <= near), key=lambda key: (sizes[key], charged[key]))
+
+    @functools.cache
+    def final(key: Key) -> Fitted:
+        return list(folds.search(pools[key.pool]).path(key.focus, key.size))[-1]
+
+    # Only small models grew by the free-run error. The best of the others is now refined on it too.
+    plain = best_of([key for key in errors if key.focus == "prediction"])
+    if simulates:
+        _, chosen, system = final(plain)
+        refined = plain._replace(refined=True)
         trials = [folds.error(refit(chosen, system.coefficients, folds.without(fold)), fold) for fold in used]
-        if NEAR * (refined := math.hypot(*trials) / math.sqrt(len(used))) < error or structure.focus:
-            chosen, error = replace(chosen, focus="simulation"), refined
+        errors[refined], sizes[refined] = NEAR * _pooled(trials), sizes[plain]
+    best = best_of([key for key in errors if structure.focus in (None, "simulation" if key.refined else key.focus)])
+    _, chosen, system = final(best._replace(refined=False))
     note = (
         f"Chosen from {len(errors)} models by the {'one-step' if one_step else 'free-run'} error on "
         f"{'each quarter of the record in turn' if len(used) > 1 else 'the last quarter of the record'}, which was "
-        f"{error:.3g} of the signals' spread."
+        f"about {errors[best]:.2g} of the signals' spread."
     )
-    return chosen, [system.coefficients], note
+    return replace(chosen, focus="simulation") if best.refined else chosen, [system.coefficients], note
+
+
+def _pooled(errors: list[float]) -> float:
+    return math.hypot(*errors) / math.sqrt(len(errors))

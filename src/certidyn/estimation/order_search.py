@@ -45,7 +45,7 @@ def warmup_rows(order: int, signals: Signals) -> int:
 def bic(problem: Problem, model: Model) -> float:
     """The criterion per row, so that fits which lose different numbers of rows to a delay compare."""
     signals = problem.signals
-    size = math.log(len(signals)) * problem.parameters(model.order) + 2 * model.order * len(signals.edges)
+    size = math.log(len(signals)) * problem.parameters(model.order) + model.initial_cost
     units = 2 * np.log(signals.scale[signals.inputs.shape[1] :]).sum()
     return float((model.cost + size) / len(signals) + units)
 

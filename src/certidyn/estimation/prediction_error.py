@@ -26,7 +26,8 @@ CHUNK_VALUES = 200_000
 class Model:
     """`theta` is [[offset, A, B, K], [output_offset, C, D, I]], and `rows` holds [1, x, u, e] for each sample.
 
-    `covariance` is that of the errors e, and `whitener` weighs them as the cost does.
+    `covariance` is that of the errors e, and `whitener` weighs them as the cost does. `initial_cost` is what the
+    marginal likelihood charges for the freedom of the initial states.
     """
 
     theta: Array
@@ -34,6 +35,7 @@ class Model:
     covariance: Array
     whitener: Array
     cost: float
+    initial_cost: float = 0.0
 
     @property
     def order(self) -> int:
@@ -99,7 +101,8 @@ class Problem:
 
     def adopt(self, model: Model) -> Model:
         """A model that was fitted to other rows, on these."""
-        return self.evaluate(model.theta, model.whitener)
+        same = self.evaluate(model.theta, model.whitener)
+        return same if np.isfinite(same.cost) else self.start(model.theta)
 
     def normalised(self, model: Model) -> Model:
         """The same model, in a basis in which the states are uncorrelated with unit variance, if the basis is free."""
@@ -156,7 +159,8 @@ class Problem:
             root = np.linalg.cholesky(covariance)
             whitener, misfit = np.linalg.inv(root), np.log(root.diagonal()).sum()
         cost = 2 * len(rows) * misfit + INITIAL_PRECISION * np.square(initial).sum()
-        return Model(theta, rows, covariance, whitener, float(cost))
+        volumes = np.linalg.slogdet(grams / INITIAL_PRECISION)[1]
+        return Model(theta, rows, covariance, whitener, float(cost), float(np.maximum(volumes, 0).sum()))
 
     def linearise(self, model: Model, batches: int = 1, *, for_bounds: bool = False) -> Local:
         """With `for_bounds`, the state basis is held so that the plant's own matrices move as little as they can.
