@@ -17,7 +17,7 @@ _STATE_SPACE = {
 _NARX = {
     "narx_degree": Argument("degree"),
     "narx_functions": Argument("functions", lambda text, flag: [name.strip() for name in text.split(",")]),
-    "output_limits": Argument("limits"),
+    "saturation": Argument("limits"),
 }
 MODELS = {
     "statespace": Model(StateSpace, _STATE_SPACE | _FOCUS | OFFSET),
@@ -37,4 +37,4 @@ class Options:
     narx_functions: Annotated[
         str | None, option("--narx-functions", "F[,F]", f"More terms for NARX: {', '.join(FUNCTIONS)}.")
     ] = None
-    output_limits: Annotated[str | None, option("--output-limits", "LOW,HIGH", "Where NARX's outputs saturate.")] = None
+    saturation: Annotated[str | None, option("--saturation", "LOW,HIGH", "Where NARX's outputs saturate.")] = None
