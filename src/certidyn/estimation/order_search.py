@@ -19,6 +19,7 @@ SEARCH_ROWS = 12_000
 SEARCH_WORK = 3e9  # rows times outputs times parameters squared, for one derivative
 PATIENCE = 3  # orders in a row that bring nothing, before the search ends
 UNEXPLAINED = 0.3  # a log determinant this far above a long ARX model's keeps the search going
+MEMORY_CHARGE = 10  # in parameters: such a predictor fits a level with its initial state, and makes a poor observer
 FOLDS = 8
 WORTHWHILE = 0.95  # a larger model must cut the cross-validated error to this share
 
@@ -45,7 +46,8 @@ def warmup_rows(order: int, signals: Signals) -> int:
 def bic(problem: Problem, model: Model) -> float:
     """The criterion per row, so that fits which lose different numbers of rows to a delay compare."""
     signals = problem.signals
-    size = math.log(len(signals)) * problem.parameters(model.order) + model.initial_cost
+    size = math.log(len(signals)) * (problem.parameters(model.order) + MEMORY_CHARGE * model.never_forgets)
+    size += model.initial_cost
     units = 2 * np.log(signals.scale[signals.inputs.shape[1] :]).sum()
     return float((model.cost + size) / len(signals) + units)
 

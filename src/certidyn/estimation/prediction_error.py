@@ -47,7 +47,13 @@ class Model:
 
     @property
     def is_stable(self) -> bool:
-        return bool(np.abs(np.linalg.eigvals(self.theta[: self.order, 1 : 1 + self.order])).max() < 1)
+        return _radius(self.theta[: self.order, 1 : 1 + self.order]) < 1
+
+    @property
+    def never_forgets(self) -> bool:
+        """Whether the predictor remembers its start for as long as the record, and far longer than the plant does."""
+        plant = _radius(self.theta[: self.order, 1 : 1 + self.order])
+        return bool(1 - _radius(_loop(self.theta, self.order)) < min(1 / max(len(self.rows), 1), (1 - plant) / 4))
 
     @property
     def error(self) -> float:
@@ -91,7 +97,7 @@ class Problem:
         if self.goal == "simulation":
             theta[:order, -outputs:] = 0
         loop = _loop(theta, order)
-        if self.goal != "gain" and np.abs(np.linalg.eigvals(loop)).max() > 1:
+        if self.goal != "gain" and _radius(loop) > 1:
             theta[:order, 1 : 1 + order] += _within(loop, 1 - 1 / len(self.signals), reflect=True) - loop
         first = self.evaluate(theta, np.eye(outputs) / NOISE_FLOOR**0.25)
         if not np.isfinite(first.cost) and self.goal != "simulation" and theta[:order, -outputs:].any():
@@ -133,7 +139,7 @@ class Problem:
         if self.goal != "gain" and (self.stable or self.goal == "simulation"):
             theta[:order, 1 : 1 + order] = _within(theta[:order, 1 : 1 + order], LARGEST_POLE)
         loop = _loop(theta, order)
-        radius = np.abs(np.linalg.eigvals(loop)).max()
+        radius = _radius(loop)
         if radius > 1:
             return refused
         rows, initial = np.zeros((len(signals), theta.shape[1])), np.zeros((len(edges), order))
@@ -235,6 +241,10 @@ class Problem:
 def _loop(theta: Array, order: int) -> Array:
     """A - K C, which governs the predictor."""
     return theta[:order, 1 : 1 + order] - theta[:order, order - len(theta) :] @ theta[order:, 1 : 1 + order]
+
+
+def _radius(matrix: Array) -> float:
+    return float(np.abs(np.linalg.eigvals(matrix)).max())
 
 
 def _solve(grams: Array, targets: Array) -> Array:
