@@ -12,6 +12,7 @@ from certidyn.data.trajectory import Channels
 from certidyn.families.lagged import lagged_terms
 from certidyn.families.linear_system import LinearSystem
 from certidyn.families.structure import Regression, check_size
+from certidyn.regression.constraints import Constraint, as_constraint
 from certidyn.regression.layout import CONSTANT, Layout
 
 
@@ -21,15 +22,17 @@ class Linear(Regression):
     """x[t+1] = A x[t] + B u[t] + offset + w[t], for a log whose states are measured.
 
     Entries given in `A` or `B` are known, and NaN marks those to estimate. `offset=False` fixes the offset at zero.
+    A `constraint`, such as `Sparse(3)`, applies to the unknown part of [A B].
     """
 
     A: Array | None
     B: Array | None
     offset: bool
+    constraint: Constraint | None
 
-    def __init__(self, A: ArrayLike | None = None, B: ArrayLike | None = None, *, offset: bool = True) -> None:
+    def __init__(self, A: ArrayLike | None = None, B: ArrayLike | None = None, *, offset: bool = True, constraint: object = None) -> None:
         A, B = (None if given is None else as_floats(given, name) for name, given in (("A", A), ("B", B)))
-        assign(self, A=A, B=B, offset=bool(offset))
+        assign(self, A=A, B=B, offset=bool(offset), constraint=as_constraint(constraint))
 
     def describe(self) -> str:
         return "linear state model" + ("" if self.A is None and self.B is None else " with known entries")

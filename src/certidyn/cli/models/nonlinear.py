@@ -1,12 +1,92 @@
-"""The options of the nonlinear and grey-box models."""
+"""The options of the nonlinear and process models, and of constraints."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
 
-from certidyn.cli.models.choice import Model
+from certidyn.cli.models import linear
+from certidyn.cli.models.choice import OFFSET, Argument, Model, option
+from certidyn.cli.values import numbers
+from certidyn.data.errors import InputError, unknown_name
+from certidyn.families.activations import Activation, as_activation, leaky_relu
+from certidyn.families.constrained import Constrained
+from certidyn.families.nonlinear import Nonlinear
+from certidyn.families.process import Process
+from certidyn.families.structure import Structure
+from certidyn.regression.constraints import Constraint, L1Ball, LowRank, Penalty, Sparse
 
-MODELS: dict[str, Model] = {}
+CONSTRAINTS: dict[str, Any] = {"sparse": Sparse, "l1": L1Ball, "rank": LowRank, "lasso": partial(Penalty, "l1")}
+
+
+def _text(text: str, flag: str) -> str:
+    return text
+
+
+def _activation(text: str, flag: str) -> Activation:
+    name, _, leakage = text.partition(":")
+    named = as_activation(name)
+    if leakage and named != leaky_relu():
+        raise InputError(f"{flag} is {text!r}, but only leaky-relu takes a number, as in leaky-relu:0.2.")
+    return leaky_relu(numbers(leakage, flag)) if leakage else named
+
+
+def _constraint(text: str, flag: str) -> Constraint:
+    name, _, level = text.partition(":")
+    if name not in CONSTRAINTS:
+        raise unknown_name("constraint", name, CONSTRAINTS)
+    return CONSTRAINTS[name](numbers(level or None, flag))
+
+
+def _known(text: str, flag: str) -> dict[str, tuple[float, ...]]:
+    entries = [entry.rpartition("=") for entry in text.split(",")]
+    if not all(name for name, _, _ in entries):
+        raise InputError(f"{flag} is {text!r}; it needs names and values, such as dead_time=0,damping=1.")
+    return {name.strip(): (numbers(value, flag),) * 3 for name, _, value in entries}
+
+
+def constrainable(model: Model) -> Model:
+    """A regression model that also takes --constraint."""
+
+    def build(constraint: Constraint | None = None, **settings: Any) -> Structure:
+        structure: Any = model.build(**settings)
+        return structure if constraint is None else Constrained(structure, constraint)
+
+    return Model(build, model.arguments | {"constraint": Argument("constraint", _constraint)})
+
+
+def _nonlinear(**settings: Any) -> Nonlinear:
+    if "activation" not in settings:
+        raise InputError("The model 'nonlinear' needs --activation: leaky-relu:0.5, relu, softplus or tanh.")
+    return Nonlinear(**settings)
+
+
+ITERATIONS = {"iterations": Argument("iterations")}
+PROCESS = {"fix": Argument("parameters", _known)} | ITERATIONS | OFFSET
+STATE_EQUATION = {
+    "activation": Argument("activation", _activation),
+    "inputs_outside": Argument("form", lambda given, flag: "outside"),
+    "solver": Argument("method", _text),
+    "learning_rate": Argument("learning_rate"),
+    "burn_in": Argument("burn_in"),
+}
+MODELS = {name: constrainable(model) for name, model in linear.MODELS.items()} | {
+    "nonlinear": Model(_nonlinear, linear.MODELS["linear"].arguments | STATE_EQUATION | ITERATIONS),
+    "fopdt": Model(partial(Process, 1), PROCESS),
+    "sopdt": Model(partial(Process, 2), PROCESS),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    pass
+    constraint: Annotated[
+        str | None, option("--constraint", "KIND[:LEVEL]", "sparse, l1, rank or lasso; the level is chosen if left out.")
+    ] = None
+    activation: Annotated[str | None, option("--activation", "NAME", "leaky-relu:0.5, relu, softplus or tanh.")] = None
+    inputs_outside: Annotated[bool, option("--inputs-outside", None, "Add B u after the activation.")] = False
+    solver: Annotated[str | None, option("--solver", "NAME", "auto, or gradient for fixed-step descent.")] = None
+    learning_rate: Annotated[str | None, option("--learning-rate", "RATE", "The step of gradient descent.")] = None
+    iterations: Annotated[str | None, option("--iterations", "N", "The most iterations of the solver.")] = None
+    burn_in: Annotated[str | None, option("--burn-in", "N", "First rows of each run to leave out.")] = None
+    fix: Annotated[
+        str | None, option("--fix", "NAME=VALUE,...", "Known parameters of fopdt or sopdt, such as dead_time=0.")
+    ] = None
