@@ -99,7 +99,9 @@ class ActivationFit:
 
     def _problem(self, group: Group, solution: Solution) -> IndexProblem:
         if not solution.rank:
-            raise InputError("Every term of an equation is zero throughout the log. Excite the plant, and record again.")
+            raise InputError(
+                "Every term of an equation is zero throughout the log. Excite the plant, and record again."
+            )
         basis, known = np.zeros((len(self.outside), solution.rank)), np.nan_to_num(self.layout.known[group.targets])
         basis[group.terms] = solution.inverse_root
         inner = self.terms @ (basis * ~self.outside[:, None])

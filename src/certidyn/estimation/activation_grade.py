@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import chdtrc
@@ -17,7 +18,7 @@ from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
 from certidyn.guarantees.ellipsoid import Ellipsoid, Piece
 from certidyn.guarantees.evidence import batch_count, gather
 from certidyn.guarantees.excitation import weakest_direction
-from certidyn.guarantees.grading import _assumptions, _is_swamped
+from certidyn.guarantees.grading import _assumptions, _dependence
 from certidyn.guarantees.noise import covariance_root
 from certidyn.regression.least_squares import assemble, solve
 from certidyn.regression.statistics import Statistics
@@ -34,8 +35,8 @@ def certify_activation(fit: ActivationFit, options: Options) -> Certificate:
     weak = weakest_direction(layout, record.whole, record.solutions)
     parts = (layout, fit.estimate, record.whole.spread, weak.describe(layout) if weak else "")
     nothing = Certificate("none", math.inf, options.confidence, TRUE_SYSTEM, (), (), *parts)
-    if weak and (not record.is_determined or (weak.is_rounding(layout) and _is_swamped(record))):
-        return replace(nothing, reasons=(f"The data does not determine the model. {weak.cure(layout)}",))
+    if flaw := _dependence(record, weak):
+        return replace(nothing, reasons=(f"The data does not determine the model. {flaw.cure(layout)}",))
     flat = ", ".join(layout.targets[target] for part in fit.groups for target in _hidden(fit, part)[:8])
     reasons = []
     if not fit.convergence.converged:
@@ -56,7 +57,9 @@ def certify_activation(fit: ActivationFit, options: Options) -> Certificate:
         reasons.append("No bound here allows for the bias that the declared sensor or input noise causes.")
         is_biased = True
     elif slopes is None or slopes[0] <= 0:
-        reasons.append(f"No theorem covers {fit.activation!r}: a proof needs a slope that stays above some positive number.")
+        reasons.append(
+            f"No theorem covers {fit.activation!r}: a proof needs a slope that stays above some positive number."
+        )
     elif any(part.problem.outer is not None for part in fit.groups):
         reasons.append("No theorem covers an unknown B outside the activation. Give B as known, for a proof.")
     elif not reasons:
@@ -154,9 +157,11 @@ def _spread(fit: ActivationFit, confidence: float) -> Spread:
         roots = part.problem.inverse_roots(slopes) if roots is None else roots
         for target, deviation, root in zip(targets, _deviations(fit, part), roots, strict=True):
             pieces.append(_piece(fit, part, np.array([target]), np.array([[deviation]]), part.basis @ root))
-        scores = [part.problem.downhill(slopes, residuals, slice(*ends)) for ends in zip(edges, edges[1:], strict=False)]
+        scores = [part.problem.downhill(slopes, residuals, slice(*ends)) for ends in pairwise(edges)]
         changes = np.stack(scores, axis=1) @ roots @ roots.swapaxes(1, 2) @ part.basis.T
-        deviations.append(changes.swapaxes(0, 1) * math.sqrt(count / fit.freedom) * len(scores) / max(len(scores) - 1, 1))
+        deviations.append(
+            changes.swapaxes(0, 1) * math.sqrt(count / fit.freedom) * len(scores) / max(len(scores) - 1, 1)
+        )
     return Spread(fit.estimate, tuple(pieces), assemble(fit.layout, deviations, np.zeros(1)), fit.freedom, confidence)
 
 

@@ -80,7 +80,7 @@ class BestLinearModel(RegressorMixin, BaseEstimator):
         usual = GRADIENT_ITERATIONS if self.method == "gradient" else MOST_ITERATIONS
         iterations = usual if self.max_iter is None else as_count(self.max_iter, "max_iter", 1)
         for name in ("cv_errors_", "coef_path_", "intercept_path_", "losses_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         # The sparse solver finds values that are not finite in its own first pass.
         is_searched = self.method == "auto" and isinstance(constraint, Sparse) and not constraint.is_open
         design, given = self._checked(X, y, finite=not is_searched)
@@ -88,7 +88,11 @@ class BestLinearModel(RegressorMixin, BaseEstimator):
         if constraint is not None and constraint.is_open:
             constraint = self._cross_validate(design, targets, constraint, iterations)
         first = 0 if given.ndim == 1 else slice(None)
-        settings: dict[str, Any] = {"centre": bool(self.fit_intercept), "iterations": iterations, "tolerance": tolerance}
+        settings: dict[str, Any] = {
+            "centre": bool(self.fit_intercept),
+            "iterations": iterations,
+            "tolerance": tolerance,
+        }
         if self.method == "auto":
             fitted = solve_constrained(design, targets, constraint, **settings)
         else:
@@ -113,7 +117,7 @@ class BestLinearModel(RegressorMixin, BaseEstimator):
         is_plain = all(type(array) is np.ndarray and array.dtype == np.float64 and array.size for array in (X, y))
         if is_plain and not finite and X.ndim == 2 and y.shape == X.shape[:1] and np.isfinite(y).all():
             # scikit-learn's own checks take as long as a small sparse fit.
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = X.shape[1]
             return X, y
         try:
@@ -134,7 +138,7 @@ class BestLinearModel(RegressorMixin, BaseEstimator):
         del centred
         starts: list[Array | None] = [None] * len(folds)
 
-        def error(candidate: Constraint) -> float:
+        def validation_error(candidate: Constraint) -> float:
             total = 0.0
             for fold, (train, test) in enumerate(folds):
                 starts[fold], intercepts, *_ = fitted = solve_constrained(
@@ -150,6 +154,6 @@ class BestLinearModel(RegressorMixin, BaseEstimator):
             return total / len(folds)
 
         candidates = constraint.candidates(correlations, np.where(scales > 0, scales, 1), len(folds[0][0]))
-        best, errors = choose_level(candidates, error)
+        best, errors = choose_level(candidates, validation_error)
         self.cv_errors_ = dict(zip(candidates, errors.tolist(), strict=False))
         return best

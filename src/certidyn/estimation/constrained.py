@@ -113,7 +113,9 @@ def _system(
 ) -> System:
     used = np.mean(np.sum((coefficients != 0) & np.isnan(layout.known), axis=1))
     freedom = max(statistics.count - used, statistics.count / 2)
-    return structure.system(layout, coefficients, residual_squares(statistics, coefficients) / freedom, runs[0].channels)
+    return structure.system(
+        layout, coefficients, residual_squares(statistics, coefficients) / freedom, runs[0].channels
+    )
 
 
 def _solve(statistics: Statistics, layout: Layout, constraint: Constraint, tolerance: float) -> tuple[Array, bool]:

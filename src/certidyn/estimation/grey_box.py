@@ -37,10 +37,14 @@ def fit_grey_box(structure: GreyBox, runs: Sequence[Trajectory], options: Option
     model = own.system.model
     notes = [f"Integrated with {model.substeps} Runge-Kutta step{'s' * (model.substeps != 1)} per sample."]
     if not own.is_accurate:
-        notes.append("The integration error is not negligible next to the noise. Raise substeps, or smooth any switches.")
+        notes.append(
+            "The integration error is not negligible next to the noise. Raise substeps, or smooth any switches."
+        )
     # The held-out score starts from the fitted values, which saves most of the time.
     refit = partial(_refit, model)
-    return simulation_result(model, own.system, own.fit, model.parameters, own.segments, Source(tuple(runs), refit), options, notes)
+    return simulation_result(
+        model, own.system, own.fit, model.parameters, own.segments, Source(tuple(runs), refit), options, notes
+    )
 
 
 def simulation_result(
@@ -103,14 +107,23 @@ class _OdeFit:
 
         substeps = first = structure.substeps or self._first_substeps(values)
         self.fit = fit_curve(self._curve(substeps), values, structure.iterations)
-        while not (accurate := self._is_accurate(substeps)) and not structure.substeps and substeps < MOST_REFINED * first:
+        while (
+            not (accurate := self._is_accurate(substeps)) and not structure.substeps and substeps < MOST_REFINED * first
+        ):
             substeps, before = 2 * substeps, self.fit
-            after = fit_curve(self._curve(substeps), before.values, structure.iterations + 1 - len(before.losses), before.deviations)
+            after = fit_curve(
+                self._curve(substeps), before.values, structure.iterations + 1 - len(before.losses), before.deviations
+            )
             self.fit = replace(after, losses=before.losses[:-1] + after.losses)
         self.is_accurate, found = accurate, self.fit.values
         begins = self._initial_states(found)
         system = self._system(substeps)
-        states = np.vstack([system.integrate(x, part.drive[:-1], found[: self.count]) for x, part in zip(begins, self.segments, strict=True)])
+        states = np.vstack(
+            [
+                system.integrate(x, part.drive[:-1], found[: self.count])
+                for x, part in zip(begins, self.segments, strict=True)
+            ]
+        )
         model = replace(
             system.model,
             parameters=with_values(structure.parameters, found),
@@ -167,7 +180,9 @@ class _OdeFit:
         while substeps < MOST_SUBSTEPS:
             fine = self._predict(self._system(2 * substeps), values)
             with np.errstate(all="ignore"):
-                if np.all(np.abs(fine - coarse).mean(axis=0) <= ROUGH * np.maximum(self.curve.spread, fine.std(axis=0))):
+                if np.all(
+                    np.abs(fine - coarse).mean(axis=0) <= ROUGH * np.maximum(self.curve.spread, fine.std(axis=0))
+                ):
                     return substeps if np.isfinite(fine).all() else 2 * substeps
             substeps, coarse = 2 * substeps, fine
         raise InputError(

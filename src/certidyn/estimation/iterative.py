@@ -39,7 +39,9 @@ class IterativeResult(Result):
 
     def details(self) -> list[list[str]]:
         count = self.convergence.iterations
-        sections = [[f"{'Converged' if self.converged else 'Not converged'} after {count} iteration{'s' * (count != 1)}"]]
+        sections = [
+            [f"{'Converged' if self.converged else 'Not converged'} after {count} iteration{'s' * (count != 1)}"]
+        ]
         if self.fitted:
             rows = [["", "value", f"{self.certificate.confidence * 100:g}% interval, {self.certificate.grade}"]]
             for one, bounds in zip(self.fitted, self.parameters.values(), strict=True):

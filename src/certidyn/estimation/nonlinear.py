@@ -38,7 +38,9 @@ def fit_nonlinear(structure: Nonlinear, runs: Sequence[Trajectory], options: Opt
         return IterativeResult(structure, *parts, convergence=fit.convergence)
     own = _FunctionFit(structure, runs)
     convergence, fitted = own.convergence, own.system.parameters
-    failure = "" if convergence.converged else unconverged(convergence, structure.iterations, structure.method != "auto")
+    failure = (
+        "" if convergence.converged else unconverged(convergence, structure.iterations, structure.method != "auto")
+    )
     checks = () if failure else check_residuals(own.fit, runs[0], own.states, own.inputs, options)
     is_biased = options.noise.has_measurement_noise
     certificate = certify_parameters(own.fit, fitted, checks, options, failure=failure, is_biased=is_biased)
@@ -90,7 +92,9 @@ class _FunctionFit:
         margin = 0.01 * np.abs(numeric).max(axis=0) + 1e-6 * curve.spread[:, None] / curve.typical
         if (wrong := (np.abs(given - numeric) > margin).mean(axis=0).max(axis=0) > 0.05).any():
             name = [one.name for one in parameters if one.is_free][int(np.argmax(wrong))]
-            raise InputError(f"The jacobian's column for {name} does not match the function. Correct it, or leave it out.")
+            raise InputError(
+                f"The jacobian's column for {name} does not match the function. Correct it, or leave it out."
+            )
         return exact
 
     def _solve(self, curve: Curve, start: Array) -> CurveFit:

@@ -42,7 +42,9 @@ def bounds_of(parameters: Sequence[Parameter]) -> tuple[Array, Array, Array]:
     return low, high, np.where(value != 0, np.abs(value), np.minimum(high - low, 1))
 
 
-def check_residuals(fit: CurveFit, run: Trajectory, states: Array, inputs: Array, options: Options) -> tuple[Check, ...]:
+def check_residuals(
+    fit: CurveFit, run: Trajectory, states: Array, inputs: Array, options: Options
+) -> tuple[Check, ...]:
     """The checks on a fit's residuals, given (rows, any) `states` and `inputs` that their noise cannot affect."""
     if (fit.noise < 1e3 * EXACT * fit.curve.spread).all():
         return ()

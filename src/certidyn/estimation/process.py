@@ -55,7 +55,10 @@ class _ProcessFit:
         self.inputs = [held_to_end(segment.drive) for segment in self.segments]
         self.measured = np.vstack([segment.measured for segment in self.segments])
 
-        fits = [fit_curve(self._curve(start, at_rest=True), start[self.free], structure.iterations) for start in self._starts()]
+        fits = [
+            fit_curve(self._curve(start, at_rest=True), start[self.free], structure.iterations)
+            for start in self._starts()
+        ]
         self.fit, self.at_rest = min(fits, key=lambda fit: fit.losses[-1]), True
         if not structure.at_rest:
             start = np.append(self.fit.values, np.zeros(self.extra * len(self.segments)))
@@ -93,14 +96,17 @@ class _ProcessFit:
         extra = np.tile(extra.ravel(), 0 if at_rest else len(self.segments))
         low, high, _ = bounds_of(self.parameters)
         typical = np.append(sizes[self.free], extra)
-        return Curve(self._predict, self.measured, np.append(low, -np.inf * extra), np.append(high, np.inf * extra), typical)
+        return Curve(
+            self._predict, self.measured, np.append(low, -np.inf * extra), np.append(high, np.inf * extra), typical
+        )
 
     def _predict(self, values: Array) -> Array:
         whole, order = self._filled(values), self.structure.order
         shifts = np.zeros((len(self.segments), len(self.channels.inputs), order + 1))
         shifts.flat[: len(values) - self.free.sum()] = values[self.free.sum() :]
         paths = whole[:-1].reshape(-1, order + 2)
-        return whole[-1] + sum(self._respond(path, index, shifts[:, index]) for index, path in enumerate(paths))[:, None]  # type: ignore[index]
+        shares = [self._respond(path, index, shifts[:, index]) for index, path in enumerate(paths)]
+        return whole[-1] + np.sum(shares, axis=0)[:, None]
 
     def _respond(self, path: Array, channel: int, shifts: Array, rows: int | None = None) -> Array:
         """One input's share of the output. A stretch's `shifts` move its earlier input, then its state, from rest."""
@@ -134,7 +140,9 @@ class _ProcessFit:
                 path = np.where(is_given[channel], usual[channel], [1, time_constant, 0, damping][: order + 2])
                 path[0] = 1
                 response = self._respond(path, channel, rest, SEARCHED_ROWS)
-                explained, gains = _by_delay(response, remainder, lengths, delays[:1] if is_given[channel, 2] else delays)
+                explained, gains = _by_delay(
+                    response, remainder, lengths, delays[:1] if is_given[channel, 2] else delays
+                )
                 best = int(np.argmax(explained))
                 path[0], path[2] = gains[best], path[2] + best * dt
                 scored.append((explained[best], path))

@@ -38,6 +38,10 @@ class Constrained(Regression):
     def describe(self) -> str:
         return f"{self.structure.describe()} under {self.constraint!r}"
 
+    @property
+    def objection(self) -> str:
+        return self.structure.objection
+
     def bind(self, runs: Sequence[Trajectory]) -> Self:
         return replace(self, structure=self.structure.bind(runs))
 

@@ -151,7 +151,9 @@ class OdeSystem(System):
     @cached_property
     def _callers(self) -> tuple[Caller, Caller | None]:
         sample, output = (self.initial, np.ones(self.inputs), Values.of(self.model.parameters)), self.model.output
-        return Caller(self.model.ode, (self.state_size,), *sample), output and Caller(output, (len(self.noise_cov),), *sample)
+        return Caller(self.model.ode, (self.state_size,), *sample), None if output is None else Caller(
+            output, (len(self.noise_cov),), *sample
+        )
 
     def integrate(self, initial: Array, inputs: Array, free: Array | None = None) -> Array:
         """The states, one row more than `inputs`, by the classical Runge-Kutta rule; infinite once they diverge.

@@ -11,7 +11,7 @@ from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
 from certidyn.families.lagged import lagged_terms
 from certidyn.families.linear_system import LinearSystem
-from certidyn.families.structure import Regression, check_size
+from certidyn.families.structure import Regression, check_size, require_states
 from certidyn.regression.constraints import Constraint, as_constraint
 from certidyn.regression.layout import CONSTANT, Layout
 
@@ -30,7 +30,9 @@ class Linear(Regression):
     offset: bool
     constraint: Constraint | None
 
-    def __init__(self, A: ArrayLike | None = None, B: ArrayLike | None = None, *, offset: bool = True, constraint: object = None) -> None:
+    def __init__(
+        self, A: ArrayLike | None = None, B: ArrayLike | None = None, *, offset: bool = True, constraint: object = None
+    ) -> None:
         A, B = (None if given is None else as_floats(given, name) for name, given in (("A", A), ("B", B)))
         assign(self, A=A, B=B, offset=bool(offset), constraint=as_constraint(constraint))
 
@@ -38,11 +40,7 @@ class Linear(Regression):
         return "linear state model" + ("" if self.A is None and self.B is None else " with known entries")
 
     def layout(self, channels: Channels) -> Layout:
-        if not channels.are_states:
-            raise InputError(
-                "Linear models measured states, and this log holds outputs. Give the channels as states if they "
-                "are the whole state, or fit ARX."
-            )
+        require_states(channels, "Linear", "ARX")
         size, inputs = len(channels.measured), len(channels.inputs)
         check_size(size + inputs + self.offset, size)
         known = [np.full((size, int(self.offset)), np.nan)]

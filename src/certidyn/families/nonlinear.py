@@ -16,7 +16,7 @@ from certidyn.families.activations import Activation, as_activation
 from certidyn.families.linear import Linear
 from certidyn.families.nonlinear_system import FunctionSystem, NonlinearSystem, as_form
 from certidyn.families.parameters import Guesses, Parameter, as_parameters, parameter_layout, with_values
-from certidyn.families.structure import Structure
+from certidyn.families.structure import Structure, require_states
 from certidyn.families.system import System
 from certidyn.regression.layout import Layout
 
@@ -108,11 +108,7 @@ class Nonlinear(Structure):
         return f"state equation x' = phi{argument} with phi = {self.activation!r}"
 
     def layout(self, channels: Channels) -> Layout:
-        if not channels.are_states:
-            raise InputError(
-                "Nonlinear models measured states, and this log holds outputs. Give the channels as states if they "
-                "are the whole state, or fit NARX or GreyBox."
-            )
+        require_states(channels, "Nonlinear", "NARX or GreyBox")
         return self.linear.layout(channels) if self.function is None else parameter_layout(self.parameters)
 
     def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> System:

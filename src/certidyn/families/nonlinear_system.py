@@ -54,7 +54,9 @@ class NonlinearSystem(System):
         assign(self, activation=as_activation(activation), form=as_form(form))
 
     def __repr__(self) -> str:
-        return f"NonlinearSystem({self.activation!r}, {self.state_size} states, {self.input_size} inputs, dt={self.dt:g})"
+        return (
+            f"NonlinearSystem({self.activation!r}, {self.state_size} states, {self.input_size} inputs, dt={self.dt:g})"
+        )
 
     @property
     def state_size(self) -> int:
@@ -93,7 +95,7 @@ class NonlinearSystem(System):
 @savable
 @dataclass(frozen=True, eq=False)
 class FunctionSystem(System):
-    """x[t+1] = function(x[t], u[t], parameters) + w[t], with a number of `inputs`. `typical` is a state to try it on."""
+    """x[t+1] = function(x[t], u[t], parameters) + w[t], with a number of `inputs`. `typical` is any valid state."""
 
     function: UserFunction
     parameters: tuple[Parameter, ...]

@@ -50,7 +50,9 @@ class Process(Structure):
         if order not in (1, 2):
             raise InputError(f"order is {order!r}; a process model has order 1 or 2. For more, fit StateSpace.")
         assign(self, order=int(order), parameters=as_parameters(parameters, "parameters"), offset=bool(offset))
-        assign(self, at_rest=None if at_rest is None else bool(at_rest), iterations=as_count(iterations, "iterations", 1))
+        assign(
+            self, at_rest=None if at_rest is None else bool(at_rest), iterations=as_count(iterations, "iterations", 1)
+        )
 
     def describe(self) -> str:
         return f"{('first', 'second')[self.order - 1]} order plus dead time"
@@ -62,7 +64,8 @@ class Process(Structure):
                 f"A process model has one output and 1 to {MOST_INPUTS} inputs; the log has {len(channels.measured)} "
                 f"and {len(channels.inputs)}. Fit each output on its own, and name the inputs."
             )
-        dt, usual = channels.dt, {}
+        dt = channels.dt
+        usual: dict[str, Parameter] = {}
         for name in channels.inputs:
             suffix = f"[{name}]" if len(channels.inputs) > 1 else ""
             entries = [("gain", 1.0, -math.inf, math.inf), ("time_constant", dt, dt / 20, math.inf)]

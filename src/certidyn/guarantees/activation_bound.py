@@ -13,10 +13,11 @@ from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectr
 from certidyn.guarantees.grading import Record
 from certidyn.guarantees.noise import square_sum_floors
 from certidyn.guarantees.priors import grid_prior, head_prior
-from certidyn.guarantees.proven import GRID_SHARE, NOISE_SHARE, martingale_event
+from certidyn.guarantees.proven import NOISE_SHARE, martingale_event
 from certidyn.regression.layout import Group
 from certidyn.regression.least_squares import Solution, solve_group
 
+GRID_SHARE = 0.2  # of delta, for the bound from all the rows
 MOST_STORED = 200_000  # numbers in a set; past this, targets share an ellipsoid, which widens their intervals only
 
 

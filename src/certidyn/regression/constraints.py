@@ -162,7 +162,9 @@ class LowRank(Constraint):
 
     def project(self, coefficients: Array, step: float | Array = 1.0) -> Array:
         rank = _chosen(self.rank)
-        return _on_singular_values(coefficients, self.shape, lambda values: values * (np.arange(values.shape[1]) < rank))
+        return _on_singular_values(
+            coefficients, self.shape, lambda values: values * (np.arange(values.shape[1]) < rank)
+        )
 
 
 @savable

@@ -35,7 +35,7 @@ class Curve:
     def __post_init__(self) -> None:
         if (size := self.measured.size * len(self.low)) > MOST_VALUES:
             raise InputError(
-                f"{self.measured.size} readings by {len(self.low)} unknowns make {size:.1e} sensitivities; the limit is "
+                f"{self.measured.size} readings by {len(self.low)} unknowns make {size:.1e} values; the limit is "
                 f"{MOST_VALUES:.0e}. Decimate the log, or use fewer runs or parameters."
             )
 
@@ -71,8 +71,10 @@ class Curve:
         return Curve(
             lambda part: self.predict(filled(part))[:, channels],
             self.measured[:, channels],
-            *(array[free] for array in (self.low, self.high, self.typical)),  # type: ignore[call-arg]
-            derivative=self.derivative and (lambda part: self.sensitivities(filled(part))[:, channels][..., free]),
+            self.low[free],
+            self.high[free],
+            self.typical[free],
+            self.derivative and (lambda part: self.sensitivities(filled(part))[:, channels][..., free]),
         )
 
 

@@ -41,7 +41,9 @@ def solve_constrained(
     speed up the solvers that iterate.
     """
     if isinstance(constraint, Sparse) and constraint.terms:
-        coefficients, intercepts, passes = fit_sparse(design, targets, constraint.terms, centre=centre, passes=iterations)
+        coefficients, intercepts, passes = fit_sparse(
+            design, targets, constraint.terms, centre=centre, passes=iterations
+        )
         return Fitted(coefficients, intercepts, passes <= iterations, min(passes, iterations))
     rows, width = rows or len(design), design.shape[1]
     means, levels = (column_means(values) if centre else np.zeros(values.shape[1]) for values in (design, targets))

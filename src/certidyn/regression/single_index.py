@@ -135,7 +135,11 @@ class _Search:
         # The linear fit may lie where the link is flat or overflows, as it does when the link has a large gain.
         resting = problem.targets - problem.link(problem.known)
         if (worse := ~(self.squares <= _dot(resting, resting))).any():
-            self.coordinates[worse], self.arguments[worse], self.residuals[worse] = 0, problem.known[worse], resting[worse]
+            self.coordinates[worse], self.arguments[worse], self.residuals[worse] = (
+                0,
+                problem.known[worse],
+                resting[worse],
+            )
             self.squares = _dot(self.residuals, self.residuals)
         self.floor, self.losses = problem.variances(np.zeros(1)), [float(self.squares.sum())]
 

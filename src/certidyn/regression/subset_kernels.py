@@ -72,7 +72,7 @@ def best_subset(table: Array, held: int, size: int) -> tuple[Array, Array]:
                     square = table[j, j] + table[i, j] ** 2 * weight
                     product = table[last, j] + table[i, j] * table[last, i] * weight
                     if not inside[j] and square > DEPENDENT and product**2 > (best + loss) * square:
-                        best, enter, leave = product**2 / square - loss, j, i
+                        best, enter, leave = product**2 / square - loss, j, int(i)
         if enter < 0:
             break
         if leave >= 0:
@@ -80,6 +80,6 @@ def best_subset(table: Array, held: int, size: int) -> tuple[Array, Array]:
         _sweep(table, enter, inside)
     for i in np.flatnonzero(inside):
         if table[last, i] ** 2 < -floor * table[i, i]:
-            _sweep(table, i, inside)
+            _sweep(table, int(i), inside)
     support = np.flatnonzero(inside)
     return support, table[last][support]

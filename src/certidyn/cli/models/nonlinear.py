@@ -79,7 +79,8 @@ MODELS = {name: constrainable(model) for name, model in linear.MODELS.items()} |
 @dataclass(frozen=True, kw_only=True)
 class Options:
     constraint: Annotated[
-        str | None, option("--constraint", "KIND[:LEVEL]", "sparse, l1, rank or lasso; the level is chosen if left out.")
+        str | None,
+        option("--constraint", "KIND[:LEVEL]", "sparse, l1, rank or lasso; the level is chosen if left out."),
     ] = None
     activation: Annotated[str | None, option("--activation", "NAME", "leaky-relu:0.5, relu, softplus or tanh.")] = None
     inputs_outside: Annotated[bool, option("--inputs-outside", None, "Add B u after the activation.")] = False

@@ -1,0 +1,179 @@
+"""Speed against other solvers, the coverage of the bounds, and physical models of measured logs.
+
+python benchmarks/nonlinear.py [speed sparse coverage measured]
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from plants import error, print_table, random_plant, white_run
+from scipy.optimize import minimize
+from thesis_nonlinear import closed_loop_run, exponential
+
+import certidyn as cd
+import certidyn.estimation.process
+from certidyn.estimation.best_linear import BestLinearModel
+from certidyn.families.activations import leaky_relu
+from certidyn.families.grey_box import GreyBox
+from certidyn.families.nonlinear import Nonlinear
+from certidyn.families.nonlinear_system import NonlinearSystem
+from certidyn.regression.constraints import Sparse
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def timed(work, repeats):
+    """The best time of some calls, and what the last returned."""
+    times = []
+    for _ in range(repeats):
+        start, outcome = time.perf_counter(), work()
+        times.append(time.perf_counter() - start)
+    return min(times), outcome
+
+
+def speed():
+    def row(activation):
+        plant, run = closed_loop_run(np.random.default_rng(0), activation)
+        terms, following, phi = np.hstack([run.states[:-1], run.inputs]), run.states[1:], plant.activation
+
+        def loss(flat):
+            arguments = terms @ flat.reshape(80, -1).T
+            errors = phi(arguments) - following
+            return np.vdot(errors, errors) / 2, ((errors * phi.slope(arguments)).T @ terms).ravel()
+
+        own, result = timed(lambda: cd.fit(run, Nonlinear(activation, offset=False)), 7)
+        peer, found = timed(lambda: minimize(loss, np.zeros(80 * 130), jac=True, method="L-BFGS-B"), 2)
+        excess = loss(result.certificate.estimate.ravel())[0] / found.fun - 1
+        return repr(phi), result.certificate.grade, f"{own:.3f}", f"{peer:.2f}", f"{peer / own:.1f}", f"{excess:.1e}"
+
+    header = ["activation", "grade", "fit, s", "L-BFGS-B, s", "ratio", "loss over L-BFGS-B's, less 1"]
+    print_table("Section 6.1's problem", header, map(row, [leaky_relu(0.5), "softplus", "relu"]))
+
+
+def sparse():
+    from abess import LinearRegression
+    from sklearn.linear_model import OrthogonalMatchingPursuit
+
+    def row(samples, features, nonzeros, correlation, trials):
+        models = [
+            BestLinearModel(Sparse(nonzeros)),
+            OrthogonalMatchingPursuit(n_nonzero_coefs=nonzeros),
+            LinearRegression(support_size=[nonzeros]),
+        ]
+        times, errors = np.empty((2, trials, 3))
+        for trial in range(trials):
+            rng, truth = np.random.default_rng(trial), np.zeros(features)
+            X = exponential(rng, samples, features)
+            for column in range(1, features if correlation else 0):
+                X[:, column] = correlation * X[:, column - 1] + np.sqrt(1 - correlation**2) * X[:, column]
+            truth[rng.choice(features, nonzeros, replace=False)] = rng.standard_normal(nonzeros)
+            y = X @ truth + 1 + 0.5 * rng.standard_normal(samples)
+            for index, model in enumerate(models):
+                repeats = 5 if features < 1000 else 3 if index == 0 else 1
+                times[trial, index] = timed(lambda: model.fit(X, y), repeats)[0]  # noqa: B023
+                errors[trial, index] = np.linalg.norm(model.coef_ - truth) / np.linalg.norm(truth)
+        times, errors = np.median(times, axis=0), np.median(errors, axis=0)
+        listed = [", ".join(f"{value:.3g}" for value in values) for values in (1000 * times, errors)]
+        return (
+            f"{samples} x {features}, s = {nonzeros}",
+            correlation,
+            listed[0],
+            f"{times[1:].min() / times[0]:.1f}",
+            listed[1],
+        )
+
+    cases = [(500, 800, 20, correlation, 21) for correlation in (0, 0.5, 0.9)]
+    cases += [(2000, 20_000, 50, correlation, 3) for correlation in (0, 0.9)]
+    header = [
+        "size",
+        "neighbours' correlation",
+        "ms: ours, OMP, abess",
+        "ratio to the faster",
+        "median relative errors",
+    ]
+    print_table("Sparse fits", header, (row(*case) for case in cases))
+
+
+def coverage():
+    def row(activation, form, states, rows, noise_cov):
+        def trial(rng):
+            linear = random_plant(rng, states, 2, 0.7)
+            plant = NonlinearSystem(linear.A, linear.B, activation=activation, form=form, noise_cov=0.01)
+            result = cd.fit(white_run(plant, rows, rng), Nonlinear(activation, form=form), noise_cov=noise_cov)
+            return result.certificate.grade == "proven", result.certificate.radius, error(result.system, plant)
+
+        proven, radii, errors = np.transpose(cd.monte_carlo(trial, 200, rng=0, workers=1))
+        shares = [f"{np.mean(flags):.1%}" for flags in (proven, np.isinf(radii), errors <= radii)]
+        return (
+            repr(Nonlinear(activation).activation),
+            form,
+            states,
+            rows,
+            noise_cov,
+            *shares,
+            f"{np.median(radii / errors):.1f}",
+        )
+
+    cases = [(leaky_relu(0.5), "inside", states, 2000, stated) for states in (2, 6) for stated in (None, 0.01)]
+    cases += [(leaky_relu(0.1), "inside", 2, 2000, None), (leaky_relu(0.5), "outside", 3, 2000, None)]
+    cases += [(name, "inside", 3, 2000, None) for name in ("relu", "softplus", "tanh")]
+    header = ["activation", "form", "states", "rows", "noise_cov", "proven", "none", "covered", "radius / error"]
+    print_table("Coverage at 95% over 200 random plants", header, (row(*case) for case in cases))
+
+
+def heaters(x, u, p):
+    """Two sensors, each lagging a heater that loses heat to the room and exchanges it with the other."""
+    exchange = p.coupling * (x[2] - x[3])
+    return [
+        (x[2] - x[0]) / p.sensor_lag,
+        (x[3] - x[1]) / p.sensor_lag,
+        p.power_1 * u[0] - p.loss * (x[2] - p.room) - exchange,
+        p.power_2 * u[1] - p.loss * (x[3] - p.room) + exchange,
+    ]
+
+
+def tanks(x, u, p):
+    """Torricelli's law for two tanks in series. The upper level is in units that make its outflow the lower's inflow."""
+    flow = p.upper_outlet * np.sqrt(np.maximum(x[1], 0))
+    return [flow - p.lower_outlet * np.sqrt(np.maximum(x[0], 0)), p.pump * u[0] - flow]
+
+
+def level_sensor(x, u, p):
+    return [np.minimum(x[0] + p.sensor_offset, 10)]
+
+
+def measured():
+    def show(title, result, fresh):
+        rmse = np.sqrt(np.mean(np.square(result.simulate(fresh) - fresh.measured)[result.warmup :], axis=0))
+        title += f": {result.certificate.grade}, {result.verdict.level}, free-run RMSE {rmse.round(3)}"
+        rows = [
+            (name, *(f"{end:.4g}" for end in (one.value, one.low, one.high))) for name, one in result.parameters.items()
+        ]
+        print_table(title, ["parameter", "value", "low", "high"], rows)
+
+    (run,) = cd.read(DATA / "tclab" / "mimo_data.txt", time=0, inputs=[1, 2], outputs=[3, 4])
+    guesses = {
+        "power_1": 0.01,
+        "power_2": 0.01,
+        "loss": 0.01,
+        "coupling": 0.001,
+        "sensor_lag": (15, 1, 100),
+        "room": 20,
+    }
+    initial = dict.fromkeys(["sensor_1", "sensor_2", "heater_1", "heater_2"], 20)
+    show("TCLab, on its training log", cd.fit(run, GreyBox(heaters, guesses, initial=initial)), run)
+
+    u, u_test, y, y_test = np.loadtxt(
+        DATA / "cascaded_tanks" / "dataBenchmark.csv", delimiter=",", skiprows=1, usecols=range(4)
+    ).T
+    guesses = dict.fromkeys(["pump", "upper_outlet", "lower_outlet"], (0.05, 0, 1)) | {"sensor_offset": 0}
+    model = GreyBox(tanks, guesses, initial={"lower": 5, "upper": 5}, output=level_sensor)
+    run, fresh = cd.Trajectory(outputs=y, inputs=u, dt=4), cd.Trajectory(outputs=y_test, inputs=u_test, dt=4)
+    show("Cascaded tanks, on the test record", cd.fit(run, model), fresh)
+
+
+if __name__ == "__main__":
+    for study in sys.argv[1:] or ["speed", "sparse", "coverage", "measured"]:
+        globals()[study]()
