@@ -33,7 +33,7 @@ def timed(work, repeats):
     return min(times), outcome
 
 
-def speed():
+def speed(activations=("leaky_relu", "softplus", "relu")):
     def row(activation):
         plant, run = closed_loop_run(np.random.default_rng(0), activation)
         terms, following, phi = np.hstack([run.states[:-1], run.inputs]), run.states[1:], plant.activation
@@ -43,13 +43,13 @@ def speed():
             errors = phi(arguments) - following
             return np.vdot(errors, errors) / 2, ((errors * phi.slope(arguments)).T @ terms).ravel()
 
-        own, result = timed(lambda: cd.fit(run, Nonlinear(activation, offset=False)), 7)
+        own, result = timed(lambda: cd.fit(run, Nonlinear(activation, offset=False)), 15)
         peer, found = timed(lambda: minimize(loss, np.zeros(80 * 130), jac=True, method="L-BFGS-B"), 2)
         excess = loss(result.certificate.estimate.ravel())[0] / found.fun - 1
         return repr(phi), result.certificate.grade, f"{own:.3f}", f"{peer:.2f}", f"{peer / own:.1f}", f"{excess:.1e}"
 
     header = ["activation", "grade", "fit, s", "L-BFGS-B, s", "ratio", "loss over L-BFGS-B's, less 1"]
-    print_table("Section 6.1's problem", header, map(row, [leaky_relu(0.5), "softplus", "relu"]))
+    print_table("Section 6.1's problem", header, map(row, activations))
 
 
 def sparse():
@@ -99,8 +99,9 @@ def sparse():
 def coverage():
     def row(activation, form, states, rows, noise_cov):
         def trial(rng):
-            linear = random_plant(rng, states, 2, 0.7)
-            plant = NonlinearSystem(linear.A, linear.B, activation=activation, form=form, noise_cov=0.01)
+            linear = random_plant(rng, states, 2)
+            A = 0.9 * linear.A / np.linalg.norm(linear.A, 2)  # a contraction is stable under any of these activations
+            plant = NonlinearSystem(A, linear.B, activation=activation, form=form, noise_cov=0.01)
             result = cd.fit(white_run(plant, rows, rng), Nonlinear(activation, form=form), noise_cov=noise_cov)
             return result.certificate.grade == "proven", result.certificate.radius, error(result.system, plant)
 
@@ -135,7 +136,7 @@ def heaters(x, u, p):
 
 
 def tanks(x, u, p):
-    """Torricelli's law for two tanks in series. The upper level is in units that make its outflow the lower's inflow."""
+    """Torricelli's law for two tanks in series, with the upper level in the lower's units."""
     flow = p.upper_outlet * np.sqrt(np.maximum(x[1], 0))
     return [flow - p.lower_outlet * np.sqrt(np.maximum(x[0], 0)), p.pump * u[0] - flow]
 

@@ -74,13 +74,12 @@ def descent_errors(activation, quick, **settings):
     def trial(rng):
         plant, run = closed_loop_run(rng, activation, size=size, **settings)
         structure = Nonlinear(
-            activation, offset=False, method="gradient", learning_rate=rate, iterations=iterations, burn_in=1
+            activation, offset=False, method="gradient", learning_rate=0.1, iterations=iterations, burn_in=1
         )
         path = cd.fit(run, structure).convergence.iterates[:, :, : size[0]]
         errors = np.square(path - plant.A).sum(axis=(1, 2)) / np.square(plant.A).sum()
         return np.pad(errors, (0, iterations + 1 - len(errors)), constant_values=np.nan)
 
-    rate = 0.1
     return curve(cd.monte_carlo(trial, 2 if quick else 20, rng=1, workers=1))
 
 
@@ -144,7 +143,7 @@ def thresholding_errors(quick, leakage=0.0, nonzeros=20, samples=500, intercept=
 
 
 def figures_6_5_to_6_7(quick=False):
-    """By panel and then setting: the "estimation" and "intercept" (6.5), "training" (6.6) and "test" (6.7) curves."""
+    """By panel and setting: the "estimation" and "intercept" (6.5), "training" (6.6) and "test" (6.7) curves."""
     panels = {"leakage": LEAKAGES, "nonzeros": (20, 60, 120), "samples": (250, 500, 1000), "intercept": (True, False)}
     return {
         name: {value: thresholding_errors(quick, **{name: value}) for value in values}
@@ -153,7 +152,7 @@ def figures_6_5_to_6_7(quick=False):
 
 
 def correlations(quick=False):
-    """For 20, 60 and 200 nonzeros, the cosine between a and the best linear model of ReLU(a'x), fitted on all 800."""
+    """For 20, 60 and 200 nonzeros, the cosine between a and the best linear model of ReLU(a'x)."""
 
     def trial(rng):
         X, cosines = exponential(rng, 20_000 if quick else 100_000, FEATURES), []

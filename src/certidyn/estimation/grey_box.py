@@ -180,10 +180,9 @@ class _OdeFit:
         while substeps < MOST_SUBSTEPS:
             fine = self._predict(self._system(2 * substeps), values)
             with np.errstate(all="ignore"):
-                if np.all(
-                    np.abs(fine - coarse).mean(axis=0) <= ROUGH * np.maximum(self.curve.spread, fine.std(axis=0))
-                ):
-                    return substeps if np.isfinite(fine).all() else 2 * substeps
+                allowed = ROUGH * np.maximum(self.curve.spread, fine.std(axis=0))
+                if np.isfinite(allowed).all() and np.all(np.abs(fine - coarse).mean(axis=0) <= allowed):
+                    return substeps
             substeps, coarse = 2 * substeps, fine
         raise InputError(
             f"With the first guesses, the equation cannot be integrated in {MOST_SUBSTEPS} steps per sample: it "
@@ -196,7 +195,7 @@ class _OdeFit:
         fit = self.fit
         change = self._predict(self._system(2 * substeps), fit.values) - (self.curve.measured - fit.residuals)
         allowed = np.maximum(0.5 * fit.noise * math.sqrt(fit.memory / len(change)), FINEST * self.curve.spread)
-        return bool(np.all(np.sqrt(np.mean(np.square(change), axis=0)) <= allowed))
+        return bool(np.all(np.hypot.reduce(change) / math.sqrt(len(change)) <= allowed))
 
 
 def _seen(initial: tuple[Parameter, ...], segment: Trajectory) -> tuple[Parameter, ...]:

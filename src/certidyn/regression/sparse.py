@@ -42,7 +42,13 @@ def fit_sparse(design: Array, targets: Array, terms: int, *, centre: bool, passe
             np.subtract(design.T[working], means[working, None], out=columns[:-1])
             columns[-1] = target
             units = np.append(weights[working], 1)
-            kept, values = best_subset(columns @ columns.T * units * units[:, None], len(support), terms)
+            gram = columns @ columns.T * units * units[:, None]
+            # Where all the features can be fitted at once, pruning them is a second start.
+            rival = gram.copy() if extra == width < rows else None
+            kept, values = best_subset(gram, len(support), terms)
+            if rival is not None:
+                pruned = best_subset(rival, width, terms)
+                kept, values = pruned if rival[-1, -1] < gram[-1, -1] - 1e-12 * (target @ target) else (kept, values)
             settled = extra == width or (len(kept) == len(support) and kept.max(initial=-1) < len(support))
             support, values = working[kept], values * units[kept]
             if settled:

@@ -51,13 +51,16 @@ def best_subset(table: Array, held: int, size: int) -> tuple[Array, Array]:
     """A support of at most `size` columns that no single exchange improves, and its coefficients.
 
     `table` is the Gram matrix of unit-norm columns and, last, the target; it is overwritten. The search starts from
-    the first `held` columns.
+    the first `held` columns, less the weakest of them if they are too many. Its last entry ends as the residual sum.
     """
     last = len(table) - 1
     inside, floor = np.zeros(last, np.bool_), NO_GAIN * table[last, last]
     for j in range(held):
         if table[j, j] > DEPENDENT:
             _sweep(table, j, inside)
+    while inside.sum() > size:
+        kept = np.flatnonzero(inside)
+        _sweep(table, int(kept[np.argmax(table[last][kept] ** 2 / np.diag(table)[kept])]), inside)
     for _ in range(50 * size):
         best, enter, leave = floor, -1, -1
         if inside.sum() < size:

@@ -101,7 +101,7 @@ def linear_descent_rate(system: LinearSystem, steps: int, *, decay: float | None
 def activation_descent_rate(
     system: NonlinearSystem, steps: int, *, decay: float, overshoot: float = 1.0
 ) -> DescentRate:
-    """Corollary 16: each row of A in x' = phi(A x) + z + w, for white z of unit variance and a (C, rho)-stable system."""
+    """Corollary 16: each row of A in x' = phi(A x) + z + w, for unit white z and a (C, rho)-stable system."""
     gamma, size = system.activation.leakage, system.state_size
     if gamma <= 0 or system.form != "outside":
         raise InputError(
