@@ -30,8 +30,8 @@ def unstable_plant(rng, states=80, inputs=50):
     A /= np.sort(np.abs(np.linalg.eigvals(A)))[-max(states // 8, 1)]
     B = rng.standard_normal((states, inputs)) / np.sqrt(states)
     P = solve_discrete_are(A, B, np.eye(states), np.eye(inputs))
-    P = P + np.sqrt(0.001) * rng.standard_normal(P.shape)
-    return A, B, np.linalg.solve(np.eye(inputs) + B.T @ P @ B, B.T @ P @ A)
+    K = np.linalg.solve(np.eye(inputs) + B.T @ P @ B, B.T @ P @ A)
+    return A, B, K + np.sqrt(0.001) * rng.standard_normal(K.shape)
 
 
 def closed_loop_run(rng, activation, steps=2000, noise_cov=0.01, size=(80, 50)):
@@ -68,17 +68,23 @@ def table_6_1(quick=False):
 
 
 def descent_errors(activation, quick, **settings):
-    """|A_k - A|_F^2 / |A|_F^2 along gradient descent. The thesis's 0.1 / T on the summed loss is 0.1 on the mean."""
-    size, iterations = ((16, 10), 100) if quick else ((80, 50), 300)
+    """|A_k - A|_F^2 / |A|_F^2 along gradient descent and, as the last point, at the minimum that it tends to.
+
+    The thesis's rate of 0.1 / T on the summed loss is 0.1 on the mean. Softplus keeps the states far from zero, where
+    that rate oscillates, so it gets 0.03.
+    """
+    rate = 0.03 if activation == "softplus" else 0.1
+    size, iterations = ((16, 10), 100) if quick else ((80, 50), 200)
 
     def trial(rng):
         plant, run = closed_loop_run(rng, activation, size=size, **settings)
         structure = Nonlinear(
-            activation, offset=False, method="gradient", learning_rate=0.1, iterations=iterations, burn_in=1
+            activation, offset=False, method="gradient", learning_rate=rate, iterations=iterations, burn_in=1
         )
         path = cd.fit(run, structure).convergence.iterates[:, :, : size[0]]
-        errors = np.square(path - plant.A).sum(axis=(1, 2)) / np.square(plant.A).sum()
-        return np.pad(errors, (0, iterations + 1 - len(errors)), constant_values=np.nan)
+        limit = cd.fit(run, Nonlinear(activation, offset=False, burn_in=1)).system.A
+        path = np.pad(path, ((0, iterations + 1 - len(path)), (0, 0), (0, 0)), constant_values=np.nan)  # if it diverged
+        return np.square(np.vstack([path, limit[None]]) - plant.A).sum(axis=(1, 2)) / np.square(plant.A).sum()
 
     return curve(cd.monte_carlo(trial, 2 if quick else 20, rng=1, workers=1))
 
@@ -179,13 +185,22 @@ def show(name, quick):
             for value, one in settings.items()
         ]
     else:
-        points = [25, 50, 100] if quick or name == "figure_6_2" else [25, 100, 300]
-        header = ["setting", *(f"mean at {point}" for point in points)]
+        points = [25, 50, 100] if quick or name == "figure_6_2" else [25, 100, 200]
+        points += [] if name == "figure_6_2" else [-1]
+        header = ["setting", *(f"mean at {point if point > 0 else 'the minimum'}" for point in points)]
         rows = [[key, *(f"{value:.3g}" for value in one[0, points])] for key, one in outcome.items()]
     print_table(name, header, rows)
 
 
 if __name__ == "__main__":
-    everything = ["table_6_1", "figure_6_1a", "figure_6_1b", "figure_6_1c", "figure_6_2", "figures_6_5_to_6_7", "correlations"]
+    everything = [
+        "table_6_1",
+        "figure_6_1a",
+        "figure_6_1b",
+        "figure_6_1c",
+        "figure_6_2",
+        "figures_6_5_to_6_7",
+        "correlations",
+    ]
     for chosen in [word for word in sys.argv[1:] if word != "--quick"] or everything:
         show(chosen, "--quick" in sys.argv)

@@ -57,7 +57,9 @@ def test_gradient_descent_is_equation_2_2_4_and_reaches_the_default():
     z, y, theta = np.hstack([run.states[7:-1], run.inputs[7:]]), run.states[8:], np.zeros((3, 5))
     for iterate in result.convergence.iterates[:5]:
         np.testing.assert_allclose(iterate, theta, atol=1e-12)
-        slope = [np.outer((np.logaddexp(0, theta @ a) - b) / (1 + np.exp(-theta @ a)), a) for a, b in zip(z, y, strict=True)]
+        slope = [
+            np.outer((np.logaddexp(0, theta @ a) - b) / (1 + np.exp(-theta @ a)), a) for a, b in zip(z, y, strict=True)
+        ]
         theta = theta - 0.3 * np.mean(slope, axis=0)
     assert result.converged
     assert result.rows == 293

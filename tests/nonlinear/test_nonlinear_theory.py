@@ -35,7 +35,9 @@ def test_truncated_states_are_a_restart_from_zero():
     np.testing.assert_allclose(truncated_states(plant, run, 4)[12], restarted[4])
     states, excitation, following = sub_trajectory(plant, run, 5, offset=2)
     assert len(states) == (60 - 5) // 5
-    np.testing.assert_allclose([*states[1], *excitation[1], *following[1]], [*restarted[4], *run.inputs[12], *restarted[5]])
+    np.testing.assert_allclose(
+        [*states[1], *excitation[1], *following[1]], [*restarted[4], *run.inputs[12], *restarted[5]]
+    )
 
 
 def test_one_point_constants_are_the_extreme_curvatures():

@@ -189,7 +189,9 @@ def test_the_command_line_fits_these_models(capsys, tmp_path):
     def fitted(run, *words):
         columns = ["--states" if run.states is not None else "--outputs", ",".join(run.names)]
         log = write_log(tmp_path / "log.csv", run)
-        code, out, err = run_cli(capsys, "fit", log, *columns, "--inputs", ",".join(run.input_names), "--time", "t", "--json", *words)
+        code, out, err = run_cli(
+            capsys, "fit", log, *columns, "--inputs", ",".join(run.input_names), "--time", "t", "--json", *words
+        )
         return json.loads(out) if code == 0 else err
 
     document = fitted(process_run(0), "--model", "fopdt", "--fix", "dead_time=3.4")

@@ -37,6 +37,14 @@ class IterativeResult(Result):
             intervals[one.name] = Interval(*map(np.float64, (one.value, low, high)))  # type: ignore[arg-type]
         return intervals
 
+    @property
+    def equations_heading(self) -> str:
+        """What the certificate's rows are, as equations; nothing where they are named parameters."""
+        if self.fitted:
+            return ""
+        outside = getattr(self.structure, "form", "") == "outside"
+        return f"Equations, with phi left out: it acts on {'all but the inputs' if outside else 'each right side'}"
+
     def details(self) -> list[list[str]]:
         count = self.convergence.iterations
         sections = [

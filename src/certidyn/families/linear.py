@@ -40,6 +40,8 @@ class Linear(Regression):
         return "linear state model" + ("" if self.A is None and self.B is None else " with known entries")
 
     def layout(self, channels: Channels) -> Layout:
+        if self.constraint is not None:  # fit takes it off first
+            raise InputError("Only fit applies a constraint. Leave it out here; the bound would be the same.")
         require_states(channels, "Linear", "ARX")
         size, inputs = len(channels.measured), len(channels.inputs)
         check_size(size + inputs + self.offset, size)

@@ -47,8 +47,9 @@ def fit_sparse(design: Array, targets: Array, terms: int, *, centre: bool, passe
             rival = gram.copy() if extra == width < rows else None
             kept, values = best_subset(gram, len(support), terms)
             if rival is not None:
-                pruned = best_subset(rival, width, terms)
-                kept, values = pruned if rival[-1, -1] < gram[-1, -1] - 1e-12 * (target @ target) else (kept, values)
+                both = (kept, values), best_subset(rival, width, terms)
+                errors = [np.linalg.norm(target - found * units[at] @ columns[at]) for at, found in both]
+                kept, values = both[int(errors[1] < errors[0] - 1e-6 * np.linalg.norm(target))]
             settled = extra == width or (len(kept) == len(support) and kept.max(initial=-1) < len(support))
             support, values = working[kept], values * units[kept]
             if settled:

@@ -51,7 +51,7 @@ def best_subset(table: Array, held: int, size: int) -> tuple[Array, Array]:
     """A support of at most `size` columns that no single exchange improves, and its coefficients.
 
     `table` is the Gram matrix of unit-norm columns and, last, the target; it is overwritten. The search starts from
-    the first `held` columns, less the weakest of them if they are too many. Its last entry ends as the residual sum.
+    the first `held` columns, less the weakest of them if they are too many.
     """
     last = len(table) - 1
     inside, floor = np.zeros(last, np.bool_), NO_GAIN * table[last, last]
