@@ -17,6 +17,6 @@ CASES = {
         lambda seed: activated_run("tanh", seed, form="outside"),
     ),
     "first order plus dead time": (GreyBox.first_order(), process_run),
-    "sparse": (cd.Linear(constraint=Sparse()), lambda seed: white_run(SECOND_ORDER, 800, seed)),
+    "sparse": (Constrained(cd.Linear(), Sparse()), lambda seed: white_run(SECOND_ORDER, 800, seed)),
     "arx, lasso": (Constrained(cd.ARX(2, 2, 1), Penalty("l1", 1e-3)), lambda seed: white_run(SECOND_ORDER, 800, seed)),
 }

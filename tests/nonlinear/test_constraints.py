@@ -166,7 +166,7 @@ def test_sparse_dynamics_come_from_fewer_rows_than_terms_with_no_claim_of_a_boun
     plant = ring(40)
     result = cd.fit(white_run(plant, 70), cd.Linear(constraint=Sparse()))
     assert isinstance(result, ConstrainedResult)
-    assert result.structure.constraint == Sparse(2)
+    assert result.constraint == Sparse(2)
     assert error(result.system, plant) < 0.1
     assert (result.certificate.grade, result.verdict.level) == ("none", "limited")
     assert "chosen on the data" in result.certificate.reasons[0]
@@ -188,7 +188,7 @@ def test_rank_is_chosen_in_any_units_and_known_entries_stay():
     plant = cd.LinearSystem(0.8 * basis @ basis.T, np.eye(8), offset=1, noise_cov=0.01)
     run, units = white_run(plant, 200), np.geomspace(1e-8, 1e8, 8)
     result = cd.fit(replace(run, states=run.states * units), cd.Linear(B=np.diag(units), constraint=LowRank()))
-    assert result.structure.constraint.rank == 2
+    assert result.constraint.rank == 2
     np.testing.assert_allclose(result.system.A * units / units[:, None], plant.A, atol=0.03)
     np.testing.assert_allclose(result.system.offset / units, 1, atol=0.1)
     np.testing.assert_array_equal(result.system.B, np.diag(units))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate
 
@@ -40,8 +40,9 @@ COVERED = "The bound does not rely on the constraint: it reaches from this model
 @savable
 @dataclass(frozen=True, eq=False, repr=False)
 class ConstrainedResult(Result):
-    """A fit under a constraint. Where the data allows no bound, the verdict rests on rows that the fit did not see."""
+    """A fit of `structure` under `constraint`. Where there is no bound, the verdict rests on unseen rows."""
 
+    constraint: Constraint = field(kw_only=True)
     converged: bool = True
 
     @cached_property
@@ -71,9 +72,9 @@ def fit_constrained(structure: Constrained, runs: Sequence[Trajectory], options:
     """
     bound = structure.bind(runs)
     chosen, layout, statistics, coefficients, converged = _fit(bound, runs)
-    notes = []
+    notes = [f"Fitted under the constraint {chosen.constraint!r}."]
     if structure.constraint.is_open:
-        notes.append("The level of the constraint was chosen by predicting later rows from earlier ones.")
+        notes.append("Its level was chosen by predicting later rows from earlier ones.")
     if not converged:
         cover = ["The fit has not converged. Rescale the channels to similar sizes, or tighten the constraint."]
     elif statistics.count <= (needed := max(len(group.terms) for group in layout.groups)):
@@ -92,12 +93,12 @@ def fit_constrained(structure: Constrained, runs: Sequence[Trajectory], options:
     system = _system(chosen, layout, statistics, coefficients, runs)
     source = Source(tuple(runs), partial(_refit, bound))
     parts_of_fit = (certificate, runs[0].channels, statistics.count, source, tuple(notes))
-    return ConstrainedResult(chosen, system, *parts_of_fit, converged=converged)
+    return ConstrainedResult(chosen.structure, system, *parts_of_fit, constraint=chosen.constraint, converged=converged)
 
 
 def _fit(structure: Constrained, runs: Sequence[Trajectory]) -> tuple[Constrained, Layout, Statistics, Array, bool]:
     layout = structure.layout(runs[0].channels)
-    statistics, is_open = statistics_of(structure, layout, runs), structure.constraint.is_open
+    statistics, is_open = statistics_of(structure.structure, layout, runs), structure.constraint.is_open
     require_rows(runs, statistics.count, FEWEST_ROWS_TO_CHOOSE if is_open else FEWEST_ROWS, layout.history)
     if is_open:
         structure = replace(structure, constraint=_validated(structure, layout, runs, statistics))
@@ -143,7 +144,7 @@ def _validated(structure: Constrained, layout: Layout, runs: Sequence[Trajectory
     size, skip = len(layout.terms), int(layout.has_constant)
     edges = (np.array([0, *FOLD_STARTS, 1]) * whole.count).astype(int)
     folds, seen = [Statistics.of(np.empty((0, len(whole.root))), layout.has_constant)] * (len(edges) - 1), 0
-    for table in tables(structure, layout, runs):
+    for table in tables(structure.structure, layout, runs):
         pieces = np.split(table, np.clip(edges[1:-1] - seen, 0, len(table)))
         folds = [fold + Statistics.of(piece, layout.has_constant) for fold, piece in zip(folds, pieces, strict=True)]
         seen += len(table)

@@ -6,17 +6,15 @@ from typing import Self
 
 from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.families.structure import Regression
+from certidyn.families.structure import Regression, Structure
 from certidyn.families.system import System
 from certidyn.regression.constraints import Constraint, as_constraint
-from certidyn.regression.layout import Layout, Rows
+from certidyn.regression.layout import Layout
 
 
-@savable
 @dataclass(frozen=True, eq=False)
-class Constrained(Regression):
+class Constrained(Structure):
     """The model `structure`, such as ARX or Features, with a `constraint` on its unknown coefficients.
 
     The offset is never constrained. A level left open, as in `Sparse()`, is chosen by validation in time order.
@@ -38,10 +36,6 @@ class Constrained(Regression):
     def describe(self) -> str:
         return f"{self.structure.describe()} under {self.constraint!r}"
 
-    @property
-    def objection(self) -> str:
-        return self.structure.objection
-
     def bind(self, runs: Sequence[Trajectory]) -> Self:
         return replace(self, structure=self.structure.bind(runs))
 
@@ -54,9 +48,6 @@ class Constrained(Regression):
                 f"{self.constraint!r} needs the same unknown entries in every equation. Give whole columns as known."
             )
         return layout
-
-    def rows(self, layout: Layout, measured: Array, inputs: Array, modes: Array | None) -> Rows:
-        return self.structure.rows(layout, measured, inputs, modes)
 
     def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> System:
         return self.structure.system(layout, coefficients, noise_cov, channels)
