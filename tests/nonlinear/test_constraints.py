@@ -18,6 +18,7 @@ import certidyn as cd
 from certidyn.estimation.best_linear import BestLinearModel
 from certidyn.estimation.constrained import ConstrainedResult
 from certidyn.families.constrained import Constrained
+from certidyn.families.features import Features
 from certidyn.regression.constraints import L1Ball, LowRank, Penalty, Sparse, Subspace
 
 
@@ -198,6 +199,20 @@ def test_a_monitor_does_not_ignore_a_constraint():
     run = white_run(ring(3), 50)
     with pytest.raises(cd.InputError, match="Only fit"):
         cd.Monitor(cd.Linear(constraint=Sparse(2)), tolerance=0.1).update(states=run.states[:-1], inputs=run.inputs)
+
+
+def test_a_few_features_are_picked_from_many():
+    rng, x = np.random.default_rng(0), np.zeros((200, 2))
+    u = rng.uniform(-1, 1, 200)
+    for t in range(199):
+        x[t + 1] = (
+            0.5 * x[t, 1] ** 2 + u[t] + 0.01 * rng.standard_normal(),
+            0.8 * x[t, 0] + 0.01 * rng.standard_normal(),
+        )
+        x[t + 1, 1] *= 0.5
+    result = cd.fit(cd.Trajectory(x, u), Constrained(Features(degree=3), Sparse()))
+    assert result.constraint == Sparse(2)
+    np.testing.assert_allclose(np.sort(result.certificate.estimate[0])[-2:], [0.5, 1], atol=0.03)
 
 
 def test_a_few_lags_are_picked_from_many():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
-from certidyn.cli.models import linear
+from certidyn.cli.models import lifted, linear
 from certidyn.cli.models.choice import OFFSET, Argument, Model, option
 from certidyn.cli.values import numbers
 from certidyn.data.errors import InputError, unknown_name
@@ -16,10 +16,6 @@ from certidyn.families.structure import Structure
 from certidyn.regression.constraints import Constraint, L1Ball, LowRank, Penalty, Sparse
 
 CONSTRAINTS: dict[str, Any] = {"sparse": Sparse, "l1": L1Ball, "rank": LowRank, "lasso": partial(Penalty, "l1")}
-
-
-def _text(text: str, flag: str) -> str:
-    return text
 
 
 def _activation(text: str, flag: str) -> Activation:
@@ -38,10 +34,7 @@ def _constraint(text: str, flag: str) -> Constraint:
 
 
 def _known(text: str, flag: str) -> dict[str, tuple[float, ...]]:
-    entries = [entry.rpartition("=") for entry in text.split(",")]
-    if not all(name for name, _, _ in entries):
-        raise InputError(f"{flag} is {text!r}; it needs names and values, such as dead_time=0,damping=1.")
-    return {name.strip(): (numbers(value, flag),) * 3 for name, _, value in entries}
+    return {name: (value,) * 3 for name, value in lifted._levels(text, flag).items()}
 
 
 def constrainable(model: Model) -> Model:
@@ -65,11 +58,12 @@ PROCESS = {"fix": Argument("parameters", _known)} | ITERATIONS | OFFSET
 STATE_EQUATION = {
     "activation": Argument("activation", _activation),
     "inputs_outside": Argument("form", lambda given, flag: "outside"),
-    "solver": Argument("method", _text),
+    "solver": Argument("method", lifted._text),
     "learning_rate": Argument("learning_rate"),
     "burn_in": Argument("burn_in"),
 }
 MODELS = {name: constrainable(model) for name, model in linear.MODELS.items()} | {
+    "features": constrainable(lifted.MODELS["features"]),
     "nonlinear": Model(_nonlinear, linear.MODELS["linear"].arguments | STATE_EQUATION | ITERATIONS),
     "fopdt": Model(partial(Process, 1), PROCESS),
     "sopdt": Model(partial(Process, 2), PROCESS),
