@@ -140,8 +140,9 @@ def thresholding_errors(quick, leakage=0.0, nonzeros=20, samples=500, intercept=
         with warnings.catch_warnings(action="ignore"):  # the curves are wanted whether or not they have settled
             model = BestLinearModel(Sparse(nonzeros), method="gradient", **settings).fit(*sets[0])
         path, levels = np.vstack([model.coef_path_, best]), np.append(model.intercept_path_, level)
+        misses = (levels / level - 1) ** 2 if leakage < 1 else levels * np.nan  # a linear link has no level to miss
         errors = [np.square(path @ X.T + levels[:, None] - y).sum(axis=1) / (y @ y) for X, y in sets]
-        return [np.square(path - best).sum(axis=1) / (best @ best), (levels / level - 1) ** 2, *errors]
+        return [np.square(path - best).sum(axis=1) / (best @ best), misses, *errors]
 
     curves = curve(cd.monte_carlo(trial, 2 if quick else 20, rng=3, workers=1))
     named = {name: curves[:, index, :-1] for index, name in enumerate(("estimation", "intercept", "training", "test"))}
