@@ -26,13 +26,14 @@ STATE_MODEL_SHARE = 0.9  # of delta; the ARX model that may replace it gets the 
 FEWEST_DECIMATED_ROWS = 100
 MOST_COMPARED_ROWS = 1_000_000
 MOST_DEFAULT_PARAMETERS = 600
+MANY_STATES = 6
 FEWEST_ROWS = 60
 FEWEST_RUN_ROWS = 25  # on average: each run costs a state-space model an initial state
 CLEARLY_BETTER = 0.1  # in BIC per row: about a tenth of the one-step variance
 REJECTED = "The data rejects a first-order model of the channels given as states, so they were fitted as outputs."
 NOISY = (
     "The states show sensor noise, which biases least squares. A and B were fitted by maximum likelihood instead, "
-    "in the same coordinates; more states bring nothing."
+    "in the same coordinates."
 )
 PROVABLE = "An ARX model passes every check too. Fit ARX() for a proven bound, which is wider."
 AVERAGED = "Rows were averaged, which colours the noise, at a rate chosen on this same data. No theorem covers that."
@@ -114,19 +115,23 @@ def _improved(pilot: Result, runs: Sequence[Trajectory], options: Options) -> Re
 
 def _noisy_states(search: Search, options: Options) -> Result | None:
     """A and B in the log's own coordinates, unless the data asks for more states or for a delay."""
-    problem, model = search.predictor[:2]
-    if model.order > search.lowest_order or set(problem.signals.delays) - {1}:
-        return None
     result = fit_noisy_states(NoisyStates(), search.runs, options)
-    is_rejected = any(name in MISSING_DYNAMICS for name in result.certificate.failed)
-    if result.certificate.grade == "none" or (is_rejected and search.choice[0].model.order > model.order):
+    size, is_rejected = search.lowest_order, any(name in MISSING_DYNAMICS for name in result.certificate.failed)
+    if result.certificate.grade == "none":
         return None
+    # With many states a search of larger orders is slow, so a model that beats ARX and passes the checks stands.
+    if size < MANY_STATES or is_rejected or _bic(result, size**2) > _bic(search.pilot):
+        problem, model = search.predictor[:2]
+        if model.order > size or set(problem.signals.delays) - {1}:
+            return None
+        if is_rejected and search.choice[0].model.order > size:
+            return None
     return replace(result, notes=(NOISY,))
 
 
-def _bic(result: Result) -> float:
-    """The criterion of a regression, per row."""
-    size = np.count_nonzero(result.certificate.estimate) * np.log(result.rows) / result.rows
+def _bic(result: Result, uncertified: int = 0) -> float:
+    """The criterion per row, for a model with some parameters besides those of its certificate."""
+    size = (np.count_nonzero(result.certificate.estimate) + uncertified) * np.log(result.rows) / result.rows
     return float(np.linalg.slogdet(result.system.noise_cov)[1] + size)
 
 

@@ -48,6 +48,7 @@ class Units:
     def coefficients(self, theta: Array) -> Array:
         coefficients = self.changes(theta)
         coefficients[:, 0] += self.levels
+        coefficients[np.abs(coefficients[:, 0]) < 1e-14 * np.abs(self.levels), 0] = 0
         return coefficients
 
     def standardised(self, coefficients: Array) -> Array:

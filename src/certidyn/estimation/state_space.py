@@ -41,6 +41,7 @@ PRIOR_WIDTH = 4  # the variance of the initial state's prior, over that of the s
 # Under feedback, the free-run error is minimised only on this evidence against the predictor, and only if so
 # little is left unexplained that the bias is small.
 DECISIVE, MOST_UNEXPLAINED = 1e-4, 0.3
+DELAY_CHARGE = 4  # in parameters
 BASIS = (
     "The coefficients and the radius depend on the choice of state basis, and take the order as right. Gains, poles "
     "and responses do not depend on the basis: use their intervals."
@@ -110,7 +111,11 @@ class Search:
 
     @cached_property
     def predictor(self) -> Choice:
-        return min((search.for_prediction for search in self.searches), key=lambda choice: choice.score)
+        """The best model by BIC. A delay would cost measured states their coordinates, so there it must earn more."""
+        rows = len(self.searches[0].signals)
+        charge = DELAY_CHARGE * np.log(rows) / rows * self.runs[0].channels.are_states
+        choices = (search.for_prediction for search in self.searches)
+        return min(choices, key=lambda choice: choice.score + charge * any(shifts(choice.problem.signals.delays)))
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
