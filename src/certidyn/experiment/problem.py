@@ -141,7 +141,10 @@ class Problem:
             TIME_CONSTANTS_PER_PERIOD * self.loops[0].time_constant / hold,
             max(32, 2 * self.terms) / (min(high * hold, 0.5) - low * hold),
         )
-        return min(2 ** math.ceil(math.log2(needed)), LONGEST_CHOSEN_PERIOD, max(self.most_count, 4))
+        # Every plausible system is simulated over the period many times, so a long one costs more than it gains.
+        affordable = max(self.most_count // 24, 1024) if len(self.loops) > 1 else LONGEST_CHOSEN_PERIOD
+        count = min(2 ** math.ceil(math.log2(needed)), LONGEST_CHOSEN_PERIOD, affordable, max(self.most_count, 4))
+        return 1 << count.bit_length() - 1
 
     def grid(self, count: int) -> Grid:
         if count not in self._grids:
