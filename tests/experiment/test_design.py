@@ -9,6 +9,7 @@ import certidyn as cd
 from certidyn.examples.heater import HEATER
 from certidyn.experiment import signals
 from certidyn.experiment.design import design_input
+from certidyn.families.state_space import StateSpace
 
 PLANT = random_plant(np.random.default_rng(3), 4, 2, noise_cov=0.01)
 LAGGED = cd.LinearSystem([[1.5, -0.7], [1, 0]], [1, 0], [[1, 0.5]], K=[0.8, 0.4], noise_cov=0.01)
@@ -80,6 +81,15 @@ def test_outputs_get_an_arx_model_of_matching_order():
     assert "ARX" in design.notes[0]
     odd = cd.LinearSystem(np.diag([0.9, 0.5, -0.4]), [1, 1, 1], [[1, 1, 0], [0, 1, 1]])
     assert design_input(odd, power=1.0).achieved > 1e-6
+
+
+def test_a_state_space_fit_is_a_pilot():
+    pilot = cd.fit(white_run(LAGGED, 1000), StateSpace(2))
+    design = design_input(pilot, power=1.0)
+    assert (
+        simulated_information(LAGGED, cd.ARX(2, 2, 1), design.signal(30_000))
+        > 0.85 * design_input(LAGGED, power=1).information
+    )
 
 
 def test_a_fitted_offset_leaves_no_constant_part():

@@ -8,7 +8,7 @@ import numpy as np
 import typer
 
 from certidyn.cli.groups import panel, with_groups
-from certidyn.cli.models import ModelOptions
+from certidyn.cli.models import ModelOptions, linear
 from certidyn.cli.values import check_destination, numbers
 from certidyn.data.errors import InputError
 from certidyn.estimation.result import Result
@@ -51,7 +51,7 @@ class LimitOptions:
 def command(
     source: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved fit or linear system.")],
     allowed: LimitOptions,
-    model: ModelOptions,
+    model: linear.Options,
     criterion: Annotated[
         str, typer.Option(metavar="E|A|D", help="Lower the worst error, the mean error or the error's volume.")
     ] = "E",
@@ -74,7 +74,7 @@ def command(
     are_states = loaded.channels.are_states if isinstance(loaded, Result) else loaded.are_states
     design = design_input(
         loaded,  # type: ignore[arg-type]
-        structure=model.structure(are_states),
+        structure=ModelOptions(**vars(model)).structure(are_states),
         criterion=criterion.upper(),
         period=period,
         broadband=broadband,
