@@ -116,6 +116,12 @@ def test_a_hidden_state_is_estimated_for_each_run_and_the_model_is_saved_without
     np.testing.assert_array_equal(loaded.predict(fresh, 3), result.predict(fresh, 3))
 
 
+def test_a_restart_escapes_the_minimum_with_the_two_lags_exchanged():
+    run = tank_run(1, 100)
+    assert cd.fit(run, tank_model(0.3, 0.5, 0.1, restarts=0)).certificate.target == "best predictor"
+    assert covers(cd.fit(run, tank_model(0.3, 0.5, 0.1)), pump=0.5, drain=0.3, outlet=0.2)
+
+
 def test_a_fast_state_gets_more_substeps_and_an_unfinished_fit_no_bound():
     def lags(x, u, p):
         return [(x[1] - x[0]) / p["slow"], (p.gain * u[0] - x[1]) / 0.05]

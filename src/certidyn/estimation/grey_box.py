@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -26,6 +27,7 @@ from certidyn.regression.descent import Convergence
 from certidyn.regression.gauss_newton import Curve, CurveFit, fit_curve
 
 MOST_SUBSTEPS = 256
+RESTART_ITERATIONS = 60
 MOST_REFINED = 8  # times the first number of substeps
 MOST_STEPS = 2 * 10**6  # of the integrator, in one simulation
 ROUGH, FINEST = 0.02, 1e-7  # integration errors, as shares of the signal's spread
@@ -41,7 +43,7 @@ def fit_grey_box(structure: GreyBox, runs: Sequence[Trajectory], options: Option
             "The integration error is not negligible next to the noise. Raise substeps, or smooth any switches."
         )
     # The held-out score starts from the fitted values, which saves most of the time.
-    refit = partial(_refit, model)
+    refit = partial(_refit, replace(model, restarts=0))
     return simulation_result(
         model, own.system, own.fit, model.parameters, own.segments, Source(tuple(runs), refit), options, notes
     )
@@ -106,7 +108,7 @@ class _OdeFit:
         self.curve = Curve(np.asarray, measured, low, high, typical)
 
         substeps = first = structure.substeps or self._first_substeps(values)
-        self.fit = fit_curve(self._curve(substeps), values, structure.iterations)
+        self.fit = self._best_start(self._curve(substeps), values)
         while (
             not (accurate := self._is_accurate(substeps)) and not structure.substeps and substeps < MOST_REFINED * first
         ):
@@ -132,6 +134,28 @@ class _OdeFit:
         )
         spread = np.sqrt(np.mean(np.square(states - begins[0]), axis=0))
         self.system = replace(system, model=model, spread=spread, noise_cov=sensor_covariance(self.fit))
+
+    def _best_start(self, curve: Curve, guesses: Array) -> CurveFit:
+        """The fit from the guesses or, where that leaves a pattern in the residuals, a better one from nearby.
+
+        Two lags in series, for one, have a second minimum with their speeds exchanged. The starts are always the same.
+        """
+        best, rng = fit_curve(curve, guesses, self.model.iterations), np.random.default_rng(0)
+        for attempt in range(self.model.restarts):
+            is_white = best.memory < 1 + 5 / math.sqrt(best.residuals.size)
+            if best.converged and (is_white or (best.noise < 1e-5 * curve.spread).all()):
+                break
+            if not attempt % 2:
+                draws = rng.uniform(0.4, 1.2, self.count) * rng.choice([-1, 1], self.count)
+            start = guesses.copy()
+            start[: self.count] *= np.exp(-draws if attempt % 2 else draws)
+            with suppress(InputError):  # the equation cannot be integrated from there
+                other = fit_curve(
+                    curve, start.clip(curve.low, curve.high), min(self.model.iterations, RESTART_ITERATIONS)
+                )
+                if np.mean(np.log(other.noise / best.noise)) < -0.001 and other.converged:
+                    best = other
+        return best
 
     def _system(self, substeps: int) -> OdeSystem:
         if substeps * len(self.curve.measured) > MOST_STEPS:

@@ -43,6 +43,7 @@ class GreyBox(Structure):
 
     Inputs are held between samples, unless `interpolate` joins them by lines. The integrator takes `substeps`
     Runge-Kutta steps per sample, and `warmup` rows set the state of a free run; a fit chooses both if left out.
+    While the residuals are not white, up to `restarts` other starts around the guesses are tried.
     """
 
     ode: UserFunction
@@ -53,6 +54,7 @@ class GreyBox(Structure):
     substeps: int | None
     warmup: int | None
     iterations: int
+    restarts: int
 
     def __init__(
         self,
@@ -65,6 +67,7 @@ class GreyBox(Structure):
         substeps: int | None = None,
         warmup: int | None = None,
         iterations: int = 200,
+        restarts: int = 4,
     ) -> None:
         assign(
             self,
@@ -76,6 +79,7 @@ class GreyBox(Structure):
             substeps=None if substeps is None else as_count(substeps, "substeps", 1),
             warmup=None if warmup is None else as_count(warmup, "warmup", 1),
             iterations=as_count(iterations, "iterations", 1),
+            restarts=as_count(restarts, "restarts"),
         )
         if output is not None and not self.initial:
             raise InputError("With an output map, name the states and guess their first values: initial={'x': 0.0}.")
