@@ -15,6 +15,7 @@ from plants import print_table, white_run
 from thesis_switching import TWO_MODES, section_6_2_plant
 
 import certidyn as cd
+from certidyn.estimation.regress import estimate_system
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 OVERLAPPING = cd.JumpSystem([0.8, 0.2], [1, 0.6], [[0.95, 0.05], [0.1, 0.9]], noise_cov=0.5)
@@ -113,6 +114,8 @@ def speed():
             yield row(
                 f"bilinear, {steps} rows, pykoop", best(partial(cd.fit, run, cd.Bilinear(offset=False)), 7)[0], theirs
             )
+            alone = best(partial(estimate_system, cd.Bilinear(offset=False), [run]), 7)[0]
+            yield row("the same, with no checks and no bound", alone, theirs)
         for steps in (5000, 100_000):
             run = cd.simulate(replace(OVERLAPPING, B=None, offset=[0, 1]), steps, rng=rng)
             peer = MarkovRegression(run.states[1:, 0], 2, exog=run.states[:-1])
