@@ -160,15 +160,12 @@ def figures_6_5_to_6_7(quick=False):
 
 def correlations(quick=False):
     """For 20, 60 and 200 nonzeros, the cosine between a and the best linear model of ReLU(a'x)."""
-
-    def trial(rng):
-        X, cosines = exponential(rng, 20_000 if quick else 100_000, FEATURES), []
-        truths = np.array([np.pad(rng.standard_normal(count), (0, FEATURES - count)) for count in (20, 60, 200)])
-        for truth, best in zip(truths, BestLinearModel().fit(X, np.maximum(X @ truths.T, 0)).coef_, strict=True):
-            cosines.append(truth @ best / np.linalg.norm(truth) / np.linalg.norm(best))
-        return cosines
-
-    return np.mean(cd.monte_carlo(trial, 1 if quick else 20, rng=4, workers=1), axis=0)
+    rng, counts = np.random.default_rng(4), np.repeat([20, 60, 200], 20)
+    X = exponential(rng, 20_000 if quick else 100_000, FEATURES)
+    truths = rng.standard_normal((len(counts), FEATURES)) * (np.arange(FEATURES) < counts[:, None])
+    best = BestLinearModel().fit(X, np.maximum(X @ truths.T, 0)).coef_
+    cosines = np.vecdot(truths, best) / np.linalg.norm(truths, axis=1) / np.linalg.norm(best, axis=1)
+    return cosines.reshape(3, -1).mean(axis=1)
 
 
 def show(name, quick):

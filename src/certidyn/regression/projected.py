@@ -9,7 +9,7 @@ from certidyn.data.arrays import Array
 from certidyn.regression.constraints import Constraint, LowRank, Sparse, Subspace
 from certidyn.regression.descent import Convergence, descend, largest_curvature
 from certidyn.regression.sparse import fit_sparse
-from certidyn.regression.statistics import column_norms, qr_root
+from certidyn.regression.statistics import Statistics, column_norms
 
 MOST_ITERATIONS = 10_000
 TOLERANCE = 1e-8
@@ -47,7 +47,11 @@ def solve_constrained(
         return Fitted(coefficients, intercepts, passes <= iterations, min(passes, iterations))
     rows, width = rows or len(design), design.shape[1]
     means, levels = (column_means(values) if centre else np.zeros(values.shape[1]) for values in (design, targets))
-    design, targets, converged, count = design - means, targets - levels, True, 1
+    table, converged, count = np.hstack([design, targets]), True, 1
+    table -= np.append(means, levels)
+    if len(table) > 2 * table.shape[1]:  # a triangular root has the same sums of squares
+        table = Statistics.of(table, has_constant=False).root
+    design, targets = table[:, :width], table[:, width:]
     if constraint is None:
         coefficients = _least_squares(design, targets)
     elif isinstance(constraint, Subspace):
@@ -58,8 +62,6 @@ def solve_constrained(
         kept = np.linalg.svd(design @ coefficients.T, full_matrices=False)[2][: constraint.rank]
         coefficients = kept.T @ (kept @ coefficients)
     else:
-        if len(design) > 2 * (width + targets.shape[1]):
-            design, targets = np.hsplit(qr_root(np.hstack([design, targets])), [width])
         design, targets = design / math.sqrt(rows), targets / math.sqrt(rows)
         coefficients, converged, count = _accelerated(design, targets, constraint, start, iterations, tolerance)
     return Fitted(coefficients, levels - coefficients @ means, converged, count)
