@@ -7,7 +7,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL) for page in PAGES}
+EXAMPLES = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL) for page in PAGES
+}
 
 
 @pytest.mark.parametrize("name", [name for name, blocks in EXAMPLES.items() if blocks])
@@ -22,7 +24,11 @@ def test_links_lead_to_files_and_headings():
         prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
         for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*\.\w+|)(?:#([^)]*))?\)", prose):
             path = page.parent / target if target else page
-            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE) if anchor and path.exists() else []
+            headings = (
+                re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+                if anchor and path.exists()
+                else []
+            )
             slugs = [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
             if not path.exists() or (anchor and anchor not in slugs):
                 broken.append(f"{page.name}: {target}#{anchor}")

@@ -1,7 +1,10 @@
 """Fit and certify any structure that is a regression."""
 
+import operator
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +14,14 @@ from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.assessment import Source
 from certidyn.estimation.options import Options
 from certidyn.estimation.result import Result
-from certidyn.estimation.rows import chunks, tables
+from certidyn.estimation.rows import Part, chunks, in_parts, tables
 from certidyn.estimation.switching import result_class
 from certidyn.families.lagged import selector
 from certidyn.families.structure import Regression
 from certidyn.families.system import System
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
-from certidyn.guarantees.evidence import gather
+from certidyn.guarantees.evidence import Evidence, gather
 from certidyn.guarantees.grading import Record, block_confidence, certify, combine
 from certidyn.guarantees.priors import head_size
 from certidyn.guarantees.proven import Tuning
@@ -30,13 +33,13 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
     """Least squares in one pass over the rows, and the checks in a second."""
     structure, channels = structure.bind(runs), runs[0].channels
     layout = structure.layout(channels)
-    records, tuning, switches = tally_runs(structure, layout, runs)
+    records, tuning, switches, _ = tally = tally_runs(structure, layout, runs)
     certificates = []
     for block, record in enumerate(records):
         evidence = None
         checks: tuple[Check, ...] = ()
         if record.is_determined:
-            evidence = gather(tables(structure, layout, runs, block), record.whole.count, record.layout, record.whole)
+            evidence = _evidence(structure, layout, runs, tally, block)
             checks = run_checks(
                 evidence, record.layout, record.solutions, options.noise, FALSE_ALARM_RATE / len(records)
             )
@@ -74,7 +77,7 @@ def regression_result(
 def estimate_system(structure: Regression, runs: Sequence[Trajectory]) -> System:
     """The least-squares system alone, with no checks and no certificate."""
     layout = structure.layout(runs[0].channels)
-    records, _, switches = tally_runs(structure, layout, runs)
+    records, _, switches, _ = tally_runs(structure, layout, runs)
     return system_of(structure, layout, records, runs[0].channels, switches)
 
 
@@ -93,23 +96,58 @@ def system_of(
 
 def record_runs(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> tuple[list[Record], Tuning]:
     """Each block's statistics, and the tuning of its bound, which follows from the runs' lengths alone."""
-    return tally_runs(structure, layout, runs)[:2]
+    tally = tally_runs(structure, layout, runs)
+    return tally.records, tally.tuning
 
 
-def tally_runs(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> tuple[list[Record], Tuning, Array]:
-    """What `record_runs` gives, and the counts of the switches between blocks."""
-    records = [Record.empty(block) for block in layout.per_block]
-    switches = np.zeros((len(layout.blocks),) * 2, dtype=int)
-    horizon = sum(max(len(run) - layout.history, 0) for run in runs)
-    head, seen = len(records) * head_size(horizon // len(records), len(layout.terms)), 0
-    for rows in chunks(structure, layout, runs):
-        early, late = rows.take(slice(max(head - seen, 0))), rows.take(slice(max(head - seen, 0), None))
-        records = [record.extended(early.of_block(block), late.of_block(block)) for block, record in enumerate(records)]
-        seen += len(rows.table)
-        switches += rows.switches(layout)
+class Tally(NamedTuple):
+    """`switches` counts the switches between blocks, and `counts[part][block]` the rows."""
+
+    records: list[Record]
+    tuning: Tuning
+    switches: Array
+    counts: list[list[int]]
+
+
+def tally_runs(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> Tally:
+    """One pass over the rows."""
+    blocks, horizon = len(layout.per_block), sum(max(len(run) - layout.history, 0) for run in runs)
+    head = blocks * head_size(horizon // blocks, len(layout.terms))
+
+    def tally(part: Part) -> tuple[list[Record], Array]:
+        records, switches = list(map(Record.empty, layout.per_block)), np.zeros((len(layout.blocks),) * 2, dtype=int)
+        missing = 0 if part.number else head
+        for rows in chunks(structure, layout, runs, part):
+            early, late = rows.take(slice(missing)), rows.take(slice(missing, None))
+            records = [
+                record.extended(early.of_block(block), late.of_block(block)) for block, record in enumerate(records)
+            ]
+            missing -= len(early.table)
+            switches += rows.switches(layout)
+        return records, switches
+
+    parts = in_parts(tally, layout, runs)
+    (records, switches), counts = parts[0], [[one.head.count + one.tail.count for one in part] for part, _ in parts]
+    for later, more in parts[1:]:
+        records = [replace(record, tail=record.tail + other.tail) for record, other in zip(records, later, strict=True)]
+        switches += more
+    seen = sum(map(sum, counts))
     require_rows(runs, seen, max(len(group.terms) for group in records[0].layout.groups), layout.history)
-    growth = max(seen / head - 1, 0.1)
-    return records, Tuning(seen / len(records), growth, foci(layout, runs[0].channels), not layout.blocks), switches
+    tuning = Tuning(seen / blocks, max(seen / head - 1, 0.1), foci(layout, runs[0].channels), not layout.blocks)
+    return Tally(records, tuning, switches, counts)
+
+
+def _evidence(structure: Regression, layout: Layout, runs: Sequence[Trajectory], tally: Tally, block: int) -> Evidence:
+    """The second pass over one block's rows."""
+    record = tally.records[block]
+
+    def of_part(part: Part) -> Evidence | None:
+        count = tally.counts[part.number][block]
+        return (
+            gather(tables(structure, layout, runs, block, part), count, record.layout, record.whole) if count else None
+        )
+
+    return reduce(operator.add, filter(None, in_parts(of_part, layout, runs)))
 
 
 def foci(layout: Layout, channels: Channels) -> tuple[Array, ...]:

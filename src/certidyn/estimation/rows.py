@@ -1,6 +1,8 @@
 """The regression rows of some runs, in chunks of bounded size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,10 +12,26 @@ from certidyn.families.structure import Regression
 from certidyn.regression.layout import Layout, Rows
 from certidyn.regression.statistics import Statistics
 
+Outcome = TypeVar("Outcome")
+MOST_THREADED_COLUMNS = 64
+
+
+class Part(NamedTuple):
+    """One of `total` consecutive stretches of some runs."""
+
+    number: int
+    total: int
+
+
+WHOLE = Part(0, 1)
+
 
 def chunk_rows(layout: Layout) -> int:
-    """Few enough rows to stay in cache, and enough that merging their statistics costs little."""
-    return max(8192, 32 * (len(layout.terms) + len(layout.targets)))
+    """Few enough rows to stay in cache, and enough that merging their statistics costs little.
+
+    A power of two would make the columns compete for the same cache sets.
+    """
+    return max(8176, 24 * (len(layout.terms) + len(layout.targets)))
 
 
 def complete(rows: Rows) -> Rows:
@@ -26,25 +44,45 @@ def complete(rows: Rows) -> Rows:
     return rows.take(kept)
 
 
-def chunks(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> Iterator[Rows]:
+def chunks(structure: Regression, layout: Layout, runs: Sequence[Trajectory], part: Part = WHOLE) -> Iterator[Rows]:
     """The complete rows in order. No row spans two runs or a missing value; short runs share a chunk."""
     size, waiting, count = chunk_rows(layout), [], 0
-    for run in runs:
-        for first in range(0, len(run) - layout.history, size):
-            span = slice(first, first + size + layout.history)
-            modes = None if run.modes is None else run.modes[span]
-            waiting.append(complete(structure.rows(layout, run.measured[span], run.drive[span], modes)))
-            count += len(waiting[-1].table)
-            if 2 * count >= size:
-                yield Rows.joined(waiting)
-                waiting, count = [], 0
+    starts = [(run, first) for run in runs for first in range(0, len(run) - layout.history, size)]
+    for run, first in starts[len(starts) * part.number // part.total : len(starts) * (part.number + 1) // part.total]:
+        span = slice(first, first + size + layout.history)
+        modes = None if run.modes is None else run.modes[span]
+        waiting.append(complete(structure.rows(layout, run.measured[span], run.drive[span], modes)))
+        count += len(waiting[-1].table)
+        if 2 * count >= size:
+            yield Rows.joined(waiting)
+            waiting, count = [], 0
     if count:
         yield Rows.joined(waiting)
 
 
-def tables(structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0) -> Iterator[Array]:
+def tables(
+    structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0, part: Part = WHOLE
+) -> Iterator[Array]:
     """The chunks of one block's rows."""
-    return (table for rows in chunks(structure, layout, runs) if len(table := rows.of_block(block)))
+    return (table for rows in chunks(structure, layout, runs, part) if len(table := rows.of_block(block)))
+
+
+def in_parts(work: Callable[[Part], Outcome], layout: Layout, runs: Sequence[Trajectory]) -> list[Outcome]:
+    """Work on the halves of a long, narrow record in two threads. On a wide one, BLAS has threads of its own."""
+    width = len(layout.terms) + len(layout.targets)
+    if width > MOST_THREADED_COLUMNS or sum(map(len, runs)) < 8 * chunk_rows(layout):
+        return [work(WHOLE)]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(2) as pool:
+        return list(pool.map(work, [Part(0, 2), Part(1, 2)]))
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def statistics_of(structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0) -> Statistics:

@@ -4,7 +4,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 
-MOST_NARROW_SERIES = 128
+MOST_NARROW_SERIES = 192
 FEWEST_TALL_SAMPLES = 2048
 
 

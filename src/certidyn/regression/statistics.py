@@ -7,6 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
+from certidyn.regression.products import gram_of
 
 # Normal equations lose the square of the condition number, so up to here they keep nine digits.
 GRAM_CONDITION_LIMIT = 3e3
@@ -42,18 +43,19 @@ class Statistics(Frozen):
         shifted = table - origin if has_constant else table
         root = _triangular_root(shifted)
         root[0] += root[0, 0] * origin
-        moves = shifted[:2] if shifted[:2].any(axis=0).all() else shifted
-        first_move = np.abs(moves[(moves != 0).argmax(axis=0), np.arange(width)])
+        first_move = np.abs(np.where(shifted[0] != 0, shifted[0], shifted[min(1, count - 1)]))
+        for column in np.flatnonzero(first_move == 0):
+            first_move[column] = abs(shifted[np.argmax(shifted[:, column] != 0), column])
         return cls(count, root, table.min(axis=0), table.max(axis=0), origin, first_move, has_constant)
 
     def __add__(self, later: "Statistics") -> "Statistics":
         """The statistics of these rows followed by `later`'s."""
         if not later.count or not self.count:
             return self if self.count else later
-        jump = np.abs(later.origin - self.origin)
+        jump, stacked = np.abs(later.origin - self.origin), np.vstack([self.root, later.root])
         return Statistics(
             self.count + later.count,
-            qr_root(np.vstack([self.root, later.root])),
+            _triangular_root(stacked) if len(jump) > 64 else qr_root(stacked),
             np.minimum(self.low, later.low),
             np.maximum(self.high, later.high),
             self.origin,
@@ -97,7 +99,7 @@ def _triangular_root(table: Array) -> Array:
     """The R of a QR factorisation: from the Gram matrix where that is as accurate, since it is far faster."""
     count, width = table.shape
     if count > width:
-        gram = table.T @ table
+        gram = gram_of(np.asfortranarray(table).T, 0, count)
         scale = np.sqrt(gram.diagonal())
         if scale.all():
             try:
