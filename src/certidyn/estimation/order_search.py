@@ -47,7 +47,7 @@ def bic(problem: Problem, model: Model) -> float:
     """The criterion per row, so that fits which lose different numbers of rows to a delay compare."""
     signals = problem.signals
     size = math.log(len(signals)) * (problem.parameters(model.order) + MEMORY_CHARGE * model.never_forgets)
-    size += model.initial_cost
+    size += 2 * model.order * len(signals.edges)
     units = 2 * np.log(signals.scale[signals.inputs.shape[1] :]).sum()
     return float((model.cost + size) / len(signals) + units)
 

@@ -26,8 +26,7 @@ CHUNK_VALUES = 200_000
 class Model:
     """`theta` is [[offset, A, B, K], [output_offset, C, D, I]], and `rows` holds [1, x, u, e] for each sample.
 
-    `covariance` is that of the errors e, and `whitener` weighs them as the cost does. `initial_cost` is what the
-    marginal likelihood charges for the freedom of the initial states.
+    `covariance` is that of the errors e, and `whitener` weighs them as the cost does.
     """
 
     theta: Array
@@ -35,7 +34,6 @@ class Model:
     covariance: Array
     whitener: Array
     cost: float
-    initial_cost: float = 0.0
 
     @property
     def order(self) -> int:
@@ -165,8 +163,7 @@ class Problem:
             root = np.linalg.cholesky(covariance)
             whitener, misfit = np.linalg.inv(root), np.log(root.diagonal()).sum()
         cost = 2 * len(rows) * misfit + INITIAL_PRECISION * np.square(initial).sum()
-        volumes = np.linalg.slogdet(grams / INITIAL_PRECISION)[1]
-        return Model(theta, rows, covariance, whitener, float(cost), float(np.maximum(volumes, 0).sum()))
+        return Model(theta, rows, covariance, whitener, float(cost))
 
     def linearise(self, model: Model, batches: int = 1, *, for_bounds: bool = False) -> Local:
         """With `for_bounds`, the state basis is held so that the plant's own matrices move as little as they can.

@@ -18,7 +18,7 @@ from certidyn.regression.statistics import Statistics, qr_root
 MOST_LAGS = 40
 MOST_COLUMNS = 200
 RICH = 8  # independent lags of each input
-CHUNK_ROWS = 4096
+CHUNK_ROWS = 16_384
 
 
 class Subspace:
