@@ -6,13 +6,10 @@ import pytest
 from support import SECOND_ORDER, run_cli, white_run
 
 import certidyn as cd
-from certidyn.cli import app, design
 
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
-    if "design" not in [command.name for command in app.registered_commands]:
-        app.command("design")(design.command)
     run = replace(white_run(SECOND_ORDER, 400), dt=0.1, time_unit="s", input_names=["=1+1"])
     monkeypatch.chdir(tmp_path)
     cd.save(cd.fit(run, cd.Linear()), "model.json")

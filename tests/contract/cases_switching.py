@@ -3,7 +3,6 @@
 from support import white_run
 from switching_plants import BILINEAR, JUMP
 
-import certidyn.estimation.hidden  # noqa: F401
 from certidyn.families.bilinear import Bilinear
 from certidyn.families.features import Features
 from certidyn.families.jump import Jump

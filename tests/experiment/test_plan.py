@@ -79,3 +79,32 @@ def test_a_study_matches_plain_fits_and_any_number_of_workers():
     run = study.run(201, np.random.default_rng(3).spawn(1)[0])
     batch = [cd.fit(run[: rows + 1], study.structure).certificate.estimate for rows in (50, 200)]
     np.testing.assert_allclose(study.estimates([50, 200], 1, rng=3, workers=1)[0], batch, atol=1e-12)
+
+
+def test_a_design_shortens_the_plan_and_stays_above_the_bound_for_the_best_input():
+    plant = cd.LinearSystem(0.9 * np.eye(3), np.eye(3), noise_cov=0.01)
+    structure = cd.Linear(B=plant.B, offset=False)
+    design = cd.design_input(plant, power=1, structure=structure)
+    designed, white = (cd.plan(plant, 5e-4, structure=structure, inputs=inputs) for inputs in (design, 1 / 3))
+    assert white.expected / designed.expected == pytest.approx(design.speedup["white noise"], rel=0.2)
+    assert designed.best_possible == pytest.approx(0.01 * np.log(1 / 0.12) / (4 * 25e-8 * design.information), rel=0.1)
+    assert designed.best_possible < designed.necessary
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        cd.BilinearSystem([0.5, 0.3], 1, noise_cov=1),
+        cd.JumpSystem([1.1, 0.3], 1, transition=[[0.5, 0.5], [0.2, 0.8]], noise_cov=1),
+    ],
+)
+def test_plans_hold_for_other_families(plant):
+    budget = cd.plan(plant, 0.04, inputs=1.0)
+    study = cd.Study(plant, cd.Bilinear() if isinstance(plant, cd.BilinearSystem) else cd.Jump())
+    assert study.error_quantile([budget.expected], 300, rng=0, workers=1) == pytest.approx(0.04, rel=0.12)
+    stops = study.stopping_times(0.04, 5, most=2 * budget.certified, rng=0, workers=1)
+    assert budget.certified == pytest.approx(np.median(stops.times), rel=0.2)
+    assert ("Recommended input strength" in str(budget)) == isinstance(plant, cd.BilinearSystem)
+    assert cd.plan(cd.fit(study.run(2000, 0), study.structure), 0.04, inputs=1.0).expected == pytest.approx(
+        budget.expected, rel=0.4
+    )

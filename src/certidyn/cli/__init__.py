@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import certidyn
-from certidyn.cli import example, fit, lqr, plan, simulate, watch
+from certidyn.cli import compare, design, example, fit, lqr, plan, simulate, watch
 from certidyn.data.errors import InputError
 from certidyn.estimation.text import printable
 
@@ -14,7 +14,9 @@ BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("fit")(fit.command)
+app.command("compare")(compare.command)
 app.command("plan")(plan.command)
+app.command("design")(design.command)
 app.command("watch")(watch.command)
 app.command("lqr")(lqr.command)
 app.command("simulate")(simulate.command)

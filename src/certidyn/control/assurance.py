@@ -32,6 +32,10 @@ def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     certificate = fit.certificate
     if certificate.grade == "none" or certificate.undetermined:
         return Assurance(nominal, "none", math.inf, certificate.reasons)
+    if not synthesis.has_set and fit.dynamics is None:
+        return Assurance(
+            nominal, "none", math.inf, ("The gains take the modes as known, so this fit cannot vouch for them.",)
+        )
     if not synthesis.has_set:
         return _on_draws(synthesis, nominal)
     if (robust := synthesis.guaranteed(given)) is not None:

@@ -338,7 +338,8 @@ class Monitor:
 
     def _decide(self, recent: Recent) -> None:
         count = recent.count
-        state = self._caught_up(recent, examine=count >= max(2 * self._examined, FEWEST_EXAMINED))
+        fewest = max(FEWEST_EXAMINED, 10 * len(recent.channels.measured) ** 2)  # before that, false alarms are common
+        state = self._caught_up(recent, examine=count >= max(2 * self._examined, fewest))
         assert self._goal is not None
         self._state = state = state.measured(self._goal, self.rule)
         if state.shortfall <= 1:

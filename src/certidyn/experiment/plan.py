@@ -3,17 +3,23 @@
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import as_confidence, as_count
 from certidyn.data.errors import InputError
 from certidyn.estimation.result import Result
 from certidyn.estimation.tolerance import Tolerance, as_criterion
+from certidyn.experiment.design import design_input
+from certidyn.experiment.design_result import Design
 from certidyn.experiment.plan_outlook import Outlook
 from certidyn.experiment.plan_result import Accuracy, Plan
 from certidyn.experiment.plan_sources import from_pilot, from_study, study_of
+from certidyn.families.linear import Linear
+from certidyn.families.linear_system import LinearSystem
 from certidyn.families.structure import Regression
 from certidyn.families.system import System
+from certidyn.theory.lower_bounds import controlled_level
 
 
 def plan(
@@ -71,6 +77,29 @@ def plan(
         time_unit=outlook.channels.time_unit,
         notes=notes,
         uncertainty=outlook.uncertainty(),
+        best_possible=_best_possible(outlook, inputs, demand, confidence),
+    )
+
+
+def _best_possible(outlook: Outlook, inputs: Any, demand: Tolerance, confidence: float) -> float | None:
+    """Theorem 4 of Jedra and Proutiere for the best input of a design's power, adaptive ones included."""
+    if not (isinstance(inputs, Design) and inputs.feedback is None and demand.radius and outlook.simulated):
+        return None
+    study = outlook.simulated.study
+    if (
+        not (isinstance(study.system, LinearSystem) and isinstance(study.structure, Linear))
+        or len(study.model[1].groups) > 1
+    ):
+        return None
+    best, rows = (
+        design_input(study.system, power=inputs.power, structure=study.structure),
+        study.model[1].groups[0].targets,
+    )
+    noise = 1 / np.linalg.eigvalsh(np.linalg.pinv(study.system.noise_cov)[np.ix_(rows, rows)])[0].clip(1e-300)
+    return (
+        math.ceil(noise * controlled_level(demand.radius, confidence) / (best.information * (1 + best.gap)))
+        if noise < 1e300
+        else None
     )
 
 

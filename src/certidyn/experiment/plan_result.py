@@ -21,7 +21,7 @@ class Plan:
     No locally stable method can do with fewer than `necessary`. From `expected` on, least squares is within the
     tolerance at the stated confidence. `certified` is the median time at which a monitor stops, with this `grade`.
     From a pilot fit, the counts may be off by the factors in `uncertainty`, low and high, at 90% confidence.
-    `best_possible` is `necessary` for the best input of the same power, where that was worked out.
+    For a design on a linear state model, no input of the same power can do with fewer than `best_possible`.
     """
 
     goal: str

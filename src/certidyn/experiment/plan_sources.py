@@ -19,6 +19,10 @@ from certidyn.experiment.plan_outlook import Outlook
 from certidyn.experiment.plan_short import Simulated
 from certidyn.experiment.studies import Study
 from certidyn.families.arx import ARX
+from certidyn.families.bilinear import Bilinear
+from certidyn.families.bilinear_system import BilinearSystem
+from certidyn.families.jump import Jump
+from certidyn.families.jump_system import JumpSystem
 from certidyn.families.linear import Linear
 from certidyn.families.linear_system import LinearSystem
 from certidyn.families.structure import Regression
@@ -44,6 +48,7 @@ def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noi
     if any(block.spread is None for block in blocks):
         return Outlook(pilot.channels, "none", (NEVER, *certificate.reasons))
     notes = [f"This is for more data like the pilot's, whose {pilot.rows * pilot.decimation} rows count too."]
+    notes += _advice(study_of(pilot, structure, 1.0, None)) if isinstance(structure, Bilinear) else []
     goal, statistics, reference = None, [], pilot
     if certificate.grade == "proven" and isinstance(structure, Regression):
         goal = _goal(structure, pilot, tolerance, confidence, known_noise)
@@ -74,14 +79,39 @@ def study_of(source: System | Result, structure: Regression | None, inputs: Any,
     if pilot is not None:
         ranges = np.reshape([pilot.operating_range[name] for name in pilot.channels.inputs], (-1, 2))
         study = replace(study, level=ranges.mean(axis=1), input_cov=np.ptp(ranges, axis=1) ** 2 / 12)
+    if inputs is None and isinstance(system, BilinearSystem) and 0 < (strength := _strength(study)) < math.inf:
+        study = replace(study, input_cov=strength**2)
     if inputs is None:
         return study
     is_variance = not hasattr(inputs, "signal") and np.ndim(inputs) == 0
     return replace(study, input_cov=inputs) if is_variance else replace(study, inputs=inputs)
 
 
+def _strength(study: Study) -> float:
+    assert isinstance(study.system, BilinearSystem)
+    return study.system.recommended_strength(input_mean=study.level)
+
+
+def _advice(study: Study) -> list[str]:
+    """What to say of a bilinear system's input strength: stronger inputs learn faster, up to instability."""
+    if not isinstance(study.system, BilinearSystem):
+        return []
+    strength = _strength(study)
+    if not strength:
+        return ["No white input keeps this system mean-square stable."]
+    if math.isinf(strength):
+        return ["No input strength makes this system unstable, so use the largest that the rig allows."]
+    return [
+        f"Recommended input strength: a standard deviation of {number(strength)}, just below mean-square instability."
+    ]
+
+
 def default_structure(system: System) -> Regression:
     """The plainest structure that holds a system."""
+    if isinstance(system, JumpSystem):
+        return Jump(modes=system.modes)
+    if isinstance(system, BilinearSystem):
+        return Bilinear()
     if not isinstance(system, LinearSystem):
         raise InputError(f"Say what will be fitted to this {type(system).__name__}: give plan a structure.")
     if system.are_states:
@@ -95,7 +125,7 @@ def from_study(
 ) -> Outlook:
     """A simulated experiment. A `pilot` is the fit that its system came from."""
     system, memory = study.system, _memory(study.loop or study.system)
-    notes = []
+    notes = _advice(study)
     if study.inputs is None and system.input_size:
         variance = ", ".join(map(number, np.ravel(study.input_cov)))
         notes.append(f"The input is taken as white noise of variance {variance}.")
@@ -106,7 +136,7 @@ def from_study(
             weak = weakest_direction(record.layout, record.whole, record.solutions)
             cause = weak.cure(record.layout) if weak and record.whole.count else "A mode is never visited."
             return Outlook(channels, "none", (NEVER, cause))
-    stated = Noise(system.noise_cov if known_noise else None)
+    stated = _stated(system, known_noise)
     goal = Goal(*study.model, study.run(1, 0).channels, tolerance, confidence, stated)
     reference, grade = goal.classical(records), "proven"
     if getattr(system, "sensor_cov", None) is not None or (pilot and pilot.certificate.grade != "proven"):
@@ -130,8 +160,16 @@ def from_study(
 
 
 def _goal(structure: Regression, pilot: Result, tolerance: Tolerance, confidence: float, known_noise: bool) -> Goal:
-    noise = Noise(pilot.system.noise_cov if known_noise else None)
+    noise = _stated(pilot.system, known_noise)
     return Goal(structure, structure.layout(pilot.channels), pilot.channels, tolerance, confidence, noise)
+
+
+def _stated(system: System, known_noise: bool) -> Noise:
+    if known_noise and system.noise_cov.ndim > 2:
+        raise InputError(
+            "A monitor takes one noise_cov for all modes, and this system has one each. Leave known_noise out."
+        )
+    return Noise(system.noise_cov if known_noise else None)
 
 
 def _record(layout: Layout, statistics: Statistics) -> Record:
@@ -171,6 +209,8 @@ def _uncertainty(study: Study, pilot: Result | None, goal: Goal) -> tuple[float,
         system = pilot.structure.system(
             certificate.layout, certificate.estimate + error, pilot.system.noise_cov, pilot.channels
         )
+        if isinstance(system, JumpSystem) and isinstance(pilot.system, JumpSystem):
+            system = replace(system, transition=pilot.system.transition)
         other = replace(study, system=system)
         try:
             records = _long_records(other, _memory(other.loop or system), 0.1)

@@ -52,6 +52,14 @@ class _Tests:
         self.size = self.whitener.shape[1]
         self.freedom = evidence.count - self.rank
         self.shrink = self.freedom / evidence.count
+        channels = layout.by_channel("measured")
+        is_first_order = len(channels) == len(self.whitener) and all(len(lags) == 1 for lags in channels)
+        self.carry = evidence.frame.coefficients[:, [lags[0] for lags in channels]] if is_first_order else None
+        # Terms that remember the noise for much of the record inflate a score test, by about this share.
+        self.memory = 0.0
+        if self.carry is not None:
+            decays = 1 - np.abs(np.linalg.eigvals(self.carry)) ** 2
+            self.memory = float(np.sum(1 / np.maximum(decays * evidence.count, 16)))
 
     def worst(self, p_values: Array) -> Outcome:
         """The smallest of one p-value per whitened residual, corrected for their number."""
@@ -67,7 +75,7 @@ class _Tests:
         if not basis.size:
             return None
         squares = self.shrink * np.square((basis / scale[:, None]).T @ self.evidence.score[span]).sum(axis=0)
-        return self.either(squares, basis.shape[1])
+        return self.either(squares / (1 + 2 * self.memory), basis.shape[1])
 
     def either(self, squares: Array, freedom: float) -> Outcome:
         """From one chi-square statistic per residual, the better of the test on their sum and on their largest."""
@@ -80,7 +88,7 @@ class _Tests:
         general = self.probe("residuals")
         if general is None or self.size == 1:
             return general
-        common = 2 * ndtr(-abs(self.lag_one(np.eye(self.size))))
+        common = 2 * ndtr(-abs(self.lag_one(np.eye(self.size))) / math.sqrt(1 + self.size * self.memory))
         return Outcome(2 * min(general.p_value, common), general.target)
 
     def lag_one(self, pattern: Array) -> float:
@@ -93,13 +101,12 @@ class _Tests:
 
     def sensor_noise(self) -> Outcome | None:
         """Sensor noise of covariance R gives residuals the lag-one covariance -A R. The sign makes this test sharp."""
-        channels = self.layout.by_channel("measured")
-        if len(channels) != len(self.whitener) or any(len(lags) > 1 for lags in channels):
+        if self.carry is None:
             return None
-        carried = self.whitener.T @ self.evidence.frame.coefficients[:, [lags[0] for lags in channels]]
+        carried = self.whitener.T @ self.carry
         variances = np.square(self.evidence.frame.back[self.rank :, len(self.layout.terms) :]).sum(axis=0)
         common = ndtr(self.lag_one(carried * variances @ self.whitener))
-        if len(channels) == 1:
+        if len(self.carry) == 1:
             return Outcome(common, 0)
         own = slice(self.size)
         spread = np.sum(self.whitener @ self.evidence.information[own, own] * self.whitener, axis=1)
@@ -123,7 +130,7 @@ class _Tests:
             basis = range_inverse_root(gram[: self.rank, : self.rank], NEGLIGIBLE * self.evidence.count / 4)
             squares += np.square(basis.T @ gram[: self.rank, self.rank :]).sum(axis=0)
             freedom += basis.shape[1]
-        return self.either(self.shrink * squares, freedom) if freedom > 0 else None
+        return self.either(self.shrink * squares / (1 + 7 * self.memory), freedom) if freedom > 0 else None
 
     def changing_variance(self) -> Outcome | None:
         """Bartlett's test across eighths of the record, with the rows that the fit used up taken off."""

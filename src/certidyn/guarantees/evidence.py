@@ -84,8 +84,13 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     number = -(-batch_count(statistics.count) * count // statistics.count)
     edges = [count * index // number for index in range(number + 1)]
     batches, gram, seen = np.zeros((number, width, width)), np.zeros((prober.size, prober.size)), 0
+    # The correction below fades on a long record. With more lags, the terms absorb the past residuals instead.
+    is_corrected = layout.history == 1 and statistics.count < 1000 * rank**2 * (width - rank)
+    echoes = np.zeros(prober.past.shape[1] * is_corrected)
     for table in tables:
         values = prober.evaluate(table)
+        for lag in range(1, min(len(echoes) + 1, len(table))):
+            echoes[lag - 1] += np.einsum("ij,ij", values[:rank, lag : len(table)], values[:rank, : len(table) - lag])
         is_long = count >= number * FEWEST_TALL_SAMPLES
         if not is_long:  # many short products of every probe would cost more than one long one
             gram += gram_of(values, 0, len(table))
@@ -100,6 +105,8 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     cleared = gram[rank:, rank:] - explained @ explained.T
     residuals = width - rank
     score, information = cleared[residuals:, :residuals], cleared[residuals:, residuals:]
+    # Fitting slow terms makes the residuals alternate (Durbin and Watson). Take that mean out of their scores.
+    score[: len(echoes) * residuals] += np.kron(echoes[:, None] / statistics.count, np.eye(residuals))
     probe_squares, powers = gram.diagonal()[width:], np.array([gram.diagonal()[rank:width], prober.fourth])
     return Evidence(
         frame, batches, np.diff(edges), prober.kinds, score, information, probe_squares, powers, prober.overshoots

@@ -29,6 +29,11 @@ def dimension_level(size: int, tolerance: float, confidence: float) -> float:
     return (size - math.log(1 - as_confidence(confidence))) / as_positive(tolerance, "tolerance") ** 2
 
 
+def controlled_level(tolerance: float, confidence: float) -> float:
+    """log(1 / (2.4 delta)) / (4 tolerance^2), the information that Theorem 4 asks for."""
+    return _level(_logarithm(2.4, confidence) / 4, tolerance)
+
+
 def lower_bound(A: ArrayLike, tolerance: float, *, confidence: float = 0.95, as_printed: bool = False) -> float:
     """Theorem 1: a locally stable method needs lambda_min(`gramian_sum`) >= kl(1 - delta, delta) / (2 tolerance^2).
 
@@ -73,7 +78,7 @@ def controlled_lower_bound(
     """
     signal = as_signal(inputs, "inputs")
     states = simulate(LinearSystem(A, B), len(signal), signal).measured[:-1]
-    level = _level(_logarithm(2.4, confidence) / 4, tolerance)
+    level = controlled_level(tolerance, confidence)
 
     def information(steps: int) -> Array:
         return states[:steps].T @ states[:steps] + gramian_sum(A, min(steps, len(states)))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import certidyn.estimation.hidden  # noqa: F401 (registers the estimator)
 from certidyn.cli.models.choice import OFFSET, Argument, Model, option
 from certidyn.cli.values import numbers
 from certidyn.data.errors import InputError
