@@ -1,9 +1,11 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+from support import run_cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,3 +35,12 @@ def test_links_lead_to_files_and_headings():
             if not path.exists() or (anchor and anchor not in slugs):
                 broken.append(f"{page.name}: {target}#{anchor}")
     assert not broken
+
+
+def test_the_tutorials_commands_succeed_in_order(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
+    for line in "".join(blocks).splitlines():
+        code, out, err = run_cli(capsys, *shlex.split(line)[1:])
+        assert code == 0, (line, err)
+    assert out.startswith("Controller: certified")

@@ -111,3 +111,29 @@ def test_a_monitor_of_a_regression_equals_the_batch_fit(case):
     batch = cd.fit(run, result.structure)
     np.testing.assert_allclose(monitor.result().predict(run), batch.predict(run), atol=1e-6 * run.measured.std())
     assert monitor.result().rows == batch.rows
+
+
+def test_a_fit_feeds_a_plan(case):
+    result = case[2]
+    tolerance = result.certificate.radius / 4
+    for demand in [tolerance, *[cd.Tolerance(gain=0.02)] * (result.dynamics is not None)]:
+        budget = cd.plan(result, demand)
+        assert 0 < budget.necessary <= budget.expected <= budget.certified < np.inf
+    assert cd.plan(result, tolerance / 2).expected == pytest.approx(
+        4 * cd.plan(result, tolerance).expected, rel=0.05, abs=4
+    )
+
+
+def test_a_fit_feeds_a_controller_and_a_design_or_is_refused_in_words(case):
+    result = case[2]
+    if isinstance(result.system, cd.LinearSystem | cd.JumpSystem):
+        assert np.isfinite(cd.lqr(result).cost)
+    else:
+        with pytest.raises(cd.InputError, match="linear or jump"):
+            cd.lqr(result)
+    if isinstance(result.system, cd.LinearSystem):
+        design = cd.design_input(result, power=1)
+        assert np.isfinite(cd.plan(result, result.certificate.radius, inputs=design).expected)
+    else:
+        with pytest.raises(cd.InputError, match="linear"):
+            cd.design_input(result, power=1)

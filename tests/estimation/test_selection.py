@@ -82,3 +82,8 @@ def test_a_run_for_another_model_is_refused():
         result.simulate(cd.Trajectory(run.states, run.inputs, names=["x1", "x0"]))
     with pytest.raises(cd.InputError, match="sampled every"):
         result.simulate(cd.Trajectory(run.states, run.inputs, dt=0.1))
+
+
+def test_a_log_with_modes_gets_a_jump_model():
+    plant = cd.JumpSystem([0.9, -0.5], 1, transition=[[0.9, 0.1], [0.2, 0.8]], noise_cov=0.01)
+    np.testing.assert_allclose(cd.fit(white_run(plant, 1000)).system.A, plant.A, atol=0.02)

@@ -1,22 +1,20 @@
 """certidyn plan"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 import typer
 
 from certidyn.cli.groups import with_groups
 from certidyn.cli.models import ModelOptions
+from certidyn.cli.sources import load_model, load_signal, system_in
 from certidyn.cli.tolerance_options import ToleranceOptions
 from certidyn.cli.values import numbers
 from certidyn.data.arrays import as_positive
 from certidyn.data.errors import InputError
 from certidyn.estimation.result import Result
 from certidyn.experiment.plan import plan
-from certidyn.families.system import System
-from certidyn.io.read import read
-from certidyn.io.saving import load, to_json
+from certidyn.io.saving import to_json
 
 
 @with_groups
@@ -36,10 +34,8 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say how much data a tolerance takes, or what accuracy a budget buys."""
-    source = load(pilot)
-    if not isinstance(source, Result | System):
-        raise InputError(f"{pilot} holds a {type(source).__name__}; plan needs a model saved by certidyn fit --save.")
-    system = source.system if isinstance(source, Result) else source
+    source = load_model(pilot)
+    system = system_in(source)
     if None not in (samples, duration) or None not in (excitation, signal):
         raise InputError("Give only one of --samples and --duration, and only one of --excitation and --signal.")
     if duration is not None:
@@ -54,17 +50,9 @@ def command(
         goal.criterion(),
         confidence=confidence,
         structure=model.structure(system.are_states),  # type: ignore[arg-type]
-        inputs=_signal(signal, source) if signal else excitation and excitation**2,
+        inputs=load_signal(signal, source) if signal else excitation and excitation**2,
         feedback=numbers(feedback, "--feedback"),
         known_noise=known_noise,
         samples=samples,
     )
     print(to_json(answer) if as_json else f"{answer}\n", end="")
-
-
-def _signal(path: Path, source: Result | System) -> Any:
-    """A design, or the columns of a table that have the inputs' names."""
-    if path.suffix.lower() == ".json":
-        return load(path)
-    names = source.channels.inputs if isinstance(source, Result) else range(source.input_size)
-    return np.vstack([run.measured for run in read(path, outputs=list(names))])

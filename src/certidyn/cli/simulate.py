@@ -11,17 +11,18 @@ import typer
 
 from certidyn.cli.groups import panel, with_groups
 from certidyn.cli.log_options import LogOptions
+from certidyn.cli.sources import load_model, load_signal, system_in
 from certidyn.cli.values import check_destination, numbers
 from certidyn.data.arrays import Array, as_count, as_vector
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.result import Result
 from certidyn.estimation.text import number, printable
+from certidyn.experiment.design_result import Design
 from certidyn.families.simulation import simulate
 from certidyn.families.system import System
 from certidyn.io.export import write_csv
 from certidyn.io.files import replacing
-from certidyn.io.saving import load
 
 _made = panel("Without a log")
 Table = tuple[list[str], list[Array]]
@@ -34,6 +35,7 @@ def command(
     logs: Annotated[list[Path] | None, typer.Argument(metavar="[LOG]...", help="Logs whose inputs to apply.")] = None,
     horizon: Annotated[int | None, typer.Option(metavar="K", help="Predict K steps ahead, not in free run.")] = None,
     steps: Annotated[int | None, _made("--steps", "N", "Make a synthetic log of N steps, with noise.")] = None,
+    signal: Annotated[Path | None, _made("--signal", "FILE", "Play a saved design, or a table of inputs.")] = None,
     level: Annotated[str, _made("--level", "U[,U]", "The constant part of each input; 0 by default.")] = "0",
     excitation: Annotated[str, _made("--excitation", "SD[,SD]", "White noise to add to each input.")] = "0",
     initial: Annotated[
@@ -43,16 +45,20 @@ def command(
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the CSV here, not to the screen.")] = None,
 ) -> None:
     """Run a saved model on a log's inputs, or make a synthetic log from it. Writes CSV."""
-    check_destination(output, [model, *(logs or [])], "--output")
-    if bool(logs) == (steps is not None):
-        raise InputError("Give either a log whose inputs to apply, or --steps for a synthetic one.")
-    loaded = load(model)
-    if logs and isinstance(loaded, Result):
+    check_destination(output, [model, *(logs or []), *([signal] if signal else [])], "--output")
+    if bool(logs) == (steps is not None or signal is not None):
+        raise InputError("Give either a log whose inputs to apply, or --steps or --signal for a synthetic one.")
+    loaded, rng = load_model(model), np.random.default_rng(as_count(seed, "--seed"))
+    if not logs:
+        played = None if signal is None else load_signal(signal, loaded)
+        inputs = _inputs(system_in(loaded).input_size, steps, played, level, excitation, rng)
+        names, tables = _synthetic(
+            loaded, inputs, played.feedback if isinstance(played, Design) else None, initial, rng
+        )
+    elif isinstance(loaded, Result):
         names, tables = _replay(loaded, read_for(loaded, logs, log), log, horizon, initial)
-    elif steps is not None and isinstance(loaded, Result | System):
-        names, tables = _synthetic(loaded, steps, level, excitation, initial, as_count(seed, "--seed"))
     else:
-        raise InputError(f"{model} holds a {type(loaded).__name__}; this needs a model saved by certidyn fit --save.")
+        raise InputError(f"{model} holds a system with no channel names. Replaying a log needs a saved fit.")
     with nullcontext(sys.stdout) if output is None else replacing(output) as file:
         write_csv(file, list(map(printable, names)), tables)
 
@@ -90,14 +96,23 @@ def _replay(result: Result, runs: list[Trajectory], log: LogOptions, horizon: in
     ], tables
 
 
-def _synthetic(
-    model: Result | System, steps: int, level: str, excitation: str, initial: str | None, seed: int
-) -> Table:
-    system, rng = model.system if isinstance(model, Result) else model, np.random.default_rng(seed)
+def _inputs(
+    size: int, steps: int | None, signal: Design | Array | None, level: str, excitation: str, rng: np.random.Generator
+) -> Array:
+    """A signal, repeated or cut to `steps`, plus a level and white noise."""
+    base = np.zeros((1, size)) if signal is None else signal.signal(steps) if isinstance(signal, Design) else signal
+    shape = len(base) if steps is None else as_count(steps, "--steps", 1), base.shape[1]
     mean, deviation = (
-        as_vector(numbers(text, flag), flag, system.input_size)
+        as_vector(numbers(text, flag), flag, shape[1])
         for text, flag in ((level, "--level"), (excitation, "--excitation"))
     )
+    return np.resize(base, shape) + mean + deviation * rng.standard_normal(shape)
+
+
+def _synthetic(
+    model: Result | System, inputs: Array, feedback: Array | None, initial: str | None, rng: np.random.Generator
+) -> Table:
+    system, steps = system_in(model), len(inputs)
     state = numbers(initial or "0", "--initial")
     if isinstance(model, Result) and not system.are_states:
         rest = as_vector(state, "--initial", len(model.channels.measured))
@@ -105,8 +120,7 @@ def _synthetic(
             outputs=np.tile(rest, (system.warmup, 1)), inputs=np.zeros((system.warmup, system.input_size))
         )
         state = system.track(past)[0]
-    inputs = mean + deviation * rng.standard_normal((as_count(steps, "--steps", 1), system.input_size))
-    run = simulate(system, steps, inputs, initial=state, rng=rng)[:steps]
+    run = simulate(system, steps, inputs, initial=state, feedback=feedback, rng=rng)[:steps]
     channels = model.channels if isinstance(model, Result) else run.channels
     names, table = ["time", *channels.inputs, *channels.measured], np.column_stack([run.time, run.drive, run.measured])
     if run.modes is None:

@@ -28,7 +28,7 @@ from certidyn.io.saving import save
 
 EXIT_CODES = {"proven": 0, "approximate": 3, None: 4}
 INTERRUPTED = 130
-_WHOLE_FILE_OPTIONS = ("rows", "time_range", "resample", "max_gap", "join", "sheet", "variable")
+_WHOLE_FILE_OPTIONS = ("rows", "time_range", "resample", "max_gap", "join", "sheet", "variable", "setpoints")
 _rule = panel("Stopping rule")
 
 

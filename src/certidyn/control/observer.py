@@ -5,29 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.errors import InputError
 from certidyn.families.linear_system import LinearSystem
 
 
 def with_observer(system: LinearSystem) -> LinearSystem:
     """A system whose state is measured, or the same outputs in innovation form with the Kalman gain."""
-    from scipy.linalg import solve_discrete_are
-
     if system.are_states or system.K is not None:
         return system
     # Without noise, any observer is optimal; a little keeps the equation regular.
     process = system.noise_cov if system.noise_cov.any() else system.B @ system.B.T + np.eye(system.state_size)
-    seen = system.C @ process @ system.C.T
-    sensor = (0 if system.sensor_cov is None else system.sensor_cov) + 1e-9 * (np.trace(seen) or 1) * np.eye(len(seen))
-    try:
-        P = solve_discrete_are(system.A.T, system.C.T, process, sensor)
-    except ValueError:
-        raise InputError(
-            "The outputs do not show an unstable part of this system, so no observer can follow it."
-        ) from None
-    innovations = system.C @ P @ system.C.T + sensor
-    K = np.linalg.solve(innovations, system.C @ P @ system.A.T).T
-    return replace(system, K=K, noise_cov=innovations * system.noise_cov.any(), sensor_cov=None)
+    floor = 1e-9 * (np.trace(system.C @ process @ system.C.T) or 1) * np.eye(len(system.C))
+    sensor = floor if system.sensor_cov is None else system.sensor_cov + floor
+    form = replace(system, noise_cov=process, sensor_cov=sensor).innovation_form()
+    return form if system.noise_cov.any() else replace(form, noise_cov=0 * form.noise_cov)
 
 
 def operating_point(system: LinearSystem, measured: Array) -> tuple[Array, Array]:

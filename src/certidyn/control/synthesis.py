@@ -10,7 +10,6 @@ from certidyn.control import coupled, riccati
 from certidyn.control.problem import Stage, Weights, stage_of
 from certidyn.control.riccati import Solution
 from certidyn.data.arrays import Array
-from certidyn.data.errors import InputError
 from certidyn.estimation.result import Result
 from certidyn.families.arx import ARX
 from certidyn.families.jump_system import JumpSystem
@@ -19,6 +18,7 @@ from certidyn.families.linear_system import LinearSystem
 from certidyn.families.structure import Regression
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet
+from certidyn.regression.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +39,14 @@ class Synthesis:
     @property
     def has_set(self) -> bool:
         """Whether the fit's uncertainty is a set of matrices that act on a state that the controller knows."""
-        return (
-            self.fit is not None
-            and (self.system.are_states or isinstance(self.fit.structure, ARX))
-            and isinstance(self.fit.structure, Regression)
-        )
+        if self.fit is None or not isinstance(self.fit.structure, Regression):
+            return False
+        layout = self.fit.certificate.layout
+        return self.system.are_states or self._register(layout)[0].shape[1] == self.system.state_size
+
+    def _register(self, layout: Layout) -> tuple[Array, Array]:
+        """The maps to an ARX model's terms from its stored past, and from the present input."""
+        return shift_register(layout, np.ones(len(layout.terms), bool), self.system.input_size)[3:]
 
     def nominal(self, K: Array | None = None) -> Solution | None:
         """The certainty-equivalent gain, or the cost of a given one; None if the loop is then unstable."""
@@ -123,14 +126,12 @@ class Synthesis:
     @cached_property
     def _terms(self) -> Array:
         """The map from [x; integrators; u] to the terms of the fitted equation."""
-        layout, size, inputs = self._blocks[0].layout, self.system.state_size, self.system.input_size
+        layout = self._blocks[0].layout
         if self.system.are_states:
             identity = np.eye(len(layout.terms))
             states, direct = identity[:, layout.positions("measured")], identity[:, layout.positions("input")]
         else:
-            states, direct = shift_register(layout, np.ones(len(layout.terms), bool), inputs)[3:]
-        if states.shape[1] != size:
-            raise InputError("A lag of this model has coefficients that are all exactly zero. Fit it without that lag.")
+            states, direct = self._register(layout)
         return np.hstack([states, np.zeros((len(states), len(self.weights.tracked))), direct])
 
     @cached_property

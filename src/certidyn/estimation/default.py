@@ -17,6 +17,7 @@ from certidyn.estimation.selection import fit_arx, is_noise_free
 from certidyn.estimation.state_space import Search, parameter_count
 from certidyn.estimation.symptoms import OVERSAMPLED, first_rows, swing_samples
 from certidyn.families.arx import ARX
+from certidyn.families.jump import Jump
 from certidyn.families.linear import Linear
 from certidyn.families.state_space import NoisyStates, StateSpace
 from certidyn.guarantees.checks import MISSING_DYNAMICS
@@ -44,6 +45,8 @@ def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
 
     ARX fits are quick, so they find the delays and the rate first, and stand in where no state-space model does well.
     """
+    if runs[0].modes is not None:
+        return fit_regression(Jump(), runs, options)
     pilot = _at_log_rate(runs, options)
     if isinstance(pilot.structure, Linear):
         return pilot

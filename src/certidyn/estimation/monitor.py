@@ -23,6 +23,7 @@ from certidyn.estimation.rows import chunk_rows, complete
 from certidyn.estimation.sequential import Sequential
 from certidyn.estimation.tolerance import Criterion, as_criterion
 from certidyn.families.arx import ARX
+from certidyn.families.jump import Jump
 from certidyn.families.linear import Linear
 from certidyn.families.structure import Regression
 from certidyn.regression.layout import Rows
@@ -65,9 +66,10 @@ class Monitor:
     is valid whenever the experiment stops, under feedback and with inputs that adapt. The checks of `fit` run on the
     way, and one that fails stays failed: from then on a stop can only be "approximate", and needs a usable verdict.
 
-    Without a `structure`, states get `Linear()`, and outputs or a demand on behaviour get ARX. Lags that are not given
-    are 12, with a delay of 1. `rule="jedra-proutiere"` selects that baseline rule, with its `alpha` and `mu`.
-    `names`, `input_names`, `dt` and `time_unit` describe the channels. The other options are those of `fit`.
+    Without a `structure`, a log with modes gets `Jump()`, states get `Linear()`, and outputs or a demand on behaviour
+    get ARX. Lags that are not given are 12, with a delay of 1. `rule="jedra-proutiere"` selects that baseline rule,
+    with its `alpha` and `mu`. `names`, `input_names`, `dt` and `time_unit` describe the channels. The other options
+    are those of `fit`.
     """
 
     structure: Regression | None
@@ -292,7 +294,9 @@ class Monitor:
 
     def _goal_for(self, run: Trajectory, bound: Regression | None = None) -> Goal:
         structure, channels = self.structure, run.channels
-        if structure is None:
+        if structure is None and run.modes is not None:
+            structure = Jump()
+        elif structure is None:
             structure = Linear() if channels.are_states and not self.tolerance.is_about_behaviour else ARX()
         if isinstance(structure, ARX):
             given = structure.output_lags, structure.input_lags, structure.delay

@@ -13,7 +13,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory, as_runs
 from certidyn.estimation.assessment import Assessment, Source
-from certidyn.estimation.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants
+from certidyn.estimation.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants, TimeResponse
 from certidyn.estimation.scores import Score, has_diverged
 from certidyn.estimation.summary import summarise
 from certidyn.estimation.verdict import Verdict, judge
@@ -115,6 +115,14 @@ class Result:
         if frequencies is None:
             frequencies = np.geomspace(np.pi / min(max(self.rows, 100), 10_000), np.pi, 100) / self.system.dt
         return self._linear("frequency_response").frequency_response(as_floats(frequencies, "frequencies").ravel())
+
+    def step_response(self, steps: int) -> TimeResponse:
+        """The response to a unit step, (steps, outputs, inputs), with large-sample bounds."""
+        return self._linear("step_response").step_response(steps)
+
+    def impulse_response(self, steps: int) -> TimeResponse:
+        """The response to a unit pulse, (steps, outputs, inputs), with large-sample bounds."""
+        return self._linear("impulse_response").impulse_response(steps)
 
     @property
     def warmup(self) -> int:

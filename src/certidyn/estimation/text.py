@@ -22,6 +22,8 @@ def span(low: float, high: float) -> str:
     """An interval, with enough digits to tell its ends apart."""
     if math.isinf(low) and math.isinf(high) and low < high:
         return "unbounded"
+    if low == high:
+        return number(low)
     digits = next((digits for digits in range(3, 9) if abs(high - low) > 10 ** (2 - digits) * abs(high)), 4)
     return f"{number(low, digits)} to {number(high, digits)}"
 

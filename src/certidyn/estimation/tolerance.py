@@ -97,7 +97,7 @@ class Tolerance(Criterion):
 
     def foci(self, layout: Layout, channels: Channels) -> tuple[Array, ...]:
         spectral, slow = foci(layout, channels)
-        limits = self._entry_limits(layout).min(axis=0)
+        limits = self.entry_limits(layout).min(axis=0)
         chosen = np.diag(1 / limits)[:, np.isfinite(limits)]
         wanted = [(spectral, self.radius), (chosen, self.entries), (slow, self.is_about_behaviour)]
         return tuple(focus for focus, limit in wanted if limit)
@@ -107,7 +107,7 @@ class Tolerance(Criterion):
         if self.radius:
             ratios.append(certificate.radius_of(certificate.layout.varying) / self.radius)
         if self.entries:
-            limits, bounds = self._entry_limits(certificate.layout), certificate.intervals
+            limits, bounds = self.entry_limits(certificate.layout), certificate.intervals
             errors = np.maximum(bounds.high - bounds.value, bounds.value - bounds.low)
             ratios.append(np.max(errors[..., np.isfinite(limits)] / limits[np.isfinite(limits)]))
         return float(max(ratios))
@@ -131,7 +131,7 @@ class Tolerance(Criterion):
         if self.radius:
             ratios.append(spectral_norm(errors[..., layout.varying]).reshape(count, -1).max(axis=1) / self.radius)
         if self.entries:
-            ratios.append(np.abs(errors / self._entry_limits(layout)).reshape(count, -1).max(axis=1))
+            ratios.append(np.abs(errors / self.entry_limits(layout)).reshape(count, -1).max(axis=1))
         systems = list(map(_dynamics(truth).build, estimates)) if self.is_about_behaviour else []
         if self.gain:
             true = _dynamics(truth).system.gain
@@ -145,7 +145,7 @@ class Tolerance(Criterion):
             ratios.append(np.array([_relative_error(one, exact, 0 * ranks) for one in found]) / self.time_constants)
         return np.max(ratios, axis=0)
 
-    def _entry_limits(self, layout: Layout) -> Array:
+    def entry_limits(self, layout: Layout) -> Array:
         """The tolerance of each coefficient; infinite for those that were not chosen."""
         limits = np.full((len(layout.targets), len(layout.terms)), np.inf)
         parts = np.array([term.part for term in layout.terms])

@@ -39,7 +39,20 @@ class Forecast:
 
     def necessary(self, rows: float) -> float:
         """Below 1, no method can meet the tolerance: two models that it tells apart are too close in divergence."""
-        return width_shortfall(self._decoupled, self.tolerance, divergence(self.confidence) / 2, rows)
+        beta, reference = divergence(self.confidence) / 2, self.reference
+        if self.goal is not None:
+            return width_shortfall(self._decoupled, self.tolerance, beta, rows)
+        # Any one quantity is as hard to find as its own standard error says, and a norm is no easier than an entry.
+        scale, level = math.sqrt(reference.rows / rows), math.erf(math.sqrt(beta / 2))
+        one_at_a_time = with_regions(reference, lambda spread: replace(spread.scaled(scale), confidence=level))
+        errors = np.max([draws.std(axis=0) for draws in self._errors], axis=0) * scale * math.sqrt(beta)
+        layout, tolerance = reference.certificate.layout, self.tolerance
+        largest = errors[..., layout.varying].max() / (tolerance.radius or math.inf)
+        return max(
+            tolerance.disagreement(one_at_a_time, one_at_a_time),
+            largest,
+            np.max(errors / tolerance.entry_limits(layout)),
+        )
 
     def expected(self, rows: float) -> float:
         """The quantile of the actual error, under the wider of the large-sample laws."""
@@ -87,7 +100,7 @@ class Forecast:
 
         A change in one group of targets alone is enough to confuse, so each group counts only in part.
         """
-        covariance = self.reference.system.noise_cov
+        covariance = self.reference.system.disturbance_cov
 
         def decouple(spread: Spread) -> Spread:
             if len(spread.classical[0].targets) == len(spread.estimate):

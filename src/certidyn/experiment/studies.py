@@ -108,14 +108,16 @@ class Study:
     def truth(self) -> Array:
         """The coefficients that the fits aim at.
 
-        They are fitted to the system's own one-step predictions, which is exact where the structure can hold the
-        system. For outputs with sensor noise, they are fitted to a long run.
+        Where the state is measured exactly, they are fitted to the system's own one-step predictions, which is exact
+        if the structure can hold the system. Otherwise they are fitted to a long run.
         """
         layout, system = self.model[1], self.system
-        is_filtered = isinstance(system, LinearSystem) and system.sensor_cov is not None
-        run = self.run(REFERENCE_ROWS if is_filtered else self.reference_steps, 0)
+        is_exact = system.are_states and getattr(system, "sensor_cov", None) is None
+        run = self.run(
+            self.reference_steps if is_exact or not (self.loop and self.loop.is_stable) else REFERENCE_ROWS, 0
+        )
         rows = self.rows(run)
-        if not is_filtered and (system.are_states or getattr(system, "K", None) is not None):
+        if is_exact:
             predicted = system.predict(run, 1)[layout.history :]
             rows.table[:, len(layout.terms) :] = predicted[: len(rows.table)]
         blocks = [
