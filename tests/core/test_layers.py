@@ -6,7 +6,7 @@ from pathlib import Path
 import certidyn
 
 LAYERS = ["data", "regression", "guarantees", "families", "estimation", "experiment", "control", "io"]
-SAME_LAYER = {"theory": "experiment", "signals": "experiment", "report": "io", "cli": "io", "examples": "io"}
+SAME_LAYER = {"theory": "experiment", "signals": "experiment", "reporting": "io", "cli": "io", "examples": "io"}
 
 
 def layer(name):

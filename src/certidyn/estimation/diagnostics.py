@@ -1,0 +1,108 @@
+"""What the plots of a fit need from its data: residuals, their correlations, and the spread of a free run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.result import Result
+from certidyn.estimation.scores import has_diverged
+from certidyn.families.system import System
+
+MOST_DRAWS, FEWEST_DRAWS = 200, 40
+SIMULATED_VALUES = 6_000_000  # over all draws
+SEGMENT_COST = 1000  # starting a simulation takes as long as this many values
+
+
+def at_model_rate(result: Result, run: Trajectory) -> Trajectory:
+    """A compatible run, decimated as the fitted log was. Each row has the time of the middle of its block."""
+    if result.is_at_model_rate(run):
+        return run
+    return replace(run.decimate(result.decimation), start=run.start + run.dt * (result.decimation - 1) / 2)  # type: ignore[arg-type]
+
+
+def one_step_errors(system: System, run: Trajectory) -> Array:
+    """The measurements less their one-step predictions, with NaN in the rows that only set the state."""
+    errors = run.measured - system.predict(run, 1)
+    scored = np.zeros(len(run), bool)
+    for segment in run.segments():
+        first = _offset(run, segment)
+        scored[first + system.warmup : first + len(segment)] = True
+    return np.where(scored[:, None] & np.isfinite(errors), errors, np.nan)
+
+
+def correlations(later: Array, earlier: Array, lags: Iterable[int]) -> Array:
+    """The correlation of later[t] with earlier[t - lag] at each lag. NaN marks a missing value."""
+    first, second = _normalised(later), _normalised(earlier)
+    return np.array([first[lag:] @ second[: max(len(second) - lag, 0)] for lag in lags])
+
+
+def plausible_systems(result: Result, count: int) -> list[System]:
+    """Systems drawn from the large-sample laws of the error, or nothing if the fit has no single such law."""
+    certificate = result.certificate
+    if certificate.spread is None or certificate.blocks:
+        return []
+    laws = certificate.spread.draws(count, np.random.default_rng(0))
+    wider = max(laws, key=lambda errors: float(np.sum(errors.var(axis=0) / (laws[0].var(axis=0) + 1e-200))))
+    return [
+        result.structure.system(certificate.layout, coefficients, result.system.noise_cov, result.channels)
+        for coefficients in certificate.spread.estimate + wider
+    ]
+
+
+def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None:
+    """For runs at the model's rate, where the model expects each measurement in free run: (2, rows, channels) each.
+
+    The ends are quantiles, at the fit's confidence, of simulations with fresh noise on `plausible_systems`, or on the
+    estimate if there are none. There is no band for a fit without a bound, a diverging run or too many rows.
+    """
+    cost = sum(run.measured.size + SEGMENT_COST for run in runs)
+    if result.certificate.grade == "none" or cost * FEWEST_DRAWS > SIMULATED_VALUES:
+        return None
+    responses = [result.system.free_run(run) for run in runs]
+    if any(has_diverged(response, run.measured) for response, run in zip(responses, runs, strict=True)):
+        return None
+    # A free run carries on through missing measurements, so only missing inputs may split these.
+    filled = [
+        replace(run, **{"outputs" if run.states is None else "states": response})  # type: ignore[arg-type]
+        for run, response in zip(runs, responses, strict=True)
+    ]
+    parts = [[part for part in run.segments() if len(part) > result.system.warmup] for run in filled]
+    count = min(SIMULATED_VALUES // (cost + SEGMENT_COST * sum(map(len, parts))), MOST_DRAWS)
+    if count < FEWEST_DRAWS:
+        return None
+    systems, rng = plausible_systems(result, count) or [result.system] * count, np.random.default_rng(0)
+    tail, bands = (1 - result.certificate.confidence) / 2, []
+    for run, segments in zip(filled, parts, strict=True):
+        bands.append(np.full((2, *run.measured.shape), np.nan))
+        for segment in segments:
+            first = _offset(run, segment)
+            with np.errstate(all="ignore"):
+                draws = [_noisy_run(system, segment, rng) for system in systems]
+                ends = np.quantile(draws, [tail, 1 - tail], axis=0, method="weibull")
+            bands[-1][:, first + len(segment) - ends.shape[1] : first + len(segment)] = ends
+    return bands
+
+
+def _noisy_run(system: System, run: Trajectory, rng: np.random.Generator) -> Array:
+    """The rows after the warmup, simulated with noise."""
+    start = system.warmup
+    inputs = run.drive[start:]
+    # The last row's mode acts on nothing and may be missing, so another stands in for it.
+    modes = system.draw_modes(len(inputs), rng) if run.modes is None else np.roll(run.modes[: len(run) - 1], -start)
+    noise = system.scale_noise(rng.standard_normal((len(inputs), len(system.disturbance_cov))), modes)
+    initial = system.track(run[:start])[0]
+    states = system.rollout(initial, inputs[:-1], noise[:-1], None if modes is None else modes[: len(inputs) - 1])
+    return system.observe(states, inputs, noise)
+
+
+def _offset(run: Trajectory, segment: Trajectory) -> int:
+    return round((segment.start - run.start) / run.dt)
+
+
+def _normalised(values: Array) -> Array:
+    present = np.isfinite(values)
+    centred = np.where(present, values - values[present].sum() / max(present.sum(), 1), 0)
+    return np.asarray(centred / (np.linalg.norm(centred) or 1))

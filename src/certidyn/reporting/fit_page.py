@@ -1,0 +1,164 @@
+"""The report of a fit: the verdict, the evidence, the assumptions, and what it takes to repeat it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.assessment import Source
+from certidyn.estimation.result import Result
+from certidyn.estimation.text import number
+from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
+from certidyn.reporting import plots
+from certidyn.reporting.blocks import Block, Heading, Page, Picture, Table, Text, from_text
+from certidyn.reporting.figures.signals import Data, runs_of
+
+TONES = {"good": "good", "fair": "caution", "limited": "caution", "poor": "bad", "undetermined": "bad"}
+NEXT_STEPS = {
+    "good": "Use the model within the operating range. For narrower intervals, plan gives the data needed.",
+    "fair": "Check the model on a log that it has not seen before you rely on it.",
+    "limited": "Record a longer log with larger or more varied moves of the inputs, or try another model.",
+    "poor": "Check which channels are inputs and which are measured, then try another model.",
+    "undetermined": "Apply the cure above, and fit again.",
+}
+CHECKS = {
+    "sensor noise": "The measured states carry no sensor noise",
+    "whiteness": "The errors cannot be predicted from their own past",
+    "past inputs": "The errors cannot be predicted from past inputs",
+    "nonlinearity": "No nonlinear effect is left in the errors",
+    "offset": "No constant offset is left in the errors",
+    "drift": "The coefficients stay the same through the log",
+    "changing variance": "The noise keeps its size",
+    "heavy tails": "Large errors are no more common than in Gaussian noise",
+    "light tails": "Extreme readings were not clipped or dropped",
+    "saturation": "No measurement sticks at a limit",
+    "known entries": "The coefficients given as known agree with the data",
+    "stated noise": "The errors are within the stated noise",
+}
+MOST_NAMES = 12
+
+
+def fit_page(result: Result, data: Data, opening: Sequence[Block] = ()) -> Page:
+    """`opening` comes first among the evidence."""
+    source, verdict, certificate = result.source, result.verdict, result.certificate
+    runs = runs_of(result, data) if data is not None or isinstance(source, Source) else []
+    # The printed verdict and model come first, and the bound last. The page words the first two itself.
+    _, _, *numbers, bound = str(result).split("\n\n")
+    findings = [Text(finding, "bullet") for finding in (*verdict.findings, NEXT_STEPS[verdict.level])]
+    blocks = [
+        *(Heading("What the model is"), Text(_description(result))),
+        *(Heading("How far to trust it"), Text(_trust(certificate))),
+        *(Heading("What to do next"), *findings),
+        *(Heading("Evidence", 2), *opening, *_agreement(result, runs)),
+        *from_text("\n\n".join(numbers)),
+        *_figures(result, runs),
+        *(Heading("Assumptions", 2), *from_text(bound), *_checks(certificate)),
+        *(Heading("Data and settings", 2), Table(_settings(result, runs), has_header=False)),
+        *(Text(note, "bullet") for note in result.notes),
+    ]
+    headline = f"Verdict: {verdict.level}. {verdict.summary}"
+    return Page(f"Model of {_listed(result.channels.measured, 3)}", headline, TONES[verdict.level], blocks)
+
+
+def _listed(names: Sequence[str], most: int = MOST_NAMES) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def _sample_time(result: Result) -> str:
+    return f"{number(result.channels.dt)} {result.channels.time_unit}".strip()
+
+
+def _description(result: Result) -> str:
+    channels, name = result.channels, result.structure.describe()
+    cause = f"from {_listed(channels.inputs)}" if channels.inputs else "from the past alone"
+    return (
+        f"{name[:1].upper()}{name[1:]}. It predicts {_listed(channels.measured)} {cause}, and was fitted to "
+        f"{result.rows:,} rows with a sample time of {_sample_time(result)}."
+    )
+
+
+def _trust(certificate: Certificate) -> str:
+    if certificate.grade == "none":
+        return "There is no error bound (grade: none), so nothing says how far the numbers below are from the truth."
+    confidence = f"{certificate.confidence * 100:g}% confidence"
+    if certificate.grade == "proven":
+        return (
+            f"The error bound is proven: a theorem for this amount of data gives it with {confidence}, and no check "
+            "contradicts the assumptions listed below. Intervals that are marked approximate are no guarantee."
+        )
+    failed = f" These checks failed: {', '.join(certificate.failed)}." * bool(certificate.failed)
+    about = " It is about the best model of this form, from which the true system may differ."
+    return (
+        f"The error bound is approximate: it aims at {confidence} for long logs, and is no guarantee.{failed}"
+        + about * (certificate.target != TRUE_SYSTEM)
+    )
+
+
+def _agreement(result: Result, runs: list[Trajectory]) -> Iterator[Block]:
+    """How the model follows the log or, without one, the scores that were saved with it."""
+    caption = "The model gets only the first measurements and the inputs."
+    if not result.channels.inputs:
+        caption = "Without inputs, a free run soon forgets its start: judge it by the band and the one-step errors."
+    if runs:
+        yield Picture.of(plots.simulation(result, runs), "Measured against simulated", caption)
+    if isinstance(result.source, Source) and result.source.validation:
+        figure = plots.simulation(result, result.source.validation)
+        yield Picture.of(figure, "On the validation log", "The fit did not see these rows.")
+    if not runs and result.scores:
+        caption = "A saved model holds its scores and none of the log's rows. Give the log to see the signals too."
+        yield Picture.of(plots.scores(result), "How well it predicts", caption)
+
+
+def _figures(result: Result, runs: list[Trajectory]) -> Iterator[Block]:
+    """The figures that apply. A fit without a bound gets none that would lend its numbers weight."""
+    is_bounded = result.certificate.grade != "none"
+    if runs and result.certificate.layout.blocks:
+        yield Picture.of(plots.modes(result, runs), "Modes over time", "Which mode acts at each time.")
+    if result.dynamics is not None and is_bounded:
+        if result.channels.inputs:
+            caption = "The change in each measurement after an input rises by one unit at time 0."
+            yield Picture.of(plots.step_response(result), "Step response", caption)
+            caption = "Where the band is wide, the data says little about the plant."
+            yield Picture.of(plots.frequency_response(result), "Frequency response", caption)
+        caption = "Poles inside the circle decay. An interval that reaches the edge of its panel goes on beyond it."
+        yield Picture.of(plots.poles(result), "Poles and time constants", caption)
+    if runs:
+        caption = "A model that has caught the dynamics leaves errors whose correlations stay mostly in the grey band."
+        yield Picture.of(plots.residuals(result, runs), "Residuals", caption)
+    if is_bounded:
+        yield Picture.of(plots.coefficients(result), "Coefficients", "The intervals hold all at once.")
+    if hasattr(result, "convergence"):
+        yield Picture.of(plots.convergence(result), "Convergence", "The solver's loss at each iteration.")
+
+
+def _checks(certificate: Certificate) -> list[Block]:
+    if not certificate.checks:
+        return []
+    rows = [["check", "assumption", "outcome", "p-value"]]
+    for name in dict.fromkeys(check.name for check in certificate.checks):
+        lowest = min(check.p_value for check in certificate.checks if check.name == name)
+        outcome = "FAILED" if name in certificate.failed else "passed"
+        rows.append([name, CHECKS.get(name, ""), outcome, "below 1e-10" if lowest < 1e-10 else number(lowest, 2)])
+    return [Heading("Checks"), Table(rows)]
+
+
+def _settings(result: Result, runs: list[Trajectory]) -> list[list[str]]:
+    channels = result.channels
+    with np.printoptions(threshold=100):
+        structure = " ".join(repr(result.structure).split())
+    rows = [
+        ["states" if channels.are_states else "outputs", _listed(channels.measured, 100)],
+        ["inputs", _listed(channels.inputs, 100) or "none"],
+        ["sample time", _sample_time(result) + f", {result.decimation} rows of the log" * (result.decimation > 1)],
+        ["rows fitted", f"{result.rows:,}"],
+        ["structure", structure],
+        ["confidence", f"{result.certificate.confidence:g}"],
+    ]
+    if runs:
+        digest = hashlib.sha256()
+        for run in runs:
+            digest.update(np.hstack([run.measured, run.drive]).astype("<f8").tobytes())
+        size = f"{sum(map(len, runs)):,} rows in {len(runs)} run{'s' * (len(runs) > 1)}"
+        rows.append(["log shown", f"{size}; the SHA-256 of its values starts {digest.hexdigest()[:16]}"])
+    return rows

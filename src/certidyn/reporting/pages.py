@@ -1,0 +1,89 @@
+"""What the report of each kind of result holds."""
+
+from dataclasses import replace
+from functools import singledispatch
+
+from certidyn.control.controller import Controller
+from certidyn.data.errors import InputError
+from certidyn.estimation.monitor import Monitor
+from certidyn.estimation.replay import held_log
+from certidyn.estimation.result import Result
+from certidyn.experiment.design_result import Design
+from certidyn.experiment.explore import Exploration
+from certidyn.experiment.plan_result import Accuracy, Plan
+from certidyn.reporting import plots
+from certidyn.reporting.blocks import Block, Heading, Page, Picture, Text, from_text
+from certidyn.reporting.figures.signals import Data
+from certidyn.reporting.fit_page import fit_page
+
+GRADE_TONES = {"proven": "good", "approximate": "caution", "nominal": "caution", "none": "bad"}
+
+
+@singledispatch
+def page(item: object, data: Data) -> Page:
+    raise InputError(
+        f"Got {type(item).__name__} to report on. Give the result of fit, plan, design_input, explore or lqr, "
+        "or a Monitor."
+    )
+
+
+page.register(Result, fit_page)
+
+
+@page.register
+def _monitor(item: Monitor, data: Data) -> Page:
+    opening: list[Block] = [
+        Text("The monitor no longer holds its whole log. Give the log to see how the bound shrank.")
+    ]
+    if data is not None or held_log(item) is not None:
+        caption = "The experiment can stop once the bound is within the tolerance."
+        opening = [Picture.of(plots.stopping(item, data), "The bound against samples", caption)]
+    return _of_experiment(fit_page(item.result(), data, opening), item.status())
+
+
+@page.register
+def _exploration(item: Exploration, data: Data) -> Page:
+    if item.result is None:
+        return Page("Experiment", item.reason, "bad", [Text(f"Its {len(item.run)} samples are too few for a model.")])
+    return _of_experiment(fit_page(item.result, item.run if data is None else data), item.reason)
+
+
+@page.register
+def _design(item: Design, data: Data) -> Page:
+    picture = Picture.of(plots.design(item), "The signal", "Repeat this period for as long as the experiment runs.")
+    return _printed("Input design", item, data, "neutral", picture)
+
+
+@page.register
+def _plan(item: Plan, data: Data) -> Page:
+    picture = Picture.of(plots.plan(item), "Samples needed", "Budget for the certified count.")
+    return _printed("Experiment plan", item, data, "neutral", picture)
+
+
+@page.register
+def _accuracy(item: Accuracy, data: Data) -> Page:
+    return _printed("Experiment plan", item, data, "neutral")
+
+
+@page.register
+def _controller(item: Controller, data: Data) -> Page:
+    try:
+        trial: Block = Picture.of(
+            plots.closed_loop(item), "The closed loop", "A simulation on the model, with its noise."
+        )
+    except InputError as error:  # a gain that does not stabilise the model
+        trial = Text(f"The closed loop cannot be shown. {error}")
+    return _printed("Controller", item, data, GRADE_TONES[item.grade], trial)
+
+
+def _of_experiment(fitted: Page, ending: str) -> Page:
+    return replace(fitted, blocks=[Heading("Where the experiment stands"), Text(ending), *fitted.blocks])
+
+
+def _printed(title: str, item: object, data: Data, tone: str, *pictures: Block) -> Page:
+    """The printed text, whose first paragraph is the headline, and then the pictures."""
+    if data is not None:
+        raise InputError(f"The report of a {type(item).__name__} uses no log. Leave the log out.")
+    first, *rest = from_text(str(item))
+    assert isinstance(first, Heading | Text)
+    return Page(title, first.text, tone, [*rest, *pictures])

@@ -1,0 +1,22 @@
+"""Plots of fits, monitors, plans, designs and controllers. Each returns a Matplotlib figure; pyplot is not used."""
+
+from certidyn.reporting.figures.dynamics import frequency_response, poles, step_response
+from certidyn.reporting.figures.estimates import coefficients, convergence, scores
+from certidyn.reporting.figures.experiments import closed_loop, design, plan, stopping
+from certidyn.reporting.figures.signals import modes, residuals, simulation
+
+__all__ = [
+    "closed_loop",
+    "coefficients",
+    "convergence",
+    "design",
+    "frequency_response",
+    "modes",
+    "plan",
+    "poles",
+    "residuals",
+    "scores",
+    "simulation",
+    "step_response",
+    "stopping",
+]
