@@ -77,7 +77,8 @@ def from_text(text: str) -> list[Block]:
                 [Heading(title), Text(remark)] if len(remark) > 30 else [Heading(title + f": {remark}" * bool(remark))]
             )
         for is_table, group in itertools.groupby(lines, _is_row):
-            blocks += [_table(list(group))] if is_table else map(_paragraph, group)
+            rows = list(group)
+            blocks += [_table(rows)] if is_table else map(_paragraph, rows)
     return blocks
 
 

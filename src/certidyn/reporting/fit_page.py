@@ -46,17 +46,13 @@ def fit_page(result: Result, data: Data, opening: Sequence[Block] = ()) -> Page:
     # The printed verdict and model come first, and the bound last. The page words the first two itself.
     _, _, *numbers, bound = str(result).split("\n\n")
     findings = [Text(finding, "bullet") for finding in (*verdict.findings, NEXT_STEPS[verdict.level])]
-    blocks = [
-        *(Heading("What the model is"), Text(_description(result))),
-        *(Heading("How far to trust it"), Text(_trust(certificate))),
-        *(Heading("What to do next"), *findings),
-        *(Heading("Evidence", 2), *opening, *_agreement(result, runs)),
-        *from_text("\n\n".join(numbers)),
-        *_figures(result, runs),
-        *(Heading("Assumptions", 2), *from_text(bound), *_checks(certificate)),
-        *(Heading("Data and settings", 2), Table(_settings(result, runs), has_header=False)),
-        *(Text(note, "bullet") for note in result.notes),
-    ]
+    blocks: list[Block] = [Heading("What the model is"), Text(_description(result))]
+    blocks += [Heading("How far to trust it"), Text(_trust(certificate)), Heading("What to do next"), *findings]
+    blocks += [Heading("Evidence", 2), *opening, *_agreement(result, runs)]
+    blocks += [*from_text("\n\n".join(numbers)), *_figures(result, runs)]
+    blocks += [Heading("Assumptions", 2), *from_text(bound), *_checks(certificate)]
+    blocks += [Heading("Data and settings", 2), Table(_settings(result, runs), has_header=False)]
+    blocks += [Text(note, "bullet") for note in result.notes]
     headline = f"Verdict: {verdict.level}. {verdict.summary}"
     return Page(f"Model of {_listed(result.channels.measured, 3)}", headline, TONES[verdict.level], blocks)
 

@@ -9,7 +9,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import as_runs
 from certidyn.estimation.text import printable
 from certidyn.io.files import replacing
-from certidyn.reporting.blocks import Heading, Page, Text
+from certidyn.reporting.blocks import Block, Heading, Page, Text
 from certidyn.reporting.figures.signals import Data
 from certidyn.reporting.pages import page
 
@@ -69,7 +69,7 @@ def report(
     if path is not None and not isinstance(path, str | os.PathLike):
         raise InputError(f"Got {type(path).__name__} as the path. The call is report(result, path, data=runs).")
     made = page(item, None if data is None else as_runs(data))
-    repeat = [] if command is None else [Heading("Command"), Text(command, "code")]
+    repeat: list[Block] = [] if command is None else [Heading("Command"), Text(command, "code")]
     finished = Report(replace(made, title=title or made.title, blocks=[*made.blocks, *repeat]))
     if path is not None:
         finished.write(path)

@@ -123,17 +123,17 @@ def extremes(values: Array) -> Array:
     return np.unique(np.append(np.array(picks) + size * np.arange(len(buckets)), len(values) - 1))
 
 
-def line(panel: Axes, time: Array, values: Array, **style: Any) -> None:
+def line(panel: Axes, time: Array, values: Array, *, linewidth: float = 1.0, **style: Any) -> None:
     """Draw a signal of any length, with every spike."""
     rows = extremes(values)
-    panel.plot(time[rows], values[rows], **{"linewidth": 1.0} | style)
+    panel.plot(time[rows], values[rows], linewidth=linewidth, **style)
 
 
-def band(panel: Axes, time: Array, low: Array, high: Array, *, alpha: float = 0.22, **style: Any) -> None:
+def band(panel: Axes, time: Array, low: Array, high: Array, *, alpha: float = 0.22, color: str = BLUE, label: str = "") -> None:
     """Shade between two signals, within the panel's present limits, which it fixes. An end may be infinite."""
     rows, (bottom, top) = np.union1d(extremes(low), extremes(high)), panel.get_ylim()
-    ends = np.clip(low[rows], bottom, top), np.clip(high[rows], bottom, top)
-    panel.fill_between(time[rows], *ends, alpha=alpha, linewidth=0, **{"color": BLUE} | style)
+    low, high = np.clip([low[rows], high[rows]], bottom, top)
+    panel.fill_between(time[rows], low, high, alpha=alpha, linewidth=0, color=color, label=label)
     panel.set_ylim(bottom, top)
 
 

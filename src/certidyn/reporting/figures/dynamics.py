@@ -44,9 +44,9 @@ def _time_constants(panel: Axes, dynamics: Dynamics) -> str:
     values, places = constants.value[rows], np.arange(len(rows))
     limits = values.min() / 4, values.max() * 4
     for (grade, bounds), width, alpha in zip(_graded(dynamics), (10, 4), (0.3, 0.8), strict=False):
-        ends = (np.clip(end[rows], *limits) for end in (bounds.time_constants.low, bounds.time_constants.high))
+        low, high = np.clip([bounds.time_constants.low[rows], bounds.time_constants.high[rows]], *limits)
         name = canvas.interval_name(dynamics.certificate, grade)
-        panel.hlines(places, *ends, color=BLUE, alpha=alpha, linewidth=width, label=name)
+        panel.hlines(places, low, high, color=BLUE, alpha=alpha, linewidth=width, label=name)
     panel.plot(values, places, "x", color=RED, markersize=6)
     names = [
         f"{pole.real:.3g} ± {pole.imag:.2g}j" if pole.imag else f"{pole.real:.4g}" for pole in constants.poles[rows]
@@ -132,7 +132,7 @@ def _dynamics(result: Result, name: str, *, driven: bool = False) -> Dynamics:
 
 def _graded(dynamics: Dynamics) -> list[tuple[str, Dynamics]]:
     """The bounds to draw: the certificate's and, within proven ones, the large-sample ones."""
-    grade = dynamics.certificate.grade
+    grade: str = dynamics.certificate.grade
     return [(grade, dynamics)] * (grade != "none") + [("approximate", dynamics.typical)] * (grade == "proven")
 
 

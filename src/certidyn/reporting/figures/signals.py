@@ -37,7 +37,7 @@ def _timed(result: Result, run: Trajectory) -> Trajectory:
     if run.dt != 1 or run.time_unit or result.channels.dt == 1:
         return run
     dt = result.channels.dt / result.decimation
-    return replace(run, dt=dt, start=run.start * dt, time_unit=result.channels.time_unit)  # type: ignore[arg-type]
+    return replace(run, dt=dt, start=run.start * dt, time_unit=result.channels.time_unit)
 
 
 class Timeline:
