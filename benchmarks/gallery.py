@@ -14,6 +14,7 @@ import gallery_thesis
 
 import certidyn as cd
 from certidyn.reporting import plots
+from certidyn.reporting.figures.canvas import plain_ticks
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,6 +42,7 @@ def main():
     folder.mkdir(parents=True, exist_ok=True)
     for name in options.names or ENTRIES:
         for stem, figure in ENTRIES[name](options.quick).items():
+            plain_ticks(figure)
             figure.savefig(folder / f"{stem}.png", dpi=100)
             print(f"\nWrote {folder / stem}.png", flush=True)
 

@@ -16,7 +16,7 @@ def least_squares(quick):
     samples, rows = 250 * 2 ** np.arange(5 if quick else 8), []
     figure, (left, right) = panels(
         ("Least squares (solid) and the lower bound (dashed)", "samples", "error, 95% quantile"),
-        ("The gap stays constant", "samples", "samples over Theorem 2's rate"),
+        ("The gap to the lower bound", "samples", "samples over Theorem 2's rate"),
         width=4.5,
     )
     for name, study in STUDIES.items():
@@ -30,7 +30,7 @@ def least_squares(quick):
         right.semilogx(samples, samples / rate, ".-", label=name)
         ratios = samples / fewest, samples / rate
         rows.append([name, *(f"{ratio[index]:.2g}" for ratio in ratios for index in (2, -1))])
-    right.set_ylim(0, 3)
+    right.set_ylim(0, 4)
     legends(right)
     header = [f"over Theorem {theorem}, at {samples[index]}" for theorem in (1, 2) for index in (2, -1)]
     print_table("Samples of least squares", ["A", *header], rows)

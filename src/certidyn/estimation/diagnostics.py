@@ -9,6 +9,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.result import Result
 from certidyn.estimation.scores import has_diverged
+from certidyn.families.hidden_system import HiddenJumpSystem
 from certidyn.families.system import System
 
 MOST_DRAWS, FEWEST_DRAWS = 200, 40
@@ -88,13 +89,15 @@ def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None
 
 def _noisy_run(system: System, run: Trajectory, rng: np.random.Generator) -> Array:
     """The rows after the warmup, simulated with noise."""
-    start = system.warmup
-    inputs = run.drive[start:]
-    # The last row's mode acts on nothing and may be missing, so another stands in for it.
-    modes = system.draw_modes(len(inputs), rng) if run.modes is None else np.roll(run.modes[: len(run) - 1], -start)
+    start, inputs, modes = system.warmup, run.drive[system.warmup :], None
+    if run.modes is None or isinstance(system, HiddenJumpSystem):
+        drawn = system.draw_modes(len(run), rng)
+        run = run if drawn is None else replace(run, modes=drawn)
+    if run.modes is not None:  # the last row's mode acts on nothing and may be missing, so another stands in for it
+        modes = np.append(run.modes[start : len(run) - 1], run.modes[0])
     noise = system.scale_noise(rng.standard_normal((len(inputs), len(system.disturbance_cov))), modes)
     initial = system.track(run[:start])[0]
-    states = system.rollout(initial, inputs[:-1], noise[:-1], None if modes is None else modes[: len(inputs) - 1])
+    states = system.rollout(initial, inputs[:-1], noise[:-1], None if modes is None else modes[:-1])
     return system.observe(states, inputs, noise)
 
 

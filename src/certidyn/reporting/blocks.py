@@ -7,10 +7,11 @@ import re
 import warnings
 from dataclasses import dataclass
 
-from certidyn.estimation.text import WIDTH
+from certidyn.estimation.text import WIDTH, printable
 from certidyn.reporting.figures.canvas import Figure
 
 GUTTER = "   "
+BLANK = "\0"  # stands for white space within a name; printed text has no control characters
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,16 @@ class Page:
     blocks: list[Block]
 
 
+def printed(item: object) -> str:
+    """What `print` shows, with the channels' names guarded so that their spaces and line breaks are not layout."""
+    text, channels = str(item), getattr(item, "channels", None)
+    for name in (*channels.measured, *channels.inputs) if channels else ():
+        if name.strip() and re.search(r"\n|  ", name):
+            for form in (printable(name), printable(name).replace("\n", " ")):
+                text = text.replace(form.strip(), re.sub(r"\s", BLANK, form.strip()))
+    return text
+
+
 def from_text(text: str) -> list[Block]:
     """Text that was laid out by `estimation.text`, with its paragraphs unwrapped and its tables in cells again."""
     blocks: list[Block] = []
@@ -74,7 +85,7 @@ def from_text(text: str) -> list[Block]:
         if len(lines) > 1 and not lines[0].startswith(" ") and not lines[0].endswith("."):
             title, _, remark = lines.pop(0).partition(": ")
             blocks += (
-                [Heading(title), Text(remark)] if len(remark) > 30 else [Heading(title + f": {remark}" * bool(remark))]
+                [Heading(title), Text(remark)] if ". " in remark else [Heading(title + f": {remark}" * bool(remark))]
             )
         for is_table, group in itertools.groupby(lines, _is_row):
             rows = list(group)
@@ -94,6 +105,7 @@ def _unwrapped(lines: list[str]) -> list[str]:
         first = re.match(r"\s*([+-] \S+( (?![+-] )\S+)*|\S*)", line)
         is_full = first is not None and len(before) + len(first[1]) >= WIDTH
         is_new = line.startswith("  - ") or GUTTER in line.strip() or GUTTER in before.strip()
+        is_new |= before.endswith(".") and _indent(line) == 2
         if joined and is_full and not is_new and _indent(line) >= _indent(before):
             joined[-1] += " " + line.strip()
         else:
@@ -106,6 +118,7 @@ def _indent(line: str) -> int:
 
 
 def _paragraph(line: str) -> Text:
+    line = line.replace(BLANK, " ")
     if line.startswith("  - "):
         return Text(line[4:], "bullet")
     return Text(line.strip(), "code" if re.search(r"\] = ", line) else "plain")
@@ -116,6 +129,6 @@ def _table(lines: list[str]) -> Table:
     width = max(map(len, lines))
     ink = "".join(max(column) for column in zip(*(line.ljust(width) for line in lines), strict=True))
     spans = [match.span() for match in re.finditer(r"\S+( {1,2}\S+)*", ink)]
-    rows = [[line[first:last].strip() for first, last in spans] for line in lines]
+    rows = [[line[first:last].replace(BLANK, " ").strip() for first, last in spans] for line in lines]
     has_number = any(re.match(r"-?[\d.,]+(e[+-]\d+)?( to | samples|$)", cell) for cell in rows[0])
     return Table(rows, len(rows) > 1 and (not rows[0][0] or not has_number))

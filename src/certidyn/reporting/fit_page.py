@@ -1,6 +1,8 @@
 """The report of a fit: the verdict, the evidence, the assumptions, and what it takes to repeat it."""
 
 import hashlib
+import re
+import textwrap
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,15 +12,16 @@ from certidyn.estimation.assessment import Source
 from certidyn.estimation.result import Result
 from certidyn.estimation.text import number
 from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
+from certidyn.guarantees.checks import FALSE_ALARM_RATE
 from certidyn.reporting import plots
-from certidyn.reporting.blocks import Block, Heading, Page, Picture, Table, Text, from_text
+from certidyn.reporting.blocks import Block, Heading, Page, Picture, Table, Text, from_text, printed
 from certidyn.reporting.figures.signals import Data, runs_of
 
 TONES = {"good": "good", "fair": "caution", "limited": "caution", "poor": "bad", "undetermined": "bad"}
 NEXT_STEPS = {
     "good": "Use the model within the operating range. For narrower intervals, plan gives the data needed.",
     "fair": "Check the model on a log that it has not seen before you rely on it.",
-    "limited": "Record a longer log with larger or more varied moves of the inputs, or try another model.",
+    "limited": "Record a longer log in which the signals move more, or try another model.",
     "poor": "Check which channels are inputs and which are measured, then try another model.",
     "undetermined": "Apply the cure above, and fit again.",
 }
@@ -44,7 +47,8 @@ def fit_page(result: Result, data: Data, opening: Sequence[Block] = ()) -> Page:
     source, verdict, certificate = result.source, result.verdict, result.certificate
     runs = runs_of(result, data) if data is not None or isinstance(source, Source) else []
     # The printed verdict and model come first, and the bound last. The page words the first two itself.
-    _, _, *numbers, bound = str(result).split("\n\n")
+    _, _, *numbers, bound = printed(result).split("\n\n")
+    bound = re.sub(r"\n  Checks (passed|failed):.*?(?=\n  - |\Z)", "", bound, flags=re.DOTALL)  # these get a table
     findings = [Text(finding, "bullet") for finding in (*verdict.findings, NEXT_STEPS[verdict.level])]
     blocks: list[Block] = [Heading("What the model is"), Text(_description(result))]
     blocks += [Heading("How far to trust it"), Text(_trust(certificate)), Heading("What to do next"), *findings]
@@ -54,7 +58,8 @@ def fit_page(result: Result, data: Data, opening: Sequence[Block] = ()) -> Page:
     blocks += [Heading("Data and settings", 2), Table(_settings(result, runs), has_header=False)]
     blocks += [Text(note, "bullet") for note in result.notes]
     headline = f"Verdict: {verdict.level}. {verdict.summary}"
-    return Page(f"Model of {_listed(result.channels.measured, 3)}", headline, TONES[verdict.level], blocks)
+    title = textwrap.shorten(f"Model of {_listed(result.channels.measured, 3)}", 90, placeholder=" …")
+    return Page(title, headline, TONES[verdict.level], blocks)
 
 
 def _listed(names: Sequence[str], most: int = MOST_NAMES) -> str:
@@ -136,7 +141,8 @@ def _checks(certificate: Certificate) -> list[Block]:
         lowest = min(check.p_value for check in certificate.checks if check.name == name)
         outcome = "FAILED" if name in certificate.failed else "passed"
         rows.append([name, CHECKS.get(name, ""), outcome, "below 1e-10" if lowest < 1e-10 else number(lowest, 2)])
-    return [Heading("Checks"), Table(rows)]
+    remark = f"Only a very small p-value fails, so that false alarms stay near {FALSE_ALARM_RATE:.0%} in all."
+    return [Heading("Checks"), Table(rows), Text(remark)]
 
 
 def _settings(result: Result, runs: list[Trajectory]) -> list[list[str]]:

@@ -12,7 +12,7 @@ from certidyn.experiment.design_result import Design
 from certidyn.experiment.explore import Exploration
 from certidyn.experiment.plan_result import Accuracy, Plan
 from certidyn.reporting import plots
-from certidyn.reporting.blocks import Block, Heading, Page, Picture, Text, from_text
+from certidyn.reporting.blocks import Block, Heading, Page, Picture, Text, from_text, printed
 from certidyn.reporting.figures.signals import Data
 from certidyn.reporting.fit_page import fit_page
 
@@ -84,6 +84,6 @@ def _printed(title: str, item: object, data: Data, tone: str, *pictures: Block) 
     """The printed text, whose first paragraph is the headline, and then the pictures."""
     if data is not None:
         raise InputError(f"The report of a {type(item).__name__} uses no log. Leave the log out.")
-    first, *rest = from_text(str(item))
+    first, *rest = from_text(printed(item))
     assert isinstance(first, Heading | Text)
     return Page(title, first.text, tone, [*rest, *pictures])

@@ -59,14 +59,29 @@ def finish(figure: Figure, *remarks: str) -> Figure:
         handles, labels = panel.get_legend_handles_labels()
         entries |= zip(labels, handles, strict=True)
     if entries:
-        columns = max(min(len(entries), 125 // (max(map(len, entries)) + 8)), 1)
+        widths = [len(label) + 8 for label in entries]  # in letters
+        columns = len(widths) if sum(widths) <= 125 else max(125 // max(widths), 1)
         figure.legend(
             entries.values(), list(entries), loc="outside upper center", ncols=columns, fontsize=8, frameon=False
         )
     if text := " ".join(filter(None, remarks)):
         figure.supxlabel(plain(text, 120, 3), fontsize=8, color=DARK)
+    plain_ticks(figure)
     figure.align_ylabels()
     return figure
+
+
+def plain_ticks(figure: Figure) -> None:
+    """Ordinary numbers on the logarithmic axes, few enough not to collide."""
+    from matplotlib import ticker
+
+    for axis in (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis) if axis.get_scale() == "log"):
+        decades = np.ptp(np.log10(axis.get_view_interval()))
+        if decades < 2.5:
+            steps = (1, 2, 5) if decades < 1.7 else (1, 3)
+            axis.set_major_locator(ticker.MaxNLocator(4) if decades < 0.7 else ticker.LogLocator(subs=steps))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def plain(text: str, width: int = 40, lines: int = 1) -> str:

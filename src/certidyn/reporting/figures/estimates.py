@@ -37,7 +37,7 @@ def coefficients(result: Result, *, most: int = 32) -> Figure:
     names = []
     for *block, target, term in np.argwhere(unknown)[kept]:
         name = plain(layout.terms[term].label, 28)
-        name = f"{plain(layout.targets[target], 18)} ← {name}" if len(layout.targets) > 1 else name
+        name = f"{plain(layout.targets[target] + layout.target_time, 22)} ← {name}" if len(layout.targets) > 1 else name
         names.append(f"mode {plain(layout.blocks[block[0]], 10)}: {name}" if block else name)
     panel.set_yticks(places, names)
     panel.set(xlim=(-1.1, 1.1), ylim=(len(kept) - 0.4, -0.6), xlabel="share of the row's larger end")

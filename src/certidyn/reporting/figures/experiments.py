@@ -39,7 +39,7 @@ def stopping(monitor: Monitor, data: Data = None) -> Figure:
         panel.axvline(min(history.failures.values()), color=RED, linestyle=":", label="first failed check")
     if history.monitor.done:
         panel.plot(history.monitor.samples, bounds[-1], "o", color=GREEN, label=f"stop, {history.monitor.grade}")
-    unproven = "After a failed check, the curve is a large-sample bound." * bool(history.failures)
+    unproven = "After a failed check, the curve is approximate." * bool(history.failures)
     return canvas.finish(figure, history.monitor.status(), unproven)
 
 

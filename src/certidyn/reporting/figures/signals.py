@@ -14,6 +14,7 @@ from certidyn.estimation.assessment import Source
 from certidyn.estimation.diagnostics import at_model_rate, correlations, free_run_bands, one_step_errors
 from certidyn.estimation.result import Result
 from certidyn.estimation.scores import has_diverged
+from certidyn.families.hidden_system import HiddenJumpSystem
 from certidyn.families.jump_system import JumpSystem
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, RED, Axes, Figure, Names, plain
@@ -92,9 +93,9 @@ def simulation(
     ends = [joined(one[end] for one in bands) for end in (0, 1)] if bands else []
     for panel, index in zip(grid[:, 0], shown, strict=False):
         canvas.frame(panel, measured[:, index], response[:, index], *(end[:, index] for end in ends))
-        canvas.line(panel, time, measured[:, index], color=DARK, linewidth=0.8, label="measured")
+        canvas.line(panel, time, measured[:, index], color=DARK, linewidth=1.5, alpha=0.75, label="measured")
         visible = np.clip(response[:, index], *(panel.get_ylim() + np.ptp(panel.get_ylim()) * np.array([-9, 9])))
-        canvas.line(panel, time, visible, color=RED, label="simulated (free run)")
+        canvas.line(panel, time, visible, color=RED, linewidth=0.9, label="simulated (free run)")
         if ends:
             name = f"{result.certificate.confidence * 100:g}% band, approximate"
             canvas.band(panel, timeline.times(slow), ends[0][:, index], ends[1][:, index], color=RED, label=name)
@@ -182,14 +183,14 @@ def modes(result: Result, data: Data = None, *, outputs: Names = None) -> Figure
     strips.set(ylim=(0, len(names)), ylabel="mode")
     strips.grid(visible=False)
     timeline.mark(grid[:, 0])
-    hidden = "A strip's height is the probability of its mode, from 0 to 1." * hasattr(system, "mode_probabilities")
+    hidden = "A strip's height is the probability of its mode, from 0 to 1." * isinstance(system, HiddenJumpSystem)
     rest = f"The first {len(names)} of {len(system.modes)} modes are shown." * (len(names) < len(system.modes))
     return canvas.finish(figure, hidden, more, rest)
 
 
 def _mode_chances(system: JumpSystem, run: Trajectory) -> Array:
     """The probability of each mode in each row; 0 or 1 where the modes are logged."""
-    if hasattr(system, "mode_probabilities"):
+    if isinstance(system, HiddenJumpSystem):
         chances = system.mode_probabilities(run)
     else:
         chances = (system.indices(run.modes)[:, None] == np.arange(len(system.modes))).astype(float)
