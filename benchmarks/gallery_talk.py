@@ -6,7 +6,6 @@ from plants import print_table
 from stopping import MATRICES, NO_OFFSET
 
 import certidyn as cd
-from certidyn.experiment.design import design_input
 
 STUDIES = {name: cd.Study(cd.LinearSystem(A, noise_cov=1), NO_OFFSET) for name, A in list(MATRICES.items())[:5]}
 
@@ -93,7 +92,7 @@ def excitation(quick):
     for size in sizes:
         plant = cd.LinearSystem((1 - 1 / size) * np.eye(size), np.eye(size), noise_cov=1e-4)
         structure = cd.Linear(B=plant.B, offset=False)
-        design = design_input(plant, power=1.0, structure=structure)
+        design = cd.design_input(plant, power=1.0, structure=structure)
         white, designed = (
             cd.Study(plant, structure, **inputs).error_quantile(
                 [steps], 20 if quick else 200, confidence=0.5, rng=3, workers=1

@@ -11,7 +11,6 @@ import pytest
 from support import SECOND_ORDER, white_run
 
 import certidyn as cd
-from certidyn.experiment.design import design_input
 from certidyn.reporting.report import report
 
 CASES = {
@@ -107,7 +106,7 @@ def watched():
     ("make", "label"),
     [
         (watched, "stop, proven"),
-        (lambda: design_input(SECOND_ORDER, power=1.0, period=32), "Spectrum"),
+        (lambda: cd.design_input(SECOND_ORDER, power=1.0, period=32), "Spectrum"),
         (lambda: cd.plan(cd.fit(HOSTILE, cd.Linear()), 0.05), "certified"),
         (lambda: cd.lqr(cd.fit(HOSTILE, cd.Linear()), 1, 1, setpoint=[1, np.nan], limits=(-2, 2)), "set point"),
     ],

@@ -7,16 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from nonlinear_plants import process_run
 from statsmodels.tsa.stattools import acf
 from support import SECOND_ORDER, white_run
 from switching_plants import JUMP
 
 import certidyn as cd
-from certidyn.estimation.diagnostics import correlations, free_run_bands, one_step_errors
+from certidyn.estimation.diagnostics import correlations, free_run_bands, residuals_of
 from certidyn.estimation.replay import replay
-from certidyn.experiment.design import design_input
-from certidyn.families.activations import leaky_relu
-from certidyn.families.nonlinear import Nonlinear
 from certidyn.reporting import plots
 from certidyn.reporting.figures.canvas import BUCKETS, extremes
 
@@ -63,12 +61,19 @@ def test_the_band_holds_fresh_measurements_at_its_confidence(result):
 
 
 def test_residual_correlations_are_the_textbook_ones(result):
-    errors = one_step_errors(result.system, RUN)
+    errors = residuals_of(result.system, RUN)
     np.testing.assert_allclose(errors[1:], RUN.states[1:] - result.system.step(RUN.states[:-1], RUN.inputs))
     bars = [bar.get_height() for bar in plots.residuals(result).axes[2].containers[0]]
     np.testing.assert_allclose(bars, acf(errors[1:, 0], nlags=25)[1:], atol=1e-12)
     delayed = np.append(np.full(3, np.nan), RUN.inputs[:-3, 0])
     assert correlations(delayed, RUN.inputs[:, 0], range(6)).argmax() == 3
+
+
+def test_a_grey_box_is_judged_by_its_free_run():
+    run = process_run(0)
+    fitted = cd.fit(run, cd.GreyBox.first_order())
+    errors = plots.residuals(fitted).axes[0].lines[0].get_ydata()[fitted.warmup : -1]
+    np.testing.assert_allclose(errors, (run.measured - fitted.simulate(run))[fitted.warmup :, 0])
 
 
 def test_the_dynamics_are_drawn_in_the_logs_time_unit():
@@ -104,7 +109,7 @@ def test_a_replay_stops_where_the_monitor_did_and_leaves_it_alone():
 
 
 def test_a_designs_spectrum_holds_its_power():
-    design = design_input(SECOND_ORDER, power=2.0, period=32)
+    design = cd.design_input(SECOND_ORDER, power=2.0, period=32)
     amplitudes = np.array([line[1, 1] for line in plots.design(design).axes[1].collections[0].get_segments()])
     assert np.sum(amplitudes[:-1] ** 2) / 2 + amplitudes[-1] ** 2 == pytest.approx(2.0, rel=0.01)
 
@@ -115,7 +120,7 @@ def test_modes_and_convergence_follow_the_fit():
     for index, mode in enumerate(label.get_text() for label in strips.get_yticklabels()):
         outline, height = strips.collections[index].get_paths()[0], strips.get_yticks()[index]
         assert [outline.contains_point((t + 0.5, height)) for t in range(299)] == list(run.modes[:299] == mode)
-    fitted = cd.fit(RUN, Nonlinear(leaky_relu(0.9)))
+    fitted = cd.fit(RUN, cd.Nonlinear(cd.leaky_relu(0.9)))
     np.testing.assert_array_equal(plots.convergence(fitted).axes[0].lines[0].get_ydata(), fitted.convergence.losses)
 
 

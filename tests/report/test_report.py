@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import SECOND_ORDER, run_cli, white_run, write_log
+import typer
+from support import SECOND_ORDER, white_run, write_log
 
 import certidyn as cd
+from certidyn.cli.report import command
 from certidyn.estimation.text import bullets, paragraph, table
 from certidyn.guarantees.checks import RULES
 from certidyn.reporting.blocks import Heading, Picture, Table, Text, from_text, printed
@@ -73,18 +75,26 @@ def saved(tmp_path):
     return tmp_path / "model.json", write_log(tmp_path / "my log.csv", run)
 
 
-def test_the_command_takes_the_models_columns_and_records_itself(capsys, saved):
-    assert run_cli(capsys, "report", *saved, "--title", "Rig")[0] == 0
+def run_report(*words):
+    app = typer.Typer()
+    app.command()(command)
+    app([str(word) for word in words], prog_name="report", standalone_mode=False)
+
+
+def test_the_command_takes_the_models_columns_and_records_itself(saved):
+    run_report(*saved, "--title", "Rig")
     page = saved[0].with_suffix(".html").read_text(encoding="utf-8")
     assert "<h1>Rig</h1>" in page
     assert "Measured against simulated" in page
-    command = shlex.split(re.findall(r'<p class="code">(.*)</p>', page)[-1].replace("&#39;", "'"))
-    assert run_cli(capsys, *command[1:])[0] == 0
+    words = shlex.split(re.findall(r'<p class="code">(.*)</p>', page)[-1].replace("&#39;", "'"))
+    assert words[:2] == ["certidyn", "report"]
+    saved[0].with_suffix(".html").unlink()
+    run_report(*words[2:])
     assert saved[0].with_suffix(".html").read_text(encoding="utf-8") == page
 
 
-def test_the_command_refuses_to_replace_an_input_or_ignore_an_option(capsys, saved):
+def test_the_command_refuses_to_replace_an_input_or_ignore_an_option(saved):
     for words, message in ((("-o", saved[0]), "also an input"), (("--time", "t"), "none was given")):
-        code, _, error = run_cli(capsys, "report", saved[0], *words)
-        assert (code, message in error) == (2, True)
+        with pytest.raises(cd.InputError, match=message):
+            run_report(saved[0], *words)
     assert not saved[0].with_suffix(".html").exists()

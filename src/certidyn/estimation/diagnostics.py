@@ -9,11 +9,15 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.result import Result
 from certidyn.estimation.scores import has_diverged
+from certidyn.families.grey_box import OdeSystem
 from certidyn.families.hidden_system import HiddenJumpSystem
+from certidyn.families.linear_system import LinearSystem
+from certidyn.families.process import ProcessSystem
 from certidyn.families.system import System
 
 MOST_DRAWS, FEWEST_DRAWS = 200, 40
-SIMULATED_VALUES = 6_000_000  # over all draws
+SIMULATED_VALUES = 6_000_000  # of a linear system, over all draws
+NONLINEAR_COST = 10  # of a value of any other system, which may call the user's code at every step
 SEGMENT_COST = 1000  # starting a simulation takes as long as this many values
 
 
@@ -24,9 +28,14 @@ def at_model_rate(result: Result, run: Trajectory) -> Trajectory:
     return replace(run.decimate(result.decimation), start=run.start + run.dt * (result.decimation - 1) / 2)
 
 
-def one_step_errors(system: System, run: Trajectory) -> Array:
-    """The measurements less their one-step predictions, with NaN in the rows that only set the state."""
-    errors = run.measured - system.predict(run, 1)
+def is_output_error(system: System) -> bool:
+    """Whether all of a system's noise is on its measurements, so that its residuals are those of the free run."""
+    return isinstance(system, OdeSystem | ProcessSystem)
+
+
+def residuals_of(system: System, run: Trajectory) -> Array:
+    """The errors that a system takes to be white, with NaN in the rows that only set the state."""
+    errors = run.measured - (system.free_run(run) if is_output_error(system) else system.predict(run, 1))
     scored = np.zeros(len(run), bool)
     for segment in run.segments():
         first = _offset(run, segment)
@@ -59,7 +68,8 @@ def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None
     The ends are quantiles, at the fit's confidence, of simulations with fresh noise on `plausible_systems`, or on the
     estimate if there are none. There is no band for a fit without a bound, a diverging run or too many rows.
     """
-    cost = sum(run.measured.size + SEGMENT_COST for run in runs)
+    weight = 1 if isinstance(result.system, LinearSystem) else NONLINEAR_COST
+    cost = sum(weight * run.measured.size + SEGMENT_COST for run in runs)
     if result.certificate.grade == "none" or cost * FEWEST_DRAWS > SIMULATED_VALUES:
         return None
     responses = [result.system.free_run(run) for run in runs]
@@ -70,20 +80,21 @@ def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None
         replace(run, **{"outputs" if run.states is None else "states": response})  # type: ignore[arg-type]
         for run, response in zip(runs, responses, strict=True)
     ]
-    parts = [[part for part in run.segments() if len(part) > result.system.warmup] for run in filled]
+    parts = [run.segments() for run in filled]
     count = min(SIMULATED_VALUES // (cost + SEGMENT_COST * sum(map(len, parts))), MOST_DRAWS)
     if count < FEWEST_DRAWS:
         return None
     systems, rng = plausible_systems(result, count) or [result.system] * count, np.random.default_rng(0)
     tail, bands = (1 - result.certificate.confidence) / 2, []
+    warmup = max(system.warmup for system in systems)  # an uncertain dead time makes it vary
     for run, segments in zip(filled, parts, strict=True):
         bands.append(np.full((2, *run.measured.shape), np.nan))
         for segment in segments:
-            first = _offset(run, segment)
-            with np.errstate(all="ignore"):
-                draws = [_noisy_run(system, segment, rng) for system in systems]
-                ends = np.quantile(draws, [tail, 1 - tail], axis=0, method="weibull")
-            bands[-1][:, first + len(segment) - ends.shape[1] : first + len(segment)] = ends
+            last, rows = _offset(run, segment) + len(segment), len(segment) - warmup
+            if rows > 0:
+                with np.errstate(all="ignore"):
+                    draws = [_noisy_run(system, segment, rng)[-rows:] for system in systems]
+                    bands[-1][:, last - rows : last] = np.quantile(draws, [tail, 1 - tail], axis=0, method="weibull")
     return bands
 
 

@@ -11,7 +11,7 @@ from certidyn.estimation.text import WIDTH, printable
 from certidyn.reporting.figures.canvas import Figure
 
 GUTTER = "   "
-BLANK = "\0"  # stands for white space within a name; printed text has no control characters
+BLANK = "\x7f"  # stands for white space within a name; printed text has no control characters
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ CHECKS = {
     "light tails": "Extreme readings were not clipped or dropped",
     "saturation": "No measurement sticks at a limit",
     "known entries": "The coefficients given as known agree with the data",
+    "missing terms": "No further effect of the states or inputs is left in the errors",
+    "activation": "The activation function agrees with the data",
     "stated noise": "The errors are within the stated noise",
 }
 MOST_NAMES = 12

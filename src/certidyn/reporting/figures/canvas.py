@@ -144,7 +144,9 @@ def line(panel: Axes, time: Array, values: Array, *, linewidth: float = 1.0, **s
     panel.plot(time[rows], values[rows], linewidth=linewidth, **style)
 
 
-def band(panel: Axes, time: Array, low: Array, high: Array, *, alpha: float = 0.22, color: str = BLUE, label: str = "") -> None:
+def band(
+    panel: Axes, time: Array, low: Array, high: Array, *, alpha: float = 0.22, color: str = BLUE, label: str = ""
+) -> None:
     """Shade between two signals, within the panel's present limits, which it fixes. An end may be infinite."""
     rows, (bottom, top) = np.union1d(extremes(low), extremes(high)), panel.get_ylim()
     low, high = np.clip([low[rows], high[rows]], bottom, top)

@@ -11,7 +11,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.assessment import Source
-from certidyn.estimation.diagnostics import at_model_rate, correlations, free_run_bands, one_step_errors
+from certidyn.estimation.diagnostics import at_model_rate, correlations, free_run_bands, is_output_error, residuals_of
 from certidyn.estimation.result import Result
 from certidyn.estimation.scores import has_diverged
 from certidyn.families.hidden_system import HiddenJumpSystem
@@ -109,16 +109,17 @@ def simulation(
 
 
 def residuals(result: Result, data: Data = None, *, outputs: Names = None, inputs: Names = None) -> Figure:
-    """The one-step errors over time, their distribution, and their correlation with their past and with the inputs.
+    """The residuals over time, their distribution, and their correlation with their past and with the inputs.
 
-    For white errors, each correlation is in the grey band with the fit's confidence.
+    They are one-step errors, or a grey box's free-run errors. If they are white, each correlation is in the grey
+    band with the fit's confidence.
     """
     runs, channels = [at_model_rate(result, run) for run in runs_of(result, data)], result.channels
     shown, more = canvas.chosen(channels.measured, outputs, 4, "outputs")
     driving, more_inputs = canvas.chosen(channels.inputs, inputs, 4, "inputs")
     widths = [1.7, 0.6, 1.2] + [1.2] * bool(driving)
     figure, grid = canvas.panels(len(shown), len(widths), 1.4 * len(shown) + 1, sharex="col", width_ratios=widths)
-    timeline, errors = Timeline(runs), [one_step_errors(result.system, run) for run in runs]
+    timeline, errors = Timeline(runs), [residuals_of(result.system, run) for run in runs]
     time, drawn = timeline.times(runs), joined(errors)
     # With these gaps, no lag reaches from one run into the next.
     apart, drive = joined(errors, MOST_LAGS), joined((run.drive for run in runs), MOST_LAGS)
@@ -127,8 +128,8 @@ def residuals(result: Result, data: Data = None, *, outputs: Names = None, input
         canvas.line(row[0], time, drawn[:, index], color=DARK, linewidth=0.5)
         row[0].set_ylabel(plain(channels.measured[index], 16, 2))
         _distribution(row[1], values, row[0].get_ylim())
-        lags = np.arange(min(MOST_LAGS, max(len(values) // 4, 1)) + 1)
-        row[2].bar(lags[1:], correlations(apart[:, index], apart[:, index], lags[1:]), 0.6, color=DARK)
+        lags = np.arange(1, min(MOST_LAGS, max(len(values) // 4, 1)) + 1)
+        row[2].bar(lags, correlations(apart[:, index], apart[:, index], lags), 0.6, color=DARK)
         for source, colour in zip(driving, COLOURS, strict=False):
             name = f"input {plain(channels.inputs[source], 24)}"
             row[3].plot(
@@ -140,7 +141,8 @@ def residuals(result: Result, data: Data = None, *, outputs: Names = None, input
             panel.axhspan(-limit, limit, color=GREY, alpha=0.25, lw=0, label=f"{confidence * 100:g}% of white noise")
             reach = max(2 * limit, *np.abs(panel.get_ylim()))
             panel.set_ylim(-reach, reach)
-    titles = "One-step error", "Distribution", "Autocorrelation", "Correlation with inputs"
+    kind = "Free-run error" if is_output_error(result.system) else "One-step error"
+    titles = kind, "Distribution", "Autocorrelation", "Correlation with inputs"
     for column, title, label in zip(grid.T, titles, ("", "density", "lag (samples)", "lag (samples)"), strict=False):
         column[0].set_title(title, fontsize=9)
         column[-1].set_xlabel(label)
