@@ -118,9 +118,12 @@ def figures_6_5_to_6_7(quick):
                 if error != "estimation" and (baseline := curves["baseline"][int(error == "test")]) > 1e-12:
                     panel.axhline(baseline, color=colour, linestyle="--", linewidth=0.8)
                 elif error == "estimation" and setting == "samples":
-                    panel.semilogy(curves["intercept"][0], ":", color=colour, label=f"its intercept, {value}")
+                    panel.semilogy(curves["intercept"][0], ":", color=colour)
             if error != "estimation":
                 panel.plot([], [], "k--", linewidth=0.8, label="best linear model")
+            elif setting == "samples":
+                panel.plot([], [], "k:", label="the intercept")
+        axes[0].set_ylim(1e-6, 2)
         legends(*axes)
     rows = [
         [f"{setting} {value}", *(f"{curves[error][0, -1]:.2g}" for error in ("estimation", "training", "test"))]

@@ -100,8 +100,8 @@ def _trust(certificate: Certificate) -> str:
 
 def _agreement(result: Result, runs: list[Trajectory]) -> Iterator[Block]:
     """How the model follows the log or, without one, the scores that were saved with it."""
-    caption = "The model gets only the first measurements and the inputs."
-    if not result.channels.inputs:
+    caption = "The model gets only the first measurements, and then runs on its own."
+    if not result.channels.inputs and not result.certificate.blocks:
         caption = "Without inputs, a free run soon forgets its start: judge it by the band and the one-step errors."
     if runs:
         yield Picture.of(plots.simulation(result, runs), "Measured against simulated", caption)

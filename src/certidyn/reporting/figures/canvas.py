@@ -45,6 +45,7 @@ def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figu
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(color="#e8e8e8", linewidth=0.6)
         panel.set_axisbelow(True)
+        panel.locator_params(axis="x", nbins=max(10 // columns, 4))
         panel.tick_params(which="both", labelsize=8)
         for axis in (panel.xaxis, panel.yaxis):
             axis.label.set_size(9)
@@ -79,7 +80,7 @@ def plain_ticks(figure: Figure) -> None:
         decades = np.ptp(np.log10(axis.get_view_interval()))
         if decades < 2.5:
             steps = (1, 2, 5) if decades < 1.7 else (1, 3)
-            axis.set_major_locator(ticker.MaxNLocator(4) if decades < 0.7 else ticker.LogLocator(subs=steps))
+            axis.set_major_locator(ticker.AutoLocator() if decades < 0.7 else ticker.LogLocator(subs=steps))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(ticker.NullFormatter())
 

@@ -1,5 +1,7 @@
 """Figures of a linear model's behaviour. None needs the log."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -71,19 +73,22 @@ def frequency_response(
     ratios = [1.5, 1] * len(shown)
     figure, grid = canvas.panels(len(ratios), len(driving), 2.5 * len(shown) + 0.9, sharex=True, height_ratios=ratios)
     responses = [(grade, bounds.frequency_response(points)) for grade, bounds in _graded(dynamics)]
-    own = responses[0][1] if responses else dynamics.frequency_response(points)
+    # The estimate is cheap, so it gets a grid that is fine enough to follow the phase of a long delay.
+    fine = points if frequencies is not None else np.union1d(points, np.linspace(points[0], points[-1], 500))
+    own, coarse = replace(dynamics, region=None).frequency_response(fine), np.searchsorted(fine, points)
     for row, column in np.ndindex(len(shown), len(driving)):
         gain, phase = grid[2 * row : 2 * row + 2, column]
         entry = np.s_[:, shown[row], driving[column]]
         size, angle = _decibels(own.magnitude.value[entry]), own.phase.value[entry]
         for panel, values, room in ((gain, size, 6), (phase, angle, 25)):
-            panel.semilogx(points, values, color=RED, linewidth=1.2, label="estimate")
+            panel.semilogx(fine, values, color=RED, linewidth=1.2, label="estimate")
             panel.set_ylim(values.min() - room, values.max() + room)
             panel.margins(x=0)
         for (grade, response), alpha in zip(responses, (0.2, 0.4), strict=False):
             name, ends = canvas.interval_name(result.certificate, grade), response.magnitude
             canvas.band(gain, points, _decibels(ends.low[entry]), _decibels(ends.high[entry]), alpha=alpha, label=name)
-            canvas.band(phase, points, response.phase.low[entry], response.phase.high[entry], alpha=alpha)
+            width = (response.phase.high - response.phase.value)[entry]
+            canvas.band(phase, points, angle[coarse] - width, angle[coarse] + width, alpha=alpha)
         gain.set_title(_path(result, shown[row], driving[column], len(driving)), fontsize=9)
         grid[2 * row, 0].set_ylabel("gain (dB)")
         grid[2 * row + 1, 0].set_ylabel("phase (degrees)")

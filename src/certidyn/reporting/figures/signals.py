@@ -21,6 +21,8 @@ from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, 
 
 Data: TypeAlias = Trajectory | Iterable[Trajectory] | None
 MOST_LAGS = 25
+EPOCH = 1e8  # a later start is a date, in seconds
+LONG_UNITS = ("days", 86_400), ("h", 3600)
 
 
 def runs_of(result: Result, data: Data) -> list[Trajectory]:
@@ -49,16 +51,18 @@ class Timeline:
         gaps, total = starts[1:] - (starts + lengths)[:-1], lengths.sum()
         if (gaps < -runs[0].dt / 2).any() or gaps.sum() > total:
             self.shifts, name = np.cumsum(lengths) - lengths - starts, "time, with the runs end to end"
-        elif abs(starts[0]) > 100 * total:
+        elif abs(starts[0]) > min(100 * total, EPOCH):
             self.shifts, name = np.full(len(runs), -starts[0]), "time since the first row"
         else:
             self.shifts, name = np.zeros(len(runs)), "time"
-        self.breaks, self.label = (starts + self.shifts)[1:], f"{name} ({canvas.time_unit(runs[0].channels)})"
+        unit = canvas.time_unit(runs[0].channels)
+        unit, self.scale = next((long for long in LONG_UNITS if unit == "s" and total >= 4 * long[1]), (unit, 1))
+        self.breaks, self.label = (starts + self.shifts)[1:] / self.scale, f"{name} ({unit})"
 
     def times(self, runs: Sequence[Trajectory]) -> Array:
         """The times of these runs or of decimated copies, to go with `joined` values."""
         moved = (run.time + shift for run, shift in zip(runs, self.shifts, strict=True))
-        return np.concatenate([np.append(time, time[-1]) for time in moved])
+        return np.concatenate([np.append(time, time[-1]) for time in moved]) / self.scale
 
     def mark(self, column: Sequence[Axes]) -> None:
         """Label the last of a column of panels, and mark where the runs meet unless they are many."""
