@@ -18,7 +18,7 @@ from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
 from certidyn.guarantees.ellipsoid import Ellipsoid, Piece
 from certidyn.guarantees.evidence import batch_count, gather
 from certidyn.guarantees.excitation import weakest_direction
-from certidyn.guarantees.grading import _assumptions, _dependence
+from certidyn.guarantees.grading import assumptions, dependence
 from certidyn.guarantees.noise import covariance_root
 from certidyn.regression.least_squares import assemble, solve
 from certidyn.regression.statistics import Statistics
@@ -35,7 +35,7 @@ def certify_activation(fit: ActivationFit, options: Options) -> Certificate:
     weak = weakest_direction(layout, record.whole, record.solutions)
     parts = (layout, fit.estimate, record.whole.spread, weak.describe(layout) if weak else "")
     nothing = Certificate("none", math.inf, options.confidence, TRUE_SYSTEM, (), (), *parts)
-    if flaw := _dependence(record, weak):
+    if flaw := dependence(record, weak):
         return replace(nothing, reasons=(f"The data does not determine the model. {flaw.cure(layout)}",))
     flat = ", ".join(layout.targets[target] for part in fit.groups for target in _hidden(fit, part)[:8])
     reasons = []
@@ -71,7 +71,7 @@ def certify_activation(fit: ActivationFit, options: Options) -> Certificate:
                 nothing,
                 grade="proven",
                 radius=proof[1],
-                reasons=tuple(_assumptions(noise, checked=bool(checks))),
+                reasons=tuple(assumptions(noise, checked=bool(checks))),
                 checks=checks,
                 region=proof[0],
                 spread=(_shared_spread if is_large else _spread)(fit, options.confidence),

@@ -49,6 +49,11 @@ class Result:
     def __str__(self) -> str:
         return summarise(self)
 
+    @property
+    def equations_heading(self) -> str:
+        """The heading over the printed coefficients; empty for a family whose coefficients are no equation."""
+        return "Equations"
+
     def details(self) -> list[list[str]]:
         """Further sections of the printed result, each a heading and its lines. A family's result may add some."""
         return []

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.lag_search import LagSearch, largest_candidate
 from certidyn.estimation.options import Options
@@ -17,10 +16,9 @@ from certidyn.estimation.scores import FREE_RUN, relative, score
 from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.families.arx import ARX
 from certidyn.families.system import System
-from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks import MISSING_DYNAMICS
-from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece
+from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.guarantees.excitation import weakest_direction
 from certidyn.regression.least_squares import solve
 from certidyn.regression.statistics import Statistics
@@ -130,21 +128,7 @@ def _within(chosen: Certificate, cover: Certificate) -> Certificate:
         estimate=estimate,
         region=region,
         radius=region.radius(cover.layout.varying),
-        spread=_padded(chosen.spread, embed),
+        spread=chosen.spread.mapped(embed),
         least_excited=chosen.least_excited,
         reasons=(*cover.reasons, reason),
-    )
-
-
-def _padded(spread: Spread, embed: Array) -> Spread:
-    pieces = [
-        Piece(piece.targets, (Ellipsoid(law.centre @ embed, law.left, embed.T @ law.right, law.left_norm),))
-        for piece in spread.classical
-        for law in piece.ellipsoids
-    ]
-    return replace(
-        spread,
-        estimate=spread.estimate @ embed,
-        classical=tuple(pieces),
-        deviations=spread.deviations @ embed,
     )

@@ -108,7 +108,9 @@ def _scores(result: "Result") -> list[str]:
 
 
 def _equations(result: "Result") -> list[str]:
-    layout, lines = result.certificate.layout, ["Equations"]
+    layout, lines = result.certificate.layout, [result.equations_heading]
+    if not result.equations_heading:
+        return []
     for name, block in zip(layout.blocks or [""], result.certificate.blocks or [result.certificate], strict=True):
         lines += [f"  Mode {name}" + (" is undetermined" if block.grade == "none" else "")] if name else []
         for target, row in zip(layout.targets[:MOST_EQUATIONS], block.estimate, strict=False):

@@ -104,14 +104,14 @@ def certify(
     if record.whole.count < needed:
         reason = f"{record.whole.count} rows cannot determine this model: it needs {needed}. Record more."
         return issue("none", TRUE_SYSTEM, [reason], None, None)
-    if flaw := _dependence(record, weak):
+    if flaw := dependence(record, weak):
         return issue("none", TRUE_SYSTEM, [f"The data does not determine the model. {flaw.cure(layout)}"], None, None)
 
     reasons = [check.message for check in checks if not check.passed] + ([objection] if objection else [])
     if not reasons:
         if region := record.prove(tuning, noise, share * (1 - confidence)):
             classical = spread_of(layout, record.solutions, record.estimate, None, confidence)
-            return issue("proven", TRUE_SYSTEM, _assumptions(noise, checked=bool(checks)), region, classical)
+            return issue("proven", TRUE_SYSTEM, assumptions(noise, checked=bool(checks)), region, classical)
         reasons.append(
             "The declared measurement noise is too large, or the rows too few, for a proven bound. Excite harder."
             if noise.has_measurement_noise
@@ -176,7 +176,7 @@ def combine(layout: Layout, blocks: list[Certificate], switches: Array | None = 
     )
 
 
-def _dependence(record: Record, weak: WeakDirection | None) -> WeakDirection | None:
+def dependence(record: Record, weak: WeakDirection | None) -> WeakDirection | None:
     """Terms that are dependent, exactly or but for rounding.
 
     Products of a signal on a high level are close to dependent by nature, so rounding is judged without them.
@@ -216,7 +216,7 @@ def _widened(spread: Spread, record: Record, noise: Noise) -> EllipsoidSet | Non
     return EllipsoidSet(region.estimate, tuple(pieces))
 
 
-def _assumptions(noise: Noise, *, checked: bool) -> list[str]:
+def assumptions(noise: Noise, *, checked: bool) -> list[str]:
     kind = (
         "Gaussian with a fixed covariance" if noise.covariance is None else "sub-Gaussian within the stated noise_cov"
     )

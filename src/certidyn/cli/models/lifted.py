@@ -11,7 +11,7 @@ from certidyn.families.features import Features
 from certidyn.families.jump import Jump
 
 
-def _text(text: str, flag: str) -> str:
+def as_text(text: str, flag: str) -> str:
     return text
 
 
@@ -34,7 +34,7 @@ def _per_mode(text: str, flag: str) -> Any:
     return [[[one]] if isinstance(one, float) else [one] if one.ndim == 1 else one for one in matrices]
 
 
-def _levels(text: str, flag: str) -> dict[str, Any]:
+def parse_levels(text: str, flag: str) -> dict[str, Any]:
     pairs = [pair.rpartition("=") for pair in _names(text, flag)]
     if not all(name for name, _, _ in pairs):
         raise InputError(f"{flag} is {text!r}; it needs a level for each channel, such as T=20,speed=5.")
@@ -53,9 +53,9 @@ JUMP = {
 NUMERIC = ("degree", "harmonics", "period", "centres", "width", "delays", "lifted_delays", "schedule_degree")
 FEATURES = {name: Argument(name) for name in NUMERIC} | {
     "features_of": Argument("of", _names),
-    "about": Argument("about", _levels),
+    "about": Argument("about", parse_levels),
     "bilinear_inputs": Argument("inputs", lambda given, flag: "bilinear"),
-    "schedule": Argument("schedule", _text),
+    "schedule": Argument("schedule", as_text),
 }
 MODELS = {
     "bilinear": Model(Bilinear, {"no_input_term": Argument("input_term", lambda given, flag: not given)} | OFFSET),

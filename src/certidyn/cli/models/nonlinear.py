@@ -34,7 +34,7 @@ def _constraint(text: str, flag: str) -> Constraint:
 
 
 def _known(text: str, flag: str) -> dict[str, tuple[float, ...]]:
-    return {name: (value,) * 3 for name, value in lifted._levels(text, flag).items()}
+    return {name: (value,) * 3 for name, value in lifted.parse_levels(text, flag).items()}
 
 
 def constrainable(model: Model) -> Model:
@@ -58,7 +58,7 @@ PROCESS = {"fix": Argument("parameters", _known)} | ITERATIONS | OFFSET
 STATE_EQUATION = {
     "activation": Argument("activation", _activation),
     "inputs_outside": Argument("form", lambda given, flag: "outside"),
-    "solver": Argument("method", lifted._text),
+    "solver": Argument("method", lifted.as_text),
     "learning_rate": Argument("learning_rate"),
     "burn_in": Argument("burn_in"),
 }

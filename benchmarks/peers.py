@@ -1,0 +1,135 @@
+"""The core jobs beside their fastest peers. Times are the best of several, taken in turn in one run.
+
+python benchmarks/peers.py [fitting] [estimating] [simulating] [starting] [scaling]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from plants import print_table, random_plant, run_studies, white_run
+
+import certidyn as cd
+from certidyn.estimation.regress import estimate_system
+
+SIZES = [(1000, 4, 2), (1_000_000, 4, 2), (1_000_000, 20, 5), (100_000, 200, 20)]
+
+
+def best(calls, repeats):
+    """The least time of each call."""
+    times = np.empty((repeats, len(calls)))
+    for repeat, index in np.ndindex(times.shape):
+        start = time.perf_counter()
+        calls[index]()
+        times[repeat, index] = time.perf_counter() - start
+    return times.min(axis=0)
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / 1e6:.1f}"
+
+
+def against(own, *peers):
+    return f"{1e3 * own:.4g}", *(f"{1e3 * peer:.4g} ({peer / own:.2f}x)" for peer in peers)
+
+
+def run_of(rows, states, inputs):
+    rng = np.random.default_rng(rows + states)
+    return white_run(random_plant(rng, states, inputs), rows, rng)
+
+
+def fitting():
+    from statsmodels.tsa.api import VAR
+
+    def row(size):
+        run = run_of(*size)
+        terms = np.column_stack([np.ones(size[0]), run.states[:-1], run.inputs])
+        own, lstsq = partial(cd.fit, run, cd.Linear()), partial(np.linalg.lstsq, terms, run.states[1:])
+        drive = np.vstack([run.inputs[:1], run.inputs])
+        times = best([own, lstsq, lambda: VAR(run.states, exog=drive).fit(1)], 200 if size[0] < 10**4 else 4)
+        gap = np.abs(own().certificate.estimate - lstsq()[0].T).max()
+        return size, *against(*times), peak_megabytes(own), f"{gap:.0e}"
+
+    header = ["Rows, n, p", "fit", "numpy.linalg.lstsq", "statsmodels VAR", "Peak MB", "Distance from lstsq"]
+    print_table("A fit with checks and certificate, in ms", header, map(row, SIZES))
+
+
+def estimating():
+    import pykoop
+
+    def row(size):
+        run = run_of(*size)
+        terms = np.hstack([run.states[:-1], run.inputs])
+        peer = partial(pykoop.Edmd().fit, terms, run.states[1:], n_inputs=size[2])
+        return size, *against(*best([partial(estimate_system, cd.Linear(offset=False), [run]), peer], 5))
+
+    print_table("The estimate alone, in ms", ["Rows, n, p", "certidyn", "pykoop Edmd"], map(row, SIZES[1:]))
+
+
+def simulating():
+    from scipy.signal import dlsim
+
+    def row(size):
+        rng = np.random.default_rng(0)
+        plant, inputs = random_plant(rng, *size[1:], noise_cov=0), rng.standard_normal((size[0], size[2]))
+        own = best([partial(cd.simulate, plant, size[0], inputs)], 5)[0]
+        return size, *against(own, best([partial(dlsim, plant.to_scipy(), inputs)], 1)[0])
+
+    print_table("Simulation, in ms", ["Steps, n, p", "certidyn", "scipy.signal.dlsim"], map(row, SIZES[1:3]))
+
+
+def starting():
+    with tempfile.TemporaryDirectory() as folder:
+        run, log = run_of(*SIZES[0]), Path(folder) / "log.csv"
+        np.savetxt(log, np.hstack([run.states[:-1], run.inputs]), delimiter=",")
+        fit = ["-m", "certidyn", "fit", log, "--states", "0,1,2,3", "--inputs", "4,5", "--model", "linear"]
+        cases = [
+            ("import certidyn", ["-c", "import certidyn"], {}, 5),
+            ("certidyn fit, 1,000 rows", fit, {}, 5),
+            ("the same, before anything is compiled", fit, {"NUMBA_CACHE_DIR": folder}, 1),
+        ]
+
+        def row(name, words, settings, repeats):
+            call = partial(
+                subprocess.run, [sys.executable, *words], env=os.environ | settings, check=True, capture_output=True
+            )
+            return name, f"{best([call], repeats)[0]:.2f}"
+
+        print_table("A new process", ["Job", "Seconds"], (row(*case) for case in cases))
+
+
+def scaling():
+    structures = {
+        "Linear": cd.Linear(),
+        "ARX": cd.ARX(4, 4, 1),
+        "Bilinear": cd.Bilinear(),
+        "Jump": cd.Jump(),
+        "Features": cd.Features(degree=2),
+        "NARX": cd.NARX(2, 2, 1, degree=2),
+        "Nonlinear": cd.Nonlinear(cd.leaky_relu(0.5)),
+        "StateSpace": cd.StateSpace(order=2, delay=1, focus="prediction"),
+    }
+    long = run_of(1_000_000, 2, 1)
+    modes = np.random.default_rng(0).integers(0, 2, len(long))
+
+    def row(name, structure):
+        run = cd.Trajectory(long.states, long.inputs, modes=modes) if name == "Jump" else long
+        short, full = best([partial(cd.fit, part, structure) for part in (run[:100_000], run)], 3)
+        return name, f"{1e3 * short:.0f}", f"{1e3 * full:.0f}", f"{full / short:.1f}"
+
+    header = ["Structure", "100,000 rows", "1,000,000 rows", "Ratio"]
+    print_table("Ten times the rows, at n = 2 and p = 1, in ms", header, (row(*case) for case in structures.items()))
+
+
+if __name__ == "__main__":
+    run_studies(fitting, estimating, simulating, starting, scaling)
