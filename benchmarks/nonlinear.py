@@ -3,12 +3,11 @@
 python benchmarks/nonlinear.py [speed sparse coverage measured]
 """
 
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from plants import error, print_table, random_plant, white_run
+from plants import error, print_table, random_plant, run_studies, white_run
 from scipy.optimize import minimize
 from thesis_nonlinear import closed_loop_run, exponential
 
@@ -176,5 +175,4 @@ def measured():
 
 
 if __name__ == "__main__":
-    for study in sys.argv[1:] or ["speed", "sparse", "coverage", "measured"]:
-        globals()[study]()
+    run_studies(speed, sparse, coverage, measured)

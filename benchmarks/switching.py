@@ -3,7 +3,6 @@
 python benchmarks/switching.py [coverage] [hidden_coverage] [speed] [soft_robot]
 """
 
-import sys
 import timeit
 import warnings
 from dataclasses import replace
@@ -11,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from plants import print_table, white_run
+from plants import print_table, run_studies, white_run
 from thesis_switching import TWO_MODES, section_6_2_plant
 
 import certidyn as cd
@@ -157,6 +156,4 @@ def soft_robot():
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (coverage, hidden_coverage, speed, soft_robot)}
-    for name in sys.argv[1:] or studies:
-        studies[name]()
+    run_studies(coverage, hidden_coverage, speed, soft_robot)

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from dataclasses import fields
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,17 +17,16 @@ class Frozen:
     """Base of frozen dataclasses that own their arrays: it makes those read-only."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):  # type: ignore[arg-type]
-            value = getattr(self, field.name)
+        for value in vars(self).values():
             if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+                value.setflags(write=False)
 
 
 def assign(instance: object, **values: object) -> None:
     """Set the fields of a frozen dataclass while it is being built."""
     for name, value in values.items():
         if isinstance(value, np.ndarray):
-            value.flags.writeable = False
+            value.setflags(write=False)
         object.__setattr__(instance, name, value)
 
 

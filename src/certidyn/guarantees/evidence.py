@@ -106,7 +106,8 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     residuals = width - rank
     score, information = cleared[residuals:, :residuals], cleared[residuals:, residuals:]
     # Fitting slow terms makes the residuals alternate (Durbin and Watson). Take that mean out of their scores.
-    score[: len(echoes) * residuals] += np.kron(echoes[:, None] / statistics.count, np.eye(residuals))
+    for lag, echo in enumerate(echoes):
+        score[lag * residuals : (lag + 1) * residuals] += echo / statistics.count * np.eye(residuals)
     probe_squares, powers = gram.diagonal()[width:], np.array([gram.diagonal()[rank:width], prober.fourth])
     return Evidence(
         frame, batches, np.diff(edges), prober.kinds, score, information, probe_squares, powers, prober.overshoots
