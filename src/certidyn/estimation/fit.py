@@ -10,24 +10,28 @@ from certidyn.data.arrays import as_confidence
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.assessment import Source
+from certidyn.estimation.cluster import Cluster, connected
 from certidyn.estimation.default import fit_default
 from certidyn.estimation.options import Options, stated_noise
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.result import Result
 from certidyn.estimation.selection import fit_arx
+from certidyn.estimation.stream import Stream
+from certidyn.estimation.stream_fit import fit_stream, require_streamable
 from certidyn.families.arx import ARX
 from certidyn.families.structure import Regression, Structure
 
 
 def fit(
-    data: Trajectory | Iterable[Trajectory],
+    data: Trajectory | Iterable[Trajectory] | Stream,
     structure: Structure | None = None,
     *,
     confidence: float = 0.95,
     noise_cov: ArrayLike | None = None,
     sensor_noise: ArrayLike | None = None,
     input_noise: ArrayLike | None = None,
-    validation: Trajectory | Iterable[Trajectory] | None = None,
+    validation: Trajectory | Iterable[Trajectory] | Stream | None = None,
+    client: Cluster | None = None,
 ) -> Result:
     """Fit a model to one run or several, and bound its error with probability `confidence`.
 
@@ -36,14 +40,28 @@ def fit(
     bounds on the standard deviation of white noise in the logged channels, and widen the bound by the bias that they
     allow. `validation` runs are scored in place of a held-out part of the data.
 
+    A log from `scan` is streamed in bounded memory. Its files are shared among the workers of `client`, a Dask client
+    or the address of a scheduler, with the same result as without one.
+
     The bound assumes that the length of the record was not chosen by watching its errors.
     """
-    runs = as_runs(data)
+    if isinstance(data, Stream):
+        require_streamable(structure)
+        runs, is_whole = data.sample()
+    elif client is not None:
+        raise InputError("client applies to logs from scan(...), whose files the workers read. Scan them, or leave it out.")
+    else:
+        runs, is_whole = as_runs(data), True
     options = Options(as_confidence(confidence), stated_noise(runs[0].channels, noise_cov, sensor_noise, input_noise))
-    result = fit_default(runs, options) if structure is None else estimate(structure, runs, options)
+    with connected(client) as workers:
+        if is_whole or not isinstance(data, Stream):
+            result = _in_memory(structure, runs, options)
+        else:
+            result = fit_stream(data, runs, structure, options, workers, _in_memory)
     source = result.source
     if validation is not None and isinstance(source, Source):
-        checked = [result.compatible(run) for run in as_runs(validation)]
+        given = validation.sample()[0] if isinstance(validation, Stream) else as_runs(validation)
+        checked = [result.compatible(run) for run in given]
         slow = [run if result.is_at_model_rate(run) else run.decimate(result.decimation) for run in checked]
         source = replace(source, validation=tuple(slow))
     notes = [note for run in runs for note in run.notes] + _missing_values(runs) + list(result.notes)
@@ -58,6 +76,10 @@ def estimate(structure: object, runs: Sequence[Trajectory], options: Options) ->
 
 estimate.register(Regression, fit_regression)
 estimate.register(ARX, fit_arx)
+
+
+def _in_memory(structure: Structure | None, runs: Sequence[Trajectory], options: Options) -> Result:
+    return fit_default(runs, options) if structure is None else estimate(structure, runs, options)
 
 
 def _missing_values(runs: Sequence[Trajectory]) -> list[str]:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, Seed, as_count, as_covariance, as_signal, as_vector
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.cluster import Cluster
 from certidyn.estimation.fit import fit
 from certidyn.estimation.monitor import Monitor
 from certidyn.estimation.rows import complete
@@ -62,7 +63,7 @@ class Study:
 
     `inputs` is a signal of shape (steps, inputs), which repeats, or a design; without it the input is white with
     covariance `input_cov` about `level`. `feedback` is a gain K that adds -K x. Runs start from `initial`, which by
-    default is the state at rest.
+    default is the state at rest. `rng`, `workers` and `client` are those of `monte_carlo`.
     """
 
     system: System
@@ -126,7 +127,7 @@ class Study:
         ]
         return np.array(blocks) if layout.blocks else blocks[0]
 
-    def estimates(self, samples: Sequence[int], runs: int, *, rng: Seed = None, workers: int | None = None) -> Array:
+    def estimates(self, samples: Sequence[int], runs: int, *, rng: Seed = None, workers: int | None = None, client: Cluster | None = None) -> Array:
         """The least-squares coefficients of each run after each increasing count of `samples`: (runs, counts, ...).
 
         They are NaN while the rows do not determine them.
@@ -135,7 +136,7 @@ class Study:
         if counts != sorted(set(counts)):
             raise InputError(f"samples must increase; got {counts}.")
         size = min(as_count(runs, "runs", 1), BATCH, max(2_000_000 // (counts[-1] * len(self.model[1].terms)), 1))
-        batches = monte_carlo(partial(self._estimates, counts, size), -(-runs // size), rng=rng, workers=workers)
+        batches = monte_carlo(partial(self._estimates, counts, size), -(-runs // size), rng=rng, workers=workers, client=client)
         return np.concatenate(batches)[:runs]
 
     def error_quantile(
@@ -146,10 +147,10 @@ class Study:
         return np.quantile(errors, confidence, axis=0, method="higher")
 
     def coverage(
-        self, samples: int, runs: int = 1000, *, rng: Seed = None, workers: int | None = None, **options: Any
+        self, samples: int, runs: int = 1000, *, rng: Seed = None, workers: int | None = None, client: Cluster | None = None, **options: Any
     ) -> Coverage:
         """Fit and certify runs of `samples` steps. `options` go to `fit`."""
-        outcomes = monte_carlo(partial(self._certified, samples, options), runs, rng=rng, workers=workers)
+        outcomes = monte_carlo(partial(self._certified, samples, options), runs, rng=rng, workers=workers, client=client)
         estimates, radii, proven = map(np.array, zip(*outcomes, strict=True))
         return Coverage(self._errors(estimates), radii, proven)
 
@@ -161,10 +162,11 @@ class Study:
         most: int = 1_000_000,
         rng: Seed = None,
         workers: int | None = None,
+        client: Cluster | None = None,
         **options: Any,
     ) -> Stops:
         """Monitor runs of at most `most` steps. `options` go to `Monitor`."""
-        outcomes = monte_carlo(partial(self._stopped, tolerance, most, options), runs, rng=rng, workers=workers)
+        outcomes = monte_carlo(partial(self._stopped, tolerance, most, options), runs, rng=rng, workers=workers, client=client)
         times, estimates, proven = map(np.array, zip(*outcomes, strict=True))
         return Stops(times, np.where(np.isinf(times), np.nan, self._errors(estimates)), proven)
 

@@ -1,0 +1,198 @@
+"""Fit and certify a regression on a log that is too large to load."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from operator import add, methodcaller
+from typing import Any, TypeAlias, TypeGuard
+
+import numpy as np
+
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.assessment import Assessment, Source
+from certidyn.estimation.cluster import in_order
+from certidyn.estimation.default import STATE_MODEL_SHARE
+from certidyn.estimation.options import Options
+from certidyn.estimation.regress import estimate_system, foci, regression_result, require_rows
+from certidyn.estimation.result import Result
+from certidyn.estimation.rows import statistics_of
+from certidyn.estimation.stream import Part, Stream, read_ahead
+from certidyn.estimation.stream_tally import Tally, Task, in_frame
+from certidyn.families.linear import Linear
+from certidyn.families.modes import MOST_MODES
+from certidyn.families.structure import Regression, Structure
+from certidyn.families.system import System
+from certidyn.guarantees.checks import FALSE_ALARM_RATE, run_checks
+from certidyn.guarantees.grading import Record, block_confidence, certify
+from certidyn.guarantees.priors import head_size
+from certidyn.guarantees.proven import Tuning
+from certidyn.regression.layout import Layout
+from certidyn.regression.statistics import Statistics
+
+CHOSEN = "The model's terms were chosen on the first rows of this same data, which no theorem covers."
+InMemory: TypeAlias = Callable[[Structure | None, Sequence[Trajectory], Options], Result]
+
+
+@dataclass(frozen=True)
+class SampledSource(Source):
+    """The first `runs` of a larger log, and the `ranges` of the channels in all of it."""
+
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def assess(self, system: System) -> Assessment:
+        assessment = super().assess(system)
+        ranges = {name: _hull(own, self.ranges.get(name, own)) for name, own in assessment.ranges.items()}
+        return replace(assessment, ranges=ranges)
+
+
+def is_streamable(structure: object) -> TypeGuard[Regression]:
+    """Whether a structure is fitted by plain least squares, which needs only one pass over the rows."""
+    is_plain = getattr(structure, "constraint", None) is None and getattr(structure, "focus", None) != "simulation"
+    return isinstance(structure, Regression) and is_plain
+
+
+def require_streamable(structure: object) -> None:
+    if isinstance(structure, Structure) and not is_streamable(structure):
+        raise InputError(
+            f"A {structure.describe()} is fitted by iteration over rows in memory, so it cannot be streamed. Load "
+            "the log, or a part of it with rows (--rows) or decimate (--decimate); or fit a model such as ARX."
+        )
+
+
+def fit_stream(
+    stream: Stream,
+    sample: Sequence[Trajectory],
+    structure: Structure | None,
+    options: Options,
+    client: Any,
+    in_memory: InMemory,
+) -> Result:
+    """Settle what the structure leaves open on a `sample` of the first rows, then fit all rows in one pass."""
+    channels, size = sample[0].channels, f"the first {sum(map(len, sample)):,} rows"
+    notes = [f"The log was streamed. The model and its checks use every row; the scores use {size}."]
+    if not is_streamable(structure) or not getattr(structure, "is_complete", lambda channels: True)(channels):
+        if getattr(structure, "focus", "") is None:
+            structure = replace(structure, focus="prediction")  # type: ignore[type-var]
+        pilot = in_memory(structure, sample, options)
+        if not is_streamable(pilot.structure) or pilot.decimation > 1:
+            rate = f" with decimate={pilot.decimation} (--decimate {pilot.decimation})" * (pilot.decimation > 1)
+            note = (
+                f"Only {size} were fitted, since the model that suits them cannot be streamed. To use every row, "
+                f"fit ARX() (--model arx){rate}."
+            )
+            return replace(pilot, notes=(note, *pilot.notes))
+        notes += [f"The model was chosen on {size}.", *pilot.notes]
+        if isinstance(pilot.structure, Linear):
+            options = options.sharing(STATE_MODEL_SHARE)
+        else:
+            # By default, a stated noise_cov describes the noise of the state model, not that of a longer one.
+            noise = options.noise if structure else replace(options.noise, covariance=None)
+            options = replace(options, noise=noise, objection=CHOSEN)
+        structure = pilot.structure
+    assert isinstance(structure, Regression)
+    survey = _Survey(stream, client)
+    bound = structure.bind(sample)
+    if bound is not structure and bound.layout(channels).blocks:  # later rows may show further modes
+        bound = structure.bind([*sample, *survey.first_of_each_mode()])
+    layout = bound.layout(channels)
+    head = len(layout.per_block) * head_size(survey.horizon(layout) // len(layout.per_block), len(layout.terms))
+    known = [statistics_of(bound, layout, sample, block) for block in range(len(layout.per_block))]
+    tally = survey.tally(bound, layout, head, known)
+    result = _certified(bound, layout, tally, sample, options)
+    return replace(result, notes=(*stream.condense(tally.notes), *notes, *result.notes))
+
+
+class _Survey:
+    """The parts of a stream, counted and gathered into groups that are each large enough to be one task."""
+
+    def __init__(self, stream: Stream, client: Any) -> None:
+        self.stream, self.client = stream, client
+        self.counts = list(in_order(methodcaller("count"), stream.parts, client))
+        self.groups: list[list[Part]] = []
+        self.sizes: list[int] = []
+        for part, count in zip(stream.parts, self.counts, strict=True):
+            if not self.sizes or self.sizes[-1] >= stream.sample_rows:
+                self.groups.append([])
+                self.sizes.append(0)
+            self.groups[-1].append(part)
+            self.sizes[-1] += count
+
+    def horizon(self, layout: Layout) -> int:
+        """The regression rows that there would be without gaps. It does not depend on the values in the log."""
+        return sum(max(count - layout.history, 0) for count in self.counts)
+
+    def first_of_each_mode(self) -> list[Trajectory]:
+        found = self._pass("Listing modes", _first_of_each_mode, self.groups)
+        return [row for rows in found for row in rows]
+
+    def tally(self, structure: Regression, layout: Layout, head: int, known: list[Statistics]) -> Tally:
+        nothing = [Record.empty(block).whole for block in layout.per_block]
+        tasks = [Task(structure, layout, group, 0, known) for group in self.groups]
+        tasks[0] = replace(tasks[0], head=head, known=nothing)
+        return reduce(add, self._pass("Fitting", Task.tally, tasks))
+
+    def _pass(self, label: str, work: Callable[..., Any], items: Sequence[Any]) -> Iterable[Any]:
+        with self.stream.progress(label, sum(self.sizes)) as advance:
+            if self.client is None:
+                yield from (work(item, advance) for item in items)
+                return
+            for size, outcome in zip(self.sizes, in_order(work, items, self.client), strict=True):
+                advance(size)
+                yield outcome
+
+
+def _first_of_each_mode(parts: Sequence[Part], advance: Callable[[int], None] = lambda rows: None) -> list[Trajectory]:
+    """For each mode, the first row that has it. It stops once there are more than any model takes."""
+    found: dict[Any, Trajectory] = {}
+    for window in read_ahead(parts):
+        for run in (run for run in window.runs if run.modes is not None):
+            for mode, row in zip(*np.unique(run.modes, return_index=True), strict=True):  # type: ignore[call-overload]
+                if mode not in found:
+                    found[mode] = run[row : row + 1]
+                if len(found) > MOST_MODES:
+                    return list(found.values())
+        advance(window.rows_read)
+    return list(found.values())
+
+
+def _certified(
+    structure: Regression, layout: Layout, tally: Tally, sample: Sequence[Trajectory], options: Options
+) -> Result:
+    records, channels = tally.records, sample[0].channels
+    rows, head = (sum(getattr(record, part).count for record in records) for part in ("whole", "head"))
+    require_rows(sample, rows, max(len(group.terms) for group in records[0].layout.groups), layout.history)
+    growth = max(rows / max(head, 1) - 1, 0.1)
+    tuning = Tuning(rows / len(records), growth, foci(layout, channels), not layout.blocks)
+    certificates = []
+    for record, gathered in zip(records, tally.evidence, strict=True):
+        evidence = in_frame(gathered, record) if gathered and record.is_determined else None
+        rate = FALSE_ALARM_RATE / len(records)
+        checks = run_checks(evidence, record.layout, record.solutions, options.noise, rate) if evidence else ()
+        certificates.append(
+            certify(
+                record,
+                evidence,
+                checks,
+                tuning=tuning,
+                noise=options.noise,
+                confidence=block_confidence(layout, options.confidence),
+                share=options.share,
+                objection=options.objection or structure.objection,
+            )
+        )
+    whole = reduce(add, (record.whole for record in records))
+    ranges = _ranges(layout, whole, channels.inputs)
+    source = SampledSource(tuple(sample), partial(estimate_system, structure), ranges=ranges)
+    return regression_result(structure, layout, records, certificates, channels, source, tally.switches)
+
+
+def _ranges(layout: Layout, whole: Statistics, inputs: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """The range of each channel that is a column of the regression."""
+    columns = {name: len(layout.terms) + index for index, name in enumerate(layout.targets)}
+    columns |= {inputs[layout.terms[lags[0]].channel]: lags[0] for lags in layout.by_channel("input")}
+    return {name: (float(whole.low[column]), float(whole.high[column])) for name, column in columns.items()}
+
+
+def _hull(first: tuple[float, float], second: tuple[float, float]) -> tuple[float, float]:
+    return min(first[0], second[0]), max(first[1], second[1])

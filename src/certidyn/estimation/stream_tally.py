@@ -1,0 +1,120 @@
+"""The statistics and the evidence of a stream, from one pass over its rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.rows import chunks, tables
+from certidyn.estimation.stream import Part, bridged, read_ahead
+from certidyn.families.structure import Regression
+from certidyn.guarantees.evidence import Evidence, Frame, gather
+from certidyn.guarantees.grading import Record
+from certidyn.regression.layout import Layout
+from certidyn.regression.least_squares import solve_free
+from certidyn.regression.statistics import Statistics
+
+FEWEST_GATHERED_ROWS = 5000  # each gathering biases the checks slightly, so a rare block's rows wait for more
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What some successive parts hold: for each block, its record and its evidence, if it has rows."""
+
+    records: list[Record]
+    evidence: list[Evidence | None]
+    switches: Array
+    notes: tuple[str, ...]
+
+    def __add__(self, later: "Tally") -> "Tally":
+        """These rows followed by `later`'s, which all join the tail. The evidence is in the frame of them all."""
+        records = [
+            Record(own.layout, own.head, own.tail + other.whole)
+            for own, other in zip(self.records, later.records, strict=True)
+        ]
+        evidence = list(map(_merged, self.evidence, later.evidence, records))
+        return Tally(records, evidence, self.switches + later.switches, self.notes + later.notes)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Successive parts, of which the first `head` usable rows go to the head.
+
+    The checks judge a window's rows by the fit of the task's rows so far and, for each block, the `known` rows. So
+    every task has nearly the same yardstick, and none depends on another.
+    """
+
+    structure: Regression
+    layout: Layout
+    parts: Sequence[Part]
+    head: int
+    known: Sequence[Statistics]
+
+    def tally(self, advance: Callable[[int], None] = lambda rows: None) -> Tally:
+        structure, layout = self.structure, self.layout
+        records = [Record.empty(block) for block in layout.per_block]
+        examiners = [_Examiner(block, known) for block, known in zip(layout.per_block, self.known, strict=True)]
+        switches, seen = np.zeros((len(layout.blocks),) * 2, dtype=int), 0
+        notes: list[str] = []
+        for window in bridged(read_ahead(self.parts), layout.history):
+            for rows in chunks(structure, layout, window.runs):
+                cut = max(self.head - seen, 0)
+                early, late = rows.take(slice(cut)), rows.take(slice(cut, None))
+                records = [own.extended(early.of_block(at), late.of_block(at)) for at, own in enumerate(records)]
+                seen += len(rows.table)
+                switches += rows.switches(layout)
+            for block, (examiner, record) in enumerate(zip(examiners, records, strict=True)):
+                examiner.take(structure, layout, window.runs, block, record.whole)
+            notes += window.notes
+            advance(window.rows_read)
+        evidence = [examiner.finish(record.whole) for examiner, record in zip(examiners, records, strict=True)]
+        return Tally(records, evidence, switches, tuple(notes))
+
+
+class _Examiner:
+    """Gathers one block's evidence, window by window."""
+
+    def __init__(self, layout: Layout, known: Statistics) -> None:
+        self.layout, self.known = layout, known
+        self.evidence: Evidence | None = None
+        self.waiting: list[Array] = []
+        self.taken = 0
+
+    def take(
+        self, structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int, so_far: Statistics
+    ) -> None:
+        if so_far.count == self.taken:
+            return
+        self.taken, fresh = so_far.count, tables(structure, layout, runs, block)
+        if self._due(so_far) < FEWEST_GATHERED_ROWS:
+            self.waiting += fresh
+        else:
+            self._gather((table for source in (self.waiting, fresh) for table in source), so_far)
+
+    def finish(self, so_far: Statistics) -> Evidence | None:
+        if self.waiting:
+            self._gather(self.waiting, so_far)
+        return self.evidence
+
+    def _due(self, so_far: Statistics) -> int:
+        return so_far.count - (self.evidence.count if self.evidence else 0)
+
+    def _gather(self, rows: Iterable[Array], so_far: Statistics) -> None:
+        later = gather(rows, self._due(so_far), self.layout, self.known + so_far)
+        self.evidence, self.waiting = later if self.evidence is None else self.evidence + later, []
+
+
+def in_frame(evidence: Evidence, record: Record) -> Evidence:
+    """Evidence of some of a record's rows, in the frame of them all."""
+    return evidence.reframed(Frame.of(record.whole, solve_free(record.whole, len(record.layout.terms))))
+
+
+def _merged(earlier: Evidence | None, later: Evidence | None, record: Record) -> Evidence | None:
+    if earlier is None or later is None:
+        return earlier or later
+    if later.powers.size < earlier.powers.size:  # where a channel's residuals are zero, the sums gain nothing
+        sums = ("score", "information", "probe_squares", "powers")
+        later = replace(later, probes=earlier.probes, **{name: 0 * getattr(earlier, name) for name in sums})
+    return earlier + in_frame(later, record)
