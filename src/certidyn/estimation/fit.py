@@ -49,7 +49,9 @@ def fit(
         require_streamable(structure)
         runs, is_whole = data.sample()
     elif client is not None:
-        raise InputError("client applies to logs from scan(...), whose files the workers read. Scan them, or leave it out.")
+        raise InputError(
+            "client applies to logs from scan(...), whose files the workers read. Scan them, or leave it out."
+        )
     else:
         runs, is_whole = as_runs(data), True
     options = Options(as_confidence(confidence), stated_noise(runs[0].channels, noise_cov, sensor_noise, input_noise))

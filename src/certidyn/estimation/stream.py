@@ -34,7 +34,7 @@ class Part(Protocol):
     def count(self) -> int:
         """About how many rows there are, found without looking at their values."""
 
-    def windows(self) -> Generator[Window]: ...
+    def windows(self) -> Generator[Window, None, None]: ...
 
 
 class Stream(ABC):

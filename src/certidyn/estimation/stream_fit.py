@@ -23,7 +23,7 @@ from certidyn.families.linear import Linear
 from certidyn.families.modes import MOST_MODES
 from certidyn.families.structure import Regression, Structure
 from certidyn.families.system import System
-from certidyn.guarantees.checks import FALSE_ALARM_RATE, run_checks
+from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
 from certidyn.guarantees.grading import Record, block_confidence, certify
 from certidyn.guarantees.priors import head_size
 from certidyn.guarantees.proven import Tuning
@@ -31,6 +31,7 @@ from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
 
 CHOSEN = "The model's terms were chosen on the first rows of this same data, which no theorem covers."
+UNCHECKED = "The residuals vanish in some files and not in others, so the assumptions could not be checked."
 InMemory: TypeAlias = Callable[[Structure | None, Sequence[Trajectory], Options], Result]
 
 
@@ -167,8 +168,13 @@ def _certified(
     certificates = []
     for record, gathered in zip(records, tally.evidence, strict=True):
         evidence = in_frame(gathered, record) if gathered and record.is_determined else None
-        rate = FALSE_ALARM_RATE / len(records)
-        checks = run_checks(evidence, record.layout, record.solutions, options.noise, rate) if evidence else ()
+        objection = options.objection or structure.objection
+        checks: tuple[Check, ...] = ()
+        if evidence and evidence.powers.shape[1] != evidence.frame.whitener.shape[1]:
+            objection = objection or UNCHECKED
+        elif evidence:
+            rate = FALSE_ALARM_RATE / len(records)
+            checks = run_checks(evidence, record.layout, record.solutions, options.noise, rate)
         certificates.append(
             certify(
                 record,
@@ -178,7 +184,7 @@ def _certified(
                 noise=options.noise,
                 confidence=block_confidence(layout, options.confidence),
                 share=options.share,
-                objection=options.objection or structure.objection,
+                objection=objection,
             )
         )
     whole = reduce(add, (record.whole for record in records))

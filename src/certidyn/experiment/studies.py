@@ -127,7 +127,15 @@ class Study:
         ]
         return np.array(blocks) if layout.blocks else blocks[0]
 
-    def estimates(self, samples: Sequence[int], runs: int, *, rng: Seed = None, workers: int | None = None, client: Cluster | None = None) -> Array:
+    def estimates(
+        self,
+        samples: Sequence[int],
+        runs: int,
+        *,
+        rng: Seed = None,
+        workers: int | None = None,
+        client: Cluster | None = None,
+    ) -> Array:
         """The least-squares coefficients of each run after each increasing count of `samples`: (runs, counts, ...).
 
         They are NaN while the rows do not determine them.
@@ -136,7 +144,9 @@ class Study:
         if counts != sorted(set(counts)):
             raise InputError(f"samples must increase; got {counts}.")
         size = min(as_count(runs, "runs", 1), BATCH, max(2_000_000 // (counts[-1] * len(self.model[1].terms)), 1))
-        batches = monte_carlo(partial(self._estimates, counts, size), -(-runs // size), rng=rng, workers=workers, client=client)
+        batches = monte_carlo(
+            partial(self._estimates, counts, size), -(-runs // size), rng=rng, workers=workers, client=client
+        )
         return np.concatenate(batches)[:runs]
 
     def error_quantile(
@@ -147,10 +157,19 @@ class Study:
         return np.quantile(errors, confidence, axis=0, method="higher")
 
     def coverage(
-        self, samples: int, runs: int = 1000, *, rng: Seed = None, workers: int | None = None, client: Cluster | None = None, **options: Any
+        self,
+        samples: int,
+        runs: int = 1000,
+        *,
+        rng: Seed = None,
+        workers: int | None = None,
+        client: Cluster | None = None,
+        **options: Any,
     ) -> Coverage:
         """Fit and certify runs of `samples` steps. `options` go to `fit`."""
-        outcomes = monte_carlo(partial(self._certified, samples, options), runs, rng=rng, workers=workers, client=client)
+        outcomes = monte_carlo(
+            partial(self._certified, samples, options), runs, rng=rng, workers=workers, client=client
+        )
         estimates, radii, proven = map(np.array, zip(*outcomes, strict=True))
         return Coverage(self._errors(estimates), radii, proven)
 
@@ -166,7 +185,9 @@ class Study:
         **options: Any,
     ) -> Stops:
         """Monitor runs of at most `most` steps. `options` go to `Monitor`."""
-        outcomes = monte_carlo(partial(self._stopped, tolerance, most, options), runs, rng=rng, workers=workers, client=client)
+        outcomes = monte_carlo(
+            partial(self._stopped, tolerance, most, options), runs, rng=rng, workers=workers, client=client
+        )
         times, estimates, proven = map(np.array, zip(*outcomes, strict=True))
         return Stops(times, np.where(np.isinf(times), np.nan, self._errors(estimates)), proven)
 
