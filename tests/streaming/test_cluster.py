@@ -2,8 +2,6 @@
 
 import os
 import socket
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,7 +58,9 @@ def test_a_fit_is_the_same_on_a_cluster(client, logs):
 def test_a_study_is_the_same_on_a_cluster(client):
     assert os.getpid() not in monte_carlo(lambda rng: os.getpid(), 4, client=client)
     study = Study(SECOND_ORDER)
-    for there, here in zip(*(study.coverage(200, 6, rng=1, **how) for how in ({"client": client}, {"workers": 1})), strict=True):
+    for there, here in zip(
+        *(study.coverage(200, 6, rng=1, **how) for how in ({"client": client}, {"workers": 1})), strict=True
+    ):
         np.testing.assert_array_equal(there, here)
 
 

@@ -8,8 +8,11 @@ import pytest
 from support import SECOND_ORDER, error, white_run
 
 import certidyn as cd
+from certidyn.estimation.output_models import NARX, StateSpace
 from certidyn.estimation.stream import Window, bridged
+from certidyn.families.features import Features
 from certidyn.io.scan import scan
+from certidyn.regression.constraints import Sparse
 
 STATES = {"states": ["x0", "x1"], "inputs": "u"}
 OUTPUT = {"outputs": "x0", "inputs": "u"}
@@ -42,8 +45,8 @@ def both(source, structure, columns, **options):
         (cd.ARX(2, 2, 1), OUTPUT | {"decimate": 3}),
         (cd.Bilinear(), STATES),
         (cd.Jump(), STATES | {"mode": "mode"}),
-        (cd.Features(degree=2, delays=1), STATES),
-        (cd.NARX(2, 2, 1, degree=2), OUTPUT),
+        (Features(degree=2, delays=1), STATES),
+        (NARX(2, 2, 1, degree=2), OUTPUT),
     ],
     ids=lambda value: value.describe() if hasattr(value, "describe") else "",
 )
@@ -90,8 +93,8 @@ def test_checks_see_faults_beyond_the_sample(tmp_path, save_run, fault):
     elif fault == "sensor noise":
         states += 0.05 * np.random.default_rng(2).standard_normal(states.shape)
     elif fault == "saturation":
-        run = cd.simulate(SECOND_ORDER, 20_000, np.full(20_000, 1.0), rng=1)
-        states = np.minimum(run.states, [9, 2.8])
+        run = cd.simulate(SECOND_ORDER, 20_000, np.full(20_000, 3.0), rng=1)
+        states = np.minimum(run.states, [99, 7.93])
     save_run(tmp_path / "run1.parquet", replace(run, states=states))
     result = cd.fit(scan(tmp_path / "run*", chunk_rows=1000, **STATES), cd.Linear())
     assert fault in result.certificate.failed
@@ -138,7 +141,7 @@ def test_a_small_log_is_fitted_in_memory(logs):
     assert "validation" in {score.data for score in streamed.scores}
 
 
-@pytest.mark.parametrize("structure", [cd.StateSpace(), cd.Jump(hidden=2), cd.Linear(constraint=cd.Sparse(2))])
+@pytest.mark.parametrize("structure", [StateSpace(), cd.Jump(hidden=2), cd.Linear(constraint=Sparse(2))])
 def test_iterative_fits_are_refused(logs, structure):
     with pytest.raises(cd.InputError, match="cannot be streamed"):
         cd.fit(scan(logs, **STATES), structure)

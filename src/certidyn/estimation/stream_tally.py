@@ -81,6 +81,7 @@ class _Examiner:
         self.evidence: Evidence | None = None
         self.waiting: list[Array] = []
         self.taken = 0
+        self.ends, self.overshoots = np.zeros((2, 1)), np.zeros(1)
 
     def take(
         self, structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int, so_far: Statistics
@@ -102,7 +103,12 @@ class _Examiner:
         return so_far.count - (self.evidence.count if self.evidence else 0)
 
     def _gather(self, rows: Iterable[Array], so_far: Statistics) -> None:
-        later = gather(rows, self._due(so_far), self.layout, self.known + so_far)
+        statistics = self.known + so_far
+        later = gather(rows, self._due(so_far), self.layout, statistics)
+        # Overshoots of the same range add up, so rare saturation shows although no single window proves it.
+        ends = np.array([statistics.low, statistics.high])[:, len(self.layout.terms) :]
+        self.overshoots = later.overshoots + np.where((ends == self.ends).all(axis=0), self.overshoots, 0)
+        self.ends, later = ends, replace(later, overshoots=self.overshoots)
         self.evidence, self.waiting = later if self.evidence is None else self.evidence + later, []
 
 

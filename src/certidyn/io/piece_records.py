@@ -67,7 +67,7 @@ def joined(earlier: Record, later: Record) -> Record:
 
 
 def _arrays(record: Record) -> list[Array]:
-    optional = record.modes, record.timeline and record.timeline.offsets
+    optional = record.modes, None if record.timeline is None else record.timeline.offsets
     return [record.rows, record.complete, *record.channels, *(array for array in optional if array is not None)]
 
 

@@ -123,7 +123,8 @@ def _lines(file: TextIO, count: int) -> list[str]:
 
 def _completed(text: str, file: TextIO) -> str:
     """Whole lines, with those that follow until no quote is open."""
-    more, quotes = [], text.count('"')
+    more: list[str] = []
+    quotes = text.count('"')
     while quotes % 2 and len(more) < LONGEST_CELL and (line := file.readline(MAX_LINE)):
         more.append(line)
         quotes += line.count('"')

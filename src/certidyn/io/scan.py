@@ -58,6 +58,12 @@ def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = 
     return Scan(files, width, progress)
 
 
+def divisible_bytes(source: Iterable[Any]) -> int:
+    """The size of the files that some paths and patterns name, or 0 if one of them can only be loaded whole."""
+    paths = [path for item in source for path in _paths(item)]
+    return sum(path.stat().st_size for path in paths) if all(map(is_divisible, paths)) else 0
+
+
 @dataclass(frozen=True)
 class File:
     """One file of a scan. `model` and `model_dt` are those of `Cutter`."""
@@ -93,6 +99,11 @@ class Scan(Stream):
 
     def __repr__(self) -> str:
         return f"Scan({len(self.parts)} file(s) from {self.parts[0].label!r}, {self.width} channels)"
+
+    def values(self) -> int:
+        """About how many numbers the chosen channels hold, before any filter or decimation."""
+        with reading("A log"):
+            return self.width * sum(count_rows(file.path, file.label, file.request.options) for file in self.parts)
 
     def sample(self) -> tuple[list[Trajectory], bool]:
         runs: list[Trajectory] = []

@@ -46,7 +46,7 @@ class Cutter:
             label = record.label
             self._note(label, record.notes)
             window = self._unbroken(record) or self._cut(record)
-            missing = len(record.rows) - np.count_nonzero(record.complete)
+            missing = len(record.rows) - int(np.count_nonzero(record.complete))
             runs = len(window.runs) - window.continues
             self._counts.update(read=record.rows_read, kept=len(record.rows), missing=missing, runs=runs)
             yield replace(window, rows_read=record.rows_read)
