@@ -147,3 +147,14 @@ def test_bad_calls(tmp_path, frame):
     ]:
         with pytest.raises(cd.InputError, match=message):
             cd.fit(scan(source, **options))
+
+
+def test_empty_rows_at_the_end_of_a_piece_keep_their_place(tmp_path, frame):
+    frame.loc[300:1100, ["a", "b", "u"]] = np.nan
+    assert_as_read(write(frame, tmp_path / "log.csv"), **COLUMNS, rows=(100, 1400))
+
+
+def test_rows_that_are_read_in_parallel_keep_their_order(tmp_path, frame):
+    path = write(frame, tmp_path / "log.parquet")
+    for _ in range(10):
+        np.testing.assert_array_equal(cd.read(path, states="t", mode="m")[0].states[:, 0], frame["t"])

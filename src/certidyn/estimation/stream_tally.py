@@ -7,7 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.rows import chunks, tables
+from certidyn.estimation.rows import MOST_THREADED_COLUMNS, chunks, tables
 from certidyn.estimation.stream import Part, bridged, read_ahead
 from certidyn.families.structure import Regression
 from certidyn.guarantees.evidence import Evidence, Frame, gather
@@ -53,6 +53,15 @@ class Task:
     known: Sequence[Statistics]
 
     def tally(self, advance: Callable[[int], None] = lambda rows: None) -> Tally:
+        """`advance` is told of the rows as they are done."""
+        from threadpoolctl import threadpool_limits
+
+        # On a narrow table, BLAS's own threads would only take the processor from the reader.
+        is_narrow = len(self.layout.terms) + len(self.layout.targets) <= MOST_THREADED_COLUMNS
+        with threadpool_limits(1 if is_narrow else None, "blas"):
+            return self._tally(advance)
+
+    def _tally(self, advance: Callable[[int], None]) -> Tally:
         structure, layout = self.structure, self.layout
         records = [Record.empty(block) for block in layout.per_block]
         examiners = [_Examiner(block, known) for block, known in zip(layout.per_block, self.known, strict=True)]
