@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from certidyn.cli.groups import panel
 from certidyn.data.errors import InputError
@@ -12,6 +12,7 @@ from certidyn.data.errors import InputError
 if TYPE_CHECKING:
     from certidyn.data.trajectory import Trajectory
     from certidyn.io.description import ColumnSummary
+    from certidyn.io.scan import Scan
 
 Paths: TypeAlias = Sequence[str | os.PathLike[str]]
 Texts: TypeAlias = list[str] | None
@@ -64,13 +65,22 @@ class LogOptions:
         """The runs in these files."""
         from certidyn.io.read import read
 
+        return read(list(paths), **self._keywords())
+
+    def scan(self, paths: Paths) -> "Scan":
+        """These files, to be streamed."""
+        from certidyn.io.scan import scan
+
+        return scan(list(paths), **self._keywords())
+
+    def _keywords(self) -> dict[str, Any]:
         arguments = {name: value for name, value in vars(self).items() if value not in (None, [])}
         if self.time_range is not None:
             arguments["time_range"] = _ends(self.time_range, "..", "--time-range")
         if self.rows is not None:
             ends = _ends(self.rows.replace("..", ":"), ":", "--rows")
             arguments["rows"] = [int(end) if end and end.isdecimal() else end for end in ends]
-        return read(list(paths), **arguments)
+        return arguments
 
     def arguments(self) -> list[str]:
         """The options that differ from their defaults, as words of a command."""

@@ -52,7 +52,8 @@ class Batch:
         *arrays, states = table.fetch([*wanted, f"{state}::TINYINT"])
         keep = states != 3
         filled = keep & (states != 1)
-        keep[len(keep) - filled[::-1].argmax() if filled.any() else 0 :] = False
+        if not table.goes_on:
+            keep[len(keep) - filled[::-1].argmax() if filled.any() else 0 :] = False
         kept = self._kept[table] = None if keep.all() else np.flatnonzero(keep)
         for sql, array in zip(wanted, arrays, strict=True):
             self._arrays[table, sql] = array if kept is None else array[kept]

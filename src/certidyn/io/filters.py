@@ -69,15 +69,19 @@ def in_rows(rows: Sequence[int | None] | slice | None, size: int) -> Array:
     """The rows from the first up to, but not including, the last, counted from 0."""
     chosen = np.full(size, rows is None)
     if rows is not None:
-        ends = (rows.start, rows.stop) if isinstance(rows, slice) and rows.step is None else rows
-        first, last = (None if end is None else as_count(end, "Each end of rows") for end in _pair(ends, "rows"))
-        chosen[first:last] = True
+        chosen[slice(*row_ends(rows))] = True
     return chosen
+
+
+def row_ends(rows: Sequence[int | None] | slice) -> list[int | None]:
+    """The two ends of `rows`, checked."""
+    ends = (rows.start, rows.stop) if isinstance(rows, slice) and rows.step is None else rows
+    return [None if end is None else as_count(end, "Each end of rows") for end in _pair(ends, "rows")]
 
 
 def in_time_range(time_range: Sequence[Moment], timeline: Timeline) -> Array:
     """The rows from the first time to the last, both included, and those whose time is missing."""
-    first, last = (None if end is None else _offset(end, timeline) for end in _pair(time_range, "time_range"))
+    first, last = (None if end is None else time_offset(end, timeline) for end in _pair(time_range, "time_range"))
     times = timeline.offsets
     slack = 4 * np.spacing(np.fmax.reduce(np.abs(times), initial=0) + abs(timeline.origin))
     early = np.zeros(len(times), bool) if first is None else times < first - slack
@@ -95,7 +99,7 @@ def _pair(value: Any, name: str) -> Sequence[Any]:
     return list(value)
 
 
-def _offset(end: Any, timeline: Timeline) -> float:
+def time_offset(end: Any, timeline: Timeline) -> float:
     number = float(end) if isinstance(end, numbers.Real) else to_number(end) if isinstance(end, str) else None
     if number is not None and not np.isnan(number):
         return number - timeline.origin

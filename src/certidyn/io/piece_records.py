@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from certidyn.data.arrays import Array, as_count
+from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import LARGEST_VALUE
 from certidyn.io.batch import Batch
 from certidyn.io.dates import DAY
-from certidyn.io.filters import Moment, _offset, _pair
+from certidyn.io.filters import Moment, row_ends, time_offset
 from certidyn.io.numerals import Spelling
 from certidyn.io.options import option
-from certidyn.io.record import _USUAL_MARKERS, Choice, Record, take_record
+from certidyn.io.record import USUAL_MARKERS, Choice, Record, take_record
 from certidyn.io.selection import as_keys, fold, select
 from certidyn.io.sources import Log
 from certidyn.io.table import Table
@@ -25,9 +25,7 @@ _PLAIN_TYPES = ("DOUBLE", "FLOAT", "BIGINT", "INTEGER", "SMALLINT", "TINYINT", "
 
 def row_span(choice: Choice) -> tuple[int, float]:
     """The first data row that is asked for, and one past the last."""
-    rows = (None, None) if choice.rows is None else choice.rows
-    ends = (rows.start, rows.stop) if isinstance(rows, slice) and rows.step is None else rows
-    first, last = (None if end is None else as_count(end, "Each end of rows") for end in _pair(ends, "rows"))
+    first, last = row_ends((None, None) if choice.rows is None else choice.rows)
     return first or 0, math.inf if last is None else last
 
 
@@ -93,7 +91,7 @@ def _plain_record(log: Log, choice: Choice, spelling: Spelling, like: Record) ->
     if not len(arrays[0]) or any(map(np.ma.is_masked, arrays)):
         return None
     ends = [end for array in arrays for end in (array.min(), array.max())]
-    if not all(abs(end) <= LARGEST_VALUE and end not in _USUAL_MARKERS for end in ends):
+    if not all(abs(end) <= LARGEST_VALUE and end not in USUAL_MARKERS for end in ends):
         return None
     timeline = like.timeline and Timeline(arrays.pop(), unit=like.timeline.unit)
     if timeline and not (timeline.offsets[1:] > timeline.offsets[:-1]).all():
@@ -114,7 +112,7 @@ def _later_range(log: Log, choice: Choice, spelling: Spelling, before: int) -> S
     assert choice.time_range is not None
     if not as_keys(choice.time):
         axis = Timeline(np.empty(0), origin=before * (choice.dt or 1))
-        return [None if end is None else _offset(end, axis) for end in choice.time_range]
+        return [None if end is None else time_offset(end, axis) for end in choice.time_range]
     if not _is_daily(log, choice, spelling):
         return choice.time_range
     raise InputError(

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, TextIO
 
 from certidyn.io.layout import SPACE, find_layout
 from certidyn.io.options import FileOptions
-from certidyn.io.sources import _LOADERS, _WORKBOOKS, _open_parquet
+from certidyn.io.sources import is_parquet, open_parquet
 from certidyn.io.table import SAMPLE_ROWS, Table, connect, literal
-from certidyn.io.text import HEAD_LINES, MAX_LINE, _locate, _open, _query, open_text
+from certidyn.io.text import HEAD_LINES, MAX_LINE, locate_row, open_lines, open_text, text_query
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -23,21 +23,12 @@ MOST_CHARACTERS = 40_000_000  # of text in one piece
 LONGEST_CELL = 1000  # lines; a quote that stays open for longer is a stray one
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
-
-
-def is_divisible(path: Path) -> bool:
-    """Whether a file can be read a piece at a time."""
-    return path.suffix.lower() not in (*_LOADERS, *_WORKBOOKS)
-
-
 def count_rows(path: Path, label: str, options: FileOptions) -> int:
     """The rows of a Parquet file, or the lines below the header of a text file."""
     with ExitStack() as stack:
         if is_parquet(path):
-            return _open_parquet(path, label, stack.enter_context(connect())).estimated_rows
-        file = stack.enter_context(_open(path, _encoding(options)))
+            return open_parquet(path, label, stack.enter_context(connect())).estimated_rows
+        file = stack.enter_context(open_lines(path, _encoding(options)))
         opening = _lines(file, options.skip_rows + HEAD_LINES)[options.skip_rows :]
         below = len(opening) - find_layout(opening, label, separator=options.separator).first_line
         return below + sum(text.count("\n") for text in iter(partial(file.read, MAX_LINE), ""))
@@ -48,7 +39,6 @@ def pieces(path: Path, label: str, options: FileOptions, rows: int) -> Generator
     with ExitStack() as stack:
         db = stack.enter_context(connect())
         db.execute("SET enable_external_file_cache = false")
-        db.execute("SET disabled_optimizers = 'common_subexpressions,in_clause'")  # as a join, IN shuffles the rows
         if is_parquet(path):
             yield from _parquet_pieces(path, label, db, rows)
         else:
@@ -57,7 +47,7 @@ def pieces(path: Path, label: str, options: FileOptions, rows: int) -> Generator
 
 def _parquet_pieces(path: Path, label: str, db: "DuckDBPyConnection", rows: int) -> Iterator[Table]:
     db.execute("SET parquet_metadata_cache = true")
-    whole, name = _open_parquet(path, label, db), literal(glob.escape(str(path.absolute())))
+    whole, name = open_parquet(path, label, db), literal(glob.escape(str(path.absolute())))
     groups = db.execute(f"SELECT DISTINCT row_group_id, row_group_num_rows FROM parquet_metadata({name}) ORDER BY 1")
     edges = [0]
     for end in itertools.accumulate(size for _, size in groups.fetchall()):
@@ -72,7 +62,9 @@ def _parquet_pieces(path: Path, label: str, db: "DuckDBPyConnection", rows: int)
         query = f"{whole.query} WHERE file_row_number >= {first} AND file_row_number < {last}"
         if "file_row_number" in map(str.lower, whole.names):  # the file's own column hides DuckDB's
             query = f"{whole.query} LIMIT {last - first} OFFSET {first}"
-        yield _like(whole, query=query, locate=lambda row, first=first: whole.locate(first + row))
+        yield _like(
+            whole, query=query, goes_on=last < edges[-1], locate=lambda row, first=first: whole.locate(first + row)
+        )
 
 
 def _text_pieces(
@@ -80,11 +72,11 @@ def _text_pieces(
 ) -> Iterator[Table]:
     """Each piece is copied to a temporary file, since DuckDB cannot start in the middle of one."""
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "piece.txt"
-    file = stack.enter_context(_open(path, _encoding(options)))
+    file = stack.enter_context(open_lines(path, _encoding(options)))
     opening = _lines(file, options.skip_rows + HEAD_LINES + 2 * SAMPLE_ROWS)
     copy.write_text(_completed("".join(opening), file), encoding="utf-8")
     whole = open_text(copy, label, replace(options, encoding="utf-8"), db, stack)
-    _like(whole)
+    whole = _like(whole)  # learn from the first cells before the copy is overwritten
     layout = find_layout(opening[options.skip_rows :][:HEAD_LINES], label, separator=options.separator)
     above = options.skip_rows + layout.first_line
     separator = None if layout.separator == SPACE or len(whole.names) == 1 else layout.separator
@@ -96,14 +88,14 @@ def _text_pieces(
         if number and not text:
             return
         copy.write_text(text, encoding="utf-8")
-        query, ragged = _query(copy, layout, 0)
-        lines, text = text.count("\n"), ""
-        yield _like(whole, query=query, ragged=ragged, locate=partial(_place, copy, separator, above))
+        query, ragged = text_query(copy, layout, 0)
+        lines, goes_on, text = text.count("\n"), len(text) >= size, ""
+        yield _like(whole, query=query, ragged=ragged, goes_on=goes_on, locate=partial(_place, copy, separator, above))
         above += lines
 
 
 def _place(copy: Path, separator: str | None, above: int, row: int) -> str:
-    return f"line {above + int(_locate(copy, 0, separator, row).split()[1])}"
+    return f"line {above + int(locate_row(copy, 0, separator, row).split()[1])}"
 
 
 def _like(whole: Table, **changes: object) -> Table:

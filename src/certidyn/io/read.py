@@ -1,21 +1,20 @@
 """Read logs from files and data frames."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from certidyn.data.arrays import as_count, as_positive
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Trajectory
 from certidyn.io.description import describe
 from certidyn.io.filters import Moment
-from certidyn.io.numerals import Spelling
-from certidyn.io.options import FileOptions, option
-from certidyn.io.record import Choice, Record, take_record
+from certidyn.io.options import option
+from certidyn.io.record import Record, take_record
+from certidyn.io.request import Request
 from certidyn.io.runs import Stretch, cut_runs
-from certidyn.io.selection import Key, Keys, as_keys, fold
+from certidyn.io.selection import Key, Keys, fold
 from certidyn.io.sources import open_logs, reading
 
 __all__ = ["describe", "read"]
@@ -72,44 +71,14 @@ def read(
         encoding, skip_rows: The encoding of a text file, and the lines or sheet rows to skip at the top.
         sheet, variable: The sheet of a workbook; the struct, matrix or set of trials in a MAT or NPZ file.
     """
-    options = FileOptions(separator, encoding, skip_rows, sheet, variable)
-    markers = missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
-    spelling = Spelling(
-        decimal=decimal,
-        date_order=date_order and date_order.lower(),
-        missing=tuple(str(marker) for marker in markers if marker is not None),
-    )
-    dt = None if dt is None else as_positive(dt, "dt")
-    max_gap = None if max_gap is None else as_positive(max_gap, "max_gap")
-    decimate = as_count(decimate, "decimate", 1)
-    if states is not None and outputs is not None:
-        raise InputError("Give either states (the whole state is measured) or outputs (it is not), not both.")
-    measured = states if states is not None else outputs
-    if measured is None:
-        found = describe(source, join=join, **vars(options))[0]
-        raise InputError(f"Name the measured columns with states=[...] or outputs=[...].\n{found}")
-    if resample and not as_keys(time):
-        raise InputError(f"resample needs the column of times; name it with {option('time')}.")
-    if max_gap is not None and not resample:
-        raise InputError(f"max_gap applies only with {option('resample')}; add that, or leave max_gap out.")
-    choice = Choice(
-        measured=measured,
-        inputs=inputs,
-        setpoints=setpoints,
-        time=time,
-        mode=mode,
-        dt=dt,
-        rows=rows,
-        time_range=time_range,
-        where=[where] if isinstance(where, str) else where or (),
-    )
-
+    request = Request.of(source, locals())
+    dt, max_gap, decimate = request.choice.dt, request.max_gap, request.decimate
     records, notes = [], []
     pieces: list[tuple[Record, Stretch, float]] = []
-    with open_logs(source, options, join=join) as logs:
+    with open_logs(source, request.options, join=join) as logs:
         for log in logs:
             with reading(log.label):
-                record = take_record(log, choice, spelling)
+                record = take_record(log, request.choice, request.spelling)
             stretches, step, changes = cut_runs(record, dt=dt, resample=resample, max_gap=max_gap, decimate=decimate)
             if resample and stretches:
                 dt = step  # later logs go onto the same step
@@ -120,18 +89,15 @@ def read(
                 notes.append(f"{log.label}: none of its {record.rows_read} rows can be used.")
     if not pieces:
         raise _nothing_left(records, notes, 2 * decimate)
-    if decimate > 1:
-        notes.append(f"Averaged blocks of {decimate} rows; rows past the last whole block of a run were dropped.")
     first, _, first_step = pieces[0]
     for record, step in {id(record): (record, step) for record, _, step in pieces}.values():
-        _check_alike(first, first_step, record, step)
-    told = _condense(notes, [record.label for record in records])
+        check_alike(first, first_step, record, step)
+    told = condensed(notes, [record.label for record in records], decimate)
     unit = next((record.timeline.unit for record in records if record.timeline and record.timeline.unit), "")
-    role = "states" if states is not None else "outputs"
-    return [_run(first, stretch, role, step, unit, told).decimate(decimate) for _, stretch, step in pieces]
+    return [as_run(first, stretch, request.role, step, unit, told).decimate(decimate) for _, stretch, step in pieces]
 
 
-def _run(record: Record, stretch: Stretch, role: str, dt: float, unit: str, notes: tuple[str, ...]) -> Trajectory:
+def as_run(record: Record, stretch: Stretch, role: str, dt: float, unit: str, notes: tuple[str, ...]) -> Trajectory:
     count, driven = len(record.names), len(record.names) + len(record.input_names)
     arrays: dict[str, Any] = {role: np.column_stack(stretch.channels[:count])}
     if record.input_names:
@@ -151,8 +117,10 @@ def _run(record: Record, stretch: Stretch, role: str, dt: float, unit: str, note
     )
 
 
-def _condense(notes: list[str], labels: list[str]) -> tuple[str, ...]:
+def condensed(notes: list[str], labels: list[str], decimate: int) -> tuple[str, ...]:
     """The notes, with those that many logs share, apart from their figures, given once."""
+    if decimate > 1:
+        notes = [*notes, f"Averaged blocks of {decimate} rows; rows past the last whole block of a run were dropped."]
     known = set(labels)
     kinds: dict[str, list[str]] = {}
     for note in dict.fromkeys(notes):
@@ -165,7 +133,7 @@ def _condense(notes: list[str], labels: list[str]) -> tuple[str, ...]:
     )
 
 
-def _check_alike(first: Record, first_dt: float, other: Record, dt: float) -> None:
+def check_alike(first: Record, first_dt: float, other: Record, dt: float) -> None:
     names = [[*record.names, *record.input_names, *record.setpoint_names] for record in (first, other)]
     if [*map(fold, names[0])] != [*map(fold, names[1])]:
         raise InputError(

@@ -16,7 +16,7 @@ from certidyn.io.sources import Log
 from certidyn.io.table import Column
 from certidyn.io.timeline import Timeline, TimeRequest
 
-_USUAL_MARKERS = (-200, -999, -999.9, -999.25, -9999, -99999, -32768, 9999, 99999)
+USUAL_MARKERS = (-200, -999, -999.9, -999.25, -9999, -99999, -32768, 9999, 99999)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,7 +190,7 @@ def _labelled(labels: Array) -> tuple[Array, Array]:
 def _undeclared_marker(column: Column, values: Array) -> list[str]:
     """A warning for a usual missing-value code that stands apart from the other readings."""
     for extreme in (np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)):
-        if extreme in _USUAL_MARKERS:
+        if extreme in USUAL_MARKERS:
             rest = values[(values != extreme) & ~np.isnan(values)]
             if len(rest) and np.abs(rest - extreme).min() > abs(extreme) / 2 and extreme != -rest.max():
                 return [

@@ -13,12 +13,12 @@ from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.stream import Stream, Window, joined
 from certidyn.io.piece_records import piece_records, row_span
-from certidyn.io.pieces import count_rows, is_divisible, pieces
-from certidyn.io.read import _condense, read
+from certidyn.io.pieces import count_rows, pieces
+from certidyn.io.read import condensed, read
 from certidyn.io.record import Record
 from certidyn.io.request import Request
 from certidyn.io.selection import select
-from certidyn.io.sources import Log, _is_path, _paths, reading
+from certidyn.io.sources import Log, find_paths, is_divisible, is_path, reading
 from certidyn.io.windows import Cutter
 
 CHUNK_VALUES = 3_000_000  # rows times chosen columns
@@ -38,9 +38,9 @@ def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = 
         if name not in defaults:
             raise unknown_name("option", name, [*defaults, "chunk_rows", "progress"])
     given = list(source) if isinstance(source, list | tuple | Iterator) else [source]
-    if not given or not all(map(_is_path, given)):
+    if not given or not all(map(is_path, given)):
         raise InputError("scan needs a path, a pattern or a list of them. For a data frame, use read.")
-    paths = [path for item in given for path in _paths(item)]
+    paths = [path for item in given for path in find_paths(item)]
     if whole := [path.name for path in paths if not is_divisible(path)]:
         raise InputError(f"{whole[0]} can only be loaded whole. Use read, or save it as Parquet or CSV.")
     request = Request.of(paths, defaults | options)
@@ -60,7 +60,7 @@ def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = 
 
 def divisible_bytes(source: Iterable[Any]) -> int:
     """The size of the files that some paths and patterns name, or 0 if one of them can only be loaded whole."""
-    paths = [path for item in source for path in _paths(item)]
+    paths = [path for item in source for path in find_paths(item)]
     return sum(path.stat().st_size for path in paths) if all(map(is_divisible, paths)) else 0
 
 
@@ -132,9 +132,7 @@ class Scan(Stream):
         return [replace(run, notes=told) for run in runs], True
 
     def condense(self, notes: Iterable[str]) -> tuple[str, ...]:
-        factor = self.parts[0].request.decimate
-        averaged = [f"Averaged blocks of {factor} rows; rows past the last whole block of a run were dropped."]
-        return _condense([*notes, *averaged * (factor > 1)], [file.label for file in self.parts])
+        return condensed(list(notes), [file.label for file in self.parts], self.parts[0].request.decimate)
 
     @contextmanager
     def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:

@@ -46,7 +46,7 @@ def open_logs(source: Any, options: FileOptions, *, join: bool = False, survey: 
     given = list(source) if isinstance(source, list | tuple | Iterator) else [source]
     if not given:
         raise InputError("The list of logs is empty; give at least one file or data frame.")
-    items = [found for item in given for found in (_paths(item) if _is_path(item) else [item])]
+    items = [found for item in given for found in (find_paths(item) if is_path(item) else [item])]
     names = [item.name for item in items if isinstance(item, Path)]
     distinct = len(set(names)) == len(names)
     with ExitStack() as stack:
@@ -83,11 +83,20 @@ def reading(label: str) -> Iterator[None]:
         raise InputError(f"{label} cannot be read ({reason}). Check that the file is whole.") from error
 
 
-def _is_path(item: Any) -> bool:
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def is_divisible(path: Path) -> bool:
+    """Whether a file can be read a piece at a time."""
+    return path.suffix.lower() not in (*_LOADERS, *_WORKBOOKS)
+
+
+def is_path(item: Any) -> bool:
     return isinstance(item, str | os.PathLike)
 
 
-def _paths(item: Any) -> list[Path]:
+def find_paths(item: Any) -> list[Path]:
     """A file, or the files that match a pattern, with run2 before run10."""
     path = Path(os.path.expanduser(item))
     if os.path.isfile(path):
@@ -109,7 +118,7 @@ def _open_file(
     path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection", stack: ExitStack, survey: bool
 ) -> list[Log]:
     suffix = path.suffix.lower()
-    if (suffix in _LOADERS or suffix in _WORKBOOKS) and path.stat().st_size > MAX_LOADED_BYTES:
+    if not is_divisible(path) and path.stat().st_size > MAX_LOADED_BYTES:
         raise InputError(
             f"{label} has {path.stat().st_size:,} bytes; the limit for this format is {MAX_LOADED_BYTES:,}. "
             "Save it as Parquet or CSV."
@@ -119,12 +128,12 @@ def _open_file(
         return [Log(*trial) for trial in trials]
     if suffix in _WORKBOOKS:
         return [Log(label, [open_workbook(path, label, options, db)])]
-    if suffix in (".parquet", ".pq"):
-        return [Log(label, [_open_parquet(path, label, db)])]
+    if is_parquet(path):
+        return [Log(label, [open_parquet(path, label, db)])]
     return [Log(label, [open_text(path, label, options, db, stack)])]
 
 
-def _open_parquet(path: Path, label: str, db: "DuckDBPyConnection") -> Table:
+def open_parquet(path: Path, label: str, db: "DuckDBPyConnection") -> Table:
     scan = f"read_parquet({literal(glob.escape(str(path.absolute())))}, hive_partitioning = false)"
     names = db.sql(f"SELECT * FROM {scan}").columns
     return Table(

@@ -28,7 +28,8 @@ class Table:
     """Columns of equal length. `query` yields them as c0, c1, ..., so no name of the user's enters SQL.
 
     `ignored` and `ragged` are SQL conditions for rows that are not data, and for rows whose cells do not line
-    up with the columns. `locate` words the place of a row for a message.
+    up with the columns. `locate` words the place of a row for a message. A table that `goes_on` is a piece of a file
+    with more rows below.
     """
 
     label: str
@@ -41,6 +42,7 @@ class Table:
     ragged: str = "false"
     locate: Callable[[int], str] = _row_from_zero
     estimated_rows: int = 0
+    goes_on: bool = False
 
     def __post_init__(self) -> None:
         check_width(self.label, len(self.names))
@@ -101,8 +103,9 @@ def connect() -> "DuckDBPyConnection":
 
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    # This optimiser would run the slow branches, for oddly spelt cells, on every row.
-    connection.execute("SET disabled_optimizers = 'common_subexpressions'")
+    # The first would run the slow branches, for oddly spelt cells, on every row. The second turns IN into a join,
+    # after which rows that were read in parallel come out of order.
+    connection.execute("SET disabled_optimizers = 'common_subexpressions,in_clause'")
     return connection
 
 

@@ -27,7 +27,7 @@ def open_text(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnect
     """The table in a text file."""
     if options.encoding.lower() not in ("utf-8", "utf8"):
         path = _as_utf8(path, options.encoding, stack)
-    with _open(path) as file:
+    with open_lines(path) as file:
         bounded = iter(partial(file.readline, MAX_LINE), "")
         lines = list(itertools.islice(bounded, options.skip_rows, options.skip_rows + HEAD_LINES))
     if any(len(line) >= MAX_LINE or "\0" in line for line in lines):
@@ -39,10 +39,10 @@ def open_text(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnect
     header, skip = layout.header, options.skip_rows + layout.first_line
     check_width(label, len(header.names))
     # DuckDB's `skip` counts a quoted line break as none, so lines with an open quote are cut off beforehand.
-    with _open(path) as file:
+    with open_lines(path) as file:
         open_quote = any(line.count('"') % 2 for line in itertools.islice(file, skip))
     scanned, above = (_as_utf8(path, "utf-8", stack, skip), 0) if open_quote else (path, skip)
-    query, ragged = _query(scanned, layout, above)
+    query, ragged = text_query(scanned, layout, above)
     by_line = layout.separator == SPACE or len(header.names) == 1
     blank = "words = [] OR " if layout.separator == SPACE and len(header.names) > 1 else ""
     return Table(
@@ -54,12 +54,12 @@ def open_text(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnect
         notes=header.notes(label),
         ignored=blank + header.ignored(),
         ragged=ragged,
-        locate=partial(_locate, path, skip, None if by_line else layout.separator),
+        locate=partial(locate_row, path, skip, None if by_line else layout.separator),
         estimated_rows=path.stat().st_size // (2 * max(map(len, lines))),
     )
 
 
-def _query(path: Path, layout: Layout, skip: int) -> tuple[str, str]:
+def text_query(path: Path, layout: Layout, skip: int) -> tuple[str, str]:
     """The query for the cells as text, and the condition for a row with the wrong number of them."""
     width = len(layout.header.names)
     # DuckDB's parallel scan refuses line breaks inside cells.
@@ -92,11 +92,11 @@ def _query(path: Path, layout: Layout, skip: int) -> tuple[str, str]:
     return f"SELECT * FROM {scan(layout.separator, chr(34), columns)}", ragged
 
 
-def _locate(path: Path, skip: int, separator: str | None, row: int) -> str:
+def locate_row(path: Path, skip: int, separator: str | None, row: int) -> str:
     """The line of the file that holds a row. The scan of delimited text does not count empty lines."""
     line = row + 1
     if separator is not None:
-        with _open(path) as file:
+        with open_lines(path) as file:
             reader = csv.reader(itertools.islice(file, skip, None), delimiter=separator)
             cells = next(itertools.islice(filter(None, reader), row, None), [])
             line = reader.line_num - "".join(cells).removesuffix("\n").count("\n")
@@ -107,13 +107,13 @@ def _is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _open(path: Path, encoding: str = "utf-8-sig") -> TextIO:
+def open_lines(path: Path, encoding: str = "utf-8-sig") -> TextIO:
     return gzip.open(path, "rt", encoding=encoding) if _is_gzip(path) else path.open(encoding=encoding)
 
 
 def _as_utf8(path: Path, encoding: str, stack: ExitStack, skip: int = 0) -> Path:
     """A temporary copy in UTF-8 without the first `skip` lines. DuckDB itself knows few encodings."""
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "log.txt"
-    with _open(path, encoding) as source, copy.open("w", encoding="utf-8") as target:
+    with open_lines(path, encoding) as source, copy.open("w", encoding="utf-8") as target:
         target.writelines(itertools.islice(source, skip, None))
     return copy

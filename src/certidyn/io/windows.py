@@ -13,7 +13,7 @@ from certidyn.data.trajectory import LARGEST_VALUE, Trajectory
 from certidyn.estimation.stream import Window
 from certidyn.io.options import option
 from certidyn.io.piece_records import joined, taken
-from certidyn.io.read import _check_alike, _run
+from certidyn.io.read import as_run, check_alike
 from certidyn.io.record import Record
 from certidyn.io.request import Request
 from certidyn.io.runs import Stretch, cut_runs
@@ -92,7 +92,9 @@ class Cutter:
             assert self.model is not None and self.dt is not None
             unit = self.model.timeline.unit if self.model.timeline else ""
             placed = [replace(stretch, start=stretch.start + origin) for stretch in stretches]
-            runs = [_run(self.model, one, request.role, self.dt, unit, ()).decimate(request.decimate) for one in placed]
+            runs = [
+                as_run(self.model, one, request.role, self.dt, unit, ()).decimate(request.decimate) for one in placed
+            ]
             self._like = runs[-1][:1]
         self._held = self._rest(record, stretches[-1] if stretches else None, dt) if len(record.rows) else None
         return Window(runs, continues)
@@ -100,7 +102,7 @@ class Cutter:
     def _settle(self, record: Record, dt: float) -> None:
         if self.dt is None:
             self.dt, self.model = dt, self.model or taken(record, slice(0))
-            _check_alike(self.model, self.model_dt or dt, record, dt)
+            check_alike(self.model, self.model_dt or dt, record, dt)
             self.step = dt if self.request.resample else self.step
         elif abs(dt / self.dt - 1) > DRIFT:
             raise InputError(
