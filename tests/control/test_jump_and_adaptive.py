@@ -65,3 +65,11 @@ def test_adaptive_control_learns_the_optimal_gain_with_falling_regret(plant, opt
 def test_ask_needs_a_state():
     with pytest.raises(cd.InputError, match="tell first"):
         cd.AdaptiveLQR(1, 1, 0.5).ask()
+
+
+def test_modes_that_follow_a_cycle_get_no_certificate(tmp_path):
+    result = cd.fit(white_run(JUMP, 9000, feedback=START, modes=np.tile([0, 0, 1], 3000)), cd.Jump(offset=False))
+    cd.save(result, tmp_path / "model.json")
+    controller = cd.lqr(cd.load(tmp_path / "model.json"))
+    assert (result.certificate.grade, controller.certified) == ("proven", False)
+    assert "no Markov chain" in controller.reasons[0]

@@ -192,3 +192,16 @@ def test_the_command_designs_saves_and_simulates(capsys, tmp_path):
     assert [loaded.step([t, 1]) for t in range(3)] == [own.step([t, 1]) for t in range(3)]
     assert np.loadtxt(paths[2], delimiter=",", skiprows=1)[200:, 2].mean() == pytest.approx(3, abs=0.05)
     assert json.loads(run_cli(capsys, "lqr", paths[0], "--gain", "50,50", "--json")[1])["cost_bound"] is None
+
+
+def test_an_offset_that_the_gain_leaves_is_named():
+    for offset in (0, 5):
+        result = cd.fit(white_run(cd.LinearSystem(0.9, 1, offset=offset, noise_cov=1), 2000), cd.Linear())
+        assert ("give a set point" in " ".join(cd.lqr(result).reasons)) == bool(offset)
+
+
+def test_a_stop_on_a_safe_gain_has_the_controllers_grade():
+    run, structure = white_run(SECOND_ORDER, 3000), cd.Linear([[0.9, 0.1], [np.nan] * 2], [0, np.nan], offset=False)
+    monitor = cd.Monitor(structure, cd.SafeGain(excess=3))
+    monitor.update(run.states, run.inputs)
+    assert monitor.grade == cd.lqr(monitor.result()).grade == "approximate"

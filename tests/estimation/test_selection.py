@@ -87,3 +87,23 @@ def test_a_run_for_another_model_is_refused():
 def test_a_log_with_modes_gets_a_jump_model():
     plant = cd.JumpSystem([0.9, -0.5], 1, transition=[[0.9, 0.1], [0.2, 0.8]], noise_cov=0.01)
     np.testing.assert_allclose(cd.fit(white_run(plant, 1000)).system.A, plant.A, atol=0.02)
+
+
+def test_a_direct_term_that_could_be_feedback_is_not_proven():
+    excitation, outputs, inputs = lfilter([1], [1, -0.5], FIRST), np.zeros(2000), np.zeros(2000)
+    for t in range(1, 2000):
+        outputs[t] = 0.5 * outputs[t - 1] + inputs[t - 1] + NOISE[t]
+        inputs[t] = excitation[t] - 0.5 * outputs[t]
+    run = cd.Trajectory(outputs=outputs, inputs=inputs)
+    open_delay, stated = cd.fit(run, cd.ARX()), cd.fit(run, cd.ARX(delay=1))
+    assert (open_delay.certificate.grade, stated.certificate.grade) == ("approximate", "proven")
+    assert "give the delay" in " ".join(open_delay.certificate.reasons)
+    assert stated.gain.value.item() == pytest.approx(2, rel=0.1)
+
+
+def test_a_monitor_does_not_prove_a_gain_past_an_unmodelled_direct_term():
+    inputs, noise = np.random.default_rng(1).standard_normal((2, 30_000, 1))
+    outputs = lfilter([1], [1, -0.3], lfilter([0.4, 1], [1], inputs, axis=0) + 0.3 * noise, axis=0)
+    monitor = cd.Monitor(cd.ARX(2, 2), cd.Tolerance(gain=0.15))
+    assert not monitor.update(outputs=outputs[:6000], inputs=inputs[:6000])
+    assert "direct term" in monitor.failed

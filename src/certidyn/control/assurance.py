@@ -13,6 +13,7 @@ from certidyn.families.linear_system import LinearSystem
 from certidyn.guarantees.certificate import BEST_PREDICTOR
 
 DRAWS = 100
+NOT_MARKOV = "The modes are no Markov chain: earlier modes or the state predict them. These gains assume one."
 
 
 class Assurance(NamedTuple):
@@ -32,6 +33,8 @@ def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     certificate = fit.certificate
     if certificate.grade == "none" or certificate.undetermined:
         return Assurance(nominal, "none", math.inf, certificate.reasons)
+    if synthesis.has_mode_memory:
+        return Assurance(nominal, "none", math.inf, (NOT_MARKOV,))
     if not synthesis.has_set and fit.dynamics is None:
         return Assurance(
             nominal, "none", math.inf, ("The gains take the modes as known, so this fit cannot vouch for them.",)
@@ -56,6 +59,8 @@ def _over_the_set(synthesis: Synthesis, robust: Solution) -> Assurance:
     assert synthesis.fit is not None
     certificate, grade = synthesis.fit.certificate, synthesis.fit.certificate.grade
     reasons = [f"It holds with {100 * certificate.confidence:g}% confidence, under the assumptions of the fit."]
+    if certificate.blocks:
+        reasons.append("It also needs the modes to go on as a Markov chain that the state and the input do not steer.")
     if grade == "proven" and not synthesis.bounds_all_noise:
         grade = "approximate"
         reasons.append("The noise of a wholly known equation is only estimated. Fit with an offset to bound it.")

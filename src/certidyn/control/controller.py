@@ -30,10 +30,11 @@ class Controller(Frozen):
 
     x is the measured state, or an observer's prediction of the state of `system`. A jump system has one K per mode.
 
-    `cost` is the mean cost per step on the model. `cost_bound` holds, with stability, for every model in the fit's
-    confidence set, and is infinite where that could not be shown. `grade` is "proven" or "approximate" as that set is,
-    "nominal" for a system given without uncertainty, and "none" without a bound; `samples_needed` then estimates the
-    further data for one. All this is about the loop while no input is at a limit.
+    `cost` is the mean cost per step that the noise causes on the model, so about the loop's own equilibrium.
+    `cost_bound` holds, with stability, for every model in the fit's confidence set, and is infinite where that could
+    not be shown. `grade` is "proven" or "approximate" as that set is, "nominal" for a system given without
+    uncertainty, and "none" without a bound; `samples_needed` then estimates the further data for one. All this is
+    about the loop while no input is at a limit.
     """
 
     system: LinearSystem | JumpSystem
@@ -147,13 +148,13 @@ class Controller(Frozen):
         }[self.grade]
         step = f"{number(self.dt)} {self.channels.time_unit}".strip()
         bound = (
-            f", and at most {number(self.cost_bound)} on any of those models"
+            f", and at most {number(self.cost_bound)} on any allowed model"
             if self.grade in ("proven", "approximate")
             else ""
         )
         lines = [paragraph(headline, "Controller: "), *bullets(self.reasons), "", f"Run it every {step}."]
         lines.append(
-            f"Mean cost per step: {number(self.cost) if math.isfinite(self.cost) else 'unbounded'} on the model{bound}."
+            f"Noise cost per step: {number(self.cost) if math.isfinite(self.cost) else 'unbounded'} on the model{bound}."
         )
         if self.margins is not None:
             gains = f"{number(self.margins.gain_low, 2)} to {number(self.margins.gain_high, 2)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
-from certidyn.control.lqr import pose
+from certidyn.control.lqr import lqr, pose
 from certidyn.data.arrays import Array, as_floats, as_positive, assign
 from certidyn.data.savable import savable
 from certidyn.estimation.result import Result
@@ -31,11 +31,15 @@ class SafeGain(Criterion):
     def describe(self) -> str:
         return f"a gain for every allowed model, with a cost bound within {100 * self.excess:.3g}% of the optimum"
 
+    def objection(self, result: Result) -> str:
+        controller = lqr(result, self.Q, self.R)
+        return "" if controller.certified else " ".join(controller.reasons)
+
     def shortfall(self, result: Result) -> float:
         synthesis = pose(result, self.Q, self.R)[0]
         nominal = synthesis.nominal()
         robust = nominal and synthesis.guaranteed()
-        if not nominal or not robust or not nominal.cost:
+        if not nominal or not robust or not nominal.cost or synthesis.has_mode_memory:
             return math.inf
         # The bound grows without limit as the set does, so its reciprocal is nearer to linear in the radius.
         return max(1 - nominal.cost / robust.cost, 0) * (1 + 1 / self.excess)

@@ -67,6 +67,11 @@ def lqr(
         notes.append("This gain does not stabilise the model itself.")
     if isinstance(system, LinearSystem) and goal is not None:
         notes += _reachability(system, goal, bounds, channels)
+    if goal is None and _has_offset(source):
+        notes.append(
+            "The plant has an offset, which u = -K x does not cancel and the costs leave out. To hold an operating "
+            "point, give a set point."
+        )
     if isinstance(source, Result) and not source.verdict.usable:
         notes.append(f"The model's verdict is {source.verdict.level}: {source.verdict.summary}")
     return Controller(
@@ -110,6 +115,16 @@ def pose(
         fit.channels if fit else Trajectory(**role, inputs=np.zeros((1, system.input_size)), dt=system.dt).channels
     )
     return Synthesis(system, Weights.of(Q, R, measured.size, system.input_size), fit), channels, notes
+
+
+def _has_offset(source: LinearSystem | JumpSystem | Result) -> bool:
+    """Whether the system has a constant term, beyond what a fit's error explains."""
+    if not isinstance(source, Result):
+        return bool(source.offset.any() or np.any(getattr(source, "output_offset", 0)))
+    if not (isinstance(source.structure, Regression) and source.certificate.layout.has_constant):
+        return _has_offset(source.system)  # type: ignore[arg-type]
+    bounds = source.certificate.intervals
+    return bool(np.any((bounds.low[..., 0] > 0) | (bounds.high[..., 0] < 0)))
 
 
 def _optimal_gain(synthesis: Synthesis) -> Array:

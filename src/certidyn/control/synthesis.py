@@ -10,6 +10,7 @@ from certidyn.control import coupled, riccati
 from certidyn.control.problem import Stage, Weights, stage_of
 from certidyn.control.riccati import Solution
 from certidyn.data.arrays import Array
+from certidyn.estimation.assessment import Source
 from certidyn.estimation.result import Result
 from certidyn.families.arx import ARX
 from certidyn.families.jump_system import JumpSystem
@@ -83,6 +84,13 @@ class Synthesis:
             middle = math.sqrt(low * high)
             low, high = (low, middle) if self.guaranteed(K, shrink=middle, refine=False) is None else (middle, high)
         return math.ceil(self.fit.rows * self.fit.decimation * (low**-2 - 1))
+
+    @property
+    def has_mode_memory(self) -> bool:
+        """Whether the data contradicts the Markov chain that mode-dependent gains rest on."""
+        fit = self.fit
+        has_data = fit is not None and not (isinstance(fit.source, Source) and not fit.source.runs)
+        return fit is not None and has_data and isinstance(self.system, JumpSystem) and fit.assessment.mode_memory
 
     @property
     def bounds_all_noise(self) -> bool:

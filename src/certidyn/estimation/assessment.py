@@ -11,7 +11,7 @@ from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.scores import FREE_RUN, Score, score
 from certidyn.estimation.spectra import CrossCheck, cross_check
-from certidyn.estimation.symptoms import fed_back_inputs, swing_samples
+from certidyn.estimation.symptoms import fed_back_inputs, has_mode_memory, swing_samples
 from certidyn.families.linear_system import LinearSystem
 from certidyn.families.system import System
 
@@ -26,7 +26,8 @@ class Assessment:
     """`ranges` gives the lowest and highest value of each channel, and `longest` the rows of the longest run.
 
     `fed_back` names the inputs that are under feedback, and `swing_samples` is how slowly the measurements move.
-    `cross_check` compares a linear model with the data's own frequency response.
+    `cross_check` compares a linear model with the data's own frequency response. `mode_memory` says that observed
+    modes do not follow a Markov chain.
     """
 
     scores: tuple[Score, ...]
@@ -35,6 +36,7 @@ class Assessment:
     fed_back: tuple[str, ...]
     swing_samples: int
     cross_check: CrossCheck | None = None
+    mode_memory: bool = False
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -76,6 +78,7 @@ class Source:
             fed_back,
             swing_samples(self.runs),
             check,
+            has_mode_memory(self.runs),
         )
 
 

@@ -298,6 +298,7 @@ class Monitor:
             structure = Jump()
         elif structure is None:
             structure = Linear() if channels.are_states and not self.tolerance.is_about_behaviour else ARX()
+        assumed_delay = isinstance(structure, ARX) and structure.delay is None and not channels.are_states
         if isinstance(structure, ARX):
             given = structure.output_lags, structure.input_lags, structure.delay
             filled = [
@@ -305,9 +306,14 @@ class Monitor:
                 for value, default in zip(given, (DEFAULT_LAGS, DEFAULT_LAGS, 1), strict=True)
             ]
             structure = ARX(*filled, offset=structure.offset)  # type: ignore[arg-type]
-        structure = bound or structure.bind([run])
+        given_structure, structure = structure, bound or structure.bind([run])
+        layout, share = structure.layout(channels), 1.0
+        if layout.blocks and given_structure.bind([run]) is not given_structure:
+            # Each number of modes found so far makes a fresh start, and these shares sum to 1.
+            count = len(layout.blocks)
+            share = 0.1 if count == 1 else 1.8 / (count * (count + 1))
         noise = stated_noise(channels, self.noise_cov, self.sensor_noise, self.input_noise)
-        goal = Goal(structure, structure.layout(channels), channels, self.tolerance, self.confidence, noise)
+        goal = Goal(structure, layout, channels, self.tolerance, self.confidence, noise, share, assumed_delay)
         goal.tuning()
         if self.rule is not None:
             self.rule.check(goal)
@@ -348,11 +354,7 @@ class Monitor:
         self._state = state = state.measured(self._goal, self.rule)
         if state.shortfall <= 1:
             state = self._caught_up(recent, examine=True, final=True)
-            state = (
-                state.judged_approximately(self._goal, recent.run())
-                if not state.is_provable(self._goal)
-                else replace(state, grade="proven")
-            )
+            state = state.judged(self._goal, recent.run())
         # Go part of the way to the projected stop, so that decisions are few when it is far and dense when it is near.
         step = min(
             max(0.4 * (min(state.shortfall, 9) ** 2 - 1), SHORTEST_STEP * (1 + 5 * bool(state.failed))), LONGEST_STEP

@@ -27,7 +27,10 @@ MOST_ROWS = 1e15
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """What an experiment is to establish, and about which model."""
+    """What an experiment is to establish, and about which model.
+
+    A proof may spend `share` of delta. `assumed_delay` says that nobody ruled out a direct term.
+    """
 
     structure: Regression
     layout: Layout
@@ -35,6 +38,8 @@ class Goal:
     criterion: Criterion
     confidence: float
     noise: Noise
+    share: float = 1.0
+    assumed_delay: bool = False
 
     @property
     def delta(self) -> float:
@@ -92,7 +97,7 @@ class Goal:
         return self.sketch(records, laws, switches)
 
     def proven_shortfall(self, records: Sequence[Record], tuning: Tuning, switches: Array | None = None) -> float:
-        regions = [record.prove(tuning, self.noise, self.delta) for record in records]
+        regions = [record.prove(tuning, self.noise, self.share * self.delta) for record in records]
         return math.inf if None in regions else self.criterion.shortfall(self.sketch(records, regions, switches))
 
 

@@ -27,6 +27,10 @@ WORTHWHILE = 0.95  # a larger model must cut the free-run error to this share
 PENALTIES = (400, 100, 25, 2, 0.5, 0)  # per coefficient, for the rivals of BIC
 NOISE_FREE = 1e-3  # residuals, as a share of the spread
 NO_DIRECT_TERM = "No direct term was tried: under feedback it would fit the controller. Set delay=0 to force one."
+SAME_SAMPLE = (
+    "Data cannot tell a direct term of the plant from feedback within the same sample. For a proven bound, give the "
+    "delay: 0 for a direct term, and 1 or more without."
+)
 CHOSEN = "The lags were chosen on this same data, which no theorem covers."
 
 
@@ -40,11 +44,10 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest
     if structure.is_complete(channels):
         return fit_regression(structure, runs, options)
     notes, first_lag = [], int(channels.are_states)
-    if structure.delay is None and channels.inputs and not channels.are_states:
-        options = options.sharing(0.5)  # the largest candidate is one of two
-        if runs[0].setpoints is not None or fed_back_inputs(runs):
-            first_lag = 1
-            notes.append(NO_DIRECT_TERM)
+    is_open = structure.delay is None and bool(channels.inputs) and not channels.are_states
+    if is_open and (runs[0].setpoints is not None or fed_back_inputs(runs)):
+        first_lag = 1
+        notes.append(NO_DIRECT_TERM)
     largest, is_capped = largest_candidate(structure, runs, first_lag)
     layout = largest.layout(channels)
     statistics = statistics_of(largest, layout, runs)
@@ -62,6 +65,13 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest
     reach += f" and inputs {layout.history} samples back" if channels.inputs else ""
     capped = " The search was capped by the number of rows." if is_capped else ""
     notes.append(f"Chosen by {criterion} from up to {reach}.{capped}")
+    if is_open and (
+        first_lag or any(term.kind == "input" and not term.lag for term in result.certificate.layout.terms)
+    ):
+        options = replace(options, objection=SAME_SAMPLE)
+        result = replace(
+            result, certificate=replace(result.certificate, reasons=(*result.certificate.reasons, SAME_SAMPLE))
+        )
     cover = fit_regression(largest, runs, options).certificate
     if cover.grade == "proven" and result.certificate.grade != "none":
         result = replace(result, certificate=_within(result.certificate, cover))

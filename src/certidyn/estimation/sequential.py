@@ -18,6 +18,8 @@ from certidyn.estimation.fit import fit
 from certidyn.estimation.projection import Goal, rows_for_width, width_shortfall
 from certidyn.estimation.regress import estimate_system, regression_result
 from certidyn.estimation.result import Result
+from certidyn.estimation.selection import SAME_SAMPLE
+from certidyn.estimation.symptoms import follows_present_input
 from certidyn.guarantees.checks import FALSE_ALARM_RATE, FEWEST_SPARE_ROWS, MISSING_DYNAMICS, Check, run_checks
 from certidyn.guarantees.evidence import Evidence, gather
 from certidyn.guarantees.excitation import weakest_direction
@@ -29,6 +31,7 @@ INTERIM_SHARE = 0.25  # of the false alarms, for the checks on the way; the chec
 APPROXIMATE_SHARE = 0.4  # of delta: a large-sample bound is not made for repeated looks, so it must hold with room
 MONITOR_HEAD = 0.6  # of a fit's head, since the rows in a monitor's head delay its stop
 FEWEST_APPROXIMATE_ROWS = 100
+DIRECT_TERM = "direct term"
 
 
 @savable
@@ -145,7 +148,21 @@ class Sequential:
             projected = rows * min(shortfall, 1e6) ** 2 if math.isfinite(shortfall) else self.projected
         return replace(self, growth=growth, shortfall=shortfall, projected=projected, obstacle="")
 
-    def judged_approximately(self, goal: Goal, recent: Trajectory) -> "Sequential":
+    def judged(self, goal: Goal, recent: Trajectory) -> "Sequential":
+        """The decision on a bound that seems narrow enough, after its last checks."""
+        if not self.is_provable(goal):
+            return self._judged_approximately(goal, recent)
+        result, check = self.result(goal, recent), None
+        if goal.assumed_delay and follows_present_input(result.system, recent):
+            check = Check(DIRECT_TERM, False, 0.0, True, SAME_SAMPLE)
+        elif objection := goal.criterion.objection(result):
+            check = Check("goal", False, 0.0, False, objection)
+        if check is None:
+            return replace(self, grade="proven")
+        first = replace(self.blocks[0], checks=(*self.blocks[0].checks, check))
+        return replace(self, blocks=(first, *self.blocks[1:]))._judged_approximately(goal, recent)
+
+    def _judged_approximately(self, goal: Goal, recent: Trajectory) -> "Sequential":
         """After a failed check: a stop if the robust bound meets the criterion and the model deserves belief."""
         result = self.result(goal, recent, APPROXIMATE_SHARE)
         shortfall, obstacle = goal.criterion.shortfall(result), ""
@@ -156,7 +173,7 @@ class Sequential:
             # Without inputs, no model can do more than predict.
             if not (result.verdict.usable or (result.verdict.level == "limited" and not goal.channels.inputs)):
                 obstacle = f"The bound is met, but the verdict is {result.verdict.level}: {result.verdict.summary}"
-            elif goal.criterion.is_about_behaviour and set(self.failed) & set(MISSING_DYNAMICS):
+            elif goal.criterion.is_about_behaviour and set(self.failed) & {*MISSING_DYNAMICS, DIRECT_TERM}:
                 obstacle = _second_opinion(goal, result, recent)
         if obstacle:
             return replace(self, shortfall=math.inf, projected=math.inf, obstacle=obstacle)
@@ -173,6 +190,7 @@ class Sequential:
                 tuning=tuning,
                 noise=goal.noise,
                 confidence=confidence,
+                share=goal.share,
                 objection=goal.structure.objection,
             )
             for block in self.blocks

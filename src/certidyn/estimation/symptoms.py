@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import fdtrc
 
-from certidyn.data.arrays import Array
+from certidyn.data.arrays import Array, has_missing
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rows import tables
 from certidyn.families.arx import ARX
+from certidyn.families.modes import labels_in, mode_indices
+from certidyn.families.system import System
 from certidyn.regression.least_squares import Solution, solve_free
 from certidyn.regression.statistics import Statistics
 
@@ -67,6 +70,41 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     computed = restless & (whole.residual_squares.diagonal() < 1e-6 * causal.residual_squares.diagonal())
     flags = reacts | (_improves(level, causal, 1e-4) & (follows | computed))
     return tuple(name for name, flag in zip(channels.inputs, flags, strict=True) if flag)
+
+
+def has_mode_memory(runs: Sequence[Trajectory]) -> bool:
+    """Whether the previous mode or the state helps to predict the next mode, which in a Markov chain they do not."""
+    parts = [
+        (run, run.modes) for run in first_rows(runs, FEEDBACK_ROWS) if run.modes is not None and len(run.modes) > 2
+    ]
+    if not parts:
+        return False
+    labels = labels_in(modes for _, modes in parts)
+    triples = np.vstack([sliding_window_view(mode_indices(labels, modes), 3) for _, modes in parts])
+    states = np.vstack([run.measured[1 : len(modes) - 1] for run, modes in parts])
+    known, indicators = (triples >= 0).all(axis=1) & ~has_missing(states), np.eye(len(labels))
+    for mode in range(len(labels)):
+        rows = known & (triples[:, 1] == mode)
+        following = indicators[triples[rows, 2]]
+        following = following[:, np.minimum(following.sum(axis=0), (1 - following).sum(axis=0)) >= 30]
+        if following.size:
+            # Ranks keep one large state from looking like a pattern.
+            ranks = states[rows].argsort(axis=0, kind="stable").argsort(axis=0) / rows.sum() - 0.5
+            ranks, constant = ranks[:, np.ptp(states[rows], axis=0) > 0], np.ones((rows.sum(), 1))
+            before = indicators[triples[rows, 0]]
+            before = before[:, before.sum(axis=0) * following.mean(axis=0).min() >= 5]
+            fits = _regress(following, constant), _regress(following, constant, before, ranks, ranks**2)
+            if _improves(*fits, 1e-4 / len(labels)).any():
+                return True
+    return False
+
+
+def follows_present_input(system: System, run: Trajectory) -> bool:
+    """Whether a system's one-step errors follow the input of their own row: a direct term, or feedback."""
+    table = np.hstack([run.drive, run.measured - system.predict(run, 1)])[system.warmup :]
+    table = table[~has_missing(table)]
+    constant, inputs, errors = np.ones((len(table), 1)), table[:, : system.input_size], table[:, system.input_size :]
+    return bool(_improves(_regress(errors, constant), _regress(errors, constant, inputs), 1e-3).any())
 
 
 def _regress(targets: Array, *regressors: Array) -> Solution:

@@ -36,6 +36,10 @@ class Criterion(ABC):
         """What the bound should be narrow for, as in `Tuning`."""
         return foci(layout, channels)
 
+    def objection(self, result: Result) -> str:
+        """Why a proven fit that meets the demand in numbers still does not prove it; or nothing."""
+        return ""
+
     def disagreement(self, result: Result, reference: Result) -> float:
         """The shortfall of `result`'s behaviour against a richer model's bounds; 0 if behaviour is not at stake."""
         return 0.0
