@@ -164,3 +164,14 @@ def test_the_progress_bar_goes_to_standard_error(logs, capsys):
     cd.fit(scan(logs, chunk_rows=1000, progress=True, **STATES), cd.Linear())
     out, err = capsys.readouterr()
     assert not out and "22,040 rows" in err and "100%" in err
+
+
+def test_a_wide_slow_model_raises_no_false_alarm(tmp_path, save_run):
+    """Checked piece by piece, its residuals would seem to alternate."""
+    plant = cd.LinearSystem(0.97 * np.eye(20), np.ones(20), noise_cov=1.0)
+    for number in range(2):
+        save_run(tmp_path / f"run{number}.parquet", white_run(plant, 30_000, number))
+    streamed, loaded = both(tmp_path / "run*", cd.Linear(), {"states": range(20), "inputs": "u"})
+    assert streamed.certificate.grade == "proven"
+    for own, other in zip(streamed.certificate.checks, loaded.certificate.checks, strict=True):
+        assert own.p_value == pytest.approx(other.p_value, abs=0.05), own.name

@@ -18,12 +18,13 @@ from certidyn.estimation.regress import estimate_system, foci, regression_result
 from certidyn.estimation.result import Result
 from certidyn.estimation.rows import statistics_of
 from certidyn.estimation.stream import Part, Stream, read_ahead
-from certidyn.estimation.stream_tally import Tally, Task, in_frame
+from certidyn.estimation.stream_tally import FEWEST_GATHERED_ROWS, SecondLook, Tally, Task, in_frame, most_gatherings
 from certidyn.families.linear import Linear
 from certidyn.families.modes import MOST_MODES
 from certidyn.families.structure import Regression, Structure
 from certidyn.families.system import System
 from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
+from certidyn.guarantees.evidence import Evidence
 from certidyn.guarantees.grading import Record, block_confidence, certify
 from certidyn.guarantees.priors import head_size
 from certidyn.guarantees.proven import Tuning
@@ -48,7 +49,7 @@ class SampledSource(Source):
 
 
 def is_streamable(structure: object) -> TypeGuard[Regression]:
-    """Whether a structure is fitted by plain least squares, which needs only one pass over the rows."""
+    """Whether a structure is fitted by plain least squares, which never needs all rows at once."""
     is_plain = getattr(structure, "constraint", None) is None and getattr(structure, "focus", None) != "simulation"
     return isinstance(structure, Regression) and is_plain
 
@@ -69,7 +70,7 @@ def fit_stream(
     client: Any,
     in_memory: InMemory,
 ) -> Result:
-    """Settle what the structure leaves open on a `sample` of the first rows, then fit all rows in one pass."""
+    """Settle what the structure leaves open on a `sample` of the first rows, then fit all rows."""
     channels, size = sample[0].channels, f"the first {sum(map(len, sample)):,} rows"
     notes = [f"The log was streamed. The model and its checks use every row; the scores use {size}."]
     if not is_streamable(structure) or not getattr(structure, "is_complete", lambda channels: True)(channels):
@@ -97,41 +98,64 @@ def fit_stream(
     if bound is not structure and bound.layout(channels).blocks:  # later rows may show further modes
         bound = structure.bind([*sample, *survey.first_of_each_mode()])
     layout = bound.layout(channels)
-    head = len(layout.per_block) * head_size(survey.horizon(layout) // len(layout.per_block), len(layout.terms))
-    known = [statistics_of(bound, layout, sample, block) for block in range(len(layout.per_block))]
-    tally = survey.tally(bound, layout, head, known)
+    tally = survey.tally(bound, layout, sample)
     result = _certified(bound, layout, tally, sample, options)
     return replace(result, notes=(*stream.condense(tally.notes), *notes, *result.notes))
 
 
 class _Survey:
-    """The parts of a stream, counted and gathered into groups that are each large enough to be one task."""
+    """The parts of a stream with their counts of rows, and the passes over them."""
 
     def __init__(self, stream: Stream, client: Any) -> None:
         self.stream, self.client = stream, client
         self.counts = list(in_order(methodcaller("count"), stream.parts, client))
+        self._group(stream.sample_rows)
+
+    def first_of_each_mode(self) -> list[Trajectory]:
+        found = self._pass("Listing modes in", _first_of_each_mode, self.groups)
+        return [row for rows in found for row in rows]
+
+    def tally(self, structure: Regression, layout: Layout, sample: Sequence[Trajectory]) -> Tally:
+        # The head follows from the counts alone, as the proof requires.
+        horizon, blocks = sum(max(count - layout.history, 0) for count in self.counts), len(layout.per_block)
+        head, most = blocks * head_size(horizon // blocks, len(layout.terms)), most_gatherings(layout, horizon)
+        is_one_pass = horizon <= most * max(self.stream.chunk_rows, FEWEST_GATHERED_ROWS)
+        if not is_one_pass:
+            self._group(max(horizon // most, self.stream.sample_rows))
+        known = [statistics_of(structure, layout, sample, block) for block in range(blocks * is_one_pass)]
+        tasks = [Task(structure, layout, group, 0, known) for group in self.groups]
+        nothing = [Record.empty(block).whole for block in layout.per_block]
+        tasks[0] = replace(tasks[0], head=head, known=nothing[: len(known)])
+        counts, total = [], None
+        for tally in self._pass("Fitting", Task.tally, tasks):
+            counts.append([record.whole.count for record in tally.records])
+            total = tally if total is None else total + tally
+        assert total is not None
+        if is_one_pass:
+            return total
+        evidence = [
+            self._second_look(tasks, block, [own[block] for own in counts], record) if record.is_determined else None
+            for block, record in enumerate(total.records)
+        ]
+        return replace(total, evidence=evidence)
+
+    def _second_look(self, tasks: list[Task], block: int, counts: list[int], record: Record) -> Evidence:
+        looks = [SecondLook(task, block, count, record.whole) for task, count in zip(tasks, counts, strict=True)]
+        return reduce(
+            lambda earlier, later: replace(earlier + later, overshoots=earlier.overshoots + later.overshoots),
+            filter(None, self._pass("Checking", SecondLook.gather, looks)),
+        )
+
+    def _group(self, fewest: int) -> None:
+        """Join successive parts into tasks of at least so many rows."""
         self.groups: list[list[Part]] = []
         self.sizes: list[int] = []
-        for part, count in zip(stream.parts, self.counts, strict=True):
-            if not self.sizes or self.sizes[-1] >= stream.sample_rows:
+        for part, count in zip(self.stream.parts, self.counts, strict=True):
+            if not self.sizes or self.sizes[-1] >= fewest:
                 self.groups.append([])
                 self.sizes.append(0)
             self.groups[-1].append(part)
             self.sizes[-1] += count
-
-    def horizon(self, layout: Layout) -> int:
-        """The regression rows that there would be without gaps. It does not depend on the values in the log."""
-        return sum(max(count - layout.history, 0) for count in self.counts)
-
-    def first_of_each_mode(self) -> list[Trajectory]:
-        found = self._pass("Listing modes", _first_of_each_mode, self.groups)
-        return [row for rows in found for row in rows]
-
-    def tally(self, structure: Regression, layout: Layout, head: int, known: list[Statistics]) -> Tally:
-        nothing = [Record.empty(block).whole for block in layout.per_block]
-        tasks = [Task(structure, layout, group, 0, known) for group in self.groups]
-        tasks[0] = replace(tasks[0], head=head, known=nothing)
-        return reduce(add, self._pass("Fitting", Task.tally, tasks))
 
     def _pass(self, label: str, work: Callable[..., Any], items: Sequence[Any]) -> Iterable[Any]:
         with self.stream.progress(label, sum(self.sizes)) as advance:

@@ -1,11 +1,13 @@
-"""The statistics and the evidence of a stream, from one pass over its rows."""
+"""The statistics and the evidence of a stream, from one pass over its rows, or from two."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rows import MOST_THREADED_COLUMNS, chunks, tables
 from certidyn.estimation.stream import Part, bridged, read_ahead
@@ -16,12 +18,14 @@ from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import solve_free
 from certidyn.regression.statistics import Statistics
 
+HARMLESS_SHIFT = 0.5  # standard deviations, at worst
+CHANGED = "A log changed while it was being fitted. Fit a copy of a file that is still being written."
 FEWEST_GATHERED_ROWS = 5000  # each gathering biases the checks slightly, so a rare block's rows wait for more
 
 
 @dataclass(frozen=True)
 class Tally:
-    """What some successive parts hold: for each block, its record and its evidence, if it has rows."""
+    """What some successive parts hold: for each block, its record and its evidence, if that was gathered."""
 
     records: list[Record]
     evidence: list[Evidence | None]
@@ -43,14 +47,14 @@ class Task:
     """Successive parts, of which the first `head` usable rows go to the head.
 
     The checks judge a window's rows by the fit of the task's rows so far and, for each block, the `known` rows. So
-    every task has nearly the same yardstick, and none depends on another.
+    every task has nearly the same yardstick, and none depends on another. Without `known`, no evidence is gathered.
     """
 
     structure: Regression
     layout: Layout
     parts: Sequence[Part]
     head: int
-    known: Sequence[Statistics]
+    known: Sequence[Statistics] = ()
 
     def tally(self, advance: Callable[[int], None] = lambda rows: None) -> Tally:
         """`advance` is told of the rows as they are done."""
@@ -64,7 +68,7 @@ class Task:
     def _tally(self, advance: Callable[[int], None]) -> Tally:
         structure, layout = self.structure, self.layout
         records = [Record.empty(block) for block in layout.per_block]
-        examiners = [_Examiner(block, known) for block, known in zip(layout.per_block, self.known, strict=True)]
+        examiners = [_Examiner(block, known) for block, known in zip(layout.per_block, self.known, strict=False)]
         switches, seen = np.zeros((len(layout.blocks),) * 2, dtype=int), 0
         notes: list[str] = []
         for window in bridged(read_ahead(self.parts), layout.history):
@@ -74,12 +78,48 @@ class Task:
                 records = [own.extended(early.of_block(at), late.of_block(at)) for at, own in enumerate(records)]
                 seen += len(rows.table)
                 switches += rows.switches(layout)
-            for block, (examiner, record) in enumerate(zip(examiners, records, strict=True)):
-                examiner.take(structure, layout, window.runs, block, record.whole)
+            for block, examiner in enumerate(examiners):
+                examiner.take(structure, layout, window.runs, block, records[block].whole)
             notes += window.notes
             advance(window.rows_read)
-        evidence = [examiner.finish(record.whole) for examiner, record in zip(examiners, records, strict=True)]
-        return Tally(records, evidence, switches, tuple(notes))
+        evidence = [examiner.finish(records[block].whole) for block, examiner in enumerate(examiners)]
+        return Tally(records, evidence or [None] * len(records), switches, tuple(notes))
+
+
+@dataclass(frozen=True)
+class SecondLook:
+    """The evidence in the `count` rows of one block of a task, judged by the fit of the `whole` log."""
+
+    task: Task
+    block: int
+    count: int
+    whole: Statistics
+
+    def gather(self, advance: Callable[[int], None] = lambda rows: None) -> Evidence | None:
+        structure, layout = self.task.structure, self.task.layout
+
+        def rows() -> Iterator[Array]:
+            seen = 0
+            for window in bridged(read_ahead(self.task.parts), layout.history):
+                for table in tables(structure, layout, window.runs, self.block):
+                    if (seen := seen + len(table)) > self.count:
+                        raise InputError(CHANGED)
+                    yield table
+                advance(window.rows_read)
+            if seen < self.count:
+                raise InputError(CHANGED)
+
+        return gather(rows(), self.count, layout.per_block[self.block], self.whole) if self.count else None
+
+
+def most_gatherings(layout: Layout, rows: int) -> int:
+    """In how many stretches the evidence of some rows may be gathered.
+
+    Clearing a stretch of the model's terms shifts each residual's lag-one score by up to their number, whatever its
+    length. These shifts add up, and must stay well within the scatter of the sum.
+    """
+    shift = len(layout.terms) * math.sqrt(len(layout.targets))
+    return max(int(HARMLESS_SHIFT * math.sqrt(rows / len(layout.per_block)) / shift), 1)
 
 
 class _Examiner:
