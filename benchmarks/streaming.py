@@ -13,8 +13,6 @@ import numpy as np
 from plants import error, print_table, random_plant, run_studies, white_run
 
 import certidyn as cd
-from certidyn.families.features import Features
-from certidyn.families.narx import NARX
 from certidyn.io.scan import scan
 
 PLANT = random_plant(np.random.default_rng(0), 4, 2)
@@ -25,8 +23,8 @@ FAMILIES = {
     "ARX(2, 2, 1)": (cd.ARX(2, 2, 1), OUTPUTS),
     "Bilinear": (cd.Bilinear(), STATES),
     "Jump, 2 modes": (cd.Jump(modes=2), STATES | {"mode": "mode"}),
-    "Features, degree 2": (Features(degree=2), STATES),
-    "NARX(1, 1, 1), degree 2": (NARX(1, 1, 1, degree=2), OUTPUTS),
+    "Features, degree 2": (cd.Features(degree=2), STATES),
+    "NARX(1, 1, 1), degree 2": (cd.NARX(1, 1, 1, degree=2), OUTPUTS),
 }
 PART = 2_000_000
 READ_ROWS = 4 * 122_880  # four of DuckDB's row groups
@@ -78,7 +76,7 @@ def seconds(work, *arguments):
 
 
 def _measure(small, path, repeats):
-    result = fit(small)
+    fit(small)
     times = np.min([[seconds(work, path) for work in (fit, read_alone, decode_alone)] for _ in range(repeats)], axis=0)
     result = fit(path)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
@@ -116,7 +114,7 @@ def scaling():
 def _graded(files, rng):
     with tempfile.TemporaryDirectory() as folder:
         for number in range(files):
-            run = white_run(PLANT, 60_000 // files, rng)
+            run = white_run(PLANT, 30_000 // files, rng)
             table = np.hstack([run.states[:-1], run.inputs]).T.copy()
             with duckdb.connect() as db:
                 db.register("part", dict(zip(run.names + run.input_names, table, strict=True)))
@@ -132,7 +130,7 @@ def false_alarms(runs=200):
         return files, *(f"{share:.1%}" for share in (*proven, *missed))
 
     header = ["files", "proven, streamed", "proven, loaded", "missed, streamed", "missed, loaded"]
-    print_table(f"{runs} logs of 60,000 rows, streamed 2,500 rows at a time", header, map(row, (1, 10)))
+    print_table(f"{runs} logs of 30,000 rows, streamed 2,500 rows at a time", header, map(row, (1, 10)))
 
 
 if __name__ == "__main__":
