@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 def example(quick):
     with as_file(files("certidyn.examples") / "simulated_heater.csv") as path:
         (run,) = cd.read(path, states=["plate", "block"], inputs="heater", time=0)
-    figure = plots.simulation(cd.fit(run), run[:600])
+    figure = plots.simulation(cd.fit(run), run[:400])
     figure.set_size_inches(8, 3.8)
     return {"example": figure}
 

@@ -76,13 +76,13 @@ def stopping_rule(quick):
             stops = study.stopping_times(tolerance, runs, most=40_000, rng=2, workers=1, noise_cov=1, rule=rule)
             panel.semilogx(stops.times, stops.errors, ".", markersize=3, label=name)
             wrong = np.sum(~(stops.errors <= tolerance))  # a run that never stops counts too
-            rows[-1] += [f"{np.median(stops.times):,.0f}", f"{wrong} of {runs}"]
+            rows[-1] += [f"{np.median(stops.times):,.0f}", f"{stops.proven.sum()}", f"{wrong}"]
     for panel in axes:
         panel.axhline(tolerance, color="k", linestyle="--", linewidth=0.8, label="tolerance")
         panel.set(xlim=(50, 50_000), ylim=(0, 1.1 * max(tolerance, axes[1].dataLim.ymax)))
-    axes[0].legend(fontsize=7, frameon=False, loc="upper left", bbox_to_anchor=(0, 0.88))
-    header = ["A", "talk's rule: median stop", "wrong", "default rule: median stop", "wrong"]
-    print_table(f"Stops at a tolerance of {tolerance} and 95% confidence", header, rows)
+    figure.legend(*axes[0].get_legend_handles_labels(), fontsize=7, frameon=False, loc="outside upper center", ncols=6)
+    header = ["A", *(f"{rule}: {what}" for rule in ("talk", "default") for what in ("median stop", "proven", "wrong"))]
+    print_table(f"{runs} stops at a tolerance of {tolerance} and 95% confidence", header, rows)
     return {"talk_stopping": figure}
 
 

@@ -23,7 +23,7 @@ Kind = TypeVar("Kind")
 
 # Okabe and Ito's palette, which readers with a colour deficiency can tell apart.
 COLOURS = BLUE, RED, GREEN, PURPLE, ORANGE, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
-DARK, GREY = "#333333", "#8a8a8a"
+DARK, GREY, PALE = "#333333", "#8a8a8a", "#a3adb5"
 WIDTH = 8.0  # inches
 BUCKETS = 1000  # about one for each pixel of a panel's width
 

@@ -17,7 +17,7 @@ from certidyn.estimation.scores import has_diverged
 from certidyn.families.hidden_system import HiddenJumpSystem
 from certidyn.families.jump_system import JumpSystem
 from certidyn.reporting.figures import canvas
-from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, RED, Axes, Figure, Names, plain
+from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, PALE, RED, Axes, Figure, Names, plain
 
 Data: TypeAlias = Trajectory | Iterable[Trajectory] | None
 MOST_LAGS = 25
@@ -94,12 +94,13 @@ def simulation(
     timeline, slow = Timeline(runs), [at_model_rate(result, run) for run in runs]
     time, measured = timeline.times(runs), joined(run.measured for run in runs)
     response, bands = joined(map(result.respond, runs)), free_run_bands(result, slow) if band else None
+    thickness = 2.8 if len(time) < 1000 else 1.6  # so that the measurements show from under a close simulation
     ends = [joined(one[end] for one in bands) for end in (0, 1)] if bands else []
     for panel, index in zip(grid[:, 0], shown, strict=False):
         canvas.frame(panel, measured[:, index], response[:, index], *(end[:, index] for end in ends))
-        canvas.line(panel, time, measured[:, index], color=DARK, linewidth=1.5, alpha=0.75, label="measured")
+        canvas.line(panel, time, measured[:, index], color=PALE, linewidth=thickness, label="measured")
         visible = np.clip(response[:, index], *(panel.get_ylim() + np.ptp(panel.get_ylim()) * np.array([-9, 9])))
-        canvas.line(panel, time, visible, color=RED, linewidth=0.9, label="simulated (free run)")
+        canvas.line(panel, time, visible, color=RED, linewidth=1.1, label="simulated (free run)")
         if ends:
             name = f"{result.certificate.confidence * 100:g}% band, approximate"
             canvas.band(panel, timeline.times(slow), ends[0][:, index], ends[1][:, index], color=RED, label=name)
