@@ -60,6 +60,14 @@ def test_the_band_holds_fresh_measurements_at_its_confidence(result):
     np.testing.assert_allclose(np.median((high - low)[1:], axis=0), width, rtol=0.2)
 
 
+def test_a_decimated_model_is_drawn_at_the_logs_own_rate(result):
+    fast = cd.Trajectory(RUN.states.repeat(4, axis=0), RUN.drive.repeat(4, axis=0), dt=0.25)
+    slow = replace(result, decimation=4)
+    np.testing.assert_array_equal(drawn(plots.simulation(slow, fast).axes[0], "measured")[0], fast.time)
+    errors = plots.residuals(slow, fast).axes[0].lines[0].get_xydata()[:-1]
+    np.testing.assert_allclose(errors.T, [RUN.time + 0.375, residuals_of(result.system, RUN)[:, 0]])
+
+
 def test_residual_correlations_are_the_textbook_ones(result):
     errors = residuals_of(result.system, RUN)
     np.testing.assert_allclose(errors[1:], RUN.states[1:] - result.system.step(RUN.states[:-1], RUN.inputs))

@@ -1,5 +1,6 @@
 """Reports in Python and on the command line."""
 
+import json
 import re
 import shlex
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import typer
-from support import SECOND_ORDER, white_run, write_log
+from support import SECOND_ORDER, run_cli, white_run, write_log
 
 import certidyn as cd
 from certidyn.cli.report import command
@@ -98,3 +99,13 @@ def test_the_command_refuses_to_replace_an_input_or_ignore_an_option(saved):
         with pytest.raises(cd.InputError, match=message):
             run_report(saved[0], *words)
     assert not saved[0].with_suffix(".html").exists()
+
+
+def test_fit_writes_a_report_beside_its_json(capsys, saved, tmp_path):
+    words = ["fit", saved[1], "--states", "x0,x1", "--inputs", "u", "--model", "bilinear", "--no-offset", "--json"]
+    code, out, _ = run_cli(capsys, *words, "--report", page := tmp_path / "fit.html")
+    assert (code, json.loads(out)["type"]) == (0, "BilinearResult")
+    assert set(map(str, words[2:])) <= set(page.read_text(encoding="utf-8").split("<h3>Command")[1].split())
+    for clash in (["--report", saved[1]], ["--report", page, "--save", page]):
+        assert run_cli(capsys, *words, *clash)[0] == 2
+    assert page.read_text(encoding="utf-8").startswith("<!DOCTYPE html>")

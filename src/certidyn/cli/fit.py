@@ -9,14 +9,17 @@ from certidyn.cli.bound_options import BoundOptions
 from certidyn.cli.groups import with_groups
 from certidyn.cli.log_options import LogOptions, no_columns_text
 from certidyn.cli.models import ModelOptions
+from certidyn.cli.report import as_typed
 from certidyn.cli.values import check_destination
 from certidyn.data.errors import InputError
 from certidyn.estimation.fit import fit
 from certidyn.io.saving import save, to_json
+from certidyn.reporting.report import report
 
 
 @with_groups
 def command(
+    context: typer.Context,
     logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="Each file is one or more runs.")],
     log: LogOptions,
     model: ModelOptions,
@@ -26,14 +29,21 @@ def command(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the document that --save writes.")] = False,
     destination: Annotated[Path | None, typer.Option("--save", metavar="FILE", help="Save the model as JSON.")] = None,
+    page: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML report.")] = None,
 ) -> None:
     """Fit a model to a log, with a bound on its error and a verdict."""
     if not log.has_columns:
         raise InputError(f"No measured columns were named.\n\n{no_columns_text(logs, log)}")
-    check_destination(destination, [*logs, *(validation or [])], "--save")
+    for path, flag in ((destination, "--save"), (page, "--report")):
+        check_destination(path, [*logs, *(validation or [])], flag)
+    if page is not None and destination is not None and page.resolve() == destination.resolve():
+        raise InputError("--save and --report name the same file. Choose two names.")
     structure, settings = model.structure(bool(log.states)), bound.arguments()
-    result = fit(log.read(logs), structure, validation=log.read(validation) if validation else None, **settings)
+    runs = log.read(logs)
+    result = fit(runs, structure, validation=log.read(validation) if validation else None, **settings)
     text = to_json(result) if as_json else f"{result}\n"
     if destination is not None:
         save(result, destination)
-    print(text, end="")
+    print(text, end="", flush=True)
+    if page is not None:
+        report(result, page, data=runs, command=as_typed(context))

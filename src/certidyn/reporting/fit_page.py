@@ -19,7 +19,7 @@ from certidyn.reporting.figures.signals import Data, runs_of
 
 TONES = {"good": "good", "fair": "caution", "limited": "caution", "poor": "bad", "undetermined": "bad"}
 NEXT_STEPS = {
-    "good": "Use the model within the operating range. For narrower intervals, plan gives the data needed.",
+    "good": "Use the model within the operating range. For narrower intervals, record more data.",
     "fair": "Check the model on a log that it has not seen before you rely on it.",
     "limited": "Record a longer log in which the signals move more, or try another model.",
     "poor": "Check which channels are inputs and which are measured, then try another model.",
@@ -150,7 +150,7 @@ def _checks(certificate: Certificate) -> list[Block]:
 def _settings(result: Result, runs: list[Trajectory]) -> list[list[str]]:
     channels = result.channels
     with np.printoptions(threshold=100):
-        structure = " ".join(repr(result.structure).split())
+        structure = re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(repr(result.structure).split()))
     rows = [
         ["states" if channels.are_states else "outputs", _listed(channels.measured, 100)],
         ["inputs", _listed(channels.inputs, 100) or "none"],

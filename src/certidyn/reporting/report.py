@@ -2,9 +2,12 @@
 
 import os
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from typing import Any
 
+import numpy
+import scipy
+
+import certidyn
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import as_runs
 from certidyn.estimation.text import printable
@@ -49,7 +52,7 @@ class Report:
             lstrip_blocks=True,
         )
         environment.filters["kind"] = lambda block: type(block).__name__
-        versions = ", ".join(f"{name} {version(name)}" for name in ("certidyn", "numpy", "scipy"))
+        versions = ", ".join(f"{package.__name__} {package.__version__}" for package in (certidyn, numpy, scipy))
         return environment.get_template(template).render(page=self.page, versions=versions)
 
 
