@@ -148,3 +148,9 @@ def test_a_bad_chunk_is_refused_and_nothing_is_lost():
 def test_bad_settings_are_refused_at_the_first_row(options, message):
     with pytest.raises(cd.InputError, match=message):
         cd.Monitor(cd.Linear(), **options).update(np.ones((1, 2)), np.ones((1, 1)))
+
+
+def test_missing_values_are_named_when_they_hold_a_monitor_up():
+    run, monitor = white_run(SECOND_ORDER, 400), cd.Monitor(cd.Linear(), input_names=["pump"])
+    monitor.update(run.states, np.full(400, np.nan))
+    assert "Only 0 rows are usable, for gaps or missing values in pump" in monitor.status()

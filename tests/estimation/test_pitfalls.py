@@ -165,3 +165,13 @@ def test_many_short_runs_fit_like_stacked_rows():
 def test_too_wide_a_model_is_refused_at_once():
     with pytest.raises(cd.InputError, match="transpose"):
         cd.fit(cd.Trajectory(np.zeros((3, 100_000))))
+
+
+@pytest.mark.parametrize("structure", [None, cd.ARX()])
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_one_sinusoid_gives_no_bound_on_a_chosen_order(structure, noise):
+    sine = np.sin(0.3 * np.arange(900))
+    outputs = scipy.signal.lfilter([0, 0.5, 0.5], [1, -1.2, 0.4], sine)[300:] + noise * NOISE
+    certificate = cd.fit(cd.Trajectory(outputs=outputs, inputs=sine[300:]), structure).certificate
+    assert certificate.grade == "none"
+    assert "frequencies" in " ".join(certificate.reasons)

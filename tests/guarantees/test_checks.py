@@ -77,3 +77,25 @@ def test_p_values_are_not_too_small_on_clean_data():
 def test_many_slow_poles_raise_no_false_alarms(pole, size):
     plant = cd.LinearSystem(pole * np.eye(size), np.eye(size, 2), noise_cov=1)
     assert sum(bool(cd.fit(white_run(plant, 2000, seed), cd.Linear()).certificate.failed) for seed in range(30)) <= 3
+
+
+@pytest.mark.parametrize("delay", [6, 35, 200])
+def test_a_dead_time_is_not_taken_for_an_input_without_effect(delay):
+    states = lfilter([0] * delay + [0.1], [1, -0.9], INPUT[:800]) + lfilter([0.02], [1, -0.9], NOISE[:800])
+    result = cd.fit(cd.Trajectory(states, INPUT[:800]), cd.Linear())
+    assert "past inputs" in result.certificate.failed
+    assert not result.verdict.usable
+
+
+def test_a_short_log_with_its_extremes_blanked_is_not_proven_and_random_gaps_are():
+    blanked, random = [], []
+    for seed in range(20):
+        run = white_run(cd.LinearSystem(0.9, 1, noise_cov=1), 400, seed)
+        extreme = np.abs(run.states - run.states.mean()) > 2 * run.states.std()
+        for grades, holes in ((blanked, extreme), (random, np.random.default_rng(seed).permutation(extreme))):
+            holed = cd.Trajectory(np.where(holes, np.nan, run.states), run.inputs)
+            grades.append(
+                [cd.fit(data, cd.Linear()).certificate.grade == "proven" for data in (holed, holed.segments())]
+            )
+    assert np.mean(blanked) <= 0.2
+    assert np.mean(random) >= 0.9

@@ -154,7 +154,7 @@ class Controller(Frozen):
         )
         lines = [paragraph(headline, "Controller: "), *bullets(self.reasons), "", f"Run it every {step}."]
         lines.append(
-            f"Noise cost per step: {number(self.cost) if math.isfinite(self.cost) else 'unbounded'} on the model{bound}."
+            f"Cost per step: {number(self.cost) if math.isfinite(self.cost) else 'unbounded'} on the model{bound}."
         )
         if self.margins is not None:
             gains = f"{number(self.margins.gain_low, 2)} to {number(self.margins.gain_high, 2)}"

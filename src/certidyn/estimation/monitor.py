@@ -175,7 +175,16 @@ class Monitor:
             return f"Stop ({self.grade}) after {self.stopped_at} transitions: {self.tolerance.describe()}.{failed}"
         left = "" if self.samples_left is None else f", about {self.samples_left} to go"
         obstacle = f" {self._state.obstacle}" if self._state and self._state.obstacle else ""
-        return f"{self.samples} samples{left}.{failed}{obstacle}"
+        return f"{self.samples} samples{left}.{self._losses()}{failed}{obstacle}"
+
+    def _losses(self) -> str:
+        """A sentence on missing values, if they cost much of the record."""
+        if self._recent is None or self._state is None or self._state.rows > 0.8 * self._recorded - FIRST_LOOK:
+            return ""
+        channels, (measured, inputs, _) = self._recent.channels, self._recent.between(0, self._recent.count)
+        holes = np.append(np.isnan(measured).any(axis=0), np.isnan(inputs).any(axis=0))
+        names = ", ".join(name for name, hole in zip(channels.measured + channels.inputs, holes, strict=True) if hole)
+        return f" Only {self._state.rows} rows are usable, for gaps or missing values in {names}." if names else ""
 
     def update(
         self,

@@ -12,6 +12,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.assessment import Source
+from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.options import Options
 from certidyn.estimation.result import Result
 from certidyn.estimation.rows import Part, chunks, in_parts, tables
@@ -34,7 +35,7 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
     structure, channels = structure.bind(runs), runs[0].channels
     layout = structure.layout(channels)
     records, tuning, switches, _ = tally = tally_runs(structure, layout, runs)
-    certificates = []
+    certificates, gaps = [], gap_checks(runs)
     for block, record in enumerate(records):
         evidence = None
         checks: tuple[Check, ...] = ()
@@ -43,6 +44,7 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
             checks = run_checks(
                 evidence, record.layout, record.solutions, options.noise, FALSE_ALARM_RATE / len(records)
             )
+            checks += gaps if checks else ()
         certificates.append(
             certify(
                 record,

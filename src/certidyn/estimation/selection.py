@@ -20,6 +20,7 @@ from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks import MISSING_DYNAMICS
 from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.guarantees.excitation import weakest_direction
+from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import solve
 from certidyn.regression.statistics import Statistics
 
@@ -30,6 +31,9 @@ NO_DIRECT_TERM = "No direct term was tried: under feedback it would fit the cont
 SAME_SAMPLE = (
     "Data cannot tell a direct term of the plant from feedback within the same sample. For a proven bound, give the "
     "delay: 0 for a direct term, and 1 or more without."
+)
+FEW_FREQUENCIES = (
+    "The inputs ({}) have too few frequencies to tell the order. Use a richer input, such as random steps."
 )
 CHOSEN = "The lags were chosen on this same data, which no theorem covers."
 
@@ -91,6 +95,8 @@ def _despite_dependence(
     weak = weakest_direction(layout, statistics, solve(statistics, layout))
     if cover.grade != "none" or weak is None:
         return result
+    if _is_too_plain(result, layout, statistics):
+        return _undetermined(result, FEW_FREQUENCIES.format(", ".join(runs[0].input_names)))
     if {layout.terms[index].kind for index in weak.terms} == {"input"}:
         return replace(result, notes=(f"Longer models could not be tested. {weak.cure(layout)}",))
     # Without noise, every model that is longer than the true one has dependent terms.
@@ -98,7 +104,19 @@ def _despite_dependence(
         return result
     if "input" not in {layout.terms[index].kind for index in weak.terms}:
         return result
-    reasons = (f"The data does not determine the model. {weak.cure(layout)}",)
+    return _undetermined(result, weak.cure(layout))
+
+
+def _is_too_plain(result: Result, layout: Layout, statistics: Statistics) -> bool:
+    """Whether the inputs have so few frequencies that some model of the chosen size would fit any plant."""
+    columns, skip = layout.positions("input"), int(layout.has_constant)
+    values = np.linalg.svd(statistics.root[skip:, columns] / statistics.spread[columns], compute_uv=False)
+    rank = int(np.count_nonzero(values > 1e-4 * values[0]))
+    return rank < len(columns) and rank <= len(result.certificate.layout.positions("input")) + 2
+
+
+def _undetermined(result: Result, cause: str) -> Result:
+    reasons = (f"The data does not determine the model. {cause}",)
     certificate = replace(result.certificate, grade="none", radius=math.inf, reasons=reasons, region=None, spread=None)
     return replace(result, certificate=certificate)
 

@@ -15,6 +15,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.assessment import Source
 from certidyn.estimation.chernoff import ChernoffRule
 from certidyn.estimation.fit import fit
+from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.projection import Goal, rows_for_width, width_shortfall
 from certidyn.estimation.regress import estimate_system, regression_result
 from certidyn.estimation.result import Result
@@ -146,13 +147,16 @@ class Sequential:
                 growth = max(projected / rows - 1, 1)
         if math.isinf(projected):
             projected = rows * min(shortfall, 1e6) ** 2 if math.isfinite(shortfall) else self.projected
+        if math.isinf(shortfall) and projected <= rows:  # the rows are still too few to bound the noise
+            projected = math.inf
         return replace(self, growth=growth, shortfall=shortfall, projected=projected, obstacle="")
 
     def judged(self, goal: Goal, recent: Trajectory) -> "Sequential":
         """The decision on a bound that seems narrow enough, after its last checks."""
         if not self.is_provable(goal):
             return self._judged_approximately(goal, recent)
-        result, check = self.result(goal, recent), None
+        result = self.result(goal, recent)
+        check = next((check for check in gap_checks([recent]) if not check.passed), None)
         if goal.assumed_delay and follows_present_input(result.system, recent):
             check = Check(DIRECT_TERM, False, 0.0, True, SAME_SAMPLE)
         elif objection := goal.criterion.objection(result):

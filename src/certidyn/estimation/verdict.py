@@ -13,6 +13,7 @@ from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks import MISSING_DYNAMICS
 
 Level = Literal["good", "fair", "limited", "poor", "undetermined"]
+SHORT_TERM = "Fit for short-term prediction only. Do not rely on its gains or on long simulations."
 USABLE_ERROR = 0.5  # free-run error, as a share of the signal's standard deviation
 USABLE_RADIUS = 0.25  # unit-free
 
@@ -78,6 +79,8 @@ def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics |
         )
     if unsettled:
         findings.append("The record is shorter than two of the slowest time constant, so the gains are extrapolated.")
+    if dynamics is None and certificate.grade != "proven" and any(score.diverged for score in free_runs):
+        return Verdict("limited", SHORT_TERM, tuple(findings))  # nothing shows that the plant itself is unstable
     settled = dynamics is None or dynamics.typical.stability != "not established"
     return Verdict(*_level(certificate, assessment, error, settled, missing and unsettled), tuple(findings))
 
@@ -106,7 +109,7 @@ def _level(
     if error < USABLE_ERROR or any(score.fit > max(score.baseline_fit, 0) for score in ahead):
         return (
             "limited",
-            "Fit for short-term prediction only. Do not rely on its gains or on long simulations.",
+            SHORT_TERM,
         )
     return (
         "poor",

@@ -1,6 +1,7 @@
 """How much data an experiment needs."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def plan(
     if not isinstance(demand, Tolerance):
         raise InputError(f"plan needs a number or a Tolerance, not {demand.describe()}.")
     if isinstance(source, Result) and inputs is None and feedback is None and structure is None:
-        outlook = from_pilot(source, demand, confidence, known_noise)
+        outlook = from_pilot(source, _in_parameters(demand, source), confidence, known_noise)
     else:
         study = study_of(source, structure, inputs, feedback)
         outlook = from_study(study, source if isinstance(source, Result) else None, demand, confidence, known_noise)
@@ -78,6 +79,16 @@ def plan(
         notes=notes,
         uncertainty=outlook.uncertainty(),
         best_possible=_best_possible(outlook, inputs, demand, confidence),
+    )
+
+
+def _in_parameters(demand: Tolerance, pilot: Result) -> Tolerance:
+    """The tolerance on all of a pilot's parameters that matches one on its radius, which may cover only some."""
+    certificate = pilot.certificate
+    if not demand.radius or isinstance(pilot.structure, Regression) or not 0 < certificate.radius < math.inf:
+        return demand
+    return replace(
+        demand, radius=demand.radius * certificate.radius_of(certificate.layout.varying) / certificate.radius
     )
 
 

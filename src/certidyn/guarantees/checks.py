@@ -91,6 +91,12 @@ class _Tests:
         common = 2 * ndtr(-abs(self.lag_one(np.eye(self.size))) / math.sqrt(1 + self.size * self.memory))
         return Outcome(2 * min(general.p_value, common), general.target)
 
+    def past_inputs(self) -> Outcome | None:
+        near, (score, tried) = self.probe("inputs"), self.evidence.distant
+        far = Outcome(2 * tried * ndtr(-score)) if tried else None
+        best = min(filter(None, (near, far)), key=lambda outcome: outcome.p_value, default=None)
+        return best and Outcome(2 * best.p_value, best.target)
+
     def lag_one(self, pattern: Array) -> float:
         """The z-score for the residual being `pattern` times the previous one."""
         own = slice(self.size)
@@ -218,10 +224,10 @@ RULES = {
         "disturbance is slow. Use more lags, or add the channel that causes the disturbance.",
     ),
     "past inputs": Rule(
-        lambda tests: tests.probe("inputs"),
+        _Tests.past_inputs,
         0.03,
         True,
-        "The residuals{of} follow earlier inputs, so the model misses a delay or a lag. Use more input lags.",
+        "The residuals{of} follow earlier inputs, so the model misses a delay or a lag. Add lags or the delay.",
     ),
     "nonlinearity": Rule(
         lambda tests: tests.probe("curvature"),

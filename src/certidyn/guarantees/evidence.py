@@ -30,7 +30,8 @@ class Evidence(Frozen):
     model's terms, `score` is their product with the residuals and `information` their Gram matrix; `probe_squares` is
     its diagonal before clearing. `probes` gives the slice of each kind. `powers` sums the residuals' second and
     fourth powers, each row in the frame of its own time. `overshoots` is how many readings of each target should have
-    left its range.
+    left its range. `distant` holds the largest z-score of a residual against a much earlier input, and the number of
+    those tried.
     """
 
     frame: Frame
@@ -42,6 +43,7 @@ class Evidence(Frozen):
     probe_squares: Array
     powers: Array
     overshoots: Array
+    distant: Array
 
     @property
     def count(self) -> int:
@@ -67,7 +69,8 @@ class Evidence(Frozen):
             for name in ("score", "information", "probe_squares", "powers")
         ]
         overshoots = np.maximum(self.overshoots, later.overshoots)
-        return Evidence(later.frame, np.array(batches), np.array(counts), later.probes, *sums, overshoots)  # type: ignore[call-arg]
+        distant = np.array([max(self.distant[0], later.distant[0]), self.distant[1] + later.distant[1]])
+        return Evidence(later.frame, np.array(batches), np.array(counts), later.probes, *sums, overshoots, distant)  # type: ignore[call-arg]
 
 
 def batch_count(rows: int) -> int:
@@ -87,8 +90,11 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     # The correction below fades on a long record. With more lags, the terms absorb the past residuals instead.
     is_corrected = layout.history == 1 and statistics.count < 1000 * rank**2 * (width - rank)
     echoes = np.zeros(prober.past.shape[1] * is_corrected)
+    distant = np.zeros(2)
     for table in tables:
         values = prober.evaluate(table)
+        if not seen:
+            distant = prober.distant_inputs(len(table))
         for lag in range(1, min(len(echoes) + 1, len(table))):
             echoes[lag - 1] += np.einsum("ij,ij", values[:rank, lag : len(table)], values[:rank, : len(table) - lag])
         is_long = count >= number * FEWEST_TALL_SAMPLES
@@ -110,7 +116,16 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
         score[lag * residuals : (lag + 1) * residuals] += echo / statistics.count * np.eye(residuals)
     probe_squares, powers = gram.diagonal()[width:], np.array([gram.diagonal()[rank:width], prober.fourth])
     return Evidence(
-        frame, batches, np.diff(edges), prober.kinds, score, information, probe_squares, powers, prober.overshoots
+        frame,
+        batches,
+        np.diff(edges),
+        prober.kinds,
+        score,
+        information,
+        probe_squares,
+        powers,
+        prober.overshoots,
+        distant,
     )
 
 

@@ -42,12 +42,13 @@ def head_prior(head: Solution, growth: float, focus: Array, *, span_only: bool =
 
 
 def grid_prior(
-    solution: Solution, origin: Array, first_move: Array, horizon: float, focus: Array, *, refine: bool
+    solution: Solution, origin: Array, first_move: Array, horizon: float, focus: Array, *, refine: bool, lower: int = 0
 ) -> tuple[Array, float]:
     """A regulariser for all rows, and its share of delta: the point of a fixed grid that suits the data best.
 
-    It is diagonal in the terms (z - origin) / first_move. Those are known before the noise of their row, since
-    a term is zero until it first moves. So the grid needs no head and does not depend on units or levels.
+    It is diagonal in the terms (z - origin) / first_move. Those are known before the noise of their row, since a term
+    is zero until it first moves. So the grid needs no head and does not depend on units or levels. Every point is
+    valid on the same event; `lower` takes one that is so many steps smaller.
     """
     size = len(origin)
     basis = np.eye(size)
@@ -56,7 +57,7 @@ def grid_prior(
     # With a constant, z - origin * z[0] has the coefficients basis @ theta, up to the scaling of each.
     whitened = basis @ solution.inverse_root
     ideal = math.log(1.5 * TIGHT_RATIO) - 2 * np.log(column_norms(whitened.T))
-    point = np.round((ideal - GRID_CENTRE) / GRID_STEP)
+    point = np.round((ideal - GRID_CENTRE) / GRID_STEP) - lower
     if refine and size <= GRID_SEARCH_LIMIT:
         point = _descend(point, whitened, solution.inverse_root.T @ focus, len(solution.rounding))
     return _grid_roots(point)[:, None] * basis, float(_log_weight(point))

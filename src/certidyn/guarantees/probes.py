@@ -14,6 +14,7 @@ from certidyn.regression.statistics import Statistics
 MOST_LAGGED_TARGETS = 32  # with more targets, one lag is probed instead of three
 MOST_PAIRED_CHANNELS = 6
 MOST_CUBED_CHANNELS = 64
+DISTANT_ROWS, DISTANT_PAIRS = 3072, 64  # a dead time is a large effect, so a part of the record shows it
 
 
 class Prober:
@@ -82,3 +83,23 @@ class Prober:
             order="C"
         )
         return self.values[: self.size]
+
+    def distant_inputs(self, count: int) -> Array:
+        """For the last chunk: the largest z-score of a residual against an input up to a third of its rows earlier.
+
+        The number of scores follows it.
+        """
+        rows, residuals = min(count, DISTANT_ROWS), self.width - self.rank
+        inputs = self.values[self.delayed[residuals:], :rows].astype(float)
+        lags = rows // 3
+        if not (inputs.size and residuals and lags >= 16):
+            return np.zeros(2)
+        errors = self.values[self.rank : self.width, :rows][: max(DISTANT_PAIRS // len(inputs), 1)].astype(float)
+        inputs -= inputs.mean(axis=1, keepdims=True)
+        size = 1 << (rows + lags - 1).bit_length()
+        spectra = [
+            np.fft.rfft(series / (np.linalg.norm(series, axis=1, keepdims=True) + 1e-20), size)
+            for series in (errors, inputs)
+        ]
+        correlations = np.fft.irfft(spectra[0][:, None] * spectra[1].conj(), size)[..., 1:lags]
+        return np.array([math.sqrt(rows) * np.abs(correlations).max(), correlations.size])

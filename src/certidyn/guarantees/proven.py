@@ -145,9 +145,11 @@ class _Prover:
     def on_all_rows(self, whole: Statistics, solution: Solution, rivals: list[Ellipsoid]) -> list[Ellipsoid]:
         terms, focus, targets = self.group.terms, self.foci[0], len(self.group.targets)
 
-        def event(refine: bool) -> Event:
+        def event(refine: bool, lower: int = 0) -> Event:
             origin, first_move = whole.origin[terms], whole.first_move[terms]
-            prior, log_weight = grid_prior(solution, origin, first_move, self.tuning.horizon, focus, refine=refine)
+            prior, log_weight = grid_prior(
+                solution, origin, first_move, self.tuning.horizon, focus, refine=refine, lower=lower
+            )
             return martingale_event(solution.inverse_root, prior, targets, self.delta * self.shares.grid, log_weight)
 
         events = []
@@ -159,6 +161,8 @@ class _Prover:
         best = event(refine=not others)
         if others and spectral_norm(focus.T @ best.right) < 1.2 * narrowest:
             best = event(refine=True)
+        if self.stated is None and best.explained > 0.2 * solution.count:  # a smaller L leaves more of the noise seen
+            best = best._replace(explained=min(best.explained, event(False, 1).explained))
         return self._ellipsoids(solution, [*events, best], self.noise_delta * (1 - self.shares.head))
 
     def _ellipsoids(self, solution: Solution, events: list[Event], noise_delta: float) -> list[Ellipsoid]:
