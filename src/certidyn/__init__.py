@@ -37,6 +37,8 @@ from certidyn.families.state_space import StateSpace
 from certidyn.io.read import read
 from certidyn.io.saving import load, save
 from certidyn.regression.constraints import Sparse
+from certidyn.reporting import plots
+from certidyn.reporting.report import report
 
 __version__ = "0.1.0"
 
@@ -72,7 +74,9 @@ __all__ = [
     "lqr",
     "monte_carlo",
     "plan",
+    "plots",
     "read",
+    "report",
     "save",
     "signals",
     "simulate",

@@ -73,10 +73,13 @@ def test_p_values_are_not_too_small_on_clean_data():
         assert np.mean([check.p_value < 0.1 for check in checks if check.name == name]) < 0.17, name
 
 
-@pytest.mark.parametrize(("pole", "size"), [(0.9, 20), (0.99, 10), (1, 5)])
-def test_many_slow_poles_raise_no_false_alarms(pole, size):
-    plant = cd.LinearSystem(pole * np.eye(size), np.eye(size, 2), noise_cov=1)
-    assert sum(bool(cd.fit(white_run(plant, 2000, seed), cd.Linear()).certificate.failed) for seed in range(30)) <= 3
+@pytest.mark.parametrize(
+    ("poles", "steps"),
+    [([0.9] * 20, 2000), ([0.99] * 10, 2000), ([1] * 5, 2000), ([0.99, 0.95, 0.9, 0.7, 0.3, 0], 200)],
+)
+def test_many_slow_poles_raise_no_false_alarms(poles, steps):
+    plant = cd.LinearSystem(np.diag(poles), np.eye(len(poles), 2), noise_cov=1)
+    assert sum(bool(cd.fit(white_run(plant, steps, seed), cd.Linear()).certificate.failed) for seed in range(30)) <= 3
 
 
 @pytest.mark.parametrize("delay", [6, 35, 200])

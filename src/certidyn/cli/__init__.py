@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import certidyn
-from certidyn.cli import compare, design, example, fit, lqr, plan, simulate, watch
+from certidyn.cli import compare, design, example, fit, lqr, plan, report, simulate, watch
 from certidyn.data.errors import InputError
 from certidyn.estimation.text import printable
 
@@ -20,6 +20,7 @@ app.command("design")(design.command)
 app.command("watch")(watch.command)
 app.command("lqr")(lqr.command)
 app.command("simulate")(simulate.command)
+app.command("report")(report.command)
 app.command("example")(example.command)
 
 

@@ -15,7 +15,7 @@ from certidyn.data.arrays import Array, Frozen, Seed, as_floats, as_vector
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.text import bullets, number, paragraph, printable, table
+from certidyn.estimation.text import Printed, bullets, number, paragraph, printable, table
 from certidyn.families.jump_system import JumpSystem
 from certidyn.families.linear_system import LinearSystem
 from certidyn.families.simulation import simulate
@@ -25,7 +25,7 @@ Setpoint = ArrayLike | Mapping[str, float]
 
 @savable
 @dataclass(eq=False, repr=False)
-class Controller(Frozen):
+class Controller(Frozen, Printed):
     """u = -K x, with integral action `K_integral` on the channels that have a `setpoint`, and inputs within `limits`.
 
     x is the measured state, or an observer's prediction of the state of `system`. A jump system has one K per mode.

@@ -12,7 +12,7 @@ from certidyn.estimation.assessment import HELD_OUT, HELD_OUT_SHARE, HORIZONS, s
 from certidyn.estimation.fit import fit
 from certidyn.estimation.result import Result
 from certidyn.estimation.scores import Score, has_diverged, relative
-from certidyn.estimation.text import bullets, paragraph, printable, table
+from certidyn.estimation.text import Printed, bullets, paragraph, printable, table
 from certidyn.families.structure import Structure
 
 Candidate = Structure | Result | None
@@ -34,7 +34,7 @@ class Entry(Frozen):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Printed):
     """The `entries`, best first, all scored on the same `rows`. `refused` says why any other model was not fitted."""
 
     entries: tuple[Entry, ...]

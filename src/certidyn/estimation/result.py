@@ -16,6 +16,7 @@ from certidyn.estimation.assessment import Assessment, Source
 from certidyn.estimation.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants, TimeResponse
 from certidyn.estimation.scores import Score, has_diverged
 from certidyn.estimation.summary import summarise
+from certidyn.estimation.text import Printed
 from certidyn.estimation.verdict import Verdict, judge
 from certidyn.families.linear_system import LinearSystem
 from certidyn.families.structure import Regression, Structure
@@ -26,7 +27,7 @@ from certidyn.guarantees.interval import Interval
 
 @savable
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Printed):
     """A fitted `system`, the `certificate` that bounds its error, and what follows from them.
 
     `structure` has every choice filled in. `rows` counts the regression rows used, `notes` say what was dropped or

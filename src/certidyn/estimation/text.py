@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 WIDTH = 100
 
@@ -43,3 +44,10 @@ def table(rows: Sequence[Sequence[str]], most: int = 24) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows[:most], strict=True)]
     lines = ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows[:most]]
     return lines + ([f"  ... and {len(rows) - most} more"] if len(rows) > most else [])
+
+
+class Printed:
+    """Base of the results that a notebook shows as they print."""
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))

@@ -8,7 +8,7 @@ from certidyn.data.arrays import Array, Frozen, as_count
 from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
-from certidyn.estimation.text import bullets, number, paragraph, printable, span, table
+from certidyn.estimation.text import Printed, bullets, number, paragraph, printable, span, table
 from certidyn.families.simulation import MOST_VALUES
 
 MEANS = {"E": "smallest eigenvalue", "A": "harmonic mean of the eigenvalues", "D": "geometric mean of the eigenvalues"}
@@ -16,7 +16,7 @@ MEANS = {"E": "smallest eigenvalue", "A": "harmonic mean of the eigenvalues", "D
 
 @savable
 @dataclass(frozen=True, eq=False, repr=False)
-class Design(Frozen):
+class Design(Frozen, Printed):
     """A periodic input. `waveform` is one period, (samples, inputs), which moves about the constant `level`.
 
     With a `feedback` gain K, the plant's input is the signal less K times the measurement.

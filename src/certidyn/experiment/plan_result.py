@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from certidyn.data.savable import savable
-from certidyn.estimation.text import bullets, number, paragraph, printable, table
+from certidyn.estimation.text import Printed, bullets, number, paragraph, printable, table
 
 MEANINGS = {
     "necessary": "no method can do with less",
@@ -15,7 +15,7 @@ MEANINGS = {
 
 @savable
 @dataclass(frozen=True)
-class Plan:
+class Plan(Printed):
     """Three sample counts for meeting `goal`; each is infinite if no amount of data does, and `notes` say why.
 
     No locally stable method can do with fewer than `necessary`. From `expected` on, least squares is within the
@@ -57,7 +57,7 @@ class Plan:
 
 @savable
 @dataclass(frozen=True)
-class Accuracy:
+class Accuracy(Printed):
     """The error in `measure` that a number of `samples` buys, with the meanings of `Plan`."""
 
     measure: str

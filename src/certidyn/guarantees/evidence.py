@@ -111,9 +111,11 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     cleared = gram[rank:, rank:] - explained @ explained.T
     residuals = width - rank
     score, information = cleared[residuals:, :residuals], cleared[residuals:, residuals:]
-    # Fitting slow terms makes the residuals alternate (Durbin and Watson). Take that mean out of their scores.
+    # Fitting slow terms makes the residuals alternate (Durbin and Watson). Take that mean out of the scores,
+    # as far as the terms have not absorbed the probes.
     for lag, echo in enumerate(echoes):
-        score[lag * residuals : (lag + 1) * residuals] += echo / statistics.count * np.eye(residuals)
+        own = slice(lag * residuals, (lag + 1) * residuals)
+        score += echo / statistics.count * information[:, own] / count
     probe_squares, powers = gram.diagonal()[width:], np.array([gram.diagonal()[rank:width], prober.fourth])
     return Evidence(
         frame,
