@@ -136,7 +136,7 @@ def check_size(label: str, rows: float, columns: int) -> None:
     if rows * columns > MAX_VALUES:
         raise InputError(
             f"{label} would take about {rows * columns:.3g} values ({rows:.3g} rows); the limit is "
-            f"{MAX_VALUES:,}. Use fewer columns or fewer rows, or split the file."
+            f"{MAX_VALUES:,}. Use fewer columns or fewer rows, or stream the fit with scan (--stream)."
         )
 
 
