@@ -36,6 +36,7 @@ from certidyn.families.simulation import simulate
 from certidyn.families.state_space import StateSpace
 from certidyn.io.read import read
 from certidyn.io.saving import load, save
+from certidyn.io.scan import scan
 from certidyn.regression.constraints import Sparse
 from certidyn.reporting import plots
 from certidyn.reporting.report import report
@@ -78,6 +79,7 @@ __all__ = [
     "read",
     "report",
     "save",
+    "scan",
     "signals",
     "simulate",
     "theory",

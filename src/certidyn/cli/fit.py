@@ -10,6 +10,7 @@ from certidyn.cli.groups import with_groups
 from certidyn.cli.log_options import LogOptions, no_columns_text
 from certidyn.cli.models import ModelOptions
 from certidyn.cli.report import as_typed
+from certidyn.cli.streaming import StreamOptions
 from certidyn.cli.values import check_destination
 from certidyn.data.errors import InputError
 from certidyn.estimation.fit import fit
@@ -24,6 +25,7 @@ def command(
     log: LogOptions,
     model: ModelOptions,
     bound: BoundOptions,
+    large: StreamOptions,
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="LOG", help="Score the model on this log too.")
     ] = None,
@@ -39,11 +41,13 @@ def command(
     if page is not None and destination is not None and page.resolve() == destination.resolve():
         raise InputError("--save and --report name the same file. Choose two names.")
     structure, settings = model.structure(bool(log.states)), bound.arguments()
-    runs = log.read(logs)
-    result = fit(runs, structure, validation=log.read(validation) if validation else None, **settings)
+    data = large.open(logs, log, structure)
+    result = fit(
+        data, structure, client=large.scheduler, validation=log.read(validation) if validation else None, **settings
+    )
     text = to_json(result) if as_json else f"{result}\n"
     if destination is not None:
         save(result, destination)
     print(text, end="", flush=True)
     if page is not None:
-        report(result, page, data=runs, command=as_typed(context))
+        report(result, page, data=data if isinstance(data, list) else None, command=as_typed(context))

@@ -35,30 +35,43 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
     structure, channels = structure.bind(runs), runs[0].channels
     layout = structure.layout(channels)
     records, tuning, switches, _ = tally = tally_runs(structure, layout, runs)
-    certificates, gaps = [], gap_checks(runs)
-    for block, record in enumerate(records):
-        evidence = None
-        checks: tuple[Check, ...] = ()
-        if record.is_determined:
-            evidence = _evidence(structure, layout, runs, tally, block)
-            checks = run_checks(
-                evidence, record.layout, record.solutions, options.noise, FALSE_ALARM_RATE / len(records)
-            )
-            checks += gaps if checks else ()
+    evidence = [
+        _evidence(structure, layout, runs, tally, block) if record.is_determined else None
+        for block, record in enumerate(records)
+    ]
+    certificates = certify_blocks(structure, layout, records, evidence, tuning, options, gap_checks(runs))
+    source = Source(tuple(runs), partial(estimate_system, structure))
+    return regression_result(structure, layout, records, certificates, channels, source, switches)
+
+
+def certify_blocks(
+    structure: Regression,
+    layout: Layout,
+    records: list[Record],
+    evidence: list[Evidence | None],
+    tuning: Tuning,
+    options: Options,
+    gaps: tuple[Check, ...],
+) -> list[Certificate]:
+    """Check and certify each block. `gaps` are the checks of the record as a whole."""
+    confidence, objection = block_confidence(layout, options.confidence), options.objection or structure.objection
+    certificates = []
+    for record, own in zip(records, evidence, strict=True):
+        rate = FALSE_ALARM_RATE / len(records)
+        checks = run_checks(own, record.layout, record.solutions, options.noise, rate) if own else ()
         certificates.append(
             certify(
                 record,
-                evidence,
-                checks,
+                own,
+                checks and checks + gaps,
                 tuning=tuning,
                 noise=options.noise,
-                confidence=block_confidence(layout, options.confidence),
+                confidence=confidence,
                 share=options.share,
-                objection=options.objection or structure.objection,
+                objection=objection,
             )
         )
-    source = Source(tuple(runs), partial(estimate_system, structure))
-    return regression_result(structure, layout, records, certificates, channels, source, switches)
+    return certificates
 
 
 def regression_result(

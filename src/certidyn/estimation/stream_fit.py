@@ -13,8 +13,9 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.assessment import Assessment, Source
 from certidyn.estimation.cluster import in_order
 from certidyn.estimation.default import STATE_MODEL_SHARE
+from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.options import Options
-from certidyn.estimation.regress import estimate_system, foci, regression_result, require_rows
+from certidyn.estimation.regress import certify_blocks, estimate_system, foci, regression_result, require_rows
 from certidyn.estimation.result import Result
 from certidyn.estimation.rows import statistics_of
 from certidyn.estimation.stream import Part, Stream, read_ahead
@@ -23,9 +24,8 @@ from certidyn.families.linear import Linear
 from certidyn.families.modes import MOST_MODES
 from certidyn.families.structure import Regression, Structure
 from certidyn.families.system import System
-from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
 from certidyn.guarantees.evidence import Evidence
-from certidyn.guarantees.grading import Record, block_confidence, certify
+from certidyn.guarantees.grading import Record
 from certidyn.guarantees.priors import head_size
 from certidyn.guarantees.proven import Tuning
 from certidyn.regression.layout import Layout
@@ -189,28 +189,13 @@ def _certified(
     require_rows(sample, rows, max(len(group.terms) for group in records[0].layout.groups), layout.history)
     growth = max(rows / max(head, 1) - 1, 0.1)
     tuning = Tuning(rows / len(records), growth, foci(layout, channels), not layout.blocks)
-    certificates = []
-    for record, gathered in zip(records, tally.evidence, strict=True):
-        evidence = in_frame(gathered, record) if gathered and record.is_determined else None
-        objection = options.objection or structure.objection
-        checks: tuple[Check, ...] = ()
-        if evidence and evidence.powers.shape[1] != evidence.frame.whitener.shape[1]:
-            objection = objection or UNCHECKED
-        elif evidence:
-            rate = FALSE_ALARM_RATE / len(records)
-            checks = run_checks(evidence, record.layout, record.solutions, options.noise, rate)
-        certificates.append(
-            certify(
-                record,
-                evidence,
-                checks,
-                tuning=tuning,
-                noise=options.noise,
-                confidence=block_confidence(layout, options.confidence),
-                share=options.share,
-                objection=objection,
-            )
-        )
+    evidence = [
+        in_frame(gathered, record) if gathered and record.is_determined else None
+        for record, gathered in zip(records, tally.evidence, strict=True)
+    ]
+    if any(own and own.powers.shape[1] != own.frame.whitener.shape[1] for own in evidence):
+        options, evidence = replace(options, objection=options.objection or UNCHECKED), [None] * len(records)
+    certificates = certify_blocks(structure, layout, records, evidence, tuning, options, gap_checks(sample))
     whole = reduce(add, (record.whole for record in records))
     ranges = _ranges(layout, whole, channels.inputs)
     source = SampledSource(tuple(sample), partial(estimate_system, structure), ranges=ranges)

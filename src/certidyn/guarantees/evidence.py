@@ -87,16 +87,11 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     number = -(-batch_count(statistics.count) * count // statistics.count)
     edges = [count * index // number for index in range(number + 1)]
     batches, gram, seen = np.zeros((number, width, width)), np.zeros((prober.size, prober.size)), 0
-    # The correction below fades on a long record. With more lags, the terms absorb the past residuals instead.
-    is_corrected = layout.history == 1 and statistics.count < 1000 * rank**2 * (width - rank)
-    echoes = np.zeros(prober.past.shape[1] * is_corrected)
-    distant = np.zeros(2)
+    distant, echoes = np.zeros(2), np.zeros(0)
     for table in tables:
         values = prober.evaluate(table)
         if not seen:
-            distant = prober.distant_inputs(len(table))
-        for lag in range(1, min(len(echoes) + 1, len(table))):
-            echoes[lag - 1] += np.einsum("ij,ij", values[:rank, lag : len(table)], values[:rank, : len(table) - lag])
+            distant, echoes = prober.distant_inputs(len(table)), prober.echoes(len(table))
         is_long = count >= number * FEWEST_TALL_SAMPLES
         if not is_long:  # many short products of every probe would cost more than one long one
             gram += gram_of(values, 0, len(table))
@@ -115,7 +110,7 @@ def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Stat
     # as far as the terms have not absorbed the probes.
     for lag, echo in enumerate(echoes):
         own = slice(lag * residuals, (lag + 1) * residuals)
-        score += echo / statistics.count * information[:, own] / count
+        score += echo * information[:, own] / count
     probe_squares, powers = gram.diagonal()[width:], np.array([gram.diagonal()[rank:width], prober.fourth])
     return Evidence(
         frame,

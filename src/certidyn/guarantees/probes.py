@@ -103,3 +103,12 @@ class Prober:
         ]
         correlations = np.fft.irfft(spectra[0][:, None] * spectra[1].conj(), size)[..., 1:lags]
         return np.array([math.sqrt(rows) * np.abs(correlations).max(), correlations.size])
+
+    def echoes(self, count: int) -> Array:
+        """For the last chunk: the sum over the whitened terms of their autocorrelation, at each lag that is probed."""
+        rows = min(count, DISTANT_ROWS)
+        terms = self.values[: self.rank, :rows]
+        products = [
+            np.einsum("ij,ij", terms[:, lag:], terms[:, : max(rows - lag, 0)]) for lag in range(self.past.shape[1] + 1)
+        ]
+        return self.rank * np.array(products[1:]) / max(products[0], 1e-20)
