@@ -10,6 +10,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.assessment import Source
 from certidyn.estimation.noisy_states import fit_noisy_states
 from certidyn.estimation.options import Options
+from certidyn.estimation.order_search import WORTHWHILE
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.result import Result
 from certidyn.estimation.scores import relative
@@ -127,8 +128,9 @@ def _noisy_states(search: Search, options: Options) -> Result | None:
         problem, model = search.predictor[:2]
         if model.order > size or set(problem.signals.delays) - {1}:
             return None
-        if is_rejected and search.choice[0].model.order > size:
-            return None
+        if is_rejected and (best := search.choice[0]).model.order > size:
+            if search.free_run_error(best) < WORTHWHILE * search.free_run_error(search.predictor):
+                return None
     return replace(result, notes=(NOISY,))
 
 

@@ -43,10 +43,14 @@ def warmup_rows(order: int, signals: Signals) -> int:
     return max(min(max(3 * fewest, 10), signals.typical_length // 5), fewest)
 
 
-def bic(problem: Problem, model: Model) -> float:
-    """The criterion per row, so that fits which lose different numbers of rows to a delay compare."""
+def bic(problem: Problem, model: Model, price: float | None = None) -> float:
+    """The criterion per row, so that fits which lose different numbers of rows to a delay compare.
+
+    The `price` of a parameter is the logarithm of the rows unless given; 2 gives AIC.
+    """
     signals = problem.signals
-    size = math.log(len(signals)) * (problem.parameters(model.order) + MEMORY_CHARGE * model.never_forgets)
+    usual = math.log(len(signals))
+    size = (price or usual) * problem.parameters(model.order) + usual * MEMORY_CHARGE * model.never_forgets
     size += 2 * model.order * len(signals.edges)
     units = 2 * np.log(signals.scale[signals.inputs.shape[1] :]).sum()
     return float((model.cost + size) / len(signals) + units)
@@ -86,6 +90,28 @@ class OrderSearch:
             if bic(self.whole, rival) < bic(self.whole, model):
                 model = self.whole.refine(rival, 4)
         return Choice(self.whole, model, bic(self.whole, model), order)
+
+    def larger_predictors(self) -> list[Choice]:
+        """The predictors of the sample from the order that AIC prefers upwards, which is never below that of BIC.
+
+        BIC looks for a true order. Where there is none, AIC comes closer to the best approximation.
+        """
+        choice, problem = self.for_prediction, self.whole.on(self.sample)
+        models = [model for order, model in self.predictors.items() if order >= choice.model.order]
+        scores = [bic(problem, model, 2) for model in models]
+        return [Choice(problem, *pair, choice.tried) for pair in zip(models, scores, strict=True)][np.argmin(scores) :]
+
+    def completed(self, choice: Choice) -> Choice:
+        """A predictor of the sample, refined on all the rows."""
+        if choice.model.order == self.for_prediction.model.order:
+            return self.for_prediction
+        model = self.whole.refine(self.whole.adopt(choice.model), 30 if self._is_whole else 4)
+        return Choice(self.whole, model, bic(self.whole, model), choice.tried)
+
+    def next_larger(self, model: Model) -> Model | None:
+        """The predictor with one more state, if the search fitted it to all the rows."""
+        larger = self.predictors.get(model.order + 1)
+        return larger if self._is_whole and larger and not _is_exact(model) else None
 
     @cached_property
     def stable_predictor(self) -> Choice:

@@ -13,6 +13,7 @@ from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.assessment import Source
 from certidyn.estimation.innovations import Units, caveats, check_innovations, iterative_certificate, without_bound
 from certidyn.estimation.options import Options
+from certidyn.estimation.order_allowance import order_allowance
 from certidyn.estimation.order_search import (
     MOST_PARAMETERS,
     SEARCH_ROWS,
@@ -41,6 +42,7 @@ PRIOR_WIDTH = 4  # the variance of the initial state's prior, over that of the s
 # Under feedback, the free-run error is minimised only on this evidence against the predictor, and only if so
 # little is left unexplained that the bias is small.
 DECISIVE, MOST_UNEXPLAINED = 1e-4, 0.3
+ORDER_GAIN = 0.9  # an order above that of AIC must cut the free-run error to this share
 DELAY_CHARGE = 4  # in parameters
 BASIS = (
     "The coefficients and the radius depend on the choice of state basis, and take the order as right. Gains, poles "
@@ -141,19 +143,22 @@ class Search:
         feedback = "The one-step error was minimised: feedback would bias a fit of the free-run error."
         if self.is_closed_loop and (min([drift, *evidence]) > DECISIVE or self.runs[0].setpoints is not None):
             return self.predictor, feedback
-        best, rival = self.predictor, self._simulator()
-        error, rival_error = self._free_run_error(best), self._free_run_error(rival)
+        rival = self._simulator()
+        rival_error = self.free_run_error(rival)
         if self.is_closed_loop and rival_error > MOST_UNEXPLAINED:
-            return best, feedback
-        warning = ""
-        if error > 1 > rival_error and not model.is_stable:
+            return self.predictor, feedback
+        best, warning = self._approximation(), ""
+        error = self.free_run_error(best)
+        if not model.is_stable and self.free_run_error(self.predictor) > 1 > min(error, rival_error):
             warning = " The best one-step predictor is unstable; if the plant may be, set focus='prediction'."
-            best = min((search.stable_predictor for search in self.searches), key=lambda choice: choice.score)
-            error = self._free_run_error(best)
-        if not rival_error < min(WORTHWHILE * error, 1):
+            if error > 1:
+                best = min((search.stable_predictor for search in self.searches), key=lambda choice: choice.score)
+                error = self.free_run_error(best)
+        # A fit of the free-run error follows slow disturbances, which reach across folds: its optimism counts twice.
+        if not rival_error < min(WORTHWHILE * error / rival.optimism, 1):
             return (
                 best,
-                f"The one-step error was minimised: minimising the free-run error simulates no better.{warning}",
+                f"The one-step error was minimised: minimising the free-run error simulates little or no better.{warning}",
             )
         shown = f"{error:.1%}" if np.isfinite(error) else "divergence"
         return rival, (
@@ -161,7 +166,19 @@ class Search:
             f"{rival_error:.1%} of the signals' spread in cross-validation, against {shown}.{warning}"
         )
 
-    def _free_run_error(self, choice: Choice) -> float:
+    def _approximation(self) -> Choice:
+        """The predictor for a plant that no order describes: that of AIC, or a larger one that simulates better."""
+        paths = [(search, search.larger_predictors()) for search in self.searches]
+        search, (best, *larger) = min(paths, key=lambda path: path[1][0].score)
+        least = self.free_run_error(best)
+        for choice in larger:
+            if (error := self.free_run_error(choice)) < min(ORDER_GAIN * least, 1):
+                best, least = choice, error
+        best = search.completed(best)
+        is_sound = ORDER_GAIN * self.free_run_error(best) < min(self.free_run_error(self.predictor), 1)
+        return best if is_sound else self.predictor
+
+    def free_run_error(self, choice: Choice) -> float:
         if not np.isfinite(choice.model.cost):
             return np.inf
         model = _with_gain(choice.problem, choice.model)
@@ -193,9 +210,13 @@ class Search:
         doubts = caveats(signals, options)
         if simulates and self.is_closed_loop:
             doubts.append("Feedback biases a fit of the free-run error. Use focus='prediction'.")
+        deviations = local.deviations(robust=robust)
+        search = next(search for search in self.searches if search.signals is signals)
+        if not simulates and channels.inputs and (larger := search.next_larger(model)):
+            deviations = np.concatenate([deviations, [order_allowance(problem, model, larger, deviations)]])
         certificate = iterative_certificate(
             layout,
-            spread_from(estimate, units.changes(local.deviations(robust=robust)), freedom, options.confidence),
+            spread_from(estimate, units.changes(deviations), freedom, options.confidence),
             np.append(units.terms[units.first :], units.targets),
             checks,
             method="classical plus block jackknife" if robust else "maximum likelihood",
@@ -210,6 +231,8 @@ class Search:
         notes = [note for note in self.pilot.notes if note == NO_DIRECT_TERM]
         if self.structure.order is None:
             criterion = "cross-validated free-run error" if simulates else "BIC"
+            if not simulates and model.order > self.predictor.model.order:
+                criterion = "AIC and the free-run error"
             notes.append(f"The order was chosen by {criterion} from {self.lowest_order} to {tried}.")
             if tried == model.order > 1:
                 notes.append("The search was capped, by the number of rows or by its limit. Try a higher order.")
