@@ -97,13 +97,19 @@ class OrderSearch:
         BIC looks for a true order. Where there is none, AIC comes closer to the best approximation.
         """
         choice, problem = self.for_prediction, self.whole.on(self.sample)
-        models = [model for order, model in self.predictors.items() if order >= choice.model.order]
+        found = {order: model for order, model in self.predictors.items() if order >= choice.model.order}
+        # The fit of the free-run error finds modes that a search by the one-step error misses, so it is a start too.
+        starts, first = [self.for_simulation.model.theta], self.for_simulation.model.order
+        for order in [order for order in self.orders if first <= order <= first + PATIENCE]:
+            model = best_of(problem, starts, 25)
+            found[order], starts = min(model, found.get(order, model), key=lambda one: one.cost), _extended(model)
+        models = [found[order] for order in sorted(found)]
         scores = [bic(problem, model, 2) for model in models]
         return [Choice(problem, *pair, choice.tried) for pair in zip(models, scores, strict=True)][np.argmin(scores) :]
 
     def completed(self, choice: Choice) -> Choice:
         """A predictor of the sample, refined on all the rows."""
-        if choice.model.order == self.for_prediction.model.order:
+        if choice.model is self.predictors.get(self.for_prediction.model.order):
             return self.for_prediction
         model = self.whole.refine(self.whole.adopt(choice.model), 30 if self._is_whole else 4)
         return Choice(self.whole, model, bic(self.whole, model), choice.tried)
