@@ -20,6 +20,7 @@ SEARCH_WORK = 3e9  # rows times outputs times parameters squared, for one deriva
 PATIENCE = 3  # orders in a row that bring nothing, before the search ends
 UNEXPLAINED = 0.3  # a log determinant this far above a long ARX model's keeps the search going
 MEMORY_CHARGE = 10  # in parameters: such a predictor fits a level with its initial state, and makes a poor observer
+SETTLING = 5  # in time constants
 FOLDS = 8
 WORTHWHILE = 0.95  # a larger model must cut the cross-validated error to this share
 
@@ -92,27 +93,27 @@ class OrderSearch:
         return Choice(self.whole, model, bic(self.whole, model), order)
 
     def larger_predictors(self) -> list[Choice]:
-        """The predictors of the sample from the order that AIC prefers upwards, which is never below that of BIC.
+        """The predictors from the order that AIC prefers upwards. Most are fitted to the sample alone.
 
         BIC looks for a true order. Where there is none, AIC comes closer to the best approximation.
         """
-        choice, problem = self.for_prediction, self.whole.on(self.sample)
-        found = {order: model for order, model in self.predictors.items() if order >= choice.model.order}
+        usual, problem = self.for_prediction, self.whole.on(self.sample)
+        found = {order: model for order, model in self.predictors.items() if order >= usual.model.order}
         # The fit of the free-run error finds modes that a search by the one-step error misses, so it is a start too.
         starts, first = [self.for_simulation.model.theta], self.for_simulation.model.order
         for order in [order for order in self.orders if first <= order <= first + PATIENCE]:
             model = best_of(problem, starts, 25)
             found[order], starts = min(model, found.get(order, model), key=lambda one: one.cost), _extended(model)
-        models = [found[order] for order in sorted(found)]
-        scores = [bic(problem, model, 2) for model in models]
-        return [Choice(problem, *pair, choice.tried) for pair in zip(models, scores, strict=True)][np.argmin(scores) :]
+        choices = [usual._replace(score=bic(problem, problem.adopt(usual.model), 2))]
+        choices += [Choice(problem, one, bic(problem, one, 2), usual.tried) for one in found.values() if _settles(one)]
+        best = min(choices, key=lambda choice: choice.score)
+        larger = [choice for choice in choices if choice.model.order > best.model.order]
+        return [best, *sorted(larger, key=lambda choice: choice.model.order)]
 
     def completed(self, choice: Choice) -> Choice:
-        """A predictor of the sample, refined on all the rows."""
-        if choice.model is self.predictors.get(self.for_prediction.model.order):
-            return self.for_prediction
+        """One of the larger predictors, refined on all the rows."""
         model = self.whole.refine(self.whole.adopt(choice.model), 30 if self._is_whole else 4)
-        return Choice(self.whole, model, bic(self.whole, model), choice.tried)
+        return Choice(self.whole, model, bic(self.whole, model), max(choice.tried, model.order))
 
     def next_larger(self, model: Model) -> Model | None:
         """The predictor with one more state, if the search fitted it to all the rows."""
@@ -160,6 +161,14 @@ def best_of(problem: Problem, starts: Iterable[Array], iterations: int) -> Model
     """Take a few steps from each start, and go on from the best."""
     models = [problem.refine(problem.start(theta), 3) for theta in starts]
     return problem.refine(min(models, key=lambda model: model.cost), iterations)
+
+
+def _settles(model: Model) -> bool:
+    """Whether the rows outlast the slowest mode. If not, spare states fit the drift and leave the gain undetermined."""
+    poles = (
+        np.linalg.eigvals(model.theta[: model.order, 1 : 1 + model.order]) if np.isfinite(model.cost) else np.ones(1)
+    )
+    return bool(len(model.rows) * np.abs(1 - poles).min() > SETTLING)
 
 
 def _is_exact(model: Model) -> bool:

@@ -174,6 +174,8 @@ class Search:
         for choice in larger:
             if (error := self.free_run_error(choice)) < min(ORDER_GAIN * least, 1):
                 best, least = choice, error
+        if best.model is search.for_prediction.model:
+            return self.predictor
         best = search.completed(best)
         is_sound = ORDER_GAIN * self.free_run_error(best) < min(self.free_run_error(self.predictor), 1)
         return best if is_sound else self.predictor
@@ -231,7 +233,7 @@ class Search:
         notes = [note for note in self.pilot.notes if note == NO_DIRECT_TERM]
         if self.structure.order is None:
             criterion = "cross-validated free-run error" if simulates else "BIC"
-            if not simulates and model.order > self.predictor.model.order:
+            if not simulates and model.order != self.predictor.model.order:
                 criterion = "AIC and the free-run error"
             notes.append(f"The order was chosen by {criterion} from {self.lowest_order} to {tried}.")
             if tried == model.order > 1:
