@@ -109,7 +109,7 @@ def hidden_plant(rng, states, inputs, outputs):
     return cd.LinearSystem(plant.A, plant.B, rng.standard_normal((outputs, states)), noise_cov=0.1, sensor_cov=0.1)
 
 
-def coverage(trials=60):
+def coverage(trials=150):
     def row(name, make, feedback):
         hits, frequencies = [], np.geomspace(0.02, 3, 6)
         for seed in range(trials):

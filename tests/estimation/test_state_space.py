@@ -173,3 +173,23 @@ def test_bad_input_is_refused(attempt, message):
 )
 def test_an_unexcited_log_gets_no_bound(run):
     assert cd.fit(run, StateSpace(2)).certificate.grade == "none"
+
+
+def test_the_gain_interval_allows_for_a_mode_too_weak_to_keep():
+    plant = cd.LinearSystem(np.diag([0.5, 0.9]), [1, 0.02], [1, 1], noise_cov=0, sensor_cov=0.25)
+    runs = [white_run(plant, 1000, seed) for seed in range(16)]
+    short = [(run, result) for run in runs if (result := cd.fit(run)).structure.order == 1]
+    chosen = [result.gain for _, result in short]
+    stated = [cd.fit(run, StateSpace(order=1)).gain for run, _ in short]
+    hits = [sum((gain.low < plant.gain < gain.high).item() for gain in gains) for gains in (chosen, stated)]
+    assert len(short) >= 10 and hits[0] > hits[1]
+
+
+def test_a_plant_of_no_finite_order_gets_more_states_than_bic_keeps():
+    rng = np.random.default_rng(0)
+    inputs, lags = rng.standard_normal(1500), np.arange(1500)
+    outputs = np.convolve(inputs, (lags > 0) / (1 + lags) ** 1.5)[:1500]
+    run = cd.Trajectory(outputs=outputs + 0.05 * outputs**2 + 0.002 * rng.standard_normal(1500), inputs=inputs)
+    result, by_bic = cd.fit(run), cd.fit(run, StateSpace(focus="prediction"))
+    assert result.structure.order > by_bic.structure.order
+    assert "chosen by AIC" in str(result)

@@ -128,9 +128,12 @@ def _noisy_states(search: Search, options: Options) -> Result | None:
         problem, model = search.predictor[:2]
         if model.order > size or set(problem.signals.delays) - {1}:
             return None
-        if is_rejected and (best := search.choice[0]).model.order > size:
-            if search.free_run_error(best) < WORTHWHILE * search.free_run_error(search.predictor):
-                return None
+        if (
+            is_rejected
+            and (best := search.choice[0]).model.order > size
+            and search.free_run_error(best) < WORTHWHILE * search.free_run_error(search.predictor)
+        ):
+            return None
     return replace(result, notes=(NOISY,))
 
 

@@ -156,10 +156,7 @@ class Search:
                 error = self.free_run_error(best)
         # A fit of the free-run error follows slow disturbances, which reach across folds: its optimism counts twice.
         if not rival_error < min(WORTHWHILE * error / rival.optimism, 1):
-            return (
-                best,
-                f"The one-step error was minimised: minimising the free-run error simulates little or no better.{warning}",
-            )
+            return best, f"The one-step error was minimised: minimising the free-run error gains too little.{warning}"
         shown = f"{error:.1%}" if np.isfinite(error) else "divergence"
         return rival, (
             f"The free-run error was minimised, since the checks reject the best one-step predictor. It is "
