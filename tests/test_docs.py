@@ -44,3 +44,8 @@ def test_the_tutorials_commands_succeed_in_order(tmp_path, monkeypatch, capsys):
         code, out, err = run_cli(capsys, *shlex.split(line)[1:])
         assert code == 0, (line, err)
     assert out.startswith("Controller: certified")
+
+
+def test_the_readme_shows_the_examples_real_output(capsys):
+    shown = re.search(r"```text\n(.*?)\.\.\.\n```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    assert shown in run_cli(capsys, "example")[1]

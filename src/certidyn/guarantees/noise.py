@@ -7,12 +7,10 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 
 COUNT_GRID_RATIO = 1.02
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Noise(Frozen):
     """What the user states: the covariance of the process noise, and upper bounds on measurement noise.

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
 from certidyn.guarantees.martingale import threshold
 from certidyn.guarantees.measurement import MeasurementError
@@ -25,7 +24,6 @@ NOISE_SHARE = 0.1  # of delta, where the noise covariance is not stated
 MEASUREMENT_SHARE = 0.05  # of delta, where measurement noise is declared
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Tuning(Frozen):
     """Choices that are made without seeing the noise that they cover. They set the width, never the validity.
