@@ -14,7 +14,7 @@ from certidyn.cli.log_options import LogOptions
 from certidyn.cli.models import ModelOptions
 from certidyn.cli.tolerance_options import ToleranceOptions, share
 from certidyn.cli.values import check_destination, numbers
-from certidyn.cli.watching import Display, Session, catching_signals
+from certidyn.cli.watching import Display, Feeder, catching_signals
 from certidyn.control.criterion import SafeGain
 from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError
@@ -73,7 +73,7 @@ def command(
     settings: dict[str, Any] = {"rule": rule, "alpha": alpha, "mu": mu, **bound.arguments()}
     settings |= {"structure": model.structure(bool(log.states)), "tolerance": tolerance}
     live = _live_log(source.name if source else "standard input", log)
-    session = Session(settings, state, new_run=new_run, factor=as_count(log.decimate, "--decimate", 1))
+    feeder = Feeder(settings, state, new_run=new_run, factor=as_count(log.decimate, "--decimate", 1))
     with ExitStack() as stack:
         try:
             file = stack.enter_context(source.open("rb")) if source else sys.stdin.buffer
@@ -82,17 +82,17 @@ def command(
         follower = Follower(file.fileno(), idle=idle if source and source.is_file() else None)
         display = stack.enter_context(Display(as_json))
         stack.enter_context(catching_signals(follower))
-        stack.callback(session.keep)
+        stack.callback(feeder.keep)
         for lines in follower:
-            session.feed(live.take(lines), live.channels)
-            display.show(session.monitor)
-            if session.monitor.done:
+            feeder.feed(live.take(lines), live.channels)
+            display.show(feeder.monitor)
+            if feeder.monitor.done:
                 break
         else:
-            session.feed(live.take([], last=True), live.channels)
+            feeder.feed(live.take([], last=True), live.channels)
             if not follower.stop:
-                session.finish()
-    monitor = session.monitor
+                feeder.finish()
+    monitor = feeder.monitor
     if follower.unfinished.strip() and not monitor.done:
         print("The last line has no line end yet, so it was left for later.", file=sys.stderr)
     if destination is not None and monitor.samples:

@@ -24,7 +24,7 @@ from certidyn.io.saving import load, save
 KEEP_EVERY = 30  # seconds
 
 
-class Session:
+class Feeder:
     """A monitor that is fed from a log and kept in the file `state`.
 
     On resuming, the log is read from its start, and the rows that the monitor has had are skipped.
@@ -77,9 +77,9 @@ class Session:
         self.kept_at = time.monotonic()
 
     def _check_resumed(self, row: np.ndarray) -> None:
-        stream = self.monitor.stream
-        if stream and not np.allclose(
-            row, np.append(stream.measured[-1], stream.inputs[-1]), rtol=1e-12, atol=0, equal_nan=True
+        checkpoint = self.monitor.checkpoint
+        if checkpoint and not np.allclose(
+            row, np.append(checkpoint.measured[-1], checkpoint.inputs[-1]), rtol=1e-12, atol=0, equal_nan=True
         ):
             raise self._other_log()
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certidyn.data.errors import InputError
+from certidyn.data.arrays import as_positive
+from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.savable import savable
 from certidyn.estimation.projection import Goal
 from certidyn.estimation.tolerance import Tolerance
@@ -47,3 +48,17 @@ class ChernoffRule:
         values = np.linalg.svd(record.solutions[0].root, compute_uv=False) ** 2
         beta = scale * (level + np.log1p(values * (1 - self.alpha) / (self.alpha * mu)).sum() / 2)
         return math.sqrt(max(beta, mu) / values[-1])
+
+
+def as_rule(rule: str | ChernoffRule | None, alpha: float | None, mu: float | None) -> ChernoffRule | None:
+    """The baseline rule, if it was asked for."""
+    if isinstance(rule, str) and rule not in ("default", NAME):
+        raise unknown_name("rule", rule, ("default", NAME))
+    if rule != NAME:
+        if alpha is not None or mu is not None:
+            raise InputError(f"alpha and mu belong to the rule {NAME!r}. Select it, or leave them out.")
+        return rule if isinstance(rule, ChernoffRule) else None
+    alpha = 0.1 if alpha is None else as_positive(alpha, "alpha")
+    if alpha >= 1:
+        raise InputError(f"alpha must lie between 0 and 1; got {alpha}.")
+    return ChernoffRule(alpha, None if mu is None else as_positive(mu, "mu"))

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_confidence, as_floats, as_positive
-from certidyn.data.errors import InputError, unknown_name
+from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory
-from certidyn.estimation import chernoff
-from certidyn.estimation.chernoff import ChernoffRule
+from certidyn.estimation.checkpoint import Checkpoint
+from certidyn.estimation.chernoff import ChernoffRule, as_rule
 from certidyn.estimation.options import stated_noise
 from certidyn.estimation.projection import Goal
 from certidyn.estimation.recent import Recent
@@ -32,29 +32,6 @@ FIRST_LOOK = 24  # samples
 FEWEST_EXAMINED = 200
 LONGEST_STEP, SHORTEST_STEP = 0.2, 0.005  # between decisions, as shares of the samples so far
 DEFAULT_LAGS = 12
-
-
-@savable
-@dataclass(frozen=True, eq=False)
-class Stream:
-    """Where a monitor stands. Of `count` samples, `recorded` are in the statistics and `examined` in the checks.
-
-    The next decision is `due` at that many samples, and the present run began at `run_start`. The arrays hold the
-    latest samples, and `structure` has its defaults filled in.
-    """
-
-    channels: Channels
-    structure: Regression | None
-    sequential: Sequential | None
-    count: int
-    recorded: int
-    examined: int
-    due: int
-    run_start: int
-    measured: Array
-    inputs: Array
-    modes: tuple[str, ...] | None
-    mode_values: Array | None
 
 
 @savable
@@ -79,7 +56,7 @@ class Monitor:
     sensor_noise: Array | None
     input_noise: Array | None
     rule: ChernoffRule | None
-    stream: Stream | None
+    checkpoint: Checkpoint | None
 
     def __init__(
         self,
@@ -97,7 +74,7 @@ class Monitor:
         input_names: Sequence[str] | None = None,
         dt: float = 1.0,
         time_unit: str = "",
-        stream: Stream | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         if structure is not None and not isinstance(structure, Regression):
             raise InputError(
@@ -108,14 +85,14 @@ class Monitor:
             None if value is None else as_floats(value, "The stated noise")
             for value in (noise_cov, sensor_noise, input_noise)
         )
-        self.rule = _rule(rule, alpha, mu)
+        self.rule = as_rule(rule, alpha, mu)
         self._labels = names, input_names, as_positive(dt, "dt"), time_unit
         self._recent: Recent | None = None
         self._goal: Goal | None = None
         self._state: Sequential | None = None
         self._recorded, self._examined, self._due, self.run_start = 0, 0, FIRST_LOOK, 0
-        if stream is not None:
-            self._resume(stream)
+        if checkpoint is not None:
+            self._resume(checkpoint)
 
     def __repr__(self) -> str:
         return f"Monitor({self.status()})"
@@ -235,7 +212,7 @@ class Monitor:
         return replace(state.result(goal, run), notes=notes if len(run) < self.samples else ())
 
     @property  # type: ignore[no-redef]
-    def stream(self) -> Stream | None:
+    def checkpoint(self) -> Checkpoint | None:
         """All that is needed to carry on. `save` writes it, and `load` gives a monitor that carries on."""
         if (recent := self._recent) is None:
             return None
@@ -243,7 +220,7 @@ class Monitor:
         is_text = modes is not None and modes.dtype.kind not in "biuf"
         words = tuple("" if mode is None else str(mode) for mode in modes) if is_text and modes is not None else None
         places = recent.count, self._recorded, self._examined, self._due, self.run_start
-        return Stream(
+        return Checkpoint(
             recent.channels,
             self._goal.structure if self._goal else None,
             self._state,
@@ -254,19 +231,23 @@ class Monitor:
             None if is_text else modes,
         )
 
-    def _resume(self, stream: Stream) -> None:
-        modes = stream.mode_values if stream.modes is None else np.array([mode or None for mode in stream.modes])
-        self._recent = Recent(stream.channels, modes is not None, stream.count - len(stream.measured))
-        self._recent.append(stream.measured, stream.inputs, modes)
-        self._state, self._recorded, self._examined, self._due = (
-            stream.sequential,
-            stream.recorded,
-            stream.examined,
-            stream.due,
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        modes = (
+            checkpoint.mode_values
+            if checkpoint.modes is None
+            else np.array([mode or None for mode in checkpoint.modes])
         )
-        self.run_start = stream.run_start
-        if stream.structure is not None:
-            self._goal = self._goal_for(self._recent.run(), stream.structure)
+        self._recent = Recent(checkpoint.channels, modes is not None, checkpoint.count - len(checkpoint.measured))
+        self._recent.append(checkpoint.measured, checkpoint.inputs, modes)
+        self._state, self._recorded, self._examined, self._due = (
+            checkpoint.sequential,
+            checkpoint.recorded,
+            checkpoint.examined,
+            checkpoint.due,
+        )
+        self.run_start = checkpoint.run_start
+        if checkpoint.structure is not None:
+            self._goal = self._goal_for(self._recent.run(), checkpoint.structure)
 
     def _checked(
         self, states: ArrayLike | None, inputs: ArrayLike | None, outputs: ArrayLike | None, modes: ArrayLike | None
@@ -380,16 +361,3 @@ def _is_plain(values: object, like: Array) -> bool:
     if type(values) is not np.ndarray or values.dtype != np.float64 or values.shape[1:] != like.shape[1:]:
         return False
     return not values.size or (values.max() <= LARGEST_VALUE and values.min() >= -LARGEST_VALUE)
-
-
-def _rule(rule: str | ChernoffRule | None, alpha: float | None, mu: float | None) -> ChernoffRule | None:
-    if isinstance(rule, str) and rule not in ("default", chernoff.NAME):
-        raise unknown_name("rule", rule, ("default", chernoff.NAME))
-    if rule != chernoff.NAME:
-        if alpha is not None or mu is not None:
-            raise InputError(f"alpha and mu belong to the rule {chernoff.NAME!r}. Select it, or leave them out.")
-        return rule if isinstance(rule, ChernoffRule) else None
-    alpha = 0.1 if alpha is None else as_positive(alpha, "alpha")
-    if alpha >= 1:
-        raise InputError(f"alpha must lie between 0 and 1; got {alpha}.")
-    return ChernoffRule(alpha, None if mu is None else as_positive(mu, "mu"))

@@ -25,15 +25,17 @@ class History(NamedTuple):
 
 def held_log(monitor: Monitor) -> Trajectory | None:
     """All the rows that a monitor has taken, if it has not yet had to forget any."""
-    stream = monitor.stream
-    if stream is None or len(stream.measured) < stream.count:
+    checkpoint = monitor.checkpoint
+    if checkpoint is None or len(checkpoint.measured) < checkpoint.count:
         return None
-    channels = stream.channels
+    channels = checkpoint.channels
     return Trajectory(
-        stream.measured if channels.are_states else None,
-        stream.inputs if channels.inputs else None,
-        outputs=None if channels.are_states else stream.measured,
-        modes=stream.mode_values if stream.modes is None else np.array([mode or None for mode in stream.modes]),
+        checkpoint.measured if channels.are_states else None,
+        checkpoint.inputs if channels.inputs else None,
+        outputs=None if channels.are_states else checkpoint.measured,
+        modes=checkpoint.mode_values
+        if checkpoint.modes is None
+        else np.array([mode or None for mode in checkpoint.modes]),
         dt=channels.dt,
         names=channels.measured,
         input_names=channels.inputs,

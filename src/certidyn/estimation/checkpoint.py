@@ -1,0 +1,32 @@
+"""What a monitor needs to carry on after it was saved."""
+
+from dataclasses import dataclass
+
+from certidyn.data.arrays import Array
+from certidyn.data.savable import savable
+from certidyn.data.trajectory import Channels
+from certidyn.estimation.sequential import Sequential
+from certidyn.families.structure import Regression
+
+
+@savable
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """Where a monitor stands. Of `count` samples, `recorded` are in the statistics and `examined` in the checks.
+
+    The next decision is `due` at that many samples, and the present run began at `run_start`. The arrays hold the
+    latest samples, and `structure` has its defaults filled in.
+    """
+
+    channels: Channels
+    structure: Regression | None
+    sequential: Sequential | None
+    count: int
+    recorded: int
+    examined: int
+    due: int
+    run_start: int
+    measured: Array
+    inputs: Array
+    modes: tuple[str, ...] | None
+    mode_values: Array | None
