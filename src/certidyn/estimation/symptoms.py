@@ -69,7 +69,20 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     restless = unpredictable & (np.median(np.abs(news), axis=0) > 0.2 * news.std(axis=0))
     computed = restless & (whole.residual_squares.diagonal() < 1e-6 * causal.residual_squares.diagonal())
     flags = reacts | (_improves(level, causal, 1e-4) & (follows | computed))
-    return tuple(name for name, flag in zip(channels.inputs, flags, strict=True) if flag)
+    return tuple(
+        name
+        for name, flag, signal in zip(channels.inputs, flags, inputs.T, strict=True)
+        if flag and not _is_foretold(signal)
+    )
+
+
+def _is_foretold(signal: Array, lags: int = 32) -> bool:
+    """Whether a long past of its own fixes a signal, as it does a band-limited one. Then no disturbance moves it."""
+    if len(signal) < 8 * lags:
+        return False
+    windows = sliding_window_view(signal[:5000], lags + 1)
+    own = _regress(windows[:, -1:], np.ones((len(windows), 1)), windows[:, :-1])
+    return bool(own.residual_squares.item() < 1e-6 * len(windows) * signal[:5000].var())
 
 
 def has_mode_memory(runs: Sequence[Trajectory]) -> bool:
