@@ -111,8 +111,8 @@ def test_a_monitor_does_not_prove_a_gain_past_an_unmodelled_direct_term():
 
 def test_a_band_limited_input_into_a_resonant_plant_is_not_taken_for_feedback():
     for seed in range(6):
-        rng, lines = np.random.default_rng(seed), np.arange(1, 380, 2)[:, None]
+        rng, lines = np.random.default_rng(seed), np.arange(1, 300, 2)[:, None]
         inputs = np.cos(2 * np.pi * (lines * np.arange(1200) / 1024 + rng.random(lines.shape))).sum(axis=0) / 10
-        outputs = sum(lfilter([0, 1], [1, -1.98 * np.cos(angle), 0.98], inputs) for angle in rng.uniform(0.1, 1.5, 5))
-        run = cd.Trajectory(outputs=outputs + 0.1 * rng.standard_normal(1200), inputs=inputs)[500:]
+        outputs = sum(lfilter([0, 1], [1, -1.98 * np.cos(angle), 0.98], inputs) for angle in rng.uniform(0.1, 2.5, 6))
+        run = cd.Trajectory(outputs=outputs + 0.01 * rng.standard_normal(1200), inputs=inputs)[500:]
         assert not cd.fit(run, cd.ARX(2, 2, 1)).assessment.fed_back

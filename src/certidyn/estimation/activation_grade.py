@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.activation_fit import ActivationFit, GroupFit
@@ -126,7 +126,11 @@ def _shape_check(fit: ActivationFit, residuals: Array) -> Check:
     explained = np.sum(scores / units * (inverse @ (scores / units)), axis=(1, 2))
     statistics = explained * fit.freedom / (np.square(residuals).sum(axis=1) + 1e-300)
     count, freedom = len(statistics), probes.shape[1]
-    p_value = min(1.0, 2 * count * chdtrc(freedom, statistics.max()), 2 * chdtrc(freedom * count, statistics.sum()))
+    p_value = min(
+        1.0,
+        2 * count * scipy.special.chdtrc(freedom, statistics.max()),
+        2 * scipy.special.chdtrc(freedom * count, statistics.sum()),
+    )
     message = (
         f"The residuals of {fit.layout.targets[int(np.argmax(statistics))]} follow the activation's argument, so "
         f"{fit.activation!r} has the wrong shape. Try another activation or leakage."

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy
 
 from certidyn.data.arrays import has_missing
 from certidyn.data.trajectory import Trajectory
@@ -37,7 +37,7 @@ def gap_checks(runs: Sequence[Trajectory]) -> tuple[Check, ...]:
         # The share of readings at least as far out, ties included.
         outer = np.minimum(np.searchsorted(column, edge, "right"), len(column) - np.searchsorted(column, edge, "left"))
         shares = np.minimum(2 * (outer + 1) / (len(column) + 1), 1)
-        p_values.append(len(last.T) * chdtrc(2 * max(len(edge), 1), -2 * np.log(shares).sum()))
+        p_values.append(len(last.T) * scipy.special.chdtrc(2 * max(len(edge), 1), -2 * np.log(shares).sum()))
     worst = int(np.argmin(p_values))
     message = (
         f"Gaps follow extreme readings of {runs[0].names[worst]}, as when readings are dropped for being extreme. That "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
@@ -142,10 +142,12 @@ class _Peak:
         """The wider of the intervals on the log odds, and of those that the expected switches would give if seen."""
         value, logs = self.mixture.transition, self._parts(np.linalg.cholesky(covariance).T)[2]
         errors = np.linalg.norm(logs - (logs * value).sum(axis=2, keepdims=True), axis=0) / np.maximum(1 - value, 1e-12)
-        reach, centre = -ndtri(delta / 2 / value.size) * errors, logit(value)
+        reach, centre = -scipy.special.ndtri(delta / 2 / value.size) * errors, scipy.special.logit(value)
         seen = transition_bounds(self.tally.switches.sum(axis=0), delta)
         return Interval(
-            value, np.minimum(seen.low, expit(centre - reach)), np.maximum(seen.high, expit(centre + reach))
+            value,
+            np.minimum(seen.low, scipy.special.expit(centre - reach)),
+            np.maximum(seen.high, scipy.special.expit(centre + reach)),
         )
 
     def _parts(self, moves: Array) -> list[Array]:

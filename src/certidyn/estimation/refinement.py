@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.guarantees.approximate import LEAST_REMAINING_INFORMATION, Spread
@@ -60,7 +60,7 @@ class Linearisation:
         gain = sum(
             np.square(batch[-1, :-1] @ root.T @ basis).sum() for batch, basis in zip(self.batches, bases, strict=True)
         )
-        return float(chdtrc(max(sum(basis.shape[1] for basis in bases) - len(root), 1), gain))
+        return float(scipy.special.chdtrc(max(sum(basis.shape[1] for basis in bases) - len(root), 1), gain))
 
     def optimism(self) -> float:
         """The sum of squared errors with each batch left out of the fit in turn, over that of the fit to all."""

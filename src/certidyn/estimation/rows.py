@@ -31,7 +31,8 @@ def chunk_rows(layout: Layout) -> int:
 
     A power of two would make the columns compete for the same cache sets.
     """
-    return max(8176, 24 * (len(layout.terms) + len(layout.targets)))
+    width = len(layout.terms) + len(layout.targets)
+    return max(16_368 if width <= 16 else 8176, 32 * width)
 
 
 def complete(rows: Rows) -> Rows:
@@ -47,11 +48,13 @@ def complete(rows: Rows) -> Rows:
 def chunks(structure: Regression, layout: Layout, runs: Sequence[Trajectory], part: Part = WHOLE) -> Iterator[Rows]:
     """The complete rows in order. No row spans two runs or a missing value; short runs share a chunk."""
     size, waiting, count = chunk_rows(layout), [], 0
+    is_plain = not (layout.blocks or layout.positions("feature"))  # then only a missing value can spoil a row
     starts = [(run, first) for run in runs for first in range(0, len(run) - layout.history, size)]
     for run, first in starts[len(starts) * part.number // part.total : len(starts) * (part.number + 1) // part.total]:
         span = slice(first, first + size + layout.history)
         modes = None if run.modes is None else run.modes[span]
-        waiting.append(complete(structure.rows(layout, run.measured[span], run.drive[span], modes)))
+        rows = structure.rows(layout, run.measured[span], run.drive[span], modes)
+        waiting.append(rows if is_plain and span.stop < len(run) and not run.missing_rows else complete(rows))
         count += len(waiting[-1].table)
         if 2 * count >= size:
             yield Rows.joined(waiting)

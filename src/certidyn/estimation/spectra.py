@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import fdtri
+import scipy
 
 from certidyn.data.arrays import Array, as_confidence
 from certidyn.data.errors import InputError
@@ -79,7 +79,7 @@ def measured_response(data: Trajectory | Iterable[Trajectory], *, confidence: fl
     estimates = sums[..., :outputs, :] @ np.linalg.pinv(sums[..., outputs:, :])
     estimates *= scale[:outputs, None] / scale[outputs:split]
     freedom = len(groups) - 1
-    radius = np.sqrt(freedom * estimates[1:].var(axis=0) * fdtri(2, 2 * freedom, confidence))
+    radius = np.sqrt(freedom * estimates[1:].var(axis=0) * scipy.special.fdtri(2, 2 * freedom, confidence))
     driven = np.linalg.svd(sums[0, :, outputs:], compute_uv=False)
     radius[driven[:, -1] <= 1e-6 * driven.max()] = np.inf
     frequencies = 2 * np.pi * np.arange(2, length // 2) / (length * runs[0].dt)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import fdtrc
 
 from certidyn.data.arrays import Array, has_missing
 from certidyn.data.trajectory import Trajectory
@@ -131,7 +131,9 @@ def _improves(smaller: Solution, larger: Solution, level: float) -> Array:
     floor = larger.count * (1e3 * larger.rounding) ** 2 + 1e-300
     before, after = (solution.residual_squares.diagonal() + floor for solution in (smaller, larger))
     ratio, added = np.maximum(before / after - 1, 0), max(larger.rank - smaller.rank, 1)
-    return (ratio > 0.002) & (fdtrc(added, larger.freedom, ratio * larger.freedom / added) < level / len(ratio))
+    return (ratio > 0.002) & (
+        scipy.special.fdtrc(added, larger.freedom, ratio * larger.freedom / added) < level / len(ratio)
+    )
 
 
 def swing_samples(runs: Sequence[Trajectory]) -> int:

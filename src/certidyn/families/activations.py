@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import expit
 
 from certidyn.data.arrays import Array, as_floats, as_vector, assign
 from certidyn.data.errors import InputError, unknown_name
@@ -87,7 +87,7 @@ class Activation:
         if self.is_leaky:
             slopes = (values >= 0).astype(float)
             return np.maximum(slopes, self.leakage, out=slopes)
-        return np.asarray(expit(values) if self.name == "softplus" else 1 - np.tanh(values) ** 2)
+        return np.asarray(scipy.special.expit(values) if self.name == "softplus" else 1 - np.tanh(values) ** 2)
 
     def _check(self) -> None:
         """Try a user's activation on a grid, against its derivative and its declared slopes."""

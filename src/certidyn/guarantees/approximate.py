@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+import scipy
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
@@ -78,7 +78,7 @@ class Spread(Frozen):
 
     def _stretch(self, freedom: int, level: float) -> float:
         """Stretching a Gaussian by this turns its central `level` interval into Student's at the confidence."""
-        return float(stdtrit(freedom, (1 + self.confidence) / 2) / ndtri((1 + level) / 2))
+        return float(scipy.special.stdtrit(freedom, (1 + self.confidence) / 2) / scipy.special.ndtri((1 + level) / 2))
 
     def bound(self, size: Callable[[Array], Array]) -> float:
         """An upper bound on a norm of the error. `size` gives that norm for each of a stack of errors."""

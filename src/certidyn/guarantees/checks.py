@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, gammaincc, ndtr
+import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.data.savable import savable
@@ -79,21 +79,21 @@ class _Tests:
 
     def either(self, squares: Array, freedom: float) -> Outcome:
         """From one chi-square statistic per residual, the better of the test on their sum and on their largest."""
-        single = self.worst(chdtrc(freedom, squares))
+        single = self.worst(scipy.special.chdtrc(freedom, squares))
         if self.size == 1:
             return single
-        return Outcome(2 * min(single.p_value, chdtrc(freedom * self.size, squares.sum())), single.target)
+        return Outcome(2 * min(single.p_value, scipy.special.chdtrc(freedom * self.size, squares.sum())), single.target)
 
     def whiteness(self) -> Outcome | None:
         general = self.probe("residuals")
         if general is None or self.size == 1:
             return general
-        common = 2 * ndtr(-abs(self.lag_one(np.eye(self.size))) / math.sqrt(1 + self.size * self.memory))
+        common = 2 * scipy.special.ndtr(-abs(self.lag_one(np.eye(self.size))) / math.sqrt(1 + self.size * self.memory))
         return Outcome(2 * min(general.p_value, common), general.target)
 
     def past_inputs(self) -> Outcome | None:
         near, (score, tried) = self.probe("inputs"), self.evidence.distant
-        far = Outcome(2 * tried * ndtr(-score)) if tried else None
+        far = Outcome(2 * tried * scipy.special.ndtr(-score)) if tried else None
         best = min(filter(None, (near, far)), key=lambda outcome: outcome.p_value, default=None)
         return best and Outcome(2 * best.p_value, best.target)
 
@@ -111,7 +111,7 @@ class _Tests:
             return None
         carried = self.whitener.T @ self.carry
         variances = np.square(self.evidence.frame.back[self.rank :, len(self.layout.terms) :]).sum(axis=0)
-        common = ndtr(self.lag_one(carried * variances @ self.whitener))
+        common = scipy.special.ndtr(self.lag_one(carried * variances @ self.whitener))
         if len(self.carry) == 1:
             return Outcome(common, 0)
         own = slice(self.size)
@@ -119,7 +119,7 @@ class _Tests:
         spread = np.maximum(spread, NEGLIGIBLE * self.evidence.count * np.square(self.whitener).sum(axis=1))
         spread *= np.square(carried).sum(axis=0) / self.shrink
         scores = np.sum(self.whitener @ self.evidence.score[own] * carried.T, axis=1)
-        single = ndtr(scores / np.sqrt(np.where(spread > 0, spread, np.inf)))
+        single = scipy.special.ndtr(scores / np.sqrt(np.where(spread > 0, spread, np.inf)))
         return Outcome(min(common / 0.45, len(single) * single.min() / 0.3), int(np.argmin(single)))
 
     def stretches(self, number: int) -> tuple[Array, Array]:
@@ -167,7 +167,9 @@ class _Tests:
     def saturation(self) -> Outcome:
         """Under a right model, the overshoots expected at each end of a range are about exponential with mean 1."""
         target = int(np.argmax(self.evidence.overshoots))
-        return Outcome(len(self.whitener) * gammaincc(2, max(self.evidence.overshoots[target] - 1, 0)), target)
+        return Outcome(
+            len(self.whitener) * scipy.special.gammaincc(2, max(self.evidence.overshoots[target] - 1, 0)), target
+        )
 
     def known_entries(self) -> Outcome | None:
         """The F test of the known entries against the fit that frees them."""
@@ -182,7 +184,9 @@ class _Tests:
         rounding = 1e-24 * np.square(frame.back[:, terms:]).sum(axis=0) + 1e-300
         variance = np.square(frame.back[self.rank :, terms:]).sum(axis=0) + rounding
         freed = np.maximum(freed, 1)
-        p_values = fdtrc(freed, self.freedom, np.maximum(excess - rounding, 0) / variance * self.freedom / freed)
+        p_values = scipy.special.fdtrc(
+            freed, self.freedom, np.maximum(excess - rounding, 0) / variance * self.freedom / freed
+        )
         return Outcome(len(p_values) * p_values.min(), int(np.argmin(p_values)))
 
     def stated_noise(self) -> Outcome | None:
@@ -194,9 +198,9 @@ class _Tests:
         scale = np.sqrt(stated.diagonal() + 1e-12 * np.square(residual).mean(axis=0) + 1e-300)
         values, vectors = np.linalg.eigh(stated / scale / scale[:, None])
         whitened = residual / scale @ (vectors / np.sqrt(np.maximum(values, 1e-12)))
-        single = chdtrc(self.freedom, np.square(residual / scale).sum(axis=0))
+        single = scipy.special.chdtrc(self.freedom, np.square(residual / scale).sum(axis=0))
         margin = float(spectral_norm(whitened)) - math.sqrt(self.freedom) - math.sqrt(len(stated))
-        total = chdtrc(self.freedom * len(stated), np.square(whitened).sum())
+        total = scipy.special.chdtrc(self.freedom * len(stated), np.square(whitened).sum())
         smallest = min(total, len(single) * single.min(), math.exp(-(max(margin, 0) ** 2) / 2))
         return Outcome(3 * smallest, int(np.argmin(single)))
 
@@ -256,13 +260,13 @@ RULES = {
         "The size of the residuals{of} changes along the record. Fit quiet and noisy stretches apart.",
     ),
     "heavy tails": Rule(
-        lambda tests: tests.worst(ndtr(-tests.kurtosis_scores())),
+        lambda tests: tests.worst(scipy.special.ndtr(-tests.kurtosis_scores())),
         0.03,
         False,
         "The residuals{of} have more large values than Gaussian noise has. Look for spikes and mark them as missing.",
     ),
     "light tails": Rule(
-        lambda tests: tests.worst(ndtr(tests.kurtosis_scores())),
+        lambda tests: tests.worst(scipy.special.ndtr(tests.kurtosis_scores())),
         0.02,
         True,
         "The residuals{of} have fewer large values than Gaussian noise has, as when readings are clipped, "

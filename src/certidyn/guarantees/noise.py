@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaincinv
+import scipy
 
 from certidyn.data.arrays import Array, Frozen
 
@@ -62,7 +62,7 @@ def smallest_eigenvalue_floor(count: int, size: int, delta: float) -> float:
     log_constant = (count - size) * math.log(2) + math.lgamma((count + 1) / 2) + math.lgamma(shape)
     log_constant -= math.lgamma(size / 2) + math.lgamma(2 * shape)
     margin = math.sqrt(count) - math.sqrt(size) - math.sqrt(-2 * math.log(delta))
-    return max(2 * float(gammaincinv(shape, delta * math.exp(-log_constant))), max(margin, 0) ** 2)
+    return max(2 * float(scipy.special.gammaincinv(shape, delta * math.exp(-log_constant))), max(margin, 0) ** 2)
 
 
 def covariance_root(covariance: Array) -> Array:

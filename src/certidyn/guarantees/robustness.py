@@ -6,7 +6,7 @@ The loop is y = Theta (feedback y + source), with Theta = centre + left D right'
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.guarantees.ellipsoid import Ellipsoid, spectral_norm

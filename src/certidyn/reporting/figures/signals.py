@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
@@ -141,7 +141,7 @@ def residuals(result: Result, data: Data = None, *, outputs: Names = None, input
                 lags, correlations(apart[:, index], drive[:, source], lags), ".-", ms=3, lw=0.8, c=colour, label=name
             )
         confidence = result.certificate.confidence
-        limit = ndtri((1 + confidence) / 2) / np.sqrt(max(len(values), 4))
+        limit = scipy.special.ndtri((1 + confidence) / 2) / np.sqrt(max(len(values), 4))
         for panel in row[2:]:
             panel.axhspan(-limit, limit, color=GREY, alpha=0.25, lw=0, label=f"{confidence * 100:g}% of white noise")
             reach = max(2 * limit, *np.abs(panel.get_ylim()))
