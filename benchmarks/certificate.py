@@ -135,7 +135,8 @@ def violations():
 
     def rows():
         for name, (plant, make_run, sizes) in sweeps.items():
-            results = [outcomes(plant, partial(make_run, size=size), 300) for size in sizes]
+            runs = 2000 if "0.71, no input" in name else 300  # that case lies closest to 5%
+            results = [outcomes(plant, partial(make_run, size=size), runs) for size in sizes]
             rates = [np.mean((errors > radii) & proven) for errors, radii, proven in results]
             yield (
                 name,

@@ -21,7 +21,7 @@ from certidyn.families.lagged import selector
 from certidyn.families.structure import Regression
 from certidyn.families.system import System
 from certidyn.guarantees.certificate import Certificate
-from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
+from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, caution, run_checks
 from certidyn.guarantees.evidence import Evidence, gather
 from certidyn.guarantees.grading import Record, block_confidence, certify, combine
 from certidyn.guarantees.priors import head_size
@@ -67,7 +67,7 @@ def certify_blocks(
                 tuning=tuning,
                 noise=options.noise,
                 confidence=confidence,
-                share=options.share,
+                share=options.share * caution(checks),
                 objection=objection,
             )
         )

@@ -296,6 +296,14 @@ RULES = {
 MISSING_DYNAMICS = ("sensor noise", "whiteness", "past inputs")
 
 
+def caution(checks: tuple[Check, ...]) -> float:
+    """The share of delta that a proof should spend. Less gives a wider set on the same event, so any share is valid.
+
+    Sensor noise that is just too slight to fail its check can already bias the estimate by the width of the bound.
+    """
+    return 0.15 if any(check.name == "sensor noise" and check.p_value < 0.12 for check in checks) else 1.0
+
+
 def run_checks(
     evidence: Evidence,
     layout: Layout,
