@@ -116,3 +116,9 @@ def test_a_band_limited_input_into_a_resonant_plant_is_not_taken_for_feedback():
         outputs = sum(lfilter([0, 1], [1, -1.98 * np.cos(angle), 0.98], inputs) for angle in rng.uniform(0.1, 2.5, 6))
         run = cd.Trajectory(outputs=outputs + 0.01 * rng.standard_normal(1200), inputs=inputs)[500:]
         assert not cd.fit(run, cd.ARX(2, 2, 1)).assessment.fed_back
+
+
+def test_a_stated_noise_that_a_model_does_not_use_is_named():
+    run = white_run(SECOND_ORDER, 400)
+    for structure, is_unused in ((cd.Linear(), False), (cd.StateSpace(order=2), True)):
+        assert any("neither used" in note for note in cd.fit(run, structure, noise_cov=0.001).notes) == is_unused

@@ -67,6 +67,9 @@ def fit(
         slow = [run if result.is_at_model_rate(run) else run.decimate(result.decimation) for run in checked]
         source = replace(source, validation=tuple(slow))
     notes = [note for run in runs for note in run.notes] + _missing_values(runs) + list(result.notes)
+    checked_names = {check.name for check in result.certificate.checks}
+    if noise_cov is not None and checked_names and "stated noise" not in checked_names:
+        notes.append("The stated noise_cov was neither used nor checked: this model estimates its own noise.")
     return replace(result, source=source, notes=tuple(dict.fromkeys(notes)))
 
 
