@@ -45,6 +45,7 @@ def test_the_certificate_is_finite_and_explained(case):
     assert certificate.grade in ("proven", "approximate")
     assert 0 < certificate.radius < np.inf
     assert certificate.reasons
+    assert np.isfinite(certificate.standard_errors).all()
     assert (certificate.intervals.low <= certificate.estimate).all()
     assert (certificate.estimate <= certificate.intervals.high).all()
 

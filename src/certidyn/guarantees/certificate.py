@@ -118,6 +118,8 @@ class Certificate(Frozen):
         if self.blocks:
             return np.array([block.standard_errors for block in self.blocks])
         errors = np.where(np.isnan(self.layout.known), np.inf, 0)
+        if self.spread and not self.spread.classical:  # such a fit keeps its one law as deviations
+            return np.linalg.norm(self.spread.deviations, axis=0)
         for piece in self.spread.classical if self.spread else ():
             errors[piece.targets] = piece.ellipsoids[0].half_widths()
         return errors
