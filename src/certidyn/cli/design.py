@@ -9,7 +9,7 @@ import typer
 
 from certidyn.cli.groups import panel, with_groups
 from certidyn.cli.models import ModelOptions, linear
-from certidyn.cli.values import check_destination, numbers
+from certidyn.cli.values import check_destinations, numbers
 from certidyn.data.errors import InputError
 from certidyn.estimation.result import Result
 from certidyn.estimation.text import printable
@@ -64,10 +64,7 @@ def command(
     destination: Annotated[Path | None, typer.Option("--save", metavar="FILE", help="Save the design as JSON.")] = None,
 ) -> None:
     """Design the input that learns a model fastest within a rig's limits."""
-    check_destination(output, [source], "--output")
-    check_destination(destination, [source], "--save")
-    if output is not None and destination is not None and output.resolve() == destination.resolve():
-        raise InputError(f"--output and --save are both {output}. Give each its own file.")
+    check_destinations({"--output": output, "--save": destination}, [source])
     loaded: Any = load(source)
     if not isinstance(loaded, Result | System):
         raise InputError(f"{source} holds a {type(loaded).__name__}; this needs a model saved by certidyn fit --save.")

@@ -11,7 +11,7 @@ from certidyn.cli.log_options import LogOptions, no_columns_text
 from certidyn.cli.models import ModelOptions
 from certidyn.cli.report import as_typed
 from certidyn.cli.streaming import StreamOptions
-from certidyn.cli.values import check_destination
+from certidyn.cli.values import check_destinations
 from certidyn.data.errors import InputError
 from certidyn.estimation.fit import fit
 from certidyn.io.saving import save, to_json
@@ -36,10 +36,7 @@ def command(
     """Fit a model to a log, with a bound on its error and a verdict."""
     if not log.has_columns:
         raise InputError(f"No measured columns were named.\n\n{no_columns_text(logs, log)}")
-    for path, flag in ((destination, "--save"), (page, "--report")):
-        check_destination(path, [*logs, *(validation or [])], flag)
-    if page is not None and destination is not None and page.resolve() == destination.resolve():
-        raise InputError("--save and --report name the same file. Choose two names.")
+    check_destinations({"--save": destination, "--report": page}, [*logs, *(validation or [])])
     structure, settings = model.structure(bool(log.states)), bound.arguments()
     data = large.open(logs, log, structure)
     result = fit(

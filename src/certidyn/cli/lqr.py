@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from certidyn.cli.values import check_destination, numbers
+from certidyn.cli.values import check_destinations, numbers
 from certidyn.control.lqr import lqr
-from certidyn.data.errors import InputError
 from certidyn.io.export import write_csv
 from certidyn.io.files import replacing
 from certidyn.io.saving import load, save, to_json
@@ -35,10 +34,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the document that --save writes.")] = False,
 ) -> None:
     """Design a controller that is safe for every model the data allows, or check your own gain."""
-    check_destination(destination, [model], "--save")
-    check_destination(trial, [model], "--simulate")
-    if trial is not None and destination is not None and trial.resolve() == destination.resolve():
-        raise InputError("--save and --simulate name the same file. Choose two names.")
+    check_destinations({"--save": destination, "--simulate": trial}, [model])
     gains: list[Any] = [numbers(part, "--gain") for part in gain.split("|")] if gain else [None]
     controller = lqr(
         load(model),

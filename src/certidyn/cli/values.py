@@ -32,3 +32,12 @@ def check_destination(destination: Path | None, sources: Sequence[Path], flag: s
         for source in sources:
             if destination.samefile(source) if source.exists() else destination.match(str(source)):
                 raise InputError(f"{flag} is {destination}, which is also an input. Choose another file name.")
+
+
+def check_destinations(destinations: dict[str, Path | None], sources: Sequence[Path]) -> None:
+    """`check_destination` for the output of each flag. No two may be the same file."""
+    flags: dict[Path, str] = {}
+    for flag, destination in destinations.items():
+        check_destination(destination, sources, flag)
+        if destination is not None and (other := flags.setdefault(destination.resolve(), flag)) != flag:
+            raise InputError(f"{other} and {flag} name the same file, {destination}. Give each its own file.")

@@ -102,7 +102,7 @@ class Synthesis:
     @property
     def _blocks(self) -> tuple[Certificate, ...]:
         assert self.fit is not None
-        return self.fit.certificate.blocks or (self.fit.certificate,)
+        return self.fit.certificate.per_block
 
     @cached_property
     def _uncertain(self) -> list[list[Stage]]:

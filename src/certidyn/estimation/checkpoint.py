@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from certidyn.data.arrays import Array
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
@@ -30,3 +32,8 @@ class Checkpoint:
     inputs: Array
     modes: tuple[str, ...] | None
     mode_values: Array | None
+
+    @property
+    def labels(self) -> Array | None:
+        """The mode of each sample, whether it was saved as a number or as text."""
+        return self.mode_values if self.modes is None else np.array([mode or None for mode in self.modes])

@@ -133,7 +133,7 @@ class Dynamics:
             )
         damping = _damping(swings)
         bounds = moduli, np.minimum(low, moduli), np.maximum(high, moduli)
-        value, shortest, longest = (self._duration(bound) for bound in bounds)
+        value, shortest, longest = (decay_times(bound, self.system.dt) for bound in bounds)
         ratios = Interval(damping, np.minimum(damping_ends[0], damping), np.maximum(damping_ends[1], damping))
         return TimeConstants(value, shortest, longest, poles, ratios, 2 * np.pi * self.system.dt / np.angle(swings))
 
@@ -217,9 +217,11 @@ class Dynamics:
                 radii[index] = matrix.enclosure(pole, abs(values[nearest] - pole), 1.02 * moves[nearest], radii[index])
         return radii, min(largest, 1 - 1e-12) if self.stability == "stable" else largest
 
-    def _duration(self, moduli: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.where(moduli < 1, -self.system.dt / np.log(moduli), np.inf)
+
+def decay_times(moduli: Array, dt: float) -> Array:
+    """The time constants of poles with these moduli; infinite for those that do not decay."""
+    with np.errstate(divide="ignore"):
+        return np.where(moduli < 1, -dt / np.log(moduli), np.inf)
 
 
 def _side_of_one(system: LinearSystem) -> float:

@@ -77,7 +77,7 @@ def certify_hidden(
 
 
 def _unbounded(block: Certificate, reason: str) -> Certificate:
-    return replace(block, grade="none", radius=math.inf, reasons=(reason,), region=None, spread=None)
+    return block.without_bound(reason)
 
 
 class _Peak:

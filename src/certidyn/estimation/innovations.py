@@ -1,6 +1,5 @@
 """From a refined state-space model to the user's units, its checks and its certificate."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -119,7 +118,3 @@ def iterative_certificate(
     target = BEST_PREDICTOR if is_biased else TRUE_SYSTEM
     parts = (checks, layout, spread.estimate, scales, "", spread, spread)
     return Certificate("approximate", radius, spread.confidence, target, tuple(reasons), *parts)
-
-
-def without_bound(certificate: Certificate, reasons: Sequence[str]) -> Certificate:
-    return replace(certificate, grade="none", radius=math.inf, reasons=tuple(reasons), region=None, spread=None)

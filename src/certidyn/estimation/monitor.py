@@ -232,11 +232,7 @@ class Monitor:
         )
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        modes = (
-            checkpoint.mode_values
-            if checkpoint.modes is None
-            else np.array([mode or None for mode in checkpoint.modes])
-        )
+        modes = checkpoint.labels
         self._recent = Recent(checkpoint.channels, modes is not None, checkpoint.count - len(checkpoint.measured))
         self._recent.append(checkpoint.measured, checkpoint.inputs, modes)
         self._state, self._recorded, self._examined, self._due = (

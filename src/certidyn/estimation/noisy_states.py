@@ -10,7 +10,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.assessment import Source
-from certidyn.estimation.innovations import Units, caveats, check_innovations, iterative_certificate, without_bound
+from certidyn.estimation.innovations import Units, caveats, check_innovations, iterative_certificate
 from certidyn.estimation.options import Options
 from certidyn.estimation.order_search import MOST_PARAMETERS, SEARCH_ROWS, best_of, warmup_rows
 from certidyn.estimation.prediction_error import Model, Problem
@@ -52,7 +52,7 @@ def fit_noisy_states(structure: NoisyStates, runs: Sequence[Trajectory], options
         remarks=["Assumed: the sensor noise is new at each step, and the inputs are logged exactly."],
     )
     if plain.grade == "none" or not local.sums.is_determined:
-        certificate = without_bound(certificate, plain.reasons if plain.grade == "none" else [UNSEPARATED])
+        certificate = certificate.without_bound(*(plain.reasons if plain.grade == "none" else [UNSEPARATED]))
     system = _system(structure, problem, model, channels)
     source = Source(tuple(runs), partial(_refit, structure))
     return FilterResult(replace(structure, K=system.K), system, certificate, channels, len(signals), source)

@@ -109,12 +109,6 @@ def system_of(
     return structure.with_blocks(system, switches, np.where(freedom > 0, squares / np.maximum(freedom, 1), pooled))
 
 
-def record_runs(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> tuple[list[Record], Tuning]:
-    """Each block's statistics, and the tuning of its bound, which follows from the runs' lengths alone."""
-    tally = tally_runs(structure, layout, runs)
-    return tally.records, tally.tuning
-
-
 class Tally(NamedTuple):
     """`switches` counts the switches between blocks, and `counts[part][block]` the rows."""
 

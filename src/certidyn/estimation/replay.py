@@ -33,9 +33,7 @@ def held_log(monitor: Monitor) -> Trajectory | None:
         checkpoint.measured if channels.are_states else None,
         checkpoint.inputs if channels.inputs else None,
         outputs=None if channels.are_states else checkpoint.measured,
-        modes=checkpoint.mode_values
-        if checkpoint.modes is None
-        else np.array([mode or None for mode in checkpoint.modes]),
+        modes=checkpoint.labels,
         dt=channels.dt,
         names=channels.measured,
         input_names=channels.inputs,

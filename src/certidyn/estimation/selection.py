@@ -116,8 +116,7 @@ def _is_too_plain(result: Result, layout: Layout, statistics: Statistics) -> boo
 
 
 def _undetermined(result: Result, cause: str) -> Result:
-    reasons = (f"The data does not determine the model. {cause}",)
-    certificate = replace(result.certificate, grade="none", radius=math.inf, reasons=reasons, region=None, spread=None)
+    certificate = result.certificate.without_bound(f"The data does not determine the model. {cause}")
     return replace(result, certificate=certificate)
 
 

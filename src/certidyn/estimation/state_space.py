@@ -11,7 +11,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.assessment import Source
-from certidyn.estimation.innovations import Units, caveats, check_innovations, iterative_certificate, without_bound
+from certidyn.estimation.innovations import Units, caveats, check_innovations, iterative_certificate
 from certidyn.estimation.options import Options
 from certidyn.estimation.order_allowance import order_allowance
 from certidyn.estimation.order_search import (
@@ -224,9 +224,9 @@ class Search:
             bounded=np.flatnonzero([term.part in ("A", "B") for term in layout.terms]),
         )
         if self.is_undetermined:
-            certificate = without_bound(certificate, self.pilot.certificate.reasons)
+            certificate = certificate.without_bound(*self.pilot.certificate.reasons)
         elif not local.sums.is_determined and self.structure.order:
-            certificate = without_bound(certificate, [SURPLUS])
+            certificate = certificate.without_bound(SURPLUS)
         notes = [note for note in self.pilot.notes if note == NO_DIRECT_TERM]
         if self.structure.order is None:
             criterion = "cross-validated free-run error" if simulates else "BIC"

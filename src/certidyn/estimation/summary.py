@@ -111,7 +111,7 @@ def _equations(result: "Result") -> list[str]:
     layout, lines = result.certificate.layout, [result.equations_heading]
     if not result.equations_heading:
         return []
-    for name, block in zip(layout.blocks or [""], result.certificate.blocks or [result.certificate], strict=True):
+    for name, block in zip(layout.blocks or [""], result.certificate.per_block, strict=True):
         lines += [f"  Mode {name}" + (" is undetermined" if block.grade == "none" else "")] if name else []
         for target, row in zip(layout.targets[:MOST_EQUATIONS], block.estimate, strict=False):
             order = [index for index in np.roll(np.arange(len(row)), -layout.has_constant) if row[index]]

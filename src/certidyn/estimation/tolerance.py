@@ -11,7 +11,7 @@ from certidyn.data.arrays import Array, as_positive, assign
 from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
-from certidyn.estimation.dynamics import SMALLEST_POLE, Dynamics
+from certidyn.estimation.dynamics import SMALLEST_POLE, Dynamics, decay_times
 from certidyn.estimation.regress import foci
 from certidyn.estimation.result import Result
 from certidyn.families.linear_system import LinearSystem
@@ -145,7 +145,7 @@ class Tolerance(Criterion):
             system = _dynamics(truth).system
             true = _major_time_constants(system)
             ranks, exact = np.flatnonzero(system.poles.imag >= 0)[: len(true)], Interval(true, true, true)
-            found = [_durations(other)[ranks] for other in systems]
+            found = [decay_times(np.abs(other.poles[ranks]), other.dt) for other in systems]
             ratios.append(np.array([_relative_error(one, exact, 0 * ranks) for one in found]) / self.time_constants)
         return np.max(ratios, axis=0)
 
@@ -189,14 +189,8 @@ def _gain_floor(result: Result, gain: Array) -> Array:
     return MINOR * np.abs(gain * swings).max(axis=1, keepdims=True) / swings
 
 
-def _durations(system: LinearSystem) -> Array:
-    moduli = np.abs(system.poles)
-    with np.errstate(divide="ignore"):
-        return np.where(moduli < 1, -system.dt / np.log(moduli), np.inf)
-
-
 def _major_time_constants(system: LinearSystem) -> Array:
-    durations = _durations(system)[system.poles.imag >= 0]
+    durations = decay_times(np.abs(system.poles[system.poles.imag >= 0]), system.dt)
     return durations[(durations >= MINOR * durations[0]) & (np.abs(system.poles[0]) > SMALLEST_POLE)]
 
 

@@ -91,7 +91,7 @@ def _level(
     rejected = any(check.biases and not check.passed for check in certificate.checks)
     checked = bool(certificate.checks) or error < 1e-6
     if checked and not rejected:
-        blocks = [block for block in certificate.blocks or [certificate] if block.grade != "none"]
+        blocks = [block for block in certificate.per_block if block.grade != "none"]
         if (settled and error < USABLE_ERROR) or max(block.typical_radius for block in blocks) < USABLE_RADIUS:
             return "good", "Fit for prediction, simulation and control design within the operating range."
     if checked and error < USABLE_ERROR and not misleading:

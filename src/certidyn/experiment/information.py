@@ -91,7 +91,7 @@ class Forecast:
         certificate, rng = self.reference.certificate, np.random.default_rng(0)
         most = 600 if self.tolerance.is_about_behaviour else 8000
         count = int(np.clip(300_000 // certificate.estimate.size, 40, most))
-        laws = [_spread(block).draws(count, rng) for block in certificate.blocks or [certificate]]
+        laws = [_spread(block).draws(count, rng) for block in certificate.per_block]
         return [np.stack(errors, axis=1) if certificate.blocks else errors[0] for errors in zip(*laws, strict=False)]
 
     @cached_property

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.errors import InputError
 from certidyn.estimation.projection import Goal, rows_for_width
-from certidyn.estimation.regress import record_runs
+from certidyn.estimation.regress import tally_runs
 from certidyn.estimation.result import Result
 from certidyn.estimation.text import number
 from certidyn.estimation.tolerance import Tolerance
@@ -44,7 +44,7 @@ Z_90 = 1.645
 def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noise: bool) -> Outlook:
     """More of the pilot's own experiment."""
     certificate, structure = pilot.certificate, pilot.structure
-    blocks = certificate.blocks or (certificate,)
+    blocks = certificate.per_block
     if any(block.spread is None for block in blocks):
         return Outlook(pilot.channels, "none", (NEVER, *certificate.reasons))
     notes = [f"This is for more data like the pilot's, whose {pilot.rows * pilot.decimation} rows count too."]
@@ -53,7 +53,7 @@ def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noi
     if certificate.grade == "proven" and isinstance(structure, Regression):
         goal = _goal(structure, pilot, tolerance, confidence, known_noise)
         own = pilot.approximate.certificate
-        statistics = [statistics_behind(block) for block in own.blocks or (own,)]
+        statistics = [statistics_behind(block) for block in own.per_block]
         reference = goal.classical(list(map(_record, goal.layout.per_block, statistics)))
     else:
         notes.append(APPROXIMATE)
@@ -129,7 +129,8 @@ def from_study(
     if study.inputs is None and system.input_size:
         variance = ", ".join(map(number, np.ravel(study.input_cov)))
         notes.append(f"The input is taken as white noise of variance {variance}.")
-    channels = pilot.channels if pilot else study.run(1, 0).channels
+    simulated_channels = study.run(1, 0).channels
+    channels = pilot.channels if pilot else simulated_channels
     records = _long_records(study, memory)
     for record in records:
         if not record.is_determined:
@@ -137,7 +138,7 @@ def from_study(
             cause = weak.cure(record.layout) if weak and record.whole.count else "A mode is never visited."
             return Outlook(channels, "none", (NEVER, cause))
     stated = _stated(system, known_noise)
-    goal = Goal(*study.model, study.run(1, 0).channels, tolerance, confidence, stated)
+    goal = Goal(*study.model, simulated_channels, tolerance, confidence, stated)
     reference, grade = goal.classical(records), "proven"
     if getattr(system, "sensor_cov", None) is not None or (pilot and pilot.certificate.grade != "proven"):
         grade = "approximate"
@@ -189,7 +190,7 @@ def _long_records(study: Study, memory: float, share: float = 1.0) -> list[Recor
     width = len(layout.terms) + len(layout.targets)
     steps = min(max(150_000, 4000 * memory), max(8_000_000 / width, 20 * width)) * share
     steps = study.reference_steps if math.isinf(memory) else int(steps)
-    return record_runs(structure, layout, [study.run(steps, 0)])[0]
+    return tally_runs(structure, layout, [study.run(steps, 0)]).records
 
 
 def _uncertainty(study: Study, pilot: Result | None, goal: Goal) -> tuple[float, float] | None:
@@ -199,7 +200,7 @@ def _uncertainty(study: Study, pilot: Result | None, goal: Goal) -> tuple[float,
     noise, certificate, counts = Z_90 * math.sqrt(2 / pilot.rows), pilot.certificate, []
     laws = [
         block.spread.draws(UNCERTAINTY_DRAWS, np.random.default_rng(0))[-1]
-        for block in certificate.blocks or [certificate]
+        for block in certificate.per_block
         if block.spread
     ]
     if len(laws) < len(certificate.layout.per_block):

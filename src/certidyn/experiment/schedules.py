@@ -11,7 +11,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.monitor import Monitor
-from certidyn.estimation.regress import record_runs
+from certidyn.estimation.regress import tally_runs
 from certidyn.estimation.result import Result
 from certidyn.experiment.design import period_count, playable, pose
 from certidyn.experiment.limits import Limits
@@ -112,7 +112,7 @@ def _gathered(pilot: Result, run: Trajectory) -> Array:
     """The information in a run: the Gram matrix of its regressors, about their means where an offset is fitted."""
     assert isinstance(pilot.structure, Regression)
     layout = pilot.structure.layout(pilot.channels)
-    root = record_runs(pilot.structure, layout, [run])[0][0].whole.root[np.ix_(layout.varying, layout.varying)]
+    root = tally_runs(pilot.structure, layout, [run]).records[0].whole.root[np.ix_(layout.varying, layout.varying)]
     return root.T @ root
 
 

@@ -65,6 +65,15 @@ class Certificate(Frozen):
             name for name, block in zip(self.layout.blocks, self.blocks, strict=False) if block.grade == "none"
         )
 
+    @property
+    def per_block(self) -> tuple["Certificate", ...]:
+        """The certificate of each block; this one alone where the rows are not divided."""
+        return self.blocks or (self,)
+
+    def without_bound(self, *reasons: str) -> "Certificate":
+        """This certificate with the grade "none", for these reasons."""
+        return replace(self, grade="none", radius=np.inf, reasons=reasons, region=None, spread=None)
+
     def as_approximate(self) -> "Certificate":
         """A proven certificate with its classical large-sample bound instead. Other grades are unchanged."""
         if self.grade != "proven":
