@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -27,7 +25,7 @@ def test_any_chunking_gives_the_same_statistics(seed):
     rng = np.random.default_rng(seed)
     table = np.column_stack([np.ones(300), np.arange(300) > 170, 1e6 + rng.standard_normal((300, 3))])
     cuts = [0, *np.sort(rng.integers(0, 300, 12)), 300]
-    pieces = Statistics.of_chunks((table[a:b] for a, b in itertools.pairwise(cuts)), 5, True)
+    pieces = Statistics.of_chunks(lambda: np.split(table, cuts), 5, True)
     whole = Statistics.of(table, True)
     for name in ("count", "low", "high", "origin", "first_move"):
         np.testing.assert_array_equal(getattr(pieces, name), getattr(whole, name))

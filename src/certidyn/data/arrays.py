@@ -67,7 +67,7 @@ def as_matrix(
     if matrix.ndim != 2 or rows not in (None, matrix.shape[0]) or columns not in (None, matrix.shape[1]):
         needed = ", ".join("any" if size is None else str(size) for size in (rows, columns))
         raise InputError(f"{name} has shape {given}; it must be a matrix of shape ({needed}).")
-    if not (np.isfinite(matrix) | (nan & np.isnan(matrix))).all():
+    if not (~np.isinf(matrix) if nan else np.isfinite(matrix)).all():
         raise InputError(f"{name} holds NaN or infinite entries; it must be finite.")
     return matrix
 
@@ -77,17 +77,17 @@ def as_vector(value: ArrayLike, name: str, size: int) -> Array:
     vector = as_floats(value, name).ravel()
     if vector.size not in (1, size) or not np.isfinite(vector).all():
         raise InputError(f"{name} must be one finite number or {size} of them; got {vector.tolist()}.")
-    return np.broadcast_to(vector, size).copy()
+    return vector if vector.size == size else vector.repeat(size)
 
 
 def as_covariance(value: ArrayLike, name: str, size: int) -> Array:
     """A covariance matrix, from a matrix, a variance per channel or one variance for all."""
     given = as_floats(value, name)
     matrix = np.diag(as_vector(given, name, size)) if given.ndim < 2 else as_matrix(given, name, size, size)
-    scale = np.sqrt(np.abs(np.diag(matrix)))
+    scale = np.sqrt(np.abs(matrix.diagonal()))
     scale[scale == 0] = 1
     unit = matrix / scale / scale[:, None]
-    if np.abs(unit - unit.T).max() > 1e-8 or np.linalg.eigvalsh(unit)[0] < -1e-8:
+    if (unit - unit.T).max() > 1e-8 or np.linalg.eigvalsh(unit)[0] < -1e-8:
         raise InputError(f"{name} must be a variance of 0 or more, or a symmetric positive semidefinite matrix.")
     return (matrix + matrix.T) / 2
 

@@ -16,8 +16,9 @@ from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
 from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
 from certidyn.guarantees.ellipsoid import Ellipsoid, Piece
-from certidyn.guarantees.evidence import batch_count, gather
+from certidyn.guarantees.evidence import batch_count
 from certidyn.guarantees.excitation import weakest_direction
+from certidyn.guarantees.gathering import gather
 from certidyn.guarantees.grading import assumptions, dependence
 from certidyn.guarantees.noise import covariance_root
 from certidyn.regression.least_squares import assemble, solve

@@ -143,7 +143,7 @@ def _validated(structure: Constrained, layout: Layout, runs: Sequence[Trajectory
     """The level that best predicts each of the last stretches from all the rows before it."""
     size, skip = len(layout.terms), int(layout.has_constant)
     edges = (np.array([0, *FOLD_STARTS, 1]) * whole.count).astype(int)
-    folds, seen = [Statistics.of(np.empty((0, len(whole.root))), layout.has_constant)] * (len(edges) - 1), 0
+    folds, seen = [Statistics.empty(layout.width, layout.has_constant)] * (len(edges) - 1), 0
     for table in tables(structure.structure, layout, runs):
         pieces = np.split(table, np.clip(edges[1:-1] - seen, 0, len(table)))
         folds = [fold + Statistics.of(piece, layout.has_constant) for fold, piece in zip(folds, pieces, strict=True)]

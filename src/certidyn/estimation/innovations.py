@@ -12,7 +12,7 @@ from certidyn.estimation.signals import Signals
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
 from certidyn.guarantees.checks import Check, run_checks
-from certidyn.guarantees.evidence import gather
+from certidyn.guarantees.gathering import gather
 from certidyn.guarantees.noise import Noise
 from certidyn.regression.layout import CONSTANT, Layout, Term
 from certidyn.regression.least_squares import solve
@@ -72,7 +72,7 @@ def check_innovations(model: Model, signals: Signals, names: Sequence[str]) -> t
             inputs = np.where(direct, signals.inputs[rows], signals.inputs[rows - 1])
             yield np.hstack([model.rows[rows, : 1 + order], inputs, signals.outputs[rows]])
 
-    statistics = Statistics.of_chunks(tables(), len(terms) + outputs, True)
+    statistics = Statistics.of_chunks(tables, len(terms) + outputs, True)
     if model.error < 1e-7 or statistics.count <= len(terms) + outputs:
         return ()
     evidence = gather(tables(), statistics.count, layout, statistics)

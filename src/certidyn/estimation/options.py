@@ -34,7 +34,7 @@ def stated_noise(
 ) -> Noise:
     """Check what the user states about the noise against the channels."""
 
-    def deviations(value: ArrayLike | None, name: str, size: int) -> Array | None:
+    def deviations(value: "ArrayLike | None", name: str, size: int) -> "Array | None":
         bound = None if value is None else as_vector(value, name, size)
         if bound is not None and (bound < 0).any():
             raise InputError(f"{name} holds standard deviations, which cannot be negative; got {bound.tolist()}.")

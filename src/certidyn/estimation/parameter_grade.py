@@ -14,8 +14,8 @@ from certidyn.families.parameters import Parameter, parameter_layout
 from certidyn.guarantees.approximate import spread_of
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
 from certidyn.guarantees.checks import Check, run_checks
-from certidyn.guarantees.evidence import gather
 from certidyn.guarantees.excitation import WeakDirection
+from certidyn.guarantees.gathering import gather
 from certidyn.regression.gauss_newton import DEPENDENT, EXACT, CurveFit, projected
 from certidyn.regression.layout import CONSTANT, Layout
 from certidyn.regression.least_squares import solve

@@ -2,9 +2,8 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial, reduce
-from typing import NamedTuple
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
@@ -15,33 +14,50 @@ from certidyn.estimation.assessment import Source
 from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.options import Options
 from certidyn.estimation.result import Result
-from certidyn.estimation.rows import Part, chunks, in_parts, tables
+from certidyn.estimation.rows import WHOLE, Part, parts_of, row_count, tables
 from certidyn.estimation.switching import result_class
+from certidyn.estimation.tally import Tally, head_rows
 from certidyn.families.lagged import selector
 from certidyn.families.structure import Regression
 from certidyn.families.system import System
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, caution, run_checks
-from certidyn.guarantees.evidence import Evidence, gather
+from certidyn.guarantees.evidence import Evidence
+from certidyn.guarantees.gathering import Gathering
 from certidyn.guarantees.grading import Record, block_confidence, certify, combine
-from certidyn.guarantees.priors import head_size
 from certidyn.guarantees.proven import Tuning
+from certidyn.regression.dense import MOST_SMALL_ENTRIES
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import residual_squares
+from certidyn.regression.threads import in_threads, shared_blas
 
 
 def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: Options) -> Result:
     """Least squares in one pass over the rows, and the checks in a second."""
     structure, channels = structure.bind(runs), runs[0].channels
     layout = structure.layout(channels)
-    records, tuning, switches, _ = tally = tally_runs(structure, layout, runs)
-    evidence = [
-        _evidence(structure, layout, runs, tally, block) if record.is_determined else None
-        for block, record in enumerate(records)
-    ]
-    certificates = certify_blocks(structure, layout, records, evidence, tuning, options, gap_checks(runs))
-    source = Source(tuple(runs), partial(estimate_system, structure))
-    return regression_result(structure, layout, records, certificates, channels, source, switches)
+    parts = parts_of(layout, runs)
+    with _threads(layout, parts):
+        tally, tallies = tally_runs(structure, layout, runs, parts)
+
+        def evidence_of(block: int, record: Record) -> Evidence:
+            counts = [own.counts[block] for own in tallies]
+            gathering = Gathering(counts, record.layout, record.whole, record.free_solution)
+            return gathering.evidence(
+                in_threads(
+                    lambda part: gathering.take(part.number, tables(structure, layout, runs, block, part)),
+                    [part for part in parts if counts[part.number]],
+                )
+            )
+
+        records = tally.records
+        evidence = [
+            evidence_of(block, record) if record.is_determined else None for block, record in enumerate(records)
+        ]
+        tuning = tuning_of(layout, channels, tally)
+        certificates = certify_blocks(structure, layout, records, evidence, tuning, options, gap_checks(runs))
+        source = Source(tuple(runs), partial(estimate_system, structure))
+        return regression_result(structure, layout, records, certificates, channels, source, tally.switches)
 
 
 def certify_blocks(
@@ -92,73 +108,49 @@ def regression_result(
 def estimate_system(structure: Regression, runs: Sequence[Trajectory]) -> System:
     """The least-squares system alone, with no checks and no certificate."""
     layout = structure.layout(runs[0].channels)
-    records, _, switches, _ = tally_runs(structure, layout, runs)
-    return system_of(structure, layout, records, runs[0].channels, switches)
+    parts = parts_of(layout, runs)
+    with _threads(layout, parts):
+        tally = tally_runs(structure, layout, runs, parts)[0]
+        return system_of(structure, layout, tally.records, runs[0].channels, tally.switches)
 
 
 def system_of(
     structure: Regression, layout: Layout, records: list[Record], channels: Channels, switches: Array | None = None
 ) -> System:
-    squares = np.array([residual_squares(record.whole, record.estimate) for record in records])
-    freedom = np.array([min(solution.freedom for solution in record.solutions) for record in records])[:, None, None]
-    pooled = squares.sum(axis=0) / max(freedom.sum(), 1)
+    squares = [residual_squares(record.whole, record.estimate) for record in records]
+    freedom = [min(solution.freedom for solution in record.solutions) for record in records]
+    pooled = reduce(operator.add, squares) / max(sum(freedom), 1)
     coefficients = np.array([record.estimate for record in records]) if layout.blocks else records[0].estimate
     system = structure.system(layout, coefficients, pooled, channels)
     if switches is None or not layout.blocks:
         return system
-    return structure.with_blocks(system, switches, np.where(freedom > 0, squares / np.maximum(freedom, 1), pooled))
+    noise_covs = [own / spare if spare > 0 else pooled for own, spare in zip(squares, freedom, strict=True)]
+    return structure.with_blocks(system, switches, np.array(noise_covs))
 
 
-class Tally(NamedTuple):
-    """`switches` counts the switches between blocks, and `counts[part][block]` the rows."""
-
-    records: list[Record]
-    tuning: Tuning
-    switches: Array
-    counts: list[list[int]]
+def _threads(layout: Layout, parts: Sequence[Part]) -> AbstractContextManager[int]:
+    """Past a small width, NumPy's BLAS and SciPy's both start threads, so even one part shares the processors."""
+    return shared_blas(max(len(parts), 2 if layout.width**2 > MOST_SMALL_ENTRIES else 1))
 
 
-def tally_runs(structure: Regression, layout: Layout, runs: Sequence[Trajectory]) -> Tally:
-    """One pass over the rows."""
-    blocks, horizon = len(layout.per_block), sum(max(len(run) - layout.history, 0) for run in runs)
-    head = blocks * head_size(horizon // blocks, len(layout.terms))
-
-    def tally(part: Part) -> tuple[list[Record], Array]:
-        records, switches = list(map(Record.empty, layout.per_block)), np.zeros((len(layout.blocks),) * 2, dtype=int)
-        missing = 0 if part.number else head
-        for rows in chunks(structure, layout, runs, part):
-            early, late = rows.take(slice(missing)), rows.take(slice(missing, None))
-            records = [
-                record.extended(early.of_block(block), late.of_block(block)) for block, record in enumerate(records)
-            ]
-            missing -= len(early.table)
-            switches += rows.switches(layout)
-        return records, switches
-
-    parts = in_parts(tally, layout, runs)
-    (records, switches), counts = parts[0], [[one.head.count + one.tail.count for one in part] for part, _ in parts]
-    for later, more in parts[1:]:
-        records = [replace(record, tail=record.tail + other.tail) for record, other in zip(records, later, strict=True)]
-        switches += more
-    seen = sum(map(sum, counts))
-    require_rows(runs, seen, max(len(group.terms) for group in records[0].layout.groups), layout.history)
-    tuning = Tuning(seen / blocks, max(seen / head - 1, 0.1), foci(layout, runs[0].channels), not layout.blocks)
-    return Tally(records, tuning, switches, counts)
+def tally_runs(
+    structure: Regression, layout: Layout, runs: Sequence[Trajectory], parts: Sequence[Part] = (WHOLE,)
+) -> tuple[Tally, list[Tally]]:
+    """The tally of all rows, which must be enough for the model, and that of each part."""
+    head = head_rows(layout, row_count(layout, runs))
+    tallies = in_threads(lambda part: Tally.of(structure, layout, runs, 0 if part.number else head, part), parts)
+    tally = reduce(operator.add, tallies)
+    require_rows(runs, sum(tally.counts), max(len(group.terms) for group in layout.per_block[0].groups), layout.history)
+    return tally, tallies
 
 
-def _evidence(structure: Regression, layout: Layout, runs: Sequence[Trajectory], tally: Tally, block: int) -> Evidence:
-    """The second pass over one block's rows."""
-    record = tally.records[block]
-
-    def of_part(part: Part) -> Evidence | None:
-        count = tally.counts[part.number][block]
-        return (
-            gather(tables(structure, layout, runs, block, part), count, record.layout, record.whole) if count else None
-        )
-
-    return reduce(operator.add, filter(None, in_parts(of_part, layout, runs)))
+def tuning_of(layout: Layout, channels: Channels, tally: Tally) -> Tuning:
+    rows, head = sum(tally.counts), sum(record.head.count for record in tally.records)
+    growth = max(rows / max(head, 1) - 1, 0.1)
+    return Tuning(rows / len(tally.records), growth, foci(layout, channels), not layout.blocks)
 
 
+@lru_cache(8)
 def foci(layout: Layout, channels: Channels) -> tuple[Array, ...]:
     """What a bound should be narrow for: the spectral norm, then the slow response in whatever units."""
     spectral = np.eye(len(layout.terms))[:, layout.varying]

@@ -1,8 +1,7 @@
 """The regression rows of some runs, in chunks of bounded size."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +10,6 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.families.structure import Regression
 from certidyn.regression.layout import Layout, Rows
 from certidyn.regression.statistics import Statistics
-
-Outcome = TypeVar("Outcome")
-MOST_THREADED_COLUMNS = 64
 
 
 class Part(NamedTuple):
@@ -26,13 +22,24 @@ class Part(NamedTuple):
 WHOLE = Part(0, 1)
 
 
+def row_count(layout: Layout, runs: Sequence[Trajectory]) -> int:
+    """How many rows there are, complete or not."""
+    return sum(max(len(run) - layout.history, 0) for run in runs)
+
+
+def parts_of(layout: Layout, runs: Sequence[Trajectory]) -> list[Part]:
+    """Stretches that are each worth a thread. They depend on the data alone, so every machine gives the same result."""
+    shares = row_count(layout, runs) / max(40_000_000 / (layout.width + 10) ** 2, 20 * layout.width)
+    total = 1 if shares < 2 else 2 if shares < 16 else 4 if shares < 128 else 8  # each has a fixed cost
+    return [Part(number, total) for number in range(total)]
+
+
 def chunk_rows(layout: Layout) -> int:
-    """Few enough rows to stay in cache, and enough that merging their statistics costs little.
+    """Few enough rows to stay in cache, and enough that the calls for each chunk cost little.
 
     A power of two would make the columns compete for the same cache sets.
     """
-    width = len(layout.terms) + len(layout.targets)
-    return max(16_368 if width <= 16 else 8176, 32 * width)
+    return 16_368 if layout.width <= 16 else 8176
 
 
 def complete(rows: Rows) -> Rows:
@@ -49,16 +56,23 @@ def chunks(structure: Regression, layout: Layout, runs: Sequence[Trajectory], pa
     """The complete rows in order. No row spans two runs or a missing value; short runs share a chunk."""
     size, waiting, count = chunk_rows(layout), [], 0
     is_plain = not (layout.blocks or layout.positions("feature"))  # then only a missing value can spoil a row
-    starts = [(run, first) for run in runs for first in range(0, len(run) - layout.history, size)]
-    for run, first in starts[len(starts) * part.number // part.total : len(starts) * (part.number + 1) // part.total]:
-        span = slice(first, first + size + layout.history)
-        modes = None if run.modes is None else run.modes[span]
-        rows = structure.rows(layout, run.measured[span], run.drive[span], modes)
-        waiting.append(rows if is_plain and span.stop < len(run) and not run.missing_rows else complete(rows))
-        count += len(waiting[-1].table)
-        if 2 * count >= size:
-            yield Rows.joined(waiting)
-            waiting, count = [], 0
+    start, stop = (row_count(layout, runs) * (part.number + end) // part.total for end in (0, 1))
+    for run in runs:
+        own = max(len(run) - layout.history, 0)
+        for first in range(max(start, 0), min(stop, own), size):
+            span = slice(first, min(first + size, stop) + layout.history)
+            modes = None if run.modes is None else run.modes[span]
+            rows = structure.rows(layout, run.measured[span], run.drive[span], modes)
+            waiting.append(
+                rows
+                if is_plain and not run.missing_rows and (layout.is_strictly_past or span.stop < len(run))
+                else complete(rows)
+            )
+            count += len(waiting[-1].table)
+            if 2 * count >= size:
+                yield Rows.joined(waiting)
+                waiting, count = [], 0
+        start, stop = start - own, stop - own
     if count:
         yield Rows.joined(waiting)
 
@@ -70,25 +84,6 @@ def tables(
     return (table for rows in chunks(structure, layout, runs, part) if len(table := rows.of_block(block)))
 
 
-def in_parts(work: Callable[[Part], Outcome], layout: Layout, runs: Sequence[Trajectory]) -> list[Outcome]:
-    """Work on the halves of a long, narrow record in two threads. On a wide one, BLAS has threads of its own."""
-    width = len(layout.terms) + len(layout.targets)
-    if width > MOST_THREADED_COLUMNS or sum(map(len, runs)) < 8 * chunk_rows(layout):
-        return [work(WHOLE)]
-    from concurrent.futures import ThreadPoolExecutor
-
-    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(2) as pool:
-        return list(pool.map(work, [Part(0, 2), Part(1, 2)]))
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
 def statistics_of(structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0) -> Statistics:
     """The statistics of one block's rows."""
-    width = len(layout.terms) + len(layout.targets)
-    return Statistics.of_chunks(tables(structure, layout, runs, block), width, layout.has_constant)
+    return Statistics.of_chunks(lambda: tables(structure, layout, runs, block), layout.width, layout.has_constant)

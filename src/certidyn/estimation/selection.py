@@ -55,7 +55,7 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest
     largest, is_capped = largest_candidate(structure, runs, first_lag)
     layout = largest.layout(channels)
     statistics = statistics_of(largest, layout, runs)
-    require_rows(runs, statistics.count, len(layout.terms) + len(layout.targets), layout.history)
+    require_rows(runs, statistics.count, layout.width, layout.history)
     search = LagSearch(structure, largest, layout, statistics, channels)
     unproven = replace(options, objection=options.objection or CHOSEN)
     chosen = search.best(math.log(statistics.count), fewest_output_lags)

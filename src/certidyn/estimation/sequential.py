@@ -22,8 +22,9 @@ from certidyn.estimation.result import Result
 from certidyn.estimation.selection import SAME_SAMPLE
 from certidyn.estimation.symptoms import follows_present_input
 from certidyn.guarantees.checks import FALSE_ALARM_RATE, FEWEST_SPARE_ROWS, MISSING_DYNAMICS, Check, run_checks
-from certidyn.guarantees.evidence import Evidence, gather
+from certidyn.guarantees.evidence import Evidence
 from certidyn.guarantees.excitation import weakest_direction
+from certidyn.guarantees.gathering import gather
 from certidyn.guarantees.grading import Record, certify
 from certidyn.guarantees.priors import head_size
 from certidyn.regression.layout import Rows

@@ -15,19 +15,18 @@ from certidyn.estimation.cluster import in_order
 from certidyn.estimation.default import STATE_MODEL_SHARE
 from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.options import Options
-from certidyn.estimation.regress import certify_blocks, estimate_system, foci, regression_result, require_rows
+from certidyn.estimation.regress import certify_blocks, estimate_system, regression_result, require_rows, tuning_of
 from certidyn.estimation.result import Result
 from certidyn.estimation.rows import statistics_of
 from certidyn.estimation.stream import Part, Stream, read_ahead
-from certidyn.estimation.stream_tally import FEWEST_GATHERED_ROWS, SecondLook, Tally, Task, in_frame, most_gatherings
+from certidyn.estimation.stream_tally import FEWEST_GATHERED_ROWS, Findings, SecondLook, Task, in_frame, most_gatherings
+from certidyn.estimation.tally import head_rows
 from certidyn.families.linear import Linear
 from certidyn.families.modes import MOST_MODES
 from certidyn.families.structure import Regression, Structure
 from certidyn.families.system import System
 from certidyn.guarantees.evidence import Evidence
 from certidyn.guarantees.grading import Record
-from certidyn.guarantees.priors import head_size
-from certidyn.guarantees.proven import Tuning
 from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
 
@@ -98,9 +97,9 @@ def fit_stream(
     if bound is not structure and bound.layout(channels).blocks:  # later rows may show further modes
         bound = structure.bind([*sample, *survey.first_of_each_mode()])
     layout = bound.layout(channels)
-    tally = survey.tally(bound, layout, sample)
-    result = _certified(bound, layout, tally, sample, options)
-    return replace(result, notes=(*stream.condense(tally.notes), *notes, *result.notes))
+    findings = survey.findings(bound, layout, sample)
+    result = _certified(bound, layout, findings, sample, options)
+    return replace(result, notes=(*stream.condense(findings.notes), *notes, *result.notes))
 
 
 class _Survey:
@@ -115,10 +114,9 @@ class _Survey:
         found = self._pass("Listing modes in", _first_of_each_mode, self.groups)
         return [row for rows in found for row in rows]
 
-    def tally(self, structure: Regression, layout: Layout, sample: Sequence[Trajectory]) -> Tally:
-        # The head follows from the counts alone, as the proof requires.
+    def findings(self, structure: Regression, layout: Layout, sample: Sequence[Trajectory]) -> Findings:
         horizon, blocks = sum(max(count - layout.history, 0) for count in self.counts), len(layout.per_block)
-        head, most = blocks * head_size(horizon // blocks, len(layout.terms)), most_gatherings(layout, horizon)
+        head, most = head_rows(layout, horizon), most_gatherings(layout, horizon)
         is_one_pass = horizon <= most * max(self.stream.chunk_rows, FEWEST_GATHERED_ROWS)
         if not is_one_pass:
             self._group(max(horizon // most, self.stream.sample_rows))
@@ -127,15 +125,15 @@ class _Survey:
         nothing = [Record.empty(block).whole for block in layout.per_block]
         tasks[0] = replace(tasks[0], head=head, known=nothing[: len(known)])
         counts, total = [], None
-        for tally in self._pass("Fitting", Task.tally, tasks):
-            counts.append([record.whole.count for record in tally.records])
-            total = tally if total is None else total + tally
+        for found in self._pass("Fitting", Task.findings, tasks):
+            counts.append(found.tally.counts)
+            total = found if total is None else total + found
         assert total is not None
         if is_one_pass:
             return total
         evidence = [
             self._second_look(tasks, block, [own[block] for own in counts], record) if record.is_determined else None
-            for block, record in enumerate(total.records)
+            for block, record in enumerate(total.tally.records)
         ]
         return replace(total, evidence=evidence)
 
@@ -182,16 +180,14 @@ def _first_of_each_mode(parts: Sequence[Part], advance: Callable[[int], None] = 
 
 
 def _certified(
-    structure: Regression, layout: Layout, tally: Tally, sample: Sequence[Trajectory], options: Options
+    structure: Regression, layout: Layout, findings: Findings, sample: Sequence[Trajectory], options: Options
 ) -> Result:
-    records, channels = tally.records, sample[0].channels
-    rows, head = (sum(getattr(record, part).count for record in records) for part in ("whole", "head"))
-    require_rows(sample, rows, max(len(group.terms) for group in records[0].layout.groups), layout.history)
-    growth = max(rows / max(head, 1) - 1, 0.1)
-    tuning = Tuning(rows / len(records), growth, foci(layout, channels), not layout.blocks)
+    tally, records, channels = findings.tally, findings.tally.records, sample[0].channels
+    require_rows(sample, sum(tally.counts), max(len(group.terms) for group in records[0].layout.groups), layout.history)
+    tuning = tuning_of(layout, channels, tally)
     evidence = [
         in_frame(gathered, record) if gathered and record.is_determined else None
-        for record, gathered in zip(records, tally.evidence, strict=True)
+        for record, gathered in zip(records, findings.evidence, strict=True)
     ]
     if any(own and own.powers.shape[1] != own.frame.whitener.shape[1] for own in evidence):
         options, evidence = replace(options, objection=options.objection or UNCHECKED), [None] * len(records)

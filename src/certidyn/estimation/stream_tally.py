@@ -9,14 +9,16 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.rows import MOST_THREADED_COLUMNS, chunks, tables
+from certidyn.estimation.rows import tables
 from certidyn.estimation.stream import Part, bridged, read_ahead
+from certidyn.estimation.tally import Tally
 from certidyn.families.structure import Regression
-from certidyn.guarantees.evidence import Evidence, Frame, gather
+from certidyn.guarantees.evidence import Evidence, Frame
+from certidyn.guarantees.gathering import gather
 from certidyn.guarantees.grading import Record
 from certidyn.regression.layout import Layout
-from certidyn.regression.least_squares import solve_free
 from certidyn.regression.statistics import Statistics
+from certidyn.regression.threads import shared_blas
 
 HARMLESS_SHIFT = 0.5  # standard deviations, at worst
 CHANGED = "A log changed while it was being fitted. Fit a copy of a file that is still being written."
@@ -24,22 +26,19 @@ FEWEST_GATHERED_ROWS = 5000  # each gathering biases the checks slightly, so a r
 
 
 @dataclass(frozen=True)
-class Tally:
-    """What some successive parts hold: for each block, its record and its evidence, if that was gathered."""
+class Findings:
+    """What some successive parts hold: their tally, and for each block its evidence, if that was gathered."""
 
-    records: list[Record]
+    tally: Tally
     evidence: list[Evidence | None]
-    switches: Array
     notes: tuple[str, ...]
 
-    def __add__(self, later: "Tally") -> "Tally":
-        """These rows followed by `later`'s, which all join the tail. The evidence is in the frame of them all."""
-        records = [
-            Record(own.layout, own.head, own.tail + other.whole)
-            for own, other in zip(self.records, later.records, strict=True)
-        ]
-        evidence = list(map(_merged, self.evidence, later.evidence, records))
-        return Tally(records, evidence, self.switches + later.switches, self.notes + later.notes)
+    def __add__(self, later: "Findings") -> "Findings":
+        """These rows followed by `later`'s, which have no head. The evidence is in the frame of them all."""
+        tally = self.tally + later.tally
+        return Findings(
+            tally, list(map(_merged, self.evidence, later.evidence, tally.records)), self.notes + later.notes
+        )
 
 
 @dataclass(frozen=True)
@@ -56,34 +55,20 @@ class Task:
     head: int
     known: Sequence[Statistics] = ()
 
-    def tally(self, advance: Callable[[int], None] = lambda rows: None) -> Tally:
+    def findings(self, advance: Callable[[int], None] = lambda rows: None) -> Findings:
         """`advance` is told of the rows as they are done."""
-        from threadpoolctl import threadpool_limits
-
-        # On a narrow table, BLAS's own threads would only take the processor from the reader.
-        is_narrow = len(self.layout.terms) + len(self.layout.targets) <= MOST_THREADED_COLUMNS
-        with threadpool_limits(1 if is_narrow else None, "blas"):
-            return self._tally(advance)
-
-    def _tally(self, advance: Callable[[int], None]) -> Tally:
         structure, layout = self.structure, self.layout
-        records = [Record.empty(block) for block in layout.per_block]
         examiners = [_Examiner(block, known) for block, known in zip(layout.per_block, self.known, strict=False)]
-        switches, seen = np.zeros((len(layout.blocks),) * 2, dtype=int), 0
-        notes: list[str] = []
-        for window in bridged(read_ahead(self.parts), layout.history):
-            for rows in chunks(structure, layout, window.runs):
-                cut = max(self.head - seen, 0)
-                early, late = rows.take(slice(cut)), rows.take(slice(cut, None))
-                records = [own.extended(early.of_block(at), late.of_block(at)) for at, own in enumerate(records)]
-                seen += len(rows.table)
-                switches += rows.switches(layout)
-            for block, examiner in enumerate(examiners):
-                examiner.take(structure, layout, window.runs, block, records[block].whole)
-            notes += window.notes
-            advance(window.rows_read)
-        evidence = [examiner.finish(records[block].whole) for block, examiner in enumerate(examiners)]
-        return Tally(records, evidence or [None] * len(records), switches, tuple(notes))
+        tally, notes = Tally.of(structure, layout, [], 0), list[str]()
+        with shared_blas(2):  # with the reader
+            for window in bridged(read_ahead(self.parts), layout.history):
+                tally += Tally.of(structure, layout, window.runs, self.head - sum(tally.counts))
+                for block, examiner in enumerate(examiners):
+                    examiner.take(structure, layout, window.runs, block, tally.records[block].whole)
+                notes += window.notes
+                advance(window.rows_read)
+            evidence = [examiner.finish(tally.records[block].whole) for block, examiner in enumerate(examiners)]
+        return Findings(tally, evidence or [None] * len(tally.records), tuple(notes))
 
 
 @dataclass(frozen=True)
@@ -163,7 +148,7 @@ class _Examiner:
 
 def in_frame(evidence: Evidence, record: Record) -> Evidence:
     """Evidence of some of a record's rows, in the frame of them all."""
-    return evidence.reframed(Frame.of(record.whole, solve_free(record.whole, len(record.layout.terms))))
+    return evidence.reframed(Frame.of(record.whole, record.free_solution))
 
 
 def _merged(earlier: Evidence | None, later: Evidence | None, record: Record) -> Evidence | None:

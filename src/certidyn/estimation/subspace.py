@@ -33,7 +33,7 @@ class Subspace:
         self.width = self.inputs + self.outputs
         usual = min(len(signals) // (8 * self.width), MOST_COLUMNS // self.width, MOST_LAGS)
         self.lags = min(max(usual, -(-largest_order // self.outputs) + 1), max(signals.typical_length // 2, 1))
-        statistics = Statistics.of_chunks(self._tables(), 1 + (self.lags + 1) * self.width, False)
+        statistics = Statistics.of_chunks(self._tables, 1 + (self.lags + 1) * self.width, False)
         self.root, self.count = statistics.root, statistics.count
         self.past = self.root[:, 1 : -self.width]
         direct = self.root[:, -self.width : -self.outputs] * (np.array(signals.delays) == 0)

@@ -36,7 +36,7 @@ class Simulated:
         """How many runs of this length the budget allows."""
         layout = self.study.model[1]
         most = MOST_RUNS // (4 if self.tolerance.is_about_behaviour else 1)
-        return int(min(VALUE_BUDGET / (rows * (len(layout.terms) + len(layout.targets))), most))
+        return int(min(VALUE_BUDGET / (rows * layout.width), most))
 
     def shortfalls(self, counts: list[int]) -> Array:
         """The quantile of the actual error, as a multiple of the tolerance, after each count of rows."""

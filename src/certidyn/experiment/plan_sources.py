@@ -187,10 +187,10 @@ def _memory(system: System) -> float:
 def _long_records(study: Study, memory: float, share: float = 1.0) -> list[Record]:
     """The statistics of a run that is long enough to give the steady second moments within about 2%."""
     structure, layout = study.model
-    width = len(layout.terms) + len(layout.targets)
+    width = layout.width
     steps = min(max(150_000, 4000 * memory), max(8_000_000 / width, 20 * width)) * share
     steps = study.reference_steps if math.isinf(memory) else int(steps)
-    return tally_runs(structure, layout, [study.run(steps, 0)]).records
+    return tally_runs(structure, layout, [study.run(steps, 0)])[0].records
 
 
 def _uncertainty(study: Study, pilot: Result | None, goal: Goal) -> tuple[float, float] | None:

@@ -112,7 +112,7 @@ def _gathered(pilot: Result, run: Trajectory) -> Array:
     """The information in a run: the Gram matrix of its regressors, about their means where an offset is fitted."""
     assert isinstance(pilot.structure, Regression)
     layout = pilot.structure.layout(pilot.channels)
-    root = tally_runs(pilot.structure, layout, [run]).records[0].whole.root[np.ix_(layout.varying, layout.varying)]
+    root = tally_runs(pilot.structure, layout, [run])[0].records[0].whole.root[np.ix_(layout.varying, layout.varying)]
     return root.T @ root
 
 

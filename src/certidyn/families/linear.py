@@ -1,6 +1,7 @@
 """The structure for a linear model of measured states."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,23 +46,25 @@ class Linear(Regression):
         require_states(channels, "Linear", "ARX")
         size, inputs = len(channels.measured), len(channels.inputs)
         check_size(size + inputs + self.offset, size)
-        known = [np.full((size, int(self.offset)), np.nan)]
-        for name, given, width in (("A", self.A, size), ("B", self.B, inputs)):
-            known.append(
-                np.full((size, width), np.nan) if given is None else as_matrix(given, name, size, width, nan=True)
-            )
-        if not np.isnan(np.hstack(known)).any():
+        free = _free_layout(channels.measured, channels.inputs, self.offset)
+        if self.A is None and self.B is None:
+            return free
+        known = free.known.copy()
+        for name, given, kind, width in (("A", self.A, "measured", size), ("B", self.B, "input", inputs)):
+            if given is not None:
+                known[:, free.positions(kind)] = as_matrix(given, name, size, width, nan=True)
+        if not np.isnan(known).any():
             raise InputError("Every coefficient is given as known. Mark those to estimate with NaN.")
-        terms = lagged_terms("measured", channels.measured, [range(1, 2)] * size, lead=1)
-        terms += lagged_terms("input", channels.inputs, [range(1, 2)] * inputs, lead=1)
-        return Layout(
-            (CONSTANT,) * self.offset + tuple(terms),
-            channels.measured,
-            np.hstack(known),
-            1,
-            target_time="[t+1]",
-        )
+        return replace(free, known=known)
 
     def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> LinearSystem:
         A, B = (coefficients[:, layout.positions(kind)] for kind in ("measured", "input"))
         return LinearSystem(A, B, offset=coefficients[:, 0] if self.offset else 0, noise_cov=noise_cov, dt=channels.dt)
+
+
+@lru_cache(8)
+def _free_layout(states: tuple[str, ...], inputs: tuple[str, ...], offset: bool) -> Layout:
+    """Repeated fits share one layout, and with it all that is derived from it."""
+    terms = [CONSTANT] * offset + lagged_terms("measured", states, [range(1, 2)] * len(states), lead=1)
+    terms += lagged_terms("input", inputs, [range(1, 2)] * len(inputs), lead=1)
+    return Layout(tuple(terms), states, np.full((len(states), len(terms)), np.nan), 1, target_time="[t+1]")

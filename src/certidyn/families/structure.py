@@ -55,28 +55,15 @@ class Regression(Structure):
 
         This fills in the constant, the lagged channels and the targets. A family with features adds those.
         """
-        count, history = max(len(measured) - layout.history, 0), layout.history
-        table = np.empty((count, len(layout.terms) + len(layout.targets)), order="F")
-        signals = {"measured": measured, "input": inputs}
-        if len(layout.targets) + inputs.shape[1] > 8:  # columns are then too far apart to gather one by one
-            signals = {kind: _by_columns(signal) for kind, signal in signals.items()}
-        for column, term in enumerate(layout.terms):
-            if term.kind == "constant":
-                table[:, column] = 1
-            elif term.kind in signals:
-                table[:, column] = signals[term.kind][history - term.lag : history - term.lag + count, term.channel]
-        table[:, len(layout.terms) :] = signals["measured"][history:]
+        from certidyn.regression.kernels import copy_lagged
+
+        count = max(len(measured) - layout.history, 0)
+        table = np.empty((layout.width, count)).T
+        table[:, : layout.has_constant] = 1
+        for signal, picks in zip((measured, inputs), layout.lagged_columns, strict=True):
+            if count and len(picks):
+                copy_lagged(signal, picks, table.T)
         return Rows(table)
-
-
-def _by_columns(signal: Array) -> Array:
-    """The signal with contiguous columns, copied in tiles that stay in cache."""
-    if signal.strides[0] == signal.itemsize:
-        return signal
-    columns, tile = np.empty(signal.shape, order="F"), max(32_768 // max(signal.shape[1], 1), 64)
-    for first in range(0, len(signal), tile):
-        columns[first : first + tile] = signal[first : first + tile]
-    return columns
 
 
 def require_states(channels: Channels, family: str, other: str) -> None:

@@ -12,7 +12,7 @@ from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
 from certidyn.guarantees.evidence import Evidence
-from certidyn.guarantees.noise import covariance_root
+from certidyn.guarantees.noise import padded_root
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, target_map
 
@@ -132,11 +132,10 @@ def spread_of(
     """The spread of a determined least-squares fit. Without `evidence`, it has the classical law alone."""
     pieces, deviations = [], []
     for group, solution in zip(layout.groups, solutions, strict=True):
-        rounding = np.diag(solution.count * solution.rounding**2)
-        left = covariance_root(solution.residual_squares / solution.freedom + rounding)
+        left, norm = padded_root(solution.residual_squares / solution.freedom, solution.count * solution.rounding**2)
         right = np.zeros((len(layout.terms), solution.rank))
         right[group.terms] = solution.inverse_root
-        law = Ellipsoid(estimate[group.targets], left, right, float(spectral_norm(left)))
+        law = Ellipsoid(estimate[group.targets], left, right, norm)
         pieces.append(Piece(group.targets, (law,)))
         if evidence is None:
             deviations.append(np.empty((0, *solution.coefficients.shape)))
@@ -155,7 +154,7 @@ def spread_of(
 
 def _weights(rng: np.random.Generator, count: int, *shape: int) -> Array:
     """Gaussian weights, orthogonalised in runs where they are few, which takes most of the chance out of a quantile."""
-    size, run = math.prod(shape), QUANTITY_DRAWS // 2
+    size, run = math.prod(shape), min(count, QUANTITY_DRAWS // 2)
     if size > run or count % run:
         return rng.standard_normal((count, *shape))
     orthogonal, triangular = np.linalg.qr(rng.standard_normal((count // run, run, size)))

@@ -6,6 +6,7 @@ Each test returns a p-value and the channel that it points at. `RULES` gives eac
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ import scipy
 from certidyn.data.arrays import Array
 from certidyn.data.savable import savable
 from certidyn.guarantees.ellipsoid import spectral_norm
-from certidyn.guarantees.evidence import NEGLIGIBLE, Evidence, range_inverse_root
+from certidyn.guarantees.evidence import NEGLIGIBLE, Evidence
 from certidyn.guarantees.noise import Noise
+from certidyn.regression.dense import range_inverse_root, squared_moduli
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution
+from certidyn.regression.statistics import column_squares
 
 FALSE_ALARM_RATE = 0.034  # of all checks together, on data that meets every assumption
 FEWEST_SPARE_ROWS = 20  # with fewer residual degrees of freedom, the checks mean nothing
@@ -50,32 +53,37 @@ class _Tests:
         self.evidence, self.layout, self.solutions, self.noise = evidence, layout, solutions, noise
         self.rank, self.whitener = evidence.frame.rank, evidence.frame.whitener
         self.size = self.whitener.shape[1]
+        self.noisy = np.nonzero(self.whitener.any(axis=1))[0].tolist()
         self.freedom = evidence.count - self.rank
         self.shrink = self.freedom / evidence.count
+        scale = np.sqrt(np.maximum(evidence.probe_squares, 1e-30))[:, None]  # for probes of unit length
+        self.score, self.information = evidence.score / scale, evidence.information / (scale * scale.T)
         channels = layout.by_channel("measured")
         is_first_order = len(channels) == len(self.whitener) and all(len(lags) == 1 for lags in channels)
         self.carry = evidence.frame.coefficients[:, [lags[0] for lags in channels]] if is_first_order else None
         # Terms that remember the noise for much of the record inflate a score test, by about this share.
         self.memory = 0.0
         if self.carry is not None:
-            decays = 1 - np.abs(np.linalg.eigvals(self.carry)) ** 2
-            self.memory = float(np.sum(1 / np.maximum(decays * evidence.count, 16)))
+            decays = 1 - squared_moduli(self.carry)
+            self.memory = sum(1 / max(decay * evidence.count, 16) for decay in decays.tolist())
 
     def worst(self, p_values: Array) -> Outcome:
         """The smallest of one p-value per whitened residual, corrected for their number."""
-        index = int(np.argmin(p_values))
-        noisy = np.flatnonzero(self.whitener.any(axis=1))
-        return Outcome(len(p_values) * p_values[index], int(noisy[index]) if len(noisy) == self.size else None)
+        index = p_values.argmin()
+        return Outcome(
+            len(p_values) * p_values.item(index), self.noisy[index] if len(self.noisy) == self.size else None
+        )
 
     def probe(self, kind: str) -> Outcome | None:
         """The score test for adding some probes to the model (Breusch and Godfrey), jointly and channel by channel."""
         span = slice(*self.evidence.probes[kind])
-        scale = np.sqrt(np.maximum(self.evidence.probe_squares[span], 1e-30))
-        basis = range_inverse_root(self.evidence.information[span, span] / scale / scale[:, None], NEGLIGIBLE)
+        if sum(self.information.diagonal()[span].tolist()) <= NEGLIGIBLE:  # the model's own terms span these probes
+            return None
+        basis = range_inverse_root(self.information[span, span], NEGLIGIBLE)
         if not basis.size:
             return None
-        squares = self.shrink * np.square((basis / scale[:, None]).T @ self.evidence.score[span]).sum(axis=0)
-        return self.either(squares / (1 + 2 * self.memory), basis.shape[1])
+        scores = basis.T @ self.score[span]
+        return self.either(column_squares(scores) * (self.shrink / (1 + 2 * self.memory)), basis.shape[1])
 
     def either(self, squares: Array, freedom: float) -> Outcome:
         """From one chi-square statistic per residual, the better of the test on their sum and on their largest."""
@@ -100,57 +108,49 @@ class _Tests:
     def lag_one(self, pattern: Array) -> float:
         """The z-score for the residual being `pattern` times the previous one."""
         own = slice(self.size)
-        variance = np.sum(pattern @ self.evidence.information[own, own] * pattern)
-        if variance <= NEGLIGIBLE * self.evidence.count * np.sum(pattern**2):
+        variance = np.vdot(pattern @ self.evidence.information[own, own], pattern)
+        if variance <= NEGLIGIBLE * self.evidence.count * np.vdot(pattern, pattern):
             return 0.0
-        return float(np.sum(pattern * self.evidence.score[own].T) * math.sqrt(self.shrink / variance))
+        return float(np.vdot(pattern.T, self.evidence.score[own]) * math.sqrt(self.shrink / variance))
 
     def sensor_noise(self) -> Outcome | None:
         """Sensor noise of covariance R gives residuals the lag-one covariance -A R. The sign makes this test sharp."""
         if self.carry is None:
             return None
         carried = self.whitener.T @ self.carry
-        variances = np.square(self.evidence.frame.back[self.rank :, len(self.layout.terms) :]).sum(axis=0)
+        variances = column_squares(self.evidence.frame.back[self.rank :, len(self.layout.terms) :])
         common = scipy.special.ndtr(self.lag_one(carried * variances @ self.whitener))
         if len(self.carry) == 1:
             return Outcome(common, 0)
         own = slice(self.size)
-        spread = np.sum(self.whitener @ self.evidence.information[own, own] * self.whitener, axis=1)
-        spread = np.maximum(spread, NEGLIGIBLE * self.evidence.count * np.square(self.whitener).sum(axis=1))
-        spread *= np.square(carried).sum(axis=0) / self.shrink
-        scores = np.sum(self.whitener @ self.evidence.score[own] * carried.T, axis=1)
+        spread = np.vecdot(self.whitener @ self.evidence.information[own, own], self.whitener)
+        spread = np.maximum(spread, NEGLIGIBLE * self.evidence.count * column_squares(self.whitener.T))
+        spread *= column_squares(carried) / self.shrink
+        scores = np.vecdot(self.whitener @ self.evidence.score[own], carried.T)
         single = scipy.special.ndtr(scores / np.sqrt(np.where(spread > 0, spread, np.inf)))
-        return Outcome(min(common / 0.45, len(single) * single.min() / 0.3), int(np.argmin(single)))
-
-    def stretches(self, number: int) -> tuple[Array, Array]:
-        """The batches joined into a few stretches of about equal length: their Gram matrices and row counts."""
-        counts = self.evidence.counts
-        stretch = ((np.cumsum(counts) - counts / 2) * number / counts.sum()).astype(int)
-        starts = np.flatnonzero(np.diff(stretch, prepend=-1))
-        return np.add.reduceat(self.evidence.batches, starts), np.add.reduceat(counts, starts)
+        target = int(single.argmin())
+        return Outcome(min(common / 0.45, len(single) * single[target] / 0.3), target)
 
     def drift(self) -> Outcome | None:
         """Chow's test: do coefficients of their own fit the quarters of the record better?"""
         squares, freedom = np.zeros(self.size), -self.rank
-        for gram in self.stretches(4)[0]:
-            basis = range_inverse_root(gram[: self.rank, : self.rank], NEGLIGIBLE * self.evidence.count / 4)
-            squares += np.square(basis.T @ gram[: self.rank, self.rank :]).sum(axis=0)
+        batches = self.evidence.batches[:, : self.rank]
+        for gram in (self.evidence.stretches(4) @ batches.reshape(len(batches), -1)).reshape(-1, *batches.shape[1:]):
+            basis = range_inverse_root(gram[:, : self.rank], NEGLIGIBLE * self.evidence.count / 4)
+            squares += column_squares(basis.T @ gram[:, self.rank :])
             freedom += basis.shape[1]
         return self.either(self.shrink * squares / (1 + 7 * self.memory), freedom) if freedom > 0 else None
 
     def changing_variance(self) -> Outcome | None:
         """Bartlett's test across eighths of the record, with the rows that the fit used up taken off."""
-        grams, counts = self.stretches(8)
-        diagonals = grams.diagonal(axis1=1, axis2=2)
-        freedom = counts - diagonals[:, : self.rank].sum(axis=1) / self.evidence.count
-        squares, freedom = diagonals[freedom >= 2, self.rank :], freedom[freedom >= 2]
-        if len(freedom) < 2:
-            return None
-        ratios = squares / freedom[:, None] * freedom.sum() / np.maximum(squares.sum(axis=0), 1e-30)
-        correction = 1 + ((1 / freedom).sum() - 1 / freedom.sum()) / (3 * (len(freedom) - 1))
-        statistics = -freedom @ np.log(np.maximum(ratios, 1e-30)) / correction
-        return self.either(np.maximum(statistics, 0), len(freedom) - 1)
+        from certidyn.guarantees.kernels import bartlett
 
+        joined, statistics = self.evidence.stretches(8), np.zeros(self.size)
+        sums = joined @ self.evidence.batches.diagonal(0, 1, 2)
+        freedom = bartlett(sums, joined @ self.evidence.counts, self.rank, statistics)
+        return self.either(statistics, freedom) if freedom > 0 else None
+
+    @cached_property
     def kurtosis_scores(self) -> Array:
         """Anscombe and Glynn's transform of each residual's kurtosis to a standard Gaussian."""
         n = float(self.evidence.count)
@@ -166,7 +166,7 @@ class _Tests:
 
     def saturation(self) -> Outcome:
         """Under a right model, the overshoots expected at each end of a range are about exponential with mean 1."""
-        target = int(np.argmax(self.evidence.overshoots))
+        target = int(self.evidence.overshoots.argmax())
         return Outcome(
             len(self.whitener) * scipy.special.gammaincc(2, max(self.evidence.overshoots[target] - 1, 0)), target
         )
@@ -174,7 +174,7 @@ class _Tests:
     def known_entries(self) -> Outcome | None:
         """The F test of the known entries against the fit that frees them."""
         frame, terms = self.evidence.frame, len(self.layout.terms)
-        if np.isnan(self.layout.known).all():
+        if self.layout.is_free:
             return None
         held, freed = self.layout.known.copy(), np.full(len(self.whitener), self.rank)
         for group, solution in zip(self.layout.groups, self.solutions, strict=True):
@@ -260,13 +260,13 @@ RULES = {
         "The size of the residuals{of} changes along the record. Fit quiet and noisy stretches apart.",
     ),
     "heavy tails": Rule(
-        lambda tests: tests.worst(scipy.special.ndtr(-tests.kurtosis_scores())),
+        lambda tests: tests.worst(scipy.special.ndtr(-tests.kurtosis_scores)),
         0.03,
         False,
         "The residuals{of} have more large values than Gaussian noise has. Look for spikes and mark them as missing.",
     ),
     "light tails": Rule(
-        lambda tests: tests.worst(scipy.special.ndtr(tests.kurtosis_scores())),
+        lambda tests: tests.worst(scipy.special.ndtr(tests.kurtosis_scores)),
         0.02,
         True,
         "The residuals{of} have fewer large values than Gaussian noise has, as when readings are clipped, "

@@ -7,6 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
+from certidyn.regression.dense import largest_eigenvalue
 
 
 def spectral_norm(matrices: Array) -> Array:
@@ -14,6 +15,8 @@ def spectral_norm(matrices: Array) -> Array:
     if not matrices.size:
         return np.zeros(matrices.shape[:-2])
     wide = matrices if matrices.shape[-2] <= matrices.shape[-1] else matrices.swapaxes(-1, -2)
+    if matrices.ndim == 2 and matrices.dtype == float:
+        return np.sqrt(largest_eigenvalue(wide @ wide.T))
     return np.sqrt(np.linalg.eigvalsh(wide @ wide.conj().swapaxes(-1, -2))[..., -1])
 
 
@@ -36,16 +39,16 @@ class Ellipsoid(Frozen):
 
         `scales` holds a unit for each target and each term, in which the error is then measured.
         """
-        shift, right, left_norm = (self.centre - estimate)[:, terms], self.right[terms], self.left_norm
+        shift, right, left_norm = (self.centre - estimate).take(terms, 1), self.right.take(terms, 0), self.left_norm
         if scales is not None:
             shift = shift * scales[1][terms] / scales[0][:, None]
             right = right * scales[1][terms, None]
             left_norm = float(spectral_norm(self.left / scales[0][:, None]))
-        reach, distance = left_norm * float(spectral_norm(right)), float(spectral_norm(shift))
+        reach, distance = left_norm * float(spectral_norm(right)), float(spectral_norm(shift)) if shift.any() else 0
         if not reach or not distance:
             return reach + distance
         # For every unit v, (|shift v| + left_norm |right' v|)^2 is at most this weighted sum of squares.
-        stacked = np.hstack([shift.T / math.sqrt(distance), right * (left_norm / math.sqrt(reach))])
+        stacked = np.concatenate([shift / math.sqrt(distance), right.T * (left_norm / math.sqrt(reach))])
         return math.sqrt(reach + distance) * float(spectral_norm(stacked))
 
     def half_widths(self) -> Array:

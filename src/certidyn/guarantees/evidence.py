@@ -1,20 +1,14 @@
-"""One pass over the residuals that gathers all that the checks and the approximate bound need."""
+"""All that the checks and the approximate bound need of the residuals."""
 
-import bisect
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
 from certidyn.guarantees.frame import Frame
-from certidyn.guarantees.probes import Prober
-from certidyn.regression.layout import Layout
-from certidyn.regression.least_squares import solve_free
-from certidyn.regression.products import FEWEST_TALL_SAMPLES, gram_of
-from certidyn.regression.statistics import Statistics
 
 MOST_BATCHES = 32
 NEGLIGIBLE = 1e-4  # sums are taken in single precision, so a smaller share of a sum of squares counts as zero
@@ -27,11 +21,11 @@ class Evidence(Frozen):
 
     `batches` holds the Gram matrix of the whitened table for each stretch of `counts` rows. A probe is a value, known
     before a row's noise, that a right model leaves uncorrelated with the residual. With the probes cleared of the
-    model's terms, `score` is their product with the residuals and `information` their Gram matrix; `probe_squares` is
-    its diagonal before clearing. `probes` gives the slice of each kind. `powers` sums the residuals' second and
-    fourth powers, each row in the frame of its own time. `overshoots` is how many readings of each target should have
-    left its range. `distant` holds the largest z-score of a residual against a much earlier input, and the number of
-    those tried.
+    model's terms, `score` is their product with the residuals and `information` their Gram matrix, among the delayed
+    probes and among the others; `probe_squares` is its diagonal before clearing. `probes` gives the slice of each
+    kind. `powers` sums the residuals' second and fourth powers, each row in the frame of its own time. `overshoots`
+    is how many readings of each target should have left its range. `distant` holds the largest z-score of a residual
+    against a much earlier input, and the number of those tried.
     """
 
     frame: Frame
@@ -45,9 +39,13 @@ class Evidence(Frozen):
     overshoots: Array
     distant: Array
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(self.counts.sum())
+
+    def stretches(self, number: int) -> Array:
+        """The matrix that sums the batches into a few stretches of about equal length."""
+        return _stretches(tuple(self.counts.tolist()), number)
 
     def reframed(self, frame: Frame) -> "Evidence":
         """The same evidence in the frame of some rows that include these."""
@@ -73,60 +71,12 @@ class Evidence(Frozen):
         return Evidence(later.frame, np.array(batches), np.array(counts), later.probes, *sums, overshoots, distant)  # type: ignore[call-arg]
 
 
+@lru_cache(16)
+def _stretches(counts: tuple[int, ...], number: int) -> Array:
+    members = ((np.cumsum(counts) - np.divide(counts, 2)) * number // sum(counts)) == np.arange(number)[:, None]
+    return members[members.any(axis=1)].astype(float)
+
+
 def batch_count(rows: int) -> int:
     """Enough batches to estimate a variance, each long enough to outlast correlation."""
     return min(rows, max(12, min(MOST_BATCHES, int(math.sqrt(rows) / 2))))
-
-
-def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Statistics) -> Evidence:
-    """The evidence in `count` rows that arrive as `tables`. `statistics` covers these rows, and maybe earlier ones."""
-    solution = solve_free(statistics, len(layout.terms))
-    frame = Frame.of(statistics, solution)
-    prober = Prober(layout, statistics, solution, frame)
-    width, rank = frame.forward.shape[1], frame.rank
-    number = -(-batch_count(statistics.count) * count // statistics.count)
-    edges = [count * index // number for index in range(number + 1)]
-    batches, gram, seen = np.zeros((number, width, width)), np.zeros((prober.size, prober.size)), 0
-    distant, echoes = np.zeros(2), np.zeros(0)
-    for table in tables:
-        values = prober.evaluate(table)
-        if not seen:
-            distant, echoes = prober.distant_inputs(len(table)), prober.echoes(len(table))
-        is_long = count >= number * FEWEST_TALL_SAMPLES
-        if not is_long:  # many short products of every probe would cost more than one long one
-            gram += gram_of(values, 0, len(table))
-        for batch in range(bisect.bisect_right(edges, seen) - 1, bisect.bisect_left(edges, seen + len(table))):
-            span = max(edges[batch] - seen, 0), min(edges[batch + 1] - seen, len(table))
-            product = gram_of(values if is_long else values[:width], *span)
-            batches[batch] += product[:width, :width]
-            if is_long:
-                gram += product
-        seen += len(table)
-    explained = gram[rank:, :rank] @ range_inverse_root(gram[:rank, :rank], NEGLIGIBLE * count)
-    cleared = gram[rank:, rank:] - explained @ explained.T
-    residuals = width - rank
-    score, information = cleared[residuals:, :residuals], cleared[residuals:, residuals:]
-    # Fitting slow terms makes the residuals alternate (Durbin and Watson). Take that mean out of the scores,
-    # as far as the terms have not absorbed the probes.
-    for lag, echo in enumerate(echoes):
-        own = slice(lag * residuals, (lag + 1) * residuals)
-        score += echo * information[:, own] / count
-    probe_squares, powers = gram.diagonal()[width:], np.array([gram.diagonal()[rank:width], prober.fourth])
-    return Evidence(
-        frame,
-        batches,
-        np.diff(edges),
-        prober.kinds,
-        score,
-        information,
-        probe_squares,
-        powers,
-        prober.overshoots,
-        distant,
-    )
-
-
-def range_inverse_root(gram: Array, floor: float) -> Array:
-    """F with F F' the inverse of a Gram matrix on the directions in which it exceeds `floor`."""
-    values, vectors = np.linalg.eigh(gram)
-    return vectors[:, values > floor] / np.sqrt(values[values > floor])

@@ -1,10 +1,12 @@
 """Say, in channel names, which combination of terms the data varies least."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.regression.dense import singular_system
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import Statistics
@@ -27,7 +29,8 @@ class WeakDirection(NamedTuple):
 
     def describe(self, layout: Layout) -> str:
         parts = [
-            f"{weight:+.2f} {layout.terms[term].label}" for term, weight in zip(self.terms, self.weights, strict=True)
+            f"{weight:+.2f} {layout.terms[term].label}"
+            for term, weight in zip(self.terms, self.weights.tolist(), strict=True)
         ]
         return " ".join(parts[:6]).lstrip("+") + (" ..." if len(parts) > 6 else "")
 
@@ -62,13 +65,14 @@ def weakest_direction(layout: Layout, statistics: Statistics, solutions: list[So
         terms = group.terms[skip:]
         if not len(terms):
             continue
-        standard = solution.root[skip:, skip:] / statistics.spread[terms] / np.sqrt(max(statistics.count, 1))
-        fixed = (statistics.high == statistics.low)[terms] & (bool(skip) | (statistics.high[terms] == 0))
-        if fixed.any() and not solution.is_determined:
-            return WeakDirection([int(terms[np.argmax(fixed)])], np.ones(1), 0.0)
-        _, values, directions = np.linalg.svd(standard)
+        standard = solution.root[skip:, skip:] / (statistics.spread[terms] * math.sqrt(max(statistics.count, 1)))
+        if not solution.is_determined:
+            fixed = (statistics.high == statistics.low)[terms] & (bool(skip) | (statistics.high[terms] == 0))
+            if fixed.any():
+                return WeakDirection([int(terms[np.argmax(fixed)])], np.ones(1), 0.0)
+        _, values, directions = singular_system(standard)
         if weakest is None or values[-1] < weakest.strength:
-            order = np.argsort(-np.abs(directions[-1]), kind="stable")
+            order = (-np.abs(directions[-1])).argsort(kind="stable")
             weights = directions[-1, order] * np.sign(directions[-1, order[0]])
             large = np.abs(weights) > (0.1 if values[-1] > 1e-4 else 0.003) * weights[0]
             weakest = WeakDirection(terms[order[large]].tolist(), weights[large], float(values[-1]))

@@ -7,8 +7,9 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
+from certidyn.regression.dense import singular_system
 from certidyn.regression.least_squares import Solution
-from certidyn.regression.statistics import Statistics
+from certidyn.regression.statistics import Statistics, column_norms
 
 
 @savable
@@ -41,11 +42,13 @@ class Frame(Frozen):
 def _whitener(solution: Solution) -> Array:
     """The whitening that mixes the channels least, so that a check can still name them."""
     root = solution.residual_root / math.sqrt(max(solution.count, 1))
-    scale = np.linalg.norm(root, axis=0)
-    noisy = (scale > 30 * solution.rounding) & (solution.freedom > 0)
-    _, values, directions = np.linalg.svd(root[:, noisy] / scale[noisy], full_matrices=False)
-    kept = values > np.max(30 * solution.rounding[noisy] / scale[noisy], initial=1e-7)
-    inverse = directions[kept].T / values[kept]
-    whitener = np.zeros((len(scale), kept.sum()))
-    whitener[noisy] = (inverse @ directions if kept.all() else inverse) / scale[noisy, None]
+    scale, floor = column_norms(root), 30 * solution.rounding
+    noisy = scale > (floor if solution.freedom > 0 else np.inf)
+    scale = scale[noisy]
+    _, values, directions = singular_system(root.compress(noisy, 1) / scale)
+    kept = values > (floor[noisy] / scale).max(initial=1e-7)
+    rank = np.count_nonzero(kept)
+    inverse = directions[:rank].T / values[:rank]
+    whitener = np.zeros((len(noisy), rank))
+    whitener[noisy] = (inverse @ directions if rank == len(scale) else inverse) / scale[:, None]
     return whitener

@@ -19,7 +19,7 @@ from certidyn.guarantees.noise import Noise
 from certidyn.guarantees.proven import Tuning, proven_set
 from certidyn.guarantees.transitions import transition_bounds
 from certidyn.regression.layout import Layout
-from certidyn.regression.least_squares import Solution, assemble, solve
+from certidyn.regression.least_squares import Solution, assemble, solve, solve_free
 from certidyn.regression.statistics import Statistics
 
 USELESS_STANDARD_ERROR = 1.0  # in standardised units
@@ -37,16 +37,17 @@ class Record:
 
     @classmethod
     def empty(cls, layout: Layout) -> "Record":
-        nothing = Statistics.of(np.empty((0, len(layout.terms) + len(layout.targets))), layout.has_constant)
+        nothing = Statistics.empty(layout.width, layout.has_constant)
         return cls(layout, nothing, nothing)
 
-    def extended(self, head_rows: Array, tail_rows: Array) -> "Record":
+    def __add__(self, later: "Record") -> "Record":
         """This record with more rows. Once the tail has a row, the head takes no more."""
-        head, tail = (
-            part + Statistics.of(table, self.layout.has_constant) if len(table) else part
-            for part, table in ((self.head, head_rows), (self.tail, tail_rows))
-        )
-        return Record(self.layout, head, tail)
+        return Record(self.layout, self.head + later.head, self.tail + later.tail)
+
+    def extended(self, head_rows: Array, tail_rows: Array) -> "Record":
+        """This record with the rows of two more tables."""
+        layout, tables = self.layout, [[head_rows, tail_rows]]
+        return self + Record(layout, *Statistics.side_by_side(lambda: tables, 2, layout.width, layout.has_constant))
 
     @cached_property
     def whole(self) -> Statistics:
@@ -55,6 +56,11 @@ class Record:
     @cached_property
     def solutions(self) -> list[Solution]:
         return solve(self.whole, self.layout)
+
+    @property
+    def free_solution(self) -> Solution:
+        """The fit with no entry held known."""
+        return self.solutions[0] if self.layout.is_free else solve_free(self.whole, len(self.layout.terms))
 
     @cached_property
     def estimate(self) -> Array:

@@ -1,65 +1,153 @@
-"""Compiled loops of the checks. Import this module where it is used: Numba is slow to import."""
+"""Compiled loops of the checks and the threshold. Import this module where it is used: Numba is slow to import."""
 
 import math
 
 import numba
+from numba import uint64
 
 from certidyn.data.arrays import Array
 from certidyn.regression.kernels import SUMMING
 
+GLANCE = 256  # samples that are searched together for one near the end of a range
+
 
 @numba.njit(cache=True, nogil=True, fastmath=SUMMING)
-def standardise(source: Array, mean: float, scale: float, target: Array) -> None:
-    for t in range(len(source)):
-        target[t] = (source[t] - mean) * scale
+def standardise(columns: Array, moments: Array, standard: Array) -> None:
+    """Write each series in units of its `moments`: (mean, 1 / spread)."""
+    for row in range(len(columns)):
+        mean, scale = moments[0, row], moments[1, row]
+        for t in range(columns.shape[1]):
+            standard[row, t] = (columns[row, t] - mean) * scale
+
+
+@numba.njit(cache=True, nogil=True, fastmath=SUMMING)
+def take_predictions(targets: Array, predictions: Array, count: int, ranges: Array, overshoots: Array) -> None:
+    """Turn `targets` into residuals, and add each reading's chance of leaving its range (low, high, deviation)."""
+    for row in range(len(targets)):
+        low, high, deviation = ranges[0, row], ranges[1, row], ranges[2, row]
+        floor, ceiling = targets.dtype.type(low + 3 * deviation), targets.dtype.type(high - 3 * deviation)
+        for start in range(0, count, GLANCE):
+            times, near = range(uint64(start), uint64(min(start + GLANCE, count))), False
+            for t in times:
+                value = predictions[row, t]
+                targets[row, t] -= value
+                near |= (value > ceiling) | (value < floor)
+            if near and deviation:
+                for t in times:
+                    value, unit = predictions[row, t], deviation * math.sqrt(2)
+                    if value > ceiling or value < floor:
+                        overshoots[row] += (math.erfc((high - value) / unit) + math.erfc((value - low) / unit)) / 2
 
 
 @numba.njit(cache=True, nogil=True, fastmath=SUMMING)
 def fill_probes(
-    whitened: Array, columns: Array, chosen: Array, moments: Array, recipes: Array, past: Array, values: Array
+    values: Array, count: int, rank: int, standard: Array, recipes: Array, past: Array, fourth: Array
 ) -> None:
-    """Fill `values`, row by row: the `whitened` series, the probes of `recipes`, and a constant.
+    """Fill the rows of `values` after the `rank` terms and the residuals, and add up the residuals' `fourth` powers.
 
-    The rows after those are scratch, and get the `chosen` columns in units of their `moments` (mean, 1 / spread).
-    A recipe (a, b, lag) is row a times row b, or with a lag, row a delayed; `past[b]` then holds its last values.
+    A recipe (a, b, c) is the product of rows a, b and, unless it is -1, c of `standard`. A recipe (a, -lag, slot)
+    delays a row of `past`, which holds the last values of: residual a, or else row a of `standard`. The last row is 1.
     """
-    width, count = whitened.shape
-    constant = width + len(recipes)
-    for row in range(width):
-        standardise(whitened[row], 0.0, 1.0, values[row])
-    for row in range(len(chosen)):
-        standardise(columns[chosen[row]], moments[0, row], moments[1, row], values[constant + 1 + row])
-    for row in range(len(recipes)):
-        first, second, lag = recipes[row, 0], recipes[row, 1], recipes[row, 2]
-        source, target = values[first], values[width + row]
-        if lag:
-            later = target[lag:]
-            for t in range(count - lag):
-                later[t] = source[t]
-            for t in range(min(lag, count)):
-                target[t] = past[second, past.shape[1] - lag + t]
+    residuals, lags, times = len(fourth), past.shape[1], range(uint64(count))
+    for row in range(residuals):
+        total = 0.0
+        for t in times:
+            total += (values[rank + row, t] * values[rank + row, t]) ** 2
+        fourth[row] += total
+    for index in range(len(recipes)):
+        row, first, second, third = rank + residuals + index, recipes[index, 0], recipes[index, 1], recipes[index, 2]
+        if second < 0:
+            lag = uint64(-second)
+            for t in range(min(-second, count)):
+                values[row, t] = past[third, lags + second + t]
+            if third < residuals:
+                for t in range(uint64(max(count + second, 0))):
+                    values[row, t + lag] = values[rank + first, t]
+            else:
+                for t in range(uint64(max(count + second, 0))):
+                    values[row, t + lag] = standard[first, t]
+        elif third < 0:
+            for t in times:
+                values[row, t] = standard[first, t] * standard[second, t]
         else:
-            other = values[second]
-            for t in range(count):
-                target[t] = source[t] * other[t]
-    for t in range(count):
-        values[constant, t] = 1
+            for t in times:
+                values[row, t] = standard[first, t] * standard[second, t] * standard[third, t]
+    for t in times:
+        values[len(values) - 1, t] = 1
+    for index in range(len(recipes)):
+        first, second, slot = recipes[index, 0], recipes[index, 1], recipes[index, 2]
+        if second == -1:
+            for step in range(lags):
+                t = count - lags + step
+                if t < 0:
+                    past[slot, step] = past[slot, step + count]
+                else:
+                    past[slot, step] = values[rank + first, t] if slot < residuals else standard[first, t]
 
 
 @numba.njit(cache=True, nogil=True, fastmath=SUMMING)
-def add_tails(residuals: Array, predictions: Array, ranges: Array, fourth: Array, overshoots: Array) -> None:
-    """Add the residuals' fourth powers, and each reading's chance of leaving its range (low, high, deviation)."""
-    for row in range(len(residuals)):
-        series, total = residuals[row], 0.0
-        for t in range(len(series)):
-            total += series[t] ** 4
-        fourth[row] += total
-    for row in range(len(predictions)):
-        series, low, high, deviation = predictions[row], ranges[0, row], ranges[1, row], ranges[2, row]
-        near = 0
-        for t in range(len(series)):
-            near += (series[t] > high - 3 * deviation) | (series[t] < low + 3 * deviation)
-        for t in range(len(series) if near and deviation else 0):
-            if series[t] > high - 3 * deviation or series[t] < low + 3 * deviation:
-                unit = deviation * math.sqrt(2)
-                overshoots[row] += (math.erfc((high - series[t]) / unit) + math.erfc((series[t] - low) / unit)) / 2
+def normalise(series: Array, rows: Array, count: int, centred: bool, target: Array) -> None:
+    """Write the first samples of some `rows`, at unit length and, if `centred`, less their mean."""
+    for index in range(len(rows)):
+        source, total, squares = series[rows[index]], 0.0, 0.0
+        for t in range(count):
+            total += source[t]
+        mean = centred * total / count
+        for t in range(count):
+            squares += (source[t] - mean) ** 2
+        scale = 1 / (math.sqrt(squares) + 1e-20)
+        for t in range(count):
+            target[index, t] = (source[t] - mean) * scale
+
+
+@numba.njit(cache=True, nogil=True, fastmath=SUMMING)
+def lagged_sums(series: Array, count: int, sums: Array) -> None:
+    """For each lag from 0 on, add the products of the first samples of every series with its own earlier ones."""
+    for row in range(len(series)):
+        for lag in range(min(len(sums), count)):
+            later, total = series[row, lag:], 0.0
+            for t in range(count - lag):
+                total += series[row, t] * later[t]
+            sums[lag] += total
+
+
+@numba.njit(cache=True)
+def bartlett(squares: Array, counts: Array, rank: int, statistics: Array) -> int:
+    """Bartlett's statistic for each residual, from the sums of `squares` of the whitened table in each stretch.
+
+    A stretch loses as many rows as its leverage. It returns the degrees of freedom.
+    """
+    rows, used, total, inverses = 0.0, 0, 0.0, 0.0
+    for stretch in range(len(counts)):
+        rows += counts[stretch]
+    for stretch in range(len(counts)):
+        for term in range(rank):
+            counts[stretch] -= squares[stretch, term] / rows
+        if counts[stretch] >= 2:
+            used, total, inverses = used + 1, total + counts[stretch], inverses + 1 / counts[stretch]
+    for index in range(len(statistics) if used > 1 else 0):
+        pooled, statistic = 1e-30, 0.0
+        for stretch in range(len(counts)):
+            pooled += squares[stretch, rank + index] * (counts[stretch] >= 2)
+        for stretch in range(len(counts)):
+            if counts[stretch] >= 2:
+                ratio = squares[stretch, rank + index] / counts[stretch] * total / pooled
+                statistic -= counts[stretch] * math.log(max(ratio, 1e-30))
+        statistics[index] = max(statistic, 0.0) / (1 + (inverses - 1 / total) / (3 * (used - 1)))
+    return used - 1
+
+
+@numba.njit(cache=True)
+def log_mixture(beta: float, targets: float) -> tuple[float, float]:
+    """The value and slope in beta of log 1F1(1/2; n/2; beta/2), for n `targets`.
+
+    This is the log of the mean of exp(beta v1^2 / 2) over unit vectors v in n dimensions. The series is rescaled as it
+    grows, so it does not overflow. Cutting it short can only raise a threshold.
+    """
+    half, term, total, moment, log_unit = beta / 2, 1.0, 1.0, 0.0, 0.0
+    for order in range(1, int(half + 8 * math.sqrt(half)) + 21):
+        term *= half * (order - 0.5) / (order * (order + targets / 2 - 1))
+        total, moment = total + term, moment + order * term
+        if total > 1e100:
+            term, total, moment, log_unit = term / total, 1.0, moment / total, log_unit + math.log(total)
+    return log_unit + math.log(total), moment / total / beta

@@ -9,6 +9,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.guarantees.ellipsoid import spectral_norm
+from certidyn.regression.dense import singular_system
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import column_norms
 
@@ -32,13 +33,11 @@ def head_prior(head: Solution, growth: float, focus: Array, *, span_only: bool =
     the less its directions are trusted. With `span_only`, all directions within the focus count alike.
     """
     size = len(head.root)
-    whitened = head.inverse_root.T @ focus
-    directions, values, _ = np.linalg.svd(np.linalg.qr(whitened)[0] if span_only else whitened)
-    slack = np.full(size, np.inf)
-    slack[: len(values)] = values[0] / np.maximum(values, 1e-12 * values[0])
-    loosest = max(0.4 * math.sqrt(head.count / size), TIGHT_RATIO)
-    ratios = np.minimum((1 + TIGHT_RATIO) * slack**0.7 - 1, loosest)
-    return np.sqrt(ratios * growth)[:, None] * (directions.T @ head.root)
+    directions, values, _ = singular_system(head.inverse_root.T @ focus)
+    largest, loosest = values.item(0), max(0.4 * math.sqrt(head.count / size), TIGHT_RATIO)
+    slacks = [1 if span_only else largest / max(value, 1e-12 * largest) for value in values.tolist()]
+    ratios = [min((1 + TIGHT_RATIO) * slack**0.7 - 1, loosest) for slack in slacks] + [loosest] * (size - len(slacks))
+    return (directions * np.array([math.sqrt(ratio * growth) for ratio in ratios])).T @ head.root
 
 
 def grid_prior(
@@ -57,7 +56,7 @@ def grid_prior(
     # With a constant, z - origin * z[0] has the coefficients basis @ theta, up to the scaling of each.
     whitened = basis @ solution.inverse_root
     ideal = math.log(1.5 * TIGHT_RATIO) - 2 * np.log(column_norms(whitened.T))
-    point = np.round((ideal - GRID_CENTRE) / GRID_STEP) - lower
+    point = np.rint((ideal - GRID_CENTRE) / GRID_STEP) - lower
     if refine and size <= GRID_SEARCH_LIMIT:
         point = _descend(point, whitened, solution.inverse_root.T @ focus, len(solution.rounding))
     return _grid_roots(point)[:, None] * basis, float(_log_weight(point))

@@ -13,8 +13,9 @@ from certidyn.data.arrays import Array, Frozen
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
 from certidyn.guarantees.martingale import threshold
 from certidyn.guarantees.measurement import MeasurementError
-from certidyn.guarantees.noise import Noise, covariance_root, square_sum_floors
+from certidyn.guarantees.noise import Noise, padded_root, square_sum_floors
 from certidyn.guarantees.priors import grid_prior, head_prior
+from certidyn.regression.dense import singular_system
 from certidyn.regression.layout import Group, Layout
 from certidyn.regression.least_squares import Solution, solve_group
 from certidyn.regression.statistics import Statistics
@@ -68,10 +69,11 @@ class Event(NamedTuple):
 
 def martingale_event(inverse_root: Array, prior: Array, targets: int, delta: float, log_weight: float = 0) -> Event:
     """With L = prior' prior, the event E P^-1 E' <= beta Sigma, where P = V^-1 (V + L) V^-1."""
-    _, values, directions = np.linalg.svd(prior @ inverse_root)
-    ratios = np.maximum(values, 1e-100) ** 2
-    beta = threshold(float(np.log1p(1 / ratios).sum()) - 2 * log_weight, targets, delta)
-    return Event(inverse_root @ (directions.T * np.sqrt(beta * (1 + ratios))), beta, beta * (1 + ratios[0]))
+    _, values, directions = singular_system(prior @ inverse_root)
+    ratios = [max(value, 1e-100) * max(value, 1e-100) for value in values.tolist()]
+    beta = threshold(sum(math.log1p(1 / ratio) for ratio in ratios) - 2 * log_weight, targets, delta)
+    lengths = np.array([math.sqrt(beta * (1 + ratio)) for ratio in ratios])
+    return Event(inverse_root @ (directions.T * lengths), beta, beta * (1 + ratios[0]))
 
 
 def proven_set(
@@ -124,7 +126,8 @@ class _Prover:
         self.noise_delta = delta * NOISE_SHARE if stated is None else 0
         self.delta, self.shares = delta - self.noise_delta, Shares.of(tuning, len(group.terms))
         foci = [focus[group.terms] for focus in tuning.foci]
-        self.foci = [focus[:, focus.any(axis=0)] if focus.any() else np.eye(len(focus)) for focus in foci]
+        self.foci = [focus.compress(focus.any(axis=0), 1) for focus in foci]
+        self.foci = [focus if focus.size else np.eye(len(focus)) for focus in self.foci]
 
     def after_head(self, head: Solution, tail: Solution) -> list[Ellipsoid]:
         if not (self.shares.head and head.is_determined and tail.is_determined):
@@ -179,15 +182,14 @@ class _Prover:
             covariance = solution.residual_squares / freedom
             norm_ratio = math.sqrt(freedom / (max(along_one, along_all) - explained))
         # Rounding errors need not average out over the rows, as noise does.
-        left = covariance_root(covariance + np.diag(solution.count * solution.rounding**2))
-        left_norm = norm_ratio * float(spectral_norm(left))
+        left, norm = padded_root(covariance, solution.count * solution.rounding**2)
         centre = self.layout.known[self.group.targets]
         centre[:, self.group.terms] = solution.coefficients
         ellipsoids = []
         for event in events:
             right = np.zeros((centre.shape[1], len(event.right)))
             right[self.group.terms] = event.right
-            ellipsoid: Ellipsoid | None = Ellipsoid(centre, left, right, left_norm)
+            ellipsoid: Ellipsoid | None = Ellipsoid(centre, left, right, norm_ratio * norm)
             if self.error is not None and ellipsoid is not None:
                 ellipsoid = self.error.widen(ellipsoid, event.beta, freedom)
             if ellipsoid is not None:

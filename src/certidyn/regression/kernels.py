@@ -1,36 +1,117 @@
-"""Compiled sums over tall, narrow tables, on which BLAS is slow. Import this module where it is used."""
+"""Compiled passes over tall tables, which have one contiguous row per quantity. Import this module where it is used."""
+
+from typing import Any
 
 import numba
-import numpy as np
+from numba import uint64
 
 from certidyn.data.arrays import Array
 
-TILE = 1024  # samples that are summed at a time, while they are in cache
+TILE = 512  # samples in double precision that are taken at a time, while they are in cache
 SUMMING = {"reassoc", "contract", "nsz"}
 
 
+_SIGNAL = numba.types.Array(numba.float64, 2, "A", readonly=True)  # one compilation serves every layout
+
+
+@numba.njit((_SIGNAL, numba.intp[:, ::1], numba.float64[:, ::1]), cache=True, nogil=True)
+def copy_lagged(signal: Array, picks: Array, series: Array) -> None:
+    """For each pick (channel, first, row), in sorted order, fill that row with the channel from sample `first` on."""
+    count, tile = series.shape[1], max(64, 2048 // max(signal.shape[1], 1))
+    for pick in range(len(picks)):
+        if picks[pick, 0] >= signal.shape[1] or not 0 <= picks[pick, 1] <= len(signal) - count:
+            raise IndexError("A term lies outside its signal.")
+    for start in range(0, count, tile):  # gathering is slow, so only each channel's first pick does it
+        for pick in range(len(picks)):
+            channel, first, row = uint64(picks[pick, 0]), uint64(picks[pick, 1]), uint64(picks[pick, 2])
+            if not pick or picks[pick, 0] != picks[pick - 1, 0]:
+                for t in range(uint64(start), uint64(min(start + tile, count))):
+                    series[row, t] = signal[t + first, channel]
+    for pick in range(1, len(picks)):
+        channel, first, row = picks[pick, 0], picks[pick, 1], picks[pick, 2]
+        if channel == picks[pick - 1, 0]:
+            ahead = min(first - picks[pick - 1, 1], count)
+            source, target = series[picks[pick - 1, 2], ahead:], series[row]
+            for t in range(count - ahead):
+                target[t] = source[t]
+            for t in range(count - ahead, count):
+                target[t] = signal[t + first, channel]
+
+
 @numba.njit(cache=True, nogil=True, fastmath=SUMMING)
-def narrow_gram(series: Array, first: int, last: int) -> Array:
-    """The lower triangle of S S', for S = series[:, first:last]. Blocks of 4 by 4 sums stay in registers."""
-    top = series.shape[0] - 1
-    gram = np.zeros((top + 4, top + 4))
-    for start in range(first, last, TILE):
-        stop = min(start + TILE, last)
-        for i in range(0, top + 1, 4):
-            a0, a1 = series[i, start:stop], series[min(i + 1, top), start:stop]
-            a2, a3 = series[min(i + 2, top), start:stop], series[min(i + 3, top), start:stop]
-            for j in range(0, i + 1, 4):
-                b0, b1 = series[j, start:stop], series[min(j + 1, top), start:stop]
-                b2, b3 = series[min(j + 2, top), start:stop], series[min(j + 3, top), start:stop]
-                s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = series.dtype.type(0)
-                s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = series.dtype.type(0)
-                for t in range(stop - start):
-                    p, q, r, s = b0[t], b1[t], b2[t], b3[t]
-                    s00, s01, s02, s03 = s00 + a0[t] * p, s01 + a0[t] * q, s02 + a0[t] * r, s03 + a0[t] * s
-                    s10, s11, s12, s13 = s10 + a1[t] * p, s11 + a1[t] * q, s12 + a1[t] * r, s13 + a1[t] * s
-                    s20, s21, s22, s23 = s20 + a2[t] * p, s21 + a2[t] * q, s22 + a2[t] * r, s23 + a2[t] * s
-                    s30, s31, s32, s33 = s30 + a3[t] * p, s31 + a3[t] * q, s32 + a3[t] * r, s33 + a3[t] * s
-                sums = s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33
-                for k in range(16):
-                    gram[i + k // 4, j + k % 4] += sums[k]
-    return gram[: top + 1, : top + 1]
+def add_narrow_products(series: Array, blocks: Array, edges: Array, totals: Array) -> None:
+    """`products.add_products` for few series, on which BLAS is slow. Squares of 4 by 4 sums stay in registers."""
+    tile = TILE * 8 // series.itemsize
+    for span in range(len(totals)):
+        total = totals[span]
+        first, last = edges[span], edges[span + 1]
+        aligned = first + -first % 16 if last - first > tile else first  # loads that straddle cache lines are slow
+        for start in range(aligned - tile * (aligned > first), last, tile):
+            times = uint64(max(start, first)), uint64(min(start + tile, last))
+            for block in range(len(blocks)):
+                top, bottom, left, right = blocks[block, 0], blocks[block, 1], blocks[block, 2], blocks[block, 3]
+                for i in range(top, bottom, 4):
+                    for j in range(left, min(right, i + 1), 4):
+                        sums = _square(series, _four(i, bottom), _four(j, right), times)
+                        for k in range(min(4, bottom - i)):
+                            for m in range(min(4, right - j)):
+                                total[i + k, j + m] += sums[4 * k + m]
+        for block in range(len(blocks)):
+            if blocks[block, 0] == blocks[block, 2]:
+                for i in range(blocks[block, 0], blocks[block, 1]):
+                    for j in range(blocks[block, 0], i):
+                        total[j, i] = total[i, j]
+
+
+@numba.njit(inline="always")
+def _four(first: int, end: int) -> tuple[Any, ...]:
+    return (
+        uint64(first),
+        uint64(min(first + 1, end - 1)),
+        uint64(min(first + 2, end - 1)),
+        uint64(min(first + 3, end - 1)),
+    )
+
+
+@numba.njit(inline="always")
+def _square(
+    series: Array, rows: tuple[Any, ...], columns: tuple[Any, ...], times: tuple[Any, ...]
+) -> tuple[float, ...]:
+    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = series.dtype.type(0)
+    s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = series.dtype.type(0)
+    for t in range(times[0], times[1]):
+        a, b, c, d = series[rows[0], t], series[rows[1], t], series[rows[2], t], series[rows[3], t]
+        p, q, r, s = series[columns[0], t], series[columns[1], t], series[columns[2], t], series[columns[3], t]
+        s00, s01, s02, s03 = s00 + a * p, s01 + a * q, s02 + a * r, s03 + a * s
+        s10, s11, s12, s13 = s10 + b * p, s11 + b * q, s12 + b * r, s13 + b * s
+        s20, s21, s22, s23 = s20 + c * p, s21 + c * q, s22 + c * r, s23 + c * s
+        s30, s31, s32, s33 = s30 + d * p, s31 + d * q, s32 + d * r, s33 + d * s
+    return s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33
+
+
+@numba.njit(cache=True, nogil=True)
+def shift(series: Array, first: int, last: int, marks: Array, shifted: Array) -> None:
+    """Write some samples less their origin, and update the `marks`: (origin, low, high, first move) of each series."""
+    for row in range(len(series)):
+        for start in range(0, last - first, TILE):
+            origin, low, high, leaves = marks[0, row], marks[1, row], marks[2, row], False
+            times = range(uint64(start), uint64(min(start + TILE, last - first)))
+            for t in times:  # a minimum would not be vectorised, so this loop only asks whether there is a new one
+                value = series[row, t + uint64(first)]
+                shifted[row, t] = value - origin
+                leaves |= (value < low) | (value > high)
+            if leaves:
+                for t in times:
+                    low, high = min(low, series[row, t + uint64(first)]), max(high, series[row, t + uint64(first)])
+                    if marks[3, row] == 0:
+                        marks[3, row] = abs(shifted[row, t])
+                marks[1, row], marks[2, row] = low, high
+
+
+@numba.njit(cache=True, nogil=True)
+def add_narrow_moments(series: Array, marks: Array, scratch: Array, block: Array, edges: Array, gram: Array) -> None:
+    """`shift` and `add_narrow_products` in turn, on a tile of samples that stays in cache."""
+    for first in range(0, series.shape[1], TILE):
+        edges[1] = min(TILE, series.shape[1] - first)
+        shift(series, first, first + edges[1], marks, scratch)
+        add_narrow_products(scratch, block, edges, gram)

@@ -94,6 +94,30 @@ class Layout(Frozen):
     def labels(self) -> tuple[str, ...]:
         return tuple(term.label for term in self.terms)
 
+    @property
+    def width(self) -> int:
+        """The number of columns in a table of rows."""
+        return len(self.terms) + len(self.targets)
+
+    @cached_property
+    def lagged_columns(self) -> tuple[Array, ...]:
+        """For the measurements and for the inputs: (channel, the first row's sample, column) of each that is copied."""
+        picks: dict[str, list[tuple[int, int, int]]] = {"measured": [], "input": []}
+        for column, term in enumerate(self.terms):
+            picks.get(term.kind, []).append((term.channel, self.history - term.lag, column))
+        picks["measured"] += [(index, self.history, len(self.terms) + index) for index in range(len(self.targets))]
+        return tuple(np.array(sorted(own), int).reshape(-1, 3) for own in picks.values())
+
+    @cached_property
+    def is_strictly_past(self) -> bool:
+        """Whether no term is an input of the target's own time."""
+        return all(term.lag for term in self.terms if term.kind == "input")
+
+    @cached_property
+    def is_free(self) -> bool:
+        """Whether every coefficient is unknown."""
+        return bool(np.isnan(self.known).all())
+
     @cached_property
     def varying(self) -> Array:
         """The positions of all terms but the constant."""
@@ -105,9 +129,9 @@ class Layout(Frozen):
         unknown = np.isnan(self.known)
         members: dict[bytes, list[int]] = {}
         for target, pattern in enumerate(unknown):
-            if pattern.any():
+            if any(pattern.tobytes()):
                 members.setdefault(pattern.tobytes(), []).append(target)
-        return tuple(Group(np.array(rows), np.flatnonzero(unknown[rows[0]])) for rows in members.values())
+        return tuple(Group(np.array(rows), unknown[rows[0]].nonzero()[0]) for rows in members.values())
 
     @cached_property
     def per_block(self) -> tuple["Layout", ...]:
@@ -121,6 +145,8 @@ class Layout(Frozen):
     def by_channel(self, kind: str) -> list[list[int]]:
         """The positions of the terms of one kind, channel by channel, newest first."""
         channels: dict[int, list[int]] = {}
-        for index in sorted(self.positions(kind), key=lambda index: self.terms[index].lag):
-            channels.setdefault(self.terms[index].channel, []).append(index)
-        return [channels[channel] for channel in sorted(channels)]
+        for channel, _, index in sorted(
+            [(term.channel, term.lag, index) for index, term in enumerate(self.terms) if term.kind == kind]
+        ):
+            channels.setdefault(channel, []).append(index)
+        return list(channels.values())

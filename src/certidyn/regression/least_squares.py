@@ -1,12 +1,16 @@
 """Least squares from `Statistics`, with known entries and columns that may be dependent."""
 
+import math
+import operator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.regression.dense import triangular_inverse, triangular_solve
 from certidyn.regression.layout import Group, Layout
-from certidyn.regression.statistics import Statistics, column_norms, qr_root
+from certidyn.regression.statistics import Statistics, column_norms, column_squares, qr_root
 
 RANK_TOLERANCE = 1e-11  # a combination of unit-norm columns that is smaller than this counts as zero
 ROUNDING = 16 * np.finfo(float).eps
@@ -41,7 +45,7 @@ class Solution(Frozen):
         """The residual degrees of freedom."""
         return self.count - self.rank
 
-    @property
+    @cached_property
     def residual_squares(self) -> Array:
         return self.residual_root.T @ self.residual_root
 
@@ -76,6 +80,8 @@ def solve(statistics: Statistics, layout: Layout) -> list[Solution]:
 
 def assemble(layout: Layout, parts: list[Array], fill: Array | None = None) -> Array:
     """Place one (..., targets, terms) array per group in a full matrix, whose other entries are the known ones."""
+    if layout.is_free:
+        return parts[0].copy()
     full = np.empty(parts[0].shape[:-2] + layout.known.shape)
     full[...] = layout.known if fill is None else fill
     for group, part in zip(layout.groups, parts, strict=True):
@@ -97,10 +103,10 @@ def residual_squares(statistics: Statistics, coefficients: Array) -> Array:
 
 def _solve(root: Array, size: int, count: int, has_constant: bool, magnitude: Array) -> Solution:
     regressors, targets = root[:size, :size], root[:size, size:]
-    inverse = _inverse_root(regressors, count, has_constant)
+    inverse = _inverse_root(regressors, count, has_constant, magnitude[:size])
     residual = root[size:, size:]
     if inverse.shape[1] == size:
-        coefficients = np.linalg.solve(regressors, targets).T
+        coefficients = triangular_solve(regressors, targets).T
     else:
         coefficients = (inverse @ ((regressors @ inverse).T @ targets)).T
         residual = qr_root(np.vstack([targets - regressors @ coefficients.T, residual]))
@@ -108,14 +114,13 @@ def _solve(root: Array, size: int, count: int, has_constant: bool, magnitude: Ar
     return Solution(count, coefficients, regressors, inverse, residual, rounding)
 
 
-def _inverse_root(root: Array, count: int, has_constant: bool) -> Array:
+def _inverse_root(root: Array, count: int, has_constant: bool, magnitude: Array) -> Array:
     """A basis in which the terms are orthonormal. Dependence is judged about the means, so levels do not matter."""
     size, skip = len(root), int(has_constant and count > 0)
-    scale = column_norms(root[skip:, skip:])
-    floor = RANK_TOLERANCE * scale + 16 * ROUNDING * column_norms(root[:, skip:])
-    if count >= size and (np.abs(root.diagonal()[skip:]) > floor).all():
-        inverse = np.linalg.inv(root)
-        if column_norms(inverse[skip:].T * floor).max(initial=0) < 1:
+    floor = RANK_TOLERANCE * column_norms(root[skip:, skip:]) + 16 * ROUNDING * math.sqrt(count) * magnitude[skip:]
+    if count >= size > 0 and all(map(operator.gt, map(abs, root.diagonal().tolist()[skip:]), floor.tolist())):
+        inverse = triangular_inverse(root)
+        if max(column_squares(inverse[skip:].T * floor).tolist(), default=0) < 1:
             return inverse
     floor[floor == 0] = 1
     _, values, directions = np.linalg.svd(root[skip:, skip:] / floor)

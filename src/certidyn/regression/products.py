@@ -1,18 +1,36 @@
-"""The Gram matrix of some series, by whichever routine is faster for their shape."""
+"""Sums of products of some series, by whichever routine is faster for their number."""
+
+import ctypes
+import itertools
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from certidyn.data.arrays import Array
 
 MOST_NARROW_SERIES = 192
-FEWEST_TALL_SAMPLES = 2048
 
 
-def gram_of(series: Array, first: int, last: int) -> Array:
-    """S S' for S = series[:, first:last], where `series` has one contiguous row per quantity."""
-    if len(series) > MOST_NARROW_SERIES or last - first < FEWEST_TALL_SAMPLES:
-        return series[:, first:last] @ series[:, first:last].T
-    from certidyn.regression.kernels import narrow_gram
+def series_buffer(series: int, samples: int, dtype: DTypeLike) -> Array:
+    """Room for one row per series. Rows start on cache lines, an odd number apart so that they use all cache sets."""
+    size = np.dtype(dtype).itemsize
+    stride = (-(-samples * size // 64) | 1) * 64 // size
+    flat = np.empty(series * stride + 64 // size, dtype)
+    return flat[-ctypes.addressof(ctypes.c_char.from_buffer(flat.data)) % 64 // size :][: series * stride].reshape(
+        series, stride
+    )
 
-    lower = narrow_gram(series, first, last)
-    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+
+def add_products(series: Array, blocks: Array, edges: Array, totals: Array) -> None:
+    """Add some `blocks` of S S' to each of the `totals`, where S holds the samples of `series` between two `edges`.
+
+    A block (top, bottom, left, right) is a square on the diagonal, or lies below it.
+    """
+    if totals.shape[1] <= MOST_NARROW_SERIES:
+        from certidyn.regression.kernels import add_narrow_products
+
+        add_narrow_products(series, blocks, edges, totals)
+        return
+    for total, (first, last) in zip(totals, itertools.pairwise(edges), strict=True):
+        for top, bottom, left, right in blocks:
+            total[top:bottom, left:right] += series[top:bottom, first:last] @ series[left:right, first:last].T

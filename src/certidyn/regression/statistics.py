@@ -1,16 +1,16 @@
 """Sufficient statistics of least squares that can be streamed and merged."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
-from certidyn.regression.products import gram_of
-
-# Normal equations lose the square of the condition number, so up to here they keep nine digits.
-GRAM_CONDITION_LIMIT = 3e3
+from certidyn.regression.dense import stacked_root
+from certidyn.regression.moments import Moments
 
 
 @savable
@@ -34,28 +34,53 @@ class Statistics(Frozen):
     @classmethod
     def of(cls, table: Array, has_constant: bool) -> "Statistics":
         """The statistics of a finite (rows, columns) table. With `has_constant`, column 0 holds ones."""
-        count, width = table.shape
-        origin = np.zeros(width)
-        if not count:
-            return cls(0, np.zeros((width, width)), origin + np.inf, origin - np.inf, origin, origin, has_constant)
-        if has_constant:
-            origin[1:] = table[0, 1:]
-        shifted = table - origin if has_constant else table
-        root = _triangular_root(shifted)
+        return cls.side_by_side(lambda: [[table]], 1, table.shape[1], has_constant)[0]
+
+    @classmethod
+    def empty(cls, width: int, has_constant: bool) -> "Statistics":
+        zero = np.zeros(width)
+        return cls(0, np.zeros((width, width)), zero + np.inf, zero - np.inf, zero, zero, has_constant)
+
+    @classmethod
+    def side_by_side(
+        cls, pieces: Callable[[], Iterable[Sequence[Array]]], number: int, width: int, has_constant: bool
+    ) -> "list[Statistics]":
+        """The statistics of a `number` of tables, of which each item of `pieces()` holds the next rows.
+
+        The roots come from the Gram matrices, which is fast. Where that is less accurate than QR, `pieces` is called
+        once more.
+        """
+        sums = [Moments(width, has_constant) for _ in range(number)]
+        for tables in pieces():
+            for moments, table in zip(sums, tables, strict=True):
+                moments.add(table)
+        roots = [moments.root() for moments in sums]
+        if due := {index: own.count for index, own in enumerate(sums) if own.count and roots[index] is None}:
+            for tables in pieces():
+                for index in [index for index in due if len(tables[index])]:
+                    root, earlier = _square_root(tables[index] - sums[index].origin), roots[index]
+                    roots[index] = root if earlier is None else stacked_root(earlier, root)
+                    due[index] -= len(tables[index])
+                if not any(due.values()):
+                    break
+        return [cls._of_moments(moments, root) for moments, root in zip(sums, roots, strict=True)]
+
+    @classmethod
+    def _of_moments(cls, moments: Moments, root: Array | None) -> "Statistics":
+        origin, low, high, first_move = moments.marks
+        if root is None:
+            return cls.empty(len(origin), moments.has_constant)
         root[0] += root[0, 0] * origin
-        first_move = np.abs(np.where(shifted[0] != 0, shifted[0], shifted[min(1, count - 1)]))
-        for column in np.flatnonzero(first_move == 0):
-            first_move[column] = abs(shifted[np.argmax(shifted[:, column] != 0), column])
-        return cls(count, root, table.min(axis=0), table.max(axis=0), origin, first_move, has_constant)
+        return cls(moments.count, root, low, high, origin, first_move, moments.has_constant)
 
     def __add__(self, later: "Statistics") -> "Statistics":
         """The statistics of these rows followed by `later`'s."""
         if not later.count or not self.count:
             return self if self.count else later
-        jump, stacked = np.abs(later.origin - self.origin), np.vstack([self.root, later.root])
+        jump = np.abs(later.origin - self.origin)
         return Statistics(
             self.count + later.count,
-            _triangular_root(stacked) if len(jump) > 64 else qr_root(stacked),
+            stacked_root(self.root, later.root),
             np.minimum(self.low, later.low),
             np.maximum(self.high, later.high),
             self.origin,
@@ -64,30 +89,35 @@ class Statistics(Frozen):
         )
 
     @classmethod
-    def of_chunks(cls, tables: Iterable[Array], width: int, has_constant: bool) -> "Statistics":
-        """The statistics of a table that arrives in pieces."""
-        return sum((cls.of(table, has_constant) for table in tables), cls.of(np.empty((0, width)), has_constant))
+    def of_chunks(cls, tables: Callable[[], Iterable[Array]], width: int, has_constant: bool) -> "Statistics":
+        """The statistics of a table that arrives in pieces, each time that `tables` is called."""
+        return cls.side_by_side(lambda: zip(tables()), 1, width, has_constant)[0]
 
-    @property
+    @cached_property
     def magnitude(self) -> Array:
         """The root mean square of each column."""
-        return column_norms(self.root) / np.sqrt(max(self.count, 1))
+        return column_norms(self.root) / math.sqrt(max(self.count, 1))
 
     @property
     def mean(self) -> Array:
         """The mean of each column where there is a constant, and zero otherwise."""
         return self.root[0] / self.root[0, 0] if self.has_constant and self.count else np.zeros(len(self.root))
 
-    @property
+    @cached_property
     def spread(self) -> Array:
         """The root mean square of each column about `mean`; 1 for a column that does not vary."""
-        spread = column_norms(self.root[int(self.has_constant) :]) / np.sqrt(max(self.count, 1))
+        spread = column_norms(self.root[int(self.has_constant) :]) / math.sqrt(max(self.count, 1))
         varies = (self.high > self.low) if self.has_constant else spread > 0
         return np.where(varies, spread, 1.0)
 
 
+def column_squares(matrix: Array) -> Array:
+    """The sum of squares of each column. `einsum` starts more slowly, but keeps to the order in memory."""
+    return np.vecdot(matrix.T, matrix.T) if len(matrix) < 256 else np.einsum("ij,ij->j", matrix, matrix)
+
+
 def column_norms(matrix: Array) -> Array:
-    return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    return np.sqrt(column_squares(matrix))
 
 
 def qr_root(matrix: Array) -> Array:
@@ -95,19 +125,8 @@ def qr_root(matrix: Array) -> Array:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
-def _triangular_root(table: Array) -> Array:
-    """The R of a QR factorisation: from the Gram matrix where that is as accurate, since it is far faster."""
-    count, width = table.shape
-    if count > width:
-        gram = gram_of(np.asfortranarray(table).T, 0, count)
-        scale = np.sqrt(gram.diagonal())
-        if scale.all():
-            try:
-                root = np.linalg.cholesky(gram / scale / scale[:, None]).T
-                if column_norms(np.linalg.inv(root)).max() < GRAM_CONDITION_LIMIT:
-                    return root * scale
-            except np.linalg.LinAlgError:
-                pass
-    root = np.zeros((width, width))
-    root[: min(count, width)] = qr_root(table)
+def _square_root(table: Array) -> Array:
+    """`qr_root`, with rows of zeros where the table has fewer rows than columns."""
+    root = np.zeros((table.shape[1],) * 2)
+    root[: min(table.shape)] = qr_root(table)
     return root

@@ -1,0 +1,88 @@
+"""Factorisations of one real matrix, straight from SciPy's LAPACK: on a small one, NumPy's checks outlast the work.
+
+NumPy and SciPy each bring a BLAS whose idle threads spin, so that taking turns between them is many times slower than
+keeping to one. A large matrix therefore goes to NumPy where that has the routine, and otherwise stays on one thread.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+from certidyn.data.arrays import Array
+from certidyn.regression.threads import shared_blas
+
+MOST_SMALL_ENTRIES = 32 * 32
+
+
+def cholesky_root(gram: Array) -> Array | None:
+    """The upper triangular R with R'R = gram, if that is positive definite."""
+    root, failure = _alone(gram, scipy.linalg.lapack.dpotrf, gram)
+    return None if failure else root
+
+
+def triangular_inverse(root: Array) -> Array:
+    """The inverse of an upper triangular matrix with no zero on its diagonal."""
+    return _alone(root, scipy.linalg.lapack.dtrtri, root)[0]
+
+
+def triangular_solve(root: Array, right: Array) -> Array:
+    """X with root X = right, for an upper triangular matrix with no zero on its diagonal."""
+    return _alone(root if root.size > right.size else right, scipy.linalg.blas.dtrsm, 1.0, root, right)
+
+
+def stacked_root(first: Array, second: Array) -> Array:
+    """The R of a QR factorisation of one square upper triangular matrix above another."""
+    return _alone(first, scipy.linalg.lapack.dtpqrt, len(first), min(len(first), 16), first, second)[0]
+
+
+def largest_eigenvalue(symmetric: Array) -> float:
+    size = len(symmetric)
+    values, _, found, _, failure = _alone(symmetric, scipy.linalg.lapack.dsyevr, symmetric, 0, "I", 0, 0, 1, size, size)
+    return np.linalg.eigvalsh(symmetric)[-1] if failure or found != 1 else values[0]
+
+
+def singular_system(matrix: Array) -> tuple[Array, Array, Array]:
+    """`numpy.linalg.svd`."""
+    if 0 < matrix.size <= MOST_SMALL_ENTRIES:
+        left, values, right, failure = scipy.linalg.lapack.dgesdd(matrix)
+        if not failure:
+            return left, values, right
+    return np.linalg.svd(matrix)
+
+
+def eigensystem(symmetric: Array) -> tuple[Array, Array]:
+    """`numpy.linalg.eigh`."""
+    if 0 < symmetric.size <= MOST_SMALL_ENTRIES:
+        values, vectors, failure = scipy.linalg.lapack.dsyevd(symmetric, 1, 1)
+        if not failure:
+            return values, vectors
+    return np.linalg.eigh(symmetric)
+
+
+def squared_moduli(matrix: Array) -> Array:
+    """Those of the eigenvalues of a finite matrix."""
+    if 0 < matrix.size <= MOST_SMALL_ENTRIES:
+        real, imaginary, _, _, failure = scipy.linalg.lapack.dgeev(matrix, 0, 0)
+        if not failure:
+            return real * real + imaginary * imaginary
+    return np.abs(np.linalg.eigvals(matrix)) ** 2
+
+
+def range_inverse_root(gram: Array, floor: float) -> Array:
+    """F with F F' the inverse of a Gram matrix on the directions in which it exceeds `floor`."""
+    if gram.size and (root := cholesky_root(gram)) is not None:
+        inverse = triangular_inverse(root)
+        if np.vdot(inverse.T, inverse.T) * floor < 1:  # the trace of the inverse bounds its largest eigenvalue
+            return inverse
+    values, vectors = eigensystem(gram)
+    return vectors[:, values > floor] / np.sqrt(values[values > floor])
+
+
+def _alone(largest: Array, routine: Callable[..., Any], *arguments: object) -> Any:
+    if largest.size <= MOST_SMALL_ENTRIES:
+        return routine(*arguments)
+    with shared_blas(sys.maxsize):
+        return routine(*arguments)
