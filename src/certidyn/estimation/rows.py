@@ -9,6 +9,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.structure import Regression
 from certidyn.regression.layout import Layout, Rows
+from certidyn.regression.products import MOST_NARROW_SERIES
 from certidyn.regression.statistics import Statistics
 
 
@@ -39,7 +40,7 @@ def chunk_rows(layout: Layout) -> int:
 
     A power of two would make the columns compete for the same cache sets.
     """
-    return 16_368 if layout.width <= 16 else 8176
+    return 16_368 if layout.width <= 16 else 8176 if layout.width <= MOST_NARROW_SERIES else 3056
 
 
 def complete(rows: Rows) -> Rows:

@@ -70,7 +70,7 @@ def weakest_direction(layout: Layout, statistics: Statistics, solutions: list[So
             fixed = (statistics.high == statistics.low)[terms] & (bool(skip) | (statistics.high[terms] == 0))
             if fixed.any():
                 return WeakDirection([int(terms[np.argmax(fixed)])], np.ones(1), 0.0)
-        _, values, directions = singular_system(standard)
+        values, directions = singular_system(standard)
         if weakest is None or values[-1] < weakest.strength:
             order = (-np.abs(directions[-1])).argsort(kind="stable")
             weights = directions[-1, order] * np.sign(directions[-1, order[0]])

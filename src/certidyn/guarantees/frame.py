@@ -45,7 +45,7 @@ def _whitener(solution: Solution) -> Array:
     scale, floor = column_norms(root), 30 * solution.rounding
     noisy = scale > (floor if solution.freedom > 0 else np.inf)
     scale = scale[noisy]
-    _, values, directions = singular_system(root.compress(noisy, 1) / scale)
+    values, directions = singular_system(root.compress(noisy, 1) / scale)
     kept = values > (floor[noisy] / scale).max(initial=1e-7)
     rank = np.count_nonzero(kept)
     inverse = directions[:rank].T / values[:rank]

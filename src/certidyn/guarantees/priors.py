@@ -33,11 +33,11 @@ def head_prior(head: Solution, growth: float, focus: Array, *, span_only: bool =
     the less its directions are trusted. With `span_only`, all directions within the focus count alike.
     """
     size = len(head.root)
-    directions, values, _ = singular_system(head.inverse_root.T @ focus)
+    values, directions = singular_system(focus.T @ head.inverse_root)
     largest, loosest = values.item(0), max(0.4 * math.sqrt(head.count / size), TIGHT_RATIO)
     slacks = [1 if span_only else largest / max(value, 1e-12 * largest) for value in values.tolist()]
     ratios = [min((1 + TIGHT_RATIO) * slack**0.7 - 1, loosest) for slack in slacks] + [loosest] * (size - len(slacks))
-    return (directions * np.array([math.sqrt(ratio * growth) for ratio in ratios])).T @ head.root
+    return np.array([[math.sqrt(ratio * growth)] for ratio in ratios]) * directions @ head.root
 
 
 def grid_prior(

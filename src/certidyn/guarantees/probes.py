@@ -18,6 +18,7 @@ MOST_LAGGED_TARGETS = 32  # with more targets, one lag is probed instead of thre
 MOST_PAIRED_CHANNELS = 6
 MOST_CUBED_CHANNELS = 64
 DISTANT_ROWS, DISTANT_PAIRS = 3072, 64  # a dead time is a large effect, so a part of the record shows it
+BAND = 64
 HARMLESS_ROUNDING = 0.01  # the most by which whitening in single precision may move a z-score
 
 
@@ -76,6 +77,10 @@ class Whitening:
         gains = np.vecdot(of_terms, of_terms)  # by which each value's rounding error grows in square
         gain = max([0.0, *gains[:rank].tolist(), *(whitener * whitener @ (1 + gains[rank:])).tolist()])
         self.precision = np.float32 if 6e-8 * math.sqrt(gain * statistics.count) < HARMLESS_ROUNDING else np.float64
+        self.bands = [(slice(rank), terms)]
+        if rank > BAND:  # independent terms are whitened by a triangle, whose zeros need no work
+            bands = [slice(top, min(top + BAND, rank)) for top in range(0, rank, BAND)]
+            self.bands = [(rows, int(np.flatnonzero(of_terms[rows].any(axis=0))[-1]) + 1) for rows in bands]
         self.of_terms, self.whitener = of_terms.astype(self.precision), whitener.astype(self.precision)
 
 
@@ -98,7 +103,8 @@ class Prober:
             self._standard = series_buffer(width + targets, count, whitening.precision)
         values, standard, terms, rank = self._values, self._standard, width - targets, plan.rank
         standardise(np.ascontiguousarray(table.T, float), whitening.moments, standard)
-        np.matmul(whitening.of_terms[:rank], standard[:terms, :count], out=values[:rank, :count])
+        for rows, used in whitening.bands:
+            np.matmul(whitening.of_terms[rows, :used], standard[:used, :count], out=values[rows, :count])
         np.matmul(whitening.of_terms[rank:], standard[:terms, :count], out=standard[width:, :count])
         take_predictions(standard[terms:width], standard[width:], count, whitening.ranges, self.overshoots)
         np.matmul(whitening.whitener, standard[terms:width, :count], out=values[rank : plan.width, :count])

@@ -69,7 +69,7 @@ class Event(NamedTuple):
 
 def martingale_event(inverse_root: Array, prior: Array, targets: int, delta: float, log_weight: float = 0) -> Event:
     """With L = prior' prior, the event E P^-1 E' <= beta Sigma, where P = V^-1 (V + L) V^-1."""
-    _, values, directions = singular_system(prior @ inverse_root)
+    values, directions = singular_system(prior @ inverse_root)
     ratios = [max(value, 1e-100) * max(value, 1e-100) for value in values.tolist()]
     beta = threshold(sum(math.log1p(1 / ratio) for ratio in ratios) - 2 * log_weight, targets, delta)
     lengths = np.array([math.sqrt(beta * (1 + ratio)) for ratio in ratios])

@@ -73,7 +73,7 @@ class Cutter:
         run, size = object.__new__(Trajectory), len(record.names)
         assign(run, **{field.name: getattr(like, field.name) for field in fields(like)})
         assign(run, **{self.request.role: values[:, :size]}, inputs=values[:, size:] if like.input_names else None)
-        assign(run, start=self._anchor + (record.timeline.origin if record.timeline else 0))
+        assign(run, missing_rows=0, start=self._anchor + (record.timeline.origin if record.timeline else 0))
         self._held = taken(record, slice(-1, None))
         self._anchor = self._times(self._held)[0]
         return Window([run], continues=True)

@@ -44,13 +44,18 @@ def largest_eigenvalue(symmetric: Array) -> float:
     return np.linalg.eigvalsh(symmetric)[-1] if failure or found != 1 else values[0]
 
 
-def singular_system(matrix: Array) -> tuple[Array, Array, Array]:
-    """`numpy.linalg.svd`."""
+def singular_system(matrix: Array) -> tuple[Array, Array]:
+    """The singular values, largest first, and as rows all right singular vectors."""
+    rows, columns = matrix.shape
     if 0 < matrix.size <= MOST_SMALL_ENTRIES:
-        left, values, right, failure = scipy.linalg.lapack.dgesdd(matrix)
+        _, values, directions, failure = scipy.linalg.lapack.dgesdd(matrix)
         if not failure:
-            return left, values, right
-    return np.linalg.svd(matrix)
+            return values, directions
+    elif matrix.size and 1e-100 < np.abs(matrix).max() < 1e100:  # twice as fast, and here it keeps ten digits
+        squares, vectors = np.linalg.eigh(matrix.T @ matrix)
+        if squares[max(columns - rows, 0)] > 1e-6 * squares[-1]:
+            return np.sqrt(squares[::-1][:rows]), vectors.T[::-1].copy()
+    return np.linalg.svd(matrix)[1:]
 
 
 def eigensystem(symmetric: Array) -> tuple[Array, Array]:

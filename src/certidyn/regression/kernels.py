@@ -15,13 +15,20 @@ _SIGNAL = numba.types.Array(numba.float64, 2, "A", readonly=True)  # one compila
 
 
 @numba.njit((_SIGNAL, numba.intp[:, ::1], numba.float64[:, ::1]), cache=True, nogil=True)
-def copy_lagged(signal: Array, picks: Array, series: Array) -> None:
-    """For each pick (channel, first, row), in sorted order, fill that row with the channel from sample `first` on."""
-    count, tile = series.shape[1], max(64, 2048 // max(signal.shape[1], 1))
+def copy_lagged(signal: Array, picks: Array, series: Array) -> float:
+    """For each pick (channel, first, row), in sorted order, fill that row with the channel from sample `first` on.
+
+    The result means nothing: it keeps the compiler from dropping the reads that bring each tile into cache in order.
+    """
+    count, is_far, warmth = series.shape[1], signal.strides[0] > 64, 0.0
+    tile = 64 if is_far else TILE
     for pick in range(len(picks)):
         if picks[pick, 0] >= signal.shape[1] or not 0 <= picks[pick, 1] <= len(signal) - count:
             raise IndexError("A term lies outside its signal.")
     for start in range(0, count, tile):  # gathering is slow, so only each channel's first pick does it
+        for t in range(start, min(start + tile, count) if is_far else 0):
+            for channel in range(0, signal.shape[1], 8):
+                warmth += signal[uint64(t), uint64(channel)]
         for pick in range(len(picks)):
             channel, first, row = uint64(picks[pick, 0]), uint64(picks[pick, 1]), uint64(picks[pick, 2])
             if not pick or picks[pick, 0] != picks[pick - 1, 0]:
@@ -36,6 +43,7 @@ def copy_lagged(signal: Array, picks: Array, series: Array) -> None:
                 target[t] = source[t]
             for t in range(count - ahead, count):
                 target[t] = signal[t + first, channel]
+    return warmth
 
 
 @numba.njit(cache=True, nogil=True, fastmath=SUMMING)

@@ -47,7 +47,7 @@ class Moments:
     def root(self) -> Array | None:
         """The R of a QR factorisation of the table less its origin, if the Gram matrix gives it as accurately."""
         gram = self._gram[0]
-        if self.count <= len(gram) or (root := cholesky_root(gram)) is None:
+        if self.count <= len(gram) or (root := cholesky_root(gram.T)) is None:
             return None
         inverse = triangular_inverse(root / np.sqrt(gram.diagonal())).T  # for columns of unit length
         return root if np.vecdot(inverse, inverse).max() < GRAM_CONDITION_LIMIT**2 else None
