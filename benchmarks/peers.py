@@ -1,42 +1,22 @@
 """The core jobs beside their fastest peers. Times are the best of several, taken in turn in one run.
 
-python benchmarks/peers.py [fitting] [estimating] [simulating] [starting] [scaling]
+python benchmarks/peers.py [fitting] [estimating] [simulating] [starting]
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
-import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from plants import print_table, random_plant, run_studies, white_run
+from plants import best, peak_megabytes, print_table, random_plant, run_studies, white_run
 
 import certidyn as cd
 from certidyn.estimation.regress import estimate_system
 
 SIZES = [(1000, 4, 2), (1_000_000, 4, 2), (1_000_000, 20, 5), (100_000, 200, 20)]
-
-
-def best(calls, repeats):
-    """The least time of each call."""
-    times = np.empty((repeats, len(calls)))
-    for repeat, index in np.ndindex(times.shape):
-        start = time.perf_counter()
-        calls[index]()
-        times[repeat, index] = time.perf_counter() - start
-    return times.min(axis=0)
-
-
-def peak_megabytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return f"{peak / 1e6:.1f}"
 
 
 def against(own, *peers):
@@ -108,28 +88,5 @@ def starting():
         print_table("A new process", ["Job", "Seconds"], (row(*case) for case in cases))
 
 
-def scaling():
-    structures = {
-        "Linear": cd.Linear(),
-        "ARX": cd.ARX(4, 4, 1),
-        "Bilinear": cd.Bilinear(),
-        "Jump": cd.Jump(),
-        "Features": cd.Features(degree=2),
-        "NARX": cd.NARX(2, 2, 1, degree=2),
-        "Nonlinear": cd.Nonlinear(cd.leaky_relu(0.5)),
-        "StateSpace": cd.StateSpace(order=2, delay=1, focus="prediction"),
-    }
-    long = run_of(1_000_000, 2, 1)
-    modes = np.random.default_rng(0).integers(0, 2, len(long))
-
-    def row(name, structure):
-        run = cd.Trajectory(long.states, long.inputs, modes=modes) if name == "Jump" else long
-        short, full = best([partial(cd.fit, part, structure) for part in (run[:100_000], run)], 3)
-        return name, f"{1e3 * short:.0f}", f"{1e3 * full:.0f}", f"{full / short:.1f}"
-
-    header = ["Structure", "100,000 rows", "1,000,000 rows", "Ratio"]
-    print_table("Ten times the rows, at n = 2 and p = 1, in ms", header, (row(*case) for case in structures.items()))
-
-
 if __name__ == "__main__":
-    run_studies(fitting, estimating, simulating, starting, scaling)
+    run_studies(fitting, estimating, simulating, starting)

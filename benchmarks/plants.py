@@ -1,6 +1,8 @@
 """Simulated plants and error measures that the studies share."""
 
 import sys
+import time
+import tracemalloc
 
 import numpy as np
 
@@ -26,6 +28,24 @@ def error(system, plant):
 
 def geometric_mean(values):
     return float(np.exp(np.mean(np.log(values))))
+
+
+def best(calls, repeats):
+    """The least time of each call."""
+    times = np.empty((repeats, len(calls)))
+    for repeat, index in np.ndindex(times.shape):
+        start = time.perf_counter()
+        calls[index]()
+        times[repeat, index] = time.perf_counter() - start
+    return times.min(axis=0)
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / 1e6:.1f}"
 
 
 def print_table(title, header, rows):

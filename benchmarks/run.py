@@ -10,6 +10,7 @@ from pathlib import Path
 
 SCRIPTS = [
     "peers",
+    "scaling",
     "streaming",
     "certificate",
     "stopping",

@@ -106,11 +106,11 @@ class ActivationFit:
         basis[group.terms] = solution.inverse_root
         inner = self.terms @ (basis * ~self.outside[:, None])
         outer = self.terms @ (basis * self.outside[:, None]) if self.outside[group.terms].any() else None
-        inside, added = (
-            part @ self.terms.T if part.any() else np.zeros((len(part), len(inner)))
-            for part in (known * ~self.outside, known * self.outside)
-        )
-        return IndexProblem(self.activation, inner, outer, inside, self.targets.T[group.targets] - added)
+        inside, added, targets = known * ~self.outside, known * self.outside, self.targets.T[group.targets]
+        if added.any():
+            targets -= added @ self.terms.T
+        inside = inside @ self.terms.T if inside.any() else np.broadcast_to(0.0, targets.shape)
+        return IndexProblem(self.activation, inner, outer, inside, targets)
 
     def _descend(self) -> tuple[Array, Array]:
         unknown, count = np.isnan(self.layout.known), len(self.terms)

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.activation_fit import ActivationFit, GroupFit
+from certidyn.estimation.held_table import examine
 from certidyn.estimation.iterative import unconverged
 from certidyn.estimation.options import Options
 from certidyn.guarantees.activation_bound import ActivationBound
@@ -18,11 +18,10 @@ from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, run_checks
 from certidyn.guarantees.ellipsoid import Ellipsoid, Piece
 from certidyn.guarantees.evidence import batch_count
 from certidyn.guarantees.excitation import weakest_direction
-from certidyn.guarantees.gathering import gather
 from certidyn.guarantees.grading import assumptions, dependence
 from certidyn.guarantees.noise import covariance_root
 from certidyn.regression.least_squares import assemble, solve
-from certidyn.regression.statistics import Statistics
+from certidyn.regression.products import cache_spans
 
 SHAPE_FALSE_ALARM_RATE = 0.005
 EXACT = 1e-6  # residuals, as a share of the spread, that are the solver's and not the data's
@@ -108,25 +107,30 @@ def _hidden(fit: ActivationFit, part: GroupFit) -> Array:
 def _checks(fit: ActivationFit, options: Options) -> tuple[Check, ...]:
     """The checks of a linear model, on the fit with each activation replaced by its mean slope, and one of shape."""
     layout, spread = fit.layout, fit.record.whole.spread[len(fit.layout.terms) :]
-    residuals = fit.residuals * (fit.residuals.std(axis=1) > EXACT * spread)[:, None]
+    is_noisy = fit.residuals.std(axis=1) > EXACT * spread
+    residuals = fit.residuals if is_noisy.all() else fit.residuals * is_noisy[:, None]
     gains = np.where(fit.outside, 1, fit.slopes.mean(axis=1)[:, None])
-    table = np.hstack([fit.terms, ((fit.estimate * gains) @ fit.terms.T + residuals).T])
-    linear, statistics = replace(layout, known=layout.known * gains), Statistics.of(table, layout.has_constant)
-    evidence = gather([table], len(table), linear, statistics)
+    linear, targets = replace(layout, known=layout.known * gains), (fit.estimate * gains) @ fit.terms.T
+    targets += residuals
+    statistics, evidence = examine(linear, fit.terms, targets.T)
     checks = run_checks(evidence, linear, solve(statistics, linear), options.noise, FALSE_ALARM_RATE)
     return (*checks, _shape_check(fit, residuals)) if checks and residuals.any() else checks
 
 
 def _shape_check(fit: ActivationFit, residuals: Array) -> Check:
     """The score test for adding low powers and the size of an equation's argument to it."""
-    centred = fit.arguments - fit.arguments.mean(axis=1, keepdims=True)
-    probes = np.stack([np.ones(centred.shape), centred, centred**2, np.abs(fit.arguments), fit.slopes], axis=1)
-    gram, scores = probes @ probes.swapaxes(1, 2), probes @ residuals[..., None]
+    mean, (count, rows), freedom = fit.arguments.mean(axis=1, keepdims=True), residuals.shape, 5
+    gram, scores = np.zeros((count, freedom, freedom)), np.zeros((count, freedom, 1))
+    for span in cache_spans(rows, 2 * count):
+        arguments = fit.arguments[:, span]
+        centred = arguments - mean
+        probes = np.stack([np.ones(centred.shape), centred, centred**2, np.abs(arguments), fit.slopes[:, span]], axis=1)
+        gram += probes @ probes.swapaxes(1, 2)
+        scores += probes @ residuals[:, span, None]
     units = np.sqrt(gram.diagonal(axis1=1, axis2=2))[..., None] + 1e-150
     inverse = np.linalg.pinv(gram / units / units.swapaxes(1, 2), rtol=1e-9, hermitian=True)
     explained = np.sum(scores / units * (inverse @ (scores / units)), axis=(1, 2))
-    statistics = explained * fit.freedom / (np.square(residuals).sum(axis=1) + 1e-300)
-    count, freedom = len(statistics), probes.shape[1]
+    statistics = explained * fit.freedom / (np.vecdot(residuals, residuals) + 1e-300)
     p_value = min(
         1.0,
         2 * count * scipy.special.chdtrc(freedom, statistics.max()),
@@ -142,7 +146,7 @@ def _shape_check(fit: ActivationFit, residuals: Array) -> Check:
 
 def _deviations(fit: ActivationFit, part: GroupFit) -> Array:
     """Each target's noise deviation, with what the solver left undone."""
-    squares = np.square(fit.residuals[part.group.targets]).sum(axis=1)
+    squares = np.vecdot(fit.residuals, fit.residuals)[part.group.targets]
     return np.sqrt(part.problem.variances(squares) + part.solved.remainders / part.basis.shape[1])
 
 
@@ -158,11 +162,14 @@ def _spread(fit: ActivationFit, confidence: float) -> Spread:
     edges = np.linspace(0, count, batch_count(count) + 1).astype(int)
     for part in fit.groups:
         targets, roots = part.group.targets, part.solved.inverse_roots
-        slopes, residuals = fit.slopes[targets], fit.residuals[targets]
+        own = slice(None) if len(targets) == len(fit.residuals) else targets
+        slopes, residuals = fit.slopes[own], fit.residuals[own]
         roots = part.problem.inverse_roots(slopes) if roots is None else roots
         for target, deviation, root in zip(targets, _deviations(fit, part), roots, strict=True):
             pieces.append(_piece(fit, part, np.array([target]), np.array([[deviation]]), part.basis @ root))
-        scores = [part.problem.downhill(slopes, residuals, slice(*ends)) for ends in pairwise(edges)]
+        scores = [
+            part.problem.downhill(slopes[:, span], residuals[:, span], span) for span in map(slice, edges, edges[1:])
+        ]
         changes = np.stack(scores, axis=1) @ roots @ roots.swapaxes(1, 2) @ part.basis.T
         deviations.append(
             changes.swapaxes(0, 1) * math.sqrt(count / fit.freedom) * len(scores) / max(len(scores) - 1, 1)

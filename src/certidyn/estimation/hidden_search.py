@@ -18,6 +18,7 @@ from certidyn.families.mixture import Mixture
 from certidyn.families.modes import stationary_distribution
 from certidyn.families.structure import Regression
 from certidyn.regression.least_squares import solve_free
+from certidyn.regression.products import cache_spans
 from certidyn.regression.statistics import Statistics
 
 LEAST_VARIANCE = 1e-10  # of the one-mode residuals': the likelihood stays finite where a mode fits its rows exactly
@@ -218,4 +219,7 @@ def _stochastic(weights: Array) -> Array:
 
 
 def _grams(columns: Array, weights: Array) -> Array:
-    return np.array([(columns * row) @ columns.T for row in weights])
+    grams = np.zeros((len(weights), len(columns), len(columns)))
+    for span in cache_spans(columns.shape[1], min(len(columns), 16)):
+        grams += (weights[:, None, span] * columns[:, span]) @ columns[:, span].T
+    return grams

@@ -26,6 +26,7 @@ from certidyn.families.parameters import Caller, Values, free_values, with_value
 from certidyn.families.system import System
 from certidyn.regression.descent import Convergence, descend
 from certidyn.regression.gauss_newton import Curve, CurveFit, fit_curve
+from certidyn.regression.products import cache_spans
 
 
 @estimate.register
@@ -81,7 +82,10 @@ class _FunctionFit:
         )
 
     def _call(self, caller: Caller, values: Array) -> Array:
-        return caller.many(self.states.T, self.inputs.T, Values.of(self.structure.parameters, values))
+        given, results = Values.of(self.structure.parameters, values), np.empty((*caller.shape, len(self.states)))
+        for span in cache_spans(*self.states.shape):
+            results[..., span] = caller.many(self.states[span].T, self.inputs[span].T, given)
+        return results
 
     def _with_jacobian(self, curve: Curve, caller: Caller) -> Curve:
         """The curve with the user's derivative, which is first compared with differences."""

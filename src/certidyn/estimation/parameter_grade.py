@@ -8,6 +8,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.held_table import examine
 from certidyn.estimation.options import Options
 from certidyn.families.lagged import lagged_terms
 from certidyn.families.parameters import Parameter, parameter_layout
@@ -15,11 +16,10 @@ from certidyn.guarantees.approximate import spread_of
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
 from certidyn.guarantees.checks import Check, run_checks
 from certidyn.guarantees.excitation import WeakDirection
-from certidyn.guarantees.gathering import gather
 from certidyn.regression.gauss_newton import DEPENDENT, EXACT, CurveFit, projected
 from certidyn.regression.layout import CONSTANT, Layout
 from certidyn.regression.least_squares import solve
-from certidyn.regression.statistics import Statistics, column_norms, qr_root
+from certidyn.regression.statistics import Statistics, column_norms
 
 NEARLY_DEPENDENT = 0.02
 NO_EFFECT = 1e-7  # of the signal's spread, when a parameter changes by its own size
@@ -51,8 +51,7 @@ def check_residuals(
     terms = [CONSTANT, *lagged_terms("measured", ("",) * states.shape[1], [range(1, 2)] * states.shape[1])]
     terms += lagged_terms("input", run.input_names, [range(1, 2)] * len(run.input_names))
     layout = Layout(tuple(terms), run.names, np.zeros((len(run.names), len(terms))), 1)
-    table = np.column_stack([np.ones(len(states)), states, inputs, fit.residuals])
-    evidence = gather([table], len(table), layout, Statistics.of(table, True))
+    _, evidence = examine(layout, np.broadcast_to(1.0, len(states)), states, inputs, fit.residuals)
     return tuple(
         replace(
             check,
@@ -70,10 +69,13 @@ def weakest_combination(fit: CurveFit, count: int) -> tuple[WeakDirection, Array
     The later values are initial conditions; what those could explain as well is taken out.
     """
     own = fit.jacobian[:, :count]
-    norms, cleared = column_norms(own), own - projected(fit.jacobian[:, count:], own)
+    norms, cleared = (
+        column_norms(own),
+        own - projected(fit.jacobian[:, count:], own) if len(fit.values) > count else own,
+    )
     size = np.maximum(np.abs(fit.values), fit.curve.typical)[:count]
     is_idle = norms * size <= NO_EFFECT * math.sqrt(len(own)) * np.min(fit.curve.spread / fit.deviations)
-    _, values, directions = np.linalg.svd(qr_root(cleared / np.where(is_idle, np.inf, norms)))
+    _, values, directions = np.linalg.svd(Statistics.of(cleared, False).root / np.where(is_idle, np.inf, norms))
     lost = directions[values < DEPENDENT]
     weights = column_norms(lost) if len(lost) > 1 else directions[-1]
     order = np.argsort(-np.abs(weights), kind="stable")
@@ -112,10 +114,10 @@ def certify_parameters(
     residuals = (fit.residuals / fit.deviations).ravel() * math.sqrt(spare / (len(jacobian) - len(fit.values)))
     # The sum is judged no finer than the solver resolves it.
     resolution = 30 * EXACT * fit.curve.spread / fit.deviations * math.sqrt(len(jacobian))
-    table = np.column_stack([jacobian, residuals])
-    statistics = Statistics.of(table, False)
-    solutions = [replace(one, rounding=resolution.max(keepdims=True) / len(table)) for one in solve(statistics, layout)]
-    evidence = gather([table], len(table), layout, statistics)
+    statistics, evidence = examine(layout, jacobian, residuals)
+    solutions = [
+        replace(one, rounding=resolution.max(keepdims=True) / len(jacobian)) for one in solve(statistics, layout)
+    ]
     spread = spread_of(layout, solutions, estimate, evidence, options.confidence)
 
     reasons = [check.message for check in checks if not check.passed] + [options.objection] * bool(options.objection)

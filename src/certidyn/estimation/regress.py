@@ -36,7 +36,7 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
     """Least squares in one pass over the rows, and the checks in a second."""
     structure, channels = structure.bind(runs), runs[0].channels
     layout = structure.layout(channels)
-    parts = parts_of(layout, runs)
+    parts = parts_of(layout, row_count(layout, runs))
     with _threads(layout, parts):
         tally, tallies = tally_runs(structure, layout, runs, parts)
 
@@ -108,7 +108,7 @@ def regression_result(
 def estimate_system(structure: Regression, runs: Sequence[Trajectory]) -> System:
     """The least-squares system alone, with no checks and no certificate."""
     layout = structure.layout(runs[0].channels)
-    parts = parts_of(layout, runs)
+    parts = parts_of(layout, row_count(layout, runs))
     with _threads(layout, parts):
         tally = tally_runs(structure, layout, runs, parts)[0]
         return system_of(structure, layout, tally.records, runs[0].channels, tally.switches)
@@ -128,7 +128,7 @@ def system_of(
     return structure.with_blocks(system, switches, np.array(noise_covs))
 
 
-def _threads(layout: Layout, parts: Sequence[Part]) -> AbstractContextManager[int]:
+def _threads(layout: Layout, parts: Sequence[Part]) -> AbstractContextManager[int | None]:
     """Past a small width, NumPy's BLAS and SciPy's both start threads, so even one part shares the processors."""
     return shared_blas(max(len(parts), 2 if layout.width**2 > MOST_SMALL_ENTRIES else 1))
 

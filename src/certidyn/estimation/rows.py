@@ -19,6 +19,10 @@ class Part(NamedTuple):
     number: int
     total: int
 
+    def span(self, rows: int) -> tuple[int, int]:
+        """Its first row among so many, and one past its last."""
+        return rows * self.number // self.total, rows * (self.number + 1) // self.total
+
 
 WHOLE = Part(0, 1)
 
@@ -28,9 +32,9 @@ def row_count(layout: Layout, runs: Sequence[Trajectory]) -> int:
     return sum(max(len(run) - layout.history, 0) for run in runs)
 
 
-def parts_of(layout: Layout, runs: Sequence[Trajectory]) -> list[Part]:
+def parts_of(layout: Layout, rows: int) -> list[Part]:
     """Stretches that are each worth a thread. They depend on the data alone, so every machine gives the same result."""
-    shares = row_count(layout, runs) / max(40_000_000 / (layout.width + 10) ** 2, 20 * layout.width)
+    shares = rows / max(40_000_000 / (layout.width + 10) ** 2, 20 * layout.width)
     total = 1 if shares < 2 else 2 if shares < 16 else 4 if shares < 128 else 8  # each has a fixed cost
     return [Part(number, total) for number in range(total)]
 
@@ -57,7 +61,7 @@ def chunks(structure: Regression, layout: Layout, runs: Sequence[Trajectory], pa
     """The complete rows in order. No row spans two runs or a missing value; short runs share a chunk."""
     size, waiting, count = chunk_rows(layout), [], 0
     is_plain = not (layout.blocks or layout.positions("feature"))  # then only a missing value can spoil a row
-    start, stop = (row_count(layout, runs) * (part.number + end) // part.total for end in (0, 1))
+    start, stop = part.span(row_count(layout, runs))
     for run in runs:
         own = max(len(run) - layout.history, 0)
         for first in range(max(start, 0), min(stop, own), size):

@@ -7,6 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.modes import stationary_distribution
+from certidyn.regression.products import cache_spans
 
 LEAST_LOG_DENSITY = -600.0  # below the likeliest mode's, so that no row is impossible
 
@@ -31,23 +32,26 @@ class Mixture(NamedTuple):
         """The log of the density of each row's targets in each mode, (modes, rows)."""
         roots = np.linalg.cholesky(self.covariances)
         logs = np.empty((len(roots), columns.shape[1]))
-        for row, matrix in zip(logs, np.linalg.solve(roots, self.residual_maps), strict=True):
-            whitened = matrix @ columns
-            np.einsum("ij,ij->j", whitened, whitened, out=row)
-        logs += np.log(2 * math.pi * roots.diagonal(axis1=1, axis2=2) ** 2).sum(axis=1, keepdims=True)
-        logs *= -0.5
+        maps = np.linalg.solve(roots, self.residual_maps) * math.sqrt(0.5)
+        peaks = -0.5 * np.log(2 * math.pi * roots.diagonal(axis1=1, axis2=2) ** 2).sum(axis=1, keepdims=True)
+        for span in cache_spans(columns.shape[1], min(len(columns), 16)):
+            whitened = maps @ columns[:, span]
+            np.subtract(peaks, np.einsum("mij,mij->mj", whitened, whitened), out=logs[:, span])
         return logs
 
     def filter(self, columns: Array, starts: Array) -> tuple[Array, float]:
         """The chances of each row's mode given the rows up to it, (modes, rows), and the log-likelihood."""
         from certidyn.families.chain_kernels import forward
 
-        weights = self.log_densities(columns)
-        peaks = weights.max(axis=0)
-        weights -= peaks
-        np.exp(np.maximum(weights, LEAST_LOG_DENSITY, out=weights), out=weights)
+        weights, level = self.log_densities(columns), 0.0
+        for span in cache_spans(*weights.shape[::-1]):
+            own = weights[:, span]
+            peaks = own.max(axis=0)
+            own -= peaks
+            np.exp(np.maximum(own, LEAST_LOG_DENSITY, out=own), out=own)
+            level += float(peaks.sum())
         transition = np.array(self.transition, order="C")
-        return weights, forward(weights, starts, transition, stationary_distribution(transition)) + float(peaks.sum())
+        return weights, forward(weights, starts, transition, stationary_distribution(transition)) + level
 
     def smooth(self, columns: Array, starts: Array, edges: Array | None = None) -> tuple[Array, Array, float]:
         """The chances given all rows, the expected switches in each batch between `edges`, and the log-likelihood."""

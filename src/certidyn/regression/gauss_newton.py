@@ -1,14 +1,17 @@
 """Bounded nonlinear least squares over a few parameters, for channels of unknown and unequal noise."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from certidyn.data.arrays import Array
+from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import InputError
-from certidyn.regression.statistics import column_norms
+from certidyn.regression.products import cache_spans
+from certidyn.regression.statistics import Statistics, column_norms
+from certidyn.regression.threads import shared_blas
 
 MOST_VALUES = 10**8  # in a Jacobian
 STEP = 1e-5  # of a central difference, relative
@@ -54,11 +57,15 @@ class Curve:
             if self.derivative is not None:
                 result = self.derivative(values)
             else:
-                (below, above), result = self.nudged(values), np.empty((*self.measured.shape, len(values)))
+                (below, above), result = (
+                    self.nudged(values),
+                    np.moveaxis(np.empty((len(values), *self.measured.shape)), 0, -1),
+                )
                 for index, chosen in enumerate(np.eye(len(values), dtype=bool)):
                     lower, upper = (self.predict(np.where(chosen, end, values)) for end in (below, above))
                     result[..., index] = (upper - lower) / (above - below)[index]
-        return np.nan_to_num(result, copy=False, posinf=0, neginf=0)
+            is_finite = np.isfinite(result.sum())
+        return result if is_finite else np.nan_to_num(result, copy=False, posinf=0, neginf=0)
 
     def restricted(self, values: Array, free: Array, channels: Array) -> "Curve":
         """The problem in some of the values and channels, with the other values held."""
@@ -101,6 +108,23 @@ class CurveFit:
         return (self.curve.sensitivities(self.values) / self.deviations[:, None]).reshape(-1, len(self.values))
 
     @cached_property
+    def root(self) -> Array:
+        """The R of a QR factorisation of the weighted residuals beside the `jacobian`."""
+        residuals, width = self._weighted, 1 + len(self.values)
+
+        def tables() -> Iterator[Array]:
+            for span in cache_spans(len(residuals), min(width, 8)):
+                yield np.vstack([residuals[span], self.jacobian[span].T]).T
+
+        return Statistics.of_chunks(tables, width, False).root
+
+    def with_losses(self, losses: Iterable[float]) -> "CurveFit":
+        """The same fit, which keeps all that it has computed."""
+        fit = copy.copy(self)
+        assign(fit, losses=tuple(losses))
+        return fit
+
+    @cached_property
     def noise(self) -> Array:
         """The root mean square of each channel's residuals, or the least that the solver resolves."""
         return np.hypot(column_norms(self.residuals) / np.sqrt(len(self.residuals)), EXACT * self.curve.spread)
@@ -115,7 +139,7 @@ class CurveFit:
     @cached_property
     def pinned(self) -> Array:
         """Which values lie at a bound that the data pushes against."""
-        slope, squares = self.jacobian.T @ self._weighted, column_norms(self.jacobian) ** 2
+        slope, squares = self.root[0, 0] * self.root[0, 1:], column_norms(self.root[:, 1:]) ** 2
         room = np.where(slope > 0, self.curve.high - self.values, self.values - self.curve.low)
         near = np.minimum(room, self.curve.typical)
         return (near < 1e-3 * self.curve.typical) & (near * squares < np.abs(slope))
@@ -125,7 +149,7 @@ class CurveFit:
         """Whether a further Gauss-Newton step would be a small fraction of the standard errors."""
         if not np.isfinite(self.residuals).all():
             return False
-        promised = projected(self.jacobian[:, ~self.pinned], self._weighted)
+        promised = projected(self.root[:, 1:][:, ~self.pinned], self.root[:, 0])
         variance = np.mean(np.square(self.noise / self.deviations))
         is_exact = (self.noise < 3 * EXACT * self.curve.spread).all()
         return bool(is_exact or promised @ promised <= REMAINDER * len(self.values) * variance * self.memory)
@@ -152,7 +176,7 @@ def fit_curve(curve: Curve, start: Array, iterations: int, deviations: Array | N
             f"With the first guesses, the model gives NaN or infinity at row {row}. Change the guesses, or guard "
             "square roots and divisions in your function."
         )
-    fit = replace(fit, losses=(_loss(fit.residuals),))
+    fit = fit.with_losses([_loss(fit.residuals)])
     for _ in range(4):
         if len(fit.losses) > iterations:
             break
@@ -167,27 +191,31 @@ def fit_curve(curve: Curve, start: Array, iterations: int, deviations: Array | N
 
 
 def _minimise(fit: CurveFit, iterations: int) -> CurveFit:
+    """The solver gets each problem rotated into one row more than it has values, which leaves its steps the same."""
     from scipy.optimize import least_squares
 
-    curve, losses, latest = fit.curve, list(fit.losses[:-1]), [fit.residuals]
+    curve, losses, latest, accepted = fit.curve, list(fit.losses[:-1]), [fit], [fit]
 
     # The solver sizes its first step by the start's distance from zero, so it works in units that begin at 1.
-    def values(point: Array) -> Array:
-        return np.clip(fit.values + (point - 1) * curve.typical, curve.low, curve.high)
+    def at(point: Array) -> CurveFit:
+        values = np.clip(fit.values + (point - 1) * curve.typical, curve.low, curve.high)
+        if not np.array_equal(values, latest[0].values):
+            latest[0] = replace(fit, values=values)
+        return latest[0]
 
     def errors(point: Array) -> Array:
-        latest[0] = curve.predict(values(point)) - curve.measured
-        return (latest[0] / fit.deviations).ravel()
+        return np.append(np.linalg.norm(column_norms(at(point).residuals) / fit.deviations), np.zeros(len(point)))
 
     def jacobian(point: Array) -> Array:
-        losses.append(_loss(latest[0]))
-        return replace(fit, values=values(point)).jacobian * curve.typical
+        here = accepted[0] = at(point)
+        losses.append(_loss(here.residuals))
+        return here.root[:, 1:] * curve.typical * -np.copysign(1, here.root[0, 0])
 
     bounds = tuple(1 + (end - fit.values) / curve.typical for end in (curve.low, curve.high))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), shared_blas(2):  # NumPy's BLAS and SciPy's take turns
         settings = {"ftol": min(1e-8, 1e-4 / curve.measured.size), "xtol": 1e-11, "gtol": 1e-15}
-        found = least_squares(errors, np.ones(len(fit.values)), jacobian, bounds, max_nfev=iterations + 1, **settings)
-    return CurveFit(curve, values(found.x), fit.deviations, tuple(losses))
+        least_squares(errors, np.ones(len(fit.values)), jacobian, bounds, max_nfev=iterations + 1, **settings)
+    return accepted[0].with_losses(losses)
 
 
 def _loss(residuals: Array) -> float:

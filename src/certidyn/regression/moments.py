@@ -8,6 +8,7 @@ from certidyn.regression.products import MOST_NARROW_SERIES, add_products, serie
 
 # Normal equations lose the square of the condition number, so up to here they keep nine digits.
 GRAM_CONDITION_LIMIT = 3e3
+MOST_COPIED_ROWS = 4080
 
 
 class Moments:
@@ -35,14 +36,17 @@ class Moments:
                 self.marks[3] = np.abs(table[0])
         self.count += count
         is_narrow = width <= MOST_NARROW_SERIES
-        if self._scratch.shape[1] < (samples := TILE if is_narrow else count):
+        if self._scratch.shape[1] < (samples := TILE if is_narrow else min(count, MOST_COPIED_ROWS)):
             self._scratch = series_buffer(width, samples, float)
-        series, block, edges = np.ascontiguousarray(table.T, float), np.array([[0, width] * 2]), np.array([0, count])
-        if is_narrow:
-            add_narrow_moments(series, self.marks, self._scratch, block, edges, self._gram)
-        else:
-            shift(series, 0, count, self.marks, self._scratch)
-            add_products(self._scratch, block, edges, self._gram)
+        block, size = np.array([[0, width] * 2]), count if is_narrow and table.flags.f_contiguous else MOST_COPIED_ROWS
+        for first in range(0, count, size):
+            series = np.ascontiguousarray(table[first : first + size].T, float)
+            edges = np.array([0, series.shape[1]])
+            if is_narrow:
+                add_narrow_moments(series, self.marks, self._scratch, block, edges, self._gram)
+            else:
+                shift(series, 0, series.shape[1], self.marks, self._scratch)
+                add_products(self._scratch, block, edges, self._gram)
 
     def root(self) -> Array | None:
         """The R of a QR factorisation of the table less its origin, if the Gram matrix gives it as accurately."""

@@ -1,17 +1,22 @@
 """Least squares for y = phi(inner terms) + outer terms + w: each target on its own, and all of them in step."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.regression.dense import triangular_inverse
+from certidyn.regression.products import cache_spans
 
 STALLED = 1e-4  # a fall in the sum of squares, in noise variances
 SMOOTH_REMAINDER, KINKED_REMAINDER = 1e-3, 0.05  # what Gauss-Newton may still promise, in noise variances per term
 STEEP = 0.25  # with slopes within this ratio, the Gram matrix of the terms is near every target's curvature
 WARM_STEPS, STEPS_PER_CURVATURE = 10, 8
 RIDGE = 1e-12
+PILOT_STRETCHES, PILOT_STRETCH = 128, 512  # of a far longer log, whose fit is a close start
 
 
 class Link(Protocol):
@@ -53,41 +58,65 @@ class IndexProblem:
 
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
         """The arguments of the link, and the residuals."""
-        arguments = self.known + coordinates @ self.inner.T
-        residuals = self.targets - self.link(arguments)
-        return arguments, residuals if self.outer is None else residuals - coordinates @ self.outer.T
+        arguments, residuals = np.empty((2, *self.targets.shape))
+        for span in self.spans:
+            arguments[:, span] = self.known[:, span] + coordinates @ self.inner[span].T
+            residuals[:, span] = self.misfit(slice(None), span, arguments[:, span], coordinates)
+        return arguments, residuals
 
-    def downhill(self, slopes: Array, residuals: Array, rows: slice = slice(None)) -> Array:
-        """Minus the gradient of half the sum of squares over some rows."""
-        direction = (slopes[:, rows] * residuals[:, rows]) @ self.inner[rows]
-        return direction if self.outer is None else direction + residuals[:, rows] @ self.outer[rows]
+    def misfit(self, chosen: slice | Array, span: slice, arguments: Array, coordinates: Array) -> Array:
+        """The residuals of some targets over some rows."""
+        residuals = self.targets[chosen, span] - self.link(arguments)
+        return residuals if self.outer is None else residuals - coordinates @ self.outer[span].T
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return cache_spans(*self.targets.shape[::-1])
+
+    def sample(self) -> "tuple[IndexProblem, float]":
+        """The problem on stretches from all over the rows, and the factor that takes its coordinates to these."""
+        firsts = np.linspace(0, len(self.inner) - PILOT_STRETCH, PILOT_STRETCHES, dtype=int)
+        rows = (firsts[:, None] + np.arange(PILOT_STRETCH)).ravel()
+        factor = math.sqrt(len(self.inner) / len(rows))
+        inner, outer = factor * self.inner[rows], None if self.outer is None else factor * self.outer[rows]
+        return IndexProblem(self.link, inner, outer, self.known[:, rows], self.targets[:, rows]), factor
+
+    def downhill(self, slopes: Array, residuals: Array, span: slice) -> Array:
+        """Minus the gradient of half the sum of squares over some rows, from the slopes and residuals on them."""
+        direction = (slopes * residuals) @ self.inner[span]
+        return direction if self.outer is None else direction + residuals @ self.outer[span]
 
     def inverse_roots(self, slopes: Array) -> Array:
         """For each target, F with F F' the inverse of its Gauss-Newton matrix."""
-        from scipy.linalg import lapack
-
         size = self.inner.shape[1]
-        roots, jacobian = np.empty((len(slopes), size, size)), np.empty_like(self.inner)
+        roots = np.empty((len(slopes), size, size))
         for root, slope in zip(roots, slopes, strict=True):
-            np.multiply(self.inner, slope[:, None], out=jacobian)
-            if self.outer is not None:
-                jacobian += self.outer
-            gram = jacobian.T @ jacobian
+            gram = np.zeros((size, size))
+            for span in cache_spans(len(slope), min(size, 8)):
+                jacobian = self.inner[span] * slope[span, None]
+                if self.outer is not None:
+                    jacobian += self.outer[span]
+                gram += jacobian.T @ jacobian
             gram.flat[:: size + 1] += RIDGE * (gram.diagonal().max() or 1)
-            root[:] = lapack.dtrtri(np.linalg.cholesky(gram).T)[0]
+            root[:] = triangular_inverse(np.linalg.cholesky(gram).T)
         return roots
 
     def variances(self, squares: Array) -> Array:
         """The noise variance that each sum of squares implies, or the least that floating point can show."""
-        count = self.targets.shape[1]
-        floor = 1e-16 * self.targets.var(axis=1) + 1e-28 * _dot(self.targets, self.targets)
-        return squares / max(count - self.inner.shape[1], 1) + floor + 1e-300
+        return squares / max(self.targets.shape[1] - self.inner.shape[1], 1) + self.least_variances
+
+    @cached_property
+    def least_variances(self) -> Array:
+        return 1e-16 * self.targets.var(axis=1) + 1e-28 * _dot(self.targets, self.targets) + 1e-300
 
     def judge(self, coordinates: Array, losses: list[float]) -> Solved:
         """Whether each target is at a minimum, to a small fraction of its standard errors."""
         arguments, residuals = self.evaluate(coordinates)
         slopes = self.link.slope(arguments)
-        direction, roots = self.downhill(slopes, residuals), None
+        direction, roots = (
+            np.sum([self.downhill(slopes[:, span], residuals[:, span], span) for span in self.spans], axis=0),
+            None,
+        )
         if self.is_steep:
             assert self.link.slopes is not None
             whitened = direction / self.link.slopes[0]
@@ -112,7 +141,7 @@ def solve_index(problem: IndexProblem, iterations: int) -> Solved:
     `losses` holds the sum of squares of all targets at the start and after each iteration.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        search = _Search(problem, iterations)
+        search = _Search(problem, iterations, _start(problem, iterations))
         everyone = np.arange(len(problem.targets))
         search.run(everyone, None, iterations if problem.is_steep else WARM_STEPS)
         rows = everyone[:0] if problem.is_steep else everyone
@@ -125,15 +154,29 @@ def solve_index(problem: IndexProblem, iterations: int) -> Solved:
         return problem.judge(search.coordinates, search.losses)
 
 
+def _start(problem: IndexProblem, iterations: int) -> Array:
+    """The linear fit, or on a long log the fit of a sample, for each target where that converges."""
+    basis = problem.inner if problem.outer is None else problem.inner + problem.outer
+    linear = np.sum(
+        [(problem.targets[:, span] - problem.known[:, span]) @ basis[span] for span in problem.spans], axis=0
+    )
+    if len(basis) < 4 * PILOT_STRETCHES * PILOT_STRETCH:
+        return linear
+    sample, factor = problem.sample()
+    pilot = solve_index(sample, iterations)
+    return np.where(pilot.converged[:, None], factor * pilot.coordinates, linear)
+
+
 class _Search:
-    def __init__(self, problem: IndexProblem, iterations: int) -> None:
-        self.problem, self.iterations = problem, iterations
-        basis = problem.inner if problem.outer is None else problem.inner + problem.outer
-        self.coordinates = (problem.targets - problem.known) @ basis
+    def __init__(self, problem: IndexProblem, iterations: int, start: Array) -> None:
+        self.problem, self.iterations, self.coordinates = problem, iterations, start
+        self.slopes, self.shift, self.moved, self.remaining = np.empty((4, *problem.targets.shape))
         self.arguments, self.residuals = problem.evaluate(self.coordinates)
         self.squares = _dot(self.residuals, self.residuals)
         # The linear fit may lie where the link is flat or overflows, as it does when the link has a large gain.
-        resting = problem.targets - problem.link(problem.known)
+        resting = self.remaining
+        for span in problem.spans:
+            resting[:, span] = problem.targets[:, span] - problem.link(problem.known[:, span])
         if (worse := ~(self.squares <= _dot(resting, resting))).any():
             self.coordinates[worse], self.arguments[worse], self.residuals[worse] = (
                 0,
@@ -141,7 +184,7 @@ class _Search:
                 resting[worse],
             )
             self.squares = _dot(self.residuals, self.residuals)
-        self.floor, self.losses = problem.variances(np.zeros(1)), [float(self.squares.sum())]
+        self.floor, self.losses = problem.least_variances, [float(self.squares.sum())]
 
     def enough(self) -> Array:
         return STALLED * (self.squares / self.residuals.shape[1] + self.floor)
@@ -152,14 +195,11 @@ class _Search:
         direction = last = np.zeros((len(rows), problem.inner.shape[1]))
         last_size = np.full(len(rows), np.inf)
         for _ in range(min(steps, self.iterations + 1 - len(self.losses))):
-            span = slice(None) if len(rows) == len(self.squares) else rows
-            arguments, residuals = self.arguments[span], self.residuals[span]
-            slopes = problem.link.slope(arguments)
-            downhill = problem.downhill(slopes, residuals)
+            downhill = self._downhill(self._chosen(rows))
             scaled = downhill if roots is None else (roots @ (downhill[:, None] @ roots).swapaxes(1, 2))[..., 0]
             direction = scaled + np.maximum(_dot(scaled, downhill - last) / last_size, 0)[:, None] * direction
             direction = np.where(_dot(direction, downhill)[:, None] > 0, direction, scaled)
-            moving = self._step(rows, direction, _dot(direction, downhill), arguments, slopes) > self.enough()[rows]
+            moving = self._step(rows, direction, _dot(direction, downhill)) > self.enough()[rows]
             self.losses.append(float(self.squares.sum()))
             last_size = _dot(scaled, downhill)[moving]
             rows, direction, last = rows[moving], direction[moving], downhill[moving]
@@ -168,28 +208,44 @@ class _Search:
                 break
         return rows
 
-    def _step(self, rows: Array, direction: Array, descent: Array, arguments: Array, slopes: Array) -> Array:
+    def _chosen(self, rows: Array) -> slice | Array:
+        return slice(None) if len(rows) == len(self.squares) else rows
+
+    def _downhill(self, chosen: slice | Array) -> Array:
+        problem, parts = self.problem, []
+        for span in problem.spans:
+            self.slopes[chosen, span] = slopes = problem.link.slope(self.arguments[chosen, span])
+            parts.append(problem.downhill(slopes, self.residuals[chosen, span], span))
+        return np.sum(parts, axis=0)
+
+    def _step(self, rows: Array, direction: Array, descent: Array) -> Array:
         """Take the Gauss-Newton step along a direction, shortened until the loss falls, and return that fall."""
-        problem, before = self.problem, self.squares[rows]
-        shift = direction @ problem.inner.T
-        slopes *= shift
-        if problem.outer is not None:
-            slopes += direction @ problem.outer.T
-        length, waiting = descent / np.maximum(_dot(slopes, slopes), 1e-300), np.arange(len(rows))
-        for _ in range(10):
-            coordinates = self.coordinates[rows[waiting]] + length[:, None] * direction[waiting]
-            moved = shift * length[:, None]
-            moved += arguments
-            residuals = problem.targets[rows[waiting]]
-            residuals -= problem.link(moved)
+        problem, before, chosen, curvature = self.problem, self.squares[rows], self._chosen(rows), np.zeros(len(rows))
+        for span in problem.spans:
+            self.shift[chosen, span] = shift = direction @ problem.inner[span].T
+            change = self.slopes[chosen, span] * shift
             if problem.outer is not None:
-                residuals -= coordinates @ problem.outer.T
-            squares = _dot(residuals, residuals)
-            fell = squares <= before[waiting]
-            done, kept = rows[waiting[fell]], slice(None) if fell.all() else fell
-            shift, arguments, length, waiting = shift[~fell], arguments[~fell], length[~fell] / 4, waiting[~fell]
-            self.coordinates[done], self.squares[done] = coordinates[kept], squares[kept]
-            self.arguments[done], self.residuals[done] = moved[kept], residuals[kept]
+                change += direction @ problem.outer[span].T
+            curvature += _dot(change, change)
+        length, waiting = descent / np.maximum(curvature, 1e-300), rows
+        for _ in range(10):
+            coordinates, chosen = self.coordinates[waiting] + length[:, None] * direction, self._chosen(waiting)
+            squares = np.zeros(len(waiting))
+            for span in problem.spans:
+                self.moved[chosen, span] = moved = (
+                    self.shift[chosen, span] * length[:, None] + self.arguments[chosen, span]
+                )
+                self.remaining[chosen, span] = residuals = problem.misfit(chosen, span, moved, coordinates)
+                squares += _dot(residuals, residuals)
+            fell = squares <= self.squares[waiting]
+            done = waiting[fell]
+            self.coordinates[done], self.squares[done] = coordinates[fell], squares[fell]
+            if len(done) == len(self.squares):
+                self.arguments, self.moved = self.moved, self.arguments
+                self.residuals, self.remaining = self.remaining, self.residuals
+            else:
+                self.arguments[done], self.residuals[done] = self.moved[done], self.remaining[done]
+            direction, length, waiting = direction[~fell], length[~fell] / 4, waiting[~fell]
             if not len(waiting):
                 break
         return before - self.squares[rows]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,36 +11,44 @@ Outcome = TypeVar("Outcome")
 
 
 class _Blas:
-    """The threads of BLAS, whose number is one setting for the whole process."""
+    """The threads of BLAS. Their number is one setting for the whole process, so the tightest claim on it holds."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._limit, self._threads = threading.Lock(), 0, ExitStack(), 1
+        self._lock, self._divisor = threading.Lock(), 1
+        self._claims: list[int] = []
+        self._usual: list[int] = []
 
     @cached_property
-    def _libraries(self) -> Any:
+    def _libraries(self) -> list[Any]:
         import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be found
         from threadpoolctl import ThreadpoolController
 
-        return ThreadpoolController().select(user_api="blas")
+        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
     @contextmanager
-    def shared(self, callers: int) -> Iterator[int]:
-        """Divide the threads among so many callers, until the last user leaves. It gives their undivided number."""
+    def shared(self, callers: int) -> Iterator[int | None]:
+        """Divide the threads among so many callers. It gives their undivided number, where that is known."""
         if callers < 2:
-            yield 1
+            yield None
             return
         with self._lock:
-            if not self._users:
-                self._threads = min((library["num_threads"] for library in self._libraries.info()), default=callers)
-                self._limit.enter_context(self._libraries.limit(limits=max(self._threads // callers, 1)))
-            self._users += 1
+            if not self._claims:
+                self._usual = [library.get_num_threads() or 1 for library in self._libraries]
+            self._claims.append(callers)
+            self._apply()
         try:
-            yield self._threads
+            yield min(self._usual, default=None)
         finally:
             with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.close()
+                self._claims.remove(callers)
+                self._apply()
+
+    def _apply(self) -> None:
+        divisor = min(max(self._claims, default=1), max(self._usual, default=1))
+        if divisor != self._divisor:
+            for library, usual in zip(self._libraries, self._usual, strict=True):
+                library.set_num_threads(max(usual // divisor, 1))
+            self._divisor = divisor
 
 
 shared_blas = _Blas().shared
@@ -52,5 +60,5 @@ def in_threads(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[O
         return list(map(work, items))
     from concurrent.futures import ThreadPoolExecutor
 
-    with shared_blas(len(items)) as threads, ThreadPoolExecutor(min(threads, len(items))) as pool:
+    with shared_blas(len(items)) as threads, ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, items))
