@@ -20,6 +20,7 @@ from certidyn.regression.descent import Convergence, descend, largest_curvature
 from certidyn.regression.layout import Group
 from certidyn.regression.least_squares import Solution, assemble
 from certidyn.regression.single_index import IndexProblem, Solved, solve_index
+from certidyn.regression.spans import cache_spans
 
 MOST_VALUES = 10**8
 
@@ -61,7 +62,8 @@ class ActivationFit:
             self.estimate, solved = iterates[-1].copy(), []
             for (group, one), problem in zip(groups, problems, strict=True):
                 coefficients = self.estimate[np.ix_(group.targets, group.terms)]
-                solved.append(problem.judge(coefficients @ one.root.T @ (one.root @ one.inverse_root), []))
+                coordinates = coefficients @ one.root.T @ (one.root @ one.inverse_root)
+                solved.append(problem.judge(coordinates, *problem.evaluate(coordinates), []))
             converged = len(losses) > structure.iterations and all(one.converged.all() for one in solved)
             self.convergence = Convergence.of(converged, losses, iterates)
         else:
@@ -91,10 +93,12 @@ class ActivationFit:
         return self.structure.system(self.layout, self.estimate, noise_cov, self.channels)
 
     def _evaluate(self, coefficients: Array) -> tuple[Array, Array]:
-        arguments = (coefficients * ~self.outside) @ self.terms.T
-        residuals = self.targets.T - self.activation(arguments)
-        if self.outside.any():
-            residuals -= coefficients[:, self.outside] @ self.terms[:, self.outside].T
+        arguments, residuals = np.empty((2, *self.targets.T.shape))
+        for span in cache_spans(*self.targets.shape):
+            arguments[:, span] = own = (coefficients * ~self.outside) @ self.terms[span].T
+            residuals[:, span] = self.targets[span].T - self.activation(own)
+            if self.outside.any():
+                residuals[:, span] -= coefficients[:, self.outside] @ self.terms[span, self.outside].T
         return arguments, residuals
 
     def _problem(self, group: Group, solution: Solution) -> IndexProblem:
@@ -104,11 +108,12 @@ class ActivationFit:
             )
         basis, known = np.zeros((len(self.outside), solution.rank)), np.nan_to_num(self.layout.known[group.targets])
         basis[group.terms] = solution.inverse_root
-        inner = self.terms @ (basis * ~self.outside[:, None])
-        outer = self.terms @ (basis * self.outside[:, None]) if self.outside[group.terms].any() else None
-        inside, added, targets = known * ~self.outside, known * self.outside, self.targets.T[group.targets]
+        inner = ((basis.T * ~self.outside) @ self.terms.T).T  # with contiguous columns, as the terms have
+        outer = ((basis.T * self.outside) @ self.terms.T).T if self.outside[group.terms].any() else None
+        inside, added = known * ~self.outside, known * self.outside
+        targets = self.targets.T if len(group.targets) == self.targets.shape[1] else self.targets.T[group.targets]
         if added.any():
-            targets -= added @ self.terms.T
+            targets = targets - added @ self.terms.T
         inside = inside @ self.terms.T if inside.any() else np.broadcast_to(0.0, targets.shape)
         return IndexProblem(self.activation, inner, outer, inside, targets)
 

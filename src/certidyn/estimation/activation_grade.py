@@ -21,7 +21,7 @@ from certidyn.guarantees.excitation import weakest_direction
 from certidyn.guarantees.grading import assumptions, dependence
 from certidyn.guarantees.noise import covariance_root
 from certidyn.regression.least_squares import assemble, solve
-from certidyn.regression.products import cache_spans
+from certidyn.regression.spans import cache_spans
 
 SHAPE_FALSE_ALARM_RATE = 0.005
 EXACT = 1e-6  # residuals, as a share of the spread, that are the solver's and not the data's
@@ -125,7 +125,7 @@ def _shape_check(fit: ActivationFit, residuals: Array) -> Check:
         arguments = fit.arguments[:, span]
         centred = arguments - mean
         probes = np.stack([np.ones(centred.shape), centred, centred**2, np.abs(arguments), fit.slopes[:, span]], axis=1)
-        gram += probes @ probes.swapaxes(1, 2)
+        gram += np.vecdot(probes[:, None], probes[:, :, None])
         scores += probes @ residuals[:, span, None]
     units = np.sqrt(gram.diagonal(axis1=1, axis2=2))[..., None] + 1e-150
     inverse = np.linalg.pinv(gram / units / units.swapaxes(1, 2), rtol=1e-9, hermitian=True)

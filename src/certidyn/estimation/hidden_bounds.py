@@ -101,8 +101,8 @@ class _Peak:
 
     def covariance(self) -> Array | None:
         """The inverse of the observed information, by differences of the exact score; None if the peak is flat."""
-        moved = (self._moved(NUDGE * unit) for unit in np.eye(self.free.sum()))
-        scores = np.array([self._scores(mixture, self.problem.expect(mixture))[0] for mixture in moved])
+        moved = [self._moved(NUDGE * unit) for unit in np.eye(self.free.sum())]
+        scores = np.array(self.problem.each(lambda near: self._scores(near, self.problem.expect(near))[0], moved))
         information = (self._scores(self.mixture, self.tally).sum(axis=0) - scores) / NUDGE
         if not information.size or information.diagonal().min() <= 0:
             return None

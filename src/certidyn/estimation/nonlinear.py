@@ -26,7 +26,7 @@ from certidyn.families.parameters import Caller, Values, free_values, with_value
 from certidyn.families.system import System
 from certidyn.regression.descent import Convergence, descend
 from certidyn.regression.gauss_newton import Curve, CurveFit, fit_curve
-from certidyn.regression.products import cache_spans
+from certidyn.regression.spans import cache_spans
 
 
 @estimate.register

@@ -7,7 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.modes import stationary_distribution
-from certidyn.regression.products import cache_spans
+from certidyn.regression.spans import cache_spans
 
 LEAST_LOG_DENSITY = -600.0  # below the likeliest mode's, so that no row is impossible
 

@@ -16,6 +16,8 @@ from certidyn.guarantees.priors import grid_prior, head_prior
 from certidyn.guarantees.proven import NOISE_SHARE, martingale_event
 from certidyn.regression.layout import Group
 from certidyn.regression.least_squares import Solution, solve_group
+from certidyn.regression.spans import cache_spans
+from certidyn.regression.statistics import column_squares
 
 GRID_SHARE = 0.2  # of delta, for the bound from all the rows
 MOST_STORED = 200_000  # numbers in a set; past this, targets share an ellipsoid, which widens their intervals only
@@ -75,19 +77,21 @@ class ActivationBound:
         explained = martingale_event(solution.inverse_root, prior, 1, delta - noise_delta, log_weight).explained
         right = np.zeros((self.terms.shape[1], solution.rank))
         right[group.terms] = solution.inverse_root
-        residuals = self.residuals[-count:, group.targets]
+        residuals, terms = self.residuals[-count:], self.terms[-count:]
         # Centring first keeps the product accurate where the terms have a large level.
         centre = self.record.whole.origin
         shifted = right.copy()
         shifted[0] += centre[: len(right)] @ right
-        along = np.linalg.norm(residuals.T @ (self.terms[-count:] - centre[: len(right)]) @ shifted, axis=1)
+        spans = cache_spans(count, len(right))
+        products = sum([residuals[span, group.targets].T @ (terms[span] - centre[: len(right)]) for span in spans])
+        along = np.linalg.norm(products @ shifted, axis=1)
         if self.variances is None:
             bend = (greatest - least) / (2 * least)
             floor = square_sum_floors(count, 1, noise_delta, fixed_count=True)[0]
             margin = math.sqrt(max(floor - explained, 0)) - bend * math.sqrt(explained)
             if margin <= 0.1 * math.sqrt(count):
                 return None
-            across = np.sqrt(np.maximum(np.square(residuals).sum(axis=0) - along**2, 0))
+            across = np.sqrt(np.maximum(column_squares(residuals)[group.targets] - along**2, 0))
             deviations = (across + bend * along) / margin
         else:
             deviations = np.sqrt(self.variances[group.targets])

@@ -9,7 +9,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import InputError
-from certidyn.regression.products import cache_spans
+from certidyn.regression.spans import cache_spans
 from certidyn.regression.statistics import Statistics, column_norms
 from certidyn.regression.threads import shared_blas
 

@@ -11,12 +11,6 @@ from certidyn.data.arrays import Array
 MOST_NARROW_SERIES = 192
 
 
-def cache_spans(samples: int, series: int) -> list[slice]:
-    """Stretches of the samples so short that a few arrays of so many `series` stay in cache."""
-    size = max(32_768 // max(series, 1), 512)
-    return [slice(first, min(first + size, samples)) for first in range(0, samples, size)]
-
-
 def series_buffer(series: int, samples: int, dtype: DTypeLike) -> Array:
     """Room for one row per series. Rows start on cache lines, an odd number apart so that they use all cache sets."""
     size = np.dtype(dtype).itemsize

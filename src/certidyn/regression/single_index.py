@@ -9,14 +9,15 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.regression.dense import triangular_inverse
-from certidyn.regression.products import cache_spans
+from certidyn.regression.spans import cache_spans, spread_stretches
 
 STALLED = 1e-4  # a fall in the sum of squares, in noise variances
 SMOOTH_REMAINDER, KINKED_REMAINDER = 1e-3, 0.05  # what Gauss-Newton may still promise, in noise variances per term
 STEEP = 0.25  # with slopes within this ratio, the Gram matrix of the terms is near every target's curvature
 WARM_STEPS, STEPS_PER_CURVATURE = 10, 8
 RIDGE = 1e-12
-PILOT_STRETCHES, PILOT_STRETCH = 128, 512  # of a far longer log, whose fit is a close start
+FEW_TERMS = 16
+PILOT_ROWS = 32_768  # of a far longer log, whose fit is a close start
 
 
 class Link(Protocol):
@@ -75,8 +76,7 @@ class IndexProblem:
 
     def sample(self) -> "tuple[IndexProblem, float]":
         """The problem on stretches from all over the rows, and the factor that takes its coordinates to these."""
-        firsts = np.linspace(0, len(self.inner) - PILOT_STRETCH, PILOT_STRETCHES, dtype=int)
-        rows = (firsts[:, None] + np.arange(PILOT_STRETCH)).ravel()
+        rows = spread_stretches(len(self.inner), PILOT_ROWS).ravel()
         factor = math.sqrt(len(self.inner) / len(rows))
         inner, outer = factor * self.inner[rows], None if self.outer is None else factor * self.outer[rows]
         return IndexProblem(self.link, inner, outer, self.known[:, rows], self.targets[:, rows]), factor
@@ -107,27 +107,29 @@ class IndexProblem:
 
     @cached_property
     def least_variances(self) -> Array:
-        return 1e-16 * self.targets.var(axis=1) + 1e-28 * _dot(self.targets, self.targets) + 1e-300
+        squares = _dot(self.targets, self.targets)
+        variance = np.maximum(squares / self.targets.shape[1] - self.targets.mean(axis=1) ** 2, 0)
+        return 1e-16 * variance + 1e-28 * squares + 1e-300
 
-    def judge(self, coordinates: Array, losses: list[float]) -> Solved:
+    def judge(self, coordinates: Array, arguments: Array, residuals: Array, losses: list[float]) -> Solved:
         """Whether each target is at a minimum, to a small fraction of its standard errors."""
-        arguments, residuals = self.evaluate(coordinates)
-        slopes = self.link.slope(arguments)
-        direction, roots = (
-            np.sum([self.downhill(slopes[:, span], residuals[:, span], span) for span in self.spans], axis=0),
-            None,
-        )
+        parts = [self.downhill(self.link.slope(arguments[:, span]), residuals[:, span], span) for span in self.spans]
+        direction, roots = np.sum(parts, axis=0), None
         if self.is_steep:
             assert self.link.slopes is not None
             whitened = direction / self.link.slopes[0]
         else:
-            roots = self.inverse_roots(slopes)
+            roots = self.inverse_roots(self.link.slope(arguments))
             whitened = (direction[:, None] @ roots)[:, 0]
         remainders = _dot(whitened, whitened)
         # At a minimum that lies on a kink, the gradient does not vanish.
         allowed = (SMOOTH_REMAINDER if self.link.is_smooth else KINKED_REMAINDER) * (self.inner.shape[1] + 10)
         converged = remainders <= allowed * self.variances(_dot(residuals, residuals))
         return Solved(coordinates, converged, remainders, losses, roots)
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.inner) >= 6 * PILOT_ROWS
 
     @property
     def is_steep(self) -> bool:
@@ -143,28 +145,31 @@ def solve_index(problem: IndexProblem, iterations: int) -> Solved:
     with np.errstate(over="ignore", invalid="ignore"):
         search = _Search(problem, iterations, _start(problem, iterations))
         everyone = np.arange(len(problem.targets))
-        search.run(everyone, None, iterations if problem.is_steep else WARM_STEPS)
-        rows = everyone[:0] if problem.is_steep else everyone
+        rows = everyone
+        if not (problem.is_long and problem.inner.shape[1] <= FEW_TERMS):  # then the curvature costs about one step
+            search.run(everyone, None, iterations if problem.is_steep else WARM_STEPS)
+            rows = everyone[:0] if problem.is_steep else everyone
         while len(rows) and len(search.losses) <= iterations:
             before = search.squares[rows]
-            roots = problem.inverse_roots(problem.link.slope(search.arguments[rows]))
+            roots = problem.inverse_roots(problem.link.slope(search.arguments[search.chosen(rows)]))
             unfinished = np.isin(rows, search.run(rows, roots, STEPS_PER_CURVATURE))
             # After a small move, the curvature has not changed enough to be worth computing again.
-            rows = rows[unfinished | (before - search.squares[rows] > 1e3 * search.enough()[rows])]
-        return problem.judge(search.coordinates, search.losses)
+            small = np.maximum(1e3 * search.enough()[rows], 1e-3 * before * problem.is_long)
+            rows = rows[unfinished | (before - search.squares[rows] > small)]
+        return problem.judge(search.coordinates, search.arguments, search.residuals, search.losses)
 
 
 def _start(problem: IndexProblem, iterations: int) -> Array:
     """The linear fit, or on a long log the fit of a sample, for each target where that converges."""
-    basis = problem.inner if problem.outer is None else problem.inner + problem.outer
-    linear = np.sum(
-        [(problem.targets[:, span] - problem.known[:, span]) @ basis[span] for span in problem.spans], axis=0
-    )
-    if len(basis) < 4 * PILOT_STRETCHES * PILOT_STRETCH:
-        return linear
-    sample, factor = problem.sample()
-    pilot = solve_index(sample, iterations)
-    return np.where(pilot.converged[:, None], factor * pilot.coordinates, linear)
+    start, due = np.zeros((len(problem.targets), problem.inner.shape[1])), np.ones(len(problem.targets), bool)
+    if problem.is_long:
+        sample, factor = problem.sample()
+        pilot = solve_index(sample, iterations)
+        start, due = factor * pilot.coordinates, ~pilot.converged
+    if due.any():
+        basis = problem.inner if problem.outer is None else problem.inner + problem.outer
+        start[due] = ((problem.targets - problem.known) @ basis)[due]
+    return start
 
 
 class _Search:
@@ -195,8 +200,10 @@ class _Search:
         direction = last = np.zeros((len(rows), problem.inner.shape[1]))
         last_size = np.full(len(rows), np.inf)
         for _ in range(min(steps, self.iterations + 1 - len(self.losses))):
-            downhill = self._downhill(self._chosen(rows))
+            downhill = self._downhill(self.chosen(rows))
             scaled = downhill if roots is None else (roots @ (downhill[:, None] @ roots).swapaxes(1, 2))[..., 0]
+            if roots is not None and (_dot(scaled, downhill) <= self.enough()[rows]).all():
+                return rows[:0]  # a whole Gauss-Newton step promises too little
             direction = scaled + np.maximum(_dot(scaled, downhill - last) / last_size, 0)[:, None] * direction
             direction = np.where(_dot(direction, downhill)[:, None] > 0, direction, scaled)
             moving = self._step(rows, direction, _dot(direction, downhill)) > self.enough()[rows]
@@ -208,7 +215,7 @@ class _Search:
                 break
         return rows
 
-    def _chosen(self, rows: Array) -> slice | Array:
+    def chosen(self, rows: Array) -> slice | Array:
         return slice(None) if len(rows) == len(self.squares) else rows
 
     def _downhill(self, chosen: slice | Array) -> Array:
@@ -220,7 +227,7 @@ class _Search:
 
     def _step(self, rows: Array, direction: Array, descent: Array) -> Array:
         """Take the Gauss-Newton step along a direction, shortened until the loss falls, and return that fall."""
-        problem, before, chosen, curvature = self.problem, self.squares[rows], self._chosen(rows), np.zeros(len(rows))
+        problem, before, chosen, curvature = self.problem, self.squares[rows], self.chosen(rows), np.zeros(len(rows))
         for span in problem.spans:
             self.shift[chosen, span] = shift = direction @ problem.inner[span].T
             change = self.slopes[chosen, span] * shift
@@ -229,7 +236,7 @@ class _Search:
             curvature += _dot(change, change)
         length, waiting = descent / np.maximum(curvature, 1e-300), rows
         for _ in range(10):
-            coordinates, chosen = self.coordinates[waiting] + length[:, None] * direction, self._chosen(waiting)
+            coordinates, chosen = self.coordinates[waiting] + length[:, None] * direction, self.chosen(waiting)
             squares = np.zeros(len(waiting))
             for span in problem.spans:
                 self.moved[chosen, span] = moved = (
