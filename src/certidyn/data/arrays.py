@@ -35,6 +35,18 @@ def has_missing(signal: Array) -> Array:
     return np.asarray(np.isnan(signal).any(axis=1))
 
 
+def column_range(signal: Array) -> tuple[Array, Array]:
+    """The least and greatest value of each column that is not NaN. NumPy is slow on short rows, so those are joined."""
+    width, fold = signal.shape[1], 256 if signal.flags.c_contiguous and signal.size and len(signal) > 4096 else 1
+    whole = len(signal) // fold * fold
+    joined = signal[:whole].reshape(whole // fold, fold * width)
+    low, high = (
+        extreme.reduce(np.concatenate([extreme.reduce(joined).reshape(fold, width), signal[whole:]]))
+        for extreme in (np.fmin, np.fmax)
+    )
+    return low, high
+
+
 def as_floats(value: ArrayLike, name: str) -> Array:
     """A float64 copy in C order. Masked entries become NaN."""
     try:

@@ -1,7 +1,7 @@
 """One evenly sampled run of a dynamical system."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 
 LARGEST_VALUE = 1e120  # sums of squares of anything larger come too close to overflow
+ARRAYS = ("states", "outputs", "inputs", "modes", "setpoints")
 SAMPLE_TIME_TOLERANCE = 0.01  # clocks of separate runs may differ by this fraction
 
 
@@ -120,7 +121,11 @@ class Trajectory:
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise TypeError("Take a range of rows, such as run[:500]; to thin a run, use run.decimate(factor).")
         first, last, _ = rows.indices(len(self))
-        return self._with(lambda array: array[first:last], start=self.start + first * self.dt)
+        start, owner = self.start + first * self.dt, self.measured if self.measured.base is None else self.measured.base
+        if 16 * self.measured[first:last].size < owner.size:  # a view would keep far more alive than it shows
+            return self._with(lambda array: array[first:last], start=start)
+        arrays = {name: None if (own := getattr(self, name)) is None else own[first:last] for name in ARRAYS}
+        return unchecked(self, **arrays, start=start)
 
     @property
     def measured(self) -> Array:
@@ -150,7 +155,7 @@ class Trajectory:
     @cached_property
     def missing_rows(self) -> int:
         """How many rows have a missing measurement, or a missing input that acts on a later row."""
-        if not np.isnan(self.measured.sum() + self.drive[:-1].sum()):
+        if not np.isnan(self.measured.max() + self.drive[:-1].max(initial=0)):
             return 0
         missing = has_missing(self.measured)
         missing[:-1] |= has_missing(self.drive[:-1])
@@ -181,9 +186,16 @@ class Trajectory:
         return self if factor == 1 else self._with(thin, dt=self.dt * factor)
 
     def _with(self, change: Callable[[Array], Array], **settings: float) -> "Trajectory":
-        arrays = {name: getattr(self, name) for name in ("states", "outputs", "inputs", "modes", "setpoints")}
+        arrays = {name: getattr(self, name) for name in ARRAYS}
         changes: dict[str, Any] = {name: change(array) for name, array in arrays.items() if array is not None}
         return replace(self, **changes, **settings)  # type: ignore[arg-type]
+
+
+def unchecked(like: Trajectory, **changes: object) -> Trajectory:
+    """A run with some other fields, which are neither copied nor checked: arrays must be valid and never change."""
+    run = object.__new__(Trajectory)
+    assign(run, **{field.name: getattr(like, field.name) for field in fields(like)} | changes)
+    return run
 
 
 def as_runs(data: Trajectory | Iterable[Trajectory]) -> list[Trajectory]:

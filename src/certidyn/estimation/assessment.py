@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from certidyn.data.arrays import column_range
 from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
@@ -59,9 +60,8 @@ class Source:
             with suppress(InputError):  # too few rows remain to fit
                 cases.append((HELD_OUT, self.refit(early), late))
         scores = [score(model, runs, data, horizon) for data, model, runs in cases for horizon in HORIZONS]
-        low, high = (
-            extreme.reduce([np.append(extreme.reduce(run.measured), extreme.reduce(run.drive)) for run in self.runs])
-            for extreme in (np.fmin, np.fmax)
+        low, high = column_range(
+            np.vstack([np.hstack([column_range(run.measured), column_range(run.drive)]) for run in self.runs])
         )
         names = self.runs[0].names + self.runs[0].input_names
         fed_back, check = fed_back_inputs(self.runs), None

@@ -307,7 +307,7 @@ class Monitor:
 
     def _rows(self, goal: Goal, recent: Recent, first: int) -> list[Rows]:
         """The complete rows whose targets are the samples from `first` on."""
-        layout, size = goal.layout, chunk_rows(goal.layout)
+        layout, size = goal.layout, chunk_rows(goal.layout.width)
         spans = [
             (start - layout.history, min(start + size, recent.count)) for start in range(first, recent.count, size)
         ]

@@ -1,6 +1,8 @@
 """The regression rows of some runs, in chunks of bounded size."""
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from certidyn.families.structure import Regression
 from certidyn.regression.layout import Layout, Rows
 from certidyn.regression.products import MOST_NARROW_SERIES
 from certidyn.regression.statistics import Statistics
+from certidyn.regression.threads import in_threads
 
 
 class Part(NamedTuple):
@@ -39,12 +42,12 @@ def parts_of(layout: Layout, rows: int) -> list[Part]:
     return [Part(number, total) for number in range(total)]
 
 
-def chunk_rows(layout: Layout) -> int:
+def chunk_rows(width: int) -> int:
     """Few enough rows to stay in cache, and enough that the calls for each chunk cost little.
 
     A power of two would make the columns compete for the same cache sets.
     """
-    return 16_368 if layout.width <= 16 else 8176 if layout.width <= MOST_NARROW_SERIES else 3056
+    return 16_368 if width <= 16 else 8176 if width <= MOST_NARROW_SERIES else 3056
 
 
 def complete(rows: Rows) -> Rows:
@@ -59,7 +62,7 @@ def complete(rows: Rows) -> Rows:
 
 def chunks(structure: Regression, layout: Layout, runs: Sequence[Trajectory], part: Part = WHOLE) -> Iterator[Rows]:
     """The complete rows in order. No row spans two runs or a missing value; short runs share a chunk."""
-    size, waiting, count = chunk_rows(layout), [], 0
+    size, waiting, count = chunk_rows(layout.width), [], 0
     is_plain = not (layout.blocks or layout.positions("feature"))  # then only a missing value can spoil a row
     start, stop = part.span(row_count(layout, runs))
     for run in runs:
@@ -89,6 +92,24 @@ def tables(
     return (table for rows in chunks(structure, layout, runs, part) if len(table := rows.of_block(block)))
 
 
+def joined_tables(columns: Sequence[Array], rows: range) -> Iterator[Array]:
+    """The chunks of some rows of the table whose `columns` stand side by side, each (rows,) or (rows, any)."""
+    series = [np.atleast_2d(column.T) for column in columns]
+    width = sum(map(len, series))
+    for first in rows[:: chunk_rows(width)]:
+        last = min(first + chunk_rows(width), rows.stop)
+        yield np.concatenate([part[:, first:last] for part in series], out=np.empty((width, last - first))).T
+
+
 def statistics_of(structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0) -> Statistics:
     """The statistics of one block's rows."""
-    return Statistics.of_chunks(lambda: tables(structure, layout, runs, block), layout.width, layout.has_constant)
+    return summed(partial(tables, structure, layout, runs, block), layout, parts_of(layout, row_count(layout, runs)))
+
+
+def summed(chunked: Callable[[Part], Iterable[Array]], layout: Layout, parts: Sequence[Part]) -> Statistics:
+    """The statistics of the tables of some parts."""
+
+    def of_part(part: Part) -> Statistics:
+        return Statistics.of_chunks(partial(chunked, part), layout.width, layout.has_constant)
+
+    return reduce(operator.add, in_threads(of_part, parts))

@@ -10,8 +10,9 @@ from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import first_rows
 from certidyn.families.system import System
+from certidyn.regression.statistics import column_squares
 
-MOST_SCORED_ROWS = 100_000
+MOST_SCORED_ROWS, MOST_SCORED_VALUES = 100_000, 4_000_000
 MOST_SCORED_SEGMENTS = 200
 DIVERGED = 1e3  # an error of this many times the signal's size
 FREE_RUN = 0
@@ -35,8 +36,14 @@ class Score(Frozen):
     @classmethod
     def of(cls, data: str, horizon: int, errors: list[Array], baselines: list[Array], values: list[Array]) -> "Score":
         """From the model's errors, the baseline's and the measurements, each given segment by segment."""
-        rmse, baseline = (np.sqrt(np.mean(np.square(np.vstack(parts)), axis=0)) for parts in (errors, baselines))
-        return cls(data, horizon, np.where(np.isnan(rmse), np.inf, rmse), baseline, np.vstack(values).std(axis=0))
+        count, origin = sum(map(len, values)), next(part[0] for part in values if len(part))
+        moves = [part - origin for part in values]
+        mean = sum(np.einsum("ij->j", part) for part in moves) / count
+        rmse, baseline, spread = (
+            np.sqrt(sum(map(column_squares, parts)) / count)
+            for parts in (errors, baselines, [part - mean for part in moves])
+        )
+        return cls(data, horizon, np.where(np.isnan(rmse), np.inf, rmse), baseline, spread)
 
     @property
     def label(self) -> str:
@@ -70,20 +77,19 @@ def has_diverged(response: Array, measured: Array) -> bool:
 
 def score(system: System, runs: Sequence[Trajectory], data: str, horizon: int) -> Score | None:
     """Score the rows after each segment's warmup, if there are any."""
-    segments = [
-        part for run in first_rows(runs, MOST_SCORED_ROWS) for part in run.segments() if len(part) > system.warmup
-    ]
+    most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // len(runs[0].names))
+    segments = [part for run in first_rows(runs, most) for part in run.segments() if len(part) > system.warmup]
     errors, baselines, values = [], [], []
     for segment in segments[:MOST_SCORED_SEGMENTS]:
         response = system.predict(segment, horizon) if horizon else system.free_run(segment)
         # With a direct term, the last output cannot be predicted if its input was not logged.
-        rows = np.arange(system.warmup, len(segment) - bool(np.isnan(response[-1]).any()))
-        last_given = np.maximum(rows - (horizon or len(segment)), system.warmup - 1)
+        rows = slice(system.warmup, len(segment) - bool(np.isnan(response[-1]).any()))
+        last_given = np.maximum(np.arange(rows.start, rows.stop) - (horizon or len(segment)), system.warmup - 1)
         if has_diverged(response, segment.measured):
             response = np.full(response.shape, np.inf)
         values.append(segment.measured[rows])
         errors.append(response[rows] - values[-1])
-        baselines.append(segment.measured[last_given] - values[-1])
+        baselines.append(segment.measured.take(last_given, axis=0) - values[-1])
     if sum(map(len, values)) < 2:
         return None
     return Score.of(data, horizon, errors, baselines, values)

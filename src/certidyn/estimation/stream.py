@@ -9,9 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from certidyn.data.trajectory import Trajectory
-
-_ARRAYS = ("states", "outputs", "inputs", "modes", "setpoints")
+from certidyn.data.trajectory import ARRAYS, Trajectory
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Stream(ABC):
 
 def joined(earlier: Trajectory, later: Trajectory) -> Trajectory:
     """One run from two, where the first row of `later` is the last of `earlier`."""
-    names = [name for name in _ARRAYS if getattr(earlier, name, None) is not None]
+    names = [name for name in ARRAYS if getattr(earlier, name, None) is not None]
     arrays = {name: np.concatenate([getattr(earlier, name), getattr(later, name)[1:]]) for name in names}
     return replace(earlier, **arrays)  # type: ignore[arg-type]
 

@@ -1,18 +1,20 @@
 """Signs in the data itself, whatever the model: feedback and oversampling."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
-from certidyn.data.arrays import Array, has_missing
+from certidyn.data.arrays import Array, column_range, has_missing
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.rows import tables
+from certidyn.estimation.rows import joined_tables, tables
 from certidyn.families.arx import ARX
 from certidyn.families.modes import labels_in, mode_indices
 from certidyn.families.system import System
 from certidyn.regression.least_squares import Solution, solve_free
+from certidyn.regression.spans import spread_stretches
 from certidyn.regression.statistics import Statistics
 
 OVERSAMPLED = 32  # samples for the fastest channel to make a sizeable part of its swing
@@ -47,7 +49,7 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     terms, parts = len(layout.terms), list(tables(structure, layout, runs))
     if sum(map(len, parts)) < 2 * terms + 20:
         return ()
-    table, now = np.vstack(parts), [columns[0] for columns in layout.by_channel("input")]
+    table, now = np.hstack([part.T for part in parts]).T, [columns[0] for columns in layout.by_channel("input")]
     constant, inputs, measured = table[:, :1], table[:, now], table[:, terms:]
     past = table[:, [column for column in range(terms) if column not in now]]
     own_past = table[:, [0, *(column for column in layout.positions("input") if column not in now)]]
@@ -122,8 +124,9 @@ def follows_present_input(system: System, run: Trajectory) -> bool:
 
 def _regress(targets: Array, *regressors: Array) -> Solution:
     """Least squares, where the first regressor starts with the constant."""
-    table = np.hstack([*regressors, targets])
-    return solve_free(Statistics.of(table, True), table.shape[1] - targets.shape[1])
+    parts, terms = [*regressors, targets], sum(part.shape[1] for part in regressors)
+    pieces = partial(joined_tables, parts, range(len(targets)))
+    return solve_free(Statistics.of_chunks(pieces, terms + targets.shape[1], True), terms)
 
 
 def _improves(smaller: Solution, larger: Solution, level: float) -> Array:
@@ -143,16 +146,18 @@ def swing_samples(runs: Sequence[Trajectory]) -> int:
     reaches 30% of the variance. For a first-order lag driven by noise, that is about half the time constant.
     """
     values = max(runs, key=len).measured[:2_000_000]
-    values = values[:, np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)]
-    if len(values) < 64 or not values.size:
+    varies = np.less(*column_range(values))
+    if len(values) < 64 or not varies.any():
         return 1
     stride = max(len(values) // 20_000, 1)
 
     def variogram(lag: int) -> Array:
-        squares = np.square(values[lag::stride] - values[:-lag:stride])
+        squares = np.square(values[lag::stride] - values[:-lag:stride])[:, varies]
         return np.nansum(squares, axis=0) / np.maximum(np.isfinite(squares).sum(axis=0), 1) / 2
 
-    variance, floor, lag = np.nanvar(values, axis=0), variogram(1), 1
+    sample = values[spread_stretches(len(values), 50_000).ravel()] if len(values) > 100_000 else values
+    sample = sample[:, varies] if np.less(*column_range(sample))[varies].all() else values[:, varies]
+    variance, floor, lag = np.nanvar(sample, axis=0), variogram(1), 1
     if (floor > 0.5 * variance).any():
         return 1
     while 4 * lag < len(values) and (variogram(lag) - floor < 0.3 * (variance - floor)).all():

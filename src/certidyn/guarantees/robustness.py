@@ -3,6 +3,7 @@
 The loop is y = Theta (feedback y + source), with Theta = centre + left D right' and |D| <= 1.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -54,9 +55,9 @@ class UncertainMatrix(NamedTuple):
         That holds if C (zI - A)^-1 B has norm below 1 all round the circle. The norm reaches 1 exactly where a
         symplectic pencil has an eigenvalue on the circle, so no frequency grid is involved.
         """
-        identity = np.eye(len(self.A))
+        identity, centre = np.eye(len(self.A)), centre if centre.imag else centre.real
         A, B, C = (self.A - centre * identity) / radius, self.B / np.sqrt(radius), self.C / np.sqrt(radius)
-        points = np.exp(2j * np.pi * np.arange(8) / 8)[:, None, None]
+        points = np.exp(2j * np.pi * np.arange(8 if centre.imag else 5) / 8)[:, None, None]
         try:
             if spectral_norm(C @ np.linalg.solve(points * identity - A, B[None])).max() >= 1:
                 return False
@@ -67,8 +68,7 @@ class UncertainMatrix(NamedTuple):
             np.block([[A, B @ B.T], [zero, identity]]),
             np.block([[identity, zero], [C.T @ C, A.conj().T]]),
         )
-        top, bottom = np.abs(scipy.linalg.eigvals(*pencil, homogeneous_eigvals=True))
-        return bool((np.abs(top - bottom) > 1e-7 * np.maximum(top, bottom)).all())
+        return _distance_from_circle(*pencil) > 1e-7
 
     def enclosure(self, centre: complex, inner: float, step: float, known: float) -> float:
         """The radius, beyond `inner`, of a circle that every member avoids; or `known`, if none smaller is found.
@@ -84,3 +84,23 @@ class UncertainMatrix(NamedTuple):
             middle = (blocked + margin) / 2
             blocked, margin = (blocked, middle) if self.avoids_circle(centre, inner + middle) else (middle, margin)
         return min(inner + margin, known)
+
+
+def _distance_from_circle(first: Array, second: Array) -> float:
+    """How close, in relative terms, the modulus of an eigenvalue of a pencil comes to 1.
+
+    For a large pencil, the plain eigenvalues of its Cayley transform are several times faster than QZ. They are less
+    accurate, so they decide only where the transform is well conditioned and the answer is clear.
+    """
+
+    def distance(top: Array, bottom: Array) -> float:
+        return float(np.min(np.abs(top - bottom) / np.maximum(np.maximum(top, bottom), 1e-300)))
+
+    if len(first) > 64:
+        with suppress(np.linalg.LinAlgError):
+            inverse = np.linalg.inv(first + second)
+            if np.linalg.norm(inverse, 1) * (np.linalg.norm(first, 1) + np.linalg.norm(second, 1)) < 1e5:
+                values = np.linalg.eigvals(inverse @ (first - second))
+                if not 1e-9 < (found := distance(np.abs(1 + values), np.abs(1 - values))) < 1e-3:
+                    return found
+    return distance(*np.abs(scipy.linalg.eigvals(first, second, homogeneous_eigvals=True)))

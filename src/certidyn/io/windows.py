@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
-from certidyn.data.arrays import Array, assign
+from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import LARGEST_VALUE, Trajectory
+from certidyn.data.trajectory import LARGEST_VALUE, Trajectory, unchecked
 from certidyn.estimation.stream import Window
 from certidyn.io.options import option
 from certidyn.io.piece_records import joined, taken
@@ -70,10 +70,9 @@ class Cutter:
             column[0], column[1:] = before[0], channel
             if max(-column.min(), column.max()) > LARGEST_VALUE:
                 return None
-        run, size = object.__new__(Trajectory), len(record.names)
-        assign(run, **{field.name: getattr(like, field.name) for field in fields(like)})
-        assign(run, **{self.request.role: values[:, :size]}, inputs=values[:, size:] if like.input_names else None)
-        assign(run, missing_rows=0, start=self._anchor + (record.timeline.origin if record.timeline else 0))
+        size, start = len(record.names), self._anchor + (record.timeline.origin if record.timeline else 0)
+        arrays = {self.request.role: values[:, :size], "inputs": values[:, size:] if like.input_names else None}
+        run = unchecked(like, **arrays, missing_rows=0, start=start)
         self._held = taken(record, slice(-1, None))
         self._anchor = self._times(self._held)[0]
         return Window([run], continues=True)
