@@ -52,7 +52,7 @@ def chunk_rows(width: int) -> int:
 
 def complete(rows: Rows) -> Rows:
     """The rows that touch no missing value."""
-    if rows.blocks is None and np.isfinite(rows.table.sum()):
+    if np.isfinite(rows.table.sum()) and (rows.blocks is None or rows.blocks.min(initial=0) >= 0):
         return rows
     kept = np.asarray(np.isfinite(rows.table).all(axis=1))
     if rows.blocks is not None:

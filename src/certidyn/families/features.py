@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_count, as_floats, as_vector, assign
+from certidyn.data.arrays import Array, as_count, as_floats, as_vector, assign, has_missing
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.data.savable import savable
@@ -140,8 +140,8 @@ class Features(Regression):
         names = tuple(layout.terms[lags[0]].label.removesuffix("[t]") for lags in layout.by_channel("input"))
         variables = recent_samples(measured[:-1], inputs[: len(measured) - 1], self.delays)
         terms = _built(self, layout.targets, names)[0].evaluate(variables)
-        wild = ~(np.abs(terms) <= LARGEST_VALUE) & np.isfinite(variables).all(axis=1, keepdims=True)
-        if wild.any():
+        is_tame = terms.min(initial=0) >= -LARGEST_VALUE and terms.max(initial=0) <= LARGEST_VALUE
+        if not is_tame and (wild := ~(np.abs(terms) <= LARGEST_VALUE) & ~has_missing(variables)[:, None]).any():
             row, term = np.argwhere(wild)[0]
             raise InputError(
                 f"The feature {layout.labels[term]} is {terms[row, term]:g} where the measurements are "

@@ -99,6 +99,9 @@ def mixing_time(transition: Array, distance: float) -> float:
 def _distinct(modes: Array) -> tuple[list[Any], Array]:
     """The different values, and the position of each mode among them."""
     if modes.dtype != object:
+        if modes.dtype.kind == "i" and modes.size and 0 <= modes.min() <= modes.max() < 1024:  # no need to sort
+            is_present = np.bincount(modes) > 0
+            return np.flatnonzero(is_present).tolist(), (is_present.cumsum() - 1)[modes]
         values, inverse = np.unique(modes, return_inverse=True)
         return values.tolist(), inverse
     positions: dict[Label | None, int] = {}

@@ -41,10 +41,13 @@ class Rows(NamedTuple):
     following: Array | None = None
 
     def take(self, rows: slice | Array) -> "Rows":
-        return Rows(self.table[rows], *(None if part is None else part[rows] for part in self[1:]))
+        return Rows(
+            self.table[rows] if isinstance(rows, slice) else _rows(self.table, rows),
+            *(None if part is None else part[rows] for part in self[1:]),
+        )
 
     def of_block(self, block: int) -> Array:
-        return self.table if self.blocks is None else self.table[self.blocks == block]
+        return self.table if self.blocks is None else _rows(self.table, self.blocks == block)
 
     def switches(self, layout: "Layout") -> Array:
         """Entry [i, j] counts the rows of block i that block j follows. The counts of successive chunks add up."""
@@ -60,6 +63,11 @@ class Rows(NamedTuple):
             return parts[0]
         tables, *others = zip(*parts, strict=True)
         return Rows(np.concatenate(tables), *(None if field[0] is None else np.concatenate(field) for field in others))
+
+
+def _rows(table: Array, chosen: Array) -> Array:
+    """Some rows, with contiguous columns, as the passes over a table need them."""
+    return table.T.take(np.flatnonzero(chosen) if chosen.dtype == bool else chosen, axis=1).T
 
 
 class Group(NamedTuple):
