@@ -53,3 +53,17 @@ def test_runs_must_agree():
         cd.fit([cd.Trajectory(np.ones(9)), cd.Trajectory(np.ones(9), dt=2)])
     with pytest.raises(cd.InputError, match="Wrap arrays"):
         cd.fit(np.ones((9, 2)))
+
+
+@pytest.mark.parametrize("rows", [slice(100, 900), slice(990, None), slice(500, None)])
+def test_a_part_of_a_run_is_a_read_only_run_that_keeps_little_else_alive(rows):
+    states, inputs, modes = np.arange(2000.0).reshape(-1, 2), np.arange(999.0), np.arange(999) % 3
+    states[3] = np.nan
+    run = cd.Trajectory(states, inputs, modes=modes, dt=0.5, start=7)
+    assert run.missing_rows == 1
+    part = run[rows]
+    for found, expected in ((part.states, states), (part.inputs[:, 0], inputs), (part.modes, modes)):
+        np.testing.assert_array_equal(found, expected[rows])
+        assert not found.flags.writeable
+    assert (part.start, part.missing_rows, len(part.drive)) == (7 + 0.5 * rows.start, 0, len(part))
+    assert np.shares_memory(part.states, run.states) == (len(part) > 100)

@@ -1,6 +1,7 @@
 """What a fit needs of a log that is too large to load. `certidyn.io.scan` supplies it."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -9,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from certidyn.data.trajectory import ARRAYS, Trajectory
+from certidyn.data.trajectory import ARRAYS, Trajectory, unchecked
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def joined(earlier: Trajectory, later: Trajectory) -> Trajectory:
     """One run from two, where the first row of `later` is the last of `earlier`."""
     names = [name for name in ARRAYS if getattr(earlier, name, None) is not None]
     arrays = {name: np.concatenate([getattr(earlier, name), getattr(later, name)[1:]]) for name in names}
-    return replace(earlier, **arrays)  # type: ignore[arg-type]
+    return unchecked(earlier, **arrays)
 
 
 def bridged(windows: Iterable[Window], history: int) -> Iterator[Window]:
@@ -81,13 +82,15 @@ def bridged(windows: Iterable[Window], history: int) -> Iterator[Window]:
 
 
 def read_ahead(parts: Iterable[Part]) -> Iterator[Window]:
-    """The windows of some parts, each read by a second thread while the one before is in use."""
+    """The windows of some parts, read by a second thread that keeps two ahead of the one in use."""
     windows = (window for part in parts for window in part.windows())
     with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, windows, None) for _ in range(2))
         try:
-            coming = reader.submit(next, windows, None)
-            while (window := coming.result()) is not None:
-                coming = reader.submit(next, windows, None)
+            while (window := coming.popleft().result()) is not None:
+                coming.append(reader.submit(next, windows, None))
                 yield window
         finally:
+            for future in coming:
+                future.cancel()
             reader.submit(windows.close)

@@ -61,6 +61,7 @@ def taken(record: Record, rows: slice) -> Record:
 
 
 def joined(earlier: Record, later: Record) -> Record:
+    later = replace(later, is_bounded=earlier.is_bounded and later.is_bounded)
     return _rebuilt(later, list(map(np.concatenate, zip(_arrays(earlier), _arrays(later), strict=True))))
 
 
@@ -98,7 +99,16 @@ def _plain_record(log: Log, choice: Choice, spelling: Spelling, like: Record) ->
         return None
     size = len(arrays[0])
     rows, complete = np.arange(size), np.ones(size, bool)
-    return replace(like, channels=arrays, timeline=timeline, rows=rows, complete=complete, rows_read=size, notes=[])
+    return replace(
+        like,
+        channels=arrays,
+        timeline=timeline,
+        rows=rows,
+        complete=complete,
+        rows_read=size,
+        notes=[],
+        is_bounded=True,
+    )
 
 
 def _is_daily(log: Log, choice: Choice, spelling: Spelling) -> bool:

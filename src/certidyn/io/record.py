@@ -36,7 +36,10 @@ class Choice:
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """The chosen rows of a log. `rows` holds their positions, and `complete` marks those with no hole."""
+    """The chosen rows of a log. `rows` holds their positions, and `complete` marks those with no hole.
+
+    `is_bounded` says that every value is known to be within what a run may hold.
+    """
 
     label: str
     names: list[str]
@@ -49,6 +52,7 @@ class Record:
     complete: Array
     rows_read: int
     notes: list[str]
+    is_bounded: bool = False
 
 
 def take_record(log: Log, choice: Choice, spelling: Spelling) -> Record:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numba
+import numpy as np
 from numba import uint64
 
 from certidyn.data.arrays import Array
@@ -20,12 +21,12 @@ def copy_lagged(signal: Array, picks: Array, series: Array) -> float:
 
     The result means nothing: it keeps the compiler from dropping the reads that bring each tile into cache in order.
     """
-    count, is_far, warmth = series.shape[1], signal.strides[0] > 64, 0.0
+    count, is_far, is_plain, warmth = series.shape[1], signal.strides[0] > 64, signal.strides[0] == 8, 0.0
     tile = 64 if is_far else TILE
     for pick in range(len(picks)):
         if picks[pick, 0] >= signal.shape[1] or not 0 <= picks[pick, 1] <= len(signal) - count:
             raise IndexError("A term lies outside its signal.")
-    for start in range(0, count, tile):  # gathering is slow, so only each channel's first pick does it
+    for start in range(0, 0 if is_plain else count, tile):  # gathering is slow, so only a channel's first pick does it
         for t in range(start, min(start + tile, count) if is_far else 0):
             for channel in range(0, signal.shape[1], 8):
                 warmth += signal[uint64(t), uint64(channel)]
@@ -34,11 +35,15 @@ def copy_lagged(signal: Array, picks: Array, series: Array) -> float:
             if not pick or picks[pick, 0] != picks[pick - 1, 0]:
                 for t in range(uint64(start), uint64(min(start + tile, count))):
                     series[row, t] = signal[t + first, channel]
-    for pick in range(1, len(picks)):
-        channel, first, row = picks[pick, 0], picks[pick, 1], picks[pick, 2]
-        if channel == picks[pick - 1, 0]:
+    for pick in range(len(picks)):
+        channel, first, target = picks[pick, 0], picks[pick, 1], series[picks[pick, 2]]
+        if is_plain:
+            column = np.ascontiguousarray(signal[first:, channel])
+            for t in range(count):
+                target[t] = column[t]
+        elif pick and channel == picks[pick - 1, 0]:
             ahead = min(first - picks[pick - 1, 1], count)
-            source, target = series[picks[pick - 1, 2], ahead:], series[row]
+            source = series[picks[pick - 1, 2], ahead:]
             for t in range(count - ahead):
                 target[t] = source[t]
             for t in range(count - ahead, count):

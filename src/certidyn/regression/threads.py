@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,44 +11,35 @@ Outcome = TypeVar("Outcome")
 
 
 class _Blas:
-    """The threads of BLAS. Their number is one setting for the whole process, so the tightest claim on it holds."""
+    """The threads of BLAS. Their number is one setting for the process, so one thread at a time sets and restores it."""
 
     def __init__(self) -> None:
-        self._lock, self._divisor = threading.Lock(), 1
-        self._claims: list[int] = []
-        self._usual: list[int] = []
+        self._owner, self._limits = threading.RLock(), list[int]()
+        self._usual: int | None = None
 
     @cached_property
-    def _libraries(self) -> list[Any]:
+    def _libraries(self) -> Any:
         import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be found
         from threadpoolctl import ThreadpoolController
 
-        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+        return ThreadpoolController().select(user_api="blas")
 
     @contextmanager
     def shared(self, callers: int) -> Iterator[int | None]:
         """Divide the threads among so many callers. It gives their undivided number, where that is known."""
-        if callers < 2:
-            yield None
+        if callers < 2 or not self._owner.acquire(blocking=False):
+            yield self._usual
             return
-        with self._lock:
-            if not self._claims:
-                self._usual = [library.get_num_threads() or 1 for library in self._libraries]
-            self._claims.append(callers)
-            self._apply()
-        try:
-            yield min(self._usual, default=None)
-        finally:
-            with self._lock:
-                self._claims.remove(callers)
-                self._apply()
-
-    def _apply(self) -> None:
-        divisor = min(max(self._claims, default=1), max(self._usual, default=1))
-        if divisor != self._divisor:
-            for library, usual in zip(self._libraries, self._usual, strict=True):
-                library.set_num_threads(max(usual // divisor, 1))
-            self._divisor = divisor
+        with ExitStack() as stack:
+            stack.callback(self._owner.release)
+            if not self._limits:
+                self._usual = min((one.num_threads or 1 for one in self._libraries.lib_controllers), default=None)
+            before = self._limits[-1] if self._limits else self._usual or 1
+            self._limits.append(min(before, max((self._usual or 1) // callers, 1)))
+            stack.callback(self._limits.pop)
+            if self._limits[-1] < before:
+                stack.enter_context(self._libraries.limit(limits=self._limits[-1]))
+            yield self._usual
 
 
 shared_blas = _Blas().shared
