@@ -79,3 +79,9 @@ def test_a_diverging_free_run_is_reported():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(cd.InputError, match=message):
         cd.fit(bent_run(100), NARX(9, 9, 1, **settings))
+
+
+def test_too_few_rows_to_choose_from_are_counted_part_by_part():
+    outputs, inputs = np.random.default_rng(0).standard_normal((2, 20))
+    with pytest.raises(cd.InputError, match=r"20 rows read.*4 parts.*need 5 usable rows, and the shortest has 3"):
+        cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs), cd.NARX())

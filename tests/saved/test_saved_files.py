@@ -13,6 +13,25 @@ ARCHIVES = sorted(Path(__file__).parent.glob("version*.zip"))
 FILES = [(archive, name) for archive in ARCHIVES for name in zipfile.ZipFile(archive).namelist()]
 
 
+def tank(x, u, p):
+    return [p.pump * u[0] - p.drain * x[0]]
+
+
+def level(x, u, p):
+    return [x[0]]
+
+
+def bend(values):
+    return np.tanh(values)
+
+
+def clipped(matrix):
+    return matrix.clip(-1, 1)
+
+
+FUNCTIONS = [tank, level, bend, clipped]  # of the user, which saved models name
+
+
 def assert_contains(new, old):
     """Everything in the old document is in the new one."""
     if isinstance(old, dict):
@@ -29,7 +48,7 @@ def assert_contains(new, old):
 def test_a_released_file_opens_whole(archive, name, tmp_path):
     with zipfile.ZipFile(archive) as files:
         path = Path(files.extract(name, tmp_path))
-    item, old = cd.load(path), json.loads(path.read_text())
+    item, old = cd.load(path, functions=FUNCTIONS), json.loads(path.read_text())
     assert str(item)
     cd.save(item, tmp_path / "again.json")
     assert_contains(json.loads((tmp_path / "again.json").read_text()), old)

@@ -28,6 +28,19 @@ class Channels:
     dt: float = 1.0
     time_unit: str = ""
 
+    def run(self, measured: Array, inputs: Array, modes: Array | None = None) -> "Trajectory":
+        """The run of these channels that has the given numbers."""
+        return Trajectory(
+            measured if self.are_states else None,
+            inputs if self.inputs else None,
+            outputs=None if self.are_states else measured,
+            modes=modes,
+            dt=self.dt,
+            names=self.measured,
+            input_names=self.inputs,
+            time_unit=self.time_unit,
+        )
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Trajectory:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.assessment import split
 from certidyn.estimation.narx_pools import ROWS_PER_TERM, pools_for, union
 from certidyn.estimation.options import Options
-from certidyn.estimation.regress import require_rows
 from certidyn.estimation.rows import statistics_of
 from certidyn.estimation.selection import NO_DIRECT_TERM, fit_arx
 from certidyn.estimation.simulation_error import FreeRuns, refit
@@ -58,7 +58,13 @@ class Folds:
         self.statistics = [statistics_of(largest, layout, part) for part in self.parts]
         self.whole = sum(self.statistics[1:], self.statistics[0])
         needed = len(pools[0].linear.layout(runs[0].channels).terms) + 2
-        require_rows(runs, FOLDS * min(part.count for part in self.statistics), FOLDS * needed, self.history)
+        if (fewest := min(part.count for part in self.statistics)) < needed:
+            raise InputError(
+                f"Too little data to choose a NARX model: {sum(map(len, runs))} rows read. The choice compares {FOLDS} "
+                f"parts of the log, which each need {needed} usable rows, and the shortest has {fewest}. A row is "
+                f"usable if it and the {self.history} before it have no missing value. Record more rows, or give the "
+                "lags and the degree."
+            )
 
     def without(self, fold: int) -> list[Trajectory]:
         return [run for index, part in enumerate(self.parts) if index != fold for run in part]

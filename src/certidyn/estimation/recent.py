@@ -1,7 +1,5 @@
 """The latest samples of a stream, in bounded memory."""
 
-from typing import Any
-
 import numpy as np
 
 from certidyn.data.arrays import Array
@@ -44,15 +42,4 @@ class Recent:
         return self.measured[span], self.inputs[span], modes
 
     def run(self) -> Trajectory:
-        measured, inputs, modes = self.between(self.first, self.count)
-        channels = self.channels
-        role: dict[str, Any] = {"states" if channels.are_states else "outputs": measured}
-        return Trajectory(
-            **role,
-            inputs=inputs,
-            modes=modes,
-            dt=channels.dt,
-            names=channels.measured,
-            input_names=channels.inputs,
-            time_unit=channels.time_unit,
-        )
+        return self.channels.run(*self.between(self.first, self.count))

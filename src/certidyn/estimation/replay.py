@@ -28,17 +28,7 @@ def held_log(monitor: Monitor) -> Trajectory | None:
     checkpoint = monitor.checkpoint
     if checkpoint is None or len(checkpoint.measured) < checkpoint.count:
         return None
-    channels = checkpoint.channels
-    return Trajectory(
-        checkpoint.measured if channels.are_states else None,
-        checkpoint.inputs if channels.inputs else None,
-        outputs=None if channels.are_states else checkpoint.measured,
-        modes=checkpoint.labels,
-        dt=channels.dt,
-        names=channels.measured,
-        input_names=channels.inputs,
-        time_unit=channels.time_unit,
-    )
+    return checkpoint.channels.run(checkpoint.measured, checkpoint.inputs, checkpoint.labels)
 
 
 def replay(monitor: Monitor, data: Trajectory | Iterable[Trajectory] | None = None) -> History:

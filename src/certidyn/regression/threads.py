@@ -11,7 +11,7 @@ Outcome = TypeVar("Outcome")
 
 
 class _Blas:
-    """The threads of BLAS. Their number is one setting for the process, so one thread at a time sets and restores it."""
+    """The threads of BLAS. Their number holds for the whole process, so only one thread at a time changes it."""
 
     def __init__(self) -> None:
         self._owner, self._limits = threading.RLock(), list[int]()
