@@ -121,3 +121,18 @@ def test_blas_gets_its_threads_back_after_overlapping_users_and_an_error():
         other.join()
         assert set(during) == {1}
         assert blas_threads() == before
+
+
+def test_a_gap_over_the_first_part_costs_the_bound_nothing():
+    run = white_run(random_plant(np.random.default_rng(0), 3, 1, noise_cov=1), 400_000)
+    states = run.states.copy()
+    states[:200_000] = np.nan
+    gapped, cut = (cd.fit(one, cd.Linear()).certificate for one in (cd.Trajectory(states, run.inputs), run[200_000:]))
+    assert gapped.radius == pytest.approx(cut.radius, rel=0.03)
+
+
+@pytest.mark.parametrize(("scale", "structure"), [(1e-100, cd.Features(degree=2)), (1e100, cd.Bilinear())])
+def test_products_whose_squares_leave_floating_point_are_refused(scale, structure):
+    run = cd.Trajectory(*scale * np.random.default_rng(0).standard_normal((2, 300)))
+    with pytest.raises(cd.InputError, match="Rescale the channels"):
+        cd.fit(run, structure)

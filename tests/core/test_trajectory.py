@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -67,3 +69,8 @@ def test_a_part_of_a_run_is_a_read_only_run_that_keeps_little_else_alive(rows):
         assert not found.flags.writeable
     assert (part.start, part.missing_rows, len(part.drive)) == (7 + 0.5 * rows.start, 0, len(part))
     assert np.shares_memory(part.states, run.states) == (len(part) > 100)
+
+
+def test_a_run_that_came_from_another_process_can_be_cut():
+    run = cd.Trajectory(np.arange(4000.0).reshape(-1, 2))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(run, protocol=4))[:1000].states, run.states[:1000])

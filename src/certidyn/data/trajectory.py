@@ -134,8 +134,8 @@ class Trajectory:
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise TypeError("Take a range of rows, such as run[:500]; to thin a run, use run.decimate(factor).")
         first, last, _ = rows.indices(len(self))
-        start, owner = self.start + first * self.dt, self.measured if self.measured.base is None else self.measured.base
-        if 16 * self.measured[first:last].size < owner.size:  # a view would keep far more alive than it shows
+        start, owned = self.start + first * self.dt, getattr(self.measured.base, "size", self.measured.size)
+        if 16 * self.measured[first:last].size < owned:  # a view would keep far more alive than it shows
             return self._with(lambda array: array[first:last], start=start)
         arrays = {name: None if (own := getattr(self, name)) is None else own[first:last] for name in ARRAYS}
         return unchecked(self, **arrays, start=start)

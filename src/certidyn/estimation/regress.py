@@ -31,6 +31,8 @@ from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import residual_squares
 from certidyn.regression.threads import in_threads, shared_blas
 
+WIDEST_RANGE = 1e145
+
 
 def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: Options) -> Result:
     """Least squares in one pass over the rows, and the checks in a second."""
@@ -39,6 +41,7 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
     parts = parts_of(layout, row_count(layout, runs))
     with _threads(layout, parts):
         tally, tallies = tally_runs(structure, layout, runs, parts)
+        parts = parts if len(tallies) > 1 else [WHOLE]
 
         def evidence_of(block: int, record: Record) -> Evidence:
             counts = [own.counts[block] for own in tallies]
@@ -136,11 +139,15 @@ def _threads(layout: Layout, parts: Sequence[Part]) -> AbstractContextManager[in
 def tally_runs(
     structure: Regression, layout: Layout, runs: Sequence[Trajectory], parts: Sequence[Part] = (WHOLE,)
 ) -> tuple[Tally, list[Tally]]:
-    """The tally of all rows, which must be enough for the model, and that of each part."""
+    """The tally of all rows, which must be enough for the model, and that of each part: maybe only the whole."""
     head = head_rows(layout, row_count(layout, runs))
     tallies = in_threads(lambda part: Tally.of(structure, layout, runs, 0 if part.number else head, part), parts)
+    if len(parts) > 1 and sum(tallies[0].counts) < head:  # missing values leave the first part too few rows
+        return tally_runs(structure, layout, runs)
     tally = reduce(operator.add, tallies)
     require_rows(runs, sum(tally.counts), max(len(group.terms) for group in layout.per_block[0].groups), layout.history)
+    for record in tally.records:
+        require_squares(record)
     return tally, tallies
 
 
@@ -161,6 +168,17 @@ def foci(layout: Layout, channels: Channels) -> tuple[Array, ...]:
         selector(layout, "input", len(channels.inputs), 1.0),
     ]
     return spectral, np.hstack(sums)
+
+
+def require_squares(record: Record) -> None:
+    """Refuse a column whose square leaves the range of floating point, as a product of extreme readings may."""
+    ranges = (record.whole.high - record.whole.low).tolist() if record.whole.count else []
+    for label, size in zip((*record.layout.labels, *record.layout.targets), ranges, strict=False):
+        if size and not 1 / WIDEST_RANGE < size < WIDEST_RANGE:
+            raise InputError(
+                f"{label} varies by {size:.1e}; a fit needs between {1 / WIDEST_RANGE:g} and {WIDEST_RANGE:g}. Rescale "
+                "the channels."
+            )
 
 
 def require_rows(runs: Sequence[Trajectory], usable: int, needed: int, history: int) -> None:
