@@ -15,19 +15,21 @@ from certidyn.estimation.assessment import Source
 from certidyn.estimation.fit import estimate
 from certidyn.estimation.iterative import IterativeResult, unconverged
 from certidyn.estimation.options import Options
-from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_residuals
+from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_residuals, weakest_combination
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.result import Result
+from certidyn.estimation.symptoms import first_rows
 from certidyn.families.grey_box import GreyBox, OdeSystem, held_to_end
 from certidyn.families.output_error import usual_warmup
 from certidyn.families.parameters import Parameter, free_values, with_values
 from certidyn.families.structure import Structure
 from certidyn.families.system import System
 from certidyn.regression.descent import Convergence
-from certidyn.regression.gauss_newton import Curve, CurveFit, fit_curve
+from certidyn.regression.gauss_newton import DEPENDENT, Curve, CurveFit, fit_curve
 
 MOST_SUBSTEPS = 256
 RESTART_ITERATIONS = 60
+FEWEST_PILOTED_ROWS = 20_000
 MOST_REFINED = 8  # times the first number of substeps
 MOST_STEPS = 2 * 10**6  # of the integrator, in one simulation
 ROUGH, FINEST = 0.02, 1e-7  # integration errors, as shares of the signal's spread
@@ -108,7 +110,7 @@ class _OdeFit:
         self.curve = Curve(np.asarray, measured, low, high, typical)
 
         substeps = first = structure.substeps or self._first_substeps(values)
-        self.fit = self._best_start(self._curve(substeps), values)
+        self.fit = self._best_start(self._curve(substeps), values, self._piloted(structure, substeps, values))
         while (
             not (accurate := self._is_accurate(substeps)) and not structure.substeps and substeps < MOST_REFINED * first
         ):
@@ -135,12 +137,26 @@ class _OdeFit:
         spread = np.sqrt(np.mean(np.square(states - begins[0]), axis=0))
         self.system = replace(system, model=model, spread=spread, noise_cov=sensor_covariance(self.fit))
 
-    def _best_start(self, curve: Curve, guesses: Array) -> CurveFit:
-        """The fit from the guesses or, where that leaves a pattern in the residuals, a better one from nearby.
+    def _piloted(self, structure: GreyBox, substeps: int, guesses: Array) -> Array:
+        """On a long log, the fit of its first tenth, if that simulates all of it better than the guesses do."""
+        if len(self.curve.measured) < FEWEST_PILOTED_ROWS:
+            return guesses
+        runs, start = first_rows(self.segments, len(self.curve.measured) // 10), guesses.copy()
+        with suppress(InputError):  # the first rows are too few, or the equation cannot be integrated on the way
+            pilot = _OdeFit(replace(structure, restarts=0, substeps=substeps), runs)
+            if pilot.fit.converged and weakest_combination(pilot.fit, self.count)[0].strength > DEPENDENT:
+                start[: len(pilot.fit.values)] = pilot.fit.values
+                curve = self._curve(substeps)
+                piloted, guessed = (CurveFit(curve, values, curve.spread, ()).noise for values in (start, guesses))
+                return start if np.log(piloted / guessed).sum() < 0 else guesses
+        return guesses
+
+    def _best_start(self, curve: Curve, guesses: Array, first: Array) -> CurveFit:
+        """The fit from the `first` start or, if that leaves a pattern in the residuals, a better one near the guesses.
 
         Two lags in series, for one, have a second minimum with their speeds exchanged. The starts are always the same.
         """
-        best, rng = fit_curve(curve, guesses, self.model.iterations), np.random.default_rng(0)
+        best, rng = fit_curve(curve, first, self.model.iterations), np.random.default_rng(0)
         for attempt in range(self.model.restarts):
             is_white = best.memory < 1 + 5 / math.sqrt(best.residuals.size)
             if best.converged and (is_white or (best.noise < 1e-5 * curve.spread).all()):
