@@ -51,7 +51,8 @@ def estimating():
         run = run_of(*size)
         terms = np.hstack([run.states[:-1], run.inputs])
         peer = partial(pykoop.Edmd().fit, terms, run.states[1:], n_inputs=size[2])
-        return size, *against(*best([partial(estimate_system, cd.Linear(offset=False), [run]), peer], 5))
+        fresh = iter([cd.Trajectory(run.states, run.inputs) for _ in range(5)])  # so that nothing is cached
+        return size, *against(*best([lambda: estimate_system(cd.Linear(offset=False), [next(fresh)]), peer], 5))
 
     print_table("The estimate alone, in ms", ["Rows, n, p", "certidyn", "pykoop Edmd"], map(row, SIZES[1:]))
 

@@ -41,7 +41,7 @@ from certidyn.regression.constraints import Sparse
 from certidyn.reporting import plots
 from certidyn.reporting.report import report
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 
 __all__ = [
     "ARX",

@@ -88,11 +88,11 @@ class Trajectory:
         if (states is None) == (outputs is None):
             raise InputError("Give either states (the whole state is measured) or outputs (it is not), and not both.")
         role, given = ("states", states) if states is not None else ("outputs", outputs)
-        measured = _signal(given, role)
+        measured, is_whole = _signal(given, role)
         if not measured.size:
             raise InputError(f"{role} has shape {measured.shape}; it needs at least one row and one channel.")
-        driven = None if inputs is None else _signal(inputs, "inputs")
-        references = None if setpoints is None else _signal(setpoints, "setpoints")
+        driven, is_driven = (None, True) if inputs is None else _signal(inputs, "inputs")
+        references = None if setpoints is None else _signal(setpoints, "setpoints")[0]
         labels = None if modes is None else np.array(modes)
         if labels is not None and labels.shape[1:] == (1,):
             labels = labels[:, 0]
@@ -121,6 +121,8 @@ class Trajectory:
             setpoints=references if loops else None,
             setpoint_names=_names(setpoint_names if loops and setpoint_names else None, loops, "r", "setpoint_names"),
         )
+        if is_whole and is_driven:
+            assign(self, missing_rows=0)
 
     def __len__(self) -> int:
         return len(self.measured)
@@ -150,11 +152,15 @@ class Trajectory:
     @cached_property
     def drive(self) -> Array:
         """The inputs with one row per measurement: a last row that was not given is NaN. It may have no columns."""
+        return self.drive_over(slice(0, len(self)))
+
+    def drive_over(self, rows: slice) -> Array:
+        """Some rows of `drive`, without making all of it. The slice must end within the run."""
         if self.inputs is None:
-            return np.empty((len(self), 0))
-        if len(self.inputs) == len(self):
-            return self.inputs
-        return np.vstack([self.inputs, np.full(self.inputs.shape[1], np.nan)])
+            return np.empty((rows.stop - rows.start, 0))
+        if rows.stop <= len(self.inputs):
+            return self.inputs[rows]
+        return np.concatenate([self.inputs[rows], np.full((1, self.inputs.shape[1]), np.nan)])
 
     @property
     def time(self) -> Array:
@@ -236,8 +242,11 @@ def as_runs(data: Trajectory | Iterable[Trajectory]) -> list[Trajectory]:
     return runs
 
 
-def _signal(value: Any, name: str) -> Array:
+def _signal(value: Any, name: str) -> tuple[Array, bool]:
+    """A checked copy, and whether it is free of missing values."""
     signal = as_signal(value, name)
+    if signal.min(initial=0) >= -LARGEST_VALUE and signal.max(initial=0) <= LARGEST_VALUE:
+        return signal, True
     extremes = np.fmin.reduce(signal, axis=None, initial=0), np.fmax.reduce(signal, axis=None, initial=0)
     if max(-extremes[0], extremes[1]) > LARGEST_VALUE:
         row, column = np.argwhere(np.abs(signal) > LARGEST_VALUE)[0]
@@ -245,7 +254,7 @@ def _signal(value: Any, name: str) -> Array:
             f"{name} holds {signal[row, column]:g} at row {row}, channel {column}; values must stay below "
             f"{LARGEST_VALUE:g} in size. Mark a bad reading with NaN, or cut the run before it diverges."
         )
-    return signal
+    return signal, False
 
 
 def _names(names: Sequence[str] | None, count: int, letter: str, argument: str) -> tuple[str, ...]:

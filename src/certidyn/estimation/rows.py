@@ -68,9 +68,9 @@ def chunks(structure: Regression, layout: Layout, runs: Sequence[Trajectory], pa
     for run in runs:
         own = max(len(run) - layout.history, 0)
         for first in range(max(start, 0), min(stop, own), size):
-            span = slice(first, min(first + size, stop) + layout.history)
+            span = slice(first, min(first + size, stop, own) + layout.history)
             modes = None if run.modes is None else run.modes[span]
-            rows = structure.rows(layout, run.measured[span], run.drive[span], modes)
+            rows = structure.rows(layout, run.measured[span], run.drive_over(span), modes)
             waiting.append(
                 rows
                 if is_plain and not run.missing_rows and (layout.is_strictly_past or span.stop < len(run))
