@@ -137,9 +137,9 @@ class Trajectory:
             raise TypeError("Take a range of rows, such as run[:500]; to thin a run, use run.decimate(factor).")
         first, last, _ = rows.indices(len(self))
         start, owned = self.start + first * self.dt, getattr(self.measured.base, "size", self.measured.size)
+        arrays = self._changed(lambda array: array[first:last])
         if 16 * self.measured[first:last].size < owned:  # a view would keep far more alive than it shows
-            return self._with(lambda array: array[first:last], start=start)
-        arrays = {name: None if (own := getattr(self, name)) is None else own[first:last] for name in ARRAYS}
+            return replace(self, **arrays, start=start)
         return unchecked(self, **arrays, start=start)
 
     @property
@@ -202,12 +202,16 @@ class Trajectory:
             blocks = array[: len(array) // factor * factor].reshape(-1, factor, *array.shape[1:])
             return blocks[:, 0] if array.ndim == 1 else blocks.mean(axis=1)
 
-        return self if factor == 1 else self._with(thin, dt=self.dt * factor)
+        return self if factor == 1 else replace(self, **self._changed(thin), dt=self.dt * factor)
 
-    def _with(self, change: Callable[[Array], Array], **settings: float) -> "Trajectory":
-        arrays = {name: getattr(self, name) for name in ARRAYS}
-        changes: dict[str, Any] = {name: change(array) for name, array in arrays.items() if array is not None}
-        return replace(self, **changes, **settings)  # type: ignore[arg-type]
+    def _changed(self, change: Callable[[Array], Array]) -> dict[str, Any]:
+        """The arrays that this run has, each after a change."""
+        return {name: change(array) for name in ARRAYS if (array := getattr(self, name)) is not None}
+
+
+def is_bounded(values: Array) -> bool:
+    """Whether every value is present and small enough for a run."""
+    return bool(values.min(initial=0) >= -LARGEST_VALUE and values.max(initial=0) <= LARGEST_VALUE)
 
 
 def unchecked(like: Trajectory, **changes: object) -> Trajectory:
@@ -245,7 +249,7 @@ def as_runs(data: Trajectory | Iterable[Trajectory]) -> list[Trajectory]:
 def _signal(value: Any, name: str) -> tuple[Array, bool]:
     """A checked copy, and whether it is free of missing values."""
     signal = as_signal(value, name)
-    if signal.min(initial=0) >= -LARGEST_VALUE and signal.max(initial=0) <= LARGEST_VALUE:
+    if is_bounded(signal):
         return signal, True
     extremes = np.fmin.reduce(signal, axis=None, initial=0), np.fmax.reduce(signal, axis=None, initial=0)
     if max(-extremes[0], extremes[1]) > LARGEST_VALUE:

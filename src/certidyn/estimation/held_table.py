@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.rows import Part, joined_tables, parts_of, summed
+from certidyn.estimation.rows import Part, parts_of, summed
 from certidyn.guarantees.evidence import Evidence
 from certidyn.guarantees.gathering import Gathering
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import solve_free
+from certidyn.regression.spans import joined_tables
 from certidyn.regression.statistics import Statistics
-from certidyn.regression.threads import in_threads
 
 
 def examine(layout: Layout, *columns: Array) -> tuple[Statistics, Evidence]:
@@ -23,4 +23,4 @@ def examine(layout: Layout, *columns: Array) -> tuple[Statistics, Evidence]:
 
     statistics = summed(tables, layout, parts)
     gathering = Gathering(list(map(len, spans)), layout, statistics, solve_free(statistics, len(layout.terms)))
-    return statistics, gathering.evidence(in_threads(lambda part: gathering.take(part.number, tables(part)), parts))
+    return statistics, gathering.evidence(lambda number: tables(parts[number]))

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_confidence, as_floats, as_positive
 from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
-from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory
+from certidyn.data.trajectory import Channels, Trajectory, is_bounded
 from certidyn.estimation.checkpoint import Checkpoint
 from certidyn.estimation.chernoff import ChernoffRule, as_rule
 from certidyn.estimation.options import stated_noise
@@ -19,7 +19,7 @@ from certidyn.estimation.projection import Goal
 from certidyn.estimation.recent import Recent
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.result import Result
-from certidyn.estimation.rows import chunk_rows, complete
+from certidyn.estimation.rows import complete
 from certidyn.estimation.sequential import Sequential
 from certidyn.estimation.tolerance import Criterion, as_criterion
 from certidyn.families.arx import ARX
@@ -27,6 +27,7 @@ from certidyn.families.jump import Jump
 from certidyn.families.linear import Linear
 from certidyn.families.structure import Regression
 from certidyn.regression.layout import Rows
+from certidyn.regression.spans import chunk_rows
 
 FIRST_LOOK = 24  # samples
 FEWEST_EXAMINED = 200
@@ -356,4 +357,4 @@ def _contents(channels: Channels, modes: object) -> str:
 def _is_plain(values: object, like: Array) -> bool:
     if type(values) is not np.ndarray or values.dtype != np.float64 or values.shape[1:] != like.shape[1:]:
         return False
-    return not values.size or (values.max() <= LARGEST_VALUE and values.min() >= -LARGEST_VALUE)
+    return is_bounded(values)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array
-from certidyn.guarantees.approximate import LEAST_REMAINING_INFORMATION, Spread
+from certidyn.guarantees.approximate import Spread, left_out
 from certidyn.guarantees.ellipsoid import Piece
 from certidyn.guarantees.evidence import MOST_BATCHES, NEGLIGIBLE
 from certidyn.regression.dense import range_inverse_root
@@ -49,10 +49,8 @@ class Linearisation:
     def jackknife(self) -> Array:
         """To first order, the change in the estimate when each batch is left out."""
         root = self.inverse_root
-        leverages, directions = np.linalg.eigh(root @ self.batches[:, :-1, :-1] @ root.T)
         scores = (self.score / len(self.batches) - self.batches[:, :-1, -1]) @ root.T
-        along = np.einsum("bij,bi->bj", directions, scores) / np.maximum(1 - leverages, LEAST_REMAINING_INFORMATION)
-        return np.einsum("bij,bj->bi", directions, along) @ root
+        return left_out(root @ self.batches[:, :-1, :-1] @ root.T, scores[..., None])[..., 0] @ root
 
     def drift(self) -> float:
         """The p-value of Chow's test: would coefficients of their own fit the batches better?"""

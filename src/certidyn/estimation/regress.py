@@ -41,17 +41,11 @@ def fit_regression(structure: Regression, runs: Sequence[Trajectory], options: O
     parts = parts_of(layout, row_count(layout, runs))
     with _threads(layout, parts):
         tally, tallies = tally_runs(structure, layout, runs, parts)
-        parts = parts if len(tallies) > 1 else [WHOLE]
 
         def evidence_of(block: int, record: Record) -> Evidence:
             counts = [own.counts[block] for own in tallies]
             gathering = Gathering(counts, record.layout, record.whole, record.free_solution)
-            return gathering.evidence(
-                in_threads(
-                    lambda part: gathering.take(part.number, tables(structure, layout, runs, block, part)),
-                    [part for part in parts if counts[part.number]],
-                )
-            )
+            return gathering.evidence(lambda number: tables(structure, layout, runs, block, Part(number, len(tallies))))
 
         records = tally.records
         evidence = [

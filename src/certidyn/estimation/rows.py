@@ -11,7 +11,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.structure import Regression
 from certidyn.regression.layout import Layout, Rows
-from certidyn.regression.products import MOST_NARROW_SERIES
+from certidyn.regression.spans import chunk_rows
 from certidyn.regression.statistics import Statistics
 from certidyn.regression.threads import in_threads
 
@@ -40,14 +40,6 @@ def parts_of(layout: Layout, rows: int) -> list[Part]:
     shares = rows / max(40_000_000 / (layout.width + 10) ** 2, 20 * layout.width)
     total = 1 if shares < 2 else 2 if shares < 16 else 4 if shares < 128 else 8  # each has a fixed cost
     return [Part(number, total) for number in range(total)]
-
-
-def chunk_rows(width: int) -> int:
-    """Few enough rows to stay in cache, and enough that the calls for each chunk cost little.
-
-    A power of two would make the columns compete for the same cache sets.
-    """
-    return 16_368 if width <= 16 else 8176 if width <= MOST_NARROW_SERIES else 3056
 
 
 def complete(rows: Rows) -> Rows:
@@ -90,15 +82,6 @@ def tables(
 ) -> Iterator[Array]:
     """The chunks of one block's rows."""
     return (table for rows in chunks(structure, layout, runs, part) if len(table := rows.of_block(block)))
-
-
-def joined_tables(columns: Sequence[Array], rows: range) -> Iterator[Array]:
-    """The chunks of some rows of the table whose `columns` stand side by side, each (rows,) or (rows, any)."""
-    series = [np.atleast_2d(column.T) for column in columns]
-    width = sum(map(len, series))
-    for first in rows[:: chunk_rows(width)]:
-        last = min(first + chunk_rows(width), rows.stop)
-        yield np.concatenate([part[:, first:last] for part in series], out=np.empty((width, last - first))).T
 
 
 def statistics_of(structure: Regression, layout: Layout, runs: Sequence[Trajectory], block: int = 0) -> Statistics:

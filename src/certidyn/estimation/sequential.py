@@ -125,7 +125,7 @@ class Sequential:
     def measured(self, goal: Goal, rule: ChernoffRule | None) -> "Sequential":
         """With the shortfall and the projection brought up to date. After a failed check, they are lower bounds."""
         records, rows = self.records, self.rows
-        spare = FEWEST_SPARE_ROWS + len(goal.layout.terms) + len(goal.layout.targets)
+        spare = FEWEST_SPARE_ROWS + goal.layout.width
         for name, record in zip(goal.layout.blocks or [""], records, strict=True):
             if record.whole.count < spare or not record.is_determined:
                 weak = record.whole.count >= spare and weakest_direction(record.layout, record.whole, record.solutions)

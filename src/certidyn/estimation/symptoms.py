@@ -1,7 +1,6 @@
 """Signs in the data itself, whatever the model: feedback and oversampling."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import scipy
@@ -9,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from certidyn.data.arrays import Array, column_range, has_missing
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.rows import joined_tables, tables
+from certidyn.estimation.rows import tables
 from certidyn.families.arx import ARX
 from certidyn.families.modes import labels_in, mode_indices
 from certidyn.families.system import System
@@ -124,9 +123,7 @@ def follows_present_input(system: System, run: Trajectory) -> bool:
 
 def _regress(targets: Array, *regressors: Array) -> Solution:
     """Least squares, where the first regressor starts with the constant."""
-    parts, terms = [*regressors, targets], sum(part.shape[1] for part in regressors)
-    pieces = partial(joined_tables, parts, range(len(targets)))
-    return solve_free(Statistics.of_chunks(pieces, terms + targets.shape[1], True), terms)
+    return solve_free(Statistics.of_columns([*regressors, targets], True), sum(part.shape[1] for part in regressors))
 
 
 def _improves(smaller: Solution, larger: Solution, level: float) -> Array:

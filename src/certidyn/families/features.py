@@ -14,7 +14,7 @@ from certidyn.data.arrays import Array, as_count, as_floats, as_vector, assign, 
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.data.savable import savable
-from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory, as_runs
+from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory, as_runs, is_bounded
 from certidyn.families.feature_system import FeatureSystem
 from certidyn.families.feature_terms import Catalogue
 from certidyn.families.lifting import Lifting, recent_samples, written_features
@@ -140,8 +140,10 @@ class Features(Regression):
         names = tuple(layout.terms[lags[0]].label.removesuffix("[t]") for lags in layout.by_channel("input"))
         variables = recent_samples(measured[:-1], inputs[: len(measured) - 1], self.delays)
         terms = _built(self, layout.targets, names)[0].evaluate(variables)
-        is_tame = terms.min(initial=0) >= -LARGEST_VALUE and terms.max(initial=0) <= LARGEST_VALUE
-        if not is_tame and (wild := ~(np.abs(terms) <= LARGEST_VALUE) & ~has_missing(variables)[:, None]).any():
+        if (
+            not is_bounded(terms)
+            and (wild := ~(np.abs(terms) <= LARGEST_VALUE) & ~has_missing(variables)[:, None]).any()
+        ):
             row, term = np.argwhere(wild)[0]
             raise InputError(
                 f"The feature {layout.labels[term]} is {terms[row, term]:g} where the measurements are "

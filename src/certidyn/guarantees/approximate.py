@@ -144,15 +144,17 @@ def spread_of(
         terms = back[:, group.terms] @ solution.inverse_root
         residuals = back @ target_map(layout, group.targets) - back[:, group.terms] @ solution.coefficients.T
         weighted = terms.T @ evidence.batches
-        changes = _left_out(weighted @ terms, weighted @ residuals)
+        changes = left_out(weighted @ terms, weighted @ residuals)
         deviations.append((solution.inverse_root @ changes).swapaxes(1, 2))
     freedom = min(solution.freedom for solution in solutions)
     return Spread(estimate, tuple(pieces), assemble(layout, deviations, np.zeros(1)), freedom, confidence)
 
 
-def _left_out(leverages: Array, scores: Array) -> Array:
+def left_out(leverages: Array, scores: Array) -> Array:
     """For each batch, (I - leverage)^-1 score, with the eigenvalues of I - leverage held above a floor."""
-    if np.abs(leverages).sum(axis=2).max() <= 1 - LEAST_REMAINING_INFORMATION:  # no eigenvalue exceeds a row's sum
+    if (
+        np.abs(leverages).sum(axis=2).max(initial=0) <= 1 - LEAST_REMAINING_INFORMATION
+    ):  # no eigenvalue exceeds a row's sum
         return np.linalg.solve(np.eye(leverages.shape[1]) - leverages, scores)
     values, directions = np.linalg.eigh(leverages)
     remaining = np.maximum(1 - values, LEAST_REMAINING_INFORMATION)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +16,10 @@ from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, solve_free
 from certidyn.regression.products import add_products
 from certidyn.regression.statistics import Statistics
+from certidyn.regression.threads import in_threads
 
 
-class Sums(NamedTuple):
+class _Sums(NamedTuple):
     """What one stretch adds. `gram` holds the `Plan.blocks`; the others are as in `Prober`."""
 
     gram: Array
@@ -29,7 +30,7 @@ class Sums(NamedTuple):
 
 
 class Gathering:
-    """Evidence from successive stretches of so many rows, which threads may take side by side.
+    """Evidence from successive stretches of so many rows, which threads take side by side.
 
     `statistics` covers these rows, and maybe earlier ones. `solution` is its fit with no entry held known.
     """
@@ -44,7 +45,12 @@ class Gathering:
         self._firsts = [0, *itertools.accumulate(numbers)]
         self._batches = np.zeros((self._firsts[-1], self.plan.width, self.plan.width))
 
-    def take(self, stretch: int, tables: Iterable[Array]) -> Sums:
+    def evidence(self, tables: Callable[[int], Iterable[Array]]) -> Evidence:
+        """The evidence in all stretches. `tables` gives the rows of a stretch from its number."""
+        filled = [stretch for stretch, edges in enumerate(self._edges) if edges[-1]]
+        return self._joined(in_threads(lambda stretch: self._take(stretch, tables(stretch)), filled))
+
+    def _take(self, stretch: int, tables: Iterable[Array]) -> _Sums:
         """Go through the rows of one stretch, which must have some."""
         prober, plan, edges = Prober(self.plan, self._whitening), self.plan, self._edges[stretch]
         gram, whitened = np.zeros((1, plan.size, plan.size)), np.array([[0, plan.width] * 2])
@@ -59,10 +65,9 @@ class Gathering:
             add_products(values, whitened, spans, batches[first - 1 : first + len(spans) - 2])
             add_products(values, plan.blocks, np.array([0, count]), gram)
             seen += count
-        return Sums(gram[0], prober.fourth, prober.overshoots, distant, echoes * seen)
+        return _Sums(gram[0], prober.fourth, prober.overshoots, distant, echoes * seen)
 
-    def evidence(self, stretches: Sequence[Sums]) -> Evidence:
-        """The evidence in all stretches."""
+    def _joined(self, stretches: Sequence[_Sums]) -> Evidence:
         rank, width, counts = self.plan.rank, self.plan.width, np.concatenate([e[1:] - e[:-1] for e in self._edges])
         gram, fourth, overshoots, distant, echoes = (sum(parts[1:], parts[0]) for parts in zip(*stretches, strict=True))
         distant[0] = max(sums.distant[0] for sums in stretches)
@@ -86,4 +91,4 @@ class Gathering:
 def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Statistics) -> Evidence:
     """The evidence in `count` rows that arrive as `tables`. `statistics` covers these rows, and maybe earlier ones."""
     gathering = Gathering([count], layout, statistics, solve_free(statistics, len(layout.terms)))
-    return gathering.evidence([gathering.take(0, tables)])
+    return gathering.evidence(lambda _: tables)

@@ -9,11 +9,11 @@ def threshold(log_det: float, targets: int, delta: float) -> float:
     With log_det = log det(I + L^-1 V), the largest eigenvalue of Sigma^-1/2 S (V + L)^-1 S' Sigma^-1/2 stays
     below beta at all times, except with probability delta (Ville's inequality).
     """
-    from certidyn.guarantees.kernels import log_mixture
-
     level = log_det / 2 - math.log(delta)
     if targets == 1:
         return 2 * level
+    from certidyn.guarantees.kernels import log_mixture
+
     # The function is convex, so after one step Newton's method descends on the root from the safe side.
     beta = 2 * level + (targets - 1) * (2 + math.log1p(2 * level / targets))
     for _ in range(50):

@@ -9,7 +9,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import LARGEST_VALUE, Trajectory, unchecked
+from certidyn.data.trajectory import Trajectory, is_bounded, unchecked
 from certidyn.estimation.stream import Window
 from certidyn.io.options import option
 from certidyn.io.piece_records import joined, taken
@@ -68,7 +68,7 @@ class Cutter:
         values = np.empty((len(record.rows) + 1, len(record.channels)), order="F")
         for column, before, channel in zip(values.T, held.channels, record.channels, strict=True):
             column[0], column[1:] = before[0], channel
-            if not record.is_bounded and max(-column.min(), column.max()) > LARGEST_VALUE:
+            if not record.is_bounded and not is_bounded(column):
                 return None
         size, start = len(record.names), self._anchor + (record.timeline.origin if record.timeline else 0)
         arrays = {self.request.role: values[:, :size], "inputs": values[:, size:] if like.input_names else None}

@@ -1,7 +1,7 @@
 """Bounded nonlinear least squares over a few parameters, for channels of unknown and unequal noise."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import InputError
-from certidyn.regression.spans import cache_spans
 from certidyn.regression.statistics import Statistics, column_norms
 from certidyn.regression.threads import shared_blas
 
@@ -110,13 +109,7 @@ class CurveFit:
     @cached_property
     def root(self) -> Array:
         """The R of a QR factorisation of the weighted residuals beside the `jacobian`."""
-        residuals, width = self._weighted, 1 + len(self.values)
-
-        def tables() -> Iterator[Array]:
-            for span in cache_spans(len(residuals), min(width, 8)):
-                yield np.vstack([residuals[span], self.jacobian[span].T]).T
-
-        return Statistics.of_chunks(tables, width, False).root
+        return Statistics.of_columns([self._weighted[:, None], self.jacobian], False).root
 
     def with_losses(self, losses: Iterable[float]) -> "CurveFit":
         """The same fit, which keeps all that it has computed."""

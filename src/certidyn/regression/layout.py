@@ -66,8 +66,8 @@ class Rows(NamedTuple):
 
 
 def _rows(table: Array, chosen: Array) -> Array:
-    """Some rows, with contiguous columns, as the passes over a table need them."""
-    return table.T.take(np.flatnonzero(chosen) if chosen.dtype == bool else chosen, axis=1).T
+    """The rows that a mask marks, with contiguous columns, as the passes over a table need them."""
+    return table.T.compress(chosen, axis=1).T
 
 
 class Group(NamedTuple):
@@ -137,9 +137,9 @@ class Layout(Frozen):
         unknown = np.isnan(self.known)
         members: dict[bytes, list[int]] = {}
         for target, pattern in enumerate(unknown):
-            if any(pattern.tobytes()):
+            if pattern.any():
                 members.setdefault(pattern.tobytes(), []).append(target)
-        return tuple(Group(np.array(rows), unknown[rows[0]].nonzero()[0]) for rows in members.values())
+        return tuple(Group(np.array(rows), np.flatnonzero(unknown[rows[0]])) for rows in members.values())
 
     @cached_property
     def per_block(self) -> tuple["Layout", ...]:

@@ -30,10 +30,9 @@ class Moments:
         if not count:
             return
         if not self.count:
-            self.marks[1 - self.has_constant : 3] = table[0]
-            self.marks[0, 0], self.marks[3, 0] = 0, 1
-            if not self.has_constant:
-                self.marks[3] = np.abs(table[0])
+            if self.has_constant:
+                self.origin[1:] = table[0, 1:]
+            self.marks[1:3], self.marks[3] = table[0], np.abs(table[0] - self.origin)
         self.count += count
         is_narrow = width <= MOST_NARROW_SERIES
         if self._scratch.shape[1] < (samples := TILE if is_narrow else min(count, MOST_COPIED_ROWS)):

@@ -144,11 +144,10 @@ def solve_index(problem: IndexProblem, iterations: int) -> Solved:
     """
     with np.errstate(over="ignore", invalid="ignore"):
         search = _Search(problem, iterations, _start(problem, iterations))
-        everyone = np.arange(len(problem.targets))
-        rows = everyone
+        rows = np.arange(len(problem.targets))
         if not (problem.is_long and problem.inner.shape[1] <= FEW_TERMS):  # then the curvature costs about one step
-            search.run(everyone, None, iterations if problem.is_steep else WARM_STEPS)
-            rows = everyone[:0] if problem.is_steep else everyone
+            search.run(rows, None, iterations if problem.is_steep else WARM_STEPS)
+            rows = rows[:0] if problem.is_steep else rows
         while len(rows) and len(search.losses) <= iterations:
             before = search.squares[rows]
             roots = problem.inverse_roots(problem.link.slope(search.arguments[search.chosen(rows)]))
@@ -189,10 +188,10 @@ class _Search:
                 resting[worse],
             )
             self.squares = _dot(self.residuals, self.residuals)
-        self.floor, self.losses = problem.least_variances, [float(self.squares.sum())]
+        self.losses = [float(self.squares.sum())]
 
     def enough(self) -> Array:
-        return STALLED * (self.squares / self.residuals.shape[1] + self.floor)
+        return STALLED * (self.squares / self.residuals.shape[1] + self.problem.least_variances)
 
     def run(self, rows: Array, roots: Array | None, steps: int) -> Array:
         """Move some targets until they stall, and return those that have not."""

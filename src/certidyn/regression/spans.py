@@ -1,10 +1,30 @@
 """Ways to take the rows of a long log piece by piece."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.regression.products import MOST_NARROW_SERIES
 
 STRETCH = 512
+
+
+def chunk_rows(width: int) -> int:
+    """Few enough rows to stay in cache, and enough that the calls for each chunk cost little.
+
+    A power of two would make the columns compete for the same cache sets.
+    """
+    return 16_368 if width <= 16 else 8176 if width <= MOST_NARROW_SERIES else 3056
+
+
+def joined_tables(columns: Sequence[Array], rows: range) -> Iterator[Array]:
+    """The chunks of some rows of the table whose `columns` stand side by side, each (rows,) or (rows, any)."""
+    series = [np.atleast_2d(column.T) for column in columns]
+    width = sum(map(len, series))
+    for first in rows[:: chunk_rows(width)]:
+        last = min(first + chunk_rows(width), rows.stop)
+        yield np.concatenate([part[:, first:last] for part in series], out=np.empty((width, last - first))).T
 
 
 def cache_spans(samples: int, series: int) -> list[slice]:

@@ -11,6 +11,7 @@ from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
 from certidyn.regression.dense import stacked_root
 from certidyn.regression.moments import Moments
+from certidyn.regression.spans import joined_tables
 
 
 @savable
@@ -92,6 +93,12 @@ class Statistics(Frozen):
     def of_chunks(cls, tables: Callable[[], Iterable[Array]], width: int, has_constant: bool) -> "Statistics":
         """The statistics of a table that arrives in pieces, each time that `tables` is called."""
         return cls.side_by_side(lambda: zip(tables()), 1, width, has_constant)[0]
+
+    @classmethod
+    def of_columns(cls, columns: Sequence[Array], has_constant: bool) -> "Statistics":
+        """The statistics of the table whose `columns`, each (rows, any), stand side by side."""
+        width = sum(column.shape[1] for column in columns)
+        return cls.of_chunks(lambda: joined_tables(columns, range(len(columns[0]))), width, has_constant)
 
     @cached_property
     def magnitude(self) -> Array:
