@@ -9,16 +9,15 @@ import typer
 
 from certidyn.cli.groups import panel, with_groups
 from certidyn.cli.models import ModelOptions, linear
+from certidyn.cli.sources import load_model
 from certidyn.cli.values import check_destinations, numbers
-from certidyn.data.errors import InputError
 from certidyn.estimation.result import Result
 from certidyn.estimation.text import printable
 from certidyn.experiment.design import design_input
 from certidyn.experiment.design_result import Design
-from certidyn.families.system import System
 from certidyn.io.export import write_csv
 from certidyn.io.files import replacing
-from certidyn.io.saving import load, save, to_json
+from certidyn.io.saving import save, to_json
 
 _limit = panel("Limits")
 
@@ -65,9 +64,7 @@ def command(
 ) -> None:
     """Design the input that learns a model fastest within a rig's limits."""
     check_destinations({"--output": output, "--save": destination}, [source])
-    loaded: Any = load(source)
-    if not isinstance(loaded, Result | System):
-        raise InputError(f"{source} holds a {type(loaded).__name__}; this needs a model saved by certidyn fit --save.")
+    loaded = load_model(source)
     are_states = loaded.channels.are_states if isinstance(loaded, Result) else loaded.are_states
     design = design_input(
         loaded,  # type: ignore[arg-type]

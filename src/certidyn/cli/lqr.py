@@ -1,12 +1,12 @@
 """certidyn lqr"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
-from certidyn.cli.values import check_destinations, numbers
+from certidyn.cli.values import check_destinations, numbers, per_mode_numbers
 from certidyn.control.lqr import lqr
 from certidyn.io.export import write_csv
 from certidyn.io.files import replacing
@@ -35,7 +35,7 @@ def command(
 ) -> None:
     """Design a controller that is safe for every model the data allows, or check your own gain."""
     check_destinations({"--save": destination, "--simulate": trial}, [model])
-    gains: list[Any] = [numbers(part, "--gain") for part in gain.split("|")] if gain else [None]
+    gains = per_mode_numbers(gain, "--gain") if gain else None
     controller = lqr(
         load(model),
         numbers(q, "--q"),
@@ -43,7 +43,7 @@ def command(
         setpoint=numbers(setpoint, "--setpoint"),
         integral=False if integral and integral.lower() == "off" else numbers(integral, "--integral"),
         limits=numbers(limits, "--limits"),
-        gain=gains[0] if len(gains) == 1 else [np.atleast_2d(part) for part in gains],
+        gain=gains,
         robust=not nominal,
     )
     if trial is not None:

@@ -41,3 +41,9 @@ def check_destinations(destinations: dict[str, Path | None], sources: Sequence[P
         check_destination(destination, sources, flag)
         if destination is not None and (other := flags.setdefault(destination.resolve(), flag)) != flag:
             raise InputError(f"{other} and {flag} name the same file, {destination}. Give each its own file.")
+
+
+def per_mode_numbers(text: str, flag: str) -> Any:
+    """One matrix, or one for each mode with | between them."""
+    matrices = [numbers(part, flag) for part in text.split("|")]
+    return matrices[0] if len(matrices) == 1 else [np.atleast_2d(one) for one in matrices]

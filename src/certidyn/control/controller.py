@@ -123,12 +123,7 @@ class Controller(Frozen, Printed):
             )
         idle = self._limited(np.zeros(plant.input_size))
         if initial is None:
-            is_settling = isinstance(plant, LinearSystem) and plant.is_stable
-            initial = (
-                np.linalg.solve(np.eye(plant.state_size) - plant.A, plant.offset + plant.B @ idle)
-                if is_settling
-                else 0.0
-            )
+            initial = plant.state_at_rest(idle) if isinstance(plant, LinearSystem) and plant.is_stable else 0.0
         if isinstance(plant, LinearSystem) and plant.D.any():
             plant, initial = (
                 _read_before_acting(plant),

@@ -189,6 +189,10 @@ class Trajectory:
         edges = np.flatnonzero(np.diff(linked, prepend=False, append=False))
         return [self[first : last + 1] for first, last in edges.reshape(-1, 2)]
 
+    def row_of(self, segment: "Trajectory") -> int:
+        """The row at which a stretch of this run begins."""
+        return round((segment.start - self.start) / self.dt)
+
     def decimate(self, factor: int) -> "Trajectory":
         """The run at a `factor` times longer sample time: the mean of each whole block of rows.
 

@@ -38,7 +38,7 @@ def residuals_of(system: System, run: Trajectory) -> Array:
     errors = run.measured - (system.free_run(run) if is_output_error(system) else system.predict(run, 1))
     scored = np.zeros(len(run), bool)
     for segment in run.segments():
-        first = _offset(run, segment)
+        first = run.row_of(segment)
         scored[first + system.warmup : first + len(segment)] = True
     return np.where(scored[:, None] & np.isfinite(errors), errors, np.nan)
 
@@ -90,7 +90,7 @@ def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None
     for run, segments in zip(filled, parts, strict=True):
         bands.append(np.full((2, *run.measured.shape), np.nan))
         for segment in segments:
-            last, rows = _offset(run, segment) + len(segment), len(segment) - warmup
+            last, rows = run.row_of(segment) + len(segment), len(segment) - warmup
             if rows > 0:
                 with np.errstate(all="ignore"):
                     draws = [_noisy_run(system, segment, rng)[-rows:] for system in systems]
@@ -110,10 +110,6 @@ def _noisy_run(system: System, run: Trajectory, rng: np.random.Generator) -> Arr
     initial = system.track(run[:start])[0]
     states = system.rollout(initial, inputs[:-1], noise[:-1], None if modes is None else modes[:-1])
     return system.observe(states, inputs, noise)
-
-
-def _offset(run: Trajectory, segment: Trajectory) -> int:
-    return round((segment.start - run.start) / run.dt)
 
 
 def _normalised(values: Array) -> Array:

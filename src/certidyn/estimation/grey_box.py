@@ -202,11 +202,13 @@ class _OdeFit:
         """Central differences, with all the nudged copies of a stretch integrated side by side."""
         result, row = np.zeros((*self.curve.measured.shape, len(values))), 0
         (below, above), each = self.curve.nudged(values), (len(values) - self.count) // len(self.segments)
+        begins, is_free = self._initial_states(values), [one.is_free for one in self.starts[0]]
         for index, segment in enumerate(self.segments):
             columns = np.append(np.arange(self.count), self.count + index * each + np.arange(each))
             chosen, inputs = columns[:, None] == np.arange(len(values)), held_to_end(segment.drive)
             cases = np.vstack([np.where(chosen, below, values), np.where(chosen, above, values)])
-            initial, free = np.array([self._initial_states(case)[index] for case in cases]), cases[:, : self.count]
+            initial, free = np.tile(begins[index], (len(cases), 1)), cases[:, : self.count]
+            initial[:, is_free] = cases[:, columns[self.count :]]
             states = system.integrate(initial.T, inputs, free.T)[:-1]
             outputs = [system.measure(states[..., case], inputs, free[case]) for case in range(len(cases))]
             lower, upper = np.split(np.stack(outputs, axis=2), 2, axis=2)

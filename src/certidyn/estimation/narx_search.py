@@ -57,6 +57,7 @@ class Folds:
             self.parts.append(part)
         self.statistics = [statistics_of(largest, layout, part) for part in self.parts]
         self.whole = sum(self.statistics[1:], self.statistics[0])
+        self._sums = {-1: self.whole}  # of all folds but one, which every pool shares
         needed = len(pools[0].linear.layout(runs[0].channels).terms) + 2
         if (fewest := min(part.count for part in self.statistics)) < needed:
             raise InputError(
@@ -71,8 +72,10 @@ class Folds:
 
     def search(self, pool: NARX, fold: int = -1) -> TermSearch:
         """A search on all folds but one."""
-        first, *later = (part for index, part in enumerate(self.statistics) if index != fold)
-        return TermSearch(pool, first_rows(self.without(fold), SIMULATED_ROWS), sum(later, first), self.labels)
+        if fold not in self._sums:
+            first, *later = (part for index, part in enumerate(self.statistics) if index != fold)
+            self._sums[fold] = sum(later, first)
+        return TermSearch(pool, first_rows(self.without(fold), SIMULATED_ROWS), self._sums[fold], self.labels)
 
     def error(self, system: NARXSystem, fold: int) -> float:
         """The error on one fold. Every candidate is scored from the same row on."""

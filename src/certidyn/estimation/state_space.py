@@ -180,8 +180,7 @@ class Search:
     def free_run_error(self, choice: Choice) -> float:
         if not np.isfinite(choice.model.cost):
             return np.inf
-        model = _with_gain(choice.problem, choice.model)
-        system = _system(self._filled(choice), model, choice.problem.signals, self.runs[0].channels)
+        system = _system(self._filled(choice), self._filtered(choice), choice.problem.signals, self.runs[0].channels)
         return choice.optimism * free_run_error(system, self.runs)
 
     def _filled(self, choice: Choice) -> StateSpace:
@@ -191,6 +190,14 @@ class Search:
     def _simulator(self) -> Choice:
         return min((search.for_simulation for search in self.searches), key=lambda choice: choice.score)
 
+    @cached_property
+    def _filtered_simulator(self) -> Model:
+        return _with_gain(*self._simulator()[:2])
+
+    def _filtered(self, choice: Choice) -> Model:
+        """The model with a Kalman gain, which only the simulator lacks."""
+        return self._filtered_simulator if choice.problem.goal == "simulation" else choice.model
+
     def result(self, options: Options) -> Result:
         (problem, model, _, tried, _), why = self.choice
         signals, channels, simulates = problem.signals, self.runs[0].channels, problem.goal == "simulation"
@@ -198,7 +205,7 @@ class Search:
             raise InputError("No state-space model with a stable predictor was found for this log. Fit ARX instead.")
         structure = self._filled(self.choice[0])
         layout, units = structure.layout(channels), _units(signals, model)
-        filtered = _with_gain(problem, model)
+        filtered = self._filtered(self.choice[0])
         checks = (
             self.checks if model is self.predictor.model else check_innovations(filtered, signals, channels.measured)
         )

@@ -201,14 +201,7 @@ class Explorer:
     def _run(self) -> Trajectory:
         channels, size = self.monitor.channels, len(self._setpoint)
         assert channels is not None
-        return Trajectory(
-            inputs=self._log[: self._count - 1, size:],
-            dt=channels.dt,
-            names=channels.measured,
-            input_names=channels.inputs,
-            time_unit=channels.time_unit,
-            **{self._role: self._log[: self._count, :size]},  # type: ignore[arg-type]
-        )
+        return channels.run(self._log[: self._count, :size], self._log[: self._count - 1, size:])
 
     def _end(self, outcome: Outcome, reason: str) -> None:
         self._outcome, self._reason = outcome, reason

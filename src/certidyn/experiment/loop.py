@@ -71,9 +71,7 @@ class Loop:
 
     def rest(self, level: Array) -> Array:
         """The stack at rest under a constant signal."""
-        system = self.system
-        state = np.linalg.solve(np.eye(system.state_size) - system.A, system.B @ level + system.offset)
-        return system.observe(state, level)
+        return self.system.observe(self.system.state_at_rest(level), level)
 
     def response(self, period: int) -> Array:
         """The response at the frequencies 2 pi k / period, (period, stack, inputs).

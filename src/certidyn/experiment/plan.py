@@ -63,7 +63,7 @@ def plan(
     if samples is not None:
         return _accuracy(outlook, demand, as_count(samples, "samples", 1), decimation)
     expected = outlook.expected()
-    counts = [min(outlook.necessary(), expected), expected, max(outlook.certified(expected), expected)]
+    counts = [min(outlook.necessary, expected), expected, max(outlook.certified(expected), expected)]
     counts = [count if math.isinf(count) else math.ceil(count) * decimation for count in counts]
     notes = outlook.notes
     if math.isinf(counts[-1]) and outlook.forecast is not None:

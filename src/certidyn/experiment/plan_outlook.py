@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Outlook:
     memory: float = 1.0
     uncertainty: Callable[[], tuple[float, float] | None] = lambda: None
 
+    @cached_property
     def necessary(self) -> float:
         if self.forecast is None:
             return math.inf
@@ -48,7 +50,7 @@ class Outlook:
         rows = rows_needed(self.forecast.expected, 1e4)
         if self.simulated is None or not self._is_short(rows):
             return rows
-        return self.simulated.expected(max(self.necessary(), rows if math.isfinite(self.memory) else 1))
+        return self.simulated.expected(max(self.necessary, rows if math.isfinite(self.memory) else 1))
 
     def certified(self, expected: float) -> float:
         if self.forecast is None or math.isinf(expected):

@@ -250,7 +250,7 @@ class Study:
             level = self.inputs.signal(5000).mean(axis=0)
         else:
             level = self._white[0] if self.inputs is None else np.zeros(loop.input_size)
-        return np.linalg.solve(np.eye(loop.state_size) - loop.A, loop.offset + loop.B @ level)
+        return loop.state_at_rest(level)
 
 
 def _growing_fits(tables: Array, layout: Layout, group: Group, counts: list[int]) -> Array:

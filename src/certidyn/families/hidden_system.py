@@ -70,7 +70,7 @@ class HiddenJumpSystem(JumpSystem):
         """The steps of each stretch without missing values: where they lie, and as the mixture takes them."""
         for part in run.segments():
             if count := len(part) - 1:
-                first = round((part.start - run.start) / run.dt)
+                first = run.row_of(part)
                 columns = np.vstack([np.ones(count), part.measured[:-1].T, part.drive[:-1].T, part.measured[1:].T])
                 yield slice(first, first + count), columns, np.arange(count) == 0
 

@@ -188,7 +188,7 @@ class JumpSystem(System):
 
     def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
         indices = self.indices(modes)
-        following, A = self._forced(indices, inputs), self._averaged(self.A)
+        following, A = self._forced(indices, inputs), self._stacks["A"]
         for index, rows in self._groups(indices):
             following[rows] += states[rows] @ A[index].T
         return following
@@ -199,17 +199,22 @@ class JumpSystem(System):
 
         indices, states = self.indices(modes), np.empty((len(inputs) + 1, self.state_size))
         states[0], states[1:] = initial, self._forced(indices, inputs) + (0 if noise is None else noise)
-        jump_loop(frozen(self._averaged(self.A).swapaxes(1, 2)), indices, states)
+        jump_loop(frozen(self._stacks["A"].swapaxes(1, 2)), indices, states)
         return states
 
     def _forced(self, indices: Array, inputs: Array) -> Array:
-        forced, B = self._averaged(self.offset)[indices], self._averaged(self.B)
+        forced, B = self._stacks["offset"][indices], self._stacks["B"]
         for index, rows in self._groups(indices) if self.input_size else ():
             forced[rows] += inputs[rows] @ B[index].T
         return np.asarray(forced)
 
     def _groups(self, indices: Array) -> list[tuple[int, Array]]:
         return [(index, rows) for index in range(-1, len(self.A)) if len(rows := np.flatnonzero(indices == index))]
+
+    @cached_property
+    def _stacks(self) -> dict[str, Array]:
+        """The averaged stacks that every step needs."""
+        return {"A": self._averaged(self.A), "B": self._averaged(self.B), "offset": self._averaged(self.offset)}
 
     def _averaged(self, stack: Array) -> Array:
         """A stack with its long-run average after it."""

@@ -147,6 +147,10 @@ class LinearSystem(System):
             near, nearer = (self._transfer(np.array([1 + gap]))[0] for gap in (1e-9, 1e-10))
             return np.where(np.abs(nearer) > 3 * np.abs(near), np.copysign(np.inf, nearer), nearer)
 
+    def state_at_rest(self, inputs: Array) -> Array:
+        """The state that stays as it is under these constant inputs."""
+        return np.linalg.solve(np.eye(self.state_size) - self.A, self.offset + self.B @ inputs)
+
     def gramian(
         self, steps: int | None = None, *, noise_cov: ArrayLike | None = None, input_cov: ArrayLike = 0.0
     ) -> Array:
@@ -283,7 +287,8 @@ class LinearSystem(System):
 
         From row `warmup` on, each state uses only the measurements before it.
         """
-        return self.innovation_form()._predicted_states(run, self.initial_state(run))
+        form = self.innovation_form()
+        return form._predicted_states(run, form.initial_state(run))
 
     def initial_state(self, run: Trajectory) -> Array:
         """The state at a run's first row that best explains its first `warmup` measurements, given any prior."""

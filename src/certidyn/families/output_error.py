@@ -29,7 +29,7 @@ def likeliest_shift(misfit: Callable[[Array], Array], spread: Array, noise_cov: 
     def stacked(point: Array) -> Array:
         return np.append(misfit(point * spread) / noise, point)
 
-    here = stacked(point)
+    here = np.append(errors / noise, point)
     for _ in range(steps):
         jacobian = np.column_stack([stacked(point + 1e-4 * unit) - here for unit in np.eye(len(point))]) / 1e-4
         move = np.linalg.lstsq(np.nan_to_num(jacobian, posinf=0, neginf=0), here)[0]
@@ -49,7 +49,7 @@ def corrected_simulation(system: System, run: Trajectory, horizon: int) -> Array
     """A prediction: the free run, shifted by its error `horizon` rows earlier, as if a constant disturbance acted."""
     predictions = run.measured.copy()
     for segment in run.segments():
-        response, first = system.free_run(segment), round((segment.start - run.start) / run.dt)
+        response, first = system.free_run(segment), run.row_of(segment)
         with np.errstate(invalid="ignore"):
             response[horizon:] += (segment.measured - response)[:-horizon]
         predictions[first : first + len(segment)] = response

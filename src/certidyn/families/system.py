@@ -94,7 +94,7 @@ class System(Frozen, ABC):
                 continue
             states, inputs = self.track(segment)[:count].copy(), segment.drive[self.warmup :]
             modes = None if segment.modes is None else segment.modes[self.warmup : len(segment) - 1]
-            first = round((segment.start - run.start) / run.dt) + self.warmup
+            first = run.row_of(segment) + self.warmup
             with np.errstate(over="ignore", invalid="ignore"):
                 for _ in range(min(horizon, count) - 1):
                     states[1:] = self.step(states[:-1], inputs[:-1], modes)

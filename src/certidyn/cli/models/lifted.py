@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from certidyn.cli.models.choice import OFFSET, Argument, Model, option
-from certidyn.cli.values import numbers
+from certidyn.cli.values import numbers, per_mode_numbers
 from certidyn.data.errors import InputError
 from certidyn.families.bilinear import Bilinear
 from certidyn.families.features import Features
@@ -26,14 +26,6 @@ def _labels(text: str, flag: str) -> list[Any]:
         return _names(text, flag)
 
 
-def _per_mode(text: str, flag: str) -> Any:
-    """One matrix, or one for each mode with | between them."""
-    matrices = [numbers(part, flag) for part in text.split("|")]
-    if len(matrices) == 1:
-        return matrices[0]
-    return [[[one]] if isinstance(one, float) else [one] if one.ndim == 1 else one for one in matrices]
-
-
 def parse_levels(text: str, flag: str) -> dict[str, Any]:
     pairs = [pair.rpartition("=") for pair in _names(text, flag)]
     if not all(name for name, _, _ in pairs):
@@ -47,8 +39,8 @@ JUMP = {
     "noise_per_mode": Argument("noise", lambda given, flag: "per mode"),
     "restarts": Argument("restarts"),
     "restart_seed": Argument("rng"),
-    "known_a": Argument("A", _per_mode),
-    "known_b": Argument("B", _per_mode),
+    "known_a": Argument("A", per_mode_numbers),
+    "known_b": Argument("B", per_mode_numbers),
 }
 NUMERIC = ("degree", "harmonics", "period", "centres", "width", "delays", "lifted_delays", "schedule_degree")
 FEATURES = {name: Argument(name) for name in NUMERIC} | {
