@@ -23,6 +23,7 @@ from support import SECOND_ORDER, run_cli, white_run, write_log
 import certidyn as cd
 from certidyn.families.grey_box import GreyBox
 from certidyn.families.nonlinear import Nonlinear
+from certidyn.families.parameters import Parameter
 
 GUESSES = {"gravity": 1.0, "friction": (0.1, 0, 5)}
 
@@ -207,3 +208,15 @@ def test_the_command_line_fits_these_models(capsys, tmp_path):
     assert "--activation" in fitted(activated_run("tanh", 0), "--model", "nonlinear")
     document = fitted(white_run(SECOND_ORDER, 500), "--constraint", "sparse:2")
     assert document["system"]["A"][1][0] == document["system"]["B"][0][0] == 0
+
+
+def test_an_initial_state_guessed_as_an_integer_is_fitted_as_any_other():
+    inputs = np.random.default_rng(0).standard_normal(150)
+    run = cd.simulate(cd.LinearSystem(0.9, 0.2, 1, sensor_cov=1e-4), 150, inputs, initial=[2.6], rng=0)
+    structure = cd.GreyBox(
+        lambda x, u, p: [p.pump * u[0] - p.drain * x[0]],
+        {"pump": 0.3, "drain": 0.2},
+        initial=[Parameter("x", 0)],
+        output=lambda x, u, p: [x[0]],
+    )
+    assert cd.fit(run, structure).system.initial[0] == pytest.approx(2.6, abs=0.02)

@@ -36,7 +36,7 @@ Guesses: TypeAlias = Mapping[str, float | Sequence[float]] | Sequence[Parameter]
 def as_parameters(given: Any, role: str) -> tuple[Parameter, ...]:
     """Parameters from a mapping of each name to a guess, or to (guess, low, high)."""
     if isinstance(given, tuple | list) and all(isinstance(one, Parameter) for one in given):
-        return tuple(given)
+        return tuple(Parameter(one.name, float(one.value), float(one.low), float(one.high)) for one in given)
     if not isinstance(given, Mapping):
         raise InputError(f"Got {given!r} as {role}; give a dictionary such as {{'k': 1.0, 'c': (0.5, 0, 10)}}.")
     parameters = []
