@@ -13,8 +13,8 @@ from plants import error, print_table, random_plant
 
 import certidyn as cd
 from certidyn.examples.heater import HEATER
-from certidyn.experiment.design import design_input
-from certidyn.experiment.explore import explore
+from certidyn.experiment.design.design import design_input
+from certidyn.experiment.explore.explore import explore
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from design_reference import convex_optimum, played_information, stepper

@@ -12,11 +12,11 @@ from scipy.optimize import minimize
 from thesis_nonlinear import closed_loop_run, exponential
 
 import certidyn as cd
-import certidyn.estimation.process
+import certidyn.families.grey_box.process_fit
 from certidyn.estimation.best_linear import BestLinearModel
 from certidyn.families.activations import leaky_relu
-from certidyn.families.grey_box import GreyBox
-from certidyn.families.nonlinear import Nonlinear
+from certidyn.families.grey_box.structure import GreyBox
+from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.families.nonlinear_system import NonlinearSystem
 from certidyn.regression.constraints import Sparse
 

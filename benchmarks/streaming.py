@@ -13,7 +13,7 @@ import numpy as np
 from plants import error, print_table, random_plant, run_studies, white_run
 
 import certidyn as cd
-from certidyn.io.scan import scan
+from certidyn.io.logs.scan import scan
 
 PLANT = random_plant(np.random.default_rng(0), 4, 2)
 STATES = {"states": ["x0", "x1", "x2", "x3"], "inputs": ["u0", "u1"]}

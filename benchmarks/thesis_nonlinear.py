@@ -13,10 +13,10 @@ from plants import print_table
 from scipy.linalg import solve_discrete_are
 
 import certidyn as cd
-import certidyn.estimation.nonlinear
+import certidyn.families.nonlinear.fit
 from certidyn.estimation.best_linear import BestLinearModel
 from certidyn.families.activations import leaky_relu
-from certidyn.families.nonlinear import Nonlinear
+from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.families.nonlinear_system import NonlinearSystem
 from certidyn.regression.constraints import Sparse
 

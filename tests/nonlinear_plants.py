@@ -3,13 +3,13 @@
 import numpy as np
 from support import random_plant, white_run
 
-import certidyn.estimation.constrained
-import certidyn.estimation.nonlinear
-import certidyn.estimation.process  # noqa: F401
+import certidyn.families.constrained_fit
+import certidyn.families.grey_box.process_fit  # noqa: F401
+import certidyn.families.nonlinear.fit
 from certidyn.data.trajectory import Trajectory
-from certidyn.families.grey_box import GreyBox
+from certidyn.families.grey_box.structure import GreyBox
 from certidyn.families.nonlinear_system import NonlinearSystem
-from certidyn.families.simulation import simulate
+from certidyn.systems.simulation import simulate
 
 
 def activated(activation, states=3, inputs=2, seed=0, noise_cov=0.01, **options):

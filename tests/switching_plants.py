@@ -1,7 +1,7 @@
 """Bilinear and jump plants that several test files use."""
 
-from certidyn.families.bilinear_system import BilinearSystem
-from certidyn.families.jump_system import JumpSystem
+from certidyn.families.bilinear.system import BilinearSystem
+from certidyn.families.jump.system import JumpSystem
 
 BILINEAR = BilinearSystem(
     [[[0.6, 0.2], [0, 0.5]], [[0.2, 0], [0.1, -0.2]], [[0, 0.15], [-0.1, 0]]], [[1, 0], [0.5, 1]], noise_cov=0.04

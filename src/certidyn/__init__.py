@@ -3,43 +3,43 @@
 from typing import Any
 
 from certidyn import theory
-from certidyn.control.adaptive import AdaptiveLQR
-from certidyn.control.criterion import SafeGain
-from certidyn.control.lqr import lqr
+from certidyn.control.lqr.adaptive import AdaptiveLQR
+from certidyn.control.lqr.lqr import lqr
+from certidyn.control.lqr.safe_gain import SafeGain
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation import estimators as _estimators  # noqa: F401
-from certidyn.estimation.comparison import compare
-from certidyn.estimation.fit import fit
-from certidyn.estimation.monitor import Monitor
-from certidyn.estimation.result import Result
-from certidyn.estimation.tolerance import Tolerance
+from certidyn.estimation.results.result import Result
 from certidyn.experiment import signals
-from certidyn.experiment.design import design_input
-from certidyn.experiment.explore import Explorer, explore
-from certidyn.experiment.monte_carlo import monte_carlo
-from certidyn.experiment.plan import plan
-from certidyn.experiment.studies import Study
+from certidyn.experiment.design.design import design_input
+from certidyn.experiment.explore.explore import Explorer, explore
+from certidyn.experiment.monitor.monitor import Monitor
+from certidyn.experiment.monitor.tolerance import Tolerance
+from certidyn.experiment.plan.plan import plan
+from certidyn.experiment.study.monte_carlo import monte_carlo
+from certidyn.experiment.study.study import Study
 from certidyn.families.activations import leaky_relu
-from certidyn.families.arx import ARX
-from certidyn.families.bilinear import Bilinear
-from certidyn.families.bilinear_system import BilinearSystem
-from certidyn.families.features import Features
-from certidyn.families.grey_box import GreyBox
-from certidyn.families.jump import Jump
-from certidyn.families.jump_system import JumpSystem
-from certidyn.families.linear import Linear
-from certidyn.families.linear_system import LinearSystem
-from certidyn.families.narx import NARX
-from certidyn.families.nonlinear import Nonlinear
-from certidyn.families.simulation import simulate
-from certidyn.families.state_space import StateSpace
+from certidyn.families.arx.structure import ARX
+from certidyn.families.bilinear.structure import Bilinear
+from certidyn.families.bilinear.system import BilinearSystem
+from certidyn.families.features.structure import Features
+from certidyn.families.grey_box.structure import GreyBox
+from certidyn.families.jump.structure import Jump
+from certidyn.families.jump.system import JumpSystem
+from certidyn.families.linear.structure import Linear
+from certidyn.families.narx.structure import NARX
+from certidyn.families.nonlinear.structure import Nonlinear
+from certidyn.families.state_space.structure import StateSpace
+from certidyn.io.logs.scan import scan
 from certidyn.io.read import read
-from certidyn.io.saving import load, save
-from certidyn.io.scan import scan
+from certidyn.io.saved.saving import load, save
 from certidyn.regression.constraints import Sparse
 from certidyn.reporting import plots
 from certidyn.reporting.report import report
+from certidyn.selection import estimators as _estimators  # noqa: F401
+from certidyn.selection.comparison import compare
+from certidyn.selection.fit import fit
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.simulation import simulate
 
 __version__ = "0.1.1"
 

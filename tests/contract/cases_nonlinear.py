@@ -6,8 +6,8 @@ from support import SECOND_ORDER, white_run
 import certidyn as cd
 from certidyn.families.activations import leaky_relu
 from certidyn.families.constrained import Constrained
-from certidyn.families.grey_box import GreyBox
-from certidyn.families.nonlinear import Nonlinear
+from certidyn.families.grey_box.structure import GreyBox
+from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.regression.constraints import Penalty, Sparse
 
 CASES = {

@@ -3,9 +3,9 @@
 from support import white_run
 from switching_plants import BILINEAR, JUMP
 
-from certidyn.families.bilinear import Bilinear
-from certidyn.families.features import Features
-from certidyn.families.jump import Jump
+from certidyn.families.bilinear.structure import Bilinear
+from certidyn.families.features.structure import Features
+from certidyn.families.jump.structure import Jump
 
 CASES = {
     "bilinear": (Bilinear(), lambda seed: white_run(BILINEAR, 800, seed)),

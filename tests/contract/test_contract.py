@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import certidyn as cd
-from certidyn.families.structure import Regression
+from certidyn.systems.structure import Regression
 
 CASES = {
     name: case

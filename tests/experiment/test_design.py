@@ -8,8 +8,8 @@ from support import SECOND_ORDER, random_plant, white_run
 import certidyn as cd
 from certidyn.examples.heater import HEATER
 from certidyn.experiment import signals
-from certidyn.experiment.design import design_input
-from certidyn.families.state_space import StateSpace
+from certidyn.experiment.design.design import design_input
+from certidyn.families.state_space.structure import StateSpace
 
 PLANT = random_plant(np.random.default_rng(3), 4, 2, noise_cov=0.01)
 LAGGED = cd.LinearSystem([[1.5, -0.7], [1, 0]], [1, 0], [[1, 0.5]], K=[0.8, 0.4], noise_cov=0.01)

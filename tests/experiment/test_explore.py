@@ -7,8 +7,8 @@ from support import SECOND_ORDER, error
 
 import certidyn as cd
 from certidyn.examples.heater import HEATER
-from certidyn.experiment.design import design_input
-from certidyn.experiment.explore import Explorer, explore
+from certidyn.experiment.design.design import design_input
+from certidyn.experiment.explore.explore import Explorer, explore
 from certidyn.theory.excitation import active_learning_rate, best_information, controlled_dimension_lower_rate
 
 TURN = 0.95 * np.array([[np.cos(0.5), -np.sin(0.5)], [np.sin(0.5), np.cos(0.5)]])

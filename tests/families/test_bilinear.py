@@ -6,8 +6,8 @@ from support import white_run
 from switching_plants import BILINEAR
 
 import certidyn as cd
-from certidyn.families.bilinear import Bilinear
-from certidyn.families.bilinear_system import BilinearSystem
+from certidyn.families.bilinear.structure import Bilinear
+from certidyn.families.bilinear.system import BilinearSystem
 
 
 def augmented(A, mean, cov):

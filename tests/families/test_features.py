@@ -6,8 +6,8 @@ from support import white_run
 from switching_plants import BILINEAR
 
 import certidyn as cd
-from certidyn.families.bilinear import Bilinear
-from certidyn.families.features import Features
+from certidyn.families.bilinear.structure import Bilinear
+from certidyn.families.features.structure import Features
 
 
 def run_of(step, count=600, noise=0.0, seed=0, inputs=("u",)):

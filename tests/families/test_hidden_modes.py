@@ -8,10 +8,10 @@ from support import SECOND_ORDER, white_run
 from switching_plants import JUMP
 
 import certidyn as cd
-import certidyn.estimation.hidden
-from certidyn.families.hidden_system import HiddenJumpSystem
-from certidyn.families.jump import Jump
-from certidyn.families.jump_system import JumpSystem
+import certidyn.families.jump.hidden_fit
+from certidyn.families.jump.hidden_system import HiddenJumpSystem
+from certidyn.families.jump.structure import Jump
+from certidyn.families.jump.system import JumpSystem
 
 NOISY = HiddenJumpSystem(
     JUMP.A, JUMP.B, [[0.7, 0.3], [0.4, 0.6]], offset=[[0, 0.5], [0.3, 0]], noise_cov=[np.eye(2), [[2, 1], [1, 1]]]

@@ -7,9 +7,9 @@ from support import white_run
 from switching_plants import JUMP
 
 import certidyn as cd
-from certidyn.families.jump import Jump
-from certidyn.families.jump_system import JumpSystem
-from certidyn.guarantees.transitions import transition_bounds
+from certidyn.families.jump.structure import Jump
+from certidyn.families.jump.system import JumpSystem
+from certidyn.guarantees.proofs.transitions import transition_bounds
 
 FIGURE_4_1 = JumpSystem([1.2, 0.7], transition=[[0.6, 0.4], [0.3, 0.7]], noise_cov=1)
 

@@ -3,8 +3,8 @@ import math
 import pytest
 
 import certidyn as cd
-from certidyn.families.bilinear_system import BilinearSystem
-from certidyn.families.jump_system import JumpSystem
+from certidyn.families.bilinear.system import BilinearSystem
+from certidyn.families.jump.system import JumpSystem
 from certidyn.theory.switching import bilinear_rate, jump_rate
 
 

@@ -6,8 +6,8 @@ import scipy.linalg
 from support import random_plant, white_run
 
 import certidyn as cd
-from certidyn.guarantees.gathering import gather
-from certidyn.guarantees.robustness import UncertainMatrix
+from certidyn.guarantees.checks.gathering import gather
+from certidyn.guarantees.proofs.robustness import UncertainMatrix
 from certidyn.regression.statistics import Statistics
 
 

@@ -5,10 +5,10 @@ import pytest
 from scipy.special import hyp1f1
 from scipy.stats import chi2
 
-from certidyn.guarantees import priors
-from certidyn.guarantees.martingale import threshold
 from certidyn.guarantees.noise import smallest_eigenvalue_floor, square_sum_floors
-from certidyn.guarantees.proven import martingale_event
+from certidyn.guarantees.proofs import priors
+from certidyn.guarantees.proofs.martingale import threshold
+from certidyn.guarantees.proofs.proven import martingale_event
 
 
 @pytest.mark.parametrize("targets", [1, 2, 7, 60])

@@ -8,7 +8,7 @@ from support import white_run
 
 import certidyn as cd
 from certidyn.guarantees.ellipsoid import EllipsoidSet, Piece
-from certidyn.guarantees.robustness import UncertainMatrix
+from certidyn.guarantees.proofs.robustness import UncertainMatrix
 
 PLANT = cd.LinearSystem(
     [[0.9, 0.2, 0], [-0.2, 0.8, 0], [0.1, 0, 0.5]], [[1, 0], [0.5, 0], [0, 1]], noise_cov=0.05, dt=0.5

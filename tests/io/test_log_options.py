@@ -8,8 +8,8 @@ from pathlib import Path
 import typer
 from typer.testing import CliRunner
 
-from certidyn.cli.groups import with_groups
-from certidyn.cli.log_options import LogOptions, no_columns_text
+from certidyn.cli.options.groups import with_groups
+from certidyn.cli.options.log import LogOptions, no_columns_text
 from certidyn.io.read import read
 
 LOG = 'Time (sec),Heater 1,"Temp, inner",Temp 2\n0,1,20,30\n1,0,21,31\n2,1,22,32\n3,1,-200,33\n'

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 import certidyn
-from certidyn.cli import compare, design, example, fit, lqr, plan, report, simulate, watch
+from certidyn.cli.commands import compare, design, example, fit, lqr, plan, report, simulate, watch
 from certidyn.data.errors import InputError
-from certidyn.estimation.text import printable
+from certidyn.estimation.results.text import printable
 
 BAD_INPUT = 2
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE
-from certidyn.estimation.result import Result
-from certidyn.experiment.design_result import Design
-from certidyn.families.system import System
+from certidyn.estimation.results.result import Result
+from certidyn.experiment.design.result import Design
 from certidyn.io.read import describe, read
-from certidyn.io.saving import load
+from certidyn.io.saved.saving import load
+from certidyn.systems.system import System
 
 
 def load_model(path: Path) -> Result | System:

@@ -15,10 +15,10 @@ from certidyn.data.arrays import Array, Frozen, Seed, as_floats, as_vector
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.text import Printed, bullets, number, paragraph, printable, table
-from certidyn.families.jump_system import JumpSystem
-from certidyn.families.linear_system import LinearSystem
-from certidyn.families.simulation import simulate
+from certidyn.estimation.results.text import Printed, bullets, number, paragraph, printable, table
+from certidyn.families.jump.system import JumpSystem
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.simulation import simulate
 
 Setpoint = ArrayLike | Mapping[str, float]
 

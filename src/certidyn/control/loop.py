@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from certidyn.control.problem import Weights
+from certidyn.control.lqr.problem import Weights
 from certidyn.data.arrays import Array
 from certidyn.data.savable import savable
-from certidyn.families.linear_system import LinearSystem
+from certidyn.systems.linear_system import LinearSystem
 
 
 @savable

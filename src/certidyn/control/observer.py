@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.linear_system import LinearSystem
+from certidyn.systems.linear_system import LinearSystem
 
 
 def with_observer(system: LinearSystem) -> LinearSystem:

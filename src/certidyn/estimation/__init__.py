@@ -1,1 +1,1 @@
-"""Fitting, and the results that it returns."""
+"""What all fits share, and the results that they return."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_positive
 from certidyn.data.errors import InputError, import_extra, unknown_name
 from certidyn.regression.constraints import Constraint, Sparse, as_constraint
-from certidyn.regression.projected import (
+from certidyn.regression.solvers.projected import (
     MOST_ITERATIONS,
     TOLERANCE,
     Fitted,

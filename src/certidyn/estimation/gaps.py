@@ -8,7 +8,7 @@ import scipy
 
 from certidyn.data.arrays import has_missing
 from certidyn.data.trajectory import Trajectory
-from certidyn.guarantees.checks import Check
+from certidyn.guarantees.checks.rules import Check
 
 LEVEL = 5e-3
 APART = 3  # rows; gaps that are closer together tell the same story

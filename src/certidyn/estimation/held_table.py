@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.rows import Part, parts_of, summed
-from certidyn.guarantees.evidence import Evidence
-from certidyn.guarantees.gathering import Gathering
+from certidyn.guarantees.checks.evidence import Evidence
+from certidyn.guarantees.checks.gathering import Gathering
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import solve_free
 from certidyn.regression.spans import joined_tables

@@ -10,16 +10,16 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.held_table import examine
 from certidyn.estimation.options import Options
-from certidyn.families.lagged import lagged_terms
-from certidyn.families.parameters import Parameter, parameter_layout
 from certidyn.guarantees.approximate import spread_of
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
-from certidyn.guarantees.checks import Check, run_checks
-from certidyn.guarantees.excitation import WeakDirection
-from certidyn.regression.gauss_newton import DEPENDENT, EXACT, CurveFit, projected
+from certidyn.guarantees.checks.excitation import WeakDirection
+from certidyn.guarantees.checks.rules import Check, run_checks
 from certidyn.regression.layout import CONSTANT, Layout
 from certidyn.regression.least_squares import solve
+from certidyn.regression.solvers.gauss_newton import DEPENDENT, EXACT, CurveFit, projected
 from certidyn.regression.statistics import Statistics, column_norms
+from certidyn.systems.lagged import lagged_terms
+from certidyn.systems.parameters import Parameter, parameter_layout
 
 NEARLY_DEPENDENT = 0.02
 NO_EFFECT = 1e-7  # of the signal's spread, when a parameter changes by its own size

@@ -8,8 +8,8 @@ import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.guarantees.approximate import Spread, left_out
+from certidyn.guarantees.checks.evidence import MOST_BATCHES, NEGLIGIBLE
 from certidyn.guarantees.ellipsoid import Piece
-from certidyn.guarantees.evidence import MOST_BATCHES, NEGLIGIBLE
 from certidyn.regression.dense import range_inverse_root
 
 UNDETERMINED = 1e-14  # information in one direction, as a share of the most in any

@@ -10,26 +10,26 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.assessment import Source
 from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.options import Options
-from certidyn.estimation.result import Result
+from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.result import Result
 from certidyn.estimation.rows import WHOLE, Part, parts_of, row_count, tables
-from certidyn.estimation.switching import result_class
 from certidyn.estimation.tally import Tally, head_rows
-from certidyn.families.lagged import selector
-from certidyn.families.structure import Regression
-from certidyn.families.system import System
+from certidyn.families.jump.result import result_class
 from certidyn.guarantees.certificate import Certificate
-from certidyn.guarantees.checks import FALSE_ALARM_RATE, Check, caution, run_checks
-from certidyn.guarantees.evidence import Evidence
-from certidyn.guarantees.gathering import Gathering
+from certidyn.guarantees.checks.evidence import Evidence
+from certidyn.guarantees.checks.gathering import Gathering
+from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE, Check, caution, run_checks
 from certidyn.guarantees.grading import Record, block_confidence, certify, combine
-from certidyn.guarantees.proven import Tuning
+from certidyn.guarantees.proofs.proven import Tuning
 from certidyn.regression.dense import MOST_SMALL_ENTRIES
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import residual_squares
 from certidyn.regression.threads import in_threads, shared_blas
+from certidyn.systems.lagged import selector
+from certidyn.systems.structure import Regression
+from certidyn.systems.system import System
 
 WIDEST_RANGE = 1e145
 

@@ -10,9 +10,9 @@ from certidyn.data.arrays import Array, as_confidence
 from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory, as_runs
-from certidyn.estimation.dynamics import FrequencyResponse
+from certidyn.estimation.results.dynamics import FrequencyResponse
 from certidyn.estimation.symptoms import first_rows
-from certidyn.families.linear_system import LinearSystem
+from certidyn.systems.linear_system import LinearSystem
 
 MOST_ROWS = 200_000
 SHORTEST_WINDOW, LONGEST_WINDOW = 16, 1024

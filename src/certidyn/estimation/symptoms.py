@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from certidyn.data.arrays import Array, column_range, has_missing
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rows import tables
-from certidyn.families.arx import ARX
-from certidyn.families.modes import labels_in, mode_indices
-from certidyn.families.system import System
+from certidyn.families.arx.structure import ARX
 from certidyn.regression.least_squares import Solution, solve_free
 from certidyn.regression.spans import spread_stretches
 from certidyn.regression.statistics import Statistics
+from certidyn.systems.modes import labels_in, mode_indices
+from certidyn.systems.system import System
 
 OVERSAMPLED = 32  # samples for the fastest channel to make a sizeable part of its swing
 FEEDBACK_ROWS = 50_000

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from certidyn.families.linear_system import LinearSystem
-from certidyn.families.simulation import simulate
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.simulation import simulate
 
 # A heater (%) warms a plate, which warms a block (degrees Celsius), in a room at 21 degrees.
 HEATER = LinearSystem.from_continuous(

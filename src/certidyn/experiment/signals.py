@@ -14,15 +14,15 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, Seed, as_count, as_positive
 from certidyn.data.errors import InputError
-from certidyn.estimation.result import Result
-from certidyn.experiment.design import pose
-from certidyn.experiment.limits import Limits, as_band, lines_within
-from certidyn.experiment.spectrum import best_spectrum
-from certidyn.experiment.subject import Subject
-from certidyn.experiment.waveform import flattest
-from certidyn.families.linear_system import LinearSystem
-from certidyn.families.structure import Structure
+from certidyn.estimation.results.result import Result
+from certidyn.experiment.design.design import pose
+from certidyn.experiment.design.limits import Limits, as_band, lines_within
+from certidyn.experiment.design.spectrum import best_spectrum
+from certidyn.experiment.design.subject import Subject
+from certidyn.experiment.design.waveform import flattest
 from certidyn.guarantees.noise import covariance_root
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.structure import Structure
 
 __all__ = ["best_covariance", "best_noise", "chirp", "multisine", "prbs", "steps", "white_noise"]
 

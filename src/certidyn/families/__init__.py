@@ -1,1 +1,1 @@
-"""Model families: systems, which hold numbers, and structures, which say what to fit."""
+"""Model families. Each folder holds one family's structure, system, fit and kernels."""

@@ -7,10 +7,10 @@ from typing import Self
 from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.families.structure import Regression, Structure
-from certidyn.families.system import System
 from certidyn.regression.constraints import Constraint, as_constraint
 from certidyn.regression.layout import Layout
+from certidyn.systems.structure import Regression, Structure
+from certidyn.systems.system import System
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,9 @@ from certidyn.data.errors import unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.data.savable import savable
 from certidyn.families.activations import BUILT_IN, Activation, as_activation
-from certidyn.families.linear_system import LinearSystem
-from certidyn.families.parameters import Caller, Parameter, Values
-from certidyn.families.system import System
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.parameters import Caller, Parameter, Values
+from certidyn.systems.system import System
 
 FORMS = ("inside", "outside")
 
@@ -76,7 +76,7 @@ class NonlinearSystem(System):
         states = np.empty((len(inputs) + 1, self.state_size))
         states[0] = initial
         if self.activation.function is None:
-            from certidyn.families.activation_kernels import advance
+            from certidyn.families.nonlinear.kernels import advance
 
             advance(self.A, inner, outer, BUILT_IN.index(self.activation.name), self.activation.leakage, states)
         else:

@@ -10,8 +10,8 @@ import scipy
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
+from certidyn.guarantees.checks.evidence import Evidence
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
-from certidyn.guarantees.evidence import Evidence
 from certidyn.guarantees.noise import padded_root
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, target_map

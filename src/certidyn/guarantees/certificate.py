@@ -9,7 +9,7 @@ import numpy as np
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.savable import savable
 from certidyn.guarantees.approximate import Spread
-from certidyn.guarantees.checks import Check
+from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.guarantees.interval import Interval
 from certidyn.regression.layout import Layout

@@ -10,14 +10,14 @@ from certidyn.data.arrays import Array
 from certidyn.data.savable import savable
 from certidyn.guarantees.approximate import Spread, spread_of
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate, Grade
-from certidyn.guarantees.checks import Check
+from certidyn.guarantees.checks.evidence import Evidence
+from certidyn.guarantees.checks.excitation import WeakDirection, weakest_direction
+from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.ellipsoid import EllipsoidSet, Piece
-from certidyn.guarantees.evidence import Evidence
-from certidyn.guarantees.excitation import WeakDirection, weakest_direction
-from certidyn.guarantees.measurement import MeasurementError
 from certidyn.guarantees.noise import Noise
-from certidyn.guarantees.proven import Tuning, proven_set
-from certidyn.guarantees.transitions import transition_bounds
+from certidyn.guarantees.proofs.measurement import MeasurementError
+from certidyn.guarantees.proofs.proven import Tuning, proven_set
+from certidyn.guarantees.proofs.transitions import transition_bounds
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, solve, solve_free
 from certidyn.regression.statistics import Statistics

@@ -8,14 +8,14 @@ import numpy as np
 
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Trajectory
-from certidyn.io.description import describe
-from certidyn.io.filters import Moment
-from certidyn.io.options import option
-from certidyn.io.record import Record, take_record
-from certidyn.io.request import Request
-from certidyn.io.runs import Stretch, cut_runs
-from certidyn.io.selection import Key, Keys, fold
-from certidyn.io.sources import open_logs, reading
+from certidyn.io.formats.options import option
+from certidyn.io.formats.sources import open_logs, reading
+from certidyn.io.logs.description import describe
+from certidyn.io.logs.record import Record, take_record
+from certidyn.io.logs.request import Request
+from certidyn.io.logs.runs import Stretch, cut_runs
+from certidyn.io.parsing.filters import Moment
+from certidyn.io.parsing.selection import Key, Keys, fold
 
 __all__ = ["describe", "read"]
 

@@ -7,7 +7,7 @@ import re
 import warnings
 from dataclasses import dataclass
 
-from certidyn.estimation.text import WIDTH, printable
+from certidyn.estimation.results.text import WIDTH, printable
 from certidyn.reporting.figures.canvas import Figure
 
 GUTTER = "   "

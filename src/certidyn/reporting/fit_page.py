@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.assessment import Source
-from certidyn.estimation.result import Result
-from certidyn.estimation.text import number
+from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import number
 from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
-from certidyn.guarantees.checks import FALSE_ALARM_RATE
+from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE
 from certidyn.reporting import plots
 from certidyn.reporting.blocks import Block, Heading, Page, Picture, Table, Text, from_text, printed
 from certidyn.reporting.figures.signals import Data, runs_of

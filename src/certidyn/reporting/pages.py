@@ -5,12 +5,12 @@ from functools import singledispatch
 
 from certidyn.control.controller import Controller
 from certidyn.data.errors import InputError
-from certidyn.estimation.monitor import Monitor
-from certidyn.estimation.replay import held_log
-from certidyn.estimation.result import Result
-from certidyn.experiment.design_result import Design
-from certidyn.experiment.explore import Exploration
-from certidyn.experiment.plan_result import Accuracy, Plan
+from certidyn.estimation.results.result import Result
+from certidyn.experiment.design.result import Design
+from certidyn.experiment.explore.explore import Exploration
+from certidyn.experiment.monitor.monitor import Monitor
+from certidyn.experiment.monitor.replay import held_log
+from certidyn.experiment.plan.result import Accuracy, Plan
 from certidyn.reporting import plots
 from certidyn.reporting.blocks import Block, Heading, Page, Picture, Text, from_text, printed
 from certidyn.reporting.figures.signals import Data

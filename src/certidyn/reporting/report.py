@@ -10,7 +10,7 @@ import scipy
 import certidyn
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import as_runs
-from certidyn.estimation.text import printable
+from certidyn.estimation.results.text import printable
 from certidyn.io.files import replacing
 from certidyn.reporting.blocks import Block, Heading, Page, Text
 from certidyn.reporting.figures.signals import Data

@@ -13,8 +13,8 @@ from certidyn.data.arrays import Array, Frozen, Seed, as_count, as_matrix, as_po
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.nonlinear_system import FunctionSystem, NonlinearSystem
-from certidyn.families.parameters import free_values, with_values
-from certidyn.families.system import System
+from certidyn.systems.parameters import free_values, with_values
+from certidyn.systems.system import System
 
 FORGOTTEN = 1e-10  # a smaller share of the first difference is rounding
 

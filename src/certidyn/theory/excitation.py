@@ -9,9 +9,9 @@ import math
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import as_confidence, as_positive
-from certidyn.experiment.design import design_input
-from certidyn.families.linear import Linear
-from certidyn.families.linear_system import LinearSystem
+from certidyn.experiment.design.design import design_input
+from certidyn.families.linear.structure import Linear
+from certidyn.systems.linear_system import LinearSystem
 from certidyn.theory.lower_bounds import dimension_level
 
 

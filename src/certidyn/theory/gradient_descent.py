@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats, as_positive
 from certidyn.data.errors import InputError
-from certidyn.families.linear_system import LinearSystem
 from certidyn.families.nonlinear_system import NonlinearSystem
+from certidyn.systems.linear_system import LinearSystem
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count
 from certidyn.data.errors import InputError
-from certidyn.families.linear_system import LinearSystem
 from certidyn.guarantees.ellipsoid import spectral_norm
+from certidyn.systems.linear_system import LinearSystem
 
 MOST_STEPS = 2**50
 

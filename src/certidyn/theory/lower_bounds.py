@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_confidence, as_positive, as_signal
 from certidyn.data.errors import InputError
-from certidyn.families.linear_system import LinearSystem
-from certidyn.families.simulation import simulate
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.simulation import simulate
 from certidyn.theory.gramians import first_time, gramian_sum, scalar_gramian_sum
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from certidyn.data.arrays import as_confidence, as_count, as_positive
 from certidyn.data.errors import InputError
-from certidyn.families.bilinear_system import BilinearSystem
-from certidyn.families.jump_system import JumpSystem
+from certidyn.families.bilinear.system import BilinearSystem
+from certidyn.families.jump.system import JumpSystem
 from certidyn.guarantees.ellipsoid import spectral_norm
 
 MARGINAL = 1 + 1e-6

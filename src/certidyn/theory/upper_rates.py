@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import as_confidence, as_count, as_positive
 from certidyn.data.errors import InputError
-from certidyn.families.linear_system import LinearSystem
 from certidyn.guarantees.ellipsoid import spectral_norm
+from certidyn.systems.linear_system import LinearSystem
 from certidyn.theory.gramians import first_time, gramian_sum, power_norm_sum
 from certidyn.theory.lower_bounds import dimension_level
 

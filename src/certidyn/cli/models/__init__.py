@@ -6,7 +6,7 @@ from typing import Annotated
 from certidyn.cli.models import lifted, linear, nonlinear, outputs
 from certidyn.cli.models.choice import option
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.families.structure import Structure
+from certidyn.systems.structure import Structure
 
 MODELS = linear.MODELS | outputs.MODELS | lifted.MODELS | nonlinear.MODELS
 

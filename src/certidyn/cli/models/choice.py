@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from certidyn.cli.groups import panel
-from certidyn.cli.values import numbers
-from certidyn.families.structure import Structure
+from certidyn.cli.options.groups import panel
+from certidyn.cli.options.values import numbers
+from certidyn.systems.structure import Structure
 
 option = panel("Model")
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from certidyn.cli.models.choice import OFFSET, Argument, Model, option
-from certidyn.cli.values import numbers, per_mode_numbers
+from certidyn.cli.options.values import numbers, per_mode_numbers
 from certidyn.data.errors import InputError
-from certidyn.families.bilinear import Bilinear
-from certidyn.families.features import Features
-from certidyn.families.jump import Jump
+from certidyn.families.bilinear.structure import Bilinear
+from certidyn.families.features.structure import Features
+from certidyn.families.jump.structure import Jump
 
 
 def as_text(text: str, flag: str) -> str:

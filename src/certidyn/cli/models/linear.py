@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from certidyn.cli.models.choice import OFFSET, Argument, Model, option
-from certidyn.families.arx import ARX
-from certidyn.families.linear import Linear
+from certidyn.families.arx.structure import ARX
+from certidyn.families.linear.structure import Linear
 
 LAGS = {name: Argument(name) for name in ("output_lags", "input_lags", "delay")}
 MODELS = {

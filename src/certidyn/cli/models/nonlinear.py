@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from certidyn.cli.models import lifted, linear
 from certidyn.cli.models.choice import OFFSET, Argument, Model, option
-from certidyn.cli.values import numbers
+from certidyn.cli.options.values import numbers
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.families.activations import Activation, as_activation, leaky_relu
 from certidyn.families.constrained import Constrained
-from certidyn.families.nonlinear import Nonlinear
-from certidyn.families.process import Process
-from certidyn.families.structure import Structure
+from certidyn.families.grey_box.process import Process
+from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.regression.constraints import Constraint, L1Ball, LowRank, Penalty, Sparse
+from certidyn.systems.structure import Structure
 
 CONSTRAINTS: dict[str, Any] = {"sparse": Sparse, "l1": L1Ball, "rank": LowRank, "lasso": partial(Penalty, "l1")}
 

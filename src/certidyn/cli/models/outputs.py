@@ -5,8 +5,8 @@ from typing import Annotated
 
 from certidyn.cli.models.choice import OFFSET, Argument, Model, option
 from certidyn.cli.models.linear import LAGS
-from certidyn.estimation.output_models import NARX, NoisyStates, StateSpace
-from certidyn.families.narx_terms import FUNCTIONS
+from certidyn.families.narx.terms import FUNCTIONS
+from certidyn.selection.output_models import NARX, NoisyStates, StateSpace
 
 _FOCUS = {"focus": Argument("focus", lambda text, flag: text.lower())}
 _STATE_SPACE = {

@@ -9,7 +9,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Channels
-from certidyn.estimation.text import printable
+from certidyn.estimation.results.text import printable
 from certidyn.guarantees.certificate import Certificate
 
 if TYPE_CHECKING:

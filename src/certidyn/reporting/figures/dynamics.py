@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats
 from certidyn.data.errors import InputError
-from certidyn.estimation.diagnostics import plausible_systems
-from certidyn.estimation.dynamics import Dynamics
-from certidyn.estimation.result import Result
-from certidyn.families.linear_system import LinearSystem
+from certidyn.estimation.results.diagnostics import plausible_systems
+from certidyn.estimation.results.dynamics import Dynamics
+from certidyn.estimation.results.result import Result
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, DARK, GREY, RED, Axes, Figure, Names, plain
+from certidyn.systems.linear_system import LinearSystem
 
 MOST_TIME_CONSTANTS = 8
 MOST_STEPS = 2000

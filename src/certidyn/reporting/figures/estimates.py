@@ -4,8 +4,8 @@ import numpy as np
 
 from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError
-from certidyn.estimation.result import Result
-from certidyn.estimation.text import number, span
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import number, span
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREY, Figure, plain
 

@@ -8,16 +8,16 @@ from numpy.typing import ArrayLike
 
 from certidyn.control.controller import Controller
 from certidyn.data.arrays import Seed
-from certidyn.estimation.monitor import Monitor
-from certidyn.estimation.replay import replay
-from certidyn.estimation.tolerance import Tolerance
-from certidyn.experiment.design_result import Design
-from certidyn.experiment.plan_result import MEANINGS, Plan
-from certidyn.families.linear_system import LinearSystem
+from certidyn.experiment.design.result import Design
+from certidyn.experiment.monitor.monitor import Monitor
+from certidyn.experiment.monitor.replay import replay
+from certidyn.experiment.monitor.tolerance import Tolerance
+from certidyn.experiment.plan.result import MEANINGS, Plan
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, DARK, GREEN, GREY, RED, Figure, Names, plain
 from certidyn.reporting.figures.dynamics import settling_steps
 from certidyn.reporting.figures.signals import Data
+from certidyn.systems.linear_system import LinearSystem
 
 
 def stopping(monitor: Monitor, data: Data = None) -> Figure:

@@ -10,12 +10,18 @@ import scipy
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory, as_runs
-from certidyn.estimation.assessment import Source
-from certidyn.estimation.diagnostics import at_model_rate, correlations, free_run_bands, is_output_error, residuals_of
-from certidyn.estimation.result import Result
-from certidyn.estimation.scores import has_diverged
-from certidyn.families.hidden_system import HiddenJumpSystem
-from certidyn.families.jump_system import JumpSystem
+from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.diagnostics import (
+    at_model_rate,
+    correlations,
+    free_run_bands,
+    is_output_error,
+    residuals_of,
+)
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.scores import has_diverged
+from certidyn.families.jump.hidden_system import HiddenJumpSystem
+from certidyn.families.jump.system import JumpSystem
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, PALE, RED, Axes, Figure, Names, plain
 

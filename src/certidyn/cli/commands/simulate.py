@@ -1,0 +1,134 @@
+"""certidyn simulate"""
+
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from certidyn.cli.options.groups import panel, with_groups
+from certidyn.cli.options.log import LogOptions
+from certidyn.cli.options.values import check_destination, numbers
+from certidyn.cli.sources import load_model, load_signal, system_in
+from certidyn.data.arrays import Array, as_count, as_vector
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import number, printable
+from certidyn.experiment.design.result import Design
+from certidyn.io.export import write_csv
+from certidyn.io.files import replacing
+from certidyn.systems.simulation import simulate
+from certidyn.systems.system import System
+
+_made = panel("Without a log")
+Table = tuple[list[str], list[Array]]
+
+
+@with_groups
+def command(
+    model: Annotated[Path, typer.Argument(help="A saved model.")],
+    log: LogOptions,
+    logs: Annotated[list[Path] | None, typer.Argument(metavar="[LOG]...", help="Logs whose inputs to apply.")] = None,
+    horizon: Annotated[int | None, typer.Option(metavar="K", help="Predict K steps ahead, not in free run.")] = None,
+    steps: Annotated[int | None, _made("--steps", "N", "Make a synthetic log of N steps, with noise.")] = None,
+    signal: Annotated[Path | None, _made("--signal", "FILE", "Play a saved design, or a table of inputs.")] = None,
+    level: Annotated[str, _made("--level", "U[,U]", "The constant part of each input; 0 by default.")] = "0",
+    excitation: Annotated[str, _made("--excitation", "SD[,SD]", "White noise to add to each input.")] = "0",
+    initial: Annotated[
+        str | None, _made("--initial", "X[,X]", "The first state, or the outputs before; 0 by default.")
+    ] = None,
+    seed: Annotated[int, _made("--seed", "N", "The seed of the noise; 0 by default.")] = 0,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the CSV here, not to the screen.")] = None,
+) -> None:
+    """Run a saved model on a log's inputs, or make a synthetic log from it. Writes CSV."""
+    check_destination(output, [model, *(logs or []), *([signal] if signal else [])], "--output")
+    if bool(logs) == (steps is not None or signal is not None):
+        raise InputError("Give either a log whose inputs to apply, or --steps or --signal for a synthetic one.")
+    loaded, rng = load_model(model), np.random.default_rng(as_count(seed, "--seed"))
+    if not logs:
+        played = None if signal is None else load_signal(signal, loaded)
+        inputs = _inputs(system_in(loaded).input_size, steps, played, level, excitation, rng)
+        names, tables = _synthetic(
+            loaded, inputs, played.feedback if isinstance(played, Design) else None, initial, rng
+        )
+    elif isinstance(loaded, Result):
+        names, tables = _replay(loaded, read_for(loaded, logs, log), log, horizon, initial)
+    else:
+        raise InputError(f"{model} holds a system with no channel names. Replaying a log needs a saved fit.")
+    with nullcontext(sys.stdout) if output is None else replacing(output) as file:
+        write_csv(file, list(map(printable, names)), tables)
+
+
+def read_for(result: Result, logs: list[Path], log: LogOptions) -> list[Trajectory]:
+    """Read logs for a model. Columns that were not named are taken to have the model's own names."""
+    channels = result.channels
+    if not log.has_columns:
+        log = replace(log, states=list(channels.measured))
+    return replace(log, inputs=log.inputs or list(channels.inputs)).read(logs)
+
+
+def _replay(result: Result, runs: list[Trajectory], log: LogOptions, horizon: int | None, initial: str | None) -> Table:
+    if initial is not None:
+        raise InputError("With a log, its first measurements set the initial condition. Leave --initial out.")
+    tables, errors = [], []
+    for run in runs:
+        response = result.simulate(run) if horizon is None else result.predict(run, horizon)
+        time = run.time if log.time or log.dt else run.time * result.channels.dt / result.decimation
+        tables.append(np.column_stack([time, run.drive, run.measured, response]))
+        errors.append((response - run.measured)[result.warmup :])
+    if len(misses := np.vstack(errors)):
+        rmse = np.hypot.reduce(misses, axis=0, initial=0) / np.sqrt(len(misses))
+        listed = ", ".join(f"{name} {number(value)}" for name, value in zip(runs[0].names, rmse, strict=True))
+        print(
+            printable(f"RMSE, {'free run' if horizon is None else f'{horizon} ahead'}: {listed}"),
+            file=sys.stderr,
+        )
+    suffix = "simulated" if horizon is None else "predicted"
+    return [
+        "time",
+        *runs[0].input_names,
+        *runs[0].names,
+        *(f"{name} {suffix}" for name in runs[0].names),
+    ], tables
+
+
+def _inputs(
+    size: int, steps: int | None, signal: Design | Array | None, level: str, excitation: str, rng: np.random.Generator
+) -> Array:
+    """A signal, repeated or cut to `steps`, plus a level and white noise."""
+    base = np.zeros((1, size)) if signal is None else signal.signal(steps) if isinstance(signal, Design) else signal
+    shape = len(base) if steps is None else as_count(steps, "--steps", 1), base.shape[1]
+    mean, deviation = (
+        as_vector(numbers(text, flag), flag, shape[1])
+        for text, flag in ((level, "--level"), (excitation, "--excitation"))
+    )
+    return np.resize(base, shape) + mean + deviation * rng.standard_normal(shape)
+
+
+def _synthetic(
+    model: Result | System, inputs: Array, feedback: Array | None, initial: str | None, rng: np.random.Generator
+) -> Table:
+    system, steps = system_in(model), len(inputs)
+    state = numbers(initial or "0", "--initial")
+    if isinstance(model, Result) and not system.are_states:
+        rest = as_vector(state, "--initial", len(model.channels.measured))
+        past = Trajectory(
+            outputs=np.tile(rest, (system.warmup, 1)), inputs=np.zeros((system.warmup, system.input_size))
+        )
+        state = system.track(past)[0]
+    run = simulate(system, steps, inputs, initial=state, feedback=feedback, rng=rng)[:steps]
+    channels = model.channels if isinstance(model, Result) else run.channels
+    names, table = ["time", *channels.inputs, *channels.measured], np.column_stack([run.time, run.drive, run.measured])
+    if run.modes is None:
+        return names, [table]
+    labels = [_label(mode) if isinstance(mode, str) else mode for mode in run.modes.tolist()]
+    return [*names, "mode"], [np.column_stack([table.astype(object), np.array(labels, dtype=object)])]
+
+
+def _label(mode: str) -> str:
+    """A mode's label, marked as text unless it starts as a word does, so that no spreadsheet runs it."""
+    return printable(mode if mode[0].isalnum() else f"'{mode}")

@@ -1,0 +1,155 @@
+"""What `certidyn watch` keeps and shows while it runs."""
+
+import json
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Channels
+from certidyn.estimation.results.text import printable
+from certidyn.experiment.monitor.monitor import Monitor
+from certidyn.io.logs.follow import Follower
+from certidyn.io.logs.live import Averager, Samples
+from certidyn.io.saved.codec import encode
+from certidyn.io.saved.saving import load, save
+
+KEEP_EVERY = 30  # seconds
+
+
+class Feeder:
+    """A monitor that is fed from a log and kept in the file `state`.
+
+    On resuming, the log is read from its start, and the rows that the monitor has had are skipped.
+    """
+
+    def __init__(self, settings: dict[str, Any], state: Path | None, *, new_run: bool, factor: int) -> None:
+        self.settings, self.state, self.average = settings, state, Averager(factor)
+        self.monitor, self.kept_at, self.skip = Monitor(**settings), time.monotonic(), 0
+        if state is None or not state.exists():
+            return
+        saved = load(state)
+        if not isinstance(saved, Monitor) or _settings(saved) != _settings(self.monitor):
+            raise InputError(
+                f"{state} is not a monitor with these settings. Repeat the earlier ones, or use a new file."
+            )
+        self.monitor = saved
+        if new_run:
+            saved.start_run()
+        self.skip = saved.samples - saved.run_start
+
+    def feed(self, batches: list[Samples], channels: Channels | None) -> None:
+        if channels is None:
+            return
+        if self.monitor.channels is None:
+            dt, unit = channels.dt * self.average.factor, channels.time_unit
+            self.monitor = Monitor(
+                **self.settings, names=channels.measured, input_names=channels.inputs, dt=dt, time_unit=unit
+            )
+        elif abs(
+            channels.dt * self.average.factor / self.monitor.channels.dt - 1
+        ) > 0.05 or self.monitor.channels != replace(channels, dt=self.monitor.channels.dt):
+            raise InputError(f"{self.state} is of a log with other channels or another sample time. Use a new file.")
+        for values, modes in map(self.average, batches):
+            first, size = min(self.skip, len(values)), len(channels.measured)
+            self.skip -= first
+            if first and not self.skip:
+                self._check_resumed(values[first - 1])
+            role: dict[str, Any] = {"states" if channels.are_states else "outputs": values[first:, :size]}
+            self.monitor.update(**role, inputs=values[first:, size:], modes=None if modes is None else modes[first:])
+        if time.monotonic() - self.kept_at > KEEP_EVERY:
+            self.keep()
+
+    def finish(self) -> None:
+        if self.skip and not self.monitor.done:
+            raise self._other_log()
+
+    def keep(self) -> None:
+        if self.state is not None and self.monitor.samples:
+            save(self.monitor, self.state)
+        self.kept_at = time.monotonic()
+
+    def _check_resumed(self, row: np.ndarray) -> None:
+        checkpoint = self.monitor.checkpoint
+        if checkpoint and not np.allclose(
+            row, np.append(checkpoint.measured[-1], checkpoint.inputs[-1]), rtol=1e-12, atol=0, equal_nan=True
+        ):
+            raise self._other_log()
+
+    def _other_log(self) -> InputError:
+        return InputError(
+            f"This log does not start with the rows that {self.state} has had. If it is new data, add --new-run."
+        )
+
+
+def _settings(monitor: Monitor) -> list[Any]:
+    names = ("structure", "tolerance", "confidence", "noise_cov", "sensor_noise", "input_noise", "rule")
+    return [encode(getattr(monitor, name)) for name in names]
+
+
+class Display:
+    """JSON lines, a live bar on a terminal, or else a plain line now and then."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json, self.shown, self.shown_at = as_json, 0, -float("inf")
+        self.bar: Any = None
+
+    def __enter__(self) -> Self:
+        if not self.as_json and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+            columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+            self.bar = Progress(*columns, console=Console(stderr=True), transient=True)
+            self.task = self.bar.add_task("Waiting for rows.", total=1)
+            self.bar.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.bar is not None:
+            self.bar.stop()
+
+    def show(self, monitor: Monitor) -> None:
+        if monitor.samples == self.shown or monitor.done:
+            return
+        self.shown = monitor.samples
+        if self.as_json:
+            _print_event("progress", monitor)
+        elif self.bar is not None:
+            self.bar.update(self.task, completed=monitor.progress, description=printable(monitor.status()))
+        elif time.monotonic() - self.shown_at > 5:
+            print(printable(monitor.status()), file=sys.stderr, flush=True)
+            self.shown_at = time.monotonic()
+
+    def finish(self, monitor: Monitor, cause: str) -> None:
+        if self.as_json:
+            _print_event("stop" if monitor.done else cause, monitor)
+        elif monitor.done:
+            print(printable(monitor.status()), monitor.result(), sep="\n\n")
+        else:
+            print(printable(f"{cause.capitalize()} before the tolerance was met: {monitor.status()}"))
+
+
+def _print_event(event: str, monitor: Monitor) -> None:
+    names = ("samples", "samples_left", "progress", "shortfall", "failed", "done", "grade", "stopped_at")
+    fields = {"event": event} | {name: encode(getattr(monitor, name)) for name in names} | {"status": monitor.status()}
+    print(json.dumps(fields, allow_nan=False), flush=True)
+
+
+@contextmanager
+def catching_signals(follower: Follower) -> Iterator[None]:
+    """Let an interrupt end the reading between two batches, so that no row is half taken in."""
+    numbers = signal.SIGINT, signal.SIGTERM
+    previous = [signal.signal(number, lambda *_: setattr(follower, "stop", True)) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, previous, strict=True):
+            signal.signal(number, handler)

@@ -1,0 +1,142 @@
+"""The options for reading a log, declared once for every command that takes one."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+from certidyn.cli.options.groups import panel
+from certidyn.data.errors import InputError
+
+if TYPE_CHECKING:
+    from certidyn.data.trajectory import Trajectory
+    from certidyn.io.logs.description import ColumnSummary
+    from certidyn.io.logs.scan import Scan
+
+Paths: TypeAlias = Sequence[str | os.PathLike[str]]
+Texts: TypeAlias = list[str] | None
+
+_FILE_OPTIONS = ("join", "separator", "encoding", "skip_rows", "sheet", "variable")
+
+
+_columns = panel("Columns, by name or by position from 0")
+_rows = panel("Rows and sampling")
+_format = panel("File format")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOptions:
+    """The arguments of `read`, as the command line gives them."""
+
+    states: Annotated[Texts, _columns("--states", "A,B", "Measured columns that are the whole state.")] = None
+    outputs: Annotated[Texts, _columns("--outputs", "Y", "Measured columns that are not the whole state.")] = None
+    inputs: Annotated[Texts, _columns("--inputs", "U,V", "Columns that drive the system.")] = None
+    setpoints: Annotated[Texts, _columns("--setpoints", "R", "The controller's references, in closed loop.")] = None
+    time: Annotated[Texts, _columns("--time", "T", "The time column, or DATE,CLOCK.")] = None
+    mode: Annotated[str | None, _columns("--mode", "M", "The column of the observed mode.")] = None
+    dt: Annotated[float | None, _rows("--dt", "STEP", "The sample time, or the step to resample to.")] = None
+    time_range: Annotated[
+        str | None, _rows("--time-range", "FIRST..LAST", "The times to keep. Either end may be left out.")
+    ] = None
+    rows: Annotated[str | None, _rows("--rows", "START:STOP", "The data rows to keep, from 0 and without STOP.")] = None
+    where: Annotated[Texts, _rows("--where", "TEST", "Keep rows such as 'valve > 0'. Repeat to combine.")] = None
+    missing: Annotated[Texts, _rows("--missing", "VALUE", "A mark for a missing value. Repeat for more.")] = None
+    resample: Annotated[bool, _rows("--resample", None, "Interpolate uneven samples onto even steps.")] = False
+    max_gap: Annotated[float | None, _rows("--max-gap", "TIME", "The longest step to resample across.")] = None
+    decimate: Annotated[int, _rows("--decimate", "N", "Average blocks of N rows.")] = 1
+    join: Annotated[bool, _format("--join", None, "Put the files side by side, not as separate runs.")] = False
+    separator: Annotated[str | None, _format("--separator", "CHAR", "A character, 'tab' or 'space'.")] = None
+    decimal: Annotated[str | None, _format("--decimal", "MARK", "The decimal mark: '.' or ','.")] = None
+    date_order: Annotated[str | None, _format("--date-order", "ORDER", "dmy, mdy or ymd.")] = None
+    encoding: Annotated[str, _format("--encoding", "NAME", "The encoding of text that is not UTF-8.")] = "utf-8"
+    skip_rows: Annotated[int, _format("--skip-rows", "N", "Lines to skip at the top of the file.")] = 0
+    sheet: Annotated[str | None, _format("--sheet", "NAME", "The sheet of a workbook.")] = None
+    variable: Annotated[
+        str | None, _format("--variable", "NAME", "The struct or set of trials in a MAT or NPZ file.")
+    ] = None
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether the measured columns were named."""
+        return bool(self.states or self.outputs)
+
+    def read(self, paths: Paths) -> "list[Trajectory]":
+        """The runs in these files."""
+        from certidyn.io.read import read
+
+        return read(list(paths), **self._keywords())
+
+    def scan(self, paths: Paths) -> "Scan":
+        """These files, to be streamed."""
+        from certidyn.io.logs.scan import scan
+
+        return scan(list(paths), **self._keywords())
+
+    def _keywords(self) -> dict[str, Any]:
+        arguments = {name: value for name, value in vars(self).items() if value not in (None, [])}
+        if self.time_range is not None:
+            arguments["time_range"] = _ends(self.time_range, "..", "--time-range")
+        if self.rows is not None:
+            ends = _ends(self.rows.replace("..", ":"), ":", "--rows")
+            arguments["rows"] = [int(end) if end and end.isdecimal() else end for end in ends]
+        return arguments
+
+    def arguments(self) -> list[str]:
+        """The options that differ from their defaults, as words of a command."""
+        words = []
+        for field in fields(self):
+            value, flag = getattr(self, field.name), "--" + field.name.replace("_", "-")
+            if value is True:
+                words.append(flag)
+            elif value != field.default:
+                for item in value if isinstance(value, list) else [value]:
+                    words += [flag, str(item)]
+        return words
+
+
+def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str] = ("fit",)) -> str:
+    """The columns of the first log and a call to paste. It holds the user's text: print it without markup."""
+    from certidyn.io.logs.description import describe
+    from certidyn.io.parsing.selection import fold
+
+    first, *others = describe(list(paths), **{name: getattr(options, name) for name in _FILE_OPTIONS})
+    names = [fold(column.name) for column in first.columns]
+
+    def keys(columns: "Sequence[ColumnSummary]") -> str:
+        def is_plain(name: str) -> bool:
+            return name.isprintable() and "," not in name and names.count(fold(name)) == 1
+
+        return ",".join(c.name if c.name and is_plain(c.name) else str(c.position) for c in columns)
+
+    given = {
+        fold(key)
+        for text in (*(options.inputs or ()), *(options.setpoints or ()), options.mode or "")
+        for key in text.split(",")
+    }
+    times, inputs, outputs = first.guess_roles(taken=given)
+    words = ["certidyn", *command, *map(str, paths), "--outputs", keys(outputs) or "COLUMN"]
+    if inputs and not options.inputs:
+        words += ["--inputs", keys(inputs)]
+    if times and not options.time:
+        words += ["--time", keys(times)]
+    if first.variable and not options.variable:
+        words += ["--variable", first.variable]
+    lines = [str(first)]
+    if others:
+        listed = ", ".join(other.label for other in others[:3]) + (", ..." if len(others) > 3 else "")
+        lines.append(f"{len(others)} more log(s): {listed}")
+    if sets := list(dict.fromkeys(log.variable for log in (first, *others) if log.variable)):
+        lines.append(f"Sets of trials for --variable: {', '.join(sets)}")
+    advice = (
+        "Name the measured columns with --outputs (or --states, if they are the whole state), and the "
+        "columns that drive them with --inputs. The roles in this call are a guess, so check them:"
+    )
+    return "\n".join([*lines, "", advice, "", "  " + shlex.join(words + options.arguments())])
+
+
+def _ends(text: str, between: str, flag: str) -> list[str | None]:
+    ends = text.split(between)
+    if len(ends) != 2:
+        raise InputError(f"{flag} is {text!r}; it needs two ends, such as 100{between}500 or 100{between}.")
+    return [end.strip() or None for end in ends]

@@ -1,0 +1,94 @@
+"""What the data says of a fitted system: scores, the operating range and symptoms."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from certidyn.data.arrays import column_range
+from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.results.scores import FREE_RUN, Score, score
+from certidyn.estimation.spectra import CrossCheck, cross_check
+from certidyn.estimation.symptoms import fed_back_inputs, has_mode_memory, swing_samples
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.system import System
+
+TRAINING, HELD_OUT, VALIDATION = "training", "held out", "validation"
+HELD_OUT_SHARE = 0.25
+HORIZONS = (1, 10, FREE_RUN)
+
+
+@savable
+@dataclass(frozen=True)
+class Assessment:
+    """`ranges` gives the lowest and highest value of each channel, and `longest` the rows of the longest run.
+
+    `fed_back` names the inputs that are under feedback, and `swing_samples` is how slowly the measurements move.
+    `cross_check` compares a linear model with the data's own frequency response. `mode_memory` says that observed
+    modes do not follow a Markov chain.
+    """
+
+    scores: tuple[Score, ...]
+    ranges: dict[str, tuple[float, float]]
+    longest: int
+    fed_back: tuple[str, ...]
+    swing_samples: int
+    cross_check: CrossCheck | None = None
+    mode_memory: bool = False
+
+    def find(self, data: str, horizon: int) -> Score | None:
+        return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The runs behind a fit, kept so that it is assessed only when asked. `refit` fits the same model to other runs."""
+
+    runs: tuple[Trajectory, ...]
+    refit: Callable[[Sequence[Trajectory]], System] | None
+    validation: tuple[Trajectory, ...] = ()
+
+    def assess(self, system: System) -> Assessment:
+        cases: list[tuple[str, System, Sequence[Trajectory]]] = [(TRAINING, system, self.runs)]
+        early, late = split(self.runs, 1 - HELD_OUT_SHARE)
+        if self.validation:
+            cases.append((VALIDATION, system, self.validation))
+        elif self.refit and early and late:
+            with suppress(InputError):  # too few rows remain to fit
+                cases.append((HELD_OUT, self.refit(early), late))
+        scores = [score(model, runs, data, horizon) for data, model, runs in cases for horizon in HORIZONS]
+        low, high = column_range(
+            np.vstack([np.hstack([column_range(run.measured), column_range(run.drive)]) for run in self.runs])
+        )
+        names = self.runs[0].names + self.runs[0].input_names
+        fed_back, check = fed_back_inputs(self.runs), None
+        if self.runs[0].setpoints is not None:
+            fed_back = fed_back or self.runs[0].input_names
+        # Under feedback, spectra that are based on the inputs show the controller.
+        is_checkable = self.runs[0].setpoints is not None or not (fed_back or system.are_states)
+        if is_checkable and isinstance(system, LinearSystem):
+            check = cross_check(system, self.runs)
+        return Assessment(
+            tuple(filter(None, scores)),
+            {name: (float(first), float(last)) for name, first, last in zip(names, low, high, strict=True)},
+            max(map(len, self.runs)),
+            fed_back,
+            swing_samples(self.runs),
+            check,
+            has_mode_memory(self.runs),
+        )
+
+
+def split(runs: Sequence[Trajectory], share: float) -> tuple[list[Trajectory], list[Trajectory]]:
+    """The first `share` of all rows, and the rest."""
+    early, late, remaining = [], [], int(share * sum(map(len, runs)))
+    for run in runs:
+        if remaining > 0:
+            early.append(run if len(run) <= remaining else run[:remaining])
+        if remaining < len(run):
+            late.append(run if remaining <= 0 else run[remaining:])
+        remaining -= len(run)
+    return early, late

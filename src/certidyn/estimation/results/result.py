@@ -1,0 +1,199 @@
+"""What `fit` returns."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import Array, as_count, as_floats
+from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
+from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory, as_runs
+from certidyn.estimation.results.assessment import Assessment, Source
+from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants, TimeResponse
+from certidyn.estimation.results.scores import Score, has_diverged
+from certidyn.estimation.results.summary import summarise
+from certidyn.estimation.results.text import Printed
+from certidyn.estimation.results.verdict import Verdict, judge
+from certidyn.guarantees.certificate import Certificate
+from certidyn.guarantees.interval import Interval
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.structure import Regression, Structure
+from certidyn.systems.system import System
+
+
+@savable
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Printed):
+    """A fitted `system`, the `certificate` that bounds its error, and what follows from them.
+
+    `structure` has every choice filled in. `rows` counts the regression rows used, `notes` say what was dropped or
+    chosen, and `decimation` is how many rows of the log were averaged into one. Everything else is computed when it
+    is first asked for, from `source`: the data, or in a loaded result the assessment that was made of it.
+    """
+
+    structure: Structure
+    system: System
+    certificate: Certificate
+    channels: Channels
+    rows: int
+    source: Source | Assessment
+    notes: tuple[str, ...] = ()
+    decimation: int = 1
+
+    def __repr__(self) -> str:
+        return f"Result({self.structure.describe()}, {self.rows} rows, {self.certificate!r})"
+
+    def __str__(self) -> str:
+        return summarise(self)
+
+    @property
+    def equations_heading(self) -> str:
+        """The heading over the printed coefficients; empty for a family whose coefficients are no equation."""
+        return "Equations"
+
+    def details(self) -> list[list[str]]:
+        """Further sections of the printed result, each a heading and its lines. A family's result may add some."""
+        return []
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        return self.source.assess(self.system) if isinstance(self.source, Source) else self.source
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return judge(self.certificate, self.assessment, self.dynamics, self.decimation)
+
+    @property
+    def scores(self) -> tuple[Score, ...]:
+        """One-step, ten-step and free-run errors, on the training rows and on rows that the fit did not see."""
+        return self.assessment.scores
+
+    @property
+    def operating_range(self) -> dict[str, tuple[float, float]]:
+        """The lowest and highest value of each channel in the data."""
+        return self.assessment.ranges
+
+    @cached_property
+    def dynamics(self) -> Dynamics | None:
+        """The bounds on a linear system's behaviour that the certificate gives; None for other systems."""
+        if not isinstance(self.system, LinearSystem):
+            return None
+        return Dynamics(self.system, self.certificate, self.certificate.region, self._linear_system)
+
+    @property
+    def approximate(self) -> "Result":
+        """This result with large-sample bounds in place of proven ones: narrower, and no guarantee."""
+        certificate, spread = self.certificate, self.certificate.spread
+        if spread is not None and certificate.grade == "proven" and isinstance(self.structure, Regression):
+            # A proof for chosen lags is about a larger model, whose further terms can now go.
+            layout, targets = self.structure.layout(self.channels), certificate.scales[len(certificate.layout.terms) :]
+            select = np.eye(len(certificate.layout.terms))[:, list(map(certificate.layout.terms.index, layout.terms))]
+            scales, spread = np.append(certificate.scales[: len(select)] @ select, targets), spread.mapped(select)
+            certificate = replace(certificate, layout=layout, estimate=spread.estimate, scales=scales, spread=spread)
+        return replace(self, certificate=certificate.as_approximate())
+
+    @property
+    def gain(self) -> Interval:
+        """The steady-state gain, (outputs, inputs)."""
+        return self._linear("gain").gain
+
+    @property
+    def time_constants(self) -> TimeConstants:
+        """The time constants in the log's time unit, slowest first."""
+        return self._linear("time_constants").time_constants
+
+    @property
+    def damping(self) -> Interval:
+        """The damping ratio of each oscillating pair of poles, slowest first."""
+        return self.time_constants.damping
+
+    @property
+    def stability(self) -> Stability:
+        """What holds for every model that the certificate allows: stable, unstable, or else not established."""
+        return self._linear("stability").stability
+
+    def frequency_response(self, frequencies: ArrayLike | None = None) -> FrequencyResponse:
+        """The response with its band, at frequencies in radians per unit of time; by default up to the Nyquist rate."""
+        if frequencies is None:
+            frequencies = np.geomspace(np.pi / min(max(self.rows, 100), 10_000), np.pi, 100) / self.system.dt
+        return self._linear("frequency_response").frequency_response(as_floats(frequencies, "frequencies").ravel())
+
+    def step_response(self, steps: int) -> TimeResponse:
+        """The response to a unit step, (steps, outputs, inputs), with large-sample bounds."""
+        return self._linear("step_response").step_response(steps)
+
+    def impulse_response(self, steps: int) -> TimeResponse:
+        """The response to a unit pulse, (steps, outputs, inputs), with large-sample bounds."""
+        return self._linear("impulse_response").impulse_response(steps)
+
+    @property
+    def warmup(self) -> int:
+        """How many first measurements of a log set the initial condition."""
+        return self.system.warmup * self.decimation
+
+    def simulate(self, run: Trajectory) -> Array:
+        """The free run on a run's inputs, shaped like its measurements. Only the first `warmup` of those are used."""
+        run = self.compatible(run)
+        response = self.respond(run)
+        if has_diverged(response, run.measured) and not getattr(self.system, "is_stable", False):
+            warnings.warn("The free-run simulation diverges: the model is unstable on this run.", stacklevel=2)
+        return response
+
+    def respond(self, run: Trajectory) -> Array:
+        """`simulate` for a run that is known to be compatible, with no warning."""
+        return self._at_model_rate(run, self.system.free_run, smooth=True)
+
+    def predict(self, run: Trajectory, horizon: int = 1) -> Array:
+        """Each row as predicted from the measurements `horizon` model steps earlier, shaped like the measurements."""
+        steps = as_count(horizon, "horizon", 1)
+        return self._at_model_rate(self.compatible(run), lambda part: self.system.predict(part, steps), smooth=False)
+
+    def compatible(self, run: Trajectory | list[Trajectory]) -> Trajectory:
+        """The run, checked to have this model's channels and sample time."""
+        (run, *others), own = as_runs(run), self.channels
+        if others:
+            raise InputError(f"Got {len(others) + 1} runs where one is needed. Pass them one at a time.")
+        for given, needed in ((run.names, own.measured), (run.input_names, own.inputs)):
+            if len(given) != len(needed) or (given != needed and set(given) & set(needed)):
+                raise InputError(f"The run has the channels {given} where the model needs {needed}, in that order.")
+        rates = own.dt, own.dt / self.decimation
+        is_stated = run.dt != 1 or run.time_unit
+        if is_stated and all(abs(run.dt / dt - 1) > SAMPLE_TIME_TOLERANCE for dt in rates):
+            raise InputError(
+                f"The run is sampled every {run.dt:g} and the model's log every {rates[1]:g}. Resample the run."
+            )
+        return run
+
+    def is_at_model_rate(self, run: Trajectory) -> bool:
+        """Whether a compatible run needs no decimation."""
+        return self.decimation == 1 or abs(run.dt / self.system.dt - 1) <= SAMPLE_TIME_TOLERANCE
+
+    def _at_model_rate(self, run: Trajectory, respond: Callable[[Trajectory], Array], *, smooth: bool) -> Array:
+        """Respond to a run at the model's sample time, and return to the run's.
+
+        Interpolating looks one block ahead, which a prediction may not do.
+        """
+        if self.is_at_model_rate(run):
+            return respond(run)
+        slow, rows = respond(run.decimate(self.decimation)), np.arange(len(run))
+        if smooth:
+            centres = (np.arange(len(slow)) + 0.5) * self.decimation - 0.5
+            response = np.column_stack([np.interp(rows, centres, channel) for channel in slow.T])
+        else:
+            response = slow[np.minimum(rows // self.decimation, len(slow) - 1)]
+        response[: self.warmup] = run.measured[: self.warmup]
+        return response
+
+    def _linear(self, name: str) -> Dynamics:
+        if self.dynamics is None:
+            raise AttributeError(f"Only a linear model has {name}, and this is a {self.structure.describe()}.")
+        return self.dynamics
+
+    def _linear_system(self, coefficients: Array) -> LinearSystem:
+        system = self.structure.system(self.certificate.layout, coefficients, self.system.noise_cov, self.channels)
+        assert isinstance(system, LinearSystem)
+        return system

@@ -1,0 +1,1 @@
+"""Fits of logs that are too large to load."""

@@ -1,0 +1,96 @@
+"""What a fit needs of a log that is too large to load. `certidyn.io.logs.scan` supplies it."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from certidyn.data.trajectory import ARRAYS, Trajectory, unchecked
+
+
+@dataclass(frozen=True)
+class Window:
+    """Successive runs of a log, of bounded size in all, with no missing value.
+
+    If it `continues`, the first run goes on from the last run of the windows before, and starts with its last row.
+    `rows_read` counts the log's rows behind this window. A part's `notes` come with its last window.
+    """
+
+    runs: list[Trajectory]
+    continues: bool = False
+    rows_read: int = 0
+    notes: tuple[str, ...] = ()
+
+
+class Part(Protocol):
+    """Whole runs that can be read apart from all others, as those of one file can. It can be sent to a worker."""
+
+    def count(self) -> int:
+        """About how many rows there are, found without looking at their values."""
+
+    def windows(self) -> Generator[Window, None, None]: ...
+
+
+class Stream(ABC):
+    """A log that is read `chunk_rows` rows at a time."""
+
+    parts: Sequence[Part]
+    chunk_rows: int
+
+    @abstractmethod
+    def sample(self) -> tuple[list[Trajectory], bool]:
+        """The runs of the first `sample_rows` usable rows or so, and whether they are the whole log."""
+
+    @abstractmethod
+    def condense(self, notes: Iterable[str]) -> tuple[str, ...]:
+        """The notes of all parts, as they should be shown."""
+
+    @abstractmethod
+    def progress(self, label: str, rows: int) -> AbstractContextManager[Callable[[int], None]]:
+        """A display of one pass over the rows, and the function to call with each number of rows that are done."""
+
+    @property
+    def sample_rows(self) -> int:
+        return 2 * self.chunk_rows
+
+
+def joined(earlier: Trajectory, later: Trajectory) -> Trajectory:
+    """One run from two, where the first row of `later` is the last of `earlier`."""
+    names = [name for name in ARRAYS if getattr(earlier, name, None) is not None]
+    arrays = {name: np.concatenate([getattr(earlier, name), getattr(later, name)[1:]]) for name in names}
+    return unchecked(earlier, **arrays)
+
+
+def bridged(windows: Iterable[Window], history: int) -> Iterator[Window]:
+    """The windows, with a short run before each that continues, for the regression rows that reach back across."""
+    recent: Trajectory | None = None
+    for window in windows:
+        runs = window.runs
+        if runs and history > 1:
+            last = runs[-1]
+            if window.continues and recent is not None:
+                runs = [joined(recent, runs[0][:history]), *runs]
+                if len(window.runs) == 1 and len(last) < history:
+                    last = runs[0]
+            recent = last[-history:]
+        yield replace(window, runs=runs)
+
+
+def read_ahead(parts: Iterable[Part]) -> Iterator[Window]:
+    """The windows of some parts, read by a second thread that keeps two ahead of the one in use."""
+    windows = (window for part in parts for window in part.windows())
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, windows, None) for _ in range(2))
+        try:
+            while (window := coming.popleft().result()) is not None:
+                coming.append(reader.submit(next, windows, None))
+                yield window
+        finally:
+            for future in coming:
+                future.cancel()
+            reader.submit(windows.close)

@@ -1,0 +1,168 @@
+"""The input that learns a linear model fastest."""
+
+import numbers
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import Array, as_count
+from certidyn.data.errors import InputError
+from certidyn.estimation.results.result import Result
+from certidyn.experiment.design.criteria import Criterion
+from certidyn.experiment.design.limits import Limits, lines_within
+from certidyn.experiment.design.problem import Grid, Problem
+from certidyn.experiment.design.result import Design
+from certidyn.experiment.design.shaping import excess, shape, started
+from certidyn.experiment.design.spectrum import Spectrum, best_spectrum
+from certidyn.experiment.design.subject import Subject
+from certidyn.experiment.design.waveform import analyse, flattest, separate, synthesise, with_probes
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.structure import Structure
+
+BROADBAND = {"system": 0.02, "fit": 0.1, "undetermined fit": 0.5}
+
+
+def design_input(
+    source: LinearSystem | Result,
+    *,
+    power: float | None = None,
+    limits: ArrayLike | None = None,
+    structure: Structure | None = None,
+    criterion: str = "E",
+    operating_point: ArrayLike | None = None,
+    output_limits: ArrayLike | None = None,
+    duration: float | None = None,
+    hold: float | None = None,
+    band: ArrayLike | None = None,
+    feedback: ArrayLike | None = None,
+    period: int | None = None,
+    broadband: float | None = None,
+) -> Design:
+    """The periodic input that gives the most information about `structure`, for a system or a pilot fit.
+
+    The information is the second moment of the regressors with unknown coefficients. The `criterion` is its smallest
+    eigenvalue ("E", as in Jedra and Proutiere's Theorem 4), or the harmonic ("A") or geometric ("D") mean of its
+    eigenvalues. From a fit, it is averaged over systems that the pilot data allows.
+
+    Give `power`, the mean of |signal - operating point|^2, or `limits`, a (low, high) pair for all actuators or one
+    each, or both. The signal moves equally far either way from the `operating_point`, by default the middle of the
+    limits. `output_limits` bound the model's response from rest, with a margin for noise. `duration` and the shortest
+    `hold` are in the model's unit of time, and `band` is (low, high) in cycles per that unit. With a `feedback` gain K,
+    the input is signal - K y, and `limits` bound that too.
+
+    `period`, in samples, sets the grid of frequencies; the signal's own period may be a multiple of it. `broadband`
+    is the share of the power that probes the whole band: 0.02 for a system and 0.1 for a fit.
+    """
+    subject = Subject.of(source, structure, feedback)
+    channels = subject.channels
+    allowed = Limits.of(
+        len(channels.inputs),
+        len(channels.measured),
+        channels.dt,
+        power=power,
+        limits=limits,
+        operating_point=operating_point,
+        output_limits=output_limits,
+        duration=duration,
+        hold=hold,
+        band=band,
+    )
+    subject.require_stable_for(allowed)
+    is_fit = isinstance(source, Result)
+    is_plain = not (is_fit or allowed.bound_samples or allowed.steps or broadband)
+    if broadband is None:
+        is_undetermined = isinstance(source, Result) and source.certificate.spread is None
+        broadband = BROADBAND["undetermined fit" if is_undetermined else "fit" if is_fit else "system"]
+    elif not isinstance(broadband, numbers.Real) or not 0 <= broadband < 1:
+        raise InputError(f"broadband is a share of the power, from 0 to below 1; got {broadband!r}.")
+    problem = pose(subject, allowed, criterion)
+    grid = problem.grid(period_count(problem, period))
+    spectrum = best_spectrum(problem, grid)
+    values = playable(problem, grid, spectrum, broadband)
+    played = _information(problem, values)
+    claimed = problem.information(grid, spectrum.lines, spectrum.amplitudes) if is_plain else played
+    rate = problem.criterion.value
+    waveform = np.repeat(problem.level + values, allowed.hold, axis=0)
+    return Design(
+        waveform if subject.feedback is not None else np.clip(waveform, *allowed.inputs.T),
+        problem.level,
+        subject.feedback,
+        criterion,
+        rate(claimed[:1]),
+        rate(played[:1]),
+        max(spectrum.bound / rate(claimed) - 1, 0.0),
+        {name: rate(played[:1]) / rate(other[:1]) for name, other in _baselines(problem, grid).items()},
+        channels,
+        allowed.steps,
+        subject.notes + _notes(problem, grid, played),
+    )
+
+
+def pose(subject: Subject, limits: Limits, criterion: str, past: Array | float = 0.0) -> Problem:
+    rule = Criterion.of(criterion, subject.layout)
+    return Problem(subject.loops, subject.layout, rule, limits, subject.feedback is not None, past)
+
+
+def period_count(problem: Problem, period: int | None = None) -> int:
+    """The held values in a period: as given, or from the poles and so that whole periods fill the duration."""
+    hold, steps = problem.limits.hold, problem.limits.steps
+    if period is None:
+        count = problem.natural_count if steps is None else steps // hold
+        while count > problem.natural_count:
+            count //= 2
+        return count
+    period = as_count(period, "period", 2)
+    if period % hold or period > (steps or period):
+        raise InputError(
+            f"period is {period} samples; it must be a multiple of the hold, {hold}, and fit the duration."
+        )
+    return period // hold
+
+
+def playable(problem: Problem, grid: Grid, spectrum: Spectrum, broadband: float) -> Array:
+    """The held values of one period, about the level, that come close to a spectrum and obey the limits."""
+    rng = np.random.default_rng(0)
+    grid, lines, amplitudes = separate(problem, grid, spectrum)
+    values = flattest(grid.count, *with_probes(problem, grid, lines, amplitudes, broadband, rng), rng)
+    return started(problem, shape(problem, grid, values, broadband) if problem.limits.bound_samples else values)
+
+
+def _information(problem: Problem, values: Array) -> Array:
+    amplitudes = analyse(values)
+    lines = np.arange(int(problem.layout.has_constant), len(amplitudes))
+    return problem.information(problem.grid(len(values)), lines, amplitudes[lines])
+
+
+def _baselines(problem: Problem, grid: Grid) -> dict[str, Array]:
+    """The expected information of uniform white noise and of a random binary signal.
+
+    Each has the same hold, is filtered to the band, and is scaled so that a period of it meets the limits.
+    """
+    limits, grid = problem.limits, problem.grid(max(grid.count, problem.natural_count))
+    lines = lines_within(limits.band, grid.count, limits.hold)
+    shares = np.where(grid.is_real(lines), 1, 2) / grid.count
+    amplitudes = (np.sqrt(shares)[:, None, None] * np.diag(limits.amplitude)).reshape(-1, problem.inputs)
+    flat = problem.information(grid, np.repeat(lines, problem.inputs), amplitudes) - problem.fixed
+    uniform = np.random.default_rng(0).uniform(-1, 1, (grid.count, problem.inputs))
+    baselines = {}
+    for name, draws in (("white noise", uniform), ("PRBS", np.sign(uniform))):
+        values = synthesise(grid.count, lines, analyse(draws * limits.amplitude)[lines])
+        variance = np.mean((values / limits.amplitude) ** 2) / shares.sum()
+        baselines[name] = problem.fixed + flat * variance / excess(problem, values) ** 2
+    return baselines
+
+
+def _notes(problem: Problem, grid: Grid, played: Array) -> tuple[str, ...]:
+    slowest, period, notes = problem.loops[0].time_constant, grid.count * problem.limits.hold, []
+    if period < 6 * slowest:
+        notes.append(
+            f"The period of {period} samples is short beside the slowest time constant, {slowest:.3g} samples. The "
+            "slow response is weakly excited, and the figures hold only once the start has died out."
+        )
+    weights = problem.criterion.softened(played[:1], 64)[1]
+    if problem.criterion.exponent and np.vdot(weights, problem.fixed[:1]) > 0.75:
+        notes.append(
+            "The least known direction gets most of its information from the noise, so no input helps it much. The "
+            "model may have more lags or states than the input can reach. Criterion D attends to the other directions."
+        )
+    return tuple(notes)

@@ -1,0 +1,96 @@
+"""What `design_input` returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from certidyn.data.arrays import Array, Frozen, as_count
+from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
+from certidyn.data.trajectory import Channels
+from certidyn.estimation.results.text import Printed, bullets, number, paragraph, printable, span, table
+from certidyn.systems.simulation import MOST_VALUES
+
+MEANS = {"E": "smallest eigenvalue", "A": "harmonic mean of the eigenvalues", "D": "geometric mean of the eigenvalues"}
+
+
+@savable
+@dataclass(frozen=True, eq=False, repr=False)
+class Design(Frozen, Printed):
+    """A periodic input. `waveform` is one period, (samples, inputs), which moves about the constant `level`.
+
+    With a `feedback` gain K, the plant's input is the signal less K times the measurement.
+
+    `information` is the `criterion` of the regressors' second moments per sample in steady state, noise included,
+    and not divided by the noise variance. For a known system under a power budget alone it is that of the best spectrum
+    on the grid, and otherwise it is `achieved`: that of the waveform itself. No input on the grid within the limits
+    has more than 1 + `gap` times as much; from a fit, that holds for the geometric mean over plausible systems.
+
+    `speedup` says how many times longer "white noise" and a "PRBS" must run under the same limits. `steps` is the
+    length of the experiment, if a duration was given.
+    """
+
+    waveform: Array
+    level: Array
+    feedback: Array | None
+    criterion: str
+    information: float
+    achieved: float
+    gap: float
+    speedup: dict[str, float]
+    channels: Channels
+    steps: int | None
+    notes: tuple[str, ...]
+
+    @property
+    def period(self) -> int:
+        """In samples."""
+        return len(self.waveform)
+
+    @property
+    def power(self) -> float:
+        """The mean of |signal - level|^2 over a period."""
+        return float(np.sum((self.waveform - self.level) ** 2) / self.period)
+
+    @property
+    def crest_factor(self) -> Array:
+        """Each input's peak over its root mean square, about the level; 1 for an input that rests."""
+        moves = self.waveform - self.level
+        size = np.sqrt(np.mean(moves**2, axis=0))
+        return np.divide(np.abs(moves).max(axis=0), size, out=np.ones(len(size)), where=size > 0)
+
+    def signal(self, steps: int | None = None) -> Array:
+        """The first `steps` samples, (steps, inputs); by default the duration, or else one period."""
+        steps = (self.steps or self.period) if steps is None else as_count(steps, "steps", 1)
+        if steps * len(self.level) > MOST_VALUES:
+            raise InputError(f"{steps} steps exceed {MOST_VALUES:.0e} values. Repeat one period instead.")
+        return np.resize(self.waveform, (steps, len(self.level)))
+
+    def __repr__(self) -> str:
+        return f"Design(period {self.period}, information={self.information:.4g}, gap={self.gap:.2g})"
+
+    def __str__(self) -> str:
+        dt, unit = self.channels.dt, f" {self.channels.time_unit}".rstrip()
+        ratios = " and ".join(
+            f"{number(max(ratio, 1 / ratio), 3)} times {'shorter' if ratio >= 1 else 'longer'} than with {name}"
+            for name, ratio in zip(("white noise", "a PRBS"), self.speedup.values(), strict=True)
+        )
+        ends = self.waveform.min(axis=0), self.waveform.max(axis=0)
+        rows = [
+            [name, span(low, high), number(level), number(crest, 3)]
+            for name, low, high, level, crest in zip(
+                self.channels.inputs, *ends, self.level, self.crest_factor, strict=True
+            )
+        ]
+        facts = [
+            ["period", f"{self.period} samples, or {number(self.period * dt)}{unit}"],
+            *([["duration", f"{self.steps} samples, or {number(self.steps * dt)}{unit}"]] if self.steps else []),
+            ["power", number(self.power)],
+            ["information", f"{number(self.information)} per sample ({MEANS[self.criterion]})"],
+            ["as played", number(self.achieved)],
+            ["gap", f"no input on these frequencies gives over {self.gap:.1%} more"],
+        ]
+        notes = [*self.notes, *(["Apply u = signal - K y, with K the feedback gain."] * (self.feedback is not None))]
+        lines = [paragraph(f"Under the same limits, the experiment is {ratios}.", ""), "", *table(facts), ""]
+        lines += table([["input", "range", "level", "crest factor"], *rows])
+        return printable("\n".join(lines + (["", "Notes", *bullets(notes)] if notes else [])))

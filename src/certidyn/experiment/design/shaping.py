@@ -1,0 +1,112 @@
+"""Make a period obey limits sample by sample, and use all the room that they leave."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.experiment.design.ascent import ascend, soft_maximum
+from certidyn.experiment.design.problem import Grid, Problem, Tones
+from certidyn.experiment.design.waveform import analyse, probe_lines, synthesise
+
+STAGES = ((4, 40), (16, 60), (64, 80), (256, 40))  # sharpness of the minima and maxima, and iterations
+SETTLING = 12  # time constants
+MOST_SETTLING = 200_000  # samples
+
+
+def shape(problem: Problem, grid: Grid, values: Array, probe_share: float) -> Array:
+    """Raise the criterion over the samples of a period, from a start with the right spectrum.
+
+    Without a band, each sample is swing * sin(angle), so it can rest on its limit. With one, the period is a sum of the
+    allowed lines. It is then scaled down to its tightest limit. A term in the logarithms of the probing lines' powers
+    keeps about `probe_share` of the power on those.
+    """
+    limits, count, lines = problem.limits, grid.count, grid.lines
+    unit = limits.amplitude
+    saturates = limits.band is None and bool(np.isfinite(limits.swing).all())
+    tones = Tones(grid.gains[lines], len(problem.loops))
+    probes = probe_lines(problem, np.arange(len(lines)))
+
+    def period_of(point: Array) -> Array:
+        return limits.swing * np.sin(point) if saturates else unit * synthesise(count, lines, analyse(point)[lines])
+
+    def objective(point: Array, exponent: float) -> tuple[float, Array]:
+        period = period_of(point)
+        load, load_slope = _soft_load(problem, grid, period, exponent, saturates)
+        amplitudes = analyse(period)[lines]
+        added = tones.information(amplitudes) / load
+        value, weights = problem.criterion.softened(problem.fixed + added, exponent)
+        # Where the noise gives most of the information, the probes must not outbid the rest.
+        powers = np.abs(amplitudes[probes]) ** 2 + 1e-6 * unit**2 / len(probes)
+        value += probe_weight * (np.log(powers).mean() - math.log(load))
+        slope = tones.slope(weights / load)
+        slope[probes] += 2 * probe_weight / powers.size * amplitudes[probes] / powers
+        gradient = synthesise(count, lines, slope) / count - (np.vdot(weights, added) + probe_weight) * load_slope
+        return value, gradient * limits.swing * np.cos(point) if saturates else period_of(gradient)
+
+    added = tones.information(analyse(values)[lines])
+    probe_weight = probe_share * float(np.vdot(problem.criterion.softened(problem.fixed + added, 4)[1], added))
+    point = np.arcsin(np.clip(values / limits.swing, -0.9, 0.9)) if saturates else values / unit
+    for exponent, iterations in STAGES:
+        point = ascend(partial(objective, exponent=exponent), point, iterations)
+    # A sine only creeps up on its limit.
+    return np.clip(1.002 * period_of(point), -limits.swing, limits.swing) if saturates else period_of(point)
+
+
+def started(problem: Problem, values: Array) -> Array:
+    """The period from its best first sample, scaled to the tightest limit, the response from rest included.
+
+    Under a power budget, it starts where no opening stretch has more than the mean power. Otherwise it starts where
+    the limited signals are nearest to rest.
+    """
+    if problem.limits.power < math.inf:
+        energy = np.sum(values**2, axis=1)
+        starts = [int(np.argmax(np.cumsum(energy - energy.mean()))) + 1]
+    elif np.isfinite(problem.rooms).any():
+        watched = _watched(problem, problem.grid(len(values)), values)[:: problem.limits.hold]
+        starts = list(np.argsort(np.sum(watched**2 + np.roll(watched, 1, axis=0) ** 2, axis=1))[:8])
+    else:
+        starts = [0]
+    options = [np.roll(values, -start, axis=0) for start in starts]
+    excesses = [excess(problem, option) for option in options]
+    return options[int(np.argmin(excesses))] / min(excesses)
+
+
+def excess(problem: Problem, values: Array) -> float:
+    """The factor by which a period, repeated from rest, must shrink to meet the tightest limit."""
+    limits = problem.limits
+    factors = [np.abs(values / limits.swing).max(), math.sqrt(np.sum(values**2) / len(values) / limits.power)]
+    for loop, rooms in zip(problem.loops, problem.rooms, strict=True):
+        if np.isfinite(rooms).any():
+            from certidyn.systems.kernels import propagate
+
+            system, signal = loop.system, np.repeat(values, limits.hold, axis=0)
+            steps = len(signal) + int(min(SETTLING * loop.time_constant, MOST_SETTLING)) + system.state_size
+            signal, zero = np.resize(signal, (steps, problem.inputs)), np.zeros(system.state_size)
+            states = propagate(system.A, system.B, zero, zero, signal)[:-1]
+            moves = states @ system.C[problem.terms :].T + signal @ system.D[problem.terms :].T
+            factors.append(np.abs(moves / rooms).max())
+    return float(max(factors))
+
+
+def _watched(problem: Problem, grid: Grid, values: Array) -> Array:
+    """The periodic response of the limited signals, in units of their room."""
+    signal = np.repeat(values, problem.limits.hold, axis=0)
+    return np.fft.irfft((grid.watched @ np.fft.rfft(signal, axis=0)[:, :, None])[:, :, 0], len(signal), axis=0)
+
+
+def _soft_load(problem: Problem, grid: Grid, values: Array, exponent: float, saturates: bool) -> tuple[float, Array]:
+    """A smooth bound on the squared excess of a period, and the gradient of its logarithm."""
+    limits = problem.limits
+    watched = _watched(problem, grid, values)
+    own = np.ones(1) if saturates else (values / limits.swing).ravel() ** 2
+    power = np.sum(values**2) / len(values) / limits.power
+    load, slopes = soft_maximum(np.concatenate([[power], own, watched.ravel() ** 2]), exponent)
+    pulled = np.fft.rfft(slopes[1 + len(own) :].reshape(watched.shape) * watched, axis=0)
+    gradient = np.fft.irfft((pulled[:, None].conj() @ grid.watched)[:, 0].conj(), len(watched), axis=0)
+    gradient = gradient.reshape(len(values), limits.hold, -1).sum(axis=1)
+    gradient += slopes[0] * values / len(values) / limits.power
+    if not saturates:
+        gradient += slopes[1 : 1 + len(own)].reshape(values.shape) * values / limits.swing**2
+    return load, 2 * gradient

@@ -1,0 +1,131 @@
+"""What an input is designed for: a system or a pilot fit, and the regression that will be fitted."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import Array, as_matrix
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.results.result import Result
+from certidyn.experiment.design.limits import Limits
+from certidyn.experiment.design.loop import Loop
+from certidyn.families.arx.structure import ARX
+from certidyn.families.linear.structure import Linear
+from certidyn.regression.layout import Layout
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.structure import Regression, Structure
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """`loops` holds the best estimate and then any other plausible systems, each under `feedback`.
+
+    `is_damped` says that the best estimate was unstable and has been replaced.
+    """
+
+    loops: tuple[Loop, ...]
+    layout: Layout
+    channels: Channels
+    feedback: Array | None
+    is_damped: bool
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, source: LinearSystem | Result, structure: Structure | None, feedback: ArrayLike | None) -> "Subject":
+        system = source.system if isinstance(source, Result) else source
+        if not isinstance(system, LinearSystem):
+            raise InputError(f"Got {type(system).__name__}; an input is designed for a LinearSystem or a linear fit.")
+        if not system.input_size:
+            raise InputError("This model has no inputs, so there is nothing to design. Give it B, or fit with inputs.")
+        channels = source.channels if isinstance(source, Result) else _channels(system)
+        if structure is None and isinstance(source, Result):
+            structure = source.structure
+        layout, notes = _layout(system, structure, channels)
+        gain = None if feedback is None else as_matrix(feedback, "feedback", system.input_size, len(system.C))
+        if gain is not None and system.D.any():
+            raise InputError("Feedback needs a model without a direct term D. Fit it with a delay of at least 1.")
+        loops = [Loop.of(system, layout, gain)]
+        is_damped = gain is None and not loops[0].is_stable and _may_be_stable(source)
+        if not loops[0].is_stable and not is_damped:
+            raise InputError(
+                f"The {'model' if gain is None else 'closed loop'} has a pole of modulus "
+                f"{loops[0].system.spectral_radius:.6g}, so a periodic input has no steady response. Give a feedback "
+                "gain K for which u = signal - K y is stable."
+            )
+        if isinstance(source, Result):
+            drawn = [Loop.of(other, layout, gain) for other in _plausible(source)]
+            if is_damped:
+                notes.append(
+                    "The fitted model is unstable, but the pilot data is too short to tell, so the design is for a "
+                    "damped one. Watch the outputs while the signal plays, and give a feedback gain if they drift."
+                )
+            notes += _pilot_notes(source, len(drawn), sum(loop.is_stable for loop in drawn))
+            loops = [loop.damped(source.rows) for loop in loops + drawn]
+        return cls(tuple(loops), layout, channels, gain, is_damped, tuple(notes))
+
+    def require_stable_for(self, limits: Limits) -> None:
+        if self.is_damped and np.isfinite(limits.outputs).any():
+            raise InputError(
+                "The fitted model is unstable, so it cannot keep output_limits. Give feedback or a longer pilot."
+            )
+
+
+def _channels(system: LinearSystem) -> Channels:
+    measured = {"states" if system.are_states else "outputs": np.zeros((1, len(system.C)))}
+    return Trajectory(inputs=np.zeros((1, system.input_size)), dt=system.dt, **measured).channels  # type: ignore[arg-type]
+
+
+def _layout(system: LinearSystem, structure: Structure | None, channels: Channels) -> tuple[Layout, list[str]]:
+    """The regression whose information counts. An ARX model of the system's order stands in where there is none."""
+    if structure is not None and not isinstance(structure, Structure):
+        raise InputError(f"Got {structure!r} as the structure; give one such as Linear() or ARX(2, 2, 1).")
+    offset, notes = getattr(structure, "offset", True), []
+    if structure is None and channels.are_states:
+        layout = Linear().layout(channels)
+    elif isinstance(structure, Regression) and (not isinstance(structure, ARX) or structure.is_complete(channels)):
+        layout = structure.layout(channels)
+    else:
+        lags, is_direct = math.ceil(system.state_size / len(system.C)), bool(system.D.any())
+        stand_in = ARX(lags, lags + is_direct, 1 - is_direct, offset=offset)
+        layout = stand_in.layout(channels)
+        known = layout.known.copy()
+        known[:, layout.positions("measured")[system.state_size :]] = 0  # past the order, they depend on the others
+        layout = replace(layout, known=known)
+        notes.append(f"The information is that of {stand_in.describe()}, which matches the model's order.")
+    if layout.blocks or layout.positions("feature"):
+        raise InputError("An input is designed for a structure that is linear in the signals: Linear or ARX.")
+    if not np.isnan(layout.known[:, layout.varying]).any():
+        raise InputError("Only the offset is unknown, and no input helps to learn that. Mark unknown entries with NaN.")
+    return layout, notes
+
+
+def _may_be_stable(source: LinearSystem | Result) -> bool:
+    dynamics = source.dynamics if isinstance(source, Result) else None
+    return dynamics is not None and dynamics.typical.stability == "not established"
+
+
+def _plausible(result: Result) -> list[LinearSystem]:
+    """Systems drawn from the fit's large-sample laws, in opposite pairs."""
+    spread, dynamics = result.certificate.spread, result.dynamics
+    if spread is None or dynamics is None:
+        return []
+    count = int(np.clip(48 // result.system.state_size, 3, 16))
+    errors = np.concatenate(spread.draws(count, np.random.default_rng(0)))
+    return [dynamics.build(spread.estimate + error) for error in (*errors, *-errors)]
+
+
+def _pilot_notes(result: Result, drawn: int, stable: int) -> list[str]:
+    notes = []
+    if not drawn:
+        notes.append("The pilot data does not determine the model, so half the power is spread over the band.")
+    elif stable < drawn:
+        notes.append(
+            f"{drawn - stable} of {drawn} systems that fit the pilot data are unstable, and were damped. "
+            "Watch the outputs while the signal plays."
+        )
+    if result.decimation > 1:
+        notes.append(f"The model's sample time, and so the signal's, is {result.decimation} rows of the pilot log.")
+    return notes

@@ -1,0 +1,1 @@
+"""Experiments that redesign their input as they run."""

@@ -1,0 +1,243 @@
+"""An experiment that learns its own best input as it runs: estimate, redesign, excite."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import Array, Seed, as_count, as_floats, as_matrix, as_vector
+from certidyn.data.errors import InputError, unknown_name
+from certidyn.data.trajectory import LARGEST_VALUE, Trajectory
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import printable
+from certidyn.experiment.design.criteria import EXPONENTS
+from certidyn.experiment.design.limits import Limits, as_ranges
+from certidyn.experiment.explore.schedules import SCHEDULES, Setting
+from certidyn.experiment.monitor.monitor import Monitor
+from certidyn.experiment.monitor.tolerance import Criterion
+from certidyn.families.arx.structure import ARX
+from certidyn.families.linear.structure import Linear
+
+Outcome = Literal["running", "certified", "budget", "limits", "error", "interrupted"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Exploration:
+    """How an adaptive experiment ended, in a word and a sentence, and what it gave.
+
+    `run` holds every sample, and `result` their fit, or None if they were too few. `stopped_at` counts the transitions
+    used, if the tolerance was met. `error` is what the plant raised.
+    """
+
+    outcome: Outcome
+    reason: str
+    run: Trajectory
+    result: Result | None
+    stopped_at: int | None
+    error: BaseException | None = None
+
+    @property
+    def done(self) -> bool:
+        """Whether the tolerance was met."""
+        return self.outcome == "certified"
+
+    def __repr__(self) -> str:
+        return f"Exploration({self.outcome}, {len(self.run)} samples)"
+
+    def __str__(self) -> str:
+        return printable(self.reason) + (f"\n\n{self.result}" if self.result else "")
+
+
+class Explorer:
+    """`explore` for a rig that owns its loop: until `finished`, apply `ask()` and `tell` the next measurement.
+
+    The experiment ends when a `Monitor` finds the model within `tolerance`, after `budget` samples, or when a
+    measurement leaves the `output_limits`. Every opening stretch obeys `power`, and every sample `limits`.
+
+    The number of `inputs` is read from the structure, the limits or the feedback, and is otherwise 1. `initial` is the
+    measurement before the first input; without it, that input is the operating point. With a `feedback` gain K, the
+    input includes -K (y - setpoint). `schedule="wagenmaker-jamieson"` selects that baseline. The limits and the
+    `criterion` are those of `design_input`, and the other options go to `Monitor`.
+    """
+
+    def __init__(
+        self,
+        structure: Linear | ARX | None = None,
+        *,
+        tolerance: float | Criterion = 0.05,
+        power: float | None = None,
+        limits: ArrayLike | None = None,
+        operating_point: ArrayLike | None = None,
+        output_limits: ArrayLike | None = None,
+        hold: float | None = None,
+        budget: int = 1_000_000,
+        inputs: int | None = None,
+        initial: ArrayLike | None = None,
+        feedback: ArrayLike | None = None,
+        setpoint: ArrayLike = 0.0,
+        criterion: str = "E",
+        schedule: str = "default",
+        dt: float = 1.0,
+        rng: Seed = None,
+        **options: Any,
+    ) -> None:
+        structure = Linear() if structure is None else structure
+        if not isinstance(structure, Linear | ARX):
+            raise InputError(f"Got {structure!r}; an input is designed for the structures Linear and ARX.")
+        for kind, name, valid in (("schedule", schedule, SCHEDULES), ("criterion", criterion, EXPONENTS)):
+            if name not in valid:
+                raise unknown_name(kind, str(name), valid)
+        if schedule != "default" and (power is None or output_limits is not None):
+            raise InputError(
+                f"The schedule {schedule!r} needs a power, and cannot keep output_limits. Use the default."
+            )
+        self.monitor = Monitor(structure, tolerance, dt=dt, **options)
+        size = _input_count(structure, limits, feedback) if inputs is None else as_count(inputs, "inputs", 1)
+        self._limits = Limits.of(size, 0, dt, power=power, limits=limits, operating_point=operating_point, hold=hold)
+        self._level = np.zeros(size) if self._limits.operating_point is None else self._limits.operating_point
+        self._budget, self._rng = as_count(budget, "budget", 1), np.random.default_rng(rng)
+        self._given: dict[str, Any] = {"outputs": output_limits, "feedback": feedback, "setpoint": setpoint}
+        self._schedule, self._criterion = SCHEDULES[schedule], criterion
+        self._role = "states" if isinstance(structure, Linear) else "outputs"
+        self._log, self._count, self._applied = np.empty((0, 0)), 0, 0
+        self._input, self._is_asked = self._level, False
+        self._outcome: Outcome = "running"
+        self._reason = ""
+        if initial is not None:
+            self._take(initial)
+
+    @property
+    def finished(self) -> bool:
+        return self._outcome != "running"
+
+    def ask(self) -> Array:
+        """The input to apply now. It stays the same until `tell` is called."""
+        if self.finished:
+            raise InputError(f"The experiment is over. {self._reason} Call result().")
+        self._is_asked = True
+        return self._input.copy()
+
+    def tell(self, measurement: ArrayLike) -> bool:
+        """Take the state or output that followed the input, and return `finished`. NaN marks a missing value.
+
+        At the end of an epoch this redesigns the input, which takes far longer than a usual call.
+        """
+        if not self._is_asked:
+            raise InputError("Each tell needs an ask before it. Give a first measurement as initial=...")
+        self._take(measurement)
+        self._is_asked, self._applied = False, self._applied + 1
+        if self._applied >= self._budget and not self.finished:
+            self._end("budget", f"The budget of {self._budget} samples is spent. {self.monitor.status()}")
+        return self.finished
+
+    def result(self) -> Exploration:
+        """The data so far and its fit, with a certificate that is valid now."""
+        if not self._count:
+            raise InputError("Nothing has been measured yet. Call ask and tell first.")
+        try:
+            result = self.monitor.result()
+        except InputError:
+            result = None
+        reason = self._reason or self.monitor.status()
+        return Exploration(self._outcome, reason, self._run(), result, self.monitor.stopped_at)
+
+    def _take(self, measurement: ArrayLike) -> None:
+        """Log a measurement with the input that is to act on it."""
+        measured = as_floats(measurement, "The measurement").ravel()
+        if not self._count:
+            self._begin(len(measured))
+        low, high = self._bounds
+        if len(measured) != len(low):
+            raise InputError(f"Got a measurement of {len(measured)} values, after ones of {len(low)}.")
+        is_outside = (measured < low) | (measured > high)
+        if is_outside.any():
+            measured[np.abs(measured) > LARGEST_VALUE] = np.nan
+            channel = int(is_outside.argmax())
+            self._end("limits", f"Measurement {channel} left its limits after {self._count} samples.")
+        self._input = self._level if self.finished else self._next_input(measured)
+        if self._count == len(self._log):
+            self._log = np.vstack([self._log, np.empty_like(self._log)])
+        row = self._log[self._count : self._count + 1]
+        row[:, : len(low)], row[:, len(low) :] = measured, self._input
+        if is_outside.any():  # the reading may be a fault, so it stays out of the fit
+            row = np.full_like(row, np.nan)
+        is_done = self.monitor.update(inputs=row[:, len(low) :], **{self._role: row[:, : len(low)]})
+        self._count += 1
+        if is_done and not self.finished:
+            self._end("certified", self.monitor.status())
+
+    def _begin(self, size: int) -> None:
+        """Check the settings that depend on the number of measurements."""
+        given, inputs = self._given, len(self._level)
+        self._limits = replace(self._limits, outputs=as_ranges(given["outputs"], "output_limits", size))
+        self._bounds = np.clip(self._limits.outputs, -LARGEST_VALUE, LARGEST_VALUE).T
+        self._gain = None if given["feedback"] is None else as_matrix(given["feedback"], "feedback", inputs, size)
+        self._setpoint = as_vector(given["setpoint"], "setpoint", size)
+        self._log, self._error = np.empty((1024, size + inputs)), np.zeros(size)
+
+    @cached_property
+    def _moves(self) -> Iterator[Array]:
+        """The signal about the operating point, sample by sample. It shrinks where it would overdraw the power."""
+        limits, allowed = self._limits, 0.0
+        for epoch in self._schedule(Setting(self.monitor, self._run, limits, self._gain, self._criterion, self._rng)):
+            for move, energy in zip(epoch, np.sum(epoch**2, axis=1).tolist(), strict=True):
+                allowed += limits.power
+                granted = min(energy, allowed)
+                allowed -= granted
+                yield from [move if granted == energy else move * math.sqrt(granted / energy)] * limits.hold
+
+    def _next_input(self, measured: Array) -> Array:
+        wanted = self._level + next(self._moves)
+        if self._gain is not None:
+            self._error = np.where(np.isnan(measured), self._error, measured - self._setpoint)
+            wanted -= self._gain @ self._error
+        return np.minimum(np.maximum(wanted, self._limits.inputs[:, 0]), self._limits.inputs[:, 1])
+
+    def _run(self) -> Trajectory:
+        channels, size = self.monitor.channels, len(self._setpoint)
+        assert channels is not None
+        return channels.run(self._log[: self._count, :size], self._log[: self._count - 1, size:])
+
+    def _end(self, outcome: Outcome, reason: str) -> None:
+        self._outcome, self._reason = outcome, reason
+
+
+def explore(step: Callable[[Array], ArrayLike], structure: Linear | ARX | None = None, **options: Any) -> Exploration:
+    """Excite a plant with inputs that are redesigned as its model improves, until the model is within a tolerance.
+
+    `step(u)` applies one input and returns the next state, or the next output for ARX. The options are those of
+    `Explorer`, such as `power` or `limits`, `tolerance` and `budget`. If the plant raises or leaves its limits, or the
+    run is interrupted, the data so far is returned with a warning.
+    """
+    if not callable(step):
+        raise InputError(f"Got {type(step).__name__}; explore needs a function that applies an input to the plant.")
+    explorer = Explorer(structure, **options)
+    try:
+        while not explorer.tell(step(explorer.ask())):
+            pass
+        ending = explorer.result()
+    except (Exception, KeyboardInterrupt) as error:
+        if not explorer.monitor.samples:
+            error.add_note(f"No data was recorded. step was given {len(explorer.ask())} inputs; see inputs=...")
+            raise
+        outcome: Outcome = "error" if isinstance(error, Exception) else "interrupted"
+        reason = f"Stopped after {explorer.monitor.samples} samples by {error!r}."
+        ending = replace(explorer.result(), outcome=outcome, reason=reason, error=error)
+    if ending.outcome not in ("certified", "budget"):
+        warnings.warn(printable(f"{ending.reason} The data so far is returned."), stacklevel=2)
+    return ending
+
+
+def _input_count(structure: Linear | ARX, limits: ArrayLike | None, feedback: ArrayLike | None) -> int:
+    known = getattr(structure, "B", None)
+    if known is not None:
+        return known.shape[1] if known.ndim == 2 else 1
+    for given, name in ((limits, "limits"), (feedback, "feedback")):
+        if given is not None and (matrix := as_floats(given, name)).ndim == 2:
+            return len(matrix)
+    return 1

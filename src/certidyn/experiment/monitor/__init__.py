@@ -1,0 +1,1 @@
+"""Follow a live experiment, and say when it can stop."""

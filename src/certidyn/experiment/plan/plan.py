@@ -1,0 +1,126 @@
+"""How much data an experiment needs."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import as_confidence, as_count
+from certidyn.data.errors import InputError
+from certidyn.estimation.results.result import Result
+from certidyn.experiment.design.design import design_input
+from certidyn.experiment.design.result import Design
+from certidyn.experiment.monitor.tolerance import Tolerance, as_criterion
+from certidyn.experiment.plan.outlook import Outlook
+from certidyn.experiment.plan.result import Accuracy, Plan
+from certidyn.experiment.plan.sources import from_pilot, from_study, study_of
+from certidyn.families.linear.structure import Linear
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.structure import Regression
+from certidyn.systems.system import System
+from certidyn.theory.lower_bounds import controlled_level
+
+
+def plan(
+    source: System | Result,
+    tolerance: float | Tolerance | None = None,
+    *,
+    confidence: float = 0.95,
+    structure: Regression | None = None,
+    inputs: Any = None,
+    feedback: ArrayLike | None = None,
+    known_noise: bool = False,
+    samples: int | None = None,
+) -> Any:
+    """The samples needed to meet a `tolerance`, as a `Plan`; or with `samples`, the `Accuracy` that so many buy.
+
+    `source` is a system or a pilot fit, and `structure` is what will be fitted: by default the pilot's, or the
+    system's own family. `inputs` is the variance of a white input, a signal of shape (steps, inputs) that repeats, or a
+    design. Left out, it is white with unit variance for a system, and more of the same for a pilot. `feedback` is a
+    gain K that adds -K x. `known_noise` says that the monitor will be given `noise_cov`.
+
+    With `samples`, the tolerance only says what to measure, and is the spectral norm by default.
+    """
+    if not isinstance(source, System | Result):
+        raise InputError(
+            f"Got {type(source).__name__}; plan needs a system, such as LinearSystem, or the result of fit."
+        )
+    if tolerance is None and samples is None:
+        raise InputError(
+            "Give a tolerance, to get the samples that it takes; or samples, to get the accuracy they buy."
+        )
+    demand, confidence = as_criterion(1.0 if tolerance is None else tolerance), as_confidence(confidence)
+    if not isinstance(demand, Tolerance):
+        raise InputError(f"plan needs a number or a Tolerance, not {demand.describe()}.")
+    if isinstance(source, Result) and inputs is None and feedback is None and structure is None:
+        outlook = from_pilot(source, _in_parameters(demand, source), confidence, known_noise)
+    else:
+        study = study_of(source, structure, inputs, feedback)
+        outlook = from_study(study, source if isinstance(source, Result) else None, demand, confidence, known_noise)
+    decimation = source.decimation if isinstance(source, Result) else 1
+    if samples is not None:
+        return _accuracy(outlook, demand, as_count(samples, "samples", 1), decimation)
+    expected = outlook.expected()
+    counts = [min(outlook.necessary, expected), expected, max(outlook.certified(expected), expected)]
+    counts = [count if math.isinf(count) else math.ceil(count) * decimation for count in counts]
+    notes = outlook.notes
+    if math.isinf(counts[-1]) and outlook.forecast is not None:
+        notes += (outlook.obstacle(),)
+    return Plan(
+        f"{demand.describe()}, with {100 * confidence:g}% confidence",
+        necessary=counts[0],
+        expected=counts[1],
+        certified=counts[2],
+        grade=outlook.grade,
+        dt=outlook.channels.dt / decimation,
+        time_unit=outlook.channels.time_unit,
+        notes=notes,
+        uncertainty=outlook.uncertainty(),
+        best_possible=_best_possible(outlook, inputs, demand, confidence),
+    )
+
+
+def _in_parameters(demand: Tolerance, pilot: Result) -> Tolerance:
+    """The tolerance on all of a pilot's parameters that matches one on its radius, which may cover only some."""
+    certificate = pilot.certificate
+    if not demand.radius or isinstance(pilot.structure, Regression) or not 0 < certificate.radius < math.inf:
+        return demand
+    return replace(
+        demand, radius=demand.radius * certificate.radius_of(certificate.layout.varying) / certificate.radius
+    )
+
+
+def _best_possible(outlook: Outlook, inputs: Any, demand: Tolerance, confidence: float) -> float | None:
+    """Theorem 4 of Jedra and Proutiere for the best input of a design's power, adaptive ones included."""
+    if not (isinstance(inputs, Design) and inputs.feedback is None and demand.radius and outlook.simulated):
+        return None
+    study = outlook.simulated.study
+    if (
+        not (isinstance(study.system, LinearSystem) and isinstance(study.structure, Linear))
+        or len(study.model[1].groups) > 1
+    ):
+        return None
+    best, rows = (
+        design_input(study.system, power=inputs.power, structure=study.structure),
+        study.model[1].groups[0].targets,
+    )
+    noise = 1 / np.linalg.eigvalsh(np.linalg.pinv(study.system.noise_cov)[np.ix_(rows, rows)])[0].clip(1e-300)
+    return (
+        math.ceil(noise * controlled_level(demand.radius, confidence) / (best.information * (1 + best.gap)))
+        if noise < 1e300
+        else None
+    )
+
+
+def _accuracy(outlook: Outlook, demand: Tolerance, samples: int, decimation: int) -> Accuracy:
+    sizes = {
+        "spectral-norm error": demand.radius,
+        "relative error of the gain": demand.gain,
+        "relative error of the time constants": demand.time_constants,
+    } | {f"error of {name}": size for name, size in (demand.entries or {}).items()}
+    asked = {name: size for name, size in sizes.items() if size}
+    measure, size = next(iter(asked.items())) if len(asked) == 1 else ("error as a multiple of the tolerance", 1.0)
+    necessary, expected, certified = (size * ratio for ratio in outlook.shortfalls(max(samples // decimation, 1)))
+    return Accuracy(measure, samples, min(necessary, expected), expected, certified, outlook.grade, outlook.notes)

@@ -1,0 +1,226 @@
+"""The outlook of an experiment, from a pilot fit that is to go on or from a system that is simulated."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.errors import InputError
+from certidyn.estimation.regress import tally_runs
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import number
+from certidyn.experiment.monitor.goal import Goal, rows_for_width
+from certidyn.experiment.monitor.tolerance import Tolerance
+from certidyn.experiment.plan.forecast import Forecast, statistics_behind
+from certidyn.experiment.plan.outlook import Outlook
+from certidyn.experiment.plan.simulated import Simulated
+from certidyn.experiment.study.study import Study
+from certidyn.families.arx.structure import ARX
+from certidyn.families.bilinear.structure import Bilinear
+from certidyn.families.bilinear.system import BilinearSystem
+from certidyn.families.jump.structure import Jump
+from certidyn.families.jump.system import JumpSystem
+from certidyn.families.linear.structure import Linear
+from certidyn.guarantees.checks.excitation import weakest_direction
+from certidyn.guarantees.grading import Record
+from certidyn.guarantees.noise import Noise
+from certidyn.regression.layout import Layout
+from certidyn.regression.statistics import Statistics
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.structure import Regression
+from certidyn.systems.system import System
+
+NEVER = "No amount of such data meets a tolerance."
+APPROXIMATE = (
+    "The pilot's bound is approximate, so these counts are too. They are about the best predictor of this form."
+)
+UNCERTAINTY_DRAWS = 20
+Z_90 = 1.645
+
+
+def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noise: bool) -> Outlook:
+    """More of the pilot's own experiment."""
+    certificate, structure = pilot.certificate, pilot.structure
+    blocks = certificate.per_block
+    if any(block.spread is None for block in blocks):
+        return Outlook(pilot.channels, "none", (NEVER, *certificate.reasons))
+    notes = [f"This is for more data like the pilot's, whose {pilot.rows * pilot.decimation} rows count too."]
+    notes += _advice(study_of(pilot, structure, 1.0, None)) if isinstance(structure, Bilinear) else []
+    goal, statistics, reference = None, [], pilot
+    if certificate.grade == "proven" and isinstance(structure, Regression):
+        goal = _goal(structure, pilot, tolerance, confidence, known_noise)
+        own = pilot.approximate.certificate
+        statistics = [statistics_behind(block) for block in own.per_block]
+        reference = goal.classical(list(map(_record, goal.layout.per_block, statistics)))
+    else:
+        notes.append(APPROXIMATE)
+    forecast = Forecast(reference, tolerance, confidence, goal, tuple(statistics))
+    # The noise variance and the information are each means over the pilot, the second over correlated rows.
+    deviation = math.sqrt(2 / pilot.rows + 2 * min(_memory(pilot.system), pilot.rows / 2) / pilot.rows)
+    if certificate.spread is not None and len(certificate.spread.deviations):
+        deviation = math.hypot(deviation, math.sqrt(2 / len(certificate.spread.deviations)))
+    factors = math.exp(-Z_90 * deviation), math.exp(Z_90 * deviation)
+    return Outlook(pilot.channels, certificate.grade, tuple(notes), forecast, uncertainty=lambda: factors)
+
+
+def study_of(source: System | Result, structure: Regression | None, inputs: Any, feedback: ArrayLike | None) -> Study:
+    """The experiment that the arguments of `plan` describe. A white input varies about a pilot's middle."""
+    pilot, system = (source, source.system) if isinstance(source, Result) else (None, source)
+    if structure is None:
+        structure = pilot.structure if pilot and isinstance(pilot.structure, Regression) else default_structure(system)
+    if not isinstance(structure, Regression):
+        raise InputError(
+            f"Got {structure!r}; plan needs a structure that is a regression, such as Linear() or ARX(2, 2, 1)."
+        )
+    study = Study(system, structure, feedback=feedback)
+    if pilot is not None:
+        ranges = np.reshape([pilot.operating_range[name] for name in pilot.channels.inputs], (-1, 2))
+        study = replace(study, level=ranges.mean(axis=1), input_cov=np.ptp(ranges, axis=1) ** 2 / 12)
+    if inputs is None and isinstance(system, BilinearSystem) and 0 < (strength := _strength(study)) < math.inf:
+        study = replace(study, input_cov=strength**2)
+    if inputs is None:
+        return study
+    is_variance = not hasattr(inputs, "signal") and np.ndim(inputs) == 0
+    return replace(study, input_cov=inputs) if is_variance else replace(study, inputs=inputs)
+
+
+def _strength(study: Study) -> float:
+    assert isinstance(study.system, BilinearSystem)
+    return study.system.recommended_strength(input_mean=study.level)
+
+
+def _advice(study: Study) -> list[str]:
+    """What to say of a bilinear system's input strength: stronger inputs learn faster, up to instability."""
+    if not isinstance(study.system, BilinearSystem):
+        return []
+    strength = _strength(study)
+    if not strength:
+        return ["No white input keeps this system mean-square stable."]
+    if math.isinf(strength):
+        return ["No input strength makes this system unstable, so use the largest that the rig allows."]
+    return [
+        f"Recommended input strength: a standard deviation of {number(strength)}, just below mean-square instability."
+    ]
+
+
+def default_structure(system: System) -> Regression:
+    """The plainest structure that holds a system."""
+    if isinstance(system, JumpSystem):
+        return Jump(modes=system.modes)
+    if isinstance(system, BilinearSystem):
+        return Bilinear()
+    if not isinstance(system, LinearSystem):
+        raise InputError(f"Say what will be fitted to this {type(system).__name__}: give plan a structure.")
+    if system.are_states:
+        return Linear()
+    lags, direct = max(2 * system.state_size // len(system.C), 4), int(system.D.any())
+    return ARX(lags, lags + direct, 1 - direct)
+
+
+def from_study(
+    study: Study, pilot: Result | None, tolerance: Tolerance, confidence: float, known_noise: bool
+) -> Outlook:
+    """A simulated experiment. A `pilot` is the fit that its system came from."""
+    system, memory = study.system, _memory(study.loop or study.system)
+    notes = _advice(study)
+    if study.inputs is None and system.input_size:
+        variance = ", ".join(map(number, np.ravel(study.input_cov)))
+        notes.append(f"The input is taken as white noise of variance {variance}.")
+    simulated_channels = study.run(1, 0).channels
+    channels = pilot.channels if pilot else simulated_channels
+    records = _long_records(study, memory)
+    for record in records:
+        if not record.is_determined:
+            weak = weakest_direction(record.layout, record.whole, record.solutions)
+            cause = weak.cure(record.layout) if weak and record.whole.count else "A mode is never visited."
+            return Outlook(channels, "none", (NEVER, cause))
+    stated = _stated(system, known_noise)
+    goal = Goal(*study.model, simulated_channels, tolerance, confidence, stated)
+    reference, grade = goal.classical(records), "proven"
+    if getattr(system, "sensor_cov", None) is not None or (pilot and pilot.certificate.grade != "proven"):
+        grade = "approximate"
+        notes.append(
+            APPROXIMATE if pilot else "With sensor noise, these counts are about the best predictor of this form."
+        )
+    forecast = Forecast(
+        reference, tolerance, confidence, goal if grade == "proven" else None, tuple(r.whole for r in records)
+    )
+    truth = replace(reference, certificate=replace(reference.certificate, estimate=study.truth))
+    truth = replace(
+        truth, system=goal.structure.system(goal.layout, study.truth, reference.system.noise_cov, goal.channels)
+    )
+    simulated = Simulated(
+        study, truth, tolerance, confidence, {"confidence": confidence, "noise_cov": stated.covariance}
+    )
+    return Outlook(
+        channels, grade, tuple(notes), forecast, simulated, memory, partial(_uncertainty, study, pilot, goal)
+    )
+
+
+def _goal(structure: Regression, pilot: Result, tolerance: Tolerance, confidence: float, known_noise: bool) -> Goal:
+    noise = _stated(pilot.system, known_noise)
+    return Goal(structure, structure.layout(pilot.channels), pilot.channels, tolerance, confidence, noise)
+
+
+def _stated(system: System, known_noise: bool) -> Noise:
+    if known_noise and system.noise_cov.ndim > 2:
+        raise InputError(
+            "A monitor takes one noise_cov for all modes, and this system has one each. Leave known_noise out."
+        )
+    return Noise(system.noise_cov if known_noise else None)
+
+
+def _record(layout: Layout, statistics: Statistics) -> Record:
+    return replace(Record.empty(layout), tail=statistics)
+
+
+def _memory(system: System) -> float:
+    """The slowest time constant in samples; infinite if the system does not settle. Other families are simulated."""
+    if not isinstance(system, LinearSystem):
+        return 20.0
+    return 1 / (1 - system.spectral_radius) if system.spectral_radius < 1 - 1e-7 else math.inf
+
+
+def _long_records(study: Study, memory: float, share: float = 1.0) -> list[Record]:
+    """The statistics of a run that is long enough to give the steady second moments within about 2%."""
+    structure, layout = study.model
+    width = layout.width
+    steps = min(max(150_000, 4000 * memory), max(8_000_000 / width, 20 * width)) * share
+    steps = study.reference_steps if math.isinf(memory) else int(steps)
+    return tally_runs(structure, layout, [study.run(steps, 0)])[0].records
+
+
+def _uncertainty(study: Study, pilot: Result | None, goal: Goal) -> tuple[float, float] | None:
+    """The factors by which the counts change over systems that the pilot allows, with the same noise drawn for each."""
+    if pilot is None:
+        return None
+    noise, certificate, counts = Z_90 * math.sqrt(2 / pilot.rows), pilot.certificate, []
+    laws = [
+        block.spread.draws(UNCERTAINTY_DRAWS, np.random.default_rng(0))[-1]
+        for block in certificate.per_block
+        if block.spread
+    ]
+    if len(laws) < len(certificate.layout.per_block):
+        return 0.0, math.inf
+    errors = np.stack(laws, axis=1) if certificate.blocks else laws[0]
+    for error in [0 * errors[0], *errors]:
+        system = pilot.structure.system(
+            certificate.layout, certificate.estimate + error, pilot.system.noise_cov, pilot.channels
+        )
+        if isinstance(system, JumpSystem) and isinstance(pilot.system, JumpSystem):
+            system = replace(system, transition=pilot.system.transition)
+        other = replace(study, system=system)
+        try:
+            records = _long_records(other, _memory(other.loop or system), 0.1)
+        except InputError:  # this system diverges
+            counts.append(math.inf)
+            continue
+        is_determined = all(record.is_determined for record in records)
+        counts.append(rows_for_width(goal.classical(records), goal.criterion, 4) if is_determined else math.inf)
+    if not 0 < counts[0] < math.inf:
+        return None
+    low, high = np.sort(counts[1:])[[1, -2]] / counts[0]
+    return math.exp(-math.hypot(math.log(min(low, 1)), noise)), math.exp(math.hypot(math.log(max(high, 1)), noise))

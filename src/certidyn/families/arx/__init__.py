@@ -1,0 +1,1 @@
+"""Linear models of outputs on their own past and the inputs."""

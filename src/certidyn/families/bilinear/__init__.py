@@ -1,0 +1,1 @@
+"""Models whose state matrix depends on the input."""

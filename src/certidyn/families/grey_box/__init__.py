@@ -1,0 +1,1 @@
+"""Differential equations with named parameters."""

@@ -1,0 +1,239 @@
+"""The user's physics: an ordinary differential equation with named parameters, and the system that samples it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import Array, as_count, as_covariance, as_positive, assign
+from certidyn.data.errors import InputError
+from certidyn.data.functions import UserFunction
+from certidyn.data.savable import savable
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.families.grey_box.process import Process
+from certidyn.regression.layout import Layout
+from certidyn.systems.output_error import corrected_simulation, likeliest_shift
+from certidyn.systems.parameters import (
+    Caller,
+    Guesses,
+    Parameter,
+    Values,
+    as_parameters,
+    parameter_layout,
+    with_values,
+)
+from certidyn.systems.structure import Structure
+from certidyn.systems.system import System
+
+USUAL_SUBSTEPS = 8
+
+
+@savable
+@dataclass(frozen=True, eq=False, init=False)
+class GreyBox(Structure):
+    """dx/dt = ode(x, u, p) and y = output(x, u, p) + noise, in the log's time unit, fitted to its simulation.
+
+    `parameters` maps each name to a guess or to (guess, low, high); equal bounds make it known. The functions take
+    one sample, and read a parameter as `p.name`. `initial` names the states in order and gives their first values in
+    the same way; those are estimated for each run. Without `output`, the log's channels are the first states, and
+    `initial` is needed only if there are more.
+
+    Inputs are held between samples, unless `interpolate` joins them by lines. The integrator takes `substeps`
+    Runge-Kutta steps per sample, and `warmup` rows set the state of a free run; a fit chooses both if left out.
+    While the residuals are not white, up to `restarts` other starts around the guesses are tried.
+    """
+
+    ode: UserFunction
+    parameters: tuple[Parameter, ...]
+    initial: tuple[Parameter, ...]
+    output: UserFunction | None
+    interpolate: bool
+    substeps: int | None
+    warmup: int | None
+    iterations: int
+    restarts: int
+
+    def __init__(
+        self,
+        ode: Callable[..., ArrayLike],
+        parameters: Guesses,
+        *,
+        initial: Guesses = (),
+        output: Callable[..., ArrayLike] | None = None,
+        interpolate: bool = False,
+        substeps: int | None = None,
+        warmup: int | None = None,
+        iterations: int = 200,
+        restarts: int = 4,
+    ) -> None:
+        assign(
+            self,
+            ode=UserFunction.of(ode, "ode"),
+            parameters=as_parameters(parameters, "parameters"),
+            initial=as_parameters(initial, "initial"),
+            output=None if output is None else UserFunction.of(output, "output"),
+            interpolate=bool(interpolate),
+            substeps=None if substeps is None else as_count(substeps, "substeps", 1),
+            warmup=None if warmup is None else as_count(warmup, "warmup", 1),
+            iterations=as_count(iterations, "iterations", 1),
+            restarts=as_count(restarts, "restarts"),
+        )
+        if output is not None and not self.initial:
+            raise InputError("With an output map, name the states and guess their first values: initial={'x': 0.0}.")
+
+    @staticmethod
+    def first_order(**settings: Any) -> Process:
+        """gain e^(-dead_time s) / (time_constant s + 1) from each input; see `Process` for the settings."""
+        return Process(1, **settings)
+
+    @staticmethod
+    def second_order(**settings: Any) -> Process:
+        """gain e^(-dead_time s) / (time_constant^2 s^2 + 2 damping time_constant s + 1) from each input."""
+        return Process(2, **settings)
+
+    def describe(self) -> str:
+        return f"grey-box model dx/dt = {self.ode.name}(x, u, p)"
+
+    def layout(self, channels: Channels) -> Layout:
+        if self.output is None and 0 < len(self.initial) < len(channels.measured):
+            raise InputError(
+                f"initial names {len(self.initial)} states and the log has {len(channels.measured)} measured channels. "
+                "Name a state for each, or give an output map."
+            )
+        return parameter_layout(self.parameters)
+
+    def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> "OdeSystem":
+        fitted = replace(self, parameters=with_values(self.parameters, coefficients))
+        return fitted.sampled(channels.dt, len(channels.inputs), len(channels.measured), noise_cov=noise_cov)
+
+    def sampled(self, dt: float, inputs: int, outputs: int, *, noise_cov: ArrayLike = 0.0) -> "OdeSystem":
+        """The system with the present values, for `simulate`. `noise_cov` is that of the sensors."""
+        outputs = as_count(outputs, "outputs", 1)
+        model = replace(self, initial=self.initial or tuple(Parameter(f"x{index}", 0.0) for index in range(outputs)))
+        spread = np.array([abs(one.value) or 1.0 for one in model.initial])
+        covariance = as_covariance(noise_cov, "noise_cov", outputs)
+        return OdeSystem(model, as_count(inputs, "inputs"), spread, covariance, as_positive(dt, "dt"))
+
+
+@savable
+@dataclass(frozen=True, eq=False, repr=False)
+class OdeSystem(System):
+    """A `GreyBox` sampled every `dt`, with a number of `inputs` and sensor noise of covariance `noise_cov`.
+
+    A free run starts at the model's initial state, moved by about `spread` as its first measurements suggest.
+    """
+
+    model: GreyBox
+    inputs: int
+    spread: Array
+    noise_cov: Array
+    dt: float
+
+    def __post_init__(self) -> None:
+        assign(self, spread=self.spread, noise_cov=self.noise_cov)
+        assign(self, are_states=False, warmup=self.model.warmup or self.state_size)
+
+    def __repr__(self) -> str:
+        return f"OdeSystem({self.model.ode.name}, {self.state_size} states, {self.inputs} inputs, dt={self.dt:g})"
+
+    @property
+    def state_size(self) -> int:
+        return len(self.model.initial)
+
+    @property
+    def input_size(self) -> int:
+        return self.inputs
+
+    @property
+    def initial(self) -> Array:
+        """The state at the first row of the first run that was fitted."""
+        return np.array([one.value for one in self.model.initial])
+
+    @cached_property
+    def _callers(self) -> tuple[Caller, Caller | None]:
+        sample, output = (self.initial, np.ones(self.inputs), Values.of(self.model.parameters)), self.model.output
+        return Caller(self.model.ode, (self.state_size,), *sample), None if output is None else Caller(
+            output, (len(self.noise_cov),), *sample
+        )
+
+    def integrate(self, initial: Array, inputs: Array, free: Array | None = None) -> Array:
+        """The states, one row more than `inputs`, by the classical Runge-Kutta rule; infinite once they diverge.
+
+        With `initial` of shape (states, cases), `free` gives the free parameters of each case in a column.
+        """
+        values, states = Values.of(self.model.parameters, free), np.full((len(inputs) + 1, *initial.shape), np.inf)
+        caller, states[0] = self._callers[0], initial
+        if initial.ndim == 1:
+            rate: Callable[[Array, Array], Array] = lambda x, u: caller.one(x, u, values)  # noqa: E731
+        else:
+            inputs = np.broadcast_to(inputs[..., None], (*inputs.shape, initial.shape[1]))
+            rate = lambda x, u: caller.many(x, u, values, per_case=True)  # noqa: E731
+        with np.errstate(all="ignore"):
+            for t, held in enumerate(inputs):
+                following = inputs[min(t + 1, len(inputs) - 1)] if self.model.interpolate else None
+                state = self._advance(rate, states[t], held, following)
+                if not np.isfinite(state).all():
+                    if not np.isfinite(state).all(axis=0).any():
+                        break
+                    state[~np.isfinite(state)] = np.inf
+                states[t + 1] = state
+        return states
+
+    def measure(self, states: Array, inputs: Array, free: Array | None = None) -> Array:
+        """The outputs of (rows, states), for the model's free parameters or others."""
+        if (caller := self._callers[1]) is None:
+            return states[:, : len(self.noise_cov)].copy()
+        with np.errstate(all="ignore"):
+            outputs = caller.many(states.T, inputs.T, Values.of(self.model.parameters, free)).T
+        return np.where(np.isinf(states).any(axis=1, keepdims=True), np.inf, outputs)
+
+    def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
+        values = Values.of(self.model.parameters)
+        with np.errstate(all="ignore"):
+            return self._advance(lambda x, u: self._callers[0].many(x, u, values), states.T, inputs.T, None).T
+
+    def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
+        return self.integrate(initial, inputs)
+
+    def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
+        outputs = self.measure(states, held_to_end(inputs))
+        return outputs if noise is None else outputs + noise
+
+    def track(self, run: Trajectory) -> Array:
+        start, inputs, rows = self.initial, held_to_end(run.drive), self.warmup
+        free = np.array([one.is_free for one in self.model.initial])
+        if self.model.output is None:
+            start[: len(self.noise_cov)], free[: len(self.noise_cov)] = run.measured[0], True
+
+        def misfit(shift: Array) -> Array:
+            return self.measure(self.integrate(start + shift, inputs[:rows])[:-1], inputs[:rows]) - run.measured[:rows]
+
+        with np.errstate(all="ignore"):
+            start = start + likeliest_shift(misfit, self.spread * free, self.noise_cov, 10)
+        return self.integrate(start, inputs)[rows:]
+
+    def predict(self, run: Trajectory, horizon: int) -> Array:
+        return corrected_simulation(self, run, horizon)
+
+    def _advance(self, rate: Callable[[Array, Array], Array], x: Array, u: Array, following: Array | None) -> Array:
+        count = self.model.substeps or USUAL_SUBSTEPS
+        h, middle, end = self.dt / count, u, u
+        for _ in range(count):
+            begin = end
+            if following is not None:
+                middle, end = begin + (following - u) / (2 * count), begin + (following - u) / count
+            first = rate(x, begin)
+            second = rate(x + h / 2 * first, middle)
+            third = rate(x + h / 2 * second, middle)
+            x = x + h / 6 * (first + 2 * (second + third) + rate(x + h * third, end))
+        return x
+
+
+def held_to_end(inputs: Array) -> Array:
+    """The inputs of a stretch, with a last row that was not logged taken from the one before."""
+    if len(inputs) < 2 or not np.isnan(inputs[-1]).any():
+        return inputs
+    return np.vstack([inputs[:-1], inputs[-2]])

@@ -1,0 +1,1 @@
+"""Markov jump models, with modes that are logged or hidden."""

@@ -1,0 +1,1 @@
+"""Nonlinear models of outputs on their own past and the inputs."""

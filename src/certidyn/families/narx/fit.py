@@ -1,0 +1,77 @@
+"""Fit a NARX model, with its lags, terms and focus chosen by free runs on parts of the record that were left out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.refinement import spread_from
+from certidyn.estimation.regress import fit_regression
+from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.symptoms import first_rows
+from certidyn.families.narx.search import choose_narx
+from certidyn.families.narx.simulation_error import refined, refit
+from certidyn.families.narx.structure import NARX
+from certidyn.families.state_space.innovations import iterative_certificate
+from certidyn.guarantees.checks.evidence import batch_count
+
+MOST_SEARCHED_ROWS = 100_000
+CHOSEN = "The lags and terms were chosen on this same data, which no theorem covers."
+
+
+def fit_narx(structure: NARX, runs: Sequence[Trajectory], options: Options) -> Result:
+    """Least squares on the terms given or chosen, then refinement of the free-run error if that is the focus."""
+    channels = runs[0].channels
+    if structure.focus == "simulation" and not channels.inputs:
+        raise InputError("focus='simulation' needs inputs to simulate from, and this log has none. Leave focus out.")
+    if structure.is_complete(channels):
+        return _fit(structure, runs, options, [])
+    notes = []
+    if structure.limits is None and (limits := _saturation(runs)) is not None:
+        structure = replace(structure, limits=limits)
+        notes.append("An output stays at an extreme while the inputs move, so the model saturates there.")
+    chosen, starts, note = choose_narx(structure, first_rows(runs, MOST_SEARCHED_ROWS))
+    result = _fit(chosen, runs, replace(options, objection=options.objection or CHOSEN), starts)
+    return replace(result, notes=(*notes, note))
+
+
+def _fit(structure: NARX, runs: Sequence[Trajectory], options: Options, starts: list[Array]) -> Result:
+    result = fit_regression(structure, runs, options)
+    plain = result.certificate
+    if structure.focus != "simulation" or plain.grade == "none":
+        return result
+    system, problem, basis = refined(structure, runs, starts)
+    local = problem.linearise(problem.evaluate(system.coefficients), basis, batch_count(problem.count))
+    freedom = max(problem.count - len(basis), 1)
+    certificate = iterative_certificate(
+        plain.layout,
+        spread_from(system.coefficients, local.deviations(robust=True), freedom, options.confidence),
+        plain.scales,
+        (),
+        method="classical plus block jackknife",
+        doubts=[*filter(None, [options.objection]), "The free-run error was minimised, which no theorem covers."],
+    )
+    # The one-step residuals of a model that was fitted to simulate are not meant to be white.
+    certificate = replace(certificate, checks=plain.checks)
+    source = Source(tuple(runs), partial(refit, structure, system.coefficients))
+    return replace(result, system=system, certificate=certificate, source=source)
+
+
+def _saturation(runs: Sequence[Trajectory]) -> Array | None:
+    """The limits of outputs that repeat an extreme value far more often than the next, while an input moves."""
+    measured, inputs = np.vstack([run.measured for run in runs]), np.vstack([run.drive for run in runs])
+    limits = np.array([[-np.inf], [np.inf]]) * np.ones(measured.shape[1])
+    for channel, values in enumerate(measured.T):
+        levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+        for end, neighbour in ((0, 1), (-1, -2)) if len(levels) > 10 else ():
+            if counts[end] >= max(0.01 * len(values), 5 * counts[neighbour]):
+                driven = inputs[values == levels[end]]
+                if len(np.unique(driven[np.isfinite(driven).all(axis=1)], axis=0)) > 2:
+                    limits[end, channel] = levels[end]
+    return limits if np.isfinite(limits).any() else None

@@ -1,0 +1,130 @@
+"""Minimise the free-run error of a NARX model, with analytic derivatives."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.refinement import Linearisation, Local, minimise
+from certidyn.estimation.regress import require_rows
+from certidyn.estimation.rows import statistics_of
+from certidyn.families.narx.structure import NARX
+from certidyn.families.narx.system import NARXSystem
+from certidyn.families.narx.terms import windows
+from certidyn.regression.least_squares import Solution, residual_squares, solve_free
+from certidyn.regression.statistics import column_norms
+
+# The cost of doubling the one-step variance is ANCHOR times the ratio of the free run's variance to it, which
+# measures how far correlated errors overstate their evidence.
+ANCHOR, HEAVIEST_ANCHOR = 30.0, 1000.0
+PIECE_ROWS = 20_000  # a longer run starts again from its measurements, which bounds the memory
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """`errors` holds each output's root-mean-square error."""
+
+    coefficients: Array
+    errors: Array
+    cost: float
+
+
+class FreeRuns:
+    """Some runs, cut into pieces for systems like `system` to simulate. `scale` is each output's spread."""
+
+    def __init__(self, system: NARXSystem, runs: Sequence[Trajectory], scale: Array) -> None:
+        self.system, self.scale, self.pieces = system, scale, []
+        history = system.warmup
+        for part in (part for run in runs for part in run.segments()):
+            end = len(part) - bool(np.isnan(part.drive[-1]).any())
+            for first in range(history, end, PIECE_ROWS):
+                past, span = slice(first - history, first), slice(first, min(first + PIECE_ROWS, end))
+                initial = windows(part.measured[past], part.drive[past], history)[0]
+                self.pieces.append((initial, part.drive[span], part.measured[span]))
+        self.count = sum(len(inputs) for _, inputs, _ in self.pieces)
+
+    def evaluate(self, coefficients: Array) -> Trial:
+        system = self._with(coefficients)
+        squares = sum(np.square(system.response(x, u) - y).sum(axis=0) for x, u, y in self.pieces)
+        errors = np.sqrt(squares / max(self.count, 1)) / self.scale + 1e-12
+        return Trial(coefficients, errors, 2 * self.count * len(errors) * float(np.log(errors.mean())))
+
+    def linearise(self, trial: Trial, basis: Array, batches: int = 1, prior: Array | None = None) -> Local:
+        """Each output's coefficients move along the columns of `basis`, and `prior` adds rows to [J e]."""
+        system, outputs = self._with(trial.coefficients), len(self.scale)
+        weights = (trial.errors * trial.errors.mean()) ** -0.5 / self.scale
+        directions = np.kron(np.diag(self.scale), basis.T)
+        sums = np.zeros((batches, len(directions) + 1, len(directions) + 1))
+        if prior is not None:
+            sums += prior.T @ prior / batches
+        cuts, seen = np.linspace(0, self.count, batches + 1).astype(int), 0
+        for initial, inputs, measured in self.pieces:
+            slopes = np.zeros((len(inputs), outputs, trial.coefficients.size))
+            errors = measured - system.response(initial, inputs, slopes=slopes)
+            # A free run that is chaotic has derivatives beyond any use.
+            flat = np.clip(np.nan_to_num(slopes), -1e100, 1e100).reshape(errors.size, -1) @ directions.T
+            table = np.column_stack([flat, errors.ravel()]) * np.tile(weights, len(inputs))[:, None]
+            bounds = np.clip(cuts - seen, 0, len(inputs)) * outputs
+            for batch in np.flatnonzero(np.diff(bounds)):
+                rows = table[bounds[batch] : bounds[batch + 1]]
+                sums[batch] += rows.T @ rows
+            seen += len(inputs)
+        return Local(Linearisation(sums), directions.reshape(-1, *trial.coefficients.shape))
+
+    def refine(self, fit: Solution, starts: Sequence[Array], iterations: int = 30) -> Array:
+        """Go on from the best of a least-squares `fit` and other coefficients.
+
+        A free run leaves many combinations of the coefficients almost free. A small charge on the growth of the
+        one-step error holds those near least squares, and fades as the rows grow.
+        """
+        basis = fit.inverse_root
+        sizes = column_norms(fit.residual_root) / math.sqrt(fit.count) + 1e-6 * self.scale
+        ratios = np.minimum(self.evaluate(fit.coefficients).errors, 1) * self.scale / sizes
+        weights = np.sqrt(np.minimum(ANCHOR * ratios**2, HEAVIEST_ANCHOR) / fit.count) / sizes
+
+        def pull(coefficients: Array) -> Array:
+            return (weights[:, None] * (fit.coefficients - coefficients) @ fit.root.T @ (fit.root @ basis)).ravel()
+
+        def evaluate(coefficients: Array) -> Trial:
+            trial = self.evaluate(coefficients)
+            return replace(trial, cost=trial.cost + float(np.square(pull(coefficients)).sum()))
+
+        def linearise(trial: Trial) -> Local:
+            slopes = np.diag(np.repeat(weights * self.scale, basis.shape[1]))
+            return self.linearise(trial, basis, prior=np.column_stack([slopes, pull(trial.coefficients)]))
+
+        return minimise(
+            min(map(evaluate, [fit.coefficients, *starts]), key=lambda trial: trial.cost),
+            linearise,
+            lambda trial, step: evaluate(trial.coefficients + step),
+            iterations=iterations,
+            tolerance=0.05 + 1e-3 * self.count,
+        ).coefficients
+
+    def _with(self, coefficients: Array) -> NARXSystem:
+        system = replace(self.system, coefficients=coefficients)
+        vars(system)["program"] = self.system.program  # the terms are the same, so they need no compiling again
+        return system
+
+
+def refined(structure: NARX, runs: Sequence[Trajectory], starts: list[Array]) -> tuple[NARXSystem, FreeRuns, Array]:
+    """The system with the least free-run error, its runs, and a basis in which its terms are orthonormal."""
+    channels = runs[0].channels
+    layout = structure.layout(channels)
+    statistics, size = statistics_of(structure, layout, runs), len(layout.terms)
+    require_rows(runs, statistics.count, size + 1, layout.history)
+    solution = solve_free(statistics, size)
+    system = structure.system(layout, solution.coefficients, solution.residual_squares, channels)
+    problem = FreeRuns(system, runs, statistics.spread[size:])
+    # A model with no feedback of its own outputs cannot diverge, whatever least squares does.
+    level = np.outer(statistics.mean[size:], np.eye(size)[0])
+    best = problem.refine(solution, [*starts, level], 60)
+    noise = residual_squares(statistics, best) / max(solution.freedom, 1)
+    return replace(system, coefficients=best, noise_cov=noise), problem, solution.inverse_root
+
+
+def refit(structure: NARX, start: Array, runs: Sequence[Trajectory]) -> NARXSystem:
+    return refined(structure, runs, [start])[0]

@@ -1,0 +1,1 @@
+"""Nonlinear equations of measured states."""

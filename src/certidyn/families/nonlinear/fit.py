@@ -1,0 +1,134 @@
+"""Fit a `Nonlinear` structure: an activation, or a state equation that the user wrote."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_residuals
+from certidyn.estimation.regress import require_rows
+from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.iterative import IterativeResult, unconverged
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.rows import tables
+from certidyn.families.linear.structure import Linear
+from certidyn.families.nonlinear.activation_fit import ActivationFit, after_burn_in
+from certidyn.families.nonlinear.activation_grade import certify_activation
+from certidyn.families.nonlinear.structure import Nonlinear
+from certidyn.families.nonlinear_system import FunctionSystem
+from certidyn.regression.solvers.descent import Convergence, descend
+from certidyn.regression.solvers.gauss_newton import Curve, CurveFit, fit_curve
+from certidyn.regression.spans import cache_spans
+from certidyn.selection.fit import estimate
+from certidyn.systems.parameters import Caller, Values, free_values, with_values
+from certidyn.systems.system import System
+
+
+@estimate.register
+def fit_nonlinear(structure: Nonlinear, runs: Sequence[Trajectory], options: Options) -> Result:
+    source, channels = Source(tuple(runs), partial(_refit, structure)), runs[0].channels
+    if structure.function is None:
+        fit = ActivationFit(structure, runs)
+        certificate = certify_activation(fit, options)
+        parts = (fit.system, certificate, channels, len(fit.terms), source)
+        return IterativeResult(structure, *parts, convergence=fit.convergence)
+    own = _FunctionFit(structure, runs)
+    convergence, fitted = own.convergence, own.system.parameters
+    failure = (
+        "" if convergence.converged else unconverged(convergence, structure.iterations, structure.method != "auto")
+    )
+    checks = () if failure else check_residuals(own.fit, runs[0], own.states, own.inputs, options)
+    is_biased = options.noise.has_measurement_noise
+    certificate = certify_parameters(own.fit, fitted, checks, options, failure=failure, is_biased=is_biased)
+    return IterativeResult(
+        structure, own.system, certificate, channels, len(own.states), source, convergence=convergence, fitted=fitted
+    )
+
+
+def _refit(structure: Nonlinear, runs: Sequence[Trajectory]) -> System:
+    return (ActivationFit if structure.function is None else _FunctionFit)(structure, runs).system
+
+
+class _FunctionFit:
+    """The parameters of a user's function that minimise the one-step error."""
+
+    def __init__(self, structure: Nonlinear, runs: Sequence[Trajectory]) -> None:
+        assert structure.function is not None
+        self.structure, channels = structure, runs[0].channels
+        count, size, rows = len(structure.layout(channels).terms), len(channels.measured), Linear(offset=False)
+        parts = list(tables(rows, rows.layout(channels), after_burn_in(runs, structure.burn_in)))
+        require_rows(runs, sum(map(len, parts)), count // size + 2, 1)
+        self.states, self.inputs, following = np.hsplit(np.concatenate(parts), [size, size + len(channels.inputs)])
+        sample = self.states[0], self.inputs[0], Values.of(structure.parameters)
+        caller, start = Caller(structure.function, (size,), *sample), free_values(structure.parameters)
+        curve = Curve(lambda values: self._call(caller, values).T, following, *bounds_of(structure.parameters))
+        if structure.jacobian is not None:
+            curve = self._with_jacobian(curve, Caller(structure.jacobian, (size, len(structure.parameters)), *sample))
+        if structure.method == "gradient":
+            self.fit, self.convergence = self._descend(curve, start)
+        else:
+            self.fit = self._solve(curve, start)
+            self.convergence = Convergence(self.fit.converged, np.array(self.fit.losses))
+        residuals = self.fit.residuals
+        noise_cov = residuals.T @ residuals / (len(residuals) - count / size)
+        fitted = with_values(structure.parameters, self.fit.values)
+        self.system = FunctionSystem(
+            structure.function, fitted, self.states[0].copy(), len(channels.inputs), noise_cov, channels.dt
+        )
+
+    def _call(self, caller: Caller, values: Array) -> Array:
+        given, results = Values.of(self.structure.parameters, values), np.empty((*caller.shape, len(self.states)))
+        for span in cache_spans(*self.states.shape):
+            results[..., span] = caller.many(self.states[span].T, self.inputs[span].T, given)
+        return results
+
+    def _with_jacobian(self, curve: Curve, caller: Caller) -> Curve:
+        """The curve with the user's derivative, which is first compared with differences."""
+        parameters = self.structure.parameters
+        free, start = [one.is_free for one in parameters], free_values(parameters)
+        exact = replace(curve, derivative=lambda values: self._call(caller, values).transpose(2, 0, 1)[..., free])
+        given, numeric = exact.sensitivities(start), curve.sensitivities(start)
+        margin = 0.01 * np.abs(numeric).max(axis=0) + 1e-6 * curve.spread[:, None] / curve.typical
+        if (wrong := (np.abs(given - numeric) > margin).mean(axis=0).max(axis=0) > 0.05).any():
+            name = [one.name for one in parameters if one.is_free][int(np.argmax(wrong))]
+            raise InputError(
+                f"The jacobian's column for {name} does not match the function. Correct it, or leave it out."
+            )
+        return exact
+
+    def _solve(self, curve: Curve, start: Array) -> CurveFit:
+        """Equations that share no parameter are solved one by one; a joint fit then confirms or corrects that."""
+        from scipy.sparse.csgraph import connected_components
+
+        acts = np.any(curve.sensitivities(curve.nudged(start)[1]) != 0, axis=0)
+        count, labels = connected_components(acts @ acts.T)
+        iterations, losses = self.structure.iterations, []
+        for label in range(count if count > 1 else 0):
+            equations = np.flatnonzero(labels == label)
+            if len(free := np.flatnonzero(acts[equations].any(axis=0))):
+                part = fit_curve(curve.restricted(start, free, equations), start[free], iterations)
+                start[free] = part.values
+                losses.append(part.losses)
+        if not losses:
+            return fit_curve(curve, start, iterations)
+        apart = np.sum([np.pad(one, (0, max(map(len, losses)) - len(one)), "edge") for one in losses], axis=0)
+        fit = fit_curve(curve, start, iterations + 1 - len(apart), CurveFit(curve, start, curve.spread, ()).noise)
+        return replace(fit, losses=(*apart[:-1], *fit.losses))
+
+    def _descend(self, curve: Curve, start: Array) -> tuple[CurveFit, Convergence]:
+        rows, first = len(curve.measured), fit_curve(curve, start, 0, np.ones(len(curve.spread)))
+
+        def evaluate(values: Array) -> tuple[float, Array]:
+            here = replace(first, values=values)
+            return float(np.square(here.residuals).sum()) / (2 * rows), here.residuals.ravel() @ here.jacobian / -rows
+
+        rate = self.structure.learning_rate or 0.5 * rows / (np.linalg.norm(first.jacobian, 2) ** 2 or 1)
+        iterations = self.structure.iterations
+        iterates, losses = descend(evaluate, start, rate, iterations, lambda values: values.clip(curve.low, curve.high))
+        fit = replace(first, values=iterates[-1])
+        return fit, Convergence.of(len(losses) > iterations and fit.converged, losses, iterates)

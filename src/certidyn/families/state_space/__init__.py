@@ -1,0 +1,1 @@
+"""Linear models whose state is hidden, or is measured with noise."""

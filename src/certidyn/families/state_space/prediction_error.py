@@ -1,0 +1,258 @@
+"""Minimise the prediction or simulation error of a state-space model, with analytic derivatives.
+
+Each stretch's initial state is solved for and projected out. Steps are taken at right angles to the changes of
+state basis (McKelvey, Helmersson and Ribarits, "Data driven local coordinates for multivariable linear systems and
+their application to system identification").
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.estimation.refinement import Linearisation, Local, minimise
+from certidyn.families.state_space.signals import Signals
+from certidyn.families.state_space.structure import known_entries
+
+INITIAL_PRECISION = 0.1  # of the prior on an initial state, where the states have unit variance
+NOISE_FLOOR = 1e-9  # errors below this share of a signal's size all count as exact
+LARGEST_POLE = 1 - 1e-7
+GAIN_WEIGHT = 1e-6  # of K and the offsets against the plant, in holding the basis for bounds
+CHUNK_VALUES = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`theta` is [[offset, A, B, K], [output_offset, C, D, I]], and `rows` holds [1, x, u, e] for each sample.
+
+    `covariance` is that of the errors e, and `whitener` weighs them as the cost does.
+    """
+
+    theta: Array
+    rows: Array
+    covariance: Array
+    whitener: Array
+    cost: float
+
+    @property
+    def order(self) -> int:
+        return len(self.theta) - len(self.covariance)
+
+    @property
+    def states(self) -> Array:
+        return self.rows[:, 1 : 1 + self.order]
+
+    @property
+    def is_stable(self) -> bool:
+        return _radius(self.theta[: self.order, 1 : 1 + self.order]) < 1
+
+    @property
+    def never_forgets(self) -> bool:
+        """Whether the predictor remembers its start for as long as the record, and far longer than the plant does."""
+        plant = _radius(self.theta[: self.order, 1 : 1 + self.order])
+        return bool(1 - _radius(_loop(self.theta, self.order)) < min(1 / max(len(self.rows), 1), (1 - plant) / 4))
+
+    @property
+    def error(self) -> float:
+        """The root-mean-square error, averaged over the outputs."""
+        return float(np.sqrt(self.covariance.diagonal()).mean()) if np.isfinite(self.cost) else np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What to minimise, over which entries.
+
+    "prediction" is maximum likelihood, and "simulation" holds K at zero. "gain" moves K alone, and "states" is
+    maximum likelihood with C = I.
+    """
+
+    signals: Signals
+    goal: Literal["prediction", "simulation", "gain", "states"]
+    stable: bool = False
+
+    def free(self, order: int) -> Array:
+        """Which entries of theta move."""
+        outputs = self.signals.outputs.shape[1]
+        free = np.isnan(known_entries(order, self.signals.delays, outputs, self.signals.offset))
+        if self.goal == "simulation":
+            free[:, -outputs:] = False
+        elif self.goal == "gain":
+            free[:, :-outputs] = False
+        elif self.goal == "states":
+            free[order:] = False
+        return free
+
+    def parameters(self, order: int) -> int:
+        """How many numbers the data must determine, the initial states aside."""
+        basis = order * (order + self.signals.offset) * (self.goal in ("prediction", "simulation"))
+        return int(self.free(order).sum()) - basis
+
+    def start(self, theta: Array) -> Model:
+        """The allowed model nearest to `theta`."""
+        outputs = self.signals.outputs.shape[1]
+        theta, order = theta.copy(), len(theta) - outputs
+        if self.goal == "simulation":
+            theta[:order, -outputs:] = 0
+        loop = _loop(theta, order)
+        if self.goal != "gain" and _radius(loop) > 1:
+            theta[:order, 1 : 1 + order] += _within(loop, 1 - 1 / len(self.signals), reflect=True) - loop
+        first = self.evaluate(theta, np.eye(outputs) / NOISE_FLOOR**0.25)
+        if not np.isfinite(first.cost) and self.goal != "simulation" and theta[:order, -outputs:].any():
+            theta[:order, -outputs:] = 0
+            return self.start(theta)
+        return self.normalised(first)
+
+    def adopt(self, model: Model) -> Model:
+        """A model that was fitted to other rows, on these."""
+        same = self.evaluate(model.theta, model.whitener)
+        return same if np.isfinite(same.cost) else self.start(model.theta)
+
+    def normalised(self, model: Model) -> Model:
+        """The same model, in a basis in which the states are uncorrelated with unit variance, if the basis is free."""
+        if not np.isfinite(model.cost):
+            return model
+        theta, order = model.theta.copy(), model.order
+        if self.goal in ("prediction", "simulation"):
+            mean = model.states.mean(axis=0) * self.signals.offset
+            centred = model.states - mean
+            values, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
+            sizes = np.sqrt(np.maximum(values, 1e-12 * values[-1] + 1e-30))
+            theta[:, 0] += theta[:, 1 : 1 + order] @ mean
+            theta[:order, 0] -= mean
+            theta[:, 1 : 1 + order] = theta[:, 1 : 1 + order] @ (vectors * sizes)
+            theta[:order] = (vectors / sizes).T @ theta[:order]
+        return self.evaluate(theta, model.whitener)
+
+    def evaluate(self, theta: Array, whitener: Array, head: int | None = None) -> Model:
+        """Run the predictor, from the initial states that best explain all rows or each stretch's first `head`."""
+        from certidyn.families.state_space.kernels import run_filter, transient_sums
+
+        signals, outputs = self.signals, len(whitener)
+        order, edges = len(theta) - outputs, signals.edges
+        refused = Model(theta, np.empty((0, theta.shape[1])), np.eye(outputs), whitener, np.inf)
+        if not np.isfinite(theta).all():
+            return refused
+        theta = theta.copy()
+        if self.goal != "gain" and (self.stable or self.goal == "simulation"):
+            theta[:order, 1 : 1 + order] = _within(theta[:order, 1 : 1 + order], LARGEST_POLE)
+        loop = _loop(theta, order)
+        radius = _radius(loop)
+        if radius > 1:
+            return refused
+        rows, initial = np.zeros((len(signals), theta.shape[1])), np.zeros((len(edges), order))
+        reach = head or int(20 * order + 60 / max(1 - radius, 1e-12))
+        heads = np.minimum(edges, edges[:, :1] + reach)
+        run_filter(theta, signals.inputs, signals.outputs, heads, initial, rows)
+        grams = np.tile(INITIAL_PRECISION * np.eye(order), (len(edges), 1, 1))
+        seen = whitener @ theta[order:, 1 : 1 + order]
+        transient_sums(loop, seen, rows[: heads[-1, 1], -outputs:] @ whitener.T, heads, grams, initial)
+        if not np.isfinite(grams.sum() + initial.sum()):
+            return refused
+        initial = _solve(grams, initial[:, :, None])[:, :, 0].copy()
+        run_filter(theta, signals.inputs, signals.outputs, edges, initial, rows)
+        errors = rows[:, -outputs:]
+        covariance = errors.T @ errors / len(rows)
+        if not covariance.trace() < 1e12:
+            return refused
+        covariance += np.diag(NOISE_FLOOR**2 + 1e-13 * covariance.diagonal())
+        if self.goal == "simulation":
+            sizes = np.sqrt(covariance.diagonal())
+            whitener, misfit = np.diag((sizes * sizes.mean()) ** -0.5), outputs * np.log(sizes.mean())
+        else:
+            root = np.linalg.cholesky(covariance)
+            whitener, misfit = np.linalg.inv(root), np.log(root.diagonal()).sum()
+        cost = 2 * len(rows) * misfit + INITIAL_PRECISION * np.square(initial).sum()
+        return Model(theta, rows, covariance, whitener, float(cost))
+
+    def linearise(self, model: Model, batches: int = 1, *, for_bounds: bool = False) -> Local:
+        """With `for_bounds`, the state basis is held so that the plant's own matrices move as little as they can.
+
+        Otherwise an uncertain K turns the basis, and a finite step along that turn would change the plant.
+        """
+        from certidyn.families.state_space.kernels import sensitivities
+
+        directions, order, outputs = self._directions(model, for_bounds), model.order, len(model.whitener)
+        count, along = len(directions), np.ascontiguousarray(np.moveaxis(directions, 0, -1))
+        cuts = np.linspace(0, len(self.signals), batches + 1).astype(int)
+        chunk = max(CHUNK_VALUES // (outputs * (count + order)), 4 * count // outputs, 16)
+        sums, kept = np.zeros((batches, count + 1, count + 1)), np.r_[:count, count + order]
+        for first, last in self.signals.edges:
+            carry, grams = np.eye(order, count + order, count), {}
+            bounds = np.clip(cuts, first, last)
+            for batch in np.flatnonzero(np.diff(bounds)):
+                gram = grams[batch] = np.zeros((count + order + 1,) * 2)
+                for start in range(bounds[batch], bounds[batch + 1], chunk):
+                    rows = model.rows[start : min(start + chunk, bounds[batch + 1])]
+                    slopes = np.empty((len(rows), outputs, count + order))
+                    sensitivities(model.theta, along, rows, model.whitener, carry, slopes)
+                    flat, errors = slopes.reshape(-1, count + order), (rows[:, -outputs:] @ model.whitener.T).ravel()
+                    gram[:-1, :-1] += flat.T @ flat
+                    gram[-1] += np.append(errors @ flat, errors @ errors)
+                gram[:, -1] = gram[-1]
+            own = sum(gram[count:-1, :-1] for gram in grams.values()) + np.zeros(1)
+            follow = np.zeros((order, count + 1))  # how the best initial state follows each parameter
+            follow[:, :-1] = _solve(own[:, count:] + INITIAL_PRECISION * np.eye(order), own[:, :count])
+            prior = np.column_stack([follow[:, :-1], model.states[first]])
+            sums[min(grams)] += INITIAL_PRECISION * prior.T @ prior
+            for batch, gram in grams.items():
+                half = gram[:, kept] - gram[:, count:-1] @ follow
+                sums[batch] += half[kept] - follow.T @ half[count:-1]
+        return Local(Linearisation(sums), directions)
+
+    def refine(self, model: Model, iterations: int = 40) -> Model:
+        # Correlated errors make the cost of a simulation far larger than the evidence that it holds.
+        tolerance = 0.05 + (5e-4 * len(self.signals) if self.goal == "simulation" else 0)
+        best = minimise(model, self.linearise, self._move, iterations=iterations, tolerance=tolerance)
+        return self.normalised(best)
+
+    def on(self, signals: Signals) -> "Problem":
+        return replace(self, signals=signals)
+
+    def _move(self, model: Model, step: Array) -> Model:
+        return self.evaluate(model.theta + step, model.whitener)
+
+    def _directions(self, model: Model, for_bounds: bool) -> Array:
+        theta, order, free = model.theta, model.order, self.free(model.order)
+        basis = np.eye(free.sum())
+        if self.goal in ("prediction", "simulation"):
+            # The change of basis x + E [1, x] adds E [1, x'] to the state rows, and takes E [1, x] from their x.
+            following = np.vstack([np.eye(1, theta.shape[1]), theta[:order]])
+            gauge = np.zeros((order, order + 1, *theta.shape))
+            for state in range(order):
+                gauge[state, :, state] = following
+                for term in range(order + 1):
+                    gauge[state, term, :, term] -= theta[:, 1 + state]
+            if for_bounds:
+                slow = np.linalg.pinv((1 + 1 / len(self.signals)) * np.eye(order) - theta[:order, 1 : 1 + order])
+                gauge[:, :, :order] = slow.T @ slow @ gauge[:, :, :order]
+                gauge[..., order - len(theta) :] *= GAIN_WEIGHT
+                gauge[..., 0] *= GAIN_WEIGHT
+            tangent = gauge[:, 1 - self.signals.offset :, free].reshape(-1, len(basis))
+            basis = np.linalg.qr(tangent.T, mode="complete")[0][:, len(tangent) :]
+        directions = np.zeros((basis.shape[1], *theta.shape))
+        directions[:, free] = basis.T
+        return directions
+
+
+def _loop(theta: Array, order: int) -> Array:
+    """A - K C, which governs the predictor."""
+    return theta[:order, 1 : 1 + order] - theta[:order, order - len(theta) :] @ theta[order:, 1 : 1 + order]
+
+
+def _radius(matrix: Array) -> float:
+    return float(np.abs(np.linalg.eigvals(matrix)).max())
+
+
+def _solve(grams: Array, targets: Array) -> Array:
+    """Solve with Gram matrices that rounding may have made singular."""
+    return np.linalg.solve(grams * (1 + 1e-13 * np.eye(grams.shape[-1])), targets)
+
+
+def _within(matrix: Array, radius: float, *, reflect: bool = False) -> Array:
+    """The matrix with each eigenvalue beyond `radius` moved onto that circle, or mirrored in it."""
+    values, vectors = np.linalg.eig(matrix)
+    if np.abs(values).max() <= radius:
+        return matrix
+    shrink = (radius / np.maximum(np.abs(values), radius)) ** (2 if reflect else 1)
+    return np.asarray((vectors * (values * shrink) @ np.linalg.pinv(vectors)).real)

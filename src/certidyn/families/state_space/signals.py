@@ -1,0 +1,72 @@
+"""Runs as the iterative fits take them: standardised, with the inputs delayed, and laid end to end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.regress import require_rows
+from certidyn.families.state_space.structure import shifts
+
+SAMPLED_STRETCHES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """`edges` holds the first row and one past the last of each stretch without missing values.
+
+    An input with a delay beyond 1 is moved later by the excess. `centre` and `scale` undo the standardisation of the
+    inputs and then the outputs. Without an `offset`, nothing is centred.
+    """
+
+    inputs: Array
+    outputs: Array
+    edges: Array
+    centre: Array
+    scale: Array
+    delays: tuple[int, ...]
+    offset: bool
+
+    @classmethod
+    def of(cls, runs: Sequence[Trajectory], delays: Sequence[int], offset: bool, needed: int = 2) -> "Signals":
+        """The rows of some runs, of which there must be `needed`."""
+        moved = shifts(delays)
+        skip, parts = max(moved, default=0), []
+        for part in (part for run in runs for part in run.segments()):
+            last = len(part) - bool(np.isnan(part.drive[-1]).any())
+            if last - skip >= 2:
+                inputs = [part.drive[skip - shift : last - shift, channel] for channel, shift in enumerate(moved)]
+                parts.append(np.column_stack([*inputs, part.measured[skip:last]]))
+        require_rows(runs, sum(map(len, parts)), needed, skip + 1)
+        table, ends = np.vstack(parts), np.cumsum([0, *map(len, parts)])
+        centre = table.mean(axis=0) * offset
+        table -= centre
+        scale = np.sqrt(np.einsum("ij,ij->j", table, table) / len(table))
+        scale[scale <= 1e-14 * np.abs(centre)] = 1
+        table /= scale
+        driven, measured = (np.ascontiguousarray(part) for part in np.hsplit(table, [len(moved)]))
+        return cls(driven, measured, np.column_stack([ends[:-1], ends[1:]]), centre, scale, tuple(delays), offset)
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def typical_length(self) -> int:
+        """The length of the stretch that holds the median row, with the stretches sorted by length."""
+        lengths = np.sort(np.diff(self.edges).ravel())
+        return int(lengths[np.searchsorted(np.cumsum(lengths), len(self) / 2)])
+
+    def sample(self, rows: int) -> "Signals":
+        """About `rows` rows: the liveliest stretch from each of a few equal parts of the record."""
+        if len(self) <= 1.5 * rows:
+            return self
+        length, spans = rows // SAMPLED_STRETCHES, []
+        for part in np.array_split(np.arange(len(self) // length) * length, SAMPLED_STRETCHES):
+            first = max(part, key=lambda first: self.outputs[first : first + length].var(axis=0).sum())
+            spans += [span for span in np.clip(self.edges, first, first + length) if span[1] - span[0] >= 2]
+        kept = np.concatenate([np.arange(*span) for span in spans])
+        ends = np.cumsum([0, *(last - first for first, last in spans)])
+        edges = np.column_stack([ends[:-1], ends[1:]])
+        return replace(self, inputs=self.inputs[kept], outputs=self.outputs[kept], edges=edges)

@@ -1,0 +1,1 @@
+"""Open each kind of file as a table of named columns."""

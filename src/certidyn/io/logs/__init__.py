@@ -1,0 +1,1 @@
+"""From open tables to evenly sampled runs."""

@@ -1,0 +1,1 @@
+"""Make sense of headers, numbers, dates and the names of columns."""

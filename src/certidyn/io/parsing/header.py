@@ -1,0 +1,169 @@
+"""Find the names, the units and the first row of data among the top rows of a text file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from certidyn.data.errors import InputError
+from certidyn.io.formats.options import option
+from certidyn.io.formats.table import literal
+from certidyn.io.parsing.cells import SPACES, is_missing, is_moment, is_value, unit_in
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|[mµun]?s|secs?|seconds?|min|minutes?|h|hours?|[mk]?[vawnm]|[ckf]"
+    r"|[hkm]?pa|m?bar|psi|k?hz|rpm|rad|[cm]m|k?g|nm|ppm|volts?|\w{1,3}/\w{1,3}|(?:hh|yyyy|dd|mm)[-:/.].*",
+    re.IGNORECASE,
+)
+_SUMMARIES = "'total', 'totals', 'sum', 'mean', 'average'"
+
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Header:
+    """`start` is the first row of data; `skipped` counts the rows of text above it that were not used."""
+
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    start: int
+    skipped: int
+    numeric: frozenset[int]  # the columns that hold numbers or times
+
+    @property
+    def named(self) -> bool:
+        return self.names != _names((), len(self.names))
+
+    def notes(self, label: str) -> list[str]:
+        return [f"{label}: skipped {self.skipped} row(s) of text above the data."] if self.skipped else []
+
+    def ignored(self) -> str:
+        """The SQL condition for a comment or a row of totals among the data."""
+        if 0 not in self.numeric:
+            return "false"
+        return (
+            f"CASE WHEN c0 >= '0' AND c0 < ':' OR c0 IS NULL THEN false ELSE "
+            f"lower(trim(c0, {literal(SPACES + ':')})) IN ({_SUMMARIES}) "
+            "OR starts_with(ltrim(c0), '#') AND NOT regexp_matches(c0, '^ *#(N/A|[A-Z/0]+[!?]) *$') END"
+        )
+
+
+def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_names: bool = False) -> Header:
+    """Read the top rows, whose cells are stripped and which have no empty cells at their ends.
+
+    `aligned` rows were split at spaces, so a row of words names the columns only if the counts agree.
+    `row_names` says that the rows start with a quoted label, which R writes without a name above it.
+    """
+    filled = [index for index, row in enumerate(rows) if row]
+    if not filled:
+        raise InputError(f"{label} is empty: 0 rows were read, and at least 2 are needed. Check the file.")
+    body = [rows[index] for index in filled if any(map(is_value, rows[index]))]
+    body = body[len(body) // 2 :]
+    counts = Counter(index for row in body for index, cell in enumerate(row) if is_value(cell))
+    numeric = frozenset(index for index, count in counts.items() if 2 * count >= len(body))
+    if not numeric:
+        top = max(filled, key=lambda index: len(rows[index]))
+        return Header(_names(rows[top], len(rows[top])), (), top + 1, 0, numeric)
+
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    start = _first_data_row(rows, body, numeric, width)
+    above = [index for index in filled if index < start]
+    titles = {index: _titles(rows[index], width, aligned) for index in above}
+    full = [index for index in above if _could_name(titles[index], numeric, width, aligned, row_names)]
+    if not full:
+        width = width if aligned else max(len(row) for row in rows[start:])
+        return Header(_names((), width), (), start, len(above), numeric)
+
+    top, units = full[-1], []
+    for index in above[-2:]:
+        earlier = [other for other in full if other < index and len(titles[other]) >= len(titles[index])]
+        if earlier and _are_units(titles[index]):
+            top, units = earlier[-1], titles[index]
+    names = titles[top]
+    if len(names) == width - 1 and (row_names or _dates_are_shifted(names, body[-1])):
+        names, units = ["", *names], ["", *units]
+    elif len(names) < width and any(index >= len(names) for index in numeric):
+        raise InputError(
+            f"{label} has {len(names)} names in its header and {width} cells in its rows, so it is unclear "
+            f"which name belongs to which column. Complete the header, or give {option('separator')} if it "
+            f"is wrong, or skip the first {start} line(s) of the table with {option('skip_rows')} and "
+            "choose by position."
+        )
+    width = max(len(names), width)
+    return Header(_names(names, width), tuple(units), start, len(above) - 1 - any(units), numeric)
+
+
+def _first_data_row(rows: Sequence[Row], body: Sequence[Row], numeric: frozenset[int], width: int) -> int:
+    """The first sound row, or an earlier one that is data despite a missing or spoilt cell."""
+    filled = [index for index, row in enumerate(rows) if row]
+    with_units = {index for index, cell in enumerate(body[-1]) if unit_in(cell)}
+
+    def count(row: Row) -> tuple[int, int]:
+        cells = {index: row[index] for index in numeric if index < len(row) and not is_missing(row[index])}
+        values = sum(is_value(cell) and (at in with_units or not unit_in(cell)) for at, cell in cells.items())
+        return values, len(cells) - values
+
+    def is_sound(at: int) -> bool:
+        values, words = count(rows[filled[at]])
+        return 2 * values > len(numeric) and not words
+
+    def starts_data(at: int) -> bool:
+        ahead = 1 if len(rows[filled[at]]) == width and 0 in numeric else 3
+        return all(map(is_sound, range(at, min(at + ahead, len(filled)))))
+
+    first = next(filter(starts_data, range(len(filled))), len(filled) - 1)
+    while first:
+        row = rows[filled[first - 1]]
+        values, words = count(row)
+        headed = any(len(rows[index]) >= len(row) for index in filled[: first - 1])
+        comment = row[0].startswith("#") and not is_missing(row[0])
+        spoilt = values >= max(words, 1) and len(row) > max(numeric) and headed and not comment
+        sparse = not words and all(is_value(cell) or is_missing(cell) for cell in row)
+        if not (spoilt or sparse):
+            break
+        first -= 1
+    return filled[first] + (first == 0 and len(filled) > 1 and _is_numbering(rows[filled[0]], rows[filled[1]]))
+
+
+def _is_numbering(row: Row, following: Row) -> bool:
+    """Whether a row is the header 0, 1, 2, ... under which a data frame without names is saved."""
+    cells = list(row if row[0] else row[1:])
+    counts = len(row) > 1 and cells == [str(number) for number in range(len(cells))]
+    return counts and all("." in cell for cell in following[-len(cells) :])
+
+
+def _titles(row: Row, width: int, aligned: bool) -> list[str]:
+    """The cells of a header, without a comment sign, and with units that spaces split off put back."""
+    cells = list(row)
+    if cells[0][:1] in ("#", "%") and (len(cells[0]) > 1 or (aligned and len(cells) > width)):
+        cells[0] = cells[0].lstrip("#% ")
+        cells = cells[1:] if aligned and not cells[0] else cells
+    if aligned and len(cells) > width:
+        return re.findall(r"\S+(?: [(\[][^)\]]*[)\]])?", " ".join(cells))
+    return cells
+
+
+def _could_name(row: Row, numeric: frozenset[int], width: int, aligned: bool, row_names: bool) -> bool:
+    if aligned:
+        return len(row) == width or (row_names and len(row) == width - 1)
+    words = sum(any(map(str.isalnum, cell)) for cell in row)
+    return words >= min(2, width - (not row[0] if row else 0)) and 2 * words >= len(numeric)
+
+
+def _are_units(row: Row) -> bool:
+    cells = [cell for cell in row if cell]
+    return (
+        bool(cells)
+        and 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) > len(cells) - 1
+        and (not all(map(is_missing, cells)) and not any(map(is_value, cells)))
+    )
+
+
+def _dates_are_shifted(names: Row, row: Row) -> bool:
+    dated = re.search("date|time", names[0], re.IGNORECASE) is not None
+    return dated and len(row) > 1 and not is_moment(row[0]) and is_moment(row[1])
+
+
+def _names(given: Row, width: int) -> tuple[str, ...]:
+    padded = [*given, *[""] * width][:width]
+    return tuple(" ".join(name.split()) or f"col{index}" for index, name in enumerate(padded))

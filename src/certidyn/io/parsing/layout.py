@@ -1,0 +1,90 @@
+"""Work out how a text log is laid out from its first lines. Nothing here opens a file."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from certidyn.data.errors import InputError
+from certidyn.io.parsing.cells import is_number, is_value
+from certidyn.io.parsing.header import Header, find_header
+
+SPACE = " "  # as a separator, any run of spaces and tabs
+WORD = r'"[^"]*"|[^ \t]+'
+_SEPARATORS = (";", "\t", "|", ",", SPACE)  # of those that fit equally well, the first wins
+_SPELT = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The separator, the header, the number of lines above the data, and whether a cell spans lines."""
+
+    separator: str
+    header: Header
+    first_line: int
+    multiline: bool
+
+
+def find_layout(lines: Sequence[str], label: str, *, separator: str | None = None) -> Layout:
+    """The layout of a log that starts with these lines."""
+    if separator is None:
+        layout = find_layout(lines, label, separator=_find_separator(lines))
+        if layout.separator == "\t" and not layout.header.named:  # spaces may part the names above tabbed data
+            spaced = find_layout(lines, label, separator=SPACE)
+            if spaced.header.named and len(spaced.header.names) == len(layout.header.names):
+                return spaced
+        return layout
+    separator = _SPELT.get(separator.lower(), separator)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise InputError(f"separator is {separator!r}; it must be one character, 'tab' or 'space'.")
+    rows, starts = split_lines(lines, separator)
+    last = next((line for line in reversed(lines) if line.strip()), "").strip()
+    row_names = re.match(r'"\d+"', last) is not None and not last.endswith('"')
+    if separator == SPACE:
+        rows = _keep_spaced_names(lines, rows)
+    header = find_header(rows, label, aligned=separator == SPACE, row_names=row_names)
+    return Layout(separator, header, starts[header.start], len(rows) < len(lines))
+
+
+def split_lines(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """Rows of stripped cells without empty ones at the end, and the line on which each row starts."""
+    if separator == SPACE:
+        rows = [[word.strip('"') for word in re.findall(WORD, line.strip())] for line in lines]
+        return rows, list(range(len(lines) + 1))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, starts = [], [0]
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1].strip(","):
+            cells.pop()
+        rows.append(cells)
+        starts.append(reader.line_num)
+    return rows, starts
+
+
+def _find_separator(lines: Sequence[str]) -> str:
+    """The separator that leaves the most digits inside cells that are whole numbers or dates."""
+    filled = [line for line in lines if line.strip()]
+    tail = [line for line in filled if any(map(str.isdigit, line))][-20:] or filled[:1]
+
+    def score(separator: str) -> tuple[int, bool]:
+        rows = split_lines(tail, separator)[0]
+        digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_value(cell))
+        return digits, 2 * sum(len(row) > 1 for row in rows) > len(rows)
+
+    best = max(_SEPARATORS, key=score)
+    # One name above cells like 1,5 is a single column with decimal commas.
+    single = all(is_number(line.strip()) for line in filled[1:]) and len(filled) > 1
+    if best == "," and single and "," not in filled[0] and not is_value(filled[0].strip()):
+        return ";"
+    return best
+
+
+def _keep_spaced_names(lines: Sequence[str], rows: list[list[str]]) -> list[list[str]]:
+    """Split a header such as "Heater 1   Heater 2" only where two or more spaces stand."""
+    width = next((len(row) for row in reversed(rows) if row), 0)
+    wide = [re.split(r"\s{2,}|\t", line.strip().lstrip("#% ")) for line in lines]
+    return [
+        cells if len(row) > width == len(cells) > 1 and not any(map(is_value, cells)) else row
+        for row, cells in zip(rows, wide, strict=True)
+    ]

@@ -1,0 +1,97 @@
+"""Find the columns that the user names."""
+
+import numbers
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from certidyn.data.errors import InputError, unknown_name
+from certidyn.io.formats.sources import Log
+from certidyn.io.formats.table import Column
+
+Key: TypeAlias = str | int
+Keys: TypeAlias = Key | Sequence[Key]
+
+
+def fold(name: str) -> str:
+    """A name without its letter case and spare spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def as_keys(keys: Keys | None) -> list[Key]:
+    if keys is None:
+        return []
+    return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+
+
+def select(log: Log, keys: Keys | None) -> list[Column]:
+    """The columns for names or positions. Text that names no column is read as a list with commas."""
+    return [column for key in as_keys(keys) for column in _select(log, key)]
+
+
+def select_one(log: Log, key: Key, role: str) -> Column:
+    columns = select(log, key)
+    if len(columns) != 1:
+        raise InputError(f"{role} needs one column, but {key!r} names {len(columns)}. Choose one of them.")
+    return columns[0]
+
+
+def named(log: Log, name: str) -> list[Column]:
+    """The columns of this name: exactly, or else loosely, or else without a unit in brackets."""
+    columns, wanted = log.columns, fold(name)
+    return (
+        [column for column in columns if column.name == name.strip()]
+        or [column for column in columns if fold(column.name) == wanted]
+        or [column for column in columns if re.sub(r" ?(\(.*\)|\[\D*\])$", "", fold(column.name)) == wanted]
+    )
+
+
+def _select(log: Log, key: Key) -> list[Column]:
+    if isinstance(key, numbers.Integral) and not isinstance(key, bool):
+        return [_at(log, int(key))]
+    if not isinstance(key, str):
+        raise InputError(f"A column is chosen by its name or its position from 0; got {key!r}.")
+    # The longest stretch between commas that names a column wins, so a name may hold commas itself.
+    pieces, found = key.split(","), []
+    while pieces:
+        for length in range(len(pieces), 0, -1):
+            if columns := _lookup(log, ",".join(pieces[:length])):
+                found += columns
+                break
+        else:
+            if pieces[0].strip() or not found:
+                raise unknown_name(f"column in {log.label} called", pieces[0].strip(), _names(log))
+        pieces = pieces[length:]
+    return found
+
+
+def _lookup(log: Log, name: str) -> list[Column]:
+    matches = named(log, name)
+    if len(matches) > 1:
+        places = [str(position) for position, column in enumerate(log.columns) if column in matches]
+        raise InputError(
+            f"{name!r} fits {len(matches)} columns of {log.label}: {[column.name for column in matches]}. "
+            f"Choose by position: {' or '.join(places)}."
+        )
+    if matches:
+        return matches
+    if re.fullmatch(r"-?[0-9]{1,18}", name.strip()):
+        return [_at(log, int(name))]
+    stems = [(column, re.sub(r"\[\d+\]$", "", column.name)) for column in log.columns]
+    loose = [(column, stem) for column, stem in stems if fold(stem) == fold(name)]
+    exact = [column for column, stem in loose if stem == name.strip()]
+    return exact or ([column for column, _ in loose] if len({stem for _, stem in loose}) == 1 else [])
+
+
+def _at(log: Log, position: int) -> Column:
+    columns = log.columns
+    if not 0 <= position < len(columns):
+        raise InputError(
+            f"{log.label} has no column at position {position}; its positions run from 0 to {len(columns) - 1}."
+        )
+    return columns[position]
+
+
+def _names(log: Log) -> list[str]:
+    return [column.name for column in log.columns]

@@ -1,0 +1,92 @@
+"""Save and load results as versioned JSON."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from certidyn.data.errors import InputError
+from certidyn.data.functions import UserFunction
+from certidyn.data.savable import SAVABLE
+from certidyn.estimation.results.result import Result
+from certidyn.io.files import replacing
+from certidyn.io.saved.codec import decode, encode, function_names
+
+FORMAT, VERSION = "certidyn", 1
+Function: TypeAlias = Callable[..., Any]
+Functions: TypeAlias = Mapping[str, Function] | Iterable[Function] | Function | None
+
+
+def to_json(item: object) -> str:
+    """The document that `save` writes."""
+    if type(item).__name__ not in SAVABLE:
+        raise InputError(f"Got {type(item).__name__} to save, not a result. The call is save(result, path).")
+    document: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+    if isinstance(item, Result):
+        document["summary"] = _summary(item)
+        item = replace(item, source=item.assessment)
+    return json.dumps(document | encode(item), allow_nan=False) + "\n"
+
+
+def save(item: object, path: str | os.PathLike[str]) -> None:
+    """Write a result or a system as JSON. The file is replaced whole or not at all."""
+    text = to_json(item)
+    with replacing(path) as file:
+        file.write(text)
+
+
+def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
+    """Read what `save` wrote. Nothing in the file is run as code.
+
+    A file holds only the names of the functions that you wrote for a model. Give them back as `functions`: a
+    dictionary by name, a list of functions that have those names or, where the model needs just one, that function.
+    """
+    name = os.fspath(path)
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not JSON ({error}). Give a file written by save or --save.") from error
+    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+        raise InputError(f"{name} is not a certidyn file. Give a file written by save or --save.")
+    if (version := document.pop("version", None)) != VERSION:
+        raise InputError(
+            f"{name} has format version {version}, and this release reads version {VERSION}. Upgrade certidyn."
+        )
+    document.pop("summary", None)
+    supplied = _supplied(functions, list(dict.fromkeys(function_names(document))), name)
+    try:
+        return decode(document, Result, supplied)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{name} is damaged ({type(error).__name__}: {error}). Save the model again.") from error
+
+
+def _supplied(functions: Functions, needed: list[str], file: str) -> dict[str, Function]:
+    """The functions that a file needs, by name."""
+    if callable(functions):
+        functions = {needed[0]: functions} if len(needed) == 1 else [functions]
+    if not isinstance(functions, Mapping):
+        listed = functions if isinstance(functions, Iterable) else [] if functions is None else [functions]
+        functions = {UserFunction.of(one, "an entry of functions").name: one for one in listed}
+    if missing := [name for name in needed if name not in functions]:
+        entries = ", ".join(f"{name!r}: ..." for name in needed)
+        raise InputError(
+            f"The model in {file} needs your function {' and '.join(map(repr, missing))}, since a saved file holds no "
+            f"code. Load it in Python with load(path, functions={{{entries}}})."
+        )
+    return {name: UserFunction.of(functions[name], f"functions[{name!r}]").function for name in needed}
+
+
+def _summary(result: Result) -> dict[str, Any]:
+    """What other programs want of a result. Loading works it out again."""
+    verdict = result.verdict
+    summary: dict[str, Any] = {"verdict": verdict.level, "advice": [verdict.summary, *verdict.findings]}
+    if result.dynamics is not None:
+        summary["stability"] = result.stability
+        for name in ("gain", "time_constants", "damping"):
+            interval = getattr(result, name)
+            summary[name] = {end: encode(getattr(interval, end).tolist()) for end in ("value", "low", "high")}
+    return summary

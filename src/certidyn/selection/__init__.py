@@ -1,0 +1,1 @@
+"""Choose among models: `fit`, its default, and `compare`."""

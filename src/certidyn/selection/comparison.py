@@ -1,0 +1,130 @@
+"""Score several models on the same held-out rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from certidyn.data.arrays import Array, Frozen
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Trajectory, as_runs
+from certidyn.estimation.results.assessment import HELD_OUT, HELD_OUT_SHARE, HORIZONS, split
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.scores import Score, has_diverged, relative
+from certidyn.estimation.results.text import Printed, bullets, paragraph, printable, table
+from certidyn.selection.fit import fit
+from certidyn.systems.structure import Structure
+
+Candidate = Structure | Result | None
+
+
+@dataclass(frozen=True, eq=False)
+class Entry(Frozen):
+    """One model of a comparison, with its `scores` one step ahead, ten steps ahead and in free run."""
+
+    name: str
+    result: Result
+    scores: tuple[Score, ...]
+
+    @property
+    def error(self) -> float:
+        """The free-run error as a share of the signals' spread, or the one-step error of a model without inputs."""
+        score = self.scores[-1 if self.result.channels.inputs else 0]
+        return relative(score.rmse, score.spread)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Printed):
+    """The `entries`, best first, all scored on the same `rows`. `refused` says why any other model was not fitted."""
+
+    entries: tuple[Entry, ...]
+    rows: int
+    basis: str
+    refused: dict[str, str]
+
+    @property
+    def best(self) -> Result:
+        return self.entries[0].result
+
+    def __repr__(self) -> str:
+        rows = [["", *(score.label for score in self.entries[0].scores), "grade", "model"]]
+        for entry in self.entries:
+            fits = ["diverges" if score.diverged else f"{score.fit:.1f}" for score in entry.scores]
+            rate = f", at 1/{entry.result.decimation} of the log's rate" if entry.result.decimation > 1 else ""
+            rows.append([entry.name, *fits, entry.result.certificate.grade, entry.result.structure.describe() + rate])
+        title = f"Fit in % on {self.rows} rows {self.basis}, best first. 100 is perfect, 0 is no better than the mean."
+        refusals = bullets(f"{name} was not fitted: {reason}" for name, reason in self.refused.items())
+        return printable("\n".join([paragraph(title, ""), *table(rows, len(rows)), *refusals]))
+
+
+def compare(
+    data: Trajectory | Iterable[Trajectory],
+    models: Iterable[Candidate] | Mapping[str, Candidate],
+    *,
+    validation: Trajectory | Iterable[Trajectory] | None = None,
+) -> Comparison:
+    """Fit each structure to the same rows, and score every model on the same other rows.
+
+    `models` holds structures, None for the default model, or results that are already fitted; a mapping names them.
+    Structures are fitted to `data` and scored on `validation`, or else fitted to the first three quarters of `data`
+    and scored on the rest. If every model is a result, all of `data` is scored: give rows that none of them has seen.
+    """
+    runs, named = as_runs(data), _named(models)
+    fitted = [isinstance(model, Result) for model in named.values()]
+    if validation is not None:
+        training, scored, basis = runs, as_runs(validation), "of the validation data"
+    elif all(fitted):
+        training, scored, basis = [], runs, "of the data given"
+    elif any(fitted):
+        raise InputError("A fitted model may have seen the rows that would be held out. Give separate validation data.")
+    else:
+        (training, scored), basis = split(runs, 1 - HELD_OUT_SHARE), "held out from the end of the data"
+    results, refused = {}, {}
+    for name, model in named.items():
+        try:
+            results[name] = model if isinstance(model, Result) else fit(training, model)
+        except InputError as error:
+            refused[name] = str(error)
+    if not results:
+        raise InputError(" ".join(f"{name} cannot be fitted: {reason}" for name, reason in refused.items()))
+    warmup = max(result.warmup for result in results.values())
+    parts = [part for run in scored for part in run.segments() if len(part) > warmup + 1]
+    if not parts:
+        raise InputError(
+            f"Too little data to score: these models need a run of at least {warmup + 2} rows, and the longest that "
+            f"was set aside has {max(map(len, scored))}. Record more rows."
+        )
+    entries = [
+        Entry(name, result, tuple(_score(result, parts, warmup, horizon) for horizon in HORIZONS))
+        for name, result in results.items()
+    ]
+    rows = sum(len(part[_scored_rows(part, warmup)]) for part in parts)
+    return Comparison(tuple(sorted(entries, key=lambda entry: entry.error)), rows, basis, refused)
+
+
+def _named(models: Iterable[Candidate] | Mapping[str, Candidate]) -> dict[str, Candidate]:
+    listed = list(models.values() if isinstance(models, Mapping) else models) if isinstance(models, Iterable) else []
+    if not listed or not all(model is None or isinstance(model, Structure | Result) for model in listed):
+        raise InputError(f"Got {models!r} as the models; give a list of structures or results, such as [ARX(), None].")
+    names = models if isinstance(models, Mapping) else range(1, len(listed) + 1)
+    return dict(zip(map(str, names), listed, strict=True))
+
+
+def _scored_rows(part: Trajectory, warmup: int) -> slice:
+    """With a direct term, the last output cannot be predicted if its input was not logged."""
+    return slice(warmup, len(part) - bool(np.isnan(part.drive[-1]).any()))
+
+
+def _score(result: Result, parts: Sequence[Trajectory], warmup: int, horizon: int) -> Score:
+    """Every model starts from the measurements just before row `warmup`, and is scored at the log's own rate."""
+    errors: list[Array] = []
+    values, baselines = [], []
+    for part in parts:
+        rows, own = _scored_rows(part, warmup), result.compatible(part[warmup - result.warmup :])
+        response = result.predict(own, -(-horizon // result.decimation)) if horizon else result.respond(own)
+        values.append(part.measured[rows])
+        error = response[result.warmup :][: len(values[-1])] - values[-1]
+        errors.append(np.full(error.shape, np.inf) if has_diverged(response, own.measured) else error)
+        given = np.maximum(np.arange(len(part))[rows] - (horizon or len(part)), warmup - 1)
+        baselines.append(part.measured[given] - values[-1])
+    return Score.of(HELD_OUT, horizon, errors, baselines, values)

@@ -1,0 +1,1 @@
+"""Systems, which hold numbers, and the interface of the structures that say what to fit."""

@@ -1,0 +1,337 @@
+"""The linear time-invariant system."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import (
+    Array,
+    as_count,
+    as_covariance,
+    as_floats,
+    as_matrix,
+    as_positive,
+    as_vector,
+    assign,
+)
+from certidyn.data.errors import InputError
+from certidyn.data.savable import savable
+from certidyn.data.trajectory import Trajectory
+from certidyn.guarantees.noise import covariance_root
+from certidyn.systems import conversions
+from certidyn.systems.system import System
+
+
+@savable
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class LinearSystem(System):
+    """x[t+1] = A x[t] + B u[t] + offset + w[t], and y[t] = C x[t] + D u[t] + output_offset + v[t].
+
+    Without `C`, the state itself is measured. `noise_cov` is the covariance of w and `sensor_cov` that of v; each
+    is a matrix, a variance per channel or one variance. With a gain `K` the system is in innovation form, as fitted
+    input-output models are: w = K v, and `noise_cov` is the covariance of v. `dt` is the sample time.
+
+    The first `warmup` measurements of a run set its initial state. Where the state is not measured, `state_mean` and
+    `state_cov` may give a Gaussian prior for it.
+    """
+
+    A: Array
+    B: Array
+    C: Array
+    D: Array
+    offset: Array
+    output_offset: Array
+    noise_cov: Array
+    sensor_cov: Array | None
+    K: Array | None
+    dt: float
+    are_states: bool
+    warmup: int
+    state_mean: Array | None
+    state_cov: Array | None
+
+    def __init__(
+        self,
+        A: ArrayLike,
+        B: ArrayLike | None = None,
+        C: ArrayLike | None = None,
+        D: ArrayLike | None = None,
+        *,
+        offset: ArrayLike = 0.0,
+        output_offset: ArrayLike = 0.0,
+        noise_cov: ArrayLike = 0.0,
+        sensor_cov: ArrayLike | None = None,
+        K: ArrayLike | None = None,
+        dt: float = 1.0,
+        are_states: bool | None = None,
+        warmup: int | None = None,
+        state_mean: ArrayLike | None = None,
+        state_cov: ArrayLike | None = None,
+    ) -> None:
+        size = len(as_matrix(A, "A"))
+        B = np.empty((size, 0)) if B is None else as_matrix(B, "B", size)
+        are_states = C is None if are_states is None else are_states
+        C = np.eye(size) if C is None else as_matrix(C, "C", None, size)
+        D = np.zeros((len(C), B.shape[1])) if D is None else as_matrix(D, "D", len(C), B.shape[1])
+        output_offset = as_vector(output_offset, "output_offset", len(C))
+        if are_states and (D.any() or output_offset.any() or K is not None):
+            raise InputError("D, K and output_offset describe outputs. Give C as well, or leave them out.")
+        if K is not None and sensor_cov is not None:
+            raise InputError("With K, noise_cov is the covariance of the output noise. Leave sensor_cov out.")
+        assign(
+            self,
+            A=as_matrix(A, "A", size, size),
+            B=B,
+            C=C,
+            D=D,
+            offset=as_vector(offset, "offset", size),
+            output_offset=output_offset,
+            noise_cov=as_covariance(noise_cov, "noise_cov", size if K is None else len(C)),
+            sensor_cov=None if sensor_cov is None else as_covariance(sensor_cov, "sensor_cov", len(C)),
+            K=None if K is None else as_matrix(K, "K", size, len(C)),
+            dt=as_positive(dt, "dt"),
+            are_states=are_states,
+            warmup=(1 if are_states else size) if warmup is None else as_count(warmup, "warmup", 1),
+            state_mean=None if state_mean is None else as_vector(state_mean, "state_mean", size),
+            state_cov=None if state_cov is None else as_covariance(state_cov, "state_cov", size),
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"LinearSystem({self.state_size} states, {self.input_size} inputs, {len(self.C)} outputs, dt={self.dt:g})"
+        )
+
+    @property
+    def state_size(self) -> int:
+        return len(self.A)
+
+    @property
+    def input_size(self) -> int:
+        return self.B.shape[1]
+
+    @property
+    def process_cov(self) -> Array:
+        """The covariance of w, the noise that enters the state."""
+        return self.noise_cov if self.K is None else self.K @ self.noise_cov @ self.K.T
+
+    @property
+    def disturbance_cov(self) -> Array:
+        if self.sensor_cov is None:
+            return self.noise_cov
+        between = np.zeros(self.C.shape)
+        return np.block([[self.noise_cov, between.T], [between, self.sensor_cov]])
+
+    @cached_property
+    def poles(self) -> Array:
+        """The eigenvalues of A, largest in modulus first."""
+        poles = np.linalg.eigvals(self.A)
+        return poles[np.lexsort((-poles.imag, -np.abs(poles)))]
+
+    @property
+    def spectral_radius(self) -> float:
+        return float(np.abs(self.poles[0]))
+
+    @property
+    def is_stable(self) -> bool:
+        return self.spectral_radius < 1
+
+    @property
+    def gain(self) -> Array:
+        """The steady-state gain, (outputs, inputs). It is infinite along an integrator."""
+        try:
+            return self.C @ np.linalg.solve(np.eye(self.state_size) - self.A, self.B) + self.D
+        except np.linalg.LinAlgError:
+            near, nearer = (self._transfer(np.array([1 + gap]))[0] for gap in (1e-9, 1e-10))
+            return np.where(np.abs(nearer) > 3 * np.abs(near), np.copysign(np.inf, nearer), nearer)
+
+    def state_at_rest(self, inputs: Array) -> Array:
+        """The state that stays as it is under these constant inputs."""
+        return np.linalg.solve(np.eye(self.state_size) - self.A, self.offset + self.B @ inputs)
+
+    def gramian(
+        self, steps: int | None = None, *, noise_cov: ArrayLike | None = None, input_cov: ArrayLike = 0.0
+    ) -> Array:
+        """The sum over k < `steps` of A^k (W + B U B') A^k': the covariance of the state, that many steps from rest.
+
+        W is the system's process noise unless `noise_cov` is given, and U is the covariance of a white input.
+        `noise_cov=0, input_cov=1` gives the controllability Gramian. Without `steps`, the sum is infinite.
+        """
+        drive = self.process_cov if noise_cov is None else as_covariance(noise_cov, "noise_cov", self.state_size)
+        if self.input_size:
+            drive = drive + self.B @ as_covariance(input_cov, "input_cov", self.input_size) @ self.B.T
+        if steps is None and not self.is_stable:
+            raise InputError(
+                f"The infinite Gramian needs a stable system, and this one has a pole of modulus "
+                f"{self.spectral_radius:.6g}. Give a number of steps."
+            )
+        remaining, total, power = 2**64 if steps is None else as_count(steps, "steps"), 0 * drive, self.A
+        while remaining:  # by doubling: `drive` sums a power of two of terms, and `power` is A to that power
+            if remaining % 2 or not power.any():
+                total = drive + power @ total @ power.T
+            remaining = remaining // 2 if power.any() else 0
+            if remaining:
+                drive, power = drive + power @ drive @ power.T, power @ power
+        return total
+
+    def frequency_response(self, frequencies: ArrayLike) -> Array:
+        """The complex response, (frequencies, outputs, inputs), at frequencies in radians per unit of time."""
+        return self._transfer(np.exp(1j * self.dt * as_floats(frequencies, "frequencies").ravel()))
+
+    def impulse_response(self, steps: int) -> Array:
+        """The response to a unit pulse at time 0, (steps, outputs, inputs): D, C B, C A B and so on."""
+        response, state = np.empty((as_count(steps, "steps", 1), *self.D.shape)), self.B
+        response[0] = self.D
+        for index in range(1, len(response)):
+            response[index], state = self.C @ state, self.A @ state
+        return response
+
+    def step_response(self, steps: int) -> Array:
+        """The response to a unit step at time 0, (steps, outputs, inputs)."""
+        return np.cumsum(self.impulse_response(steps), axis=0)
+
+    def to_continuous(self) -> conversions.ContinuousSystem:
+        """The continuous-time system that gives this one when its inputs are held between samples."""
+        matrices = self.A, self.B, self.C, self.offset
+        A, B, C, offset = matrices if self.K is None else conversions.observable_part(*matrices)
+        A, B, offset = conversions.undo_hold(A, B, offset, self.dt)
+        return conversions.ContinuousSystem(A, B, C, self.D, offset, self.output_offset)
+
+    @classmethod
+    def from_continuous(
+        cls,
+        A: ArrayLike,
+        B: ArrayLike | None = None,
+        C: ArrayLike | None = None,
+        D: ArrayLike | None = None,
+        *,
+        dt: float,
+        offset: ArrayLike = 0.0,
+        **options: Any,
+    ) -> "LinearSystem":
+        """Sample dx/dt = A x + B u + offset with the inputs held. `options`, such as `noise_cov`, are per sample."""
+        rates = cls(A, B, offset=offset, dt=dt)
+        A, B, offset = conversions.apply_hold(rates.A, rates.B, rates.offset, rates.dt)
+        return cls(A, B, C, D, offset=offset, dt=dt, **options)
+
+    @classmethod
+    def from_model(cls, model: Any, *, dt: float | None = None, **options: Any) -> "LinearSystem":
+        """Import a python-control, SciPy or `ContinuousSystem` model. A continuous one is sampled every `dt`."""
+        model = model.to_ss() if hasattr(model, "to_ss") else model
+        if not all(hasattr(model, letter) for letter in "ABCD"):
+            raise InputError(f"Got {type(model).__name__}; a python-control or SciPy linear model is needed.")
+        is_state = np.array_equal(model.C, np.eye(len(model.A))) and not np.any(model.D)
+        matrices = (model.A, model.B) if is_state else (model.A, model.B, model.C, model.D)
+        options = {name: getattr(model, name) for name in ("offset", "output_offset") if hasattr(model, name)} | options
+        own = getattr(model, "dt", None)
+        if not own:
+            return cls.from_continuous(*matrices, dt=as_positive(dt, "dt, for a continuous-time model,"), **options)
+        if own is not True and dt not in (None, own):
+            raise InputError(f"The model is sampled every {own:g}, but dt is {dt:g}. Leave dt out.")
+        return cls(*matrices, dt=dt or float(own), **options)
+
+    def to_control(self) -> Any:
+        """A python-control `StateSpace` of the response about an operating point, so without offsets."""
+        return conversions.to_control(self.A, self.B, self.C, self.D, self.dt)
+
+    def to_scipy(self) -> Any:
+        """A `scipy.signal.StateSpace` of the response about an operating point, so without offsets."""
+        return conversions.to_scipy(self.A, self.B, self.C, self.D, self.dt)
+
+    def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
+        return states @ self.A.T + inputs @ self.B.T + self.offset
+
+    def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
+        from certidyn.systems.kernels import propagate
+
+        if noise is not None:
+            noise = noise[:, : self.state_size] if self.K is None else noise @ self.K.T
+        return propagate(self.A, self.B, self.offset, initial, inputs, noise)
+
+    def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
+        outputs = states if self.are_states else states @ self.C.T + self.output_offset
+        if self.D.any():
+            outputs = outputs + inputs @ self.D.T
+        if noise is not None and (self.K is not None or self.sensor_cov is not None):
+            outputs = outputs + noise[:, -len(self.C) :]
+        return outputs
+
+    def track(self, run: Trajectory) -> Array:
+        if self.are_states:
+            return self.step(run.measured, run.drive)
+        states = self._predicted_states(run, np.zeros(self.state_size)) if self._forgets else self.filter(run)
+        return states[self.warmup :]
+
+    def innovation_form(self) -> "LinearSystem":
+        """The system with the same outputs in law, driven through its steady-state Kalman gain K."""
+        from scipy.linalg import solve_discrete_are
+
+        if self.K is not None:
+            return self
+        sensor = np.zeros((len(self.C),) * 2) if self.sensor_cov is None else self.sensor_cov
+        try:
+            error = solve_discrete_are(self.A.T, self.C.T, self.noise_cov, sensor)
+            innovations = self.C @ error @ self.C.T + sensor
+            gain = np.linalg.solve(innovations, self.C @ error @ self.A.T).T
+        except ValueError as cause:
+            raise InputError(
+                "This system has no Kalman gain: an output is free of noise, or a growing mode is hidden from the "
+                "outputs. Give it noise_cov and sensor_cov, or a gain K."
+            ) from cause
+        return replace(self, K=gain, noise_cov=innovations, sensor_cov=None, are_states=False)
+
+    def filter(self, run: Trajectory) -> Array:
+        """The Kalman predictor's state at each row of a run without missing values, and after the last.
+
+        From row `warmup` on, each state uses only the measurements before it.
+        """
+        form = self.innovation_form()
+        return form._predicted_states(run, form.initial_state(run))
+
+    def initial_state(self, run: Trajectory) -> Array:
+        """The state at a run's first row that best explains its first `warmup` measurements, given any prior."""
+        form, head = self.innovation_form(), run[: self.warmup]
+        mean = np.zeros(self.state_size) if self.state_mean is None else self.state_mean
+        known = len(head) - bool(self.D.any() and np.isnan(head.drive[-1]).any())
+        errors = (head.measured - form.observe(form._predicted_states(head, mean)[:-1], head.drive))[:known]
+        sizes = np.sqrt(form.noise_cov.diagonal())
+        weights = 1 / sizes if sizes.all() else np.ones(len(sizes))
+        seen = [weights[:, None] * self.C]
+        for _ in range(known - 1):
+            seen.append(seen[-1] @ form._loop)
+        slopes, targets = np.vstack(seen)[: errors.size], (errors * weights).ravel()
+        if not np.isfinite(targets).all():
+            raise InputError(
+                f"The first {self.warmup} rows set the initial state, and hold a missing value. Cut it off."
+            )
+        if self.state_cov is None:
+            root = np.diag(1 / np.where(slopes.any(axis=0), np.linalg.norm(slopes, axis=0), 1))
+            return mean + root @ np.linalg.lstsq(slopes @ root, targets)[0]
+        root = covariance_root(self.state_cov)
+        slopes = np.vstack([slopes @ root, np.eye(root.shape[1])])
+        return mean + root @ np.linalg.lstsq(slopes, np.append(targets, np.zeros(root.shape[1])))[0]
+
+    @cached_property
+    def _loop(self) -> Array:
+        """A - K C, which governs the predictor."""
+        assert self.K is not None
+        return self.A - self.K @ self.C
+
+    @cached_property
+    def _forgets(self) -> bool:
+        """Whether the predictor's state after the warmup is the same from every start, as an ARX model's is."""
+        return self.K is not None and not np.linalg.matrix_power(self._loop, self.warmup).any()
+
+    def _predicted_states(self, run: Trajectory, initial: Array) -> Array:
+        from certidyn.systems.kernels import propagate
+
+        assert self.K is not None
+        gains, offset = np.hstack([self.B - self.K @ self.D, self.K]), self.offset - self.K @ self.output_offset
+        return propagate(self._loop, gains, offset, initial, np.hstack([run.drive, run.measured]))
+
+    def _transfer(self, points: Array) -> Array:
+        identity = np.eye(self.state_size)
+        responses = [self.C @ np.linalg.solve(point * identity - self.A, self.B) + self.D for point in points]
+        return np.reshape(responses, (len(points), *self.D.shape))
