@@ -15,7 +15,7 @@ from plants import error, geometric_mean, print_table, random_plant, white_run
 
 import certidyn as cd
 from certidyn.families.state_space.signals import Signals
-from certidyn.families.state_space.subspace import Subspace
+from certidyn.families.state_space.subspace import SubspaceModels
 from certidyn.selection.output_models import NARX
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -140,7 +140,7 @@ def speed():
     rng = np.random.default_rng(0)
     run = white_run(hidden_plant(rng, 6, 2, 2), 30_000, rng)
     outputs, inputs = run.outputs.T.copy(), run.inputs.T.copy()
-    own = min(timeit.repeat(lambda: Subspace(Signals.of([run], (1, 1), True), 6).models(6), number=1, repeat=10))
+    own = min(timeit.repeat(lambda: SubspaceModels(Signals.of([run], (1, 1), True), 6).models(6), number=1, repeat=10))
     peer = min(
         timeit.repeat(lambda: system_identification(outputs, inputs, "N4SID", SS_fixed_order=6), number=1, repeat=2)
     )

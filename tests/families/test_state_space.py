@@ -9,9 +9,9 @@ from support import SECOND_ORDER, error, white_run
 
 import certidyn as cd
 from certidyn.estimation.spectra import cross_check, measured_response
-from certidyn.families.state_space.prediction_error import Problem
+from certidyn.families.state_space.prediction_error import FilterProblem
 from certidyn.families.state_space.signals import Signals
-from certidyn.families.state_space.subspace import Subspace
+from certidyn.families.state_space.subspace import SubspaceModels
 from certidyn.selection.output_models import NoisyStates, StateSpace
 
 A = np.array([[0.8, 0.3, 0], [-0.3, 0.8, 0], [0, 0, 0.6]])
@@ -45,8 +45,8 @@ def test_the_default_finds_the_order_and_the_kalman_predictor():
 @pytest.mark.parametrize("goal", ["prediction", "simulation"])
 def test_the_gradient_matches_finite_differences(goal):
     signals = Signals.of([white_run(MIMO, 200, seed) for seed in range(2)], (0, 1), True)
-    problem = Problem(signals, goal)
-    model = problem.start(Subspace(signals, 3).models(3)[0])
+    problem = FilterProblem(signals, goal)
+    model = problem.start(SubspaceModels(signals, 3).models(3)[0])
     sums, directions = problem.linearise(model, 3)
     costs = [
         [problem.evaluate(model.theta + h * one, model.whitener).cost for h in (-1e-6, 1e-6)] for one in directions

@@ -24,7 +24,7 @@ class Margins:
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class ClosedLoop:
     """u = -K [x; q] on a `model`, where x is the measured state or its prediction and q sums the tracked errors."""
 
     model: LinearSystem

@@ -12,7 +12,7 @@ from certidyn.regression.constraints import Constraint, Sparse, as_constraint
 from certidyn.regression.solvers.projected import (
     MOST_ITERATIONS,
     TOLERANCE,
-    Fitted,
+    ConstrainedSolution,
     column_means,
     projected_descent,
     solve_constrained,
@@ -100,7 +100,9 @@ class BestLinearModel(RegressorMixin, BaseEstimator):
             descent = projected_descent(design, targets, constraint, rate=rate, **settings)
             path, self.losses_ = descent.iterates, descent.losses
             self.coef_path_, self.intercept_path_ = path[:, first, :-1], path[:, first, -1]
-            fitted = Fitted(path[-1, :, :-1].copy(), path[-1, :, -1].copy(), descent.converged, descent.iterations)
+            fitted = ConstrainedSolution(
+                path[-1, :, :-1].copy(), path[-1, :, -1].copy(), descent.converged, descent.iterations
+            )
         self.coef_, self.intercept_ = fitted.coefficients[first], fitted.intercepts[first]
         self.constraint_, self.converged_, self.n_iter_ = constraint, fitted.converged, fitted.iterations
         if not fitted.converged:

@@ -11,7 +11,7 @@ from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Trajectory
 from certidyn.io.formats.options import option
 from certidyn.io.formats.sources import open_logs, reading
 from certidyn.io.logs.description import describe
-from certidyn.io.logs.record import Record, take_record
+from certidyn.io.logs.record import LogRecord, take_record
 from certidyn.io.logs.request import Request
 from certidyn.io.logs.runs import Stretch, cut_runs
 from certidyn.io.parsing.filters import Moment
@@ -74,7 +74,7 @@ def read(
     request = Request.of(source, locals())
     dt, max_gap, decimate = request.choice.dt, request.max_gap, request.decimate
     records, notes = [], []
-    pieces: list[tuple[Record, Stretch, float]] = []
+    pieces: list[tuple[LogRecord, Stretch, float]] = []
     with open_logs(source, request.options, join=join) as logs:
         for log in logs:
             with reading(log.label):
@@ -97,7 +97,7 @@ def read(
     return [as_run(first, stretch, request.role, step, unit, told).decimate(decimate) for _, stretch, step in pieces]
 
 
-def as_run(record: Record, stretch: Stretch, role: str, dt: float, unit: str, notes: tuple[str, ...]) -> Trajectory:
+def as_run(record: LogRecord, stretch: Stretch, role: str, dt: float, unit: str, notes: tuple[str, ...]) -> Trajectory:
     count, driven = len(record.names), len(record.names) + len(record.input_names)
     arrays: dict[str, Any] = {role: np.column_stack(stretch.channels[:count])}
     if record.input_names:
@@ -133,7 +133,7 @@ def condensed(notes: list[str], labels: list[str], decimate: int) -> tuple[str, 
     )
 
 
-def check_alike(first: Record, first_dt: float, other: Record, dt: float) -> None:
+def check_alike(first: LogRecord, first_dt: float, other: LogRecord, dt: float) -> None:
     names = [[*record.names, *record.input_names, *record.setpoint_names] for record in (first, other)]
     if [*map(fold, names[0])] != [*map(fold, names[1])]:
         raise InputError(
@@ -153,7 +153,7 @@ def check_alike(first: Record, first_dt: float, other: Record, dt: float) -> Non
         )
 
 
-def _nothing_left(records: list[Record], notes: list[str], needed: int) -> InputError:
+def _nothing_left(records: list[LogRecord], notes: list[str], needed: int) -> InputError:
     total = sum(record.rows_read for record in records)
     advice = " ".join([*notes[:5], "Check the chosen columns and rows, or log for longer."])
     label = records[0].label if len(records) == 1 else f"Each of the {len(records)} logs"

@@ -50,7 +50,7 @@ class LimitOptions:
 def command(
     source: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved fit or linear system.")],
     allowed: LimitOptions,
-    model: linear.Options,
+    model: linear.LinearOptions,
     criterion: Annotated[
         str, typer.Option(metavar="E|A|D", help="Lower the worst error, the mean error or the error's volume.")
     ] = "E",

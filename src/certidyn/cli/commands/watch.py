@@ -22,7 +22,7 @@ from certidyn.experiment.monitor.tolerance import Criterion
 from certidyn.io.formats.options import FileOptions
 from certidyn.io.logs.follow import Follower
 from certidyn.io.logs.live import LiveLog
-from certidyn.io.logs.record import Choice
+from certidyn.io.logs.record import ColumnChoice
 from certidyn.io.parsing.numerals import Spelling
 from certidyn.io.saved.saving import save
 
@@ -108,7 +108,7 @@ def _live_log(label: str, log: LogOptions) -> LiveLog:
         raise InputError(
             f"{unusable[0]} needs a whole file, so watch cannot take it. Leave it out, or use certidyn fit."
         )
-    choice = Choice(
+    choice = ColumnChoice(
         measured=log.states or log.outputs or [],
         inputs=log.inputs or None,
         time=log.time or None,

@@ -12,7 +12,7 @@ MODELS = linear.MODELS | outputs.MODELS | lifted.MODELS | nonlinear.MODELS
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(nonlinear.Options, lifted.Options, outputs.Options, linear.Options):
+class ModelOptions(nonlinear.NonlinearOptions, lifted.LiftedOptions, outputs.OutputOptions, linear.LinearOptions):
     model: Annotated[
         str | None, option("--model", "NAME", f"One of {', '.join(MODELS)}. Chosen from the data if left out.")
     ] = None

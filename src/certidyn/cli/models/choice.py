@@ -7,7 +7,7 @@ from certidyn.cli.options.groups import panel
 from certidyn.cli.options.values import numbers
 from certidyn.systems.structure import Structure
 
-option = panel("Model")
+option = panel("ModelChoice")
 
 
 class Argument(NamedTuple):
@@ -17,7 +17,7 @@ class Argument(NamedTuple):
     parse: Callable[[Any, str], Any] = numbers
 
 
-class Model(NamedTuple):
+class ModelChoice(NamedTuple):
     """How to build a structure, and the argument for each option that it takes."""
 
     build: Callable[..., Structure]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from certidyn.cli.models.choice import OFFSET, Argument, Model, option
+from certidyn.cli.models.choice import OFFSET, Argument, ModelChoice, option
 from certidyn.cli.options.values import numbers, per_mode_numbers
 from certidyn.data.errors import InputError
 from certidyn.families.bilinear.structure import Bilinear
@@ -50,14 +50,16 @@ FEATURES = {name: Argument(name) for name in NUMERIC} | {
     "schedule": Argument("schedule", as_text),
 }
 MODELS = {
-    "bilinear": Model(Bilinear, {"no_input_term": Argument("input_term", lambda given, flag: not given)} | OFFSET),
-    "jump": Model(Jump, JUMP | OFFSET),
-    "features": Model(Features, FEATURES | OFFSET),
+    "bilinear": ModelChoice(
+        Bilinear, {"no_input_term": Argument("input_term", lambda given, flag: not given)} | OFFSET
+    ),
+    "jump": ModelChoice(Jump, JUMP | OFFSET),
+    "features": ModelChoice(Features, FEATURES | OFFSET),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class LiftedOptions:
     no_input_term: Annotated[bool, option("--no-input-term", None, "Bilinear: fit no B u term.")] = False
     modes: Annotated[str | None, option("--modes", "A,B", "Jump: every label, seen in the log or not.")] = None
     hidden: Annotated[str | None, option("--hidden", "N[,N]|auto", "Jump: how many modes to infer.")] = None

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from certidyn.cli.models.choice import OFFSET, Argument, Model, option
+from certidyn.cli.models.choice import OFFSET, Argument, ModelChoice, option
 from certidyn.families.arx.structure import ARX
 from certidyn.families.linear.structure import Linear
 
 LAGS = {name: Argument(name) for name in ("output_lags", "input_lags", "delay")}
 MODELS = {
-    "linear": Model(Linear, {"known_a": Argument("A"), "known_b": Argument("B")} | OFFSET),
-    "arx": Model(ARX, LAGS | OFFSET),
+    "linear": ModelChoice(Linear, {"known_a": Argument("A"), "known_b": Argument("B")} | OFFSET),
+    "arx": ModelChoice(ARX, LAGS | OFFSET),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class LinearOptions:
     output_lags: Annotated[str | None, option("--output-lags", "N", "Past outputs in the model.")] = None
     input_lags: Annotated[str | None, option("--input-lags", "N[,N]", "Lags of each input in the model.")] = None
     delay: Annotated[str | None, option("--delay", "N[,N]", "Samples before each input acts.")] = None

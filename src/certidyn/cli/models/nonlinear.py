@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from certidyn.cli.models import lifted, linear
-from certidyn.cli.models.choice import OFFSET, Argument, Model, option
+from certidyn.cli.models.choice import OFFSET, Argument, ModelChoice, option
 from certidyn.cli.options.values import numbers
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.families.activations import Activation, as_activation, leaky_relu
@@ -37,14 +37,14 @@ def _known(text: str, flag: str) -> dict[str, tuple[float, ...]]:
     return {name: (value,) * 3 for name, value in lifted.parse_levels(text, flag).items()}
 
 
-def constrainable(model: Model) -> Model:
+def constrainable(model: ModelChoice) -> ModelChoice:
     """A regression model that also takes --constraint."""
 
     def build(constraint: Constraint | None = None, **settings: Any) -> Structure:
         structure: Any = model.build(**settings)
         return structure if constraint is None else Constrained(structure, constraint)
 
-    return Model(build, model.arguments | {"constraint": Argument("constraint", _constraint)})
+    return ModelChoice(build, model.arguments | {"constraint": Argument("constraint", _constraint)})
 
 
 def _nonlinear(**settings: Any) -> Nonlinear:
@@ -64,14 +64,14 @@ STATE_EQUATION = {
 }
 MODELS = {name: constrainable(model) for name, model in linear.MODELS.items()} | {
     "features": constrainable(lifted.MODELS["features"]),
-    "nonlinear": Model(_nonlinear, linear.MODELS["linear"].arguments | STATE_EQUATION | ITERATIONS),
-    "fopdt": Model(partial(Process, 1), PROCESS),
-    "sopdt": Model(partial(Process, 2), PROCESS),
+    "nonlinear": ModelChoice(_nonlinear, linear.MODELS["linear"].arguments | STATE_EQUATION | ITERATIONS),
+    "fopdt": ModelChoice(partial(Process, 1), PROCESS),
+    "sopdt": ModelChoice(partial(Process, 2), PROCESS),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class NonlinearOptions:
     constraint: Annotated[
         str | None,
         option("--constraint", "KIND[:LEVEL]", "sparse, l1, rank or lasso; the level is chosen if left out."),

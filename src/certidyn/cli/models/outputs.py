@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from certidyn.cli.models.choice import OFFSET, Argument, Model, option
+from certidyn.cli.models.choice import OFFSET, Argument, ModelChoice, option
 from certidyn.cli.models.linear import LAGS
 from certidyn.families.narx.terms import FUNCTIONS
 from certidyn.selection.output_models import NARX, NoisyStates, StateSpace
@@ -20,14 +20,14 @@ _NARX = {
     "saturation": Argument("limits"),
 }
 MODELS = {
-    "statespace": Model(StateSpace, _STATE_SPACE | _FOCUS | OFFSET),
-    "noisy-states": Model(NoisyStates, OFFSET),
-    "narx": Model(NARX, LAGS | _NARX | _FOCUS | OFFSET),
+    "statespace": ModelChoice(StateSpace, _STATE_SPACE | _FOCUS | OFFSET),
+    "noisy-states": ModelChoice(NoisyStates, OFFSET),
+    "narx": ModelChoice(NARX, LAGS | _NARX | _FOCUS | OFFSET),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class OutputOptions:
     order: Annotated[str | None, option("--order", "N", "States of a state-space model.")] = None
     focus: Annotated[str | None, option("--focus", "GOAL", "Minimise the error of 'prediction' or 'simulation'.")] = (
         None

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from certidyn.control.loop import Loop
-from certidyn.control.lqr.riccati import Solution
+from certidyn.control.loop import ClosedLoop
+from certidyn.control.lqr.riccati import GainSolution
 from certidyn.control.lqr.synthesis import Synthesis
 from certidyn.data.arrays import Array
 from certidyn.guarantees.certificate import BEST_PREDICTOR
@@ -55,7 +55,7 @@ def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     return Assurance(nominal, "none", math.inf, tuple(reasons), rows)
 
 
-def _over_the_set(synthesis: Synthesis, robust: Solution) -> Assurance:
+def _over_the_set(synthesis: Synthesis, robust: GainSolution) -> Assurance:
     assert synthesis.fit is not None
     certificate, grade = synthesis.fit.certificate, synthesis.fit.certificate.grade
     reasons = [f"It holds with {100 * certificate.confidence:g}% confidence, under the assumptions of the fit."]
@@ -81,7 +81,7 @@ def _on_draws(synthesis: Synthesis, K: Array) -> Assurance:
 def _drawn_costs(synthesis: Synthesis, K: Array) -> Array:
     fit = synthesis.fit
     assert fit and fit.dynamics and fit.certificate.spread and isinstance(synthesis.system, LinearSystem)
-    spread, loop = fit.certificate.spread, Loop(synthesis.system, K, synthesis.weights)
+    spread, loop = fit.certificate.spread, ClosedLoop(synthesis.system, K, synthesis.weights)
     errors = np.concatenate(spread.draws(DRAWS, np.random.default_rng(0)))
     return np.array([loop.cost(fit.dynamics.build(spread.estimate + error)) for error in errors])
 

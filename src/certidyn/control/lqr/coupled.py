@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from certidyn.control.lqr.problem import Stage
-from certidyn.control.lqr.riccati import Solution, closing, dominates, greedy, quadratic
+from certidyn.control.lqr.riccati import GainSolution, closing, dominates, greedy, quadratic
 from certidyn.data.arrays import Array
 from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.systems.modes import stationary_distribution
@@ -16,7 +16,7 @@ MOST_ROBUST_SWEEPS = 1500
 SLACK = 1e-4  # of P, added to the cost so that a sweep that has nearly converged is a strict proof
 
 
-def optimal(stages: Sequence[Stage], transition: Array, K: Array | None = None) -> Solution | None:
+def optimal(stages: Sequence[Stage], transition: Array, K: Array | None = None) -> GainSolution | None:
     """The certainty-equivalent gains, or the cost of given ones; None if the second moment then grows."""
     P = np.zeros((len(stages), stages[0].size, stages[0].size))
     for sweep in range(MOST_SWEEPS):
@@ -27,7 +27,7 @@ def optimal(stages: Sequence[Stage], transition: Array, K: Array | None = None) 
             ceiling = 1e15 * np.abs(P).max()
         if change <= 1e-13 * np.abs(P).max():
             means, shares = np.tensordot(transition, P, 1), stationary_distribution(transition)
-            return Solution(
+            return GainSolution(
                 gains, P, float(shares @ [np.sum(E * stage.noise) for E, stage in zip(means, stages, strict=True)])
             )
         if np.abs(P).max() > ceiling:
@@ -37,7 +37,7 @@ def optimal(stages: Sequence[Stage], transition: Array, K: Array | None = None) 
 
 def guaranteed(
     stages: Sequence[Stage], transition: Array, widths: Array, K: Array | None = None, *, refine: bool = True
-) -> Solution | None:
+) -> GainSolution | None:
     """Gains that make every member mean-square stable, with a cost bound; or that for given gains; or None.
 
     Each transition probability may be up to its entry of `widths` from `transition`.
@@ -66,7 +66,7 @@ def _for_ratio(
     P: Array,
     K: Array | None,
     ratio: float,
-) -> Solution | None:
+) -> GainSolution | None:
     """Sweep with each multiplier at `ratio` times its least value, until P is a proof."""
     ceiling = 1e4 * (np.abs(P).max() or 1.0)
     for _ in range(MOST_ROBUST_SWEEPS):
@@ -80,7 +80,7 @@ def _for_ratio(
             map(dominates, P, map(quadratic, stages, means, multipliers), gains)
         ):
             costs = np.array([np.sum(E * stage.noise) for E, stage in zip(means, stages, strict=True)])
-            return Solution(gains, P, _worst_average(costs, transition, widths))
+            return GainSolution(gains, P, _worst_average(costs, transition, widths))
         if np.abs(P := following).max() > ceiling:
             break
     return None

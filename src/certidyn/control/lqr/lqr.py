@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.control.controller import Controller, Setpoint, as_setpoint
-from certidyn.control.loop import Loop
+from certidyn.control.loop import ClosedLoop
 from certidyn.control.lqr.assurance import assure
 from certidyn.control.lqr.problem import Weights
 from certidyn.control.lqr.synthesis import Synthesis
@@ -85,7 +85,7 @@ def lqr(
         cost=solution.cost if solution else math.inf,
         cost_bound=assurance.cost_bound,
         reasons=(*assurance.reasons, *notes),
-        margins=Loop(system, K, synthesis.weights).margins() if isinstance(system, LinearSystem) else None,
+        margins=ClosedLoop(system, K, synthesis.weights).margins() if isinstance(system, LinearSystem) else None,
         samples_needed=assurance.samples_needed,
     )
 
@@ -164,9 +164,9 @@ def _with_integrators(
     candidates = [weighted(base * 0.5**power) for power in range(2, 28)]
     if has_gain:
         return candidates[-1]
-    plain = Loop(system, _optimal_gain(synthesis), weights).margins().phase
+    plain = ClosedLoop(system, _optimal_gain(synthesis), weights).margins().phase
     for candidate in candidates:
-        loop = Loop(system, _optimal_gain(candidate), candidate.weights)
+        loop = ClosedLoop(system, _optimal_gain(candidate), candidate.weights)
         if loop.overshoot() <= MOST_OVERSHOOT and loop.margins().phase >= min(FEWEST_PHASE_MARGIN, 0.8 * plain):
             break
     # Half that weight leaves room for the model's error.

@@ -22,7 +22,7 @@ SLACK = 1e-8  # added to the cost, relative to P, so that the inequality holds s
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Solution(NamedTuple):
+class GainSolution(NamedTuple):
     """The gain of u = -K x, the cost-to-go matrix and the mean cost per step. For a jump system, K and P are stacks."""
 
     K: Array
@@ -58,28 +58,28 @@ def dominates(P: Array, form: Array, K: Array) -> bool:
     return bool(min(np.linalg.eigvalsh(P)[0], np.linalg.eigvalsh(gap + gap.T)[0]) > 1e-13 * np.abs(P).max())
 
 
-def optimal(stage: Stage) -> Solution | None:
+def optimal(stage: Stage) -> GainSolution | None:
     """The certainty-equivalent gain, or None if no gain stabilises the stage."""
     P = _riccati(stage, stage.dynamics[:, stage.size :], stage.weights[stage.size :, stage.size :])
     if P is None:
         return None
     K = greedy(quadratic(stage, P), stage.size)
-    return Solution(K, P, float(np.sum(P * stage.noise)) + stage.constant) if is_stabilised(stage, K) else None
+    return GainSolution(K, P, float(np.sum(P * stage.noise)) + stage.constant) if is_stabilised(stage, K) else None
 
 
 def is_stabilised(stage: Stage, K: Array) -> bool:
     return bool(np.abs(np.linalg.eigvals(stage.dynamics @ closing(K))).max() < 1)
 
 
-def evaluate(stage: Stage, K: Array) -> Solution | None:
+def evaluate(stage: Stage, K: Array) -> GainSolution | None:
     """The nominal cost of a gain, or None if it does not stabilise the stage."""
     if not is_stabilised(stage, K):
         return None
     P = LinearSystem((stage.dynamics @ closing(K)).T).gramian(noise_cov=closing(K).T @ stage.weights @ closing(K))
-    return Solution(K, P, float(np.sum(P * stage.noise)) + stage.constant)
+    return GainSolution(K, P, float(np.sum(P * stage.noise)) + stage.constant)
 
 
-def guaranteed(stage: Stage, K: Array | None = None, *, refine: bool = True) -> Solution | None:
+def guaranteed(stage: Stage, K: Array | None = None, *, refine: bool = True) -> GainSolution | None:
     """The gain with the least cost bound over all members, or the bound for a given K; None if there is none.
 
     For each multiplier, the best P solves a Riccati equation in which the uncertainty is a second player. The bound is
@@ -92,7 +92,7 @@ def guaranteed(stage: Stage, K: Array | None = None, *, refine: bool = True) -> 
     padded = replace(stage, weights=stage.weights + SLACK * size * np.eye(len(stage.weights)))
     least = float(spectral_norm(stage.left.T @ nominal.P @ stage.left)) + 1e-12 * size * float(np.sum(stage.left**2))
     reach = float(spectral_norm(stage.left) * spectral_norm(stage.right))
-    found: dict[float, Solution | None] = {}
+    found: dict[float, GainSolution | None] = {}
 
     def bound(position: float) -> float:
         if position not in found:
@@ -115,7 +115,7 @@ def guaranteed(stage: Stage, K: Array | None = None, *, refine: bool = True) -> 
     return found[min(found, key=bound)]
 
 
-def _for_multiplier(stage: Stage, padded: Stage, multiplier: float, K: Array | None) -> Solution | None:
+def _for_multiplier(stage: Stage, padded: Stage, multiplier: float, K: Array | None) -> GainSolution | None:
     size = stage.size
     game = replace(padded, weights=padded.weights + multiplier * stage.right @ stage.right.T)
     if K is not None:
@@ -131,7 +131,7 @@ def _for_multiplier(stage: Stage, padded: Stage, multiplier: float, K: Array | N
         gain = greedy(quadratic(padded, P, multiplier), size) if K is None else K
     except np.linalg.LinAlgError:
         return None
-    return Solution(gain, P, float(np.sum(P * stage.noise)) + stage.constant) if dominates(P, form, gain) else None
+    return GainSolution(gain, P, float(np.sum(P * stage.noise)) + stage.constant) if dominates(P, form, gain) else None
 
 
 def _riccati(stage: Stage, inputs: Array, effort: Array) -> Array | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from certidyn.control.lqr import coupled, riccati
 from certidyn.control.lqr.problem import Stage, Weights, stage_of
-from certidyn.control.lqr.riccati import Solution
+from certidyn.control.lqr.riccati import GainSolution
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -49,14 +49,14 @@ class Synthesis:
         """The maps to an ARX model's terms from its stored past, and from the present input."""
         return shift_register(layout, np.ones(len(layout.terms), bool), self.system.input_size)[3:]
 
-    def nominal(self, K: Array | None = None) -> Solution | None:
+    def nominal(self, K: Array | None = None) -> GainSolution | None:
         """The certainty-equivalent gain, or the cost of a given one; None if the loop is then unstable."""
         if isinstance(self.system, JumpSystem):
             solution = coupled.optimal(self.stages, self.system.transition, K)
             return solution if solution and self.system.closed_loop(solution.K).is_mean_square_stable() else None
         return riccati.optimal(self.stages[0]) if K is None else riccati.evaluate(self.stages[0], K)
 
-    def guaranteed(self, K: Array | None = None, *, shrink: float = 1.0, refine: bool = True) -> Solution | None:
+    def guaranteed(self, K: Array | None = None, *, shrink: float = 1.0, refine: bool = True) -> GainSolution | None:
         """The best gain and cost bound over the set, or the bound for a given gain. `shrink` scales the set."""
         best = None
         for stages in self._uncertain:

@@ -17,7 +17,7 @@ from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rows import statistics_of
 from certidyn.estimation.streaming.cluster import in_order
-from certidyn.estimation.streaming.stream import Part, Stream, read_ahead
+from certidyn.estimation.streaming.stream import Stream, StreamPart, read_ahead
 from certidyn.estimation.streaming.tally import (
     FEWEST_GATHERED_ROWS,
     Findings,
@@ -153,7 +153,7 @@ class _Survey:
 
     def _group(self, fewest: int) -> None:
         """Join successive parts into tasks of at least so many rows."""
-        self.groups: list[list[Part]] = []
+        self.groups: list[list[StreamPart]] = []
         self.sizes: list[int] = []
         for part, count in zip(self.stream.parts, self.counts, strict=True):
             if not self.sizes or self.sizes[-1] >= fewest:
@@ -172,7 +172,9 @@ class _Survey:
                 yield outcome
 
 
-def _first_of_each_mode(parts: Sequence[Part], advance: Callable[[int], None] = lambda rows: None) -> list[Trajectory]:
+def _first_of_each_mode(
+    parts: Sequence[StreamPart], advance: Callable[[int], None] = lambda rows: None
+) -> list[Trajectory]:
     """For each mode, the first row that has it. It stops once there are more than any model takes."""
     found: dict[Any, Trajectory] = {}
     for window in read_ahead(parts):

@@ -27,7 +27,7 @@ class Window:
     notes: tuple[str, ...] = ()
 
 
-class Part(Protocol):
+class StreamPart(Protocol):
     """Whole runs that can be read apart from all others, as those of one file can. It can be sent to a worker."""
 
     def count(self) -> int:
@@ -39,7 +39,7 @@ class Part(Protocol):
 class Stream(ABC):
     """A log that is read `chunk_rows` rows at a time."""
 
-    parts: Sequence[Part]
+    parts: Sequence[StreamPart]
     chunk_rows: int
 
     @abstractmethod
@@ -81,7 +81,7 @@ def bridged(windows: Iterable[Window], history: int) -> Iterator[Window]:
         yield replace(window, runs=runs)
 
 
-def read_ahead(parts: Iterable[Part]) -> Iterator[Window]:
+def read_ahead(parts: Iterable[StreamPart]) -> Iterator[Window]:
     """The windows of some parts, read by a second thread that keeps two ahead of the one in use."""
     windows = (window for part in parts for window in part.windows())
     with ThreadPoolExecutor(1) as reader:

@@ -10,7 +10,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rows import tables
-from certidyn.estimation.streaming.stream import Part, bridged, read_ahead
+from certidyn.estimation.streaming.stream import StreamPart, bridged, read_ahead
 from certidyn.estimation.tally import Tally
 from certidyn.guarantees.checks.evidence import Evidence, Frame
 from certidyn.guarantees.checks.gathering import gather
@@ -51,7 +51,7 @@ class Task:
 
     structure: Regression
     layout: Layout
-    parts: Sequence[Part]
+    parts: Sequence[StreamPart]
     head: int
     known: Sequence[Statistics] = ()
 

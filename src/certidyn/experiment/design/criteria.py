@@ -14,7 +14,7 @@ RIDGE = 1e-14  # on a unit diagonal
 
 
 @dataclass(frozen=True, eq=False)
-class Criterion:
+class DesignCriterion:
     """A mean of the eigenvalues of the information: their minimum (E), harmonic mean (A) or geometric mean (D).
 
     Each group of targets has the submatrix of its unknown `terms`, whose eigenvalues count with its entry of `weights`.
@@ -27,7 +27,7 @@ class Criterion:
     weights: tuple[float, ...]
 
     @classmethod
-    def of(cls, name: str, layout: Layout) -> "Criterion":
+    def of(cls, name: str, layout: Layout) -> "DesignCriterion":
         if name not in EXPONENTS:
             raise unknown_name("criterion", str(name), EXPONENTS)
         groups = [(group.terms[group.terms >= layout.has_constant], len(group.targets)) for group in layout.groups]

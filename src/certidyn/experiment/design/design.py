@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
-from certidyn.experiment.design.criteria import Criterion
+from certidyn.experiment.design.criteria import DesignCriterion
 from certidyn.experiment.design.limits import Limits, lines_within
-from certidyn.experiment.design.problem import Grid, Problem
+from certidyn.experiment.design.problem import DesignProblem, Grid
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.design.shaping import excess, shape, started
 from certidyn.experiment.design.spectrum import Spectrum, best_spectrum
@@ -98,12 +98,12 @@ def design_input(
     )
 
 
-def pose(subject: Subject, limits: Limits, criterion: str, past: Array | float = 0.0) -> Problem:
-    rule = Criterion.of(criterion, subject.layout)
-    return Problem(subject.loops, subject.layout, rule, limits, subject.feedback is not None, past)
+def pose(subject: Subject, limits: Limits, criterion: str, past: Array | float = 0.0) -> DesignProblem:
+    rule = DesignCriterion.of(criterion, subject.layout)
+    return DesignProblem(subject.loops, subject.layout, rule, limits, subject.feedback is not None, past)
 
 
-def period_count(problem: Problem, period: int | None = None) -> int:
+def period_count(problem: DesignProblem, period: int | None = None) -> int:
     """The held values in a period: as given, or from the poles and so that whole periods fill the duration."""
     hold, steps = problem.limits.hold, problem.limits.steps
     if period is None:
@@ -119,7 +119,7 @@ def period_count(problem: Problem, period: int | None = None) -> int:
     return period // hold
 
 
-def playable(problem: Problem, grid: Grid, spectrum: Spectrum, broadband: float) -> Array:
+def playable(problem: DesignProblem, grid: Grid, spectrum: Spectrum, broadband: float) -> Array:
     """The held values of one period, about the level, that come close to a spectrum and obey the limits."""
     rng = np.random.default_rng(0)
     grid, lines, amplitudes = separate(problem, grid, spectrum)
@@ -127,13 +127,13 @@ def playable(problem: Problem, grid: Grid, spectrum: Spectrum, broadband: float)
     return started(problem, shape(problem, grid, values, broadband) if problem.limits.bound_samples else values)
 
 
-def _information(problem: Problem, values: Array) -> Array:
+def _information(problem: DesignProblem, values: Array) -> Array:
     amplitudes = analyse(values)
     lines = np.arange(int(problem.layout.has_constant), len(amplitudes))
     return problem.information(problem.grid(len(values)), lines, amplitudes[lines])
 
 
-def _baselines(problem: Problem, grid: Grid) -> dict[str, Array]:
+def _baselines(problem: DesignProblem, grid: Grid) -> dict[str, Array]:
     """The expected information of uniform white noise and of a random binary signal.
 
     Each has the same hold, is filtered to the band, and is scaled so that a period of it meets the limits.
@@ -152,7 +152,7 @@ def _baselines(problem: Problem, grid: Grid) -> dict[str, Array]:
     return baselines
 
 
-def _notes(problem: Problem, grid: Grid, played: Array) -> tuple[str, ...]:
+def _notes(problem: DesignProblem, grid: Grid, played: Array) -> tuple[str, ...]:
     slowest, period, notes = problem.loops[0].time_constant, grid.count * problem.limits.hold, []
     if period < 6 * slowest:
         notes.append(

@@ -13,7 +13,7 @@ from certidyn.systems.linear_system import LinearSystem
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class ExcitedPlant:
     """`system` takes the signal r, where u = r - K y, to the stack of the regressors z, then y, then u.
 
     `direct_noise` is the covariance of the noise that reaches the stack without passing through the state.
@@ -23,7 +23,7 @@ class Loop:
     direct_noise: Array
 
     @classmethod
-    def of(cls, plant: LinearSystem, layout: Layout, feedback: Array | None) -> "Loop":
+    def of(cls, plant: LinearSystem, layout: Layout, feedback: Array | None) -> "ExcitedPlant":
         shift, from_inputs, from_measured, to_terms, direct = shift_register(
             layout, np.ones(len(layout.terms), bool), plant.input_size
         )
@@ -60,7 +60,7 @@ class Loop:
     def is_stable(self) -> bool:
         return self.system.spectral_radius < 1 - 1e-9
 
-    def damped(self, longest: float) -> "Loop":
+    def damped(self, longest: float) -> "ExcitedPlant":
         """This loop if it is stable. Otherwise its poles shrink until the worst decays as fast as it grew, or within
         `longest` samples."""
         if self.is_stable:

@@ -8,9 +8,9 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.experiment.design.criteria import Criterion
+from certidyn.experiment.design.criteria import DesignCriterion
 from certidyn.experiment.design.limits import Limits, lines_within, room
-from certidyn.experiment.design.loop import Loop
+from certidyn.experiment.design.loop import ExcitedPlant
 from certidyn.regression.layout import Layout
 
 NOISE_MARGIN = 4.0  # standard deviations of noise that are kept between a signal and its limit
@@ -62,15 +62,15 @@ class Tones:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class DesignProblem:
     """Excite `loops`, the best estimate and then other plausible systems, within `limits`.
 
     `past` is information that is already there, per sample of the coming experiment.
     """
 
-    loops: tuple[Loop, ...]
+    loops: tuple[ExcitedPlant, ...]
     layout: Layout
-    criterion: Criterion
+    criterion: DesignCriterion
     limits: Limits
     has_feedback: bool
     past: Array | float = 0.0

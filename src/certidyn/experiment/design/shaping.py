@@ -7,7 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.experiment.design.ascent import ascend, soft_maximum
-from certidyn.experiment.design.problem import Grid, Problem, Tones
+from certidyn.experiment.design.problem import DesignProblem, Grid, Tones
 from certidyn.experiment.design.waveform import analyse, probe_lines, synthesise
 
 STAGES = ((4, 40), (16, 60), (64, 80), (256, 40))  # sharpness of the minima and maxima, and iterations
@@ -15,7 +15,7 @@ SETTLING = 12  # time constants
 MOST_SETTLING = 200_000  # samples
 
 
-def shape(problem: Problem, grid: Grid, values: Array, probe_share: float) -> Array:
+def shape(problem: DesignProblem, grid: Grid, values: Array, probe_share: float) -> Array:
     """Raise the criterion over the samples of a period, from a start with the right spectrum.
 
     Without a band, each sample is swing * sin(angle), so it can rest on its limit. With one, the period is a sum of the
@@ -54,7 +54,7 @@ def shape(problem: Problem, grid: Grid, values: Array, probe_share: float) -> Ar
     return np.clip(1.002 * period_of(point), -limits.swing, limits.swing) if saturates else period_of(point)
 
 
-def started(problem: Problem, values: Array) -> Array:
+def started(problem: DesignProblem, values: Array) -> Array:
     """The period from its best first sample, scaled to the tightest limit, the response from rest included.
 
     Under a power budget, it starts where no opening stretch has more than the mean power. Otherwise it starts where
@@ -73,7 +73,7 @@ def started(problem: Problem, values: Array) -> Array:
     return options[int(np.argmin(excesses))] / min(excesses)
 
 
-def excess(problem: Problem, values: Array) -> float:
+def excess(problem: DesignProblem, values: Array) -> float:
     """The factor by which a period, repeated from rest, must shrink to meet the tightest limit."""
     limits = problem.limits
     factors = [np.abs(values / limits.swing).max(), math.sqrt(np.sum(values**2) / len(values) / limits.power)]
@@ -90,13 +90,15 @@ def excess(problem: Problem, values: Array) -> float:
     return float(max(factors))
 
 
-def _watched(problem: Problem, grid: Grid, values: Array) -> Array:
+def _watched(problem: DesignProblem, grid: Grid, values: Array) -> Array:
     """The periodic response of the limited signals, in units of their room."""
     signal = np.repeat(values, problem.limits.hold, axis=0)
     return np.fft.irfft((grid.watched @ np.fft.rfft(signal, axis=0)[:, :, None])[:, :, 0], len(signal), axis=0)
 
 
-def _soft_load(problem: Problem, grid: Grid, values: Array, exponent: float, saturates: bool) -> tuple[float, Array]:
+def _soft_load(
+    problem: DesignProblem, grid: Grid, values: Array, exponent: float, saturates: bool
+) -> tuple[float, Array]:
     """A smooth bound on the squared excess of a period, and the gradient of its logarithm."""
     limits = problem.limits
     watched = _watched(problem, grid, values)

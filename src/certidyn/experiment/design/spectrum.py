@@ -13,7 +13,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.experiment.design.ascent import ascend, soft_maximum
 from certidyn.experiment.design.criteria import RIDGE
-from certidyn.experiment.design.problem import Grid, Problem, Tones
+from certidyn.experiment.design.problem import DesignProblem, Grid, Tones
 
 GAP = 0.009
 MOST_ROUNDS = 30
@@ -35,7 +35,7 @@ class Step(NamedTuple):
     multipliers: Array
 
 
-def best_spectrum(problem: Problem, grid: Grid, gap: float = GAP) -> Spectrum:
+def best_spectrum(problem: DesignProblem, grid: Grid, gap: float = GAP) -> Spectrum:
     """Raise a softened criterion over a few sinusoids, price every line, swap sinusoids, sharpen, and repeat.
 
     The criterion lies below each of its tangents, and a tangent is highest with all the power on the line of the
@@ -71,7 +71,7 @@ def best_spectrum(problem: Problem, grid: Grid, gap: float = GAP) -> Spectrum:
 
 
 def improve(
-    problem: Problem,
+    problem: DesignProblem,
     grid: Grid,
     lines: Array,
     amplitudes: Array,
@@ -104,7 +104,7 @@ def spread_lines(lines: Array, count: int) -> Array:
     return lines[np.unique(np.round(positions).astype(int)) - 1]
 
 
-def _prices(problem: Problem, grid: Grid, tangent: Array, multipliers: Array) -> tuple[Array, Array]:
+def _prices(problem: DesignProblem, grid: Grid, tangent: Array, multipliers: Array) -> tuple[Array, Array]:
     """For each usable line, the most that the tangent gains per unit of load, and the sinusoid that gains it."""
     gains = grid.gains[grid.lines].reshape(len(grid.lines), -1, problem.terms, problem.inputs)
     weighted = np.tile(tangent, (grid.gains.shape[1], 1, 1)) @ gains
@@ -119,7 +119,7 @@ def _prices(problem: Problem, grid: Grid, tangent: Array, multipliers: Array) ->
 
 
 def _swap(
-    problem: Problem, grid: Grid, lines: Array, amplitudes: Array, prices: Array, directions: Array
+    problem: DesignProblem, grid: Grid, lines: Array, amplitudes: Array, prices: Array, directions: Array
 ) -> tuple[Array, Array]:
     """Add weak sinusoids at the peaks of the relative price, and drop those that have faded on cheap lines."""
     padded = np.concatenate([[0], prices, [0]])
@@ -134,7 +134,7 @@ def _swap(
     return np.append(lines[kept], grid.lines[peaks]), np.vstack([amplitudes[kept], fresh])
 
 
-def _merged(problem: Problem, lines: Array, amplitudes: Array) -> tuple[Array, Array]:
+def _merged(problem: DesignProblem, lines: Array, amplitudes: Array) -> tuple[Array, Array]:
     """The same spectrum as the fewest sinusoids: the principal directions on each line."""
     unit, (used, position) = problem.limits.amplitude, np.unique(lines, return_inverse=True)
     density, scaled = np.zeros((len(used), problem.inputs, problem.inputs), complex), amplitudes / unit
@@ -144,7 +144,7 @@ def _merged(problem: Problem, lines: Array, amplitudes: Array) -> tuple[Array, A
     return used[line], unit * vectors[line, :, rank] * np.sqrt(values[line, rank])[:, None]
 
 
-def _require_excitable(problem: Problem, information: Array) -> None:
+def _require_excitable(problem: DesignProblem, information: Array) -> None:
     for terms, (block, *_) in zip(problem.criterion.terms, problem.criterion.blocks(information), strict=True):
         scale = np.sqrt(block.diagonal()) + 1e-140
         values, vectors = np.linalg.eigh(block / scale / scale[:, None])

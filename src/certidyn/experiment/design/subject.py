@@ -11,7 +11,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.design.limits import Limits
-from certidyn.experiment.design.loop import Loop
+from certidyn.experiment.design.loop import ExcitedPlant
 from certidyn.families.arx.structure import ARX
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import Layout
@@ -26,7 +26,7 @@ class Subject:
     `is_damped` says that the best estimate was unstable and has been replaced.
     """
 
-    loops: tuple[Loop, ...]
+    loops: tuple[ExcitedPlant, ...]
     layout: Layout
     channels: Channels
     feedback: Array | None
@@ -47,7 +47,7 @@ class Subject:
         gain = None if feedback is None else as_matrix(feedback, "feedback", system.input_size, len(system.C))
         if gain is not None and system.D.any():
             raise InputError("Feedback needs a model without a direct term D. Fit it with a delay of at least 1.")
-        loops = [Loop.of(system, layout, gain)]
+        loops = [ExcitedPlant.of(system, layout, gain)]
         is_damped = gain is None and not loops[0].is_stable and _may_be_stable(source)
         if not loops[0].is_stable and not is_damped:
             raise InputError(
@@ -56,7 +56,7 @@ class Subject:
                 "gain K for which u = signal - K y is stable."
             )
         if isinstance(source, Result):
-            drawn = [Loop.of(other, layout, gain) for other in _plausible(source)]
+            drawn = [ExcitedPlant.of(other, layout, gain) for other in _plausible(source)]
             if is_damped:
                 notes.append(
                     "The fitted model is unstable, but the pilot data is too short to tell, so the design is for a "

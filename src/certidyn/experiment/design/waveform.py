@@ -6,14 +6,14 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.experiment.design.ascent import ascend, soft_maximum
-from certidyn.experiment.design.problem import Grid, Problem
+from certidyn.experiment.design.problem import DesignProblem, Grid
 from certidyn.experiment.design.spectrum import Spectrum, improve, spread_lines
 
 KEPT_SHARE = 0.985  # of the spectrum's criterion, at which the period is long enough
 MOST_STRETCH = 64
 
 
-def separate(problem: Problem, grid: Grid, spectrum: Spectrum) -> tuple[Grid, Array, Array]:
+def separate(problem: DesignProblem, grid: Grid, spectrum: Spectrum) -> tuple[Grid, Array, Array]:
     """One sinusoid per line, on the shortest multiple of the period that loses little: (grid, lines, amplitudes)."""
     wanted = KEPT_SHARE * problem.criterion.value(problem.information(grid, spectrum.lines, spectrum.amplitudes))
     most = min(problem.most_count, MOST_STRETCH * grid.count, (problem.limits.steps or math.inf) / problem.limits.hold)
@@ -37,7 +37,7 @@ def separate(problem: Problem, grid: Grid, spectrum: Spectrum) -> tuple[Grid, Ar
 
 
 def with_probes(
-    problem: Problem, grid: Grid, lines: Array, amplitudes: Array, share: float, rng: np.random.Generator
+    problem: DesignProblem, grid: Grid, lines: Array, amplitudes: Array, share: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Move a `share` of the budget to free lines across the band, enough for a model of twice the order."""
     free = np.setdiff1d(grid.lines[~grid.is_real(grid.lines)], lines)
@@ -50,7 +50,7 @@ def with_probes(
     return lines, amplitudes / math.sqrt(grid.load(lines, amplitudes))
 
 
-def probe_lines(problem: Problem, lines: Array) -> Array:
+def probe_lines(problem: DesignProblem, lines: Array) -> Array:
     return spread_lines(lines, max(10, problem.terms + problem.inputs))
 
 

@@ -11,7 +11,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
-from certidyn.families.jump.hidden_search import LEAST_VARIANCE, Problem, Tally, start_slopes
+from certidyn.families.jump.hidden_search import LEAST_VARIANCE, MixtureProblem, ModeSums, start_slopes
 from certidyn.families.jump.mixture import Mixture
 from certidyn.families.jump.structure import HiddenJump
 from certidyn.guarantees.approximate import Spread
@@ -34,7 +34,7 @@ ALIKE = "The data does not tell this many modes apart. Fit fewer, or record more
 
 
 def certify_hidden(
-    problem: Problem,
+    problem: MixtureProblem,
     mixture: Mixture,
     structure: HiddenJump,
     stretches: Sequence[Trajectory],
@@ -86,7 +86,7 @@ class _Peak:
     Those of a mode that is not `determined`, and the odds of a switch that never happens, are held fixed.
     """
 
-    def __init__(self, problem: Problem, mixture: Mixture, determined: Array) -> None:
+    def __init__(self, problem: MixtureProblem, mixture: Mixture, determined: Array) -> None:
         self.problem, self.mixture, self.roots = problem, mixture, np.linalg.cholesky(mixture.covariances)
         count = len(problem.starts)
         self.tally = problem.expect(mixture, np.linspace(0, count, batch_count(count) + 1).astype(int))
@@ -168,7 +168,7 @@ class _Peak:
             weights / weights.sum(axis=1, keepdims=True),
         )
 
-    def _scores(self, mixture: Mixture, tally: Tally) -> Array:
+    def _scores(self, mixture: Mixture, tally: ModeSums) -> Array:
         """Each batch's part of the slope of the log-likelihood: the expected slope had the modes been logged."""
         maps, transition = mixture.residual_maps, mixture.transition
         pulls = np.linalg.solve(mixture.covariances, self.roots).swapaxes(1, 2)

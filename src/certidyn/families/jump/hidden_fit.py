@@ -17,7 +17,7 @@ from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import table
 from certidyn.families.jump.hidden_bounds import certify_hidden
-from certidyn.families.jump.hidden_search import Candidate, Problem
+from certidyn.families.jump.hidden_search import Candidate, MixtureProblem
 from certidyn.families.jump.hidden_system import HiddenJumpSystem
 from certidyn.families.jump.mixture import Mixture
 from certidyn.families.jump.result import JumpResult
@@ -108,7 +108,9 @@ def _refit(structure: HiddenJump, count: int, runs: Sequence[Trajectory]) -> Hid
     return _system(structure, problem.original(best.mixture), runs[0].channels)
 
 
-def _prepared(structure: HiddenJump, runs: Sequence[Trajectory], fewest: int) -> tuple[list[Trajectory], Problem]:
+def _prepared(
+    structure: HiddenJump, runs: Sequence[Trajectory], fewest: int
+) -> tuple[list[Trajectory], MixtureProblem]:
     """The unbroken stretches of some runs, and their rows. They must be enough for the `fewest` modes."""
     channels, stretches = runs[0].channels, [part for run in runs for part in run.segments() if len(part) > 1]
     if (size := _parameters(structure, channels, int(np.max(structure.hidden)))) > MOST_PARAMETERS:
@@ -117,7 +119,7 @@ def _prepared(structure: HiddenJump, runs: Sequence[Trajectory], fewest: int) ->
             "channels."
         )
     require_rows(runs, sum(len(part) - 1 for part in stretches), _rows_needed(structure, channels, fewest), 1)
-    return stretches, Problem.of(Linear(offset=structure.offset), stretches, structure.noise == "shared")
+    return stretches, MixtureProblem.of(Linear(offset=structure.offset), stretches, structure.noise == "shared")
 
 
 def _terms(structure: HiddenJump, channels: Channels) -> int:

@@ -30,17 +30,17 @@ FEWEST_THREADED_ROWS, FEWEST_SAMPLED_ROWS = 30_000, 200_000
 HOPELESS = 10  # in log-likelihood
 
 
-class Stage(NamedTuple):
+class SearchStage(NamedTuple):
     """Climb for so many cycles of three EM steps, or until a cycle gains less log-likelihood than `gain`."""
 
     cycles: int
     gain: float
 
 
-SCREEN, SHORTLIST, FINAL = Stage(5, 1e-2), Stage(25, 1e-3), Stage(300, 1e-6)
+SCREEN, SHORTLIST, FINAL = SearchStage(5, 1e-2), SearchStage(25, 1e-3), SearchStage(300, 1e-6)
 
 
-class Tally(NamedTuple):
+class ModeSums(NamedTuple):
     """What the rows are expected to hold, for each batch of them.
 
     `grams` are each mode's Gram matrices and `counts` its rows. `firsts` sums the chances at the starts of the chain.
@@ -63,7 +63,7 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class MixtureProblem:
     """The standardised rows of some stretches. A coefficient D stands for `base + noise_root D inverse_root'`."""
 
     columns: Array
@@ -74,7 +74,7 @@ class Problem:
     shares_noise: bool
 
     @classmethod
-    def of(cls, one_mode: Regression, stretches: Sequence[Trajectory], shares_noise: bool) -> "Problem":
+    def of(cls, one_mode: Regression, stretches: Sequence[Trajectory], shares_noise: bool) -> "MixtureProblem":
         layout = one_mode.layout(stretches[0].channels)
         tables = [one_mode.rows(layout, part.measured, part.drive, None).table for part in stretches]
         table, size = np.vstack(tables), len(layout.terms)
@@ -99,12 +99,12 @@ class Problem:
         coefficients = self.base + self.noise_root @ mixture.coefficients @ self.inverse_root.T
         return Mixture(coefficients, self.noise_root @ mixture.covariances @ self.noise_root.T, mixture.transition)
 
-    def expect(self, mixture: Mixture, edges: Array | None = None) -> Tally:
+    def expect(self, mixture: Mixture, edges: Array | None = None) -> ModeSums:
         """The E step, for each batch of rows between `edges`. The log-likelihood is in the log's own units."""
         edges = np.array([0, len(self.starts)]) if edges is None else edges
         weights, switches, log_likelihood = mixture.smooth(self.columns, self.starts, edges)
         spans = list(map(slice, edges[:-1], edges[1:]))
-        return Tally(
+        return ModeSums(
             np.array([_grams(self.columns[:, span], weights[:, span]) for span in spans]),
             np.add.reduceat(weights, edges[:-1], axis=1).T,
             switches,
@@ -112,7 +112,7 @@ class Problem:
             log_likelihood - len(self.starts) * float(np.log(self.noise_root.diagonal()).sum()),
         )
 
-    def maximise(self, tally: Tally, transition: Array) -> Mixture:
+    def maximise(self, tally: ModeSums, transition: Array) -> Mixture:
         """The M step, from a tally of one batch and the present transition matrix."""
         improved = _improved_transition(transition, tally.switches[0], tally.firsts[0])
         return Mixture(*self._regressions(tally.grams[0], tally.counts[0]), improved)
@@ -127,7 +127,7 @@ class Problem:
         starts = [sample._start(modes, index, rng) for index in range(restarts if modes > 1 else 1)]
         found = sample.each(partial(sample._climb, stage=SCREEN), starts)
         if sample is not self:
-            found = self.each(partial(self._climb, stage=Stage(1, 0)), [candidate.mixture for candidate in found])
+            found = self.each(partial(self._climb, stage=SearchStage(1, 0)), [candidate.mixture for candidate in found])
         for count, stage in ((FINALISTS, SHORTLIST), (1, FINAL)):
             found.sort(key=lambda candidate: candidate[:2], reverse=True)
             if stage is not FINAL or found[0].log_likelihood > rival - HOPELESS:
@@ -140,7 +140,7 @@ class Problem:
         """Some passes over the rows, side by side where they are long enough."""
         return in_threads(work, items) if len(self.starts) >= FEWEST_THREADED_ROWS else list(map(work, items))
 
-    def _sample(self) -> "Problem":
+    def _sample(self) -> "MixtureProblem":
         """The rows on which the starts are screened: of a long log, a quarter, in stretches from all over it."""
         if len(self.starts) < FEWEST_SAMPLED_ROWS:
             return self
@@ -149,7 +149,7 @@ class Problem:
         starts[:, 0] = True
         return replace(self, columns=self.columns.take(rows.ravel(), axis=1), starts=starts.ravel())
 
-    def _climb(self, mixture: Mixture, stage: Stage) -> Candidate:
+    def _climb(self, mixture: Mixture, stage: SearchStage) -> Candidate:
         """EM, with each two steps extrapolated (Varadhan and Roland's SQUAREM) where that raises the likelihood."""
         tally, gain = self.expect(mixture), math.inf
         for _ in range(stage.cycles):

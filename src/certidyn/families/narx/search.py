@@ -23,7 +23,7 @@ from certidyn.families.narx.pools import ROWS_PER_TERM, pools_for, union
 from certidyn.families.narx.simulation_error import FreeRuns, refit
 from certidyn.families.narx.structure import NARX
 from certidyn.families.narx.system import NARXSystem
-from certidyn.families.narx.term_search import Fitted, TermSearch
+from certidyn.families.narx.term_search import FittedTerms, TermSearch
 from certidyn.families.narx.terms import factors_of
 from certidyn.families.state_space.structure import Focus
 from certidyn.guarantees.noise import Noise
@@ -131,7 +131,7 @@ def choose_narx(structure: NARX, runs: Sequence[Trajectory]) -> tuple[NARX, list
         return min((key for key in keys if charged[key] <= near), key=lambda key: (sizes[key], charged[key]))
 
     @functools.cache
-    def final(key: Key) -> Fitted:
+    def final(key: Key) -> FittedTerms:
         return list(folds.search(pools[key.pool]).path(key.focus, key.size))[-1]
 
     # Only small models grew by the free-run error. The best of the others is now refined on it too.

@@ -20,7 +20,7 @@ SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)  # the numbers of nonl
 DEPENDENT = 1e-6  # what is left of a term, once those already chosen are taken out
 
 
-class Fitted(NamedTuple):
+class FittedTerms(NamedTuple):
     """`size` is the number of nonlinear terms that were asked for."""
 
     size: int
@@ -42,7 +42,7 @@ class TermSearch:
         self.scale = statistics.spread[self.targets]
         self.linear = list(range(len(self.products) - len(pool.terms or ())))
 
-    def path(self, focus: Focus, most: int) -> Iterator[Fitted]:
+    def path(self, focus: Focus, most: int) -> Iterator[FittedTerms]:
         """Models with more and more nonlinear terms, up to `most`."""
         chosen, root = self.linear, self.statistics.root
         full = np.zeros((len(self.targets), len(self.products)))
@@ -60,7 +60,7 @@ class TermSearch:
             if focus == "simulation":
                 full[:, chosen] = FreeRuns(system, self.runs, self.scale).refine(solution, [full[:, chosen]])
                 system = replace(system, coefficients=full[:, chosen])
-            yield Fitted(size, replace(structure, focus=focus), system)
+            yield FittedTerms(size, replace(structure, focus=focus), system)
 
     def _forward_in_free_run(self, coefficients: Array, chosen: list[int], count: int) -> list[int]:
         problem = FreeRuns(self._system(self.pool), self.runs, self.scale)

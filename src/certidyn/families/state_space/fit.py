@@ -25,12 +25,12 @@ from certidyn.families.state_space.order_search import (
     MOST_PARAMETERS,
     SEARCH_ROWS,
     WORTHWHILE,
-    Choice,
+    OrderChoice,
     OrderSearch,
     best_of,
     warmup_rows,
 )
-from certidyn.families.state_space.prediction_error import Model, Problem
+from certidyn.families.state_space.prediction_error import FilterModel, FilterProblem
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import Focus, StateSpace, shifts
 from certidyn.guarantees.checks.evidence import batch_count
@@ -112,7 +112,7 @@ class Search:
         return searches
 
     @cached_property
-    def predictor(self) -> Choice:
+    def predictor(self) -> OrderChoice:
         """The best model by BIC. A delay would cost measured states their coordinates, so there it must earn more."""
         rows = len(self.searches[0].signals)
         charge = DELAY_CHARGE * np.log(rows) / rows * self.runs[0].channels.are_states
@@ -128,7 +128,7 @@ class Search:
         return self.runs[0].setpoints is not None or bool(fed_back_inputs(self.runs))
 
     @cached_property
-    def choice(self) -> tuple[Choice, str]:
+    def choice(self) -> tuple[OrderChoice, str]:
         """The model, and why its focus was chosen."""
         if self.structure.focus == "simulation":
             return self._simulator(), ""
@@ -163,7 +163,7 @@ class Search:
             f"{rival_error:.1%} of the signals' spread in cross-validation, against {shown}.{warning}"
         )
 
-    def _approximation(self) -> Choice:
+    def _approximation(self) -> OrderChoice:
         """The predictor for a plant that no order describes: that of AIC, or a larger one that simulates better."""
         paths = [(search, search.larger_predictors()) for search in self.searches]
         search, (best, *larger) = min(paths, key=lambda path: path[1][0].score)
@@ -177,24 +177,24 @@ class Search:
         is_sound = ORDER_GAIN * self.free_run_error(best) < min(self.free_run_error(self.predictor), 1)
         return best if is_sound else self.predictor
 
-    def free_run_error(self, choice: Choice) -> float:
+    def free_run_error(self, choice: OrderChoice) -> float:
         if not np.isfinite(choice.model.cost):
             return np.inf
         system = _system(self._filled(choice), self._filtered(choice), choice.problem.signals, self.runs[0].channels)
         return choice.optimism * free_run_error(system, self.runs)
 
-    def _filled(self, choice: Choice) -> StateSpace:
+    def _filled(self, choice: OrderChoice) -> StateSpace:
         focus: Focus = "simulation" if choice.problem.goal == "simulation" else "prediction"
         return replace(self.structure, order=choice.model.order, delay=choice.problem.signals.delays, focus=focus)
 
-    def _simulator(self) -> Choice:
+    def _simulator(self) -> OrderChoice:
         return min((search.for_simulation for search in self.searches), key=lambda choice: choice.score)
 
     @cached_property
-    def _filtered_simulator(self) -> Model:
+    def _filtered_simulator(self) -> FilterModel:
         return _with_gain(*self._simulator()[:2])
 
-    def _filtered(self, choice: Choice) -> Model:
+    def _filtered(self, choice: OrderChoice) -> FilterModel:
         """The model with a Kalman gain, which only the simulator lacks."""
         return self._filtered_simulator if choice.problem.goal == "simulation" else choice.model
 
@@ -268,15 +268,15 @@ def with_prior(system: LinearSystem, mean: Array, covariance: Array, warmup: int
     return replace(system, state_mean=mean, state_cov=PRIOR_WIDTH * covariance, warmup=warmup)
 
 
-def _with_gain(problem: Problem, model: Model) -> Model:
+def _with_gain(problem: FilterProblem, model: FilterModel) -> FilterModel:
     """A model that was fitted to simulate, with the Kalman gain that predicts best."""
     if problem.goal != "simulation":
         return model
-    gain = Problem(problem.signals, "gain")
+    gain = FilterProblem(problem.signals, "gain")
     return gain.adopt(best_of(gain.on(gain.signals.sample(SEARCH_ROWS)), [model.theta], 30))
 
 
-def _units(signals: Signals, model: Model) -> Units:
+def _units(signals: Signals, model: FilterModel) -> Units:
     """Units in which the zero state is at rest under zero input, unless the plant integrates."""
     order, units = model.order, Units(signals, model.order)
     settling = np.eye(order) - model.theta[:order, 1 : 1 + order]
@@ -285,7 +285,7 @@ def _units(signals: Signals, model: Model) -> Units:
     return Units(signals, order, origin=-np.linalg.solve(settling, units.coefficients(model.theta)[:order, 0]))
 
 
-def _system(structure: StateSpace, model: Model, signals: Signals, channels: Channels) -> LinearSystem:
+def _system(structure: StateSpace, model: FilterModel, signals: Signals, channels: Channels) -> LinearSystem:
     from scipy.linalg import block_diag
 
     units, stored, inputs = _units(signals, model), shifts(signals.delays), len(channels.inputs)
@@ -303,7 +303,7 @@ def _refit(structure: StateSpace, coefficients: Array, runs: Sequence[Trajectory
     channels, order = runs[0].channels, structure.order or 1
     needed = parameter_count(order, channels) // len(channels.measured) + order
     signals = Signals.of(runs, structure.delays(channels) or (), structure.offset, needed).sample(50_000)
-    problem = Problem(signals, structure.focus or "prediction", structure.stable)
+    problem = FilterProblem(signals, structure.focus or "prediction", structure.stable)
     model = problem.refine(problem.start(Units(signals, order).standardised(coefficients)))
     if not np.isfinite(model.cost):
         raise InputError("The model cannot be refitted to these runs.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.options import Options
-from certidyn.families.state_space.prediction_error import Model
+from certidyn.families.state_space.prediction_error import FilterModel
 from certidyn.families.state_space.signals import Signals
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
@@ -58,7 +58,7 @@ class Units:
         return np.asarray(full * self.terms / self.targets[:, None])
 
 
-def check_innovations(model: Model, signals: Signals, names: Sequence[str]) -> tuple[Check, ...]:
+def check_innovations(model: FilterModel, signals: Signals, names: Sequence[str]) -> tuple[Check, ...]:
     """The checks of a regression, on that of the outputs on the predicted state."""
     order, outputs, direct = model.order, len(names), np.array(signals.delays) == 0
     terms = [CONSTANT, *(Term("", "measured", "A", index, 1) for index in range(order))]

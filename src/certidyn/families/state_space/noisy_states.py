@@ -18,10 +18,10 @@ from certidyn.families.linear.structure import Linear
 from certidyn.families.state_space.fit import FilterResult, parameter_count, with_prior
 from certidyn.families.state_space.innovations import Units, caveats, check_innovations, iterative_certificate
 from certidyn.families.state_space.order_search import MOST_PARAMETERS, SEARCH_ROWS, best_of, warmup_rows
-from certidyn.families.state_space.prediction_error import Model, Problem
+from certidyn.families.state_space.prediction_error import FilterModel, FilterProblem
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import NoisyStates
-from certidyn.families.state_space.subspace import Subspace
+from certidyn.families.state_space.subspace import SubspaceModels
 from certidyn.guarantees.checks.evidence import batch_count
 from certidyn.guarantees.ellipsoid import Ellipsoid, Piece, spectral_norm
 from certidyn.guarantees.noise import covariance_root
@@ -58,7 +58,7 @@ def fit_noisy_states(structure: NoisyStates, runs: Sequence[Trajectory], options
     return FilterResult(replace(structure, K=system.K), system, certificate, channels, len(signals), source)
 
 
-def _estimate(structure: NoisyStates, runs: Sequence[Trajectory]) -> tuple[Problem, Model]:
+def _estimate(structure: NoisyStates, runs: Sequence[Trajectory]) -> tuple[FilterProblem, FilterModel]:
     channels = runs[0].channels
     size, inputs = len(channels.measured), len(channels.inputs)
     if (count := parameter_count(size, channels) - size * inputs) > MOST_PARAMETERS:
@@ -73,19 +73,19 @@ def _estimate(structure: NoisyStates, runs: Sequence[Trajectory]) -> tuple[Probl
     least_squares = np.vstack([np.column_stack([exact.offset, exact.A, exact.B, exact.A]), seen])
     starts = [Units(signals, size, own_states=True).standardised(least_squares[:, 1 - structure.offset :])]
     starts[0][size:] = seen
-    hidden = Subspace(signals, size).models(size)[0]
+    hidden = SubspaceModels(signals, size).models(size)[0]
     level, C = hidden[size:, 0], hidden[size:, 1 : 1 + size]
     if np.linalg.cond(C) < 1e6:
         rows = C @ hidden[:size]
         rows[:, 1 : 1 + size] = rows[:, 1 : 1 + size] @ np.linalg.inv(C)
         rows[:, 0] += level - rows[:, 1 : 1 + size] @ level
         starts.append(np.vstack([rows, seen]))
-    problem = Problem(signals, "states")
+    problem = FilterProblem(signals, "states")
     model = best_of(problem.on(signals.sample(SEARCH_ROWS)), starts, 60)
     return problem, problem.refine(problem.adopt(model), 10)
 
 
-def _system(structure: NoisyStates, problem: Problem, model: Model, channels: Channels) -> LinearSystem:
+def _system(structure: NoisyStates, problem: FilterProblem, model: FilterModel, channels: Channels) -> LinearSystem:
     size, units = model.order, Units(problem.signals, model.order, own_states=True)
     coefficients, gain = np.hsplit(units.coefficients(model.theta)[:size], [-size])
     layout, noise = structure.layout(channels), model.covariance * units.noise

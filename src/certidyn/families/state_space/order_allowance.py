@@ -3,13 +3,13 @@
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.state_space.prediction_error import Model, Problem
+from certidyn.families.state_space.prediction_error import FilterModel, FilterProblem
 
 FREQUENCIES = 24
 RIDGE = 0.03  # keeps the change within reach of a linearisation
 
 
-def order_allowance(problem: Problem, model: Model, larger: Model, deviations: Array) -> Array:
+def order_allowance(problem: FilterProblem, model: FilterModel, larger: FilterModel, deviations: Array) -> Array:
     """The sum of `deviations` that takes the model's frequency response closest to that of a `larger` model.
 
     The gap between the two estimates the bias of the lower order, and so serves as one more deviation. Each
@@ -31,7 +31,7 @@ def order_allowance(problem: Problem, model: Model, larger: Model, deviations: A
     return np.tensordot(weights, deviations, 1)
 
 
-def _response(model: Model, points: Array) -> tuple[Array, Array, Array]:
+def _response(model: FilterModel, points: Array) -> tuple[Array, Array, Array]:
     """The response at each point, and the factors between which a change in [[A, B], [C, D]] changes it."""
     order, outputs = model.order, len(model.covariance)
     (A, B), (C, D) = (np.hsplit(rows, [order]) for rows in np.vsplit(model.theta[:, 1:-outputs], [order]))

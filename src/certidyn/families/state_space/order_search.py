@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.state_space.prediction_error import NOISE_FLOOR, Model, Problem
+from certidyn.families.state_space.prediction_error import NOISE_FLOOR, FilterModel, FilterProblem
 from certidyn.families.state_space.signals import Signals
-from certidyn.families.state_space.subspace import Subspace
+from certidyn.families.state_space.subspace import SubspaceModels
 
 USUAL_ORDERS = 16  # searched at most, unless there are more outputs
 MOST_PARAMETERS = 1000
@@ -25,14 +25,14 @@ FOLDS = 8
 WORTHWHILE = 0.95  # a larger model must cut the cross-validated error to this share
 
 
-class Choice(NamedTuple):
+class OrderChoice(NamedTuple):
     """A model of all the rows, its `score` (lower is better), and the highest order that was tried.
 
     `optimism` is the ratio of its cross-validated error to its error on the training rows, where that was measured.
     """
 
-    problem: Problem
-    model: Model
+    problem: FilterProblem
+    model: FilterModel
     score: float
     tried: int
     optimism: float = 1.0
@@ -44,7 +44,7 @@ def warmup_rows(order: int, signals: Signals) -> int:
     return max(min(max(3 * fewest, 10), signals.typical_length // 5), fewest)
 
 
-def bic(problem: Problem, model: Model, price: float | None = None) -> float:
+def bic(problem: FilterProblem, model: FilterModel, price: float | None = None) -> float:
     """The criterion per row, so that fits which lose different numbers of rows to a delay compare.
 
     The `price` of a parameter is the logarithm of the rows unless given; 2 gives AIC.
@@ -62,18 +62,18 @@ class OrderSearch:
 
     def __init__(self, signals: Signals, order: int | None, lowest: int, stable: bool) -> None:
         self.signals, self.stable = signals, stable
-        outputs, self.whole = signals.outputs.shape[1], Problem(signals, "prediction", stable)
-        self.subspace = Subspace(signals, order or lowest)
+        outputs, self.whole = signals.outputs.shape[1], FilterProblem(signals, "prediction", stable)
+        self.subspace = SubspaceModels(signals, order or lowest)
         most = min(len(signals) * outputs // ROWS_PER_PARAMETER, MOST_PARAMETERS)
         top = min(max(USUAL_ORDERS, lowest + 4, outputs + 4), self.subspace.largest_order)
         allowed = [size for size in range(lowest + 1, top + 1) if self.whole.parameters(size) <= most]
         self.orders = [order] if order else [lowest, *allowed]
         work = outputs * self.whole.parameters(order or max(outputs, 4)) ** 2
         self.sample = signals.sample(int(np.clip(SEARCH_WORK / work, 2000, SEARCH_ROWS)))
-        self.predictors: dict[int, Model] = {}
+        self.predictors: dict[int, FilterModel] = {}
 
     @cached_property
-    def for_prediction(self) -> Choice:
+    def for_prediction(self) -> OrderChoice:
         problem, best, least, previous = self.whole.on(self.sample), self.orders[0], math.inf, None
         for order in self.orders:
             starts = [*self.subspace.models(order), *_extended(previous)]
@@ -90,9 +90,9 @@ class OrderSearch:
             rival = self.whole.start(self.subspace.models(larger)[0])
             if bic(self.whole, rival) < bic(self.whole, model):
                 model = self.whole.refine(rival, 4)
-        return Choice(self.whole, model, bic(self.whole, model), order)
+        return OrderChoice(self.whole, model, bic(self.whole, model), order)
 
-    def larger_predictors(self) -> list[Choice]:
+    def larger_predictors(self) -> list[OrderChoice]:
         """The predictors from the order that AIC prefers upwards. Most are fitted to the sample alone.
 
         BIC looks for a true order. Where there is none, AIC comes closer to the best approximation.
@@ -105,23 +105,25 @@ class OrderSearch:
             model = best_of(problem, starts, 25)
             found[order], starts = min(model, found.get(order, model), key=lambda one: one.cost), _extended(model)
         choices = [usual._replace(score=bic(problem, problem.adopt(usual.model), 2))]
-        choices += [Choice(problem, one, bic(problem, one, 2), usual.tried) for one in found.values() if _settles(one)]
+        choices += [
+            OrderChoice(problem, one, bic(problem, one, 2), usual.tried) for one in found.values() if _settles(one)
+        ]
         best = min(choices, key=lambda choice: choice.score)
         larger = [choice for choice in choices if choice.model.order > best.model.order]
         return [best, *sorted(larger, key=lambda choice: choice.model.order)]
 
-    def completed(self, choice: Choice) -> Choice:
+    def completed(self, choice: OrderChoice) -> OrderChoice:
         """One of the larger predictors, refined on all the rows."""
         model = self.whole.refine(self.whole.adopt(choice.model), 30 if self._is_whole else 4)
-        return Choice(self.whole, model, bic(self.whole, model), max(choice.tried, model.order))
+        return OrderChoice(self.whole, model, bic(self.whole, model), max(choice.tried, model.order))
 
-    def next_larger(self, model: Model) -> Model | None:
+    def next_larger(self, model: FilterModel) -> FilterModel | None:
         """The predictor with one more state, if the search fitted it to all the rows."""
         larger = self.predictors.get(model.order + 1)
         return larger if self._is_whole and larger and not _is_exact(model) else None
 
     @cached_property
-    def stable_predictor(self) -> Choice:
+    def stable_predictor(self) -> OrderChoice:
         """The best of the stable models that the search for prediction met, if it met any."""
         choice, problem = self.for_prediction, self.whole.on(self.sample)
         stable = [model for model in self.predictors.values() if model.is_stable]
@@ -131,8 +133,8 @@ class OrderSearch:
         return choice._replace(model=model, score=bic(self.whole, model))
 
     @cached_property
-    def for_simulation(self) -> Choice:
-        problem, best, least, previous = Problem(self.sample, "simulation"), None, math.inf, None
+    def for_simulation(self) -> OrderChoice:
+        problem, best, least, previous = FilterProblem(self.sample, "simulation"), None, math.inf, None
         for order in self.orders:
             known = [self.predictors[order].theta] if order in self.predictors else []
             previous = best_of(problem, [*self.subspace.models(order), *known, *_extended(previous)], 40)
@@ -150,20 +152,20 @@ class OrderSearch:
         assert best is not None
         whole = problem.on(self.signals)
         model = best if self._is_whole else whole.refine(whole.adopt(best), 8)
-        return Choice(whole, model, least, order, optimism)
+        return OrderChoice(whole, model, least, order, optimism)
 
     @property
     def _is_whole(self) -> bool:
         return self.sample is self.signals
 
 
-def best_of(problem: Problem, starts: Iterable[Array], iterations: int) -> Model:
+def best_of(problem: FilterProblem, starts: Iterable[Array], iterations: int) -> FilterModel:
     """Take a few steps from each start, and go on from the best."""
     models = [problem.refine(problem.start(theta), 3) for theta in starts]
     return problem.refine(min(models, key=lambda model: model.cost), iterations)
 
 
-def _settles(model: Model) -> bool:
+def _settles(model: FilterModel) -> bool:
     """Whether the rows outlast the slowest mode. If not, spare states fit the drift and leave the gain undetermined."""
     poles = (
         np.linalg.eigvals(model.theta[: model.order, 1 : 1 + model.order]) if np.isfinite(model.cost) else np.ones(1)
@@ -171,11 +173,11 @@ def _settles(model: Model) -> bool:
     return bool(len(model.rows) * np.abs(1 - poles).min() > SETTLING)
 
 
-def _is_exact(model: Model) -> bool:
+def _is_exact(model: FilterModel) -> bool:
     return model.error < 30 * NOISE_FLOOR
 
 
-def _extended(model: Model | None) -> list[Array]:
+def _extended(model: FilterModel | None) -> list[Array]:
     """The model with one more state, which every signal drives and no output shows yet."""
     if model is None:
         return []

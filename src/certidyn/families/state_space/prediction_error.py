@@ -23,7 +23,7 @@ CHUNK_VALUES = 200_000
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class FilterModel:
     """`theta` is [[offset, A, B, K], [output_offset, C, D, I]], and `rows` holds [1, x, u, e] for each sample.
 
     `covariance` is that of the errors e, and `whitener` weighs them as the cost does.
@@ -60,7 +60,7 @@ class Model:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class FilterProblem:
     """What to minimise, over which entries.
 
     "prediction" is maximum likelihood, and "simulation" holds K at zero. "gain" moves K alone, and "states" is
@@ -88,7 +88,7 @@ class Problem:
         basis = order * (order + self.signals.offset) * (self.goal in ("prediction", "simulation"))
         return int(self.free(order).sum()) - basis
 
-    def start(self, theta: Array) -> Model:
+    def start(self, theta: Array) -> FilterModel:
         """The allowed model nearest to `theta`."""
         outputs = self.signals.outputs.shape[1]
         theta, order = theta.copy(), len(theta) - outputs
@@ -103,12 +103,12 @@ class Problem:
             return self.start(theta)
         return self.normalised(first)
 
-    def adopt(self, model: Model) -> Model:
+    def adopt(self, model: FilterModel) -> FilterModel:
         """A model that was fitted to other rows, on these."""
         same = self.evaluate(model.theta, model.whitener)
         return same if np.isfinite(same.cost) else self.start(model.theta)
 
-    def normalised(self, model: Model) -> Model:
+    def normalised(self, model: FilterModel) -> FilterModel:
         """The same model, in a basis in which the states are uncorrelated with unit variance, if the basis is free."""
         if not np.isfinite(model.cost):
             return model
@@ -124,13 +124,13 @@ class Problem:
             theta[:order] = (vectors / sizes).T @ theta[:order]
         return self.evaluate(theta, model.whitener)
 
-    def evaluate(self, theta: Array, whitener: Array, head: int | None = None) -> Model:
+    def evaluate(self, theta: Array, whitener: Array, head: int | None = None) -> FilterModel:
         """Run the predictor, from the initial states that best explain all rows or each stretch's first `head`."""
         from certidyn.families.state_space.kernels import run_filter, transient_sums
 
         signals, outputs = self.signals, len(whitener)
         order, edges = len(theta) - outputs, signals.edges
-        refused = Model(theta, np.empty((0, theta.shape[1])), np.eye(outputs), whitener, np.inf)
+        refused = FilterModel(theta, np.empty((0, theta.shape[1])), np.eye(outputs), whitener, np.inf)
         if not np.isfinite(theta).all():
             return refused
         theta = theta.copy()
@@ -163,9 +163,9 @@ class Problem:
             root = np.linalg.cholesky(covariance)
             whitener, misfit = np.linalg.inv(root), np.log(root.diagonal()).sum()
         cost = 2 * len(rows) * misfit + INITIAL_PRECISION * np.square(initial).sum()
-        return Model(theta, rows, covariance, whitener, float(cost))
+        return FilterModel(theta, rows, covariance, whitener, float(cost))
 
-    def linearise(self, model: Model, batches: int = 1, *, for_bounds: bool = False) -> Local:
+    def linearise(self, model: FilterModel, batches: int = 1, *, for_bounds: bool = False) -> Local:
         """With `for_bounds`, the state basis is held so that the plant's own matrices move as little as they can.
 
         Otherwise an uncertain K turns the basis, and a finite step along that turn would change the plant.
@@ -200,19 +200,19 @@ class Problem:
                 sums[batch] += half[kept] - follow.T @ half[count:-1]
         return Local(Linearisation(sums), directions)
 
-    def refine(self, model: Model, iterations: int = 40) -> Model:
+    def refine(self, model: FilterModel, iterations: int = 40) -> FilterModel:
         # Correlated errors make the cost of a simulation far larger than the evidence that it holds.
         tolerance = 0.05 + (5e-4 * len(self.signals) if self.goal == "simulation" else 0)
         best = minimise(model, self.linearise, self._move, iterations=iterations, tolerance=tolerance)
         return self.normalised(best)
 
-    def on(self, signals: Signals) -> "Problem":
+    def on(self, signals: Signals) -> "FilterProblem":
         return replace(self, signals=signals)
 
-    def _move(self, model: Model, step: Array) -> Model:
+    def _move(self, model: FilterModel, step: Array) -> FilterModel:
         return self.evaluate(model.theta + step, model.whitener)
 
-    def _directions(self, model: Model, for_bounds: bool) -> Array:
+    def _directions(self, model: FilterModel, for_bounds: bool) -> Array:
         theta, order, free = model.theta, model.order, self.free(model.order)
         basis = np.eye(free.sum())
         if self.goal in ("prediction", "simulation"):

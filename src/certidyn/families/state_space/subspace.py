@@ -21,7 +21,7 @@ RICH = 8  # independent lags of each input
 CHUNK_ROWS = 16_384
 
 
-class Subspace:
+class SubspaceModels:
     """One pass over the rows gives `root`, whose few rows then stand in for them in every regression.
 
     Its columns are the constant, and then the inputs and outputs at each lag from `lags` down to 0.

@@ -22,7 +22,7 @@ BAND = 64
 HARMLESS_ROUNDING = 0.01  # the most by which whitening in single precision may move a z-score
 
 
-class Plan:
+class ProbePlan:
     """The probes for a layout whose frame has so many terms and residuals. They follow those, one row for each.
 
     `kinds` gives the rows of each kind among the probes, `recipes` is as in `fill_probes`, and `blocks` are the
@@ -52,7 +52,7 @@ class Plan:
         self.blocks = np.array([[width, self.size, 0, width], [width, middle] * 2, [middle, self.size] * 2])
 
 
-plan_of = lru_cache(8)(Plan)
+plan_of = lru_cache(8)(ProbePlan)
 
 
 class Whitening:
@@ -85,9 +85,9 @@ class Whitening:
 
 
 class Prober:
-    """Computes the values of a `Plan`, chunk after chunk. `fourth` and `overshoots` add up as in `Evidence`."""
+    """Computes the values of a `ProbePlan`, chunk after chunk. `fourth` and `overshoots` add up as in `Evidence`."""
 
-    def __init__(self, plan: Plan, whitening: Whitening) -> None:
+    def __init__(self, plan: ProbePlan, whitening: Whitening) -> None:
         self.plan, self.whitening = plan, whitening
         self.fourth, self.overshoots = np.zeros(plan.residuals), np.zeros(whitening.whitener.shape[1])
         self._past = np.zeros((plan.residuals + len(plan.oldest), plan.lags), np.float32)

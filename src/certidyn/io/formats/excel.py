@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.io.formats.options import FileOptions, option
-from certidyn.io.formats.table import Table
+from certidyn.io.formats.table import QueryTable
 from certidyn.io.formats.text import HEAD_LINES
 from certidyn.io.parsing.header import find_header
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
-def open_workbook(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection") -> Table:
+def open_workbook(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection") -> QueryTable:
     """The chosen sheet, or else the first that holds a table of numbers."""
     import fastexcel
 
@@ -47,7 +47,7 @@ def _sheet_name(sheet: str | int, sheets: list[str]) -> str:
     raise unknown_name("sheet", wanted, sheets)
 
 
-def _open_sheet(book: Any, name: str, label: str, skip: int, db: "DuckDBPyConnection") -> Table | None:
+def _open_sheet(book: Any, name: str, label: str, skip: int, db: "DuckDBPyConnection") -> QueryTable | None:
     # fastexcel rounds numbers to nine decimals when it writes them as text, so they are loaded as floats too.
     texts, floats = (book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind) for kind in ("string", "float"))
     if not texts.height or not texts.width:
@@ -72,7 +72,7 @@ def _open_sheet(book: Any, name: str, label: str, skip: int, db: "DuckDBPyConnec
     if not header.numeric:
         return None
     first = skip + header.start
-    return Table(
+    return QueryTable(
         label=label,
         names=header.names,
         units=header.units,

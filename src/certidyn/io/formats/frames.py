@@ -6,13 +6,13 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.io.formats.table import Table, table_of_arrays
+from certidyn.io.formats.table import QueryTable, table_of_arrays
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
-def open_frame(source: Any, label: str, db: "DuckDBPyConnection") -> Table:
+def open_frame(source: Any, label: str, db: "DuckDBPyConnection") -> QueryTable:
     """The columns of a frame. A pandas index that is named or holds times follows as the last column."""
     import narwhals as nw
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from certidyn.io.formats.options import FileOptions
 from certidyn.io.formats.sources import is_parquet, open_parquet
-from certidyn.io.formats.table import SAMPLE_ROWS, Table, connect, literal
+from certidyn.io.formats.table import SAMPLE_ROWS, QueryTable, connect, literal
 from certidyn.io.formats.text import HEAD_LINES, MAX_LINE, locate_row, open_lines, open_text, text_query
 from certidyn.io.parsing.layout import SPACE, find_layout
 
@@ -34,7 +34,7 @@ def count_rows(path: Path, label: str, options: FileOptions) -> int:
         return below + sum(text.count("\n") for text in iter(partial(file.read, MAX_LINE), ""))
 
 
-def pieces(path: Path, label: str, options: FileOptions, rows: int) -> Generator[Table, None, None]:
+def pieces(path: Path, label: str, options: FileOptions, rows: int) -> Generator[QueryTable, None, None]:
     """The tables of about so many `rows` that make up a file. Each lasts until the next is asked for."""
     with ExitStack() as stack:
         db = stack.enter_context(connect())
@@ -45,7 +45,7 @@ def pieces(path: Path, label: str, options: FileOptions, rows: int) -> Generator
             yield from _text_pieces(path, label, options, db, stack, rows)
 
 
-def _parquet_pieces(path: Path, label: str, db: "DuckDBPyConnection", rows: int) -> Iterator[Table]:
+def _parquet_pieces(path: Path, label: str, db: "DuckDBPyConnection", rows: int) -> Iterator[QueryTable]:
     db.execute("SET parquet_metadata_cache = true")
     whole, name = open_parquet(path, label, db), literal(glob.escape(str(path.absolute())))
     groups = db.execute(f"SELECT DISTINCT row_group_id, row_group_num_rows FROM parquet_metadata({name}) ORDER BY 1")
@@ -69,7 +69,7 @@ def _parquet_pieces(path: Path, label: str, db: "DuckDBPyConnection", rows: int)
 
 def _text_pieces(
     path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection", stack: ExitStack, rows: int
-) -> Iterator[Table]:
+) -> Iterator[QueryTable]:
     """Each piece is copied to a temporary file, since DuckDB cannot start in the middle of one."""
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "piece.txt"
     file = stack.enter_context(open_lines(path, _encoding(options)))
@@ -98,7 +98,7 @@ def _place(copy: Path, separator: str | None, above: int, row: int) -> str:
     return f"line {above + int(locate_row(copy, 0, separator, row).split()[1])}"
 
 
-def _like(whole: Table, **changes: object) -> Table:
+def _like(whole: QueryTable, **changes: object) -> QueryTable:
     """A table that keeps the types and the first cells of `whole`, from which spellings are learnt."""
     table = replace(whole, estimated_rows=0, **changes)  # type: ignore[arg-type]
     table.types, table.sample = whole.types, whole.sample

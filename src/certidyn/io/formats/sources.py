@@ -15,7 +15,7 @@ from certidyn.data.errors import InputError, unknown_name
 from certidyn.io.formats.excel import open_workbook
 from certidyn.io.formats.frames import open_frame
 from certidyn.io.formats.options import FileOptions, option
-from certidyn.io.formats.table import Column, Table, connect, literal
+from certidyn.io.formats.table import Column, QueryTable, connect, literal
 from certidyn.io.formats.text import open_text
 from certidyn.io.formats.variables import load_mat, load_npz, open_variables
 
@@ -32,7 +32,7 @@ class Log:
     """One record of an experiment: tables that stand side by side."""
 
     label: str
-    tables: list[Table]
+    tables: list[QueryTable]
     variable: str = ""  # the set of trials that it belongs to
 
     @property
@@ -133,10 +133,10 @@ def _open_file(
     return [Log(label, [open_text(path, label, options, db, stack)])]
 
 
-def open_parquet(path: Path, label: str, db: "DuckDBPyConnection") -> Table:
+def open_parquet(path: Path, label: str, db: "DuckDBPyConnection") -> QueryTable:
     scan = f"read_parquet({literal(glob.escape(str(path.absolute())))}, hive_partitioning = false)"
     names = db.sql(f"SELECT * FROM {scan}").columns
-    return Table(
+    return QueryTable(
         label=label,
         names=[name.strip() for name in names],
         connection=db,

@@ -24,7 +24,7 @@ def _row_from_zero(row: int) -> str:
 
 
 @dataclass(eq=False, kw_only=True)
-class Table:
+class QueryTable:
     """Columns of equal length. `query` yields them as c0, c1, ..., so no name of the user's enters SQL.
 
     `ignored` and `ragged` are SQL conditions for rows that are not data, and for rows whose cells do not line
@@ -77,7 +77,7 @@ class Table:
 class Column:
     """One column of a table."""
 
-    table: Table
+    table: QueryTable
     index: int
 
     @property
@@ -109,14 +109,14 @@ def connect() -> "DuckDBPyConnection":
     return connection
 
 
-def table_of_arrays(label: str, names: Sequence[str], arrays: Sequence[Array], db: "DuckDBPyConnection") -> Table:
+def table_of_arrays(label: str, names: Sequence[str], arrays: Sequence[Array], db: "DuckDBPyConnection") -> QueryTable:
     """A table over 1-D arrays of equal length."""
     check_width(label, len(names))
     columns: Mapping[str, Array] = {f"c{index}": _scannable(array) for index, array in enumerate(arrays)}
     view = f"arrays_{uuid.uuid4().hex}"
     db.register(view, columns)
     cells = (f"{key}::VARCHAR AS {key}" if array.dtype == object else key for key, array in columns.items())
-    return Table(label=label, names=names, connection=db, query=f"SELECT {', '.join(cells)} FROM {view}")
+    return QueryTable(label=label, names=names, connection=db, query=f"SELECT {', '.join(cells)} FROM {view}")
 
 
 def literal(text: str) -> str:

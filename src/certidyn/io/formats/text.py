@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, TextIO
 
 from certidyn.data.errors import InputError
 from certidyn.io.formats.options import FileOptions, option
-from certidyn.io.formats.table import Table, check_width, literal
-from certidyn.io.parsing.layout import SPACE, WORD, Layout, find_layout
+from certidyn.io.formats.table import QueryTable, check_width, literal
+from certidyn.io.parsing.layout import SPACE, WORD, TextLayout, find_layout
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -23,7 +23,7 @@ SMALL_FILE = 16_000_000  # bytes
 MAX_LINE = 1_000_000  # characters
 
 
-def open_text(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection", stack: ExitStack) -> Table:
+def open_text(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection", stack: ExitStack) -> QueryTable:
     """The table in a text file."""
     if options.encoding.lower() not in ("utf-8", "utf8"):
         path = _as_utf8(path, options.encoding, stack)
@@ -45,7 +45,7 @@ def open_text(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnect
     query, ragged = text_query(scanned, layout, above)
     by_line = layout.separator == SPACE or len(header.names) == 1
     blank = "words = [] OR " if layout.separator == SPACE and len(header.names) > 1 else ""
-    return Table(
+    return QueryTable(
         label=label,
         names=header.names,
         units=header.units,
@@ -59,7 +59,7 @@ def open_text(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnect
     )
 
 
-def text_query(path: Path, layout: Layout, skip: int) -> tuple[str, str]:
+def text_query(path: Path, layout: TextLayout, skip: int) -> tuple[str, str]:
     """The query for the cells as text, and the condition for a row with the wrong number of them."""
     width = len(layout.header.names)
     # DuckDB's parallel scan refuses line breaks inside cells.

@@ -9,7 +9,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.io.formats.options import option
-from certidyn.io.formats.table import Table, check_width, table_of_arrays
+from certidyn.io.formats.table import QueryTable, check_width, table_of_arrays
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -41,7 +41,7 @@ def load_npz(path: Path, label: str) -> dict[str, Any]:
 
 def open_variables(
     content: Mapping[str, Any], label: str, variable: str | None, db: "DuckDBPyConnection", *, survey: bool
-) -> list[tuple[str, list[Table], str]]:
+) -> list[tuple[str, list[QueryTable], str]]:
     """Each trial's label, tables (one per variable) and set's name. A `survey` takes every set."""
     leaves = dict(_flatten(content, ""))
     trial_sets = [name for name, value in leaves.items() if _is_trials(value)]
@@ -105,7 +105,7 @@ def _is_signal(value: Any) -> bool:
     return value.dtype.kind in "biufmMUS" or (value.dtype.names is not None and value.ndim == 1)
 
 
-def _table(label: str, name: str, array: Array, db: "DuckDBPyConnection") -> Table:
+def _table(label: str, name: str, array: Array, db: "DuckDBPyConnection") -> QueryTable:
     if array.dtype.names:
         return table_of_arrays(label, array.dtype.names, [array[field] for field in array.dtype.names], db)
     matrix = array.reshape(len(array), -1)

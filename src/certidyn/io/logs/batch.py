@@ -5,7 +5,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.io.formats.options import option
-from certidyn.io.formats.table import Column, Table
+from certidyn.io.formats.table import Column, QueryTable
 
 
 class Batch:
@@ -16,10 +16,10 @@ class Batch:
     """
 
     def __init__(self) -> None:
-        self._wanted: dict[Table, dict[str, Column]] = {}
-        self._arrays: dict[tuple[Table, str], Array] = {}
-        self._kept: dict[Table, Array | None] = {}
-        self._ragged: dict[Table, Array] = {}
+        self._wanted: dict[QueryTable, dict[str, Column]] = {}
+        self._arrays: dict[tuple[QueryTable, str], Array] = {}
+        self._kept: dict[QueryTable, Array | None] = {}
+        self._ragged: dict[QueryTable, Array] = {}
         self._spoilt: list[tuple[Column, Array, str]] = []
         self.blank: Array = np.zeros(0, bool)
         self.size = 0
@@ -43,7 +43,7 @@ class Batch:
         self.blank = np.logical_and.reduce(list(blanks.values()))
         self.size = len(self.blank)
 
-    def _fetch(self, table: Table, wanted: dict[str, Column]) -> Array:
+    def _fetch(self, table: QueryTable, wanted: dict[str, Column]) -> Array:
         texts = {column.sql for column in wanted.values() if column.type == "VARCHAR"}
         empty = " AND ".join(f"({name} IS NULL OR {name} < '!' AND trim({name}) = '')" for name in sorted(texts))
         if any(column.type != "VARCHAR" for column in wanted.values()):
@@ -99,6 +99,6 @@ class Batch:
     def cell(self, column: Column, row: int) -> str:
         return column.table.cell(self._row(column.table, row), column.index)
 
-    def _row(self, table: Table, row: int | np.integer) -> int:
+    def _row(self, table: QueryTable, row: int | np.integer) -> int:
         kept = self._kept[table]
         return int(row if kept is None else kept[row])

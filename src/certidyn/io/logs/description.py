@@ -7,7 +7,7 @@ from typing import Any
 
 from certidyn.io.formats.options import FileOptions
 from certidyn.io.formats.sources import open_logs, reading
-from certidyn.io.formats.table import Column, Table
+from certidyn.io.formats.table import Column, QueryTable
 from certidyn.io.parsing import dates
 from certidyn.io.parsing.cells import TRUTH, is_missing, is_moment
 from certidyn.io.parsing.numerals import Spelling, holds_numbers
@@ -89,7 +89,7 @@ def describe(
     return descriptions
 
 
-def _count(table: Table) -> int:
+def _count(table: QueryTable) -> int:
     filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(min(len(table.names), 50)))
     query = f"SELECT count(*) FROM ({table.query}) WHERE NOT ({table.ignored}) AND ({filled})"
     return int(table.connection.execute(query).fetchall()[0][0])

@@ -12,7 +12,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory
 from certidyn.io.formats.options import FileOptions
 from certidyn.io.formats.sources import open_logs, reading
-from certidyn.io.logs.record import Choice, Record, take_record
+from certidyn.io.logs.record import ColumnChoice, LogRecord, take_record
 from certidyn.io.logs.sampling import BREAK, find_sampling
 from certidyn.io.parsing.numerals import Spelling
 
@@ -30,7 +30,9 @@ class Samples(NamedTuple):
 class LiveLog:
     """Each batch is parsed behind the log's opening lines, so that it is read as the whole file would be."""
 
-    def __init__(self, label: str, choice: Choice, spelling: Spelling, options: FileOptions, are_states: bool) -> None:
+    def __init__(
+        self, label: str, choice: ColumnChoice, spelling: Spelling, options: FileOptions, are_states: bool
+    ) -> None:
         self.label, self.choice, self.spelling, self.options = label, choice, spelling, options
         self.are_states = are_states
         self.channels: Channels | None = None
@@ -63,7 +65,7 @@ class LiveLog:
             self._later_lines += len(batch)
         return samples
 
-    def _parse(self, lines: list[bytes]) -> Record:
+    def _parse(self, lines: list[bytes]) -> LogRecord:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "log.txt"
             path.write_bytes(b"".join(lines))
@@ -78,7 +80,7 @@ class LiveLog:
                 )
                 raise InputError(message.replace(path.name, self.label)) from None
 
-    def _channels(self, record: Record) -> Channels:
+    def _channels(self, record: LogRecord) -> Channels:
         dt, unit = self.choice.dt or 1.0, ""
         if record.timeline is not None:
             times, unit = record.timeline.offsets[~np.isnan(record.timeline.offsets)], record.timeline.unit
@@ -88,7 +90,7 @@ class LiveLog:
             dt = self.choice.dt or found
         return Channels(tuple(record.names), tuple(record.input_names), self.are_states, dt, unit)
 
-    def _samples(self, record: Record) -> Samples:
+    def _samples(self, record: LogRecord) -> Samples:
         new = record.rows >= self._opening_rows
         rows = record.rows[new] - self._opening_rows
         values = np.where(record.complete[new, None], np.column_stack(record.channels)[new], np.nan)

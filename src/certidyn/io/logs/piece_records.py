@@ -11,9 +11,9 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import LARGEST_VALUE
 from certidyn.io.formats.options import option
 from certidyn.io.formats.sources import Log
-from certidyn.io.formats.table import Table
+from certidyn.io.formats.table import QueryTable
 from certidyn.io.logs.batch import Batch
-from certidyn.io.logs.record import USUAL_MARKERS, Choice, Record, take_record
+from certidyn.io.logs.record import USUAL_MARKERS, ColumnChoice, LogRecord, take_record
 from certidyn.io.parsing.dates import DAY
 from certidyn.io.parsing.filters import Moment, row_ends, time_offset
 from certidyn.io.parsing.numerals import Spelling
@@ -23,13 +23,13 @@ from certidyn.io.parsing.timeline import Timeline, TimeRequest
 _PLAIN_TYPES = ("DOUBLE", "FLOAT", "BIGINT", "INTEGER", "SMALLINT", "TINYINT", "UINTEGER", "USMALLINT", "UTINYINT")
 
 
-def row_span(choice: Choice) -> tuple[int, float]:
+def row_span(choice: ColumnChoice) -> tuple[int, float]:
     """The first data row that is asked for, and one past the last."""
     first, last = row_ends((None, None) if choice.rows is None else choice.rows)
     return first or 0, math.inf if last is None else last
 
 
-def piece_records(tables: Iterable[Table], choice: Choice, spelling: Spelling) -> Iterator[Record]:
+def piece_records(tables: Iterable[QueryTable], choice: ColumnChoice, spelling: Spelling) -> Iterator[LogRecord]:
     """One record for each piece. All timelines have the origin of the first."""
     (first, last), before = row_span(choice), 0
     clock, previous = _Clock(), None
@@ -55,28 +55,28 @@ def piece_records(tables: Iterable[Table], choice: Choice, spelling: Spelling) -
         yield record
 
 
-def taken(record: Record, rows: slice) -> Record:
+def taken(record: LogRecord, rows: slice) -> LogRecord:
     """A copy of some rows of a record."""
     return _rebuilt(record, [array[rows].copy() for array in _arrays(record)])
 
 
-def joined(earlier: Record, later: Record) -> Record:
+def joined(earlier: LogRecord, later: LogRecord) -> LogRecord:
     later = replace(later, is_bounded=earlier.is_bounded and later.is_bounded)
     return _rebuilt(later, list(map(np.concatenate, zip(_arrays(earlier), _arrays(later), strict=True))))
 
 
-def _arrays(record: Record) -> list[Array]:
+def _arrays(record: LogRecord) -> list[Array]:
     optional = record.modes, None if record.timeline is None else record.timeline.offsets
     return [record.rows, record.complete, *record.channels, *(array for array in optional if array is not None)]
 
 
-def _rebuilt(record: Record, arrays: list[Array]) -> Record:
+def _rebuilt(record: LogRecord, arrays: list[Array]) -> LogRecord:
     timeline = record.timeline and replace(record.timeline, offsets=arrays.pop())
     modes = None if record.modes is None else arrays.pop()
     return replace(record, rows=arrays[0], complete=arrays[1], channels=arrays[2:], modes=modes, timeline=timeline)
 
 
-def _plain_record(log: Log, choice: Choice, spelling: Spelling, like: Record) -> Record | None:
+def _plain_record(log: Log, choice: ColumnChoice, spelling: Spelling, like: LogRecord) -> LogRecord | None:
     """What `take_record` gives for typed numbers with nothing to filter, drop or report; otherwise None."""
     if (
         choice.where
@@ -111,13 +111,13 @@ def _plain_record(log: Log, choice: Choice, spelling: Spelling, like: Record) ->
     )
 
 
-def _is_daily(log: Log, choice: Choice, spelling: Spelling) -> bool:
+def _is_daily(log: Log, choice: ColumnChoice, spelling: Spelling) -> bool:
     """Whether the times are those of a clock that starts again at midnight."""
     request = TimeRequest(select(log, choice.time), Batch(), spelling)
     return not (request.numeric or request.dated or request.columns[0].type == "INTERVAL")
 
 
-def _later_range(log: Log, choice: Choice, spelling: Spelling, before: int) -> Sequence[Moment]:
+def _later_range(log: Log, choice: ColumnChoice, spelling: Spelling, before: int) -> Sequence[Moment]:
     """The time range as it applies to a piece that has `before` rows above it."""
     assert choice.time_range is not None
     if not as_keys(choice.time):
@@ -138,7 +138,7 @@ class _Clock:
         self.origin: float | None = None
         self.latest = -math.inf
 
-    def carried_on(self, record: Record, is_daily: bool) -> Timeline:
+    def carried_on(self, record: LogRecord, is_daily: bool) -> Timeline:
         assert record.timeline is not None
         timeline, timed = record.timeline, ~np.isnan(record.timeline.offsets)
         if not timed.any():

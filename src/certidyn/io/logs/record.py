@@ -20,7 +20,7 @@ USUAL_MARKERS = (-200, -999, -999.9, -999.25, -9999, -99999, -32768, 9999, 99999
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice:
+class ColumnChoice:
     """The columns and rows that the user asked for."""
 
     measured: Keys
@@ -35,7 +35,7 @@ class Choice:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class LogRecord:
     """The chosen rows of a log. `rows` holds their positions, and `complete` marks those with no hole.
 
     `is_bounded` says that every value is known to be within what a run may hold.
@@ -55,7 +55,7 @@ class Record:
     is_bounded: bool = False
 
 
-def take_record(log: Log, choice: Choice, spelling: Spelling) -> Record:
+def take_record(log: Log, choice: ColumnChoice, spelling: Spelling) -> LogRecord:
     measured, inputs = select(log, choice.measured), select(log, choice.inputs)
     mode = None if choice.mode is None else select_one(log, choice.mode, "mode")
     setpoints = select(log, choice.setpoints)
@@ -108,7 +108,7 @@ def take_record(log: Log, choice: Choice, spelling: Spelling) -> Record:
         notes.append(f"{log.label}: dropped {dropped} of {len(rows)} rows with missing values ({counts}).")
     for column, values in zip(columns, channels, strict=True):
         notes += _undeclared_marker(column, values)
-    return Record(
+    return LogRecord(
         label=log.label,
         names=[column.name for column in measured],
         input_names=[column.name for column in inputs],

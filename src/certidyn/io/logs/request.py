@@ -8,7 +8,7 @@ from certidyn.data.arrays import as_count, as_positive
 from certidyn.data.errors import InputError
 from certidyn.io.formats.options import FileOptions, option
 from certidyn.io.logs.description import describe
-from certidyn.io.logs.record import Choice
+from certidyn.io.logs.record import ColumnChoice
 from certidyn.io.parsing.numerals import Spelling
 from certidyn.io.parsing.selection import as_keys
 
@@ -17,7 +17,7 @@ from certidyn.io.parsing.selection import as_keys
 class Request:
     """What to take from a log, and how. `role` is "states" or "outputs"."""
 
-    choice: Choice
+    choice: ColumnChoice
     spelling: Spelling
     options: FileOptions
     role: str
@@ -49,7 +49,7 @@ class Request:
             raise InputError(f"resample needs the column of times; name it with {option('time')}.")
         if max_gap is not None and not given["resample"]:
             raise InputError(f"max_gap applies only with {option('resample')}; add that, or leave max_gap out.")
-        choice = Choice(
+        choice = ColumnChoice(
             measured=given[role],
             dt=dt,
             where=[where] if isinstance(where, str) else where or (),

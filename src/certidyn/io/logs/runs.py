@@ -9,7 +9,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE
 from certidyn.io.formats.options import option
 from certidyn.io.formats.table import check_size
-from certidyn.io.logs.record import Record
+from certidyn.io.logs.record import LogRecord
 from certidyn.io.logs.sampling import find_sampling
 
 MAX_RUNS = 100_000  # per log
@@ -26,7 +26,7 @@ class Stretch:
 
 
 def cut_runs(
-    record: Record, *, dt: float | None, resample: bool, max_gap: float | None, decimate: int
+    record: LogRecord, *, dt: float | None, resample: bool, max_gap: float | None, decimate: int
 ) -> tuple[list[Stretch], float, list[str]]:
     """The runs that have two rows or more after decimation, their sample time, and notes on what was done."""
     notes: list[str] = []
@@ -66,7 +66,7 @@ def cut_runs(
 
 
 def _timing(
-    record: Record, times: Array, dt: float | None, resample: bool, max_gap: float | None, notes: list[str]
+    record: LogRecord, times: Array, dt: float | None, resample: bool, max_gap: float | None, notes: list[str]
 ) -> tuple[float, Array]:
     """The sample time, and the steps that end a run."""
     label, unit = record.label, f" {record.timeline.unit}".rstrip() if record.timeline else ""

@@ -15,7 +15,7 @@ from certidyn.estimation.streaming.stream import Stream, Window, joined
 from certidyn.io.formats.pieces import count_rows, pieces
 from certidyn.io.formats.sources import Log, find_paths, is_divisible, is_path, reading
 from certidyn.io.logs.piece_records import piece_records, row_span
-from certidyn.io.logs.record import Record
+from certidyn.io.logs.record import LogRecord
 from certidyn.io.logs.request import Request
 from certidyn.io.logs.windows import Cutter
 from certidyn.io.parsing.selection import select
@@ -72,7 +72,7 @@ class File:
     label: str
     request: Request
     chunk_rows: int
-    model: Record | None = None
+    model: LogRecord | None = None
     model_dt: float | None = None
 
     def count(self) -> int:

@@ -13,7 +13,7 @@ from certidyn.data.trajectory import Trajectory, is_bounded, unchecked
 from certidyn.estimation.streaming.stream import Window
 from certidyn.io.formats.options import option
 from certidyn.io.logs.piece_records import joined, taken
-from certidyn.io.logs.record import Record
+from certidyn.io.logs.record import LogRecord
 from certidyn.io.logs.request import Request
 from certidyn.io.logs.runs import Stretch, cut_runs
 from certidyn.io.logs.sampling import DRIFT
@@ -30,17 +30,17 @@ class Cutter:
     sample time `model_dt`. `dt` is this log's own sample time, once there is a run.
     """
 
-    def __init__(self, request: Request, model: Record | None = None, model_dt: float | None = None) -> None:
+    def __init__(self, request: Request, model: LogRecord | None = None, model_dt: float | None = None) -> None:
         self.request, self.model, self.model_dt = request, model, model_dt
         self.step = model_dt if request.resample and model_dt else request.choice.dt
         self.dt: float | None = None
-        self._held: Record | None = None
+        self._held: LogRecord | None = None
         self._anchor = np.nan  # the time at which the last block that was given out starts
         self._like: Trajectory | None = None
         self._counts: Counter[str] = Counter()
         self._notes: dict[str, str] = {}
 
-    def windows(self, records: Iterable[Record], chunk_rows: int) -> Generator[Window, None, None]:
+    def windows(self, records: Iterable[LogRecord], chunk_rows: int) -> Generator[Window, None, None]:
         label = ""
         for record in _pooled(records, min(FEWEST_TIMED_ROWS, chunk_rows // 4)):
             label = record.label
@@ -52,7 +52,7 @@ class Cutter:
             yield replace(window, rows_read=record.rows_read)
         yield Window([], notes=(*self._notes.values(), *(f"{label}: {total}." for total in self._totals())))
 
-    def _unbroken(self, record: Record) -> Window | None:
+    def _unbroken(self, record: LogRecord) -> Window | None:
         """A quick way for rows that plainly go on from the last run."""
         held, like = self._held, self._like
         if held is None or like is None or self.request.resample or self.request.decimate > 1:
@@ -77,7 +77,7 @@ class Cutter:
         self._anchor = self._times(self._held)[0]
         return Window([run], continues=True)
 
-    def _cut(self, record: Record) -> Window:
+    def _cut(self, record: LogRecord) -> Window:
         request, origin = self.request, record.timeline.origin if record.timeline else 0.0
         record = record if self._held is None else joined(self._held, record)
         record = replace(record, timeline=record.timeline and replace(record.timeline, origin=0.0))
@@ -98,7 +98,7 @@ class Cutter:
         self._held = self._rest(record, stretches[-1] if stretches else None, dt) if len(record.rows) else None
         return Window(runs, continues)
 
-    def _settle(self, record: Record, dt: float) -> None:
+    def _settle(self, record: LogRecord, dt: float) -> None:
         if self.dt is None:
             self.dt, self.model = dt, self.model or taken(record, slice(0))
             check_alike(self.model, self.model_dt or dt, record, dt)
@@ -109,7 +109,7 @@ class Cutter:
                 f"{record.rows[-1]}. Use {option('resample')}, or take an even part with {option('time_range')}."
             )
 
-    def _rest(self, record: Record, last: Stretch | None, dt: float) -> Record:
+    def _rest(self, record: LogRecord, last: Stretch | None, dt: float) -> LogRecord:
         """The rows that the next may extend: from the last block of the last run, unless that is long over."""
         times, factor = self._times(record), self.request.decimate
         first = max(len(times) - (2 * factor - 1), 0)
@@ -131,7 +131,7 @@ class Cutter:
                 channel[0] = resampled[block]
         return rest
 
-    def _times(self, record: Record) -> Array:
+    def _times(self, record: LogRecord) -> Array:
         return record.rows * (self.step or 1.0) if record.timeline is None else record.timeline.offsets
 
     def _note(self, label: str, notes: Iterable[str]) -> None:
@@ -161,9 +161,9 @@ def _last_row(times: Array, time: float) -> int:
     return int(rows[-1]) if len(rows) else 0
 
 
-def _pooled(records: Iterable[Record], fewest: int) -> Iterator[Record]:
+def _pooled(records: Iterable[LogRecord], fewest: int) -> Iterator[LogRecord]:
     """The records, with any that has too few times to judge joined to its neighbour."""
-    waiting: Record | None = None
+    waiting: LogRecord | None = None
     for record in records:
         if record.timeline is None:
             yield record

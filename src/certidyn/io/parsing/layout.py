@@ -16,7 +16,7 @@ _SPELT = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": "
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """The separator, the header, the number of lines above the data, and whether a cell spans lines."""
 
     separator: str
@@ -25,7 +25,7 @@ class Layout:
     multiline: bool
 
 
-def find_layout(lines: Sequence[str], label: str, *, separator: str | None = None) -> Layout:
+def find_layout(lines: Sequence[str], label: str, *, separator: str | None = None) -> TextLayout:
     """The layout of a log that starts with these lines."""
     if separator is None:
         layout = find_layout(lines, label, separator=_find_separator(lines))
@@ -43,7 +43,7 @@ def find_layout(lines: Sequence[str], label: str, *, separator: str | None = Non
     if separator == SPACE:
         rows = _keep_spaced_names(lines, rows)
     header = find_header(rows, label, aligned=separator == SPACE, row_names=row_names)
-    return Layout(separator, header, starts[header.start], len(rows) < len(lines))
+    return TextLayout(separator, header, starts[header.start], len(rows) < len(lines))
 
 
 def split_lines(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:

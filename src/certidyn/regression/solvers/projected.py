@@ -15,7 +15,7 @@ MOST_ITERATIONS = 10_000
 TOLERANCE = 1e-8
 
 
-class Fitted(NamedTuple):
+class ConstrainedSolution(NamedTuple):
     """(targets, features) `coefficients`, one intercept per target, and how the solver ended."""
 
     coefficients: Array
@@ -34,7 +34,7 @@ def solve_constrained(
     iterations: int = MOST_ITERATIONS,
     tolerance: float = TOLERANCE,
     start: Array | None = None,
-) -> Fitted:
+) -> ConstrainedSolution:
     """Minimise |targets - design coefficients' - intercepts|^2 / (2 rows) under the constraint.
 
     The arrays may be a triangular root of the data, in which case `rows` counts the rows behind it. `start` may
@@ -44,7 +44,7 @@ def solve_constrained(
         coefficients, intercepts, passes = fit_sparse(
             design, targets, constraint.terms, centre=centre, passes=iterations
         )
-        return Fitted(coefficients, intercepts, passes <= iterations, min(passes, iterations))
+        return ConstrainedSolution(coefficients, intercepts, passes <= iterations, min(passes, iterations))
     rows, width = rows or len(design), design.shape[1]
     means, levels = (column_means(values) if centre else np.zeros(values.shape[1]) for values in (design, targets))
     table, converged, count = np.hstack([design, targets]), True, 1
@@ -64,7 +64,7 @@ def solve_constrained(
     else:
         design, targets = design / math.sqrt(rows), targets / math.sqrt(rows)
         coefficients, converged, count = _accelerated(design, targets, constraint, start, iterations, tolerance)
-    return Fitted(coefficients, levels - coefficients @ means, converged, count)
+    return ConstrainedSolution(coefficients, levels - coefficients @ means, converged, count)
 
 
 def projected_descent(

@@ -49,7 +49,7 @@ def _timed(result: Result, run: Trajectory) -> Trajectory:
     return replace(run, dt=dt, start=run.start * dt, time_unit=result.channels.time_unit)
 
 
-class Timeline:
+class TimeAxis:
     """One time axis for several runs: their own times if they follow each other, and otherwise end to end."""
 
     def __init__(self, runs: Sequence[Trajectory]) -> None:
@@ -97,7 +97,7 @@ def simulation(
     driving, more_inputs = canvas.chosen(channels.inputs, inputs, 4, "inputs")
     heights = [1.55] * len(shown) + [0.75] * len(driving)
     figure, grid = canvas.panels(len(heights), 1, sum(heights) + 0.8, sharex=True, height_ratios=heights)
-    timeline, slow = Timeline(runs), [at_model_rate(result, run) for run in runs]
+    timeline, slow = TimeAxis(runs), [at_model_rate(result, run) for run in runs]
     time, measured = timeline.times(runs), joined(run.measured for run in runs)
     response, bands = joined(map(result.respond, runs)), free_run_bands(result, slow) if band else None
     thickness = 2.8 if len(time) < 1000 else 1.6  # so that the measurements show from under a close simulation
@@ -130,7 +130,7 @@ def residuals(result: Result, data: Data = None, *, outputs: Names = None, input
     driving, more_inputs = canvas.chosen(channels.inputs, inputs, 4, "inputs")
     widths = [1.7, 0.6, 1.2] + [1.2] * bool(driving)
     figure, grid = canvas.panels(len(shown), len(widths), 1.4 * len(shown) + 1, sharex="col", width_ratios=widths)
-    timeline, errors = Timeline(runs), [residuals_of(result.system, run) for run in runs]
+    timeline, errors = TimeAxis(runs), [residuals_of(result.system, run) for run in runs]
     time, drawn = timeline.times(runs), joined(errors)
     # With these gaps, no lag reaches from one run into the next.
     apart, drive = joined(errors, MOST_LAGS), joined((run.drive for run in runs), MOST_LAGS)
@@ -182,7 +182,7 @@ def modes(result: Result, data: Data = None, *, outputs: Names = None) -> Figure
     names = system.modes[:20]
     heights = [1.2] * len(shown) + [0.3 * len(names) + 0.3]
     figure, grid = canvas.panels(len(heights), 1, sum(heights) + 0.7, sharex=True, height_ratios=heights)
-    timeline, measured = Timeline(runs), joined(run.measured for run in runs)
+    timeline, measured = TimeAxis(runs), joined(run.measured for run in runs)
     time, strips = timeline.times(runs), grid[-1, 0]
     for panel, index in zip(grid[:, 0], shown, strict=False):
         canvas.line(panel, time, measured[:, index], color=DARK, linewidth=0.8)
