@@ -12,7 +12,6 @@ from scipy.optimize import minimize
 from thesis_nonlinear import closed_loop_run, exponential
 
 import certidyn as cd
-import certidyn.families.grey_box.process_fit
 from certidyn.estimation.best_linear import BestLinearModel
 from certidyn.families.activations import leaky_relu
 from certidyn.families.grey_box.structure import GreyBox

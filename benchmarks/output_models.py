@@ -14,9 +14,9 @@ import numpy as np
 from plants import error, geometric_mean, print_table, random_plant, white_run
 
 import certidyn as cd
+from certidyn import NARX
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.subspace import SubspaceModels
-from certidyn.selection.output_models import NARX
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 # Inputs, outputs, and the error of SIPPY 1.0.1's N4SID with the order chosen by AIC from 1 to 12.

@@ -13,7 +13,6 @@ from plants import print_table
 from scipy.linalg import solve_discrete_are
 
 import certidyn as cd
-import certidyn.families.nonlinear.fit
 from certidyn.estimation.best_linear import BestLinearModel
 from certidyn.families.activations import leaky_relu
 from certidyn.families.nonlinear.structure import Nonlinear

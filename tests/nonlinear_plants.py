@@ -3,9 +3,6 @@
 import numpy as np
 from support import random_plant, white_run
 
-import certidyn.families.constrained_fit
-import certidyn.families.grey_box.process_fit  # noqa: F401
-import certidyn.families.nonlinear.fit
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.grey_box.structure import GreyBox
 from certidyn.families.nonlinear_system import NonlinearSystem

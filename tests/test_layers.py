@@ -5,7 +5,18 @@ from pathlib import Path
 
 import certidyn
 
-LAYERS = ["data", "regression", "guarantees", "families", "estimation", "experiment", "control", "io"]
+LAYERS = [
+    "data",
+    "regression",
+    "guarantees",
+    "systems",
+    "estimation",
+    "families",
+    "selection",
+    "experiment",
+    "control",
+    "io",
+]
 SAME_LAYER = {"theory": "experiment", "signals": "experiment", "reporting": "io", "cli": "io", "examples": "io"}
 
 

@@ -28,14 +28,13 @@ from certidyn.families.jump.system import JumpSystem
 from certidyn.families.linear.structure import Linear
 from certidyn.families.narx.structure import NARX
 from certidyn.families.nonlinear.structure import Nonlinear
-from certidyn.families.state_space.structure import StateSpace
+from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.io.logs.scan import scan
 from certidyn.io.read import read
 from certidyn.io.saved.saving import load, save
 from certidyn.regression.constraints import Sparse
 from certidyn.reporting import plots
 from certidyn.reporting.report import report
-from certidyn.selection import estimators as _estimators  # noqa: F401
 from certidyn.selection.comparison import compare
 from certidyn.selection.fit import fit
 from certidyn.systems.linear_system import LinearSystem
@@ -58,6 +57,7 @@ __all__ = [
     "Linear",
     "LinearSystem",
     "Monitor",
+    "NoisyStates",
     "Nonlinear",
     "Result",
     "SafeGain",

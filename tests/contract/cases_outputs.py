@@ -6,7 +6,7 @@ import numpy as np
 from support import SECOND_ORDER, white_run
 
 import certidyn as cd
-from certidyn.selection.output_models import NARX, NoisyStates, StateSpace
+from certidyn import NARX, NoisyStates, StateSpace
 
 HIDDEN = cd.LinearSystem([[1.2, 1], [-0.4, 0]], [1, 0.5], [1, 0], noise_cov=0.002, sensor_cov=0.02)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import certidyn as cd
-from certidyn.systems.structure import Regression
+from certidyn.estimation.structure import Regression
 
 CASES = {
     name: case

@@ -8,11 +8,11 @@ import pytest
 from support import SECOND_ORDER, error, white_run
 
 import certidyn as cd
+from certidyn import NARX, StateSpace
 from certidyn.estimation.streaming.stream import Window, bridged
 from certidyn.families.features.structure import Features
 from certidyn.io.logs.scan import scan
 from certidyn.regression.constraints import Sparse
-from certidyn.selection.output_models import NARX, StateSpace
 
 STATES = {"states": ["x0", "x1"], "inputs": "u"}
 OUTPUT = {"outputs": "x0", "inputs": "u"}

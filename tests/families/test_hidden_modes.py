@@ -8,7 +8,6 @@ from support import SECOND_ORDER, white_run
 from switching_plants import JUMP
 
 import certidyn as cd
-import certidyn.families.jump.hidden_fit
 from certidyn.families.jump.hidden_system import HiddenJumpSystem
 from certidyn.families.jump.structure import Jump
 from certidyn.families.jump.system import JumpSystem

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import certidyn as cd
+from certidyn import NARX
 from certidyn.families.narx.terms import FUNCTIONS
-from certidyn.selection.output_models import NARX
 
 
 def bent_run(steps, seed=0, process=0.0, sensor=0.0, top=np.inf):

@@ -8,11 +8,11 @@ from scipy.signal import lfilter
 from support import SECOND_ORDER, error, white_run
 
 import certidyn as cd
+from certidyn import NoisyStates, StateSpace
 from certidyn.estimation.spectra import cross_check, measured_response
 from certidyn.families.state_space.prediction_error import FilterProblem
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.subspace import SubspaceModels
-from certidyn.selection.output_models import NoisyStates, StateSpace
 
 A = np.array([[0.8, 0.3, 0], [-0.3, 0.8, 0], [0, 0, 0.6]])
 MIMO = cd.LinearSystem(A, [[1, 0], [0, 0.5], [1, -1]], [[1, 0, 1], [0, 1, -1]], noise_cov=0.02, sensor_cov=0.1)

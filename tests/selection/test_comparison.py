@@ -7,9 +7,9 @@ from support import run_cli, white_run, write_log
 from typer.testing import CliRunner
 
 import certidyn as cd
+from certidyn import StateSpace
 from certidyn.cli.commands import compare as compare_command
 from certidyn.selection.comparison import compare
-from certidyn.selection.output_models import StateSpace
 
 PLANT = cd.LinearSystem([[1.5, 1], [-0.7, 0]], [1, 0.5], [1, 0], sensor_cov=0.2)
 RUN = white_run(PLANT, 800)

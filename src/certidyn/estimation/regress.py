@@ -15,8 +15,8 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rows import WHOLE, Part, parts_of, row_count, tables
+from certidyn.estimation.structure import Regression
 from certidyn.estimation.tally import Tally, head_rows
-from certidyn.families.jump.result import result_class
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks.evidence import Evidence
 from certidyn.guarantees.checks.gathering import Gathering
@@ -28,7 +28,6 @@ from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import residual_squares
 from certidyn.regression.threads import in_threads, shared_blas
 from certidyn.systems.lagged import selector
-from certidyn.systems.structure import Regression
 from certidyn.systems.system import System
 
 WIDEST_RANGE = 1e145
@@ -99,7 +98,7 @@ def regression_result(
     """The result for one record and certificate per block. `switches` is the sum of `Rows.switches`."""
     rows = sum(record.whole.count for record in records)
     system = system_of(structure, layout, records, channels, switches)
-    return result_class(structure)(structure, system, combine(layout, certificates, switches), channels, rows, source)
+    return structure.result_type(structure, system, combine(layout, certificates, switches), channels, rows, source)
 
 
 def estimate_system(structure: Regression, runs: Sequence[Trajectory]) -> System:

@@ -9,11 +9,11 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.structure import Regression
 from certidyn.regression.layout import Layout, Rows
 from certidyn.regression.spans import chunk_rows
 from certidyn.regression.statistics import Statistics
 from certidyn.regression.threads import in_threads
-from certidyn.systems.structure import Regression
 
 
 class Part(NamedTuple):

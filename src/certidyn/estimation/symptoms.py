@@ -8,8 +8,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from certidyn.data.arrays import Array, column_range, has_missing
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.rows import tables
-from certidyn.families.arx.structure import ARX
 from certidyn.regression.least_squares import Solution, solve_free
 from certidyn.regression.spans import spread_stretches
 from certidyn.regression.statistics import Statistics
@@ -43,16 +41,20 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     lags = min(8, sum(map(len, runs)) // (10 * width), max(96 // width, 1), max(map(len, runs)) // 4)
     if not channels.inputs or not lags:
         return ()
-    structure = ARX(lags, lags + 1, 0)
-    layout = structure.layout(channels)
-    terms, parts = len(layout.terms), list(tables(structure, layout, runs))
-    if sum(map(len, parts)) < 2 * terms + 20:
+    size, count = len(channels.measured), len(channels.inputs)
+    parts = [
+        sliding_window_view(np.hstack([run.measured, run.drive]), (lags + 1, width))[:, 0, ::-1]
+        for run in runs
+        if len(run) > lags
+    ]
+    table = np.concatenate(parts)  # (rows, lags from 0, channels)
+    table = table[~has_missing(table.reshape(len(table), -1))]
+    if len(table) < 2 * (1 + count + lags * width) + 20:
         return ()
-    table, now = np.hstack([part.T for part in parts]).T, [columns[0] for columns in layout.by_channel("input")]
-    constant, inputs, measured = table[:, :1], table[:, now], table[:, terms:]
-    past = table[:, [column for column in range(terms) if column not in now]]
-    own_past = table[:, [0, *(column for column in layout.positions("input") if column not in now)]]
-    regressors = past if channels.are_states else table[:, :terms]
+    constant, measured, inputs = np.ones((len(table), 1)), table[:, 0, :size], table[:, 0, size:]
+    past = np.hstack([constant, table[:, 1:].reshape(len(table), -1)])
+    own_past = np.hstack([constant, table[:, 1:, size:].reshape(len(table), -1)])
+    regressors = past if channels.are_states else np.hstack([past, inputs])
     model = _regress(measured, regressors)
     residuals = measured - regressors @ model.coefficients.T
     residuals = residuals[:, residuals.std(axis=0) > 1e3 * model.rounding]

@@ -10,11 +10,11 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rows import WHOLE, Part, chunks
+from certidyn.estimation.structure import Regression
 from certidyn.guarantees.grading import Record
 from certidyn.guarantees.proofs.priors import head_size
 from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
-from certidyn.systems.structure import Regression
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.verdict import Verdict, judge
 from certidyn.estimation.rows import statistics_of, tables
 from certidyn.families.constrained import Constrained
-from certidyn.families.linear.structure import Linear
 from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
 from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.regression.constraints import Constraint, LowRank, Sparse
@@ -27,7 +26,6 @@ from certidyn.regression.least_squares import assemble, residual_squares, target
 from certidyn.regression.solvers.projected import TOLERANCE, solve_constrained
 from certidyn.regression.statistics import Statistics
 from certidyn.regression.validation import SEARCH_TOLERANCE, choose_level
-from certidyn.selection.fit import estimate
 from certidyn.systems.system import System
 
 FOLD_STARTS = (0.6, 0.7, 0.8, 0.9)  # each tenth from here on is predicted from all the rows before it
@@ -57,14 +55,6 @@ class ConstrainedResult(Result):
         return Verdict("limited", summary, verdict.findings)
 
 
-@estimate.register
-def fit_linear(structure: Linear, runs: Sequence[Trajectory], options: Options) -> Result:
-    if structure.constraint is None:
-        return fit_regression(structure, runs, options)
-    return fit_constrained(Constrained(replace(structure, constraint=None), structure.constraint), runs, options)
-
-
-@estimate.register
 def fit_constrained(structure: Constrained, runs: Sequence[Trajectory], options: Options) -> Result:
     """Least squares under the constraint, from any number of rows.
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import singledispatch
 
 from numpy.typing import ArrayLike
 
@@ -10,16 +9,13 @@ from certidyn.data.arrays import as_confidence
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.options import Options, stated_noise
-from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.streaming.cluster import Cluster, connected
 from certidyn.estimation.streaming.fit import fit_stream, require_streamable
 from certidyn.estimation.streaming.stream import Stream
-from certidyn.families.arx.fit import fit_arx
-from certidyn.families.arx.structure import ARX
 from certidyn.selection.default import fit_default
-from certidyn.systems.structure import Regression, Structure
+from certidyn.systems.structure import Structure
 
 
 def fit(
@@ -73,18 +69,12 @@ def fit(
     return replace(result, source=source, notes=tuple(dict.fromkeys(notes)))
 
 
-@singledispatch
-def estimate(structure: object, runs: Sequence[Trajectory], options: Options) -> Result:
-    """Run the estimator that is registered for a kind of structure."""
-    raise InputError(f"Got {structure!r} as the structure; give one such as Linear() or ARX(), or leave it out.")
-
-
-estimate.register(Regression, fit_regression)
-estimate.register(ARX, fit_arx)
-
-
 def _in_memory(structure: Structure | None, runs: Sequence[Trajectory], options: Options) -> Result:
-    return fit_default(runs, options) if structure is None else estimate(structure, runs, options)
+    if structure is None:
+        return fit_default(runs, options)
+    if not isinstance(structure, Structure):
+        raise InputError(f"Got {structure!r} as the structure; give one such as Linear() or ARX(), or leave it out.")
+    return structure.fit(runs, options)
 
 
 def _missing_values(runs: Sequence[Trajectory]) -> list[str]:

@@ -2,14 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Self
-
-import numpy as np
+from typing import Any
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.regression.layout import Layout, Rows
+from certidyn.regression.layout import Layout
 from certidyn.systems.system import System
 
 MOST_TERMS = 2000
@@ -17,6 +15,10 @@ MOST_TERMS = 2000
 
 class Structure(Frozen, ABC):
     """A model family with its settings. It names a model's coefficients and turns them into a system."""
+
+    @abstractmethod
+    def fit(self, runs: Sequence[Trajectory], options: Any) -> Any:
+        """The `Result` for these runs under the `Options` of a fit. Both types belong to the estimation layer."""
 
     @abstractmethod
     def layout(self, channels: Channels) -> Layout:
@@ -29,41 +31,6 @@ class Structure(Frozen, ABC):
     @abstractmethod
     def describe(self) -> str:
         """A short name for this model, with its settings."""
-
-
-class Regression(Structure):
-    """A structure of the form y[t] = Theta z[t] + w[t], with z[t] known before w[t].
-
-    Fitting, certifying, monitoring and saving need nothing else of such a family.
-    """
-
-    def bind(self, runs: Sequence[Trajectory]) -> Self:
-        """This structure with any settings that it reads off the data, such as the labels of the modes."""
-        return self
-
-    @property
-    def objection(self) -> str:
-        """A sentence that says why no theorem covers this structure, as when the data chose its terms; or nothing."""
-        return ""
-
-    def with_blocks(self, system: System, switches: Array, noise_covs: Array) -> System:
-        """The system with what blocks of rows add: the sum of `Rows.switches`, and each block's noise covariance."""
-        return system
-
-    def rows(self, layout: Layout, measured: Array, inputs: Array, modes: Array | None) -> Rows:
-        """One row for each sample after the first `layout.history`, with NaN wherever a value is missing.
-
-        This fills in the constant, the lagged channels and the targets. A family with features adds those.
-        """
-        from certidyn.regression.kernels import copy_lagged
-
-        count = max(len(measured) - layout.history, 0)
-        table = np.empty((layout.width, count)).T
-        table[:, : layout.has_constant] = 1
-        for signal, picks in zip((measured, inputs), layout.lagged_columns, strict=True):
-            if count and len(picks):
-                copy_lagged(signal, picks, table.T)
-        return Rows(table)
 
 
 def require_states(channels: Channels, family: str, other: str) -> None:

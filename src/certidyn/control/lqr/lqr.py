@@ -17,9 +17,9 @@ from certidyn.data.arrays import Array, as_covariance, as_floats, as_matrix
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.families.jump.system import JumpSystem
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.structure import Regression
 
 MOST_OVERSHOOT = 0.01  # of a set-point step on the model, for the automatic integral weight
 FEWEST_PHASE_MARGIN = 40  # degrees, likewise

@@ -12,6 +12,7 @@ from certidyn.control.lqr.riccati import GainSolution
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.families.arx.structure import ARX
 from certidyn.families.jump.system import JumpSystem
 from certidyn.guarantees.certificate import Certificate
@@ -19,7 +20,6 @@ from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet
 from certidyn.regression.layout import Layout
 from certidyn.systems.lagged import shift_register
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.structure import Regression
 
 
 @dataclass(frozen=True, eq=False)

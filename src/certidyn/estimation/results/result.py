@@ -18,10 +18,11 @@ from certidyn.estimation.results.scores import Score, has_diverged
 from certidyn.estimation.results.summary import summarise
 from certidyn.estimation.results.text import Printed
 from certidyn.estimation.results.verdict import Verdict, judge
+from certidyn.estimation.structure import Regression
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.interval import Interval
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.structure import Regression, Structure
+from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
 
 

@@ -26,6 +26,7 @@ from certidyn.estimation.streaming.tally import (
     in_frame,
     most_gatherings,
 )
+from certidyn.estimation.structure import Regression
 from certidyn.estimation.tally import head_rows
 from certidyn.families.linear.structure import Linear
 from certidyn.guarantees.checks.evidence import Evidence
@@ -34,7 +35,7 @@ from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
 from certidyn.selection.default import STATE_MODEL_SHARE
 from certidyn.systems.modes import MOST_MODES
-from certidyn.systems.structure import Regression, Structure
+from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
 
 CHOSEN = "The model's terms were chosen on the first rows of this same data, which no theorem covers."

@@ -11,6 +11,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rows import tables
 from certidyn.estimation.streaming.stream import StreamPart, bridged, read_ahead
+from certidyn.estimation.structure import Regression
 from certidyn.estimation.tally import Tally
 from certidyn.guarantees.checks.evidence import Evidence, Frame
 from certidyn.guarantees.checks.gathering import gather
@@ -18,7 +19,6 @@ from certidyn.guarantees.grading import Record
 from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
 from certidyn.regression.threads import shared_blas
-from certidyn.systems.structure import Regression
 
 HARMLESS_SHIFT = 0.5  # standard deviations, at worst
 CHANGED = "A log changed while it was being fitted. Fit a copy of a file that is still being written."

@@ -10,13 +10,14 @@ from certidyn.data.arrays import Array, as_matrix
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.design.limits import Limits
 from certidyn.experiment.design.loop import ExcitedPlant
 from certidyn.families.arx.structure import ARX
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import Layout
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.structure import Regression, Structure
+from certidyn.systems.structure import Structure
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,13 +12,13 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.regress import tally_runs
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.design.design import period_count, playable, pose
 from certidyn.experiment.design.limits import Limits
 from certidyn.experiment.design.spectrum import best_spectrum
 from certidyn.experiment.design.subject import Subject
 from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.structure import Regression
 
 FIRST_EPOCH = 48  # held values
 GROWTH = 0.5  # an epoch's length over that of all before it

@@ -7,8 +7,8 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.sequential import Sequential
-from certidyn.systems.structure import Regression
 
 
 @savable

@@ -9,6 +9,7 @@ from certidyn.data.trajectory import Channels
 from certidyn.estimation.regress import regression_result
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.tolerance import Criterion, Tolerance
 from certidyn.guarantees.approximate import Spread, spread_of
 from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
@@ -19,7 +20,6 @@ from certidyn.guarantees.proofs.martingale import threshold
 from certidyn.guarantees.proofs.priors import TIGHT_RATIO
 from certidyn.guarantees.proofs.proven import Tuning
 from certidyn.regression.layout import Layout
-from certidyn.systems.structure import Regression
 
 NOMINAL_ROWS = 1000  # centres the grid of regularisers where the length is not known in advance
 MOST_ROWS = 1e15

@@ -16,6 +16,7 @@ from certidyn.estimation.options import stated_noise
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rows import complete
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.checkpoint import Checkpoint
 from certidyn.experiment.monitor.chernoff import ChernoffRule, as_rule
 from certidyn.experiment.monitor.goal import Goal
@@ -27,7 +28,6 @@ from certidyn.families.jump.structure import Jump
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import Rows
 from certidyn.regression.spans import chunk_rows
-from certidyn.systems.structure import Regression
 
 FIRST_LOOK = 24  # samples
 FEWEST_EXAMINED = 200

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import as_confidence, as_count
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.design.design import design_input
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.monitor.tolerance import Tolerance, as_criterion
@@ -18,7 +19,6 @@ from certidyn.experiment.plan.result import Accuracy, Plan
 from certidyn.experiment.plan.sources import from_pilot, from_study, study_of
 from certidyn.families.linear.structure import Linear
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.structure import Regression
 from certidyn.systems.system import System
 from certidyn.theory.lower_bounds import controlled_level
 

@@ -12,6 +12,7 @@ from certidyn.data.errors import InputError
 from certidyn.estimation.regress import tally_runs
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.goal import Goal, rows_for_width
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.experiment.plan.forecast import Forecast, statistics_behind
@@ -30,7 +31,6 @@ from certidyn.guarantees.noise import Noise
 from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.structure import Regression
 from certidyn.systems.system import System
 
 NEVER = "No amount of such data meets a tolerance."

@@ -14,6 +14,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rows import complete
 from certidyn.estimation.streaming.cluster import Cluster
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.experiment.monitor.tolerance import Criterion
 from certidyn.experiment.study.monte_carlo import monte_carlo
@@ -26,7 +27,6 @@ from certidyn.regression.statistics import Statistics, qr_root
 from certidyn.selection.fit import fit
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.simulation import simulate
-from certidyn.systems.structure import Regression
 from certidyn.systems.system import System
 
 REFERENCE_ROWS = 200_000

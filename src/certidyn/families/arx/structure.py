@@ -8,11 +8,14 @@ import numpy as np
 from certidyn.data.arrays import Array, as_count, assign
 from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
-from certidyn.data.trajectory import Channels
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.regression.layout import CONSTANT, Layout
 from certidyn.systems.lagged import lagged_terms, shift_register
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.structure import MOST_TERMS, Regression, check_size
+from certidyn.systems.structure import MOST_TERMS, check_size
 
 PerInput = int | tuple[int, ...] | None
 
@@ -45,6 +48,11 @@ class ARX(Regression):
         output_lags = None if output_lags is None else as_count(output_lags, "output_lags")
         input_lags, delay = as_counts(input_lags, "input_lags"), as_counts(delay, "delay")
         assign(self, output_lags=output_lags, input_lags=input_lags, delay=delay, offset=bool(offset))
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.arx.fit import fit_arx
+
+        return fit_arx(self, runs, options)
 
     def describe(self) -> str:
         settings = {"output lags": self.output_lags, "input lags": self.input_lags, "delay": self.delay}

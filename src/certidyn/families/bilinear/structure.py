@@ -8,10 +8,13 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
+from certidyn.families.bilinear.result import BilinearResult
 from certidyn.families.bilinear.system import BilinearSystem
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import Layout, Rows, Term
-from certidyn.systems.structure import Regression, check_size, require_states
+from certidyn.systems.structure import check_size, require_states
 
 
 @savable
@@ -25,6 +28,10 @@ class Bilinear(Regression):
 
     input_term: bool = True
     offset: bool = True
+
+    @property
+    def result_type(self) -> type[Result]:
+        return BilinearResult
 
     def describe(self) -> str:
         return "bilinear state model" + ("" if self.input_term else " without B u")

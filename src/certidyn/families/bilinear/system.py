@@ -134,7 +134,7 @@ class BilinearSystem(System):
         return following
 
     def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
-        from certidyn.families.jump.kernels import bilinear_loop
+        from certidyn.families.bilinear.kernels import bilinear_loop
         from certidyn.systems.kernels import frozen
 
         states = np.empty((len(inputs) + 1, self.state_size))

@@ -15,11 +15,12 @@ from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory, as_runs, is_bounded
+from certidyn.estimation.structure import Regression
 from certidyn.families.features.lifting import Lifting, recent_samples, written_features
 from certidyn.families.features.system import FeatureSystem
 from certidyn.families.features.terms import Catalogue
 from certidyn.regression.layout import Layout, Rows, Term
-from certidyn.systems.structure import Regression, check_size
+from certidyn.systems.structure import check_size
 
 Function = Callable[[Array], Any]
 INPUTS = ("linear", "bilinear")

@@ -21,7 +21,6 @@ from certidyn.estimation.symptoms import first_rows
 from certidyn.families.grey_box.structure import GreyBox, OdeSystem, held_to_end
 from certidyn.regression.solvers.descent import Convergence
 from certidyn.regression.solvers.gauss_newton import DEPENDENT, Curve, CurveFit, fit_curve
-from certidyn.selection.fit import estimate
 from certidyn.systems.output_error import usual_warmup
 from certidyn.systems.parameters import Parameter, free_values, with_values
 from certidyn.systems.structure import Structure
@@ -35,7 +34,6 @@ MOST_STEPS = 2 * 10**6  # of the integrator, in one simulation
 ROUGH, FINEST = 0.02, 1e-7  # integration errors, as shares of the signal's spread
 
 
-@estimate.register
 def fit_grey_box(structure: GreyBox, runs: Sequence[Trajectory], options: Options) -> Result:
     own = _OdeFit(structure, runs)
     model = own.system.model

@@ -1,6 +1,7 @@
 """First and second order plus dead time: the process models of control engineering, sampled exactly."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from certidyn.data.arrays import Array, as_count, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.results.result import Result
 from certidyn.regression.layout import Layout
 from certidyn.systems.conversions import apply_hold
 from certidyn.systems.linear_system import LinearSystem
@@ -53,6 +56,11 @@ class Process(Structure):
         assign(
             self, at_rest=None if at_rest is None else bool(at_rest), iterations=as_count(iterations, "iterations", 1)
         )
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.grey_box.process_fit import fit_process
+
+        return fit_process(self, runs, options)
 
     def describe(self) -> str:
         return f"{('first', 'second')[self.order - 1]} order plus dead time"

@@ -18,7 +18,6 @@ from certidyn.families.grey_box.fit import sensor_covariance, simulation_result,
 from certidyn.families.grey_box.process import LONGEST_DEAD_TIME, Process, sampled_path
 from certidyn.families.grey_box.structure import held_to_end
 from certidyn.regression.solvers.gauss_newton import DEPENDENT, Curve, CurveFit, fit_curve
-from certidyn.selection.fit import estimate
 from certidyn.systems.output_error import usual_warmup
 from certidyn.systems.parameters import with_values
 from certidyn.systems.system import System
@@ -29,7 +28,6 @@ SEARCHED_ROWS = 20_000
 STARTS = 3
 
 
-@estimate.register
 def fit_process(structure: Process, runs: Sequence[Trajectory], options: Options) -> Result:
     own = _ProcessFit(structure, runs)
     start = "in a steady state on its first input" if own.at_rest else "from a state that was estimated"

@@ -1,6 +1,6 @@
 """The user's physics: an ordinary differential equation with named parameters, and the system that samples it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,8 @@ from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.results.result import Result
 from certidyn.families.grey_box.process import Process
 from certidyn.regression.layout import Layout
 from certidyn.systems.output_error import corrected_simulation, likeliest_shift
@@ -93,6 +95,11 @@ class GreyBox(Structure):
     def second_order(**settings: Any) -> Process:
         """gain e^(-dead_time s) / (time_constant^2 s^2 + 2 damping time_constant s + 1) from each input."""
         return Process(2, **settings)
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.grey_box.fit import fit_grey_box
+
+        return fit_grey_box(self, runs, options)
 
     def describe(self) -> str:
         return f"grey-box model dx/dt = {self.ode.name}(x, u, p)"

@@ -23,7 +23,6 @@ from certidyn.families.jump.mixture import Mixture
 from certidyn.families.jump.result import JumpResult
 from certidyn.families.jump.structure import HiddenJump
 from certidyn.families.linear.structure import Linear
-from certidyn.selection.fit import estimate
 
 MOST_PARAMETERS = 3000
 
@@ -66,7 +65,6 @@ class HiddenResult(JumpResult):
         return self.compatible(list(self.source.runs))
 
 
-@estimate.register
 def fit_hidden(structure: HiddenJump, runs: Sequence[Trajectory], options: Options) -> Result:
     """Maximum likelihood for each number of modes, and the bounds of the one with the lowest BIC."""
     if options.noise.has_measurement_noise:

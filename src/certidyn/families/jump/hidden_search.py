@@ -15,13 +15,13 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.structure import Regression
 from certidyn.families.jump.mixture import Mixture
 from certidyn.regression.least_squares import solve_free
 from certidyn.regression.spans import cache_spans, spread_stretches
 from certidyn.regression.statistics import Statistics
 from certidyn.regression.threads import Item, Outcome, in_threads
 from certidyn.systems.modes import stationary_distribution
-from certidyn.systems.structure import Regression
 
 LEAST_VARIANCE = 1e-10  # of the one-mode residuals': the likelihood stays finite where a mode fits its rows exactly
 LEAST_CHANCE = 1e-12

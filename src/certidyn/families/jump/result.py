@@ -1,37 +1,16 @@
-"""The results of bilinear and jump fits, which say more than the common result."""
+"""The result of a jump fit, with its modes and their transitions."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, singledispatch
+from functools import cached_property
 
 from certidyn.data.savable import savable
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.text import number, paragraph, span, table
+from certidyn.estimation.results.text import number, span, table
 from certidyn.estimation.results.verdict import Verdict
-from certidyn.families.bilinear.structure import Bilinear
-from certidyn.families.bilinear.system import BilinearSystem
-from certidyn.families.jump.structure import Jump
 from certidyn.families.jump.system import JumpSystem
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.interval import Interval
 from certidyn.systems.modes import Label
-from certidyn.systems.structure import Structure
-
-
-@savable
-@dataclass(frozen=True, eq=False, repr=False)
-class BilinearResult(Result):
-    """A fit of `Bilinear`."""
-
-    system: BilinearSystem
-
-    def details(self) -> list[list[str]]:
-        if self.certificate.grade == "none":
-            return []
-        middle = [sum(self.operating_range[name]) / 2 for name in self.channels.inputs]
-        limit = self.system.largest_strength(input_mean=middle)
-        text = f"it is mean-square stable under white inputs of standard deviation below {number(limit, 3)}."
-        lead = "With the inputs at the middle of their range, "
-        return [["Stability of the estimate", paragraph(lead + (text if limit else "it is unstable."))]]
 
 
 @savable
@@ -84,13 +63,3 @@ class JumpResult(Result):
             radius = system.mean_square_radius()
             lines.append(f"  Mean-square radius of the estimate: {number(radius, 5)} ({'un' * (radius >= 1)}stable)")
         return [*sections, lines]
-
-
-@singledispatch
-def result_class(structure: Structure) -> type[Result]:
-    """The kind of result that a least-squares fit of a structure returns."""
-    return Result
-
-
-result_class.register(Bilinear, lambda structure: BilinearResult)
-result_class.register(Jump, lambda structure: JumpResult)

@@ -11,13 +11,17 @@ from certidyn.data.arrays import Array, as_count, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.families.jump.hidden_system import HiddenJumpSystem
+from certidyn.families.jump.result import JumpResult
 from certidyn.families.jump.system import JumpSystem, per_mode
 from certidyn.families.linear.structure import Linear
 from certidyn.guarantees.proofs.transitions import transition_estimate
 from certidyn.regression.layout import Layout, Rows
 from certidyn.systems.modes import Label, as_labels, labels_in, mode_indices
-from certidyn.systems.structure import Regression, Structure, require_states
+from certidyn.systems.structure import Structure, require_states
 from certidyn.systems.system import System
 
 Hidden: TypeAlias = int | Iterable[int] | Literal["auto"]
@@ -76,6 +80,10 @@ class Jump(Regression):
             noise=_noise(noise),
             offset=bool(offset),
         )
+
+    @property
+    def result_type(self) -> type[Result]:
+        return JumpResult
 
     def describe(self) -> str:
         known = "" if self.A is None and self.B is None else " and known entries"
@@ -146,6 +154,11 @@ class HiddenJump(Structure):
     def observed(self) -> Jump:
         """The largest of these models, with its modes in the log."""
         return Jump(modes=int(np.max(self.hidden)), noise=self.noise, offset=self.offset)
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.jump.hidden_fit import fit_hidden
+
+        return fit_hidden(self, runs, options)
 
     def describe(self) -> str:
         return f"jump model with {self.hidden} hidden modes"

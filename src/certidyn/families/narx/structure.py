@@ -10,7 +10,10 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.savable import savable
-from certidyn.data.trajectory import Channels
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.structure import Regression
 from certidyn.families.arx.structure import ARX, PerInput
 from certidyn.families.narx.system import NARXSystem
 from certidyn.families.narx.terms import (
@@ -24,7 +27,7 @@ from certidyn.families.narx.terms import (
 )
 from certidyn.families.state_space.structure import Focus, as_focus
 from certidyn.regression.layout import Layout, Rows, Term
-from certidyn.systems.structure import Regression, check_size
+from certidyn.systems.structure import check_size
 
 HIGHEST_DEGREE = 9
 
@@ -80,6 +83,11 @@ class NARX(Regression):
     def linear(self) -> ARX:
         """The linear part."""
         return ARX(self.output_lags, self.input_lags, self.delay, offset=self.offset)
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.narx.fit import fit_narx
+
+        return fit_narx(self, runs, options)
 
     def describe(self) -> str:
         shown = [self.linear.describe().removeprefix("ARX").strip(" ()"), ", ".join(self.functions)]

@@ -24,12 +24,10 @@ from certidyn.families.nonlinear_system import FunctionSystem
 from certidyn.regression.solvers.descent import Convergence, descend
 from certidyn.regression.solvers.gauss_newton import Curve, CurveFit, fit_curve
 from certidyn.regression.spans import cache_spans
-from certidyn.selection.fit import estimate
 from certidyn.systems.parameters import Caller, Values, free_values, with_values
 from certidyn.systems.system import System
 
 
-@estimate.register
 def fit_nonlinear(structure: Nonlinear, runs: Sequence[Trajectory], options: Options) -> Result:
     source, channels = Source(tuple(runs), partial(_refit, structure)), runs[0].channels
     if structure.function is None:

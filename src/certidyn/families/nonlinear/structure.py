@@ -1,6 +1,6 @@
 """The structure for a nonlinear equation of measured states (Sattar's thesis, chapter 2)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,9 @@ from certidyn.data.arrays import Array, as_count, as_positive, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.data.savable import savable
-from certidyn.data.trajectory import Channels
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.results.result import Result
 from certidyn.families.activations import Activation, as_activation
 from certidyn.families.linear.structure import Linear
 from certidyn.families.nonlinear_system import FunctionSystem, NonlinearSystem, as_form
@@ -99,6 +101,11 @@ class Nonlinear(Structure):
     def linear(self) -> Linear:
         """The structure with the same terms and no activation."""
         return Linear(self.A, self.B, offset=self.offset)
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.nonlinear.fit import fit_nonlinear
+
+        return fit_nonlinear(self, runs, options)
 
     def describe(self) -> str:
         if self.function is not None:

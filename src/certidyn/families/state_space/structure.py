@@ -9,7 +9,9 @@ import numpy as np
 from certidyn.data.arrays import Array, as_count, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.savable import savable
-from certidyn.data.trajectory import Channels
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.results.result import Result
 from certidyn.families.arx.structure import PerInput, as_counts, for_each_input
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import CONSTANT, Layout, Term
@@ -61,6 +63,11 @@ class StateSpace(Structure):
         if delay is not None and np.sum(delay) > MOST_DELAY_STATES:
             raise InputError(f"delay is {delay}; the limit is {MOST_DELAY_STATES} samples in all. Decimate the log.")
         assign(self, order=order, delay=delay, focus=as_focus(focus), stable=bool(stable), offset=bool(offset))
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.state_space.fit import fit_state_space
+
+        return fit_state_space(self, runs, options)
 
     def describe(self) -> str:
         settings = {"order": self.order, "delay": self.delay, "focus": self.focus}
@@ -124,6 +131,11 @@ class NoisyStates(Structure):
 
     offset: bool = True
     K: Array | None = None
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.state_space.noisy_states import fit_noisy_states
+
+        return fit_noisy_states(self, runs, options)
 
     def describe(self) -> str:
         return "linear state model with sensor noise"

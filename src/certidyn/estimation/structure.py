@@ -1,0 +1,63 @@
+"""The structures that are regressions, which is what streaming and proofs need."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.options import Options
+from certidyn.regression.layout import Layout, Rows
+from certidyn.systems.structure import Structure
+from certidyn.systems.system import System
+
+if TYPE_CHECKING:
+    from certidyn.estimation.results.result import Result
+
+
+class Regression(Structure):
+    """A structure of the form y[t] = Theta z[t] + w[t], with z[t] known before w[t].
+
+    Fitting, certifying, monitoring and saving need nothing else of such a family.
+    """
+
+    def fit(self, runs: Sequence[Trajectory], options: Options) -> "Result":
+        from certidyn.estimation.regress import fit_regression
+
+        return fit_regression(self, runs, options)
+
+    @property
+    def result_type(self) -> "type[Result]":
+        """The kind of result that a least-squares fit returns."""
+        from certidyn.estimation.results.result import Result
+
+        return Result
+
+    def bind(self, runs: Sequence[Trajectory]) -> Self:
+        """This structure with any settings that it reads off the data, such as the labels of the modes."""
+        return self
+
+    @property
+    def objection(self) -> str:
+        """A sentence that says why no theorem covers this structure, as when the data chose its terms; or nothing."""
+        return ""
+
+    def with_blocks(self, system: System, switches: Array, noise_covs: Array) -> System:
+        """The system with what blocks of rows add: the sum of `Rows.switches`, and each block's noise covariance."""
+        return system
+
+    def rows(self, layout: Layout, measured: Array, inputs: Array, modes: Array | None) -> Rows:
+        """One row for each sample after the first `layout.history`, with NaN wherever a value is missing.
+
+        This fills in the constant, the lagged channels and the targets. A family with features adds those.
+        """
+        from certidyn.regression.kernels import copy_lagged
+
+        count = max(len(measured) - layout.history, 0)
+        table = np.empty((layout.width, count)).T
+        table[:, : layout.has_constant] = 1
+        for signal, picks in zip((measured, inputs), layout.lagged_columns, strict=True):
+            if count and len(picks):
+                copy_lagged(signal, picks, table.T)
+        return Rows(table)
