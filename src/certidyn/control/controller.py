@@ -13,7 +13,6 @@ from certidyn.control.loop import Margins
 from certidyn.control.observer import operating_point, settled_estimate
 from certidyn.data.arrays import Array, Frozen, Seed, as_floats, as_vector
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.text import Printed, bullets, number, paragraph, printable, table
 from certidyn.families.jump.system import JumpSystem
@@ -23,7 +22,6 @@ from certidyn.systems.simulation import simulate
 Setpoint = ArrayLike | Mapping[str, float]
 
 
-@savable
 @dataclass(eq=False, repr=False)
 class Controller(Frozen, Printed):
     """u = -K x, with integral action `K_integral` on the channels that have a `setpoint`, and inputs within `limits`.

@@ -7,11 +7,9 @@ import numpy as np
 
 from certidyn.control.lqr.problem import Weights
 from certidyn.data.arrays import Array
-from certidyn.data.savable import savable
 from certidyn.systems.linear_system import LinearSystem
 
 
-@savable
 @dataclass(frozen=True)
 class Margins:
     """Balanced disk margins at the plant's inputs: the loop stays stable if every input's gain changes by a factor

@@ -9,7 +9,7 @@ from certidyn.data.errors import InputError
 
 @dataclass(frozen=True)
 class UserFunction:
-    """Calls `function`. A savable class holds a user's function in a field of this type, and `load` asks for `name`."""
+    """Calls `function`. A saved class holds a user's function in a field of this type, and `load` asks for `name`."""
 
     name: str
     function: Callable[..., Any]

@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_positive, as_signal, assign, has_missing
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 
 LARGEST_VALUE = 1e120  # sums of squares of anything larger come too close to overflow
 ARRAYS = ("states", "outputs", "inputs", "modes", "setpoints")
 SAMPLE_TIME_TOLERANCE = 0.01  # clocks of separate runs may differ by this fraction
 
 
-@savable
 @dataclass(frozen=True)
 class Channels:
     """What a run holds, without the numbers. `measured` names the states, or the outputs if not `are_states`."""

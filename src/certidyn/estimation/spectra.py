@@ -8,7 +8,6 @@ import scipy
 
 from certidyn.data.arrays import Array, as_confidence
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.results.dynamics import FrequencyResponse
 from certidyn.estimation.symptoms import first_rows
@@ -22,7 +21,6 @@ RESOLVED = 0.5  # a band wider than this share of the response says nothing of a
 CLOSE = 0.1  # a difference below this share of the response is no disagreement
 
 
-@savable
 @dataclass(frozen=True)
 class CrossCheck:
     """Of the `compared` points at which the data resolves the frequency response, a model misses `missed`."""

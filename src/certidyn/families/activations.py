@@ -13,13 +13,11 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_floats, as_vector, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import savable
 
 BUILT_IN = ("leaky_relu", "softplus", "tanh")
 USUAL_LEAKAGE = 0.5
 
 
-@savable
 @dataclass(frozen=True, init=False, repr=False)
 class Activation:
     """An activation: your `function` of an array, with its `derivative` if you have it, or a built-in one by `name`.

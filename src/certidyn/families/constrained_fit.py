@@ -9,7 +9,6 @@ from itertools import accumulate
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression, require_rows
@@ -35,7 +34,6 @@ USEFUL_FIT = 10  # percent, one step ahead
 COVERED = "The bound does not rely on the constraint: it reaches from this model across the unconstrained model's set."
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class ConstrainedResult(Result):
     """A fit of `structure` under `constraint`. Where there is no bound, the verdict rests on unseen rows."""

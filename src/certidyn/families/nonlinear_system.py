@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import unknown_name
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import savable
 from certidyn.families.activations import BUILT_IN, Activation, as_activation
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.parameters import Caller, Parameter, Values
@@ -25,7 +24,6 @@ def as_form(form: str) -> str:
     return form
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class NonlinearSystem(System):
     """x[t+1] = phi(A x[t] + B u[t] + offset) + w[t] or, with `form="outside"`, phi(A x[t] + offset) + B u[t] + w[t]."""
@@ -92,7 +90,6 @@ class NonlinearSystem(System):
         return (driven + self.offset, nothing) if self.form == "inside" else (nothing + self.offset, driven)
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class FunctionSystem(System):
     """x[t+1] = function(x[t], u[t], parameters) + w[t], with a number of `inputs`. `typical` is any valid state."""

@@ -9,7 +9,6 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 from certidyn.guarantees.checks.evidence import Evidence
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
 from certidyn.guarantees.noise import padded_root
@@ -21,7 +20,6 @@ QUANTITY_DRAWS = 200
 QUANTITY_LEVEL = 0.9
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Spread(Frozen):
     """Two Gaussian laws for the error of `estimate`. Every bound is the wider of the two.

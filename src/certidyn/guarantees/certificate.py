@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.ellipsoid import EllipsoidSet
@@ -19,7 +18,6 @@ TRUE_SYSTEM = "true system"
 BEST_PREDICTOR = "best predictor"
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate(Frozen):
     """A bound on the error of the coefficients `estimate`, whose columns are the terms of `layout`.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 from certidyn.regression.dense import largest_eigenvalue
 
 
@@ -20,7 +19,6 @@ def spectral_norm(matrices: Array) -> Array:
     return np.sqrt(np.linalg.eigvalsh(wide @ wide.conj().swapaxes(-1, -2))[..., -1])
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Ellipsoid(Frozen):
     """The matrices centre + left D right', for all D of spectral norm at most 1.
@@ -57,7 +55,6 @@ class Ellipsoid(Frozen):
         return np.outer(rows, np.linalg.norm(self.right, axis=1))
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Piece(Frozen):
     """Ellipsoids that all hold the coefficients of the same `targets`."""
@@ -66,7 +63,6 @@ class Piece(Frozen):
     ellipsoids: tuple[Ellipsoid, ...]
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class EllipsoidSet(Frozen):
     """A confidence set around `estimate`: the truth lies in every ellipsoid of every piece at once.

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.savable import savable
 from certidyn.guarantees.approximate import Spread, spread_of
 from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate, Grade
 from certidyn.guarantees.checks.evidence import Evidence
@@ -26,7 +25,6 @@ USELESS_STANDARD_ERROR = 1.0  # in standardised units
 TRANSITION_SHARE = 0.2  # of delta, where rows fall into blocks
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Record:
     """The statistics of one block's rows, with the first rows kept apart to tune the bound on the others."""

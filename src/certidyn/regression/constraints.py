@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, Frozen, as_count, as_floats, as_matrix, as_positive, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import savable
 
 Level = TypeVar("Level")
 PENALTIES = ("l1", "l0", "nuclear")
@@ -49,7 +48,6 @@ class Constraint(Frozen, ABC):
         return 0.0
 
 
-@savable
 @dataclass(frozen=True)
 class Sparse(Constraint):
     """At most `terms` nonzero coefficients for each target."""
@@ -77,7 +75,6 @@ class Sparse(Constraint):
         return projected
 
 
-@savable
 @dataclass(frozen=True)
 class L1Ball(Constraint):
     """The absolute values of each target's coefficients sum to at most `radius`."""
@@ -108,7 +105,6 @@ class L1Ball(Constraint):
         return _shrink(coefficients, level * steps)
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Subspace(Constraint):
     """Each target's coefficients are a combination of the columns of `basis`, which is (features, any)."""
@@ -139,7 +135,6 @@ class Subspace(Constraint):
         return coefficients @ basis @ basis.T
 
 
-@savable
 @dataclass(frozen=True)
 class LowRank(Constraint):
     """The coefficient matrix has rank at most `rank`. With a `shape`, each target's coefficients form such a matrix.
@@ -167,7 +162,6 @@ class LowRank(Constraint):
         )
 
 
-@savable
 @dataclass(frozen=True)
 class Penalty(Constraint):
     """Minimise half the mean squared error plus `weight` times a norm: "l1", "l0" or "nuclear".
@@ -212,7 +206,6 @@ class Penalty(Constraint):
         return _chosen(self.weight) * float(np.sum(coefficients != 0 if self.norm == "l0" else np.abs(coefficients)))
 
 
-@savable
 @dataclass(frozen=True)
 class Projection(Constraint):
     """The set onto which `function` projects one target's coefficients, given and returned as a vector."""

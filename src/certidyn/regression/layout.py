@@ -7,10 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 
 
-@savable
 @dataclass(frozen=True)
 class Term:
     """One regressor.
@@ -77,7 +75,6 @@ class Group(NamedTuple):
     terms: Array
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Layout(Frozen):
     """The terms and targets of a regression. A constant, if there is one, is the first term.

@@ -8,13 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 from certidyn.regression.dense import stacked_root
 from certidyn.regression.moments import Moments
 from certidyn.regression.spans import joined_tables
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Statistics(Frozen):
     """All that least squares needs of a table of rows, in memory that does not grow with the rows.

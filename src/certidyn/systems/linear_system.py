@@ -18,14 +18,12 @@ from certidyn.data.arrays import (
     assign,
 )
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems import conversions
 from certidyn.systems.system import System
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class LinearSystem(System):
     """x[t+1] = A x[t] + B u[t] + offset + w[t], and y[t] = C x[t] + D u[t] + output_offset + v[t].

@@ -11,11 +11,9 @@ import numpy as np
 from certidyn.data.arrays import Array, as_floats
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import savable
 from certidyn.regression.layout import Layout, Term
 
 
-@savable
 @dataclass(frozen=True)
 class Parameter:
     """A named number within bounds. Before a fit, `value` is the first guess. Equal bounds make it known."""

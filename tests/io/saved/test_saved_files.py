@@ -1,41 +1,38 @@
 """Files that a release wrote must open, whole, in every later one. Never rewrite an archive here: add one."""
 
+import copy
 import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from released_numbers import FUNCTIONS, numbers_of
 
 import certidyn as cd
+from certidyn.io.saved.migration import from_version_1
+from certidyn.io.saved.saving import to_json
 
-ARCHIVES = sorted(Path(__file__).parent.glob("version*.zip"))
-FILES = [(archive, name) for archive in ARCHIVES for name in zipfile.ZipFile(archive).namelist()]
-
-
-def tank(x, u, p):
-    return [p.pump * u[0] - p.drain * x[0]]
+HERE = Path(__file__).parent
+NUMBERS = json.loads((HERE / "numbers1.json").read_text())
 
 
-def level(x, u, p):
-    return [x[0]]
-
-
-def bend(values):
-    return np.tanh(values)
-
-
-def clipped(matrix):
-    return matrix.clip(-1, 1)
-
-
-FUNCTIONS = [tank, level, bend, clipped]  # of the user, which saved models name
+@pytest.fixture(scope="module")
+def version_1(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("version1")
+    for archive in HERE.glob("version1*.zip"):
+        with zipfile.ZipFile(archive) as files:
+            files.extractall(folder)
+    assert {path.name for path in folder.iterdir()} == set(NUMBERS)
+    return folder
 
 
 def assert_contains(new, old):
     """Everything in the old document is in the new one."""
     if isinstance(old, dict):
-        for key in old.keys() - {"summary", "version"}:
+        for key in old.keys() - {"summary"}:
             assert_contains(new[key], old[key])
     elif isinstance(old, list):
         for pair in zip(new, old, strict=True):
@@ -44,13 +41,31 @@ def assert_contains(new, old):
         assert new == (pytest.approx(old, rel=1e-12) if isinstance(old, float) else old)
 
 
-@pytest.mark.parametrize(("archive", "name"), FILES, ids=[f"{archive.stem}/{name}" for archive, name in FILES])
-def test_a_released_file_opens_whole(archive, name, tmp_path):
-    with zipfile.ZipFile(archive) as files:
-        path = Path(files.extract(name, tmp_path))
-    item, old = cd.load(path, functions=FUNCTIONS), json.loads(path.read_text())
+@pytest.mark.parametrize("name", NUMBERS)
+def test_a_version_1_file_opens_whole(version_1, name):
+    old = json.loads((version_1 / name).read_text())
+    untouched = copy.deepcopy(old)
+    migrated = from_version_1(old)
+    assert old == untouched
+    item = cd.load(version_1 / name, functions=FUNCTIONS)
     assert str(item)
-    cd.save(item, tmp_path / "again.json")
-    assert_contains(json.loads((tmp_path / "again.json").read_text()), old)
-    if "gain" in old.get("summary", {}):
-        np.testing.assert_allclose(item.gain.value, old["summary"]["gain"]["value"], rtol=1e-8)
+    assert_contains(json.loads(to_json(item)), migrated)
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+def test_a_version_1_file_gives_the_numbers_that_its_release_gave(version_1, name):
+    numbers = numbers_of(cd.load(version_1 / name, functions=FUNCTIONS))
+    for key, expected in NUMBERS[name].items():
+        if isinstance(expected, str):
+            assert numbers[key] == expected
+        else:
+            np.testing.assert_allclose(numbers[key], expected, rtol=1e-7, atol=1e-10, err_msg=key)
+
+
+def test_a_fresh_process_loads_every_kind(version_1):
+    program = (
+        "import pathlib, sys, certidyn\n"
+        "for path in pathlib.Path(sys.argv[1]).iterdir():\n"
+        "    certidyn.load(path, functions=dict.fromkeys(sys.argv[2:], abs))"
+    )
+    subprocess.run([sys.executable, "-c", program, version_1, *(one.__name__ for one in FUNCTIONS)], check=True)

@@ -3,7 +3,7 @@ import os
 
 import numpy as np
 import pytest
-from support import SECOND_ORDER
+from support import SECOND_ORDER, run_cli
 
 import certidyn as cd
 
@@ -42,3 +42,22 @@ def test_foreign_and_damaged_files_are_refused(tmp_path, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(cd.InputError, match=message):
         cd.load(path)
+
+
+@pytest.mark.parametrize("name", ["model.mat", "model.PKL", "model.json.gz", "model.csv"])
+def test_a_name_that_promises_another_format_is_refused(tmp_path, name):
+    with pytest.raises(cd.InputError, match=r"is JSON\. Name it model\.json\."):
+        cd.save(SECOND_ORDER, tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_name_that_promises_nothing_is_taken(tmp_path):
+    for name in ("model", "oven.2031-05"):
+        cd.save(SECOND_ORDER, tmp_path / name)
+        assert cd.load(tmp_path / name).state_size == 2
+
+
+def test_the_command_refuses_the_name_before_it_reads_the_log(tmp_path, capsys):
+    code, _, error = run_cli(capsys, "fit", tmp_path / "absent.csv", "--outputs", "y", "--save", tmp_path / "a.mat")
+    assert code
+    assert "a.json" in error

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from certidyn.data.errors import InputError
+from certidyn.io.saved.saving import check_name
 
 
 def numbers(text: str | None, flag: str) -> Any:
@@ -26,6 +27,8 @@ def check_destination(destination: Path | None, sources: Sequence[Path], flag: s
     """Refuse, before any work is done, an output that would replace an input or that has no folder."""
     if destination is None:
         return
+    if flag in ("--save", "--state"):
+        check_name(destination)
     if not destination.resolve().parent.is_dir():
         raise InputError(f"{flag} is {destination}, in a folder that does not exist. Create the folder first.")
     if destination.exists():

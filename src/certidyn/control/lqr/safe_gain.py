@@ -7,12 +7,10 @@ from numpy.typing import ArrayLike
 
 from certidyn.control.lqr.lqr import lqr, pose
 from certidyn.data.arrays import Array, as_floats, as_positive, assign
-from certidyn.data.savable import savable
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.monitor.tolerance import Criterion
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class SafeGain(Criterion):
     """Met once `lqr(result, Q, R)` has a cost bound within the share `excess` of the model's optimal cost."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from certidyn.data.arrays import column_range
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
 from certidyn.estimation.spectra import CrossCheck, cross_check
@@ -21,7 +20,6 @@ HELD_OUT_SHARE = 0.25
 HORIZONS = (1, 10, FREE_RUN)
 
 
-@savable
 @dataclass(frozen=True)
 class Assessment:
     """`ranges` gives the lowest and highest value of each channel, and `longest` the rows of the longest run.

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from certidyn.data.savable import savable
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number, span, table
 from certidyn.guarantees.interval import Interval
@@ -12,7 +11,6 @@ from certidyn.regression.solvers.descent import Convergence
 from certidyn.systems.parameters import Parameter
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class IterativeResult(Result):
     """A result with the record of its `convergence`. A fit that has not converged has the grade "none".

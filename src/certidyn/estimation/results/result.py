@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory, as_runs
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants, TimeResponse
@@ -26,7 +25,6 @@ from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Printed):
     """A fitted `system`, the `certificate` that bounds its error, and what follows from them.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import first_rows
 from certidyn.regression.statistics import column_squares
@@ -18,7 +17,6 @@ DIVERGED = 1e3  # an error of this many times the signal's size
 FREE_RUN = 0
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Score(Frozen):
     """The root-mean-square error of each channel, predicting `horizon` steps ahead; 0 stands for a free run.

@@ -6,7 +6,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen, as_count
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.text import Printed, bullets, number, paragraph, printable, span, table
 from certidyn.systems.simulation import MOST_VALUES
@@ -14,7 +13,6 @@ from certidyn.systems.simulation import MOST_VALUES
 MEANS = {"E": "smallest eigenvalue", "A": "harmonic mean of the eigenvalues", "D": "geometric mean of the eigenvalues"}
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class Design(Frozen, Printed):
     """A periodic input. `waveform` is one period, (samples, inputs), which moves about the constant `level`.

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.sequential import Sequential
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     """Where a monitor stands. Of `count` samples, `recorded` are in the statistics and `examined` in the checks.

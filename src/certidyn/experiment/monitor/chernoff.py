@@ -7,7 +7,6 @@ import numpy as np
 
 from certidyn.data.arrays import as_positive
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.savable import savable
 from certidyn.experiment.monitor.goal import Goal
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.guarantees.grading import Record
@@ -15,7 +14,6 @@ from certidyn.guarantees.grading import Record
 NAME = "jedra-proutiere"
 
 
-@savable
 @dataclass(frozen=True)
 class ChernoffRule:
     """Stop once the smallest eigenvalue of V exceeds both `mu` and beta, where, with l = alpha mu / (1 - alpha),

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_confidence, as_floats, as_positive
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory, is_bounded
 from certidyn.estimation.options import stated_noise
 from certidyn.estimation.regress import require_rows
@@ -35,7 +34,6 @@ LONGEST_STEP, SHORTEST_STEP = 0.2, 0.005  # between decisions, as shares of the 
 DEFAULT_LAGS = 12
 
 
-@savable
 @dataclass(eq=False, init=False, repr=False)
 class Monitor:
     """Takes a log as it is recorded, in bounded memory, and stops once the model is within `tolerance`.

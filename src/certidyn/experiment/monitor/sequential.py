@@ -10,7 +10,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.regress import estimate_system, regression_result
@@ -36,7 +35,6 @@ FEWEST_APPROXIMATE_ROWS = 100
 DIRECT_TERM = "direct term"
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class BlockState:
     """What is known of one block of rows. A check that has failed stays among `checks`."""
@@ -61,7 +59,6 @@ class BlockState:
         return BlockState(record, evidence, tuple(checks.values()))
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Sequential:
     """`growth` is None while the head is open. `looks` counts the interim checks, the last at `looked_at` rows.

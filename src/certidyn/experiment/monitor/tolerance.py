@@ -9,7 +9,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array, as_positive, assign
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.regress import foci
 from certidyn.estimation.results.dynamics import SMALLEST_POLE, Dynamics, decay_times
@@ -50,7 +49,6 @@ class Criterion(ABC):
         return True
 
 
-@savable
 @dataclass(frozen=True, init=False)
 class Tolerance(Criterion):
     """The errors to allow. All that are given must be met.

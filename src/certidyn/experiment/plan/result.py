@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from certidyn.data.savable import savable
 from certidyn.estimation.results.text import Printed, bullets, number, paragraph, printable, table
 
 MEANINGS = {
@@ -13,7 +12,6 @@ MEANINGS = {
 }
 
 
-@savable
 @dataclass(frozen=True)
 class Plan(Printed):
     """Three sample counts for meeting `goal`; each is infinite if no amount of data does, and `notes` say why.
@@ -55,7 +53,6 @@ class Plan(Printed):
         return printable("\n".join([paragraph(self.goal, "Goal: "), *table(rows), *bullets(notes)]))
 
 
-@savable
 @dataclass(frozen=True)
 class Accuracy(Printed):
     """The error in `measure` that a number of `samples` buys, with the meanings of `Plan`."""

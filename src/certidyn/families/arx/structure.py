@@ -7,7 +7,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array, as_count, assign
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -20,7 +19,6 @@ from certidyn.systems.structure import MOST_TERMS, check_size
 PerInput = int | tuple[int, ...] | None
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class ARX(Regression):
     """y[t] = A_1 y[t-1] + ... + B_0 u[t-delay] + B_1 u[t-delay-1] + ... + offset + e[t].

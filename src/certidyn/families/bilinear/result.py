@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-from certidyn.data.savable import savable
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number, paragraph
 from certidyn.families.bilinear.system import BilinearSystem
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class BilinearResult(Result):
     """A fit of `Bilinear`."""

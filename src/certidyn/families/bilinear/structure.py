@@ -6,7 +6,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
@@ -17,7 +16,6 @@ from certidyn.regression.layout import Layout, Rows, Term
 from certidyn.systems.structure import check_size, require_states
 
 
-@savable
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bilinear(Regression):
     """x[t+1] = (A[0] + sum_k u_k[t] A[k]) x[t] + B u[t] + offset + w[t], for a log whose states are measured.

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_covariance, as_matrix, as_positive, as_vector, assign
-from certidyn.data.savable import savable
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems import moments
 from certidyn.systems.linear_system import LinearSystem
@@ -15,7 +14,6 @@ from certidyn.systems.system import System
 RECOMMENDED_SHARE = 0.8  # of the largest strength: errors are within 25% of their limit, and the state stays moderate
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class BilinearSystem(System):
     """x[t+1] = (A[0] + sum_k u_k[t] A[k]) x[t] + B u[t] + offset + w[t].

@@ -8,10 +8,8 @@ import numpy as np
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import savable
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Lifting(Frozen):
     """Terms that are products of factors.

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_floats, as_vector, assign, has_missing
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory, as_runs, is_bounded
 from certidyn.estimation.structure import Regression
 from certidyn.families.features.lifting import Lifting, recent_samples, written_features
@@ -27,7 +26,6 @@ INPUTS = ("linear", "bilinear")
 SAMPLED_ROWS = 5000
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class Features(Regression):
     """y[t+1] = A psi[t] + B u[t] + offset + w[t], for states or outputs y, where psi is y with features of it.

@@ -7,13 +7,11 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.features.lifting import Lifting, recent_samples
 from certidyn.systems.system import System
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class FeatureSystem(System):
     """y[t+1] = coefficients z[t] + w[t], where z holds the `terms` that `lifting` computes afresh at each step.

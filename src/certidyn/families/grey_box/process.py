@@ -8,7 +8,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array, as_count, assign
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -23,7 +22,6 @@ LONGEST_DEAD_TIME = 500  # samples
 MOST_INPUTS = 12
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class Process(Structure):
     """y = offset + the sum over the inputs of G(s) u + noise, for one output, with times in the log's unit.
@@ -123,7 +121,6 @@ def sampled_path(values: Array, dt: float) -> tuple[Array, Array, int]:
     return A, gain * np.hstack([late, whole - late]), int(delay)
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class ProcessSystem(LinearSystem):
     """A sampled `Process`. A free run starts at rest on its first input, corrected by the later half of its warmup."""

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_covariance, as_positive, assign
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -33,7 +32,6 @@ from certidyn.systems.system import System
 USUAL_SUBSTEPS = 8
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class GreyBox(Structure):
     """dx/dt = ode(x, u, p) and y = output(x, u, p) + noise, in the log's time unit, fitted to its simulation.
@@ -125,7 +123,6 @@ class GreyBox(Structure):
         return OdeSystem(model, as_count(inputs, "inputs"), spread, covariance, as_positive(dt, "dt"))
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class OdeSystem(System):
     """A `GreyBox` sampled every `dt`, with a number of `inputs` and sensor noise of covariance `noise_cov`.

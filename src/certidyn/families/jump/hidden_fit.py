@@ -9,7 +9,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import require_rows
@@ -27,7 +26,6 @@ from certidyn.families.linear.structure import Linear
 MOST_PARAMETERS = 3000
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class HiddenResult(JumpResult):
     """A fit of `Jump(hidden=...)`. The modes are numbered from the most frequent.

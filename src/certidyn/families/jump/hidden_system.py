@@ -8,7 +8,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.bilinear.system import BilinearSystem
 from certidyn.families.jump.mixture import Mixture
@@ -16,7 +15,6 @@ from certidyn.families.jump.system import JumpSystem
 from certidyn.systems.system import System
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class HiddenJumpSystem(JumpSystem):
     """A `JumpSystem` with Gaussian noise that ignores any modes in a run.

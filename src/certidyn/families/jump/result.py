@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from certidyn.data.savable import savable
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number, span, table
 from certidyn.estimation.results.verdict import Verdict
@@ -13,7 +12,6 @@ from certidyn.guarantees.interval import Interval
 from certidyn.systems.modes import Label
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class JumpResult(Result):
     """A fit of `Jump`. The bounds on all modes and on the transition matrix hold at once."""

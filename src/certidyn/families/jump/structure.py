@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -30,7 +29,6 @@ MOST_HIDDEN = 20
 NOISES = ("shared", "per mode")
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class Jump(Regression):
     """x[t+1] = A[m] x[t] + B[m] u[t] + offset[m] + w[t], where the mode m at time t follows a Markov chain.
@@ -129,7 +127,6 @@ class Jump(Regression):
         return replace(system, transition=transition_estimate(switches), noise_cov=noise_cov)
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class HiddenJump(Structure):
     """A jump model whose modes are inferred by maximum likelihood: what `Jump(hidden=...)` gives.

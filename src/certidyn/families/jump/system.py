@@ -9,14 +9,12 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_covariance, as_floats, as_matrix, as_positive, as_vector, assign
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.systems import moments
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.modes import Label, as_labels, as_transition, mixing_time, mode_indices, stationary_distribution
 from certidyn.systems.system import System, coloured
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class JumpSystem(System):
     """x[t+1] = A[m] x[t] + B[m] u[t] + offset[m] + w[t], where the mode m at time t follows a Markov chain.

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_floats, as_matrix, assign
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -22,7 +21,6 @@ from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import check_size, require_states
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class Linear(Regression):
     """x[t+1] = A x[t] + B u[t] + offset + w[t], for a log whose states are measured.

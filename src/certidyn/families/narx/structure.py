@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -32,7 +31,6 @@ from certidyn.systems.structure import check_size
 HIGHEST_DEGREE = 9
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class NARX(Regression):
     """An ARX model, plus products of its lagged channels up to `degree` and the named `functions` of each.

@@ -6,13 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.narx.terms import Product, Program, compile_products, windows
 from certidyn.systems.system import System
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NARXSystem(System):
     """y[t] = coefficients @ products + e[t], held within `limits`, which is (low and high, outputs).

@@ -9,14 +9,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.savable import savable
 from certidyn.regression.layout import Term
 
 # "sqrt" and "drag" keep the sign: they are sign(v) sqrt|v| and v |v|. The kernels know each by its position.
 FUNCTIONS = ("abs", "sign", "sqrt", "drag", "tanh", "sin", "cos")
 
 
-@savable
 @dataclass(frozen=True)
 class Factor:
     """A channel `lag` rows before the target, less `centre`, and passed through `function` if one is named."""

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_positive, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -25,7 +24,6 @@ from certidyn.systems.system import System
 METHODS = ("auto", "gradient")
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class Nonlinear(Structure):
     """x[t+1] = phi(A x[t] + B u[t] + offset) + w[t], or any x[t+1] = function(x[t], u[t], p) + w[t].

@@ -8,7 +8,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.refinement import spread_from
@@ -51,7 +50,6 @@ BASIS = (
 SURPLUS = "The data does not determine a model of this order: a state is not excited or not seen. Use a lower order."
 
 
-@savable
 @dataclass(frozen=True, eq=False, repr=False)
 class FilterResult(Result):
     """The result for a system in innovation form. It prints the cross-check with the data's own frequency response."""

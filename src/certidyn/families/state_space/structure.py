@@ -8,7 +8,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array, as_count, assign
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.savable import savable
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -30,7 +29,6 @@ def as_focus(focus: str | None) -> Focus | None:
     return cast(Focus | None, focus)
 
 
-@savable
 @dataclass(frozen=True, eq=False, init=False)
 class StateSpace(Structure):
     """x[t+1] = A x[t] + B u[t] + K e[t] + offset, and y[t] = C x[t] + D u[t] + output_offset + e[t].
@@ -120,7 +118,6 @@ class StateSpace(Structure):
         )
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class NoisyStates(Structure):
     """x[t+1] = A x[t] + B u[t] + offset + w[t], for a log that holds x[t] + v[t] with white sensor noise v.

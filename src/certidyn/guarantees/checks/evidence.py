@@ -7,14 +7,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 from certidyn.guarantees.checks.frame import Frame
 
 MOST_BATCHES = 32
 NEGLIGIBLE = 1e-4  # sums are taken in single precision, so a smaller share of a sum of squares counts as zero
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Evidence(Frozen):
     """Sums over rows, in a `frame`.

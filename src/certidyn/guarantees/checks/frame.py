@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.data.savable import savable
 from certidyn.regression.dense import singular_system
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import Statistics, column_norms
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Frame(Frozen):
     """Coordinates in which the terms (the first `rank`) and the residuals are uncorrelated, with unit variance.

@@ -13,7 +13,6 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array
-from certidyn.data.savable import savable
 from certidyn.guarantees.checks.evidence import NEGLIGIBLE, Evidence
 from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.guarantees.noise import Noise
@@ -26,7 +25,6 @@ FALSE_ALARM_RATE = 0.034  # of all checks together, on data that meets every ass
 FEWEST_SPARE_ROWS = 20  # with fewer residual degrees of freedom, the checks mean nothing
 
 
-@savable
 @dataclass(frozen=True)
 class Check:
     """One test. `message` says, where it failed, what was seen and what to do.

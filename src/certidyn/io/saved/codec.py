@@ -13,20 +13,21 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import SAVABLE
+from certidyn.io.saved.kinds import BY_TAG, Kind, kind_of
+
+FUNCTION_TAG = "UserFunction"
 
 
 def encode(value: Any) -> Any:
-    """A value as JSON. A dataclass becomes its fields and its "type", and fields that are None are left out."""
+    """A value as JSON. A dataclass becomes the tag and the keys of its kind, and fields that are None are left out."""
     if isinstance(value, UserFunction):
-        return {"type": UserFunction.__name__, "name": value.name}
+        return {"type": FUNCTION_TAG, "name": value.name}
     if dataclasses.is_dataclass(value):
-        if SAVABLE.get(type(value).__name__) is not type(value):
+        kind = kind_of(type(value))
+        if kind is None:
             raise InputError(f"A {type(value).__name__} cannot be saved.")
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"type": type(value).__name__} | {
-            name: encode(item) for name, item in fields.items() if item is not None
-        }
+        fields = {key: getattr(value, field) for key, field in kind.fields.items()}
+        return {"type": kind.tag} | {key: encode(item) for key, item in fields.items() if item is not None}
     if isinstance(value, np.ndarray):
         if not value.size:
             return {"empty": list(value.shape)}
@@ -44,7 +45,7 @@ def encode(value: Any) -> Any:
 
 def function_names(value: Any) -> Iterator[str]:
     """The names of the user's functions in an encoded value."""
-    if isinstance(value, dict) and value.get("type") == UserFunction.__name__:
+    if isinstance(value, dict) and value.get("type") == FUNCTION_TAG:
         yield str(value.get("name"))
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
@@ -55,17 +56,13 @@ def function_names(value: Any) -> Iterator[str]:
 def decode(value: Any, hint: Any, functions: Mapping[str, Callable[..., Any]] | None = None) -> Any:
     """The inverse of `encode`, for a value of the annotated type `hint`.
 
-    Only savable classes are ever built, and a user's function is only ever looked up in `functions`.
+    Only the classes in the table of kinds are ever built, and a user's function is only ever looked up in `functions`.
     """
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if isinstance(value, dict) and isinstance(value.get("type"), str) and origin is not dict:
-        if value["type"] == UserFunction.__name__:
+        if value["type"] == FUNCTION_TAG:
             return UserFunction(value["name"], (functions or {})[value["name"]])
-        kind = SAVABLE[value["type"]]
-        hints = _field_types(kind)
-        fields = {name: decode(item, hints[name], functions) for name, item in value.items() if name != "type"}
-        absent = [name for name in hints if name not in fields and type(None) in typing.get_args(hints[name])]
-        return kind(**fields, **dict.fromkeys(absent))
+        return _built(BY_TAG[value["type"]], value, functions)
     if origin in (types.UnionType, typing.Union):
         options = [option for option in arguments if option is not type(None)]
         if type(value) in options:
@@ -88,9 +85,18 @@ def decode(value: Any, hint: Any, functions: Mapping[str, Callable[..., Any]] | 
 
 
 @functools.cache
-def _field_types(kind: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(kind)
-    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+def key_types(kind: Kind) -> dict[str, Any]:
+    """The annotated type of what each key holds."""
+    hints = typing.get_type_hints(kind.python_class)
+    return {key: hints[field] for key, field in kind.fields.items()}
+
+
+def _built(kind: Kind, node: dict[str, Any], functions: Mapping[str, Callable[..., Any]] | None) -> Any:
+    """An object from its keys. An absent key stands for None where that is allowed, and else for the default."""
+    hints = key_types(kind)
+    values = {key: None for key, hint in hints.items() if type(None) in typing.get_args(hint)}
+    values |= {key: decode(item, hints[key], functions) for key, item in node.items() if key != "type"}
+    return kind.python_class(**{kind.fields[key]: item for key, item in values.items()})
 
 
 def _array(value: Any) -> Array:

@@ -9,19 +9,26 @@ from typing import Any, TypeAlias
 
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
-from certidyn.data.savable import SAVABLE
 from certidyn.estimation.results.result import Result
 from certidyn.io.files import replacing
 from certidyn.io.saved.codec import decode, encode, function_names
+from certidyn.io.saved.kinds import kind_of
+from certidyn.io.saved.migration import from_version_1
 
-FORMAT, VERSION = "certidyn", 1
+FORMAT = "certidyn"
+VERSION = 2
+# Endings that would make a person or a program expect something other than JSON.
+OTHER_FORMATS = (
+    ".mat .m .slx .npy .npz .pkl .pickle .joblib .pt .pth .onnx .fmu .h5 .hdf5 .nc .parquet .feather .csv .tsv .xls "
+    ".xlsx .xml .yaml .yml .toml .html .htm .pdf .png .svg .c .h .cpp .py .st .zip .gz .bz2 .xz .zst .tar"
+)
 Function: TypeAlias = Callable[..., Any]
 Functions: TypeAlias = Mapping[str, Function] | Iterable[Function] | Function | None
 
 
 def to_json(item: object) -> str:
     """The document that `save` writes."""
-    if type(item).__name__ not in SAVABLE:
+    if kind_of(type(item)) is None:
         raise InputError(f"Got {type(item).__name__} to save, not a result. The call is save(result, path).")
     document: dict[str, Any] = {"format": FORMAT, "version": VERSION}
     if isinstance(item, Result):
@@ -30,9 +37,20 @@ def to_json(item: object) -> str:
     return json.dumps(document | encode(item), allow_nan=False) + "\n"
 
 
+def check_name(path: str | os.PathLike[str]) -> None:
+    """Refuse a file name that promises another format."""
+    file = Path(path)
+    if file.suffix.lower() in OTHER_FORMATS.split():
+        raise InputError(
+            f"The name {file.name} promises a {file.suffix} file, and a saved file is JSON. "
+            f"Name it {file.stem.removesuffix('.json')}.json."
+        )
+
+
 def save(item: object, path: str | os.PathLike[str]) -> None:
     """Write a result or a system as JSON. The file is replaced whole or not at all."""
     text = to_json(item)
+    check_name(path)
     with replacing(path) as file:
         file.write(text)
 
@@ -52,13 +70,16 @@ def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
         raise InputError(f"{name} is not JSON ({error}). Give a file written by save or --save.") from error
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise InputError(f"{name} is not a certidyn file. Give a file written by save or --save.")
-    if (version := document.pop("version", None)) != VERSION:
+    if (version := document.get("version")) not in (1, VERSION):
         raise InputError(
-            f"{name} has format version {version}, and this release reads version {VERSION}. Upgrade certidyn."
+            f"{name} has format version {version}, and this release reads 1 and {VERSION}. Upgrade certidyn."
         )
     document.pop("summary", None)
     supplied = _supplied(functions, list(dict.fromkeys(function_names(document))), name)
     try:
+        if version == 1:
+            document = from_version_1(document)
+        del document["version"]
         return decode(document, Result, supplied)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{name} is damaged ({type(error).__name__}: {error}). Save the model again.") from error

@@ -7,13 +7,11 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen, assign
 from certidyn.data.errors import InputError
-from certidyn.data.savable import savable
 
 MOST_KEPT_VALUES = 10**8
 DIVERGED = 1e12  # times the first loss
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Convergence(Frozen):
     """Whether an iterative fit reached a minimum, and its loss at the start and after each iteration."""

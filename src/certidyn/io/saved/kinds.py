@@ -1,0 +1,181 @@
+"""The saved format: every kind of object that a file may hold, with its tag and its keys.
+
+The tags and keys here are the format, and the Python names are not. A class that moves or is renamed changes its
+`home` alone, and a field that is renamed is written `key=field`. To change a tag, a key or the meaning of a value,
+add a step to `migration.py` as well. docs/saved-files.md describes the format for users.
+"""
+
+import functools
+import pkgutil
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A dataclass at `home` within the package, saved under `tag`, and built again from its fields by keyword."""
+
+    tag: str
+    home: str
+    keys: str
+
+    @functools.cached_property
+    def fields(self) -> dict[str, str]:
+        """The field that each key holds."""
+        return {entry.partition("=")[0]: entry.rpartition("=")[2] for entry in self.keys.split()}
+
+    @functools.cached_property
+    def python_class(self) -> type:
+        found: type = pkgutil.resolve_name(f"certidyn.{self.home}")
+        return found
+
+
+FIT = "structure system certificate channels rows source notes decimation"
+LINEAR_SYSTEM = "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov"
+JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
+
+KINDS = (
+    # Fits
+    Kind("Result", "estimation.results.result:Result", FIT),
+    Kind("Channels", "data.trajectory:Channels", "measured inputs are_states dt time_unit"),
+    Kind(
+        "Assessment",
+        "estimation.results.assessment:Assessment",
+        "scores ranges longest fed_back swing_samples cross_check mode_memory",
+    ),
+    Kind("IterativeResult", "estimation.results.iterative:IterativeResult", f"{FIT} convergence fitted"),
+    Kind("Score", "estimation.results.scores:Score", "data horizon rmse baseline spread"),
+    Kind("CrossCheck", "estimation.spectra:CrossCheck", "compared missed by_setpoints"),
+    Kind("BilinearResult", "families.bilinear.result:BilinearResult", FIT),
+    Kind("ConstrainedResult", "families.constrained_fit:ConstrainedResult", f"{FIT} constraint converged"),
+    Kind("HiddenResult", "families.jump.hidden_fit:HiddenResult", f"{FIT} log_likelihood criteria"),
+    Kind("JumpResult", "families.jump.result:JumpResult", FIT),
+    Kind("FilterResult", "families.state_space.fit:FilterResult", FIT),
+    Kind("Convergence", "regression.solvers.descent:Convergence", "converged losses"),
+    # Certificates
+    Kind("Spread", "guarantees.approximate:Spread", "estimate classical deviations freedom confidence"),
+    Kind(
+        "Certificate",
+        "guarantees.certificate:Certificate",
+        "grade radius confidence target reasons checks layout estimate scales least_excited region spread "
+        "blocks transition",
+    ),
+    Kind("Check", "guarantees.checks.rules:Check", "name passed p_value biases message"),
+    Kind("Ellipsoid", "guarantees.ellipsoid:Ellipsoid", "centre left right left_norm"),
+    Kind("Piece", "guarantees.ellipsoid:Piece", "targets ellipsoids"),
+    Kind("EllipsoidSet", "guarantees.ellipsoid:EllipsoidSet", "estimate pieces"),
+    Kind("Interval", "guarantees.interval:Interval", "value low high"),
+    Kind("Term", "regression.layout:Term", "label kind part channel lag"),
+    Kind("Layout", "regression.layout:Layout", "terms targets known history blocks target_time"),
+    # Structures
+    Kind("ARX", "families.arx.structure:ARX", "output_lags input_lags delay offset"),
+    Kind("Bilinear", "families.bilinear.structure:Bilinear", "input_term offset"),
+    Kind(
+        "Features",
+        "families.features.structure:Features",
+        "degree harmonics period centres width functions of about delays lifted_delays inputs schedule "
+        "schedule_degree offset placed",
+    ),
+    Kind("Process", "families.grey_box.process:Process", "order parameters offset at_rest iterations"),
+    Kind(
+        "GreyBox",
+        "families.grey_box.structure:GreyBox",
+        "ode parameters initial output interpolate substeps warmup iterations restarts",
+    ),
+    Kind("Jump", "families.jump.structure:Jump", "A B modes noise offset"),
+    Kind("HiddenJump", "families.jump.structure:HiddenJump", "hidden noise restarts rng offset"),
+    Kind("Linear", "families.linear.structure:Linear", "A B offset constraint"),
+    Kind(
+        "NARX",
+        "families.narx.structure:NARX",
+        "output_lags input_lags delay degree functions terms focus limits offset",
+    ),
+    Kind(
+        "Nonlinear",
+        "families.nonlinear.structure:Nonlinear",
+        "activation A B form offset function parameters jacobian method learning_rate iterations burn_in",
+    ),
+    Kind("StateSpace", "families.state_space.structure:StateSpace", "order delay focus stable offset"),
+    Kind("NoisyStates", "families.state_space.structure:NoisyStates", "offset K"),
+    # Constraints
+    Kind("Sparse", "regression.constraints:Sparse", "terms"),
+    Kind("L1Ball", "regression.constraints:L1Ball", "radius"),
+    Kind("Subspace", "regression.constraints:Subspace", "basis"),
+    Kind("LowRank", "regression.constraints:LowRank", "rank shape"),
+    Kind("Penalty", "regression.constraints:Penalty", "norm weight shape"),
+    Kind("Projection", "regression.constraints:Projection", "function"),
+    # Systems and their parts
+    Kind("Activation", "families.activations:Activation", "function derivative slopes name"),
+    Kind("BilinearSystem", "families.bilinear.system:BilinearSystem", "A B offset noise_cov dt"),
+    Kind(
+        "Lifting",
+        "families.features.lifting:Lifting",
+        "delays about arguments frequencies centres widths functions products",
+    ),
+    Kind("FeatureSystem", "families.features.system:FeatureSystem", "coefficients terms lifting noise_cov dt"),
+    Kind("ProcessSystem", "families.grey_box.process:ProcessSystem", LINEAR_SYSTEM),
+    Kind("OdeSystem", "families.grey_box.structure:OdeSystem", "model inputs spread noise_cov dt"),
+    Kind("HiddenJumpSystem", "families.jump.hidden_system:HiddenJumpSystem", JUMP_SYSTEM),
+    Kind("JumpSystem", "families.jump.system:JumpSystem", JUMP_SYSTEM),
+    Kind("NARXSystem", "families.narx.system:NARXSystem", "products coefficients limits inputs noise_cov dt warmup"),
+    Kind("Factor", "families.narx.terms:Factor", "kind channel lag centre function"),
+    Kind("NonlinearSystem", "families.nonlinear_system:NonlinearSystem", "A B activation form offset noise_cov dt"),
+    Kind(
+        "FunctionSystem", "families.nonlinear_system:FunctionSystem", "function parameters typical inputs noise_cov dt"
+    ),
+    Kind("LinearSystem", "systems.linear_system:LinearSystem", LINEAR_SYSTEM),
+    Kind("Parameter", "systems.parameters:Parameter", "name value low high"),
+    # Plans and designs
+    Kind(
+        "Design",
+        "experiment.design.result:Design",
+        "waveform level feedback criterion information achieved gap speedup channels steps notes",
+    ),
+    Kind(
+        "Plan",
+        "experiment.plan.result:Plan",
+        "goal necessary expected certified grade dt time_unit notes uncertainty best_possible",
+    ),
+    Kind("Accuracy", "experiment.plan.result:Accuracy", "measure samples necessary expected certified grade notes"),
+    # Monitors
+    Kind(
+        "Checkpoint",
+        "experiment.monitor.checkpoint:Checkpoint",
+        "channels structure sequential count recorded examined due run_start measured inputs modes mode_values",
+    ),
+    Kind("ChernoffRule", "experiment.monitor.chernoff:ChernoffRule", "alpha mu"),
+    Kind(
+        "Monitor",
+        "experiment.monitor.monitor:Monitor",
+        "structure tolerance confidence noise_cov sensor_noise input_noise rule checkpoint",
+    ),
+    Kind("BlockState", "experiment.monitor.sequential:BlockState", "record evidence checks"),
+    Kind(
+        "Sequential",
+        "experiment.monitor.sequential:Sequential",
+        "blocks switches growth looks looked_at shortfall projected obstacle grade",
+    ),
+    Kind("Tolerance", "experiment.monitor.tolerance:Tolerance", "radius entries gain time_constants"),
+    Kind(
+        "Evidence",
+        "guarantees.checks.evidence:Evidence",
+        "frame batches counts probes score information probe_squares powers overshoots distant",
+    ),
+    Kind("Frame", "guarantees.checks.frame:Frame", "forward back whitener coefficients rank"),
+    Kind("Record", "guarantees.grading:Record", "layout head tail"),
+    Kind("Statistics", "regression.statistics:Statistics", "count root low high origin first_move has_constant"),
+    # Controllers
+    Kind(
+        "Controller",
+        "control.controller:Controller",
+        "system channels K K_integral setpoint limits grade cost cost_bound reasons margins samples_needed",
+    ),
+    Kind("Margins", "control.loop:Margins", "gain_low gain_high phase"),
+    Kind("SafeGain", "control.lqr.safe_gain:SafeGain", "Q R excess"),
+)
+BY_TAG = {kind.tag: kind for kind in KINDS}
+_BY_HOME = {f"certidyn.{kind.home}": kind for kind in KINDS}
+
+
+def kind_of(python_class: type) -> Kind | None:
+    """The kind under which objects of exactly this class are saved, if they can be."""
+    return _BY_HOME.get(f"{python_class.__module__}:{python_class.__qualname__}")

@@ -1,0 +1,42 @@
+import dataclasses
+import json
+import typing
+
+import pytest
+
+import certidyn as cd
+from certidyn.data.functions import UserFunction
+from certidyn.estimation.results.assessment import Source
+from certidyn.io.saved.codec import key_types
+from certidyn.io.saved.kinds import BY_TAG, KINDS, Kind, kind_of
+
+
+def classes_in(hint):
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        yield hint
+    for argument in typing.get_args(hint):
+        yield from classes_in(argument)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.tag)
+def test_a_kind_lists_every_field_of_its_class_and_holds_only_saved_kinds(kind):
+    assert kind_of(kind.python_class) is kind is BY_TAG[kind.tag]
+    assert sorted(kind.fields.values()) == sorted(field.name for field in dataclasses.fields(kind.python_class))
+    assert not kind.fields.keys() & {"type", "format", "version", "summary"}
+    for hint in key_types(kind).values():
+        for held in set(classes_in(hint)) - {UserFunction, Source}:  # save puts a source's assessment in its place
+            assert any(issubclass(other.python_class, held) for other in KINDS), held
+
+
+def test_the_format_does_not_follow_python_names(tmp_path, monkeypatch):
+    kind = Kind("Few", kind_of(cd.Sparse).home, "count=terms")
+    monkeypatch.setitem(BY_TAG, kind.tag, kind)
+    monkeypatch.setattr("certidyn.io.saved.codec.kind_of", lambda python_class: kind)
+    cd.save(cd.Sparse(3), tmp_path / "few.json")
+    assert json.loads((tmp_path / "few.json").read_text()) == {
+        "format": "certidyn",
+        "version": 2,
+        "type": "Few",
+        "count": 3,
+    }
+    assert cd.load(tmp_path / "few.json").terms == 3
