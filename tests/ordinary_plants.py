@@ -1,0 +1,308 @@
+"""Ordinary experiments on random plants, with the truth and the Cramer-Rao limit of each. None of it uses certidyn's
+own simulation."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import linalg, signal
+
+import certidyn as cd
+
+
+@dataclass(frozen=True)
+class Plant:
+    """gain exp(-dead_time s) prod(lead s + 1) / (s^integrates prod(lag s + 1)), with time in samples.
+
+    A negative lag is unstable. `swing` adds a resonance: the inverse of its frequency, and its damping.
+    """
+
+    gain: float
+    dead_time: float
+    lags: tuple = ()
+    leads: tuple = ()
+    swing: tuple = ()
+    integrates: bool = False
+
+    @property
+    def dominant_lag(self):
+        return self.swing[0] / self.swing[1] if self.swing else max(self.lags)
+
+    @property
+    def values(self):
+        return np.array([self.gain, self.dead_time, *self.lags, *self.leads, *self.swing])
+
+    def with_values(self, values):
+        lags, leads, swing = map(tuple, np.split(values[2:], np.cumsum([len(self.lags), len(self.leads)])))
+        return replace(self, gain=values[0], dead_time=values[1], lags=lags, leads=leads, swing=swing)
+
+    def polynomials(self):
+        numerator, denominator = np.array([self.gain]), np.array([1.0, 0] if self.integrates else [1.0])
+        for lead in self.leads:
+            numerator = np.convolve(numerator, [lead, 1])
+        for lag in self.lags:
+            denominator = np.convolve(denominator, [lag, 1])
+        if self.swing:
+            denominator = np.convolve(denominator, [self.swing[0] ** 2, 2 * self.swing[0] * self.swing[1], 1])
+        return numerator, denominator
+
+    def response(self, frequencies):
+        numerator, denominator = (np.polyval(one, 1j * frequencies) for one in self.polynomials())
+        return numerator / denominator * np.exp(-1j * frequencies * self.dead_time)
+
+    def sampled(self):
+        """A, C, and the columns through which u[t - delay] and u[t - delay - 1] enter, and that whole delay."""
+        numerator, denominator = self.polynomials()
+        unit = abs(denominator[0]) ** (1 / (len(denominator) - 1))  # of time, which balances the matrices
+        A, B, C, _ = signal.tf2ss(*(one / unit ** np.arange(len(one))[::-1] for one in (numerator, denominator)))
+        rates = np.block([[A, B], [np.zeros((1, len(A) + 1))]]) / unit
+        delay, fraction = divmod(self.dead_time, 1)
+        whole, late = linalg.expm(rates)[:-1], linalg.expm(rates * (1 - fraction))[:-1, -1]
+        return whole[:, :-1], C[0], late, whole[:, -1] - late, int(delay)
+
+    def simulate(self, inputs):
+        """The response from rest at zero."""
+        A, C, late, early, delay = self.sampled()
+        past = np.append(np.zeros(delay + 1), inputs)[: len(inputs) + 1]
+        T, Z = linalg.schur(A, "complex")
+        drive = Z.conj().T @ (np.outer(late, past[1:]) + np.outer(early, past[:-1]))
+        states = np.zeros_like(drive)
+        for row in reversed(range(len(A))):
+            states[row] = signal.lfilter([0, 1], [1, -T[row, row]], drive[row] + T[row, row + 1 :] @ states[row + 1 :])
+        return (C @ Z @ states).real
+
+    def step_response(self, steps):
+        return self.simulate(np.ones(steps))
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`plants` is (outputs, inputs). `colours` holds the pole and the shocks of each coloured disturbance."""
+
+    run: cd.Trajectory
+    plants: list
+    noise: float
+    colours: tuple = ()
+    has_limit: bool = True
+    starts_moving: bool = False
+    moves: np.ndarray | None = field(default=None, repr=False)
+
+    @property
+    def gain(self):
+        """The steady-state gain, or the slope of a plant that integrates."""
+        return np.array([[plant.gain for plant in row] for row in self.plants])
+
+    @property
+    def as_states(self):
+        return replace(self, run=replace(self.run, states=self.run.outputs, outputs=None))
+
+    def limit(self):
+        """The least standard error of `gain`, with the true form and the noise spectrum known."""
+        errors, rows = np.full(self.gain.shape, np.nan), len(self.run)
+        for output, plants in enumerate(self.plants if self.has_limit else []):
+            gains, others = [], [np.ones(rows)]
+            for plant, moves in zip(plants, self.moves.T, strict=True):
+                gains.append(replace(plant, gain=1.0).simulate(moves))
+                for step in 1e-5 * np.diag(np.abs(plant.values))[1:] if plant.gain else []:
+                    above, below = (plant.with_values(plant.values + side).simulate(moves) for side in (step, -step))
+                    others.append(above - below)
+                if plant.integrates:
+                    others.append(np.arange(rows))
+                if self.starts_moving:
+                    others += [np.exp(-np.arange(rows) / lag) for lag in plant.lags]
+            table = self._whitened(np.column_stack(gains + others))
+            sizes = np.linalg.norm(table, axis=0)
+            table, sizes = table[:, sizes > 0], sizes[sizes > 0]
+            inverse = np.linalg.pinv(table / sizes, rcond=1e-7)
+            errors[output] = (np.linalg.norm(inverse, axis=1) / sizes)[: len(gains)]
+        return errors
+
+    def _whitened(self, table):
+        """Taking the poles out of the noise leaves a moving average, whose covariance is banded."""
+        poles = [pole for pole, _ in self.colours]
+        shared = np.atleast_1d(np.poly(poles))
+        covariance = self.noise**2 * np.correlate(shared, shared, "full")[len(poles) :]
+        for index, (_, size) in enumerate(self.colours):
+            own = np.append(np.poly(np.delete(poles, index)), 0)
+            covariance += size**2 * np.correlate(own, own, "full")[len(poles) :]
+        table = signal.lfilter(shared, 1, table, axis=0)[len(poles) :]
+        root = linalg.cholesky_banded(np.tile(covariance[:, None], len(table)), lower=True)
+        return linalg.solve_banded((len(poles), 0), root, table)
+
+
+def log_uniform(rng, low, high):
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def random_plant(rng, slowest=None, most_lags=3):
+    slowest = slowest or log_uniform(rng, 5, 60)
+    lags = (slowest, *(slowest * rng.uniform(0.1, 0.6, rng.integers(most_lags))))
+    return Plant(rng.choice([-1, 1]) * log_uniform(rng, 0.3, 5), slowest * rng.uniform(0.05, 1), lags)
+
+
+def random_input(rng, kind, rows, lag):
+    """Moves of about 1 from a short rest at zero."""
+    rest = int(max(10, lag * rng.uniform(0.5, 1.5)))
+    moves = np.zeros(rows)
+    if kind == "binary":
+        hold = max(int(lag * rng.uniform(0.3, 1)), 1)
+        moves[rest:] = np.repeat(rng.choice([-0.5, 0.5], rows // hold + 1), hold)[: rows - rest]
+    elif kind == "steps":
+        count = rng.integers(3, 8)
+        edges = rest + (rows - rest) * (np.arange(count) + np.append(0, rng.uniform(-0.3, 0.3, count - 1))) / count
+        for index, edge in enumerate(edges.astype(int)):
+            moves[edge:] = (-1) ** index * rng.uniform(0.2, 0.7)
+    else:
+        moves[rest:] = 1
+    return moves
+
+
+def coloured(rng, rows, pole, size):
+    shocks = size * rng.standard_normal(rows)
+    shocks[0] /= np.sqrt(1 - pole**2) if pole < 1 else np.inf
+    return signal.lfilter([1], [1, -pole], shocks)
+
+
+def closed_loop(plant, setpoints, disturbance, kp, ti):
+    """The inputs and measurements under a PI controller."""
+    A, C, late, early, delay = plant.sampled()
+    past, measured = np.zeros(len(setpoints) + delay + 1), np.zeros(len(setpoints))
+    state, integral = np.zeros(len(A)), 0.0
+    for t, setpoint in enumerate(setpoints):
+        measured[t] = C @ state + disturbance[t]
+        integral += (setpoint - measured[t]) / ti
+        past[t + delay + 1] = kp * (setpoint - measured[t] + integral)
+        state = A @ state + late * past[t + 1] + early * past[t]
+    return past[delay + 1 :], measured
+
+
+def _plant_for(name, rng):
+    """The plant, and the time scale that sets the length of its record."""
+    plant = random_plant(rng)
+    lag = plant.lags[0]
+    if name == "weak slow mode":
+        lag = log_uniform(rng, 5, 15)
+        slow, share = lag * rng.uniform(5, 20), rng.uniform(0.1, 0.3)
+        lead = (1 - share) * slow + share * lag
+        return Plant(plant.gain, lag * rng.uniform(0.05, 1), (slow, lag), (lead,)), slow / 2
+    if name == "oversampled":
+        plant = random_plant(rng, log_uniform(rng, 150, 400))
+        return plant, plant.lags[0] / 2
+    if name == "long dead time":
+        plant = random_plant(rng, log_uniform(rng, 5, 20))
+        plant = replace(plant, dead_time=plant.lags[0] * rng.uniform(3, 10))
+        return plant, plant.lags[0] + plant.dead_time / 2
+    if name == "integrator":
+        return Plant(plant.gain / (3 * lag), plant.dead_time / 2, (lag / 2,), integrates=True), lag
+    if name == "resonance":
+        return Plant(plant.gain, plant.dead_time / 3, swing=(lag / 3, rng.uniform(0.05, 0.4))), lag
+    if name == "inverse response":
+        lags = lag, lag * rng.uniform(0.2, 0.6)
+        return Plant(plant.gain, plant.dead_time / 2, lags, (-lag * rng.uniform(0.3, 1.5),)), lag
+    if name == "unstable in a loop":
+        lag = log_uniform(rng, 15, 60)
+        return Plant(plant.gain, lag * rng.uniform(0.03, 0.15), (-lag,)), lag
+    if name == "ten equal lags":
+        return Plant(plant.gain, plant.dead_time / 5, (lag / 5,) * 10), 1.5 * lag
+    if name == "heat conduction":
+        return Plant(plant.gain, plant.dead_time / 10, tuple(lag / np.arange(1, 16, 2) ** 2)), lag
+    return plant, lag
+
+
+def _one_loop(name, rng):
+    plant, scale = _plant_for(name, rng)
+    rows = int(max(scale * rng.uniform(8, 50) + 2 * plant.dead_time, 120))
+    kind = {"random binary": "binary", "few steps": "steps", "one step": "one"}.get(name)
+    kind = kind or ("steps" if "loop" in name else rng.choice(["binary", "steps"]))
+    moves = random_input(rng, kind, rows, min(scale, 3 * abs(plant.dominant_lag)))
+    size = np.ptp(plant.simulate(moves)) if plant.integrates else abs(plant.gain)
+    noise, colours = size * log_uniform(rng, 0.01, 0.1), ()
+    if name == "nearly noise-free":
+        noise = size * log_uniform(rng, 1e-6, 1e-4)
+    elif name == "oversampled":
+        pole = np.exp(-1 / rng.uniform(2, 20))
+        noise, colours = noise / 30, ((pole, noise * np.sqrt(1 - pole**2)),)
+    elif "drift" in name or name == "load steps":
+        colours = ((1.0, size * rng.uniform(0.1, 0.5) / np.sqrt(rows)),)
+    elif name == "slow noise":
+        pole = np.exp(-1 / (scale * rng.uniform(0.5, 3)))
+        colours = ((pole, size * rng.uniform(0.03, 0.15) * np.sqrt(1 - pole**2)),)
+    disturbance = noise * rng.standard_normal(rows)
+    if name == "load steps":
+        loads, count = np.zeros(rows), rng.integers(1, 4)
+        loads[rng.integers(rows, size=count)] = colours[0][1] * np.sqrt(rows / count) * rng.choice([-1, 1], count)
+        disturbance += signal.lfilter([1], [1, -np.exp(-1 / scale)], loads.cumsum()) * -np.expm1(-1 / scale)
+    else:
+        disturbance += sum(coloured(rng, rows, *colour) for colour in colours)
+
+    setpoints, logged = None, moves
+    if "loop" in name:
+        lag, delay = plant.lags[0], plant.dead_time + sum(plant.lags[1:]) + 0.5
+        closed = 2 * delay if lag < 0 else delay + max(delay, lag / 2)
+        kp, ti = lag / (plant.gain * closed), 4 * closed if lag < 0 else min(lag, 4 * closed)
+        setpoints = size * moves
+        moves, measured = closed_loop(plant, setpoints, disturbance, kp, ti)
+        logged, setpoints = moves, setpoints if "set points" in name else None
+    elif name == "far from rest":
+        before = np.full(int(scale * rng.uniform(0, 1) + 1), rng.choice([-1, 1]) * rng.uniform(1, 3))
+        history = np.concatenate([np.full(int(10 * scale), before[0]), 0 * before, moves])
+        measured = plant.simulate(history)[-rows:] + disturbance
+    elif name == "mild nonlinearity":
+        measured = plant.simulate(moves + rng.uniform(-0.1, 0.1) * moves**2) + disturbance
+    else:
+        measured = plant.simulate(moves) + disturbance
+
+    if name == "spikes and steps":
+        spikes = rng.random(rows) < 0.01
+        measured[spikes] += size * rng.uniform(0.5, 5, spikes.sum()) * rng.choice([-1, 1], spikes.sum())
+        quantum = noise * rng.uniform(0.5, 2.5)
+        measured, noise = quantum * np.round(measured / quantum), np.hypot(noise, quantum / np.sqrt(12))
+    elif name == "noisy input":
+        logged = moves + rng.uniform(0.01, 0.04) * rng.standard_normal(rows)
+    elif name == "compressed":
+        kept = [0]
+        for row in range(1, rows):
+            if abs(measured[row] - measured[kept[-1]]) > 2.5 * noise or row == rows - 1:
+                kept += [row - 1, row] if row - 1 > kept[-1] else [row]
+        measured = np.interp(np.arange(rows), kept, measured[kept])
+    level = rng.uniform(20, 200) * size
+    run = cd.Trajectory(
+        outputs=measured + level,
+        inputs=logged + rng.uniform(10, 80),
+        setpoints=None if setpoints is None else setpoints + level,
+    )
+    has_limit = name not in ("unstable in a loop", "mild nonlinearity")
+    return Experiment(run, [[plant]], noise, colours, has_limit, name == "far from rest", moves[:, None])
+
+
+def _several(name, rng):
+    """Two or three correlated inputs and as many outputs. One input has no effect on the first output."""
+    count, scale = rng.integers(2, 4), log_uniform(rng, 6, 25)
+    plants = [[random_plant(rng, scale * rng.uniform(0.5, 1.5), 2) for _ in range(count)] for _ in range(count)]
+    plants = [[replace(one, gain=np.sign(one.gain) * rng.uniform(0.4, 2)) for one in row] for row in plants]
+    plants[0][-1] = replace(plants[0][-1], gain=0.0)
+    rows = int(scale * rng.uniform(30, 60))
+    moves = np.column_stack([random_input(rng, "binary", rows, 2 * scale) for _ in range(count)])
+    moves[:, 1:] += 0.6 * moves[:, :1]
+    noise = log_uniform(rng, 0.02, 0.15)
+    colours = ((1.0, rng.uniform(0.1, 0.5) / np.sqrt(rows)),) if "drift" in name else ()
+    measured = noise * rng.standard_normal((rows, count)) + rng.uniform(20, 200, count)
+    for output, row in enumerate(plants):
+        measured[:, output] += sum(one.simulate(own) for one, own in zip(row, moves.T, strict=True) if one.gain)
+        measured[:, output] += sum(coloured(rng, rows, *colour) for colour in colours)
+    run = cd.Trajectory(outputs=measured, inputs=moves + rng.uniform(10, 80, count))
+    return Experiment(run, plants, noise, colours, moves=moves)
+
+
+SITUATIONS = (
+    *("random binary", "few steps", "one step", "drift", "slow noise", "load steps"),
+    *("loop", "loop, set points", "loop, drift", "loop, drift, set points"),
+    *("weak slow mode", "oversampled", "long dead time"),
+    *("integrator", "resonance", "inverse response", "unstable in a loop"),
+    *("spikes and steps", "nearly noise-free", "far from rest", "several channels", "several channels, drift"),
+    *("ten equal lags", "heat conduction", "mild nonlinearity", "noisy input", "compressed"),
+)
+
+
+def experiment(name, seed):
+    rng = np.random.default_rng([SITUATIONS.index(name), seed])
+    return (_several if name.startswith("several") else _one_loop)(name, rng)
