@@ -18,13 +18,22 @@ SAMPLE_TIME_TOLERANCE = 0.01  # clocks of separate runs may differ by this fract
 
 @dataclass(frozen=True)
 class Channels:
-    """What a run holds, without the numbers. `measured` names the states, or the outputs if not `are_states`."""
+    """What a run holds, without the numbers. `measured` names the states, or the outputs if not `are_states`.
+
+    `inputs` names all that drives a model. The last of them may be `disturbances`, which no design or controller moves.
+    """
 
     measured: tuple[str, ...]
     inputs: tuple[str, ...]
     are_states: bool
     dt: float = 1.0
     time_unit: str = ""
+    disturbances: tuple[str, ...] = ()
+
+    @property
+    def manipulated(self) -> tuple[str, ...]:
+        """The inputs that are ours to move. They come before the disturbances."""
+        return self.inputs[: len(self.inputs) - len(self.disturbances)]
 
     def run(self, measured: Array, inputs: Array, modes: Array | None = None) -> "Trajectory":
         """The run of these channels that has the given numbers."""
@@ -36,6 +45,7 @@ class Channels:
             dt=self.dt,
             names=self.measured,
             input_names=self.inputs,
+            disturbance_names=self.disturbances,
             time_unit=self.time_unit,
         )
 
@@ -47,6 +57,9 @@ class Trajectory:
     Time is axis 0, and a 1-D array is one channel. Give `states` when they are the whole state of the
     system, and `outputs` otherwise. `inputs` and `modes` may be one row shorter. NaN marks a missing value:
     no fit uses a row that touches one. The arrays are copied and read-only.
+
+    `disturbances` are measured and act on the plant, but are not ours to move. They become the last columns of
+    `inputs`, and their `disturbance_names` the last of `input_names`. Given alone, `disturbance_names` marks those.
 
     In a closed loop, `setpoints` may hold the controller's references; they are not inputs of the plant.
 
@@ -66,6 +79,7 @@ class Trajectory:
     notes: tuple[str, ...]
     setpoints: Array | None
     setpoint_names: tuple[str, ...]
+    disturbance_names: tuple[str, ...]
 
     def __init__(
         self,
@@ -82,6 +96,8 @@ class Trajectory:
         notes: Iterable[str] = (),
         setpoints: ArrayLike | None = None,
         setpoint_names: Sequence[str] | None = None,
+        disturbances: ArrayLike | None = None,
+        disturbance_names: Sequence[str] | None = None,
     ) -> None:
         if (states is None) == (outputs is None):
             raise InputError("Give either states (the whole state is measured) or outputs (it is not), and not both.")
@@ -90,36 +106,45 @@ class Trajectory:
         if not measured.size:
             raise InputError(f"{role} has shape {measured.shape}; it needs at least one row and one channel.")
         driven, is_driven = (None, True) if inputs is None else _signal(inputs, "inputs")
+        loads, has_loads = (None, True) if disturbances is None else _signal(disturbances, "disturbances")
         references = None if setpoints is None else _signal(setpoints, "setpoints")[0]
         labels = None if modes is None else np.array(modes)
         if labels is not None and labels.shape[1:] == (1,):
             labels = labels[:, 0]
         if labels is not None and labels.ndim != 1:
             raise InputError(f"modes has shape {labels.shape}; it must hold one label per row.")
-        for name, array in (("inputs", driven), ("modes", labels), ("setpoints", references)):
+        others = {"inputs": driven, "disturbances": loads, "modes": labels, "setpoints": references}
+        for name, array in others.items():
             if array is not None and len(array) not in (len(measured), len(measured) - 1):
                 raise InputError(
                     f"{name} has {len(array)} rows and {role} has {len(measured)}. {name} needs as many rows, "
                     "or one fewer. Time is axis 0: transpose an array whose rows are channels."
                 )
-        width = 0 if driven is None else driven.shape[1]
+        input_names = _names(input_names, 0 if driven is None else driven.shape[1], "u", "input_names")
+        if loads is None:
+            disturbance_names = _last_inputs(disturbance_names or (), input_names)
+        else:
+            disturbance_names = _names(disturbance_names or None, loads.shape[1], "d", "disturbance_names")
+            input_names += disturbance_names
+            driven = loads if driven is None else np.hstack([driven[: len(loads)], loads[: len(driven)]])
         loops = 0 if references is None else references.shape[1]
         assign(
             self,
             states=measured if states is not None else None,
             outputs=measured if states is None else None,
-            inputs=driven if width else None,
+            inputs=driven if input_names else None,
             modes=labels,
             dt=as_positive(dt, "dt"),
             names=_names(names, measured.shape[1], "x" if states is not None else "y", "names"),
-            input_names=_names(input_names, width, "u", "input_names"),
+            input_names=input_names,
+            disturbance_names=disturbance_names,
             time_unit=time_unit,
             start=float(start),
             notes=tuple(notes),
             setpoints=references if loops else None,
             setpoint_names=_names(setpoint_names if loops and setpoint_names else None, loops, "r", "setpoint_names"),
         )
-        if is_whole and is_driven:
+        if is_whole and is_driven and has_loads:
             assign(self, missing_rows=0)
 
     def __len__(self) -> int:
@@ -127,7 +152,10 @@ class Trajectory:
 
     def __repr__(self) -> str:
         role = "states" if self.states is not None else "outputs"
-        return f"Trajectory({len(self)} rows, {role}={self.names}, inputs={self.input_names}, dt={self.dt:g})"
+        drive = f"inputs={self.channels.manipulated}"
+        if self.disturbance_names:
+            drive += f", disturbances={self.disturbance_names}"
+        return f"Trajectory({len(self)} rows, {role}={self.names}, {drive}, dt={self.dt:g})"
 
     def __getitem__(self, rows: slice) -> "Trajectory":
         """The run over a range of rows, such as `run[:500]`."""
@@ -146,6 +174,13 @@ class Trajectory:
         measured = self.states if self.states is not None else self.outputs
         assert measured is not None
         return measured
+
+    @property
+    def disturbances(self) -> Array | None:
+        """The columns of `inputs` that are measured disturbances."""
+        if self.inputs is None or not self.disturbance_names:
+            return None
+        return self.inputs[:, -len(self.disturbance_names) :]
 
     @cached_property
     def drive(self) -> Array:
@@ -167,7 +202,8 @@ class Trajectory:
 
     @property
     def channels(self) -> Channels:
-        return Channels(self.names, self.input_names, self.states is not None, self.dt, self.time_unit)
+        are_states = self.states is not None
+        return Channels(self.names, self.input_names, are_states, self.dt, self.time_unit, self.disturbance_names)
 
     @cached_property
     def missing_rows(self) -> int:
@@ -261,6 +297,16 @@ def _signal(value: Any, name: str) -> tuple[Array, bool]:
             f"{LARGEST_VALUE:g} in size. Mark a bad reading with NaN, or cut the run before it diverges."
         )
     return signal, False
+
+
+def _last_inputs(names: Sequence[str], input_names: tuple[str, ...]) -> tuple[str, ...]:
+    marked = (names,) if isinstance(names, str) else tuple(names)
+    if marked and input_names[-len(marked) :] != marked:
+        raise InputError(
+            f"disturbance_names is {marked}, but no disturbances were given and the inputs are {input_names}. "
+            "Give their values as disturbances, or name the last inputs."
+        )
+    return marked
 
 
 def _names(names: Sequence[str] | None, count: int, letter: str, argument: str) -> tuple[str, ...]:

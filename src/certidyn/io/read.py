@@ -26,6 +26,7 @@ def read(
     states: Keys | None = None,
     outputs: Keys | None = None,
     inputs: Keys | None = None,
+    disturbances: Keys | None = None,
     setpoints: Keys | None = None,
     time: Keys | None = None,
     mode: Key | None = None,
@@ -55,6 +56,7 @@ def read(
             gzipped), Parquet, xlsx, MAT or NPZ.
         states, outputs: The measured columns, by name or by position from 0. Give one of the two.
         inputs, mode: The columns of the inputs, and of the observed mode.
+        disturbances: Measured columns that act on the plant, but that no design or controller may move.
         setpoints: The columns of a controller's references, in a closed-loop log.
         time: A column of numbers or dates, or a date column and a clock column.
         dt: The sample time: without `time`, or as the step to resample to.
@@ -110,6 +112,7 @@ def as_run(record: LogRecord, stretch: Stretch, role: str, dt: float, unit: str,
         dt=dt,
         names=record.names,
         input_names=record.input_names,
+        disturbance_names=record.disturbance_names,
         setpoint_names=record.setpoint_names,
         time_unit=unit,
         start=stretch.start,

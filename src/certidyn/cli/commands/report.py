@@ -46,7 +46,8 @@ def _with_columns(log: LogOptions, channels: Channels | None) -> LogOptions:
     """The options, with the model's own names for the columns that were not named."""
     if channels is None:
         return log
-    log = replace(log, inputs=log.inputs or list(channels.inputs))
+    loads = log.disturbances or list(channels.disturbances)
+    log = replace(log, inputs=log.inputs or list(channels.manipulated), disturbances=loads)
     if log.has_columns:
         return log
     names = list(channels.measured)

@@ -66,9 +66,10 @@ def command(
 def read_for(result: Result, logs: list[Path], log: LogOptions) -> list[Trajectory]:
     """Read logs for a model. Columns that were not named are taken to have the model's own names."""
     channels = result.channels
+    loads = log.disturbances or list(channels.disturbances)
     if not log.has_columns:
         log = replace(log, states=list(channels.measured))
-    return replace(log, inputs=log.inputs or list(channels.inputs)).read(logs)
+    return replace(log, inputs=log.inputs or list(channels.manipulated), disturbances=loads).read(logs)
 
 
 def _replay(result: Result, runs: list[Trajectory], log: LogOptions, horizon: int | None, initial: str | None) -> Table:

@@ -111,6 +111,7 @@ def _live_log(label: str, log: LogOptions) -> LiveLog:
     choice = ColumnChoice(
         measured=log.states or log.outputs or [],
         inputs=log.inputs or None,
+        disturbances=log.disturbances or None,
         time=log.time or None,
         mode=log.mode,
         dt=log.dt,

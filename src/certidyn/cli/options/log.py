@@ -32,6 +32,7 @@ class LogOptions:
     states: Annotated[Texts, _columns("--states", "A,B", "Measured columns that are the whole state.")] = None
     outputs: Annotated[Texts, _columns("--outputs", "Y", "Measured columns that are not the whole state.")] = None
     inputs: Annotated[Texts, _columns("--inputs", "U,V", "Columns that drive the system.")] = None
+    disturbances: Annotated[Texts, _columns("--disturbances", "D", "Measured inputs that are not ours to move.")] = None
     setpoints: Annotated[Texts, _columns("--setpoints", "R", "The controller's references, in closed loop.")] = None
     time: Annotated[Texts, _columns("--time", "T", "The time column, or DATE,CLOCK.")] = None
     mode: Annotated[str | None, _columns("--mode", "M", "The column of the observed mode.")] = None
@@ -111,7 +112,8 @@ def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str]
 
     given = {
         fold(key)
-        for text in (*(options.inputs or ()), *(options.setpoints or ()), options.mode or "")
+        for texts in (options.inputs, options.disturbances, options.setpoints, [options.mode or ""])
+        for text in texts or ()
         for key in text.split(",")
     }
     times, inputs, outputs = first.guess_roles(taken=given)

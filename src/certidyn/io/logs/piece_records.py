@@ -84,7 +84,8 @@ def _plain_record(log: Log, choice: ColumnChoice, spelling: Spelling, like: LogR
         or any(rule is not None for rule in (choice.mode, choice.rows, choice.time_range))
     ):
         return None
-    columns = [column for keys in (choice.measured, choice.inputs, choice.setpoints) for column in select(log, keys)]
+    roles = choice.measured, choice.inputs, choice.disturbances, choice.setpoints
+    columns = [column for keys in roles for column in select(log, keys)]
     clocks = select(log, choice.time)
     if len(clocks) > 1 or any(column.type not in _PLAIN_TYPES for column in columns + clocks):
         return None

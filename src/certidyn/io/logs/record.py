@@ -25,6 +25,7 @@ class ColumnChoice:
 
     measured: Keys
     inputs: Keys | None
+    disturbances: Keys | None = None
     setpoints: Keys | None = None
     time: Keys | None
     mode: Key | None
@@ -44,6 +45,7 @@ class LogRecord:
     label: str
     names: list[str]
     input_names: list[str]
+    disturbance_names: list[str]
     setpoint_names: list[str]
     channels: list[Array]  # the measurements, then the inputs, then the set-points
     modes: Array | None
@@ -56,7 +58,8 @@ class LogRecord:
 
 
 def take_record(log: Log, choice: ColumnChoice, spelling: Spelling) -> LogRecord:
-    measured, inputs = select(log, choice.measured), select(log, choice.inputs)
+    measured, disturbances = select(log, choice.measured), select(log, choice.disturbances)
+    inputs = select(log, choice.inputs) + disturbances
     mode = None if choice.mode is None else select_one(log, choice.mode, "mode")
     setpoints = select(log, choice.setpoints)
     columns = [*measured, *inputs, *setpoints]
@@ -112,6 +115,7 @@ def take_record(log: Log, choice: ColumnChoice, spelling: Spelling) -> LogRecord
         label=log.label,
         names=[column.name for column in measured],
         input_names=[column.name for column in inputs],
+        disturbance_names=[column.name for column in disturbances],
         setpoint_names=[column.name for column in setpoints],
         channels=channels,
         modes=modes,

@@ -53,7 +53,8 @@ class Request:
             measured=given[role],
             dt=dt,
             where=[where] if isinstance(where, str) else where or (),
-            **{name: given[name] for name in ("inputs", "setpoints", "time", "mode", "rows", "time_range")},
+            inputs=given["inputs"],
+            **{name: given[name] for name in ("disturbances", "setpoints", "time", "mode", "rows", "time_range")},
         )
         return cls(
             choice=choice,

@@ -50,7 +50,8 @@ def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = 
     labels = [path.name if distinct else str(path) for path in paths]
     with reading(labels[0]), closing(pieces(paths[0], labels[0], request.options, CHUNK_ROWS[0])) as tables:
         log, choice = Log(labels[0], [next(tables)]), request.choice
-        width = max(sum(len(select(log, keys)) for keys in (choice.measured, choice.inputs, choice.setpoints)), 1)
+        roles = choice.measured, choice.inputs, choice.disturbances, choice.setpoints
+        width = max(sum(len(select(log, keys)) for keys in roles), 1)
     if chunk_rows is None:
         chunk_rows = min(max(CHUNK_VALUES // width, CHUNK_ROWS[0]), CHUNK_ROWS[1])
     chunk_rows = as_count(chunk_rows, "chunk_rows", FEWEST_CHUNK_ROWS)

@@ -36,7 +36,7 @@ JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
 KINDS = (
     # Fits
     Kind("Result", "estimation.results.result:Result", FIT),
-    Kind("Channels", "data.trajectory:Channels", "measured inputs are_states dt time_unit"),
+    Kind("Channels", "data.trajectory:Channels", "measured inputs are_states dt time_unit disturbances"),
     Kind(
         "Assessment",
         "estimation.results.assessment:Assessment",
