@@ -12,30 +12,21 @@ from support import SECOND_ORDER, run_cli, white_run, write_log
 
 import certidyn as cd
 from certidyn.cli.commands.report import command
-from certidyn.estimation.results.text import bullets, paragraph, table
+from certidyn.estimation.results.sections import Table
 from certidyn.guarantees.checks.rules import RULES
-from certidyn.reporting.blocks import Heading, Picture, Table, Text, from_text, printed
+from certidyn.reporting.blocks import Picture
 from certidyn.reporting.fit_page import CHECKS
 from certidyn.reporting.report import report
 
 RUN = white_run(SECOND_ORDER, 300)
 
 
+def blocks(made, kind):
+    return [block for section in made.page.sections for block in section.blocks if isinstance(block, kind)]
+
+
 def titles(made):
-    return [block.title for block in made.page.blocks if isinstance(block, Picture)]
-
-
-def test_printed_text_comes_back_as_the_parts_that_made_it():
-    rows, long = [["", "value", "interval"], ["a b", "1", "0 to 2"], ["c", "", "unbounded"]], " ".join(["word"] * 60)
-    text = "\n".join(["Title", *table(rows), paragraph(f"{long}."), *bullets([long, "short"]), "", "Done."])
-    parts = [Heading("Title"), Table(rows), Text(f"{long}."), Text(long, "bullet"), Text("short", "bullet")]
-    assert from_text(text) == [*parts, Text("Done.")]
-
-
-def test_spaces_and_line_breaks_in_a_name_do_not_break_its_table():
-    result = cd.fit(replace(RUN, input_names=["flow\n\n(l/s)   raw"]), cd.Linear())
-    gains = next(block for block in from_text(printed(result)) if isinstance(block, Table))
-    assert [row[0] for row in gains.rows] == ["", "flow  (l/s)   raw -> x0", "flow  (l/s)   raw -> x1"]
+    return [block.title for block in blocks(made, Picture)]
 
 
 def test_every_check_is_explained():
@@ -48,7 +39,7 @@ def test_a_loaded_fit_keeps_its_numbers_and_shows_scores_for_signals(tmp_path):
     fresh, loaded = report(result), report(cd.load(tmp_path / "model.json"))
     assert titles(fresh) == ["Measured against simulated", "On the validation log", "Residuals", "Coefficients"]
     assert titles(loaded) == ["How well it predicts", "Coefficients"]
-    tables = [[block for block in made.page.blocks if isinstance(block, Table)][:-1] for made in (fresh, loaded)]
+    tables = [blocks(made, Table)[:-1] for made in (fresh, loaded)]
     assert tables[0] == tables[1] != []
     assert fresh._repr_html_() in fresh.html
     assert "<html" not in fresh._repr_html_()
@@ -87,7 +78,7 @@ def test_the_command_takes_the_models_columns_and_records_itself(saved):
     page = saved[0].with_suffix(".html").read_text(encoding="utf-8")
     assert "<h1>Rig</h1>" in page
     assert "Measured against simulated" in page
-    words = shlex.split(re.findall(r'<p class="code">(.*)</p>', page)[-1].replace("&#39;", "'"))
+    words = shlex.split(re.findall(r'<p class="code">(.*)</p>', page)[-1].replace("&#x27;", "'"))
     assert words[:2] == ["certidyn", "report"]
     saved[0].with_suffix(".html").unlink()
     run_report(*words[2:])

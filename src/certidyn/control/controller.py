@@ -14,7 +14,8 @@ from certidyn.control.observer import operating_point, settled_estimate
 from certidyn.data.arrays import Array, Frozen, Seed, as_floats, as_vector
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.results.text import Printed, bullets, number, paragraph, printable, table
+from certidyn.estimation.results.sections import Bullets, Printed, Section, Table, Text
+from certidyn.estimation.results.text import number
 from certidyn.families.jump.system import JumpSystem
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.simulation import simulate
@@ -132,7 +133,7 @@ class Controller(Frozen, Printed):
             run, names=self.channels.measured, input_names=self.channels.inputs, time_unit=self.channels.time_unit
         )
 
-    def __str__(self) -> str:
+    def sections(self) -> list[Section]:
         headline = {
             "proven": "certified. It stabilises every model that the data allows.",
             "approximate": "approximate. It stabilises every model within a large-sample bound, which is no guarantee.",
@@ -145,37 +146,37 @@ class Controller(Frozen, Printed):
             if self.grade in ("proven", "approximate")
             else ""
         )
-        lines = [paragraph(headline, "Controller: "), *bullets(self.reasons), "", f"Run it every {step}."]
-        lines.append(
-            f"Cost per step: {number(self.cost) if math.isfinite(self.cost) else 'unbounded'} on the model{bound}."
-        )
+        cost = number(self.cost) if math.isfinite(self.cost) else "unbounded"
+        facts = [Text(f"Cost per step: {cost} on the model{bound}.")]
         if self.margins is not None:
             gains = f"{number(self.margins.gain_low, 2)} to {number(self.margins.gain_high, 2)}"
-            lines.append(
-                f"Disk margins: gain factors of {gains}, or a phase change of {self.margins.phase:.0f} degrees."
-            )
+            phase = f"{self.margins.phase:.0f} degrees"
+            facts.append(Text(f"Disk margins: gain factors of {gains}, or a phase change of {phase}."))
+        sections = [
+            Section("grade", "Controller", [Bullets(self.reasons)], headline),
+            Section("loop", "", facts, f"Run it every {step}."),
+        ]
         states = (
             self.channels.measured if self.system.are_states else [f"x{index}" for index in range(self.K.shape[-1])]
         )
         labels = [f" in mode {mode}" for mode in self.system.modes] if isinstance(self.system, JumpSystem) else [""]
         for label, K in zip(labels, self.K.reshape(-1, *self.K.shape[-2:]), strict=True):
-            lines += [
-                "",
-                f"Gain K of u = -K x{label}" + " (first columns)" * (len(states) > 8),
-                *self._table(states, K),
-            ]
+            heading = f"Gain K of u = -K x{label}" + " (first columns)" * (len(states) > 8)
+            sections.append(Section("gain", heading, [self._table(states, K)]))
         if self.K_integral.size and self.setpoint is not None:
             errors = [
                 f"{name} - {number(goal)}"
                 for name, goal in zip(self.channels.measured, self.setpoint, strict=True)
                 if not np.isnan(goal)
             ]
-            lines += ["", "Gain on the summed errors", *self._table(errors, self.K_integral)]
-        return printable("\n".join(lines))
+            sections.append(
+                Section("integral gain", "Gain on the summed errors", [self._table(errors, self.K_integral)])
+            )
+        return sections
 
-    def _table(self, columns: Sequence[str], gain: Array) -> list[str]:
+    def _table(self, columns: Sequence[str], gain: Array) -> Table:
         rows = [[name, *map(number, row[:8])] for name, row in zip(self.channels.inputs, gain, strict=True)]
-        return table([["", *columns[:8]], *rows])
+        return Table(rows, ["", *columns[:8]])
 
     def _limited(self, inputs: Array) -> Array:
         return inputs if self.limits is None else np.clip(inputs, *self.limits)

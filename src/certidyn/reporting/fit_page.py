@@ -10,11 +10,12 @@ import numpy as np
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.sections import Bullets, Section, Table, Text
 from certidyn.estimation.results.text import number
 from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
 from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE
 from certidyn.reporting import plots
-from certidyn.reporting.blocks import Block, Heading, Page, Picture, Table, Text, from_text, printed
+from certidyn.reporting.blocks import Page, pictured
 from certidyn.reporting.figures.signals import Data, runs_of
 
 TONES = {"good": "good", "fair": "caution", "limited": "caution", "poor": "bad", "undetermined": "bad"}
@@ -44,24 +45,25 @@ CHECKS = {
 MOST_NAMES = 12
 
 
-def fit_page(result: Result, data: Data, opening: Sequence[Block] = ()) -> Page:
+def fit_page(result: Result, data: Data, opening: Sequence[Section] = ()) -> Page:
     """`opening` comes first among the evidence."""
     source, verdict, certificate = result.source, result.verdict, result.certificate
     runs = runs_of(result, data) if data is not None or isinstance(source, Source) else []
-    # The printed verdict and model come first, and the bound last. The page words the first two itself.
-    _, _, *numbers, bound = printed(result).split("\n\n")
-    bound = re.sub(r"\n  Checks (passed|failed):.*?(?=\n  - |\Z)", "", bound, flags=re.DOTALL)  # these get a table
-    findings = [Text(finding, "bullet") for finding in (*verdict.findings, NEXT_STEPS[verdict.level])]
-    blocks: list[Block] = [Heading("What the model is"), Text(_description(result))]
-    blocks += [Heading("How far to trust it"), Text(_trust(certificate)), Heading("What to do next"), *findings]
-    blocks += [Heading("Evidence", 2), *opening, *_agreement(result, runs)]
-    blocks += [*from_text("\n\n".join(numbers)), *_figures(result, runs)]
-    blocks += [Heading("Assumptions", 2), *from_text(bound), *_checks(certificate)]
-    blocks += [Heading("Data and settings", 2), Table(_settings(result, runs), has_header=False)]
-    blocks += [Text(note, "bullet") for note in result.notes]
-    headline = f"Verdict: {verdict.level}. {verdict.summary}"
+    printed = result.sections()
+    numbers = [section for section in printed if section.code not in ("verdict", "model", "bound")]
+    bound = [section for section in printed if section.code == "bound"]
+    parts = {
+        "": [
+            Section("model", "What the model is", lead=_description(result)),
+            Section("trust", "How far to trust it", lead=_trust(certificate)),
+            Section("verdict", "What to do next", [Bullets([*verdict.findings, NEXT_STEPS[verdict.level]])]),
+        ],
+        "Evidence": [*opening, *_agreement(result, runs), *numbers, *_figures(result, runs)],
+        "Assumptions": [*bound, *_checks(certificate)],
+        "Data and settings": [Section("settings", "", [Table(_settings(result, runs)), Bullets(result.notes)])],
+    }
     title = textwrap.shorten(f"Model of {_listed(result.channels.measured, 3)}", 90, placeholder=" …")
-    return Page(title, headline, TONES[verdict.level], blocks)
+    return Page(title, printed[0].headline, TONES[verdict.level], parts)
 
 
 def _listed(names: Sequence[str], most: int = MOST_NAMES) -> str:
@@ -98,53 +100,55 @@ def _trust(certificate: Certificate) -> str:
     )
 
 
-def _agreement(result: Result, runs: list[Trajectory]) -> Iterator[Block]:
+def _agreement(result: Result, runs: list[Trajectory]) -> Iterator[Section]:
     """How the model follows the log or, without one, the scores that were saved with it."""
     caption = "The model gets only the first measurements, and then runs on its own."
     if not result.channels.inputs and not result.certificate.blocks:
         caption = "Without inputs, a free run soon forgets its start: judge it by the band and the one-step errors."
     if runs:
-        yield Picture.of(plots.simulation(result, runs), "Measured against simulated", caption)
+        yield pictured(plots.simulation(result, runs), "Measured against simulated", caption)
     if isinstance(result.source, Source) and result.source.validation:
         figure = plots.simulation(result, result.source.validation)
-        yield Picture.of(figure, "On the validation log", "The fit did not see these rows.")
+        yield pictured(figure, "On the validation log", "The fit did not see these rows.")
     if not runs and result.scores:
         caption = "A saved model holds its scores and none of the log's rows. Give the log to see the signals too."
-        yield Picture.of(plots.scores(result), "How well it predicts", caption)
+        yield pictured(plots.scores(result), "How well it predicts", caption)
 
 
-def _figures(result: Result, runs: list[Trajectory]) -> Iterator[Block]:
+def _figures(result: Result, runs: list[Trajectory]) -> Iterator[Section]:
     """The figures that apply. A fit without a bound gets none that would lend its numbers weight."""
     is_bounded = result.certificate.grade != "none"
     if runs and result.certificate.layout.blocks:
-        yield Picture.of(plots.modes(result, runs), "Modes over time", "Which mode acts at each time.")
+        yield pictured(plots.modes(result, runs), "Modes over time", "Which mode acts at each time.")
     if result.dynamics is not None and is_bounded:
         if result.channels.inputs:
             caption = "The change in each measurement after an input rises by one unit at time 0."
-            yield Picture.of(plots.step_response(result), "Step response", caption)
+            yield pictured(plots.step_response(result), "Step response", caption)
             caption = "Where the band is wide, the data says little about the plant."
-            yield Picture.of(plots.frequency_response(result), "Frequency response", caption)
+            yield pictured(plots.frequency_response(result), "Frequency response", caption)
         caption = "Poles inside the circle decay. An interval that reaches the edge of its panel goes on beyond it."
-        yield Picture.of(plots.poles(result), "Poles and time constants", caption)
+        yield pictured(plots.poles(result), "Poles and time constants", caption)
     if runs:
         caption = "A model that has caught the dynamics leaves errors whose correlations stay mostly in the grey band."
-        yield Picture.of(plots.residuals(result, runs), "Residuals", caption)
+        yield pictured(plots.residuals(result, runs), "Residuals", caption)
     if is_bounded:
-        yield Picture.of(plots.coefficients(result), "Coefficients", "The intervals hold all at once.")
+        yield pictured(plots.coefficients(result), "Coefficients", "The intervals hold all at once.")
     if hasattr(result, "convergence"):
-        yield Picture.of(plots.convergence(result), "Convergence", "The solver's loss at each iteration.")
+        yield pictured(plots.convergence(result), "Convergence", "The solver's loss at each iteration.")
 
 
-def _checks(certificate: Certificate) -> list[Block]:
+def _checks(certificate: Certificate) -> list[Section]:
     if not certificate.checks:
         return []
-    rows = [["check", "assumption", "outcome", "p-value"]]
+    rows = []
     for name in dict.fromkeys(check.name for check in certificate.checks):
         lowest = min(check.p_value for check in certificate.checks if check.name == name)
         outcome = "FAILED" if name in certificate.failed else "passed"
         rows.append([name, CHECKS.get(name, ""), outcome, "below 1e-10" if lowest < 1e-10 else number(lowest, 2)])
     remark = f"Only a very small p-value fails, so that false alarms stay near {FALSE_ALARM_RATE:.0%} in all."
-    return [Heading("Checks"), Table(rows), Text(remark)]
+    failed = [index for index, row in enumerate(rows) if row[0] in certificate.failed]
+    table = Table(rows, ["check", "assumption", "outcome", "p-value"], marked=failed)
+    return [Section("checks", "Checks", [table, Text(remark)])]
 
 
 def _settings(result: Result, runs: list[Trajectory]) -> list[list[str]]:

@@ -6,13 +6,14 @@ from functools import singledispatch
 from certidyn.control.controller import Controller
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.sections import Printed, Section
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.explore.explore import Exploration
 from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.experiment.monitor.replay import held_log
 from certidyn.experiment.plan.result import Accuracy, Plan
 from certidyn.reporting import plots
-from certidyn.reporting.blocks import Block, Heading, Page, Picture, Text, from_text, printed
+from certidyn.reporting.blocks import Page, pictured
 from certidyn.reporting.figures.signals import Data
 from certidyn.reporting.fit_page import fit_page
 
@@ -32,31 +33,31 @@ page.register(Result, fit_page)
 
 @page.register
 def _monitor(item: Monitor, data: Data) -> Page:
-    opening: list[Block] = [
-        Text("The monitor no longer holds its whole log. Give the log to see how the bound shrank.")
-    ]
+    opening = _remark("The monitor no longer holds its whole log. Give the log to see how the bound shrank.")
     if data is not None or held_log(item) is not None:
         caption = "The experiment can stop once the bound is within the tolerance."
-        opening = [Picture.of(plots.stopping(item, data), "The bound against samples", caption)]
-    return _of_experiment(fit_page(item.result(), data, opening), item.status())
+        opening = pictured(plots.stopping(item, data), "The bound against samples", caption)
+    return _of_experiment(fit_page(item.result(), data, [opening]), item.status())
 
 
 @page.register
 def _exploration(item: Exploration, data: Data) -> Page:
     if item.result is None:
-        return Page("Experiment", item.reason, "bad", [Text(f"Its {len(item.run)} samples are too few for a model.")])
+        return Page(
+            "Experiment", item.reason, "bad", {"": [_remark(f"Its {len(item.run)} samples are too few for a model.")]}
+        )
     return _of_experiment(fit_page(item.result, item.run if data is None else data), item.reason)
 
 
 @page.register
 def _design(item: Design, data: Data) -> Page:
-    picture = Picture.of(plots.design(item), "The signal", "Repeat this period for as long as the experiment runs.")
+    picture = pictured(plots.design(item), "The signal", "Repeat this period for as long as the experiment runs.")
     return _printed("Input design", item, data, "neutral", picture)
 
 
 @page.register
 def _plan(item: Plan, data: Data) -> Page:
-    picture = Picture.of(plots.plan(item), "Samples needed", "Budget for the certified count.")
+    picture = pictured(plots.plan(item), "Samples needed", "Budget for the certified count.")
     return _printed("Experiment plan", item, data, "neutral", picture)
 
 
@@ -68,22 +69,24 @@ def _accuracy(item: Accuracy, data: Data) -> Page:
 @page.register
 def _controller(item: Controller, data: Data) -> Page:
     try:
-        trial: Block = Picture.of(
-            plots.closed_loop(item), "The closed loop", "A simulation on the model, with its noise."
-        )
+        trial = pictured(plots.closed_loop(item), "The closed loop", "A simulation on the model, with its noise.")
     except InputError as error:  # a gain that does not stabilise the model
-        trial = Text(f"The closed loop cannot be shown. {error}")
+        trial = _remark(f"The closed loop cannot be shown. {error}")
     return _printed("Controller", item, data, GRADE_TONES[item.grade], trial)
 
 
+def _remark(text: str) -> Section:
+    return Section("remark", "", lead=text)
+
+
 def _of_experiment(fitted: Page, ending: str) -> Page:
-    return replace(fitted, blocks=[Heading("Where the experiment stands"), Text(ending), *fitted.blocks])
+    status = Section("status", "Where the experiment stands", lead=ending)
+    return replace(fitted, parts=fitted.parts | {"": [status, *fitted.parts[""]]})
 
 
-def _printed(title: str, item: object, data: Data, tone: str, *pictures: Block) -> Page:
-    """The printed text, whose first paragraph is the headline, and then the pictures."""
+def _printed(title: str, item: Printed, data: Data, tone: str, *pictures: Section) -> Page:
+    """The printed sections, of which the first gives the headline, and then the pictures."""
     if data is not None:
         raise InputError(f"The report of a {type(item).__name__} uses no log. Leave the log out.")
-    first, *rest = from_text(printed(item))
-    assert isinstance(first, Heading | Text)
-    return Page(title, first.text, tone, [*rest, *pictures])
+    first, *rest = item.sections()
+    return Page(title, first.headline, tone, {"": [replace(first, heading="", lead=""), *rest, *pictures]})

@@ -10,9 +10,10 @@ import scipy
 import certidyn
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import as_runs
+from certidyn.estimation.results.sections import Formula, Section
 from certidyn.estimation.results.text import printable
 from certidyn.io.files import replacing
-from certidyn.reporting.blocks import Block, Heading, Page, Text
+from certidyn.reporting.blocks import Page
 from certidyn.reporting.figures.signals import Data
 from certidyn.reporting.pages import page
 
@@ -47,11 +48,10 @@ class Report:
             loader=PackageLoader("certidyn.reporting"),
             autoescape=True,
             undefined=StrictUndefined,
-            finalize=printable,
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters["kind"] = lambda block: type(block).__name__
+        environment.filters["printable"] = printable
         versions = ", ".join(f"{package.__name__} {package.__version__}" for package in (certidyn, numpy, scipy))
         return environment.get_template(template).render(page=self.page, versions=versions)
 
@@ -72,8 +72,9 @@ def report(
     if path is not None and not isinstance(path, str | os.PathLike):
         raise InputError(f"Got {type(path).__name__} as the path. The call is report(result, path, data=runs).")
     made = page(item, None if data is None else as_runs(data))
-    repeat: list[Block] = [] if command is None else [Heading("Command"), Text(command, "code")]
-    finished = Report(replace(made, title=title or made.title, blocks=[*made.blocks, *repeat]))
+    if command is not None:
+        [*made.parts.values()][-1].append(Section("command", "Command", [Formula([command])]))
+    finished = Report(replace(made, title=title or made.title))
     if path is not None:
         finished.write(path)
     return finished

@@ -7,11 +7,12 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.results.assessment import HELD_OUT, HELD_OUT_SHARE, HORIZONS, split
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import Score, has_diverged, relative
-from certidyn.estimation.results.text import Printed, bullets, paragraph, printable, table
+from certidyn.estimation.results.sections import Bullets, Printed, Section, Table
 from certidyn.selection.fit import fit
 from certidyn.systems.structure import Structure
 
@@ -47,14 +48,18 @@ class Comparison(Printed):
         return self.entries[0].result
 
     def __repr__(self) -> str:
-        rows = [["", *(score.label for score in self.entries[0].scores), "grade", "model"]]
+        return str(self)
+
+    def sections(self) -> list[Section]:
+        header = ["", *(score.label for score in self.entries[0].scores), "grade", "model"]
+        rows = []
         for entry in self.entries:
             fits = ["diverges" if score.diverged else f"{score.fit:.1f}" for score in entry.scores]
             rate = f", at 1/{entry.result.decimation} of the log's rate" if entry.result.decimation > 1 else ""
             rows.append([entry.name, *fits, entry.result.certificate.grade, entry.result.structure.describe() + rate])
         title = f"Fit in % on {self.rows} rows {self.basis}, best first. 100 is perfect, 0 is no better than the mean."
-        refusals = bullets(f"{name} was not fitted: {reason}" for name, reason in self.refused.items())
-        return printable("\n".join([paragraph(title, ""), *table(rows, len(rows)), *refusals]))
+        refusals = [Note("refused", f"{name} was not fitted: {reason}") for name, reason in self.refused.items()]
+        return [Section("comparison", "", [Table(rows, header, most=None), Bullets(refusals)], title)]
 
 
 def compare(

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.text import number, span, table
+from certidyn.estimation.results.sections import Section, Table
+from certidyn.estimation.results.text import number, span
 from certidyn.guarantees.interval import Interval
 from certidyn.regression.solvers.descent import Convergence
 from certidyn.systems.parameters import Parameter
@@ -43,17 +44,17 @@ class IterativeResult(Result):
         outside = getattr(self.structure, "form", "") == "outside"
         return f"Equations, with phi left out: it acts on {'all but the inputs' if outside else 'each right side'}"
 
-    def details(self) -> list[list[str]]:
+    def details(self) -> list[Section]:
         count = self.convergence.iterations
-        sections = [
-            [f"{'Converged' if self.converged else 'Not converged'} after {count} iteration{'s' * (count != 1)}"]
-        ]
+        ending = f"{'Converged' if self.converged else 'Not converged'} after {count} iteration{'s' * (count != 1)}"
+        sections = [Section("convergence", "", lead=ending)]
         if self.fitted:
-            rows = [["", "value", f"{self.certificate.confidence * 100:g}% interval, {self.certificate.grade}"]]
-            for one, bounds in zip(self.fitted, self.parameters.values(), strict=True):
-                interval = span(float(bounds.low), float(bounds.high)) if one.is_free else "known"
-                rows.append([one.name, number(one.value), interval])
-            sections.insert(0, ["Parameters", *table(rows, len(rows))])
+            header = ["", "value", f"{self.certificate.confidence * 100:g}% interval, {self.certificate.grade}"]
+            rows = [
+                [one.name, number(one.value), span(float(bounds.low), float(bounds.high)) if one.is_free else "known"]
+                for one, bounds in zip(self.fitted, self.parameters.values(), strict=True)
+            ]
+            sections.append(Section("parameters", "Parameters", [Table(rows, header, most=None)]))
         return sections
 
 

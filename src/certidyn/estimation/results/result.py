@@ -14,8 +14,8 @@ from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants, TimeResponse
 from certidyn.estimation.results.scores import Score, has_diverged
-from certidyn.estimation.results.summary import summarise
-from certidyn.estimation.results.text import Printed
+from certidyn.estimation.results.sections import Printed, Section
+from certidyn.estimation.results.summary import fit_sections
 from certidyn.estimation.results.verdict import Verdict, judge
 from certidyn.estimation.structure import Regression
 from certidyn.guarantees.certificate import Certificate
@@ -46,16 +46,16 @@ class Result(Printed):
     def __repr__(self) -> str:
         return f"Result({self.structure.describe()}, {self.rows} rows, {self.certificate!r})"
 
-    def __str__(self) -> str:
-        return summarise(self)
+    def sections(self) -> list[Section]:
+        return fit_sections(self)
 
     @property
     def equations_heading(self) -> str:
         """The heading over the printed coefficients; empty for a family whose coefficients are no equation."""
         return "Equations"
 
-    def details(self) -> list[list[str]]:
-        """Further sections of the printed result, each a heading and its lines. A family's result may add some."""
+    def details(self) -> list[Section]:
+        """Further sections of the printed result. A family's result may add some."""
         return []
 
     @cached_property

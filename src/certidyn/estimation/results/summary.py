@@ -1,155 +1,106 @@
-"""The text that `print(result)` shows: the verdict first, then what engineers ask for, then the evidence."""
+"""The sections of a printed fit: the verdict first, then what engineers ask for, then the evidence."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from certidyn.estimation.results.assessment import HELD_OUT, HELD_OUT_SHARE, HORIZONS
-from certidyn.estimation.results.dynamics import Dynamics
-from certidyn.estimation.results.text import bullets, number, paragraph, printable, span, table
+from certidyn.data.arrays import Array
+from certidyn.estimation.results.assessment import HELD_OUT, HELD_OUT_SHARE
+from certidyn.estimation.results.response_summary import response_sections
+from certidyn.estimation.results.scores import Score
+from certidyn.estimation.results.sections import Block, Bullets, Formula, Section, Table, Text
+from certidyn.estimation.results.text import number, span
 from certidyn.guarantees.certificate import Certificate
+from certidyn.regression.layout import Layout
 
 if TYPE_CHECKING:
     from certidyn.estimation.results.result import Result
 
-MOST_POLES = 4
+LEADING = ("transfer function", "parameters")  # the details of a family that come before the gains
 MOST_EQUATIONS = 8
 MOST_TERMS = 16
 
 
-def summarise(result: "Result") -> str:
-    verdict, channels = result.verdict, result.channels
+def fit_sections(result: "Result") -> list[Section]:
+    verdict, channels, details = result.verdict, result.channels, result.details()
     step = f"{number(channels.dt)} {channels.time_unit}".strip()
-    sections = [
-        [paragraph(f"{verdict.level}. {verdict.summary}", "Verdict: "), *bullets(verdict.findings)],
-        [
-            paragraph(f"{result.structure.describe()}, from {result.rows} rows, sample time {step}", "Model: "),
-            *bullets(result.notes),
-        ],
-    ]
-    if result.dynamics is not None and result.certificate.grade != "none":
-        sections += [_gains(result, result.dynamics), _time_constants(result, result.dynamics)]
+    model = f"{result.structure.describe()}, from {result.rows} rows, sample time {step}"
     ranges = [[name, span(*ends)] for name, ends in result.operating_range.items()]
-    sections += result.details()
-    sections += [
-        _scores(result),
-        ["Operating range", *table(ranges)],
-        _equations(result),
+    return [
+        Section("verdict", "Verdict", [Bullets(verdict.findings)], f"{verdict.level}. {verdict.summary}"),
+        Section("model", "Model", [Bullets(result.notes)], model),
+        *(section for section in details if section.code in LEADING),
+        *response_sections(result),
+        *(section for section in details if section.code not in LEADING),
+        *score_sections(result.scores),
+        Section("operating range", "Operating range", [Table(ranges)]),
+        *_equations(result),
         _bound(result.certificate),
     ]
-    return printable("\n\n".join("\n".join(section) for section in sections if section))
 
 
-def _columns(dynamics: Dynamics, name: str) -> tuple[list[str], list[Any]]:
-    """Headings and intervals for a quantity: the certificate's, and the large-sample one where a proof says little."""
-    certificate, own = dynamics.certificate, getattr(dynamics, name)
-    headings, intervals = ["value", f"{certificate.confidence * 100:g}% interval, {certificate.grade}"], [own]
-    if certificate.grade == "proven" and not np.all(own.high[:1] < own.low[:1] + np.abs(own.value[:1])):
-        headings.append("approximate")
-        intervals.append(getattr(dynamics.typical, name))
-    return headings, intervals
-
-
-def _gains(result: "Result", dynamics: Dynamics) -> list[str]:
-    if not result.channels.inputs:
+def score_sections(scores: tuple[Score, ...]) -> list[Section]:
+    if not scores:
         return []
-    headings, gains = _columns(dynamics, "gain")
-    rows = [["", *headings]]
-    for index in np.ndindex(dynamics.gain.value.shape):
-        name = f"{result.channels.inputs[index[1]]} -> {result.channels.measured[index[0]]}"
-        rows.append(
-            [
-                name,
-                number(gains[0].value[index]),
-                *(span(gain.low[index], gain.high[index]) for gain in gains),
-            ]
+    labels = list(dict.fromkeys(score.label for score in scores))
+    cells = {
+        (score.data, score.label): "diverges" if score.diverged else f"{score.fit:.1f} ({score.baseline_fit:.1f})"
+        for score in scores
+    }
+    parts = dict.fromkeys(score.data for score in scores)
+    rows = [[data, *(cells.get((data, label), "") for label in labels)] for data in parts]
+    blocks: list[Block] = [Table(rows, ["", *labels])]
+    if HELD_OUT in parts:
+        blocks.append(
+            Text(f"Held out: the last {HELD_OUT_SHARE:.0%} of the rows, with the coefficients refitted on the others.")
         )
-    return ["Steady-state gain", *table(rows)]
+    lead = "100 is perfect, 0 is no better than the mean. In brackets: repeating the last value"
+    return [Section("scores", "Fit in %", blocks, lead)]
 
 
-def _time_constants(result: "Result", dynamics: Dynamics) -> list[str]:
-    if not len(dynamics.time_constants.value):
-        return []
-    headings, columns = _columns(dynamics, "time_constants")
-    rows, swing, last = [[*headings, ""]], 0, columns[-1]
-    for index, pole in enumerate(last.poles):
-        remark = "alternates in sign" if pole.real < 0 else ""
-        if pole.imag:
-            remark = (
-                f"period {number(last.period[swing])}, damping {number(last.damping.value[swing], 3)} "
-                f"({span(last.damping.low[swing], last.damping.high[swing])})"
-            )
-            swing += 1
-        rows.append([number(last.value[index]), *(span(one.low[index], one.high[index]) for one in columns), remark])
-    unit = result.channels.time_unit or ("samples" if result.channels.dt == 1 else "the log's time unit")
-    return [f"Time constants, slowest first, in {unit}", *table(rows, MOST_POLES + 1)]
-
-
-def _scores(result: "Result") -> list[str]:
-    if not result.scores:
-        return []
-    labels = {score.horizon: score.label for score in result.scores}
-    rows = [["", *(labels[horizon] for horizon in HORIZONS if horizon in labels)]]
-    for data in dict.fromkeys(score.data for score in result.scores):
-        cells = [result.assessment.find(data, horizon) for horizon in HORIZONS if horizon in labels]
-        texts = [
-            "" if s is None else "diverges" if s.diverged else f"{s.fit:.1f} ({s.baseline_fit:.1f})" for s in cells
-        ]
-        rows.append([data, *texts])
-    lines = [
-        "Fit in %: 100 is perfect, 0 is no better than the mean. In brackets: repeating the last value",
-        *table(rows),
-    ]
-    if rows[-1][0] == HELD_OUT:
-        lines.append(
-            f"  Held out: the last {HELD_OUT_SHARE:.0%} of the rows, with the coefficients refitted on the others."
-        )
-    return lines
-
-
-def _equations(result: "Result") -> list[str]:
-    layout, lines = result.certificate.layout, [result.equations_heading]
+def _equations(result: "Result") -> list[Section]:
     if not result.equations_heading:
         return []
+    layout = result.certificate.layout
+    blocks: list[Block] = []
     for name, block in zip(layout.blocks or [""], result.certificate.per_block, strict=True):
-        lines += [f"  Mode {name}" + (" is undetermined" if block.grade == "none" else "")] if name else []
+        if name:
+            blocks.append(Text(f"Mode {name} is undetermined" if block.grade == "none" else f"Mode {name}"))
         for target, row in zip(layout.targets[:MOST_EQUATIONS], block.estimate, strict=False):
-            order = [index for index in np.roll(np.arange(len(row)), -layout.has_constant) if row[index]]
-            terms = [
-                f"{'-' if row[index] < 0 else '+'} {number(abs(row[index]), 5)}"
-                + ("" if layout.terms[index].kind == "constant" else f" {layout.terms[index].label}")
-                for index in order[:MOST_TERMS]
-            ]
-            rest = f" + ... ({len(order) - MOST_TERMS} more terms)" if len(order) > MOST_TERMS else ""
-            # No-break spaces keep each term on one line.
-            text = " ".join(term.replace(" ", "\xa0") for term in terms).removeprefix("+\xa0") or "0"
-            text = "-" + text[2:] if text.startswith("-") else text
-            lines.append(
-                paragraph(f"{target}{layout.target_time} = {text}{rest}", "    " if name else "  ", 4).replace(
-                    "\xa0", " "
-                )
-            )
-    hidden = len(layout.targets) - MOST_EQUATIONS
-    return lines + ([f"  ... and {hidden} more"] if hidden > 0 else [])
+            blocks.append(Formula([f"{target}{layout.target_time} =", *_terms(layout, row)]))
+    if len(layout.targets) > MOST_EQUATIONS:
+        blocks.append(Text(f"... and {len(layout.targets) - MOST_EQUATIONS} more"))
+    return [Section("equations", result.equations_heading, blocks)]
 
 
-def _bound(certificate: Certificate) -> list[str]:
-    lines = [f"Error bound: {certificate.grade}"]
+def _terms(layout: Layout, row: Array) -> list[str]:
+    """The right side of an equation, with the constant last."""
+    order = [index for index in np.roll(np.arange(len(row)), -layout.has_constant) if row[index]]
+    terms: list[str] = []
+    for index in order[:MOST_TERMS]:
+        value, term = row[index], layout.terms[index]
+        size = f"{'-' if value < 0 else '+'} {number(abs(value), 5)}" if terms else number(value, 5)
+        terms.append(size if term.kind == "constant" else f"{size} {term.label}")
+    if len(order) > MOST_TERMS:
+        terms.append(f"+ ... ({len(order) - MOST_TERMS} more terms)")
+    return terms or ["0"]
+
+
+def _bound(certificate: Certificate) -> Section:
+    sentences = []
     if certificate.grade != "none":
         parts = ", ".join(f"{name} {number(radius, 3)}" for name, radius in certificate.radii.items())
-        lines.append(
-            paragraph(
-                f"With {certificate.confidence * 100:g}% confidence, the coefficients are within "
-                f"{number(certificate.radius, 3)} of those of the {certificate.target} in spectral norm ({parts}; "
-                f"{number(certificate.unit_free_radius, 3)} with every channel in its own standard deviations)."
-            )
+        sentences.append(
+            f"With {certificate.confidence * 100:g}% confidence, the coefficients are within "
+            f"{number(certificate.radius, 3)} of those of the {certificate.target} in spectral norm ({parts}; "
+            f"{number(certificate.unit_free_radius, 3)} with every channel in its own standard deviations)."
         )
     if certificate.least_excited:
-        lines.append(paragraph(f"Least excited direction, in standard deviations: {certificate.least_excited}"))
+        sentences.append(f"Least excited direction, in standard deviations: {certificate.least_excited}")
     passed = [
         name for name in dict.fromkeys(check.name for check in certificate.checks) if name not in certificate.failed
     ]
     for title, names in (("Checks passed", passed), ("Checks failed", certificate.failed)):
         if names:
-            lines.append(paragraph(f"{title}: {', '.join(names)}"))
-    return lines + bullets(certificate.reasons)
+            sentences.append(f"{title}: {', '.join(names)}")
+    return Section("bound", "Error bound", [*map(Text, sentences), Bullets(certificate.reasons)], certificate.grade)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from certidyn.data.notes import Note, as_notes
 from certidyn.estimation.results.assessment import TRAINING, Assessment
 from certidyn.estimation.results.dynamics import Dynamics
 from certidyn.estimation.results.scores import FREE_RUN, relative
@@ -30,6 +31,9 @@ class Verdict:
     summary: str
     findings: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "findings", as_notes(self.findings))
+
     @property
     def usable(self) -> bool:
         """Whether the model is fit for simulation and for the design of controllers."""
@@ -42,7 +46,11 @@ class Verdict:
 def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics | None, decimation: int) -> Verdict:
     """The verdict on a fit. `dynamics` is None for a system that is not linear."""
     if certificate.grade == "none":
-        return Verdict("undetermined", "Do not use this model.", (*certificate.reasons, *_feedback(assessment)))
+        return Verdict(
+            "undetermined",
+            "Do not use this model.",
+            (*as_notes(certificate.reasons, "undetermined"), *_feedback(assessment)),
+        )
     missing = any(name in MISSING_DYNAMICS for name in certificate.failed)
     free_runs = [score for score in assessment.scores if score.horizon == FREE_RUN]
     error = max((relative(score.rmse, free_runs[0].spread) for score in free_runs), default=np.inf)
@@ -51,34 +59,58 @@ def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics |
     findings = []
     if missing:
         findings.append(
-            "Missing dynamics: the residuals are not pure noise, so the gains and time constants may be further "
-            "off than their intervals say. Try a larger model, or add the channels that disturb the plant."
+            Note(
+                "missing dynamics",
+                "Missing dynamics: the residuals are not pure noise, so the gains and time constants may be further "
+                "off than their intervals say. Try a larger model, or add the channels that disturb the plant.",
+            )
         )
     if decimation > 1:
         findings.append(
-            f"Oversampling: the log is much faster than its dynamics, so each {decimation} rows were averaged."
+            Note(
+                "oversampling",
+                f"Oversampling: the log is much faster than its dynamics, so each {decimation} rows were averaged.",
+            )
         )
     elif assessment.swing_samples >= OVERSAMPLED and (missing or (error > USABLE_ERROR and certificate.failed)):
         findings.append(
-            f"Oversampling: the signals take about {assessment.swing_samples} samples to move, so one-step scores "
-            f"flatter the model. If the free run is poor, decimate by about {assessment.swing_samples // 8}."
+            Note(
+                "oversampling",
+                f"Oversampling: the signals take about {assessment.swing_samples} samples to move, so one-step scores "
+                f"flatter the model. If the free run is poor, decimate by about {assessment.swing_samples // 8}.",
+            )
         )
     findings += _feedback(assessment)
     if assessment.cross_check is not None and not assessment.cross_check.passed:
-        findings.append(f"Frequency response: {assessment.cross_check.describe()} Try a larger or a nonlinear model.")
+        findings.append(
+            Note(
+                "frequency response",
+                f"Frequency response: {assessment.cross_check.describe()} Try a larger or a nonlinear model.",
+            )
+        )
     if any(score.diverged for score in free_runs):
-        findings.append("The free-run simulation diverges.")
+        findings.append(Note("divergence", "The free-run simulation diverges."))
     stability = "stable" if dynamics is None else dynamics.stability
     if dynamics is not None and stability == "not established" and dynamics.typical.stability == "stable":
-        findings.append("Stability is likely but not proven: only the large-sample bound shows it.")
+        findings.append(Note("stability", "Stability is likely but not proven: only the large-sample bound shows it."))
     elif stability == "unstable":
-        findings.append("Unstable: the plant has a growing pole, so it has no steady state in open loop.")
+        findings.append(
+            Note("unstable", "Unstable: the plant has a growing pole, so it has no steady state in open loop.")
+        )
     elif stability != "stable":
         findings.append(
-            "Stability not established: the data allows a pole that does not decay. A longer record will tell."
+            Note(
+                "stability",
+                "Stability not established: the data allows a pole that does not decay. A longer record will tell.",
+            )
         )
     if unsettled:
-        findings.append("The record is shorter than two of the slowest time constant, so the gains are extrapolated.")
+        findings.append(
+            Note(
+                "short record",
+                "The record is shorter than two of the slowest time constant, so the gains are extrapolated.",
+            )
+        )
     if dynamics is None and certificate.grade != "proven" and any(score.diverged for score in free_runs):
         return Verdict("limited", SHORT_TERM, tuple(findings))  # nothing shows that the plant itself is unstable
     settled = dynamics is None or dynamics.typical.stability != "not established"
@@ -122,10 +154,13 @@ def _is_unsettled(dynamics: Dynamics, assessment: Assessment) -> bool:
     return bool(system.input_size and np.abs(system.poles - 1).min() < 2 / assessment.longest)
 
 
-def _feedback(assessment: Assessment) -> list[str]:
+def _feedback(assessment: Assessment) -> list[Note]:
     if not assessment.fed_back:
         return []
     return [
-        f"Feedback: {', '.join(assessment.fed_back)} appears to react to the measurements. The model is of the plant "
-        "without its controller, and any missing dynamics bias it more than in open loop."
+        Note(
+            "feedback",
+            f"Feedback: {', '.join(assessment.fed_back)} appears to react to the measurements. The model is of the "
+            "plant without its controller, and any missing dynamics bias it more than in open loop.",
+        )
     ]

@@ -6,8 +6,10 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen, as_count
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels
-from certidyn.estimation.results.text import Printed, bullets, number, paragraph, printable, span, table
+from certidyn.estimation.results.sections import Printed, Section, Table, listed
+from certidyn.estimation.results.text import number, span
 from certidyn.systems.simulation import MOST_VALUES
 
 MEANS = {"E": "smallest eigenvalue", "A": "harmonic mean of the eigenvalues", "D": "geometric mean of the eigenvalues"}
@@ -67,7 +69,7 @@ class Design(Frozen, Printed):
     def __repr__(self) -> str:
         return f"Design(period {self.period}, information={self.information:.4g}, gap={self.gap:.2g})"
 
-    def __str__(self) -> str:
+    def sections(self) -> list[Section]:
         dt, unit = self.channels.dt, f" {self.channels.time_unit}".rstrip()
         ratios = " and ".join(
             f"{number(max(ratio, 1 / ratio), 3)} times {'shorter' if ratio >= 1 else 'longer'} than with {name}"
@@ -88,7 +90,12 @@ class Design(Frozen, Printed):
             ["as played", number(self.achieved)],
             ["gap", f"no input on these frequencies gives over {self.gap:.1%} more"],
         ]
-        notes = [*self.notes, *(["Apply u = signal - K y, with K the feedback gain."] * (self.feedback is not None))]
-        lines = [paragraph(f"Under the same limits, the experiment is {ratios}.", ""), "", *table(facts), ""]
-        lines += table([["input", "range", "level", "crest factor"], *rows])
-        return printable("\n".join(lines + (["", "Notes", *bullets(notes)] if notes else [])))
+        notes = list(self.notes)
+        if self.feedback is not None:
+            notes.append(Note("feedback", "Apply u = signal - K y, with K the feedback gain."))
+        return [
+            Section("speedup", "", lead=f"Under the same limits, the experiment is {ratios}."),
+            Section("signal", "", [Table(facts)]),
+            Section("inputs", "", [Table(rows, ["input", "range", "level", "crest factor"])]),
+            *listed("notes", "Notes", notes),
+        ]

@@ -14,6 +14,7 @@ from certidyn.data.arrays import Array, Seed, as_count, as_floats, as_matrix, as
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import LARGEST_VALUE, Trajectory
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.sections import Printed, Section
 from certidyn.estimation.results.text import printable
 from certidyn.experiment.design.criteria import EXPONENTS
 from certidyn.experiment.design.limits import Limits, as_ranges
@@ -27,7 +28,7 @@ Outcome = Literal["running", "certified", "budget", "limits", "error", "interrup
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Exploration:
+class Exploration(Printed):
     """How an adaptive experiment ended, in a word and a sentence, and what it gave.
 
     `run` holds every sample, and `result` their fit, or None if they were too few. `stopped_at` counts the transitions
@@ -49,8 +50,8 @@ class Exploration:
     def __repr__(self) -> str:
         return f"Exploration({self.outcome}, {len(self.run)} samples)"
 
-    def __str__(self) -> str:
-        return printable(self.reason) + (f"\n\n{self.result}" if self.result else "")
+    def sections(self) -> list[Section]:
+        return [Section("outcome", "", lead=self.reason), *(self.result.sections() if self.result else [])]
 
 
 class Explorer:

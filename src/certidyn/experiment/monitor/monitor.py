@@ -14,6 +14,7 @@ from certidyn.data.trajectory import Channels, Trajectory, is_bounded
 from certidyn.estimation.options import stated_noise
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.sections import Printed, Section
 from certidyn.estimation.rows import complete
 from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.checkpoint import Checkpoint
@@ -35,7 +36,7 @@ DEFAULT_LAGS = 12
 
 
 @dataclass(eq=False, init=False, repr=False)
-class Monitor:
+class Monitor(Printed):
     """Takes a log as it is recorded, in bounded memory, and stops once the model is within `tolerance`.
 
     `tolerance` is a bound on the spectral-norm error, or a `Tolerance`. The bound holds at all times at once, so it
@@ -95,6 +96,9 @@ class Monitor:
 
     def __repr__(self) -> str:
         return f"Monitor({self.status()})"
+
+    def sections(self) -> list[Section]:
+        return [Section("status", "Monitor", lead=self.status())]
 
     @property
     def done(self) -> bool:

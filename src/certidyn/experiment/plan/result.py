@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from certidyn.estimation.results.text import Printed, bullets, number, paragraph, printable, table
+from certidyn.data.notes import Note
+from certidyn.estimation.results.sections import Bullets, Printed, Section, Table
+from certidyn.estimation.results.text import number
 
 MEANINGS = {
     "necessary": "no method can do with less",
@@ -38,9 +40,10 @@ class Plan(Printed):
         """The three counts as times, in the log's unit."""
         return {name: getattr(self, name) * self.dt for name in MEANINGS}
 
-    def __str__(self) -> str:
+    def sections(self) -> list[Section]:
         timed = self.dt != 1 or bool(self.time_unit)
-        rows = [["", "samples", *["duration"] * timed, *["likely range"] * bool(self.uncertainty), ""]]
+        header = ["", "samples", *["duration"] * timed, *["likely range"] * bool(self.uncertainty), ""]
+        rows = []
         for name, meaning in MEANINGS.items():
             count = getattr(self, name)
             row = [name, _count(count), *[_duration(count * self.dt, self.time_unit)] * timed]
@@ -49,8 +52,9 @@ class Plan(Printed):
             rows.append([*row, meaning + f" ({self.grade})" * (name == "certified")])
         notes = list(self.notes)
         if self.best_possible is not None:
-            notes.append(f"No input of this power can do with fewer than {_count(self.best_possible)} samples.")
-        return printable("\n".join([paragraph(self.goal, "Goal: "), *table(rows), *bullets(notes)]))
+            sentence = f"No input of this power can do with fewer than {_count(self.best_possible)} samples."
+            notes.append(Note("best possible", sentence))
+        return [Section("plan", "Goal", [Table(rows, header), Bullets(notes)], self.goal)]
 
 
 @dataclass(frozen=True)
@@ -65,15 +69,14 @@ class Accuracy(Printed):
     grade: str
     notes: tuple[str, ...]
 
-    def __str__(self) -> str:
+    def sections(self) -> list[Section]:
         meanings = MEANINGS | {
             "necessary": "no method can do better",
             "certified": f"the {self.grade} bound, typically",
         }
         rows = [[name, number(getattr(self, name), 3), meaning] for name, meaning in meanings.items()]
-        return printable(
-            "\n".join([f"After {self.samples:,} samples, the {self.measure}:", *table(rows), *bullets(self.notes)])
-        )
+        lead = f"After {self.samples:,} samples, the {self.measure}:"
+        return [Section("accuracy", "", [Table(rows), Bullets(self.notes)], lead)]
 
 
 def _count(count: float) -> str:

@@ -14,7 +14,7 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.text import table
+from certidyn.estimation.results.sections import Section, Table
 from certidyn.families.jump.hidden_bounds import certify_hidden
 from certidyn.families.jump.hidden_search import Candidate, MixtureProblem
 from certidyn.families.jump.hidden_system import HiddenJumpSystem
@@ -51,9 +51,9 @@ class HiddenResult(JumpResult):
         """The likeliest path of modes through a run, (rows - 1,); by default, through the run that was fitted."""
         return self.system.most_likely_modes(self._run(run))
 
-    def details(self) -> list[list[str]]:
-        rows = [["modes", "BIC"], *([str(count), f"{value:.1f}"] for count, value in self.criteria)]
-        return [*super().details(), [f"Log-likelihood: {self.log_likelihood:.3f}", *table(rows)]]
+    def details(self) -> list[Section]:
+        table = Table([[str(count), f"{value:.1f}"] for count, value in self.criteria], ["modes", "BIC"])
+        return [*super().details(), Section("likelihood", "Log-likelihood", [table], f"{self.log_likelihood:.3f}")]
 
     def _run(self, run: Trajectory | None) -> Trajectory:
         if run is not None:

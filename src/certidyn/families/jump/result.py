@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.text import number, span, table
+from certidyn.estimation.results.sections import Block, Section, Table, Text
+from certidyn.estimation.results.text import number, span
 from certidyn.estimation.results.verdict import Verdict
 from certidyn.families.jump.system import JumpSystem
 from certidyn.guarantees.certificate import Certificate
@@ -36,28 +38,30 @@ class JumpResult(Result):
         if not names or self.certificate.grade == "none":
             return verdict
         finding = f"Mode {', '.join(names)} is undetermined. The verdict and the radius are about the other modes only."
-        return replace(verdict, findings=(finding, *verdict.findings))
+        return replace(verdict, findings=(Note("undetermined mode", finding), *verdict.findings))
 
-    def details(self) -> list[list[str]]:
+    def details(self) -> list[Section]:
         system, names, bounds = self.system, self.certificate.layout.blocks, self.certificate.transition
-        modes = [["", "long-run share", "largest pole", "bound", "radius"]]
+        modes = []
         for (label, block), share in zip(self.modes.items(), system.stationary_distribution, strict=True):
             pole = "undetermined" if block.grade == "none" else number(system.in_mode(label).spectral_radius)
             modes.append([str(label), f"{share:.1%}", pole, block.grade, number(block.radius, 3)])
-        sections = [["Modes", *table(modes)]]
+        sections = [
+            Section("modes", "Modes", [Table(modes, ["", "long-run share", "largest pole", "bound", "radius"])])
+        ]
         if bounds is None:
             return sections
-        switches = [["", "value", f"{self.certificate.confidence * 100:g}% interval"]] + [
+        switches = [
             [f"{first} -> {then}", number(bounds.value[i, j]), span(bounds.low[i, j], bounds.high[i, j])]
             for i, first in enumerate(names)
             for j, then in enumerate(names)
         ]
-        lines = [
-            "Transition probabilities",
-            *table(switches, 26),
-            f"  Mixing time: {number(system.mixing_time())} samples",
+        blocks: list[Block] = [
+            Table(switches, ["", "value", f"{self.certificate.confidence * 100:g}% interval"], most=25),
+            Text(f"Mixing time: {number(system.mixing_time())} samples"),
         ]
         if not self.certificate.undetermined:
             radius = system.mean_square_radius()
-            lines.append(f"  Mean-square radius of the estimate: {number(radius, 5)} ({'un' * (radius >= 1)}stable)")
-        return [*sections, lines]
+            stability = "stable" if radius < 1 else "unstable"
+            blocks.append(Text(f"Mean-square radius of the estimate: {number(radius, 5)} ({stability})"))
+        return [*sections, Section("transitions", "Transition probabilities", blocks)]

@@ -14,7 +14,7 @@ from certidyn.estimation.refinement import spread_from
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.text import paragraph
+from certidyn.estimation.results.sections import Section, Text
 from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.families.arx.fit import NO_DIRECT_TERM, fit_arx, free_run_error
 from certidyn.families.arx.structure import ARX
@@ -54,9 +54,9 @@ SURPLUS = "The data does not determine a model of this order: a state is not exc
 class FilterResult(Result):
     """The result for a system in innovation form. It prints the cross-check with the data's own frequency response."""
 
-    def details(self) -> list[list[str]]:
+    def details(self) -> list[Section]:
         check = self.assessment.cross_check
-        return [] if check is None else [["Frequency response", paragraph(check.describe())]]
+        return [] if check is None else [Section("cross-check", "Frequency response", [Text(check.describe())])]
 
 
 def parameter_count(order: int, channels: Channels) -> int:
