@@ -5,7 +5,7 @@ import pytest
 
 import certidyn as cd
 from certidyn import NARX
-from certidyn.families.narx.terms import FUNCTIONS
+from certidyn.families.lagged.program import FUNCTIONS
 
 
 def bent_run(steps, seed=0, process=0.0, sensor=0.0, top=np.inf):

@@ -11,7 +11,7 @@ from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.results.assessment import HELD_OUT, HELD_OUT_SHARE, HORIZONS, split
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.scores import Score, has_diverged, relative
+from certidyn.estimation.results.scores import Score, relative, score_responses
 from certidyn.estimation.results.sections import Bullets, Printed, Section, Table
 from certidyn.selection.fit import fit
 from certidyn.systems.structure import Structure
@@ -93,7 +93,9 @@ def compare(
     if not results:
         raise InputError(" ".join(f"{name} cannot be fitted: {reason}" for name, reason in refused.items()))
     warmup = max(result.warmup for result in results.values())
-    parts = [part for run in scored for part in run.segments() if len(part) > warmup + 1]
+    # With a direct term, the last output cannot be predicted if its input was not logged, so no model is scored on it.
+    parts = [part[:-1] if np.isnan(part.drive[-1]).any() else part for run in scored for part in run.segments()]
+    parts = [part for part in parts if len(part) > warmup + 1]
     if not parts:
         raise InputError(
             f"Too little data to score: these models need a run of at least {warmup + 2} rows, and the longest that "
@@ -103,7 +105,7 @@ def compare(
         Entry(name, result, tuple(_score(result, parts, warmup, horizon) for horizon in HORIZONS))
         for name, result in results.items()
     ]
-    rows = sum(len(part[_scored_rows(part, warmup)]) for part in parts)
+    rows = sum(len(part) - warmup for part in parts)
     return Comparison(tuple(sorted(entries, key=lambda entry: entry.error)), rows, basis, refused)
 
 
@@ -115,21 +117,13 @@ def _named(models: Iterable[Candidate] | Mapping[str, Candidate]) -> dict[str, C
     return dict(zip(map(str, names), listed, strict=True))
 
 
-def _scored_rows(part: Trajectory, warmup: int) -> slice:
-    """With a direct term, the last output cannot be predicted if its input was not logged."""
-    return slice(warmup, len(part) - bool(np.isnan(part.drive[-1]).any()))
-
-
 def _score(result: Result, parts: Sequence[Trajectory], warmup: int, horizon: int) -> Score:
     """Every model starts from the measurements just before row `warmup`, and is scored at the log's own rate."""
-    errors: list[Array] = []
-    values, baselines = [], []
-    for part in parts:
-        rows, own = _scored_rows(part, warmup), result.compatible(part[warmup - result.warmup :])
-        response = result.predict(own, -(-horizon // result.decimation)) if horizon else result.respond(own)
-        values.append(part.measured[rows])
-        error = response[result.warmup :][: len(values[-1])] - values[-1]
-        errors.append(np.full(error.shape, np.inf) if has_diverged(response, own.measured) else error)
-        given = np.maximum(np.arange(len(part))[rows] - (horizon or len(part)), warmup - 1)
-        baselines.append(part.measured[given] - values[-1])
-    return Score.of(HELD_OUT, horizon, errors, baselines, values)
+
+    def respond(part: Trajectory) -> Array:
+        part = result.compatible(part)
+        return result.predict(part, -(-horizon // result.decimation)) if horizon else result.respond(part)
+
+    score = score_responses(respond, parts, HELD_OUT, horizon, warmup=result.warmup, start=warmup)
+    assert score is not None
+    return score

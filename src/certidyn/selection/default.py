@@ -11,7 +11,7 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.scores import relative
+from certidyn.estimation.results.scores import FREE_RUN, relative, score_responses
 from certidyn.estimation.symptoms import OVERSAMPLED, first_rows, swing_samples
 from certidyn.families.arx.fit import fit_arx, is_noise_free
 from certidyn.families.arx.structure import ARX
@@ -188,10 +188,5 @@ def _decimated(runs: Sequence[Trajectory], factor: int, options: Options) -> Res
 def _error(result: Result, runs: Sequence[Trajectory], warmup: int) -> float:
     """The free-run error at the log's own rate, with every candidate starting at the same row."""
     parts = [part for run in first_rows(runs, MOST_COMPARED_ROWS) for part in run.segments() if len(part) > 2 * warmup]
-    if not parts:
-        return np.inf
-    responses = [result.respond(part[warmup - result.warmup :])[result.warmup :] for part in parts]
-    measured = np.vstack([part.measured[warmup:] for part in parts])
-    with np.errstate(over="ignore", invalid="ignore"):
-        squares = np.square(np.vstack(responses) - measured)
-        return relative(np.sqrt(np.nansum(squares, axis=0) / len(squares)), measured.std(axis=0))
+    free_run = score_responses(result.respond, parts, "", FREE_RUN, warmup=result.warmup, start=warmup)
+    return np.inf if free_run is None else relative(free_run.rmse, free_run.spread)

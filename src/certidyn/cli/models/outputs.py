@@ -5,8 +5,8 @@ from typing import Annotated
 
 from certidyn.cli.models.choice import OFFSET, Argument, ModelChoice, option
 from certidyn.cli.models.linear import LAGS
+from certidyn.families.lagged.program import FUNCTIONS
 from certidyn.families.narx.structure import NARX
-from certidyn.families.narx.terms import FUNCTIONS
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
 
 _FOCUS = {"focus": Argument("focus", lambda text, flag: text.lower())}

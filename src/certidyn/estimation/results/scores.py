@@ -1,7 +1,8 @@
 """How well a system predicts and simulates some runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -73,20 +74,37 @@ def has_diverged(response: Array, measured: Array) -> bool:
     return bool(np.isinf(response).any() or np.fmax.reduce(np.abs(response), axis=None) > DIVERGED * size > 0)
 
 
-def score(system: System, runs: Sequence[Trajectory], data: str, horizon: int) -> Score | None:
-    """Score the rows after each segment's warmup, if there are any."""
+def score(
+    system: System, runs: Sequence[Trajectory], data: str, horizon: int, *, start: int | None = None
+) -> Score | None:
+    """Score each segment's rows from `start` on, or else from the end of the warmup, if there are any."""
+    start = start or system.warmup
     most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // len(runs[0].names))
-    segments = [part for run in first_rows(runs, most) for part in run.segments() if len(part) > system.warmup]
+    segments = [part for run in first_rows(runs, most) for part in run.segments() if len(part) > start]
+    respond = partial(system.predict, horizon=horizon) if horizon else system.free_run
+    return score_responses(respond, segments[:MOST_SCORED_SEGMENTS], data, horizon, warmup=system.warmup, start=start)
+
+
+def score_responses(
+    respond: Callable[[Trajectory], Array],
+    segments: Sequence[Trajectory],
+    data: str,
+    horizon: int,
+    *,
+    warmup: int,
+    start: int,
+) -> Score | None:
+    """Score a model that is given the `warmup` measurements before row `start`. Rivals are given the same `start`."""
     errors, baselines, values = [], [], []
-    for segment in segments[:MOST_SCORED_SEGMENTS]:
-        response = system.predict(segment, horizon) if horizon else system.free_run(segment)
+    for segment in segments:
+        response = respond(segment[start - warmup :] if start > warmup else segment)[warmup:]
         # With a direct term, the last output cannot be predicted if its input was not logged.
-        rows = slice(system.warmup, len(segment) - bool(np.isnan(response[-1]).any()))
-        last_given = np.maximum(np.arange(rows.start, rows.stop) - (horizon or len(segment)), system.warmup - 1)
+        rows = np.arange(start, len(segment) - bool(np.isnan(response[-1]).any()))
+        last_given = np.maximum(rows - (horizon or len(segment)), start - 1)
         if has_diverged(response, segment.measured):
             response = np.full(response.shape, np.inf)
-        values.append(segment.measured[rows])
-        errors.append(response[rows] - values[-1])
+        values.append(segment.measured[start : start + len(rows)])
+        errors.append(response[: len(rows)] - values[-1])
         baselines.append(segment.measured.take(last_given, axis=0) - values[-1])
     if sum(map(len, values)) < 2:
         return None

@@ -1,4 +1,4 @@
-"""Features of a log's recent samples, in the numeric form that compiled loops take."""
+"""Features of a log's recent samples, in numeric form."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +8,7 @@ import numpy as np
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
+from certidyn.families.lagged.program import Program, Reading, windows
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,48 +32,50 @@ class Lifting(Frozen):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # The compiled loops check no index, and these arrays may come from a file.
         fits = self.frequencies.shape[1:] == self.centres.shape[1:] == self.widths.shape == self.arguments.shape
         if not fits or self.products.ndim != 2 or self.products.min() < 0 or self.about.ndim != 1:
             raise InputError("The arrays of the features do not fit together.")
-        if self.arguments.min(initial=0) < 0 or self.arguments.max(initial=0) >= len(self.about):
-            raise InputError("The features name a variable that does not exist.")
 
     @cached_property
-    def recipe(self) -> tuple[Array, Array, Array, Array, Array, Array]:
-        about, frequencies, centres, widths = (
-            np.array(array, np.float64, order="C")
-            for array in (self.about, self.frequencies, self.centres, self.widths)
+    def program(self) -> Program:
+        """Its windows are the variables, and then the columns that the functions return."""
+        count = len(self.about)
+        readings = [Reading(index) for index in range(count)]
+        readings += [Reading(index, level) for index, level in enumerate(self.about)]
+        for rates in self.frequencies:
+            for index, rate in zip(self.arguments, rates, strict=True):
+                readings += [Reading(index, 0.0, "sin", rate), Reading(index, 0.0, "cos", rate)]
+        first_bump, bumps = len(readings), len(self.centres)
+        readings += [Reading(count + column) for column in range(self._written)]
+        places = np.r_[-1:first_bump, len(readings) : len(readings) + bumps, first_bump : len(readings)]
+        return Program.of(
+            readings,
+            places[self.products],
+            count + self._written,
+            arguments=self.arguments,
+            bumps=self.centres,
+            widths=self.widths,
         )
-        arguments, products = (np.array(array, np.int64, order="C") for array in (self.arguments, self.products))
-        return about, arguments, frequencies, centres, widths, products
 
-    def factor_count(self, written: int) -> int:
-        """The number of factors, where the functions return so many columns."""
-        count = 1 + 2 * len(self.about) + 2 * self.frequencies.size + len(self.centres) + written
-        if self.products.max() != count - 1 if written else self.products.max() >= count:
-            raise InputError(
-                f"The functions return {written} features in all, which is not what the model was made for."
-            )
-        return count
+    @cached_property
+    def _written(self) -> int:
+        """How many columns the functions return."""
+        others = 2 * len(self.about) + 2 * self.frequencies.size + len(self.centres)
+        return max(int(self.products.max()) - others, 0) if self.functions else 0
 
     def evaluate(self, variables: Array) -> Array:
         """The terms, for each row of variables."""
-        from certidyn.families.features.kernels import lift_rows
-        from certidyn.systems.kernels import frozen
-
         columns = [written_features(function, variables[:, self.arguments]) for function in self.functions]
-        written = np.hstack([variables[:, :0], *columns])
-        return np.asarray(
-            lift_rows(self.recipe, self.factor_count(written.shape[1]), frozen(variables), frozen(written))
-        )
+        if (written := sum(part.shape[1] for part in columns)) != self._written:
+            raise InputError(
+                f"The functions return {written} features in all, which is not what the model was made for."
+            )
+        return self.program.evaluate(np.hstack([variables, *columns]) if columns else variables)
 
 
 def recent_samples(measured: Array, inputs: Array, delays: int) -> Array:
     """The variables of a `Lifting`, for each sample that has `delays` before it."""
-    count = max(len(measured) - delays, 0)
-    parts = [measured[delays - lag :][:count] for lag in range(delays + 1)]
-    return np.hstack(parts + [inputs[delays - lag :][:count] for lag in (*range(1, delays + 1), 0)])
+    return windows(measured, inputs, delays + 1, [*range(2, delays + 2), 1])
 
 
 def written_features(function: UserFunction, arguments: Array) -> Array:

@@ -1,7 +1,6 @@
 """A system that is linear in features of its recent measurements and inputs."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -9,11 +8,12 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.features.lifting import Lifting, recent_samples
-from certidyn.systems.system import System
+from certidyn.families.lagged.program import Program
+from certidyn.families.lagged.system import LaggedSystem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FeatureSystem(System):
+class FeatureSystem(LaggedSystem):
     """y[t+1] = coefficients z[t] + w[t], where z holds the `terms` that `lifting` computes afresh at each step.
 
     The state is the measurements, newest first, and then the past inputs. With delays, it is more than one row of a
@@ -52,23 +52,25 @@ class FeatureSystem(System):
     def input_size(self) -> int:
         return max(len(self.lifting.about) // self.warmup - len(self.coefficients), 0)
 
-    def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
-        variables = np.hstack([states, inputs])
-        return np.hstack([self.lifting.evaluate(variables) @ self.coefficients.T, variables[:, self._carried]])
+    @property
+    def limits(self) -> Array:  # type: ignore[override]
+        return np.outer([-np.inf, np.inf], np.ones(len(self.coefficients)))
+
+    @property
+    def program(self) -> Program:
+        return self.lifting.program
+
+    def terms_of(self, windows: Array) -> Array:
+        return self.lifting.evaluate(windows)
 
     def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
-        from certidyn.families.features.kernels import lifted_loop
-        from certidyn.systems.kernels import frozen
-
+        if not self.lifting.functions:
+            return super().rollout(initial, inputs, noise)
         states = np.zeros((len(inputs) + 1, self.state_size))
         states[0], states[1:, : len(self.coefficients)] = initial, 0 if noise is None else noise
-        if self.lifting.functions:
-            with np.errstate(over="ignore", invalid="ignore"):
-                for t in range(len(inputs)):
-                    states[t + 1] += self.step(states[t : t + 1], inputs[t : t + 1])[0]
-        else:
-            factors = self.lifting.factor_count(0)
-            lifted_loop(self.lifting.recipe, factors, frozen(self.coefficients), self._carried, frozen(inputs), states)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for t in range(len(inputs)):
+                states[t + 1] += self.step(states[t : t + 1], inputs[t : t + 1])[0]
         states[np.isnan(states)] = np.inf  # past an overflow, or outside a function's domain
         return states
 
@@ -77,10 +79,3 @@ class FeatureSystem(System):
 
     def track(self, run: Trajectory) -> Array:
         return self.step(*np.hsplit(recent_samples(run.measured, run.drive, self.lifting.delays), [self.state_size]))
-
-    @cached_property
-    def _carried(self) -> Array:
-        """The variables that make up the next state, after its newest measurement."""
-        size, delays = len(self.coefficients), self.lifting.delays
-        inputs = [*range(self.state_size, len(self.lifting.about)), *range(size * self.warmup, self.state_size)]
-        return np.array([*range(size * delays), *inputs[: self.input_size * delays]], dtype=np.int64)

@@ -11,9 +11,9 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.refinement import Linearisation, Local, minimise
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.rows import statistics_of
+from certidyn.families.lagged.program import windows
 from certidyn.families.narx.structure import NARX
 from certidyn.families.narx.system import NARXSystem
-from certidyn.families.narx.terms import windows
 from certidyn.regression.least_squares import Solution, residual_squares, solve_free
 from certidyn.regression.statistics import column_norms
 

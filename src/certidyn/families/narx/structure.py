@@ -14,16 +14,9 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.families.arx.structure import ARX, PerInput
+from certidyn.families.lagged.program import FUNCTIONS, windows
 from certidyn.families.narx.system import NARXSystem
-from certidyn.families.narx.terms import (
-    FUNCTIONS,
-    Product,
-    compile_products,
-    factors_of,
-    nonlinear_products,
-    product_label,
-    windows,
-)
+from certidyn.families.narx.terms import Product, compile_products, factors_of, nonlinear_products, product_label
 from certidyn.families.state_space.structure import Focus, as_focus
 from certidyn.regression.layout import Layout, Rows, Term
 from certidyn.systems.structure import check_size
@@ -120,13 +113,11 @@ class NARX(Regression):
         return replace(linear, terms=terms, known=np.full((len(linear.targets), len(terms)), np.nan), history=history)
 
     def rows(self, layout: Layout, measured: Array, inputs: Array, modes: Array | None) -> Rows:
-        from certidyn.families.narx.kernels import evaluate
-
         rows, history = super().rows(layout, measured, inputs, modes), layout.history
         products = self.nonlinear_terms(Channels(layout.targets, ("",) * inputs.shape[1], False))
         program = compile_products(products, measured.shape[1], inputs.shape[1], history)
         table = np.hstack([windows(measured, inputs, history)[:-1], inputs[history:]])
-        rows.table[:, len(layout.terms) - len(products) : len(layout.terms)] = evaluate(program, table)
+        rows.table[:, len(layout.terms) - len(products) : len(layout.terms)] = program.evaluate(table)
         return rows
 
     def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> NARXSystem:

@@ -4,15 +4,12 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from certidyn.data.arrays import Array
+from certidyn.families.lagged.program import Program, Reading
 from certidyn.regression.layout import Term
-
-# "sqrt" and "drag" keep the sign: they are sign(v) sqrt|v| and v |v|. The kernels know each by its position.
-FUNCTIONS = ("abs", "sign", "sqrt", "drag", "tanh", "sin", "cos")
 
 
 @dataclass(frozen=True)
@@ -32,20 +29,6 @@ class Factor:
 
 
 Product = tuple[Factor, ...]
-
-
-class Program(NamedTuple):
-    """Products as arrays, for the kernels.
-
-    The window of a target holds its `history` past measurements, newest first, then as many past inputs, then the
-    present input. Factor i is `functions[i]` of window[sources[i]] - centres[i], and each row of `members` lists the
-    factors of one product, filled up with -1.
-    """
-
-    sources: Array
-    functions: Array
-    centres: Array
-    members: Array
 
 
 def factors_of(terms: Sequence[Term]) -> list[Product]:
@@ -79,19 +62,10 @@ def compile_products(products: Sequence[Product], outputs: int, inputs: int, his
     members = np.full((len(products), max([1, *map(len, products)])), -1)
     for row, product in zip(members, products, strict=True):
         row[: len(product)] = [factors[factor] for factor in product]
-    sources = [
-        (one.lag - 1) * outputs + one.channel
+    readings = [
+        Reading((one.lag - 1) * outputs + one.channel, one.centre, one.function)
         if one.kind == "measured"
-        else history * outputs + (one.lag - 1) % (history + 1) * inputs + one.channel
+        else Reading(history * outputs + (one.lag - 1) % (history + 1) * inputs + one.channel, one.centre, one.function)
         for one in factors
     ]
-    functions = [FUNCTIONS.index(factor.function) if factor.function else -1 for factor in factors]
-    centres = np.array([factor.centre for factor in factors], float)
-    return Program(np.array(sources, np.int64), np.array(functions, np.int64), centres, members)
-
-
-def windows(measured: Array, inputs: Array, history: int) -> Array:
-    """The past measurements and inputs, newest first, at each row from `history` on and after the last."""
-    count = max(len(measured) - history + 1, 0)
-    lags = range(1, history + 1)
-    return np.hstack([signal[history - lag : history - lag + count] for signal in (measured, inputs) for lag in lags])
+    return Program.of(readings, members, history * (outputs + inputs) + inputs)

@@ -1,4 +1,4 @@
-"""Compiled NARX terms, free runs and derivatives. Import this module where it is used: Numba is slow to import."""
+"""Compiled terms, free runs and derivatives. Import this module where it is used: Numba is slow to import."""
 
 import math
 
@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.narx.terms import Program
+from certidyn.families.lagged.program import Program
 
 ESCAPE = 1e100  # a free run beyond this has diverged
 
@@ -14,8 +14,8 @@ _compiled = numba.njit(cache=True, nogil=True)
 
 
 @_compiled
-def _apply(function: int, value: float) -> tuple[float, float]:
-    """One of `FUNCTIONS`, and its derivative."""
+def _apply(function: int, value: float, sloped: bool) -> tuple[float, float]:
+    """One of `FUNCTIONS`, and its derivative if that is wanted."""
     sign = 1.0 if value > 0 else -1.0 if value < 0 else value
     if function == 0:
         return abs(value), sign
@@ -28,18 +28,24 @@ def _apply(function: int, value: float) -> tuple[float, float]:
     if function == 4:
         return math.tanh(value), 1 - math.tanh(value) ** 2
     if function == 5:
-        return math.sin(value), math.cos(value)
-    return math.cos(value), -math.sin(value)
+        return math.sin(value), math.cos(value) if sloped else 0.0
+    return math.cos(value), -math.sin(value) if sloped else 0.0
 
 
-@_compiled
-def _terms(program: Program, window: Array, factors: Array, terms: Array) -> None:
-    """Fill `terms`, and `factors` with the value and the derivative of each factor."""
-    sources, functions, centres, members = program
+@numba.njit(cache=True, nogil=True, inline="always")
+def _terms(program: Program, window: Array, factors: Array, terms: Array, sloped: bool) -> None:
+    """Fill `terms`, and `factors` with the value of each factor and the derivative of each reading."""
+    sources, centres, functions, rates, arguments, bumps, widths, members = program
     for i in range(len(sources)):
         factors[i, 0], factors[i, 1] = window[sources[i]] - centres[i], 1.0
         if functions[i] >= 0:
-            factors[i, 0], factors[i, 1] = _apply(functions[i], factors[i, 0])
+            value, slope = _apply(functions[i], rates[i] * factors[i, 0], sloped)
+            factors[i, 0], factors[i, 1] = value, rates[i] * slope
+    for bump in range(len(bumps)):
+        distance = 0.0
+        for i in range(len(arguments)):
+            distance += ((window[arguments[i]] - bumps[bump, i]) / widths[i]) ** 2
+        factors[len(sources) + bump, 0] = math.exp(-distance / 2)
     for k in range(len(members)):
         value = 1.0
         for j in range(members.shape[1]):
@@ -51,30 +57,38 @@ def _terms(program: Program, window: Array, factors: Array, terms: Array) -> Non
 @_compiled
 def evaluate(program: Program, windows: Array) -> Array:
     """The terms for each row of `windows`."""
-    terms, factors = np.empty((len(windows), len(program.members))), np.empty((len(program.sources), 2))
+    terms = np.empty((len(windows), len(program.members)))
+    factors = np.empty((len(program.sources) + len(program.bumps), 2))
     for t in range(len(windows)):
-        _terms(program, windows[t], factors, terms[t])
+        _terms(program, windows[t], factors, terms[t], False)
     return terms
 
 
 @_compiled
 def free_run(
-    program: Program, coefficients: Array, limits: Array, initial: Array, inputs: Array, noise: Array, slopes: Array
+    program: Program,
+    history: int,
+    coefficients: Array,
+    limits: Array,
+    initial: Array,
+    inputs: Array,
+    noise: Array,
+    slopes: Array,
 ) -> Array:
-    """The outputs from the state `initial` on. They are infinite once the run has diverged.
+    """The outputs from the state `initial` on, which holds `history` of them. They are infinite once diverged.
 
     `noise` and `slopes` may have no rows. Otherwise `slopes`, (rows, outputs, coefficients) and zero on entry, is
-    filled with the derivatives of the outputs.
+    filled with the derivatives of the outputs. That needs a program without bumps.
     """
     (p, size), m = coefficients.shape, inputs.shape[1]
-    history, sources, members = len(initial) // (p + m), program.sources, program.members
+    sources, members = program.sources, program.members
     outputs, window = np.full((len(inputs), p), np.inf), np.zeros(len(initial) + m)
-    terms, factors, gains = np.empty(size), np.empty((len(sources), 2)), np.empty(history * p)
+    terms, factors, gains = np.empty(size), np.empty((len(sources) + len(program.bumps), 2)), np.empty(history * p)
     window[: len(initial)] = initial
     for t in range(len(inputs)):
         for i in range(m):
             window[len(initial) + i] = inputs[t, i]
-        _terms(program, window, factors, terms)
+        _terms(program, window, factors, terms, len(slopes) > 0)
         for i in range(p):
             value = noise[t, i] if len(noise) else 0.0
             for k in range(size):

@@ -1,0 +1,53 @@
+"""What the systems share whose next measurement is linear in products of recent measurements and inputs."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.families.lagged.program import Program, windows
+from certidyn.systems.system import System
+
+
+class LaggedSystem(System):
+    """The state is the last `warmup` measurements, newest first, and then the past inputs likewise."""
+
+    coefficients: Array
+    limits: Array
+
+    @property
+    @abstractmethod
+    def program(self) -> Program: ...
+
+    def terms_of(self, windows: Array) -> Array:
+        """The terms, for each row of states beside inputs."""
+        return self.program.evaluate(windows)
+
+    def next_measurement(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
+        outputs = self.terms_of(np.hstack([states, inputs])) @ self.coefficients.T
+        outputs = np.clip(outputs if noise is None else outputs + noise, *self.limits)
+        outputs[np.isinf(states).any(axis=1)] = np.inf
+        return outputs
+
+    def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
+        stored = self.warmup * len(self.coefficients)
+        measured = np.hstack([self.next_measurement(states, inputs), states])[:, :stored]
+        return np.hstack([measured, inputs, states[:, stored:]])[:, : self.state_size]
+
+    def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
+        outputs, stored = self.response(initial, inputs, noise=noise), self.warmup * len(self.coefficients)
+        past_outputs = initial[:stored].reshape(self.warmup, -1)[::-1]
+        past_inputs = np.pad(initial, (0, self.input_size))[stored:][: self.warmup * self.input_size]
+        driven = np.vstack([past_inputs.reshape(self.warmup, self.input_size)[::-1], inputs])
+        return windows(np.vstack([past_outputs, outputs]), driven, self.warmup)[:, : self.state_size]
+
+    def response(
+        self, initial: Array, inputs: Array, *, noise: Array | None = None, slopes: Array | None = None
+    ) -> Array:
+        """The new measurements from the state `initial` on. `slopes` takes their derivatives: see `free_run`."""
+        from certidyn.families.lagged.kernels import free_run
+        from certidyn.systems.kernels import frozen
+
+        arrays = self.coefficients, self.limits, initial, inputs, np.empty((0, 0)) if noise is None else noise
+        slopes = np.empty((0, 0, 0)) if slopes is None else slopes
+        return np.asarray(free_run(self.program, self.warmup, *map(frozen, arrays), slopes))
