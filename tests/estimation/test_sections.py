@@ -65,6 +65,8 @@ def test_a_fit_leads_with_its_gain_and_keeps_odd_names_whole():
         (lambda fit: cd.plan(fit, 0.05), "plan"),
         (lambda fit: cd.lqr(fit, 1, 1), "grade"),
         (lambda fit: cd.Monitor(cd.Linear(), tolerance=0.1), "status"),
+        (lambda fit: cd.Study(fit.system).coverage(100, runs=3, rng=0, workers=1), "coverage"),
+        (lambda fit: cd.Study(fit.system).stopping_times(1e-6, runs=2, most=100, rng=0, workers=1), "stops"),
     ],
 )
 def test_everything_prints_its_sections(make, first):

@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression, require_rows
@@ -60,11 +61,16 @@ def fit_constrained(structure: Constrained, runs: Sequence[Trajectory], options:
     """
     bound = structure.bind(runs)
     chosen, layout, statistics, coefficients, converged = _fit(bound, runs)
-    notes = [f"Fitted under the constraint {chosen.constraint!r}."]
+    notes = [Note("constraint", f"Fitted under the constraint {chosen.constraint!r}.")]
     if structure.constraint.is_open:
-        notes.append("Its level was chosen by predicting later rows from earlier ones.")
+        notes.append(Note("chosen", "Its level was chosen by predicting later rows from earlier ones."))
     if not converged:
-        cover = ["The fit has not converged. Rescale the channels to similar sizes, or tighten the constraint."]
+        cover: list[str] = [
+            Note(
+                "not converged",
+                "The fit has not converged. Rescale the channels to similar sizes, or tighten the constraint.",
+            )
+        ]
     elif statistics.count <= (needed := max(len(group.terms) for group in layout.groups)):
         cover = [
             f"No bound: {statistics.count} rows cannot confirm the constraint on {needed} terms, and terms that were "

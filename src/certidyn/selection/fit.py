@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import as_confidence
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note, as_notes
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.options import Options, stated_noise
 from certidyn.estimation.results.assessment import Source
@@ -62,10 +63,18 @@ def fit(
         checked = [result.compatible(run) for run in given]
         slow = [run if result.is_at_model_rate(run) else run.decimate(result.decimation) for run in checked]
         source = replace(source, validation=tuple(slow))
-    notes = [note for run in runs for note in run.notes] + _missing_values(runs) + list(result.notes)
+    notes = [
+        *as_notes((note for run in runs for note in run.notes), "log"),
+        *_missing_values(runs),
+        *as_notes(result.notes),
+    ]
     checked_names = {check.name for check in result.certificate.checks}
     if noise_cov is not None and checked_names and "stated noise" not in checked_names:
-        notes.append("The stated noise_cov was neither used nor checked: this model estimates its own noise.")
+        notes.append(
+            Note(
+                "stated noise", "The stated noise_cov was neither used nor checked: this model estimates its own noise."
+            )
+        )
     return replace(result, source=source, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -77,6 +86,10 @@ def _in_memory(structure: Structure | None, runs: Sequence[Trajectory], options:
     return structure.fit(runs, options)
 
 
-def _missing_values(runs: Sequence[Trajectory]) -> list[str]:
+def _missing_values(runs: Sequence[Trajectory]) -> list[Note]:
     count = sum(run.missing_rows for run in runs)
-    return [f"{count} rows with a missing value were dropped, and no row of the fit spans one."] if count else []
+    return (
+        [Note("missing values", f"{count} rows with a missing value were dropped, and no row of the fit spans one.")]
+        if count
+        else []
+    )

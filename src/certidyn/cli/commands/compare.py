@@ -75,4 +75,5 @@ def _document(table: Comparison) -> dict[str, Any]:
         }
         for entry in table.entries
     ]
-    return {"rows": table.rows, "models": models, "refused": table.refused}
+    sections = [section.as_data() for section in table.sections()]
+    return {"rows": table.rows, "models": models, "refused": table.refused, "sections": sections}

@@ -15,6 +15,7 @@ from certidyn.control.lqr.synthesis import Synthesis
 from certidyn.control.observer import operating_point, with_observer
 from certidyn.data.arrays import Array, as_covariance, as_floats, as_matrix
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
@@ -64,16 +65,19 @@ def lqr(
     assurance = assure(synthesis, K, keep=gain is not None or not robust)
     K, solution, bounds = assurance.K, synthesis.nominal(assurance.K), _as_limits(limits, system.input_size)
     if solution is None:
-        notes.append("This gain does not stabilise the model itself.")
+        notes.append(Note("unstable", "This gain does not stabilise the model itself."))
     if isinstance(system, LinearSystem) and goal is not None:
         notes += _reachability(system, goal, bounds, channels)
     if goal is None and _has_offset(source):
         notes.append(
-            "The plant has an offset, which u = -K x does not cancel and the costs leave out. To hold an operating "
-            "point, give a set point."
+            Note(
+                "offset",
+                "The plant has an offset, which u = -K x does not cancel and the costs leave out. To hold an operating "
+                "point, give a set point.",
+            )
         )
     if isinstance(source, Result) and not source.verdict.usable:
-        notes.append(f"The model's verdict is {source.verdict.level}: {source.verdict.summary}")
+        notes.append(Note("verdict", f"The model's verdict is {source.verdict.level}: {source.verdict.summary}"))
     return Controller(
         system,
         channels,
@@ -92,7 +96,7 @@ def lqr(
 
 def pose(
     source: LinearSystem | JumpSystem | Result, Q: ArrayLike, R: ArrayLike
-) -> tuple[Synthesis, Channels, list[str]]:
+) -> tuple[Synthesis, Channels, list[Note]]:
     """The problem without integrators, the channels, and notes on how the source was taken."""
     fit, notes = source if isinstance(source, Result) else None, []
     system = source.system if isinstance(source, Result) else source
@@ -106,7 +110,11 @@ def pose(
         and fit.structure.layout(fit.channels).terms != fit.certificate.layout.terms
     ):
         notes.append(
-            "The lags were chosen from the data, so the large-sample bound is used. To certify, fit them to new data."
+            Note(
+                "chosen",
+                "The lags were chosen from the data, so the large-sample bound is used. To certify, fit them to "
+                "new data.",
+            )
         )
         fit = fit.approximate
     measured = np.zeros((1, system.state_size if isinstance(system, JumpSystem) else len(system.C)))
@@ -184,12 +192,12 @@ def _as_limits(limits: ArrayLike | None, inputs: int) -> Array | None:
     return np.broadcast_to(bounds, (inputs, 2)).T.copy()
 
 
-def _reachability(system: LinearSystem, goal: Array, limits: Array | None, channels: Channels) -> list[str]:
+def _reachability(system: LinearSystem, goal: Array, limits: Array | None, channels: Channels) -> list[Note]:
     needed = operating_point(system, goal)[1]
     if limits is None or np.count_nonzero(~np.isnan(goal)) < system.input_size:
         return []
     return [
-        f"The model needs {name} at {value:.4g} to hold the set point, which is outside its limits."
+        Note("limits", f"The model needs {name} at {value:.4g} to hold the set point, which is outside its limits.")
         for name, value, low, high in zip(channels.inputs, needed, *limits, strict=True)
         if not low <= value <= high
     ]

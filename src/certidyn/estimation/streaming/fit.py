@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.options import Options
@@ -79,19 +80,22 @@ def fit_stream(
 ) -> Result:
     """Settle what the structure leaves open on a `sample` of the first rows, then fit all rows."""
     channels, size = sample[0].channels, f"the first {sum(map(len, sample)):,} rows"
-    notes = [f"The log was streamed. The model and its checks use every row; the scores use {size}."]
+    notes: list[str] = [
+        Note("streamed", f"The log was streamed. The model and its checks use every row; the scores use {size}.")
+    ]
     if not is_streamable(structure) or not getattr(structure, "is_complete", lambda channels: True)(channels):
         if getattr(structure, "focus", "") is None:
             structure = replace(structure, focus="prediction")  # type: ignore[type-var]
         pilot = in_memory(structure, sample, options)
         if not is_streamable(pilot.structure) or pilot.decimation > 1:
             rate = f" with decimate={pilot.decimation} (--decimate {pilot.decimation})" * (pilot.decimation > 1)
-            note = (
+            note = Note(
+                "first rows",
                 f"Only {size} were fitted, since the model that suits them cannot be streamed. To use every row, "
-                f"fit ARX() (--model arx){rate}."
+                f"fit ARX() (--model arx){rate}.",
             )
             return replace(pilot, notes=(note, *pilot.notes))
-        notes += [f"The model was chosen on {size}.", *pilot.notes]
+        notes += [Note("chosen", f"The model was chosen on {size}."), *pilot.notes]
         if isinstance(pilot.structure, Linear):
             options = options.sharing(STATE_MODEL_SHARE)
         else:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.design.criteria import DesignCriterion
 from certidyn.experiment.design.limits import Limits, lines_within
@@ -156,13 +157,20 @@ def _notes(problem: DesignProblem, grid: Grid, played: Array) -> tuple[str, ...]
     slowest, period, notes = problem.loops[0].time_constant, grid.count * problem.limits.hold, []
     if period < 6 * slowest:
         notes.append(
-            f"The period of {period} samples is short beside the slowest time constant, {slowest:.3g} samples. The "
-            "slow response is weakly excited, and the figures hold only once the start has died out."
+            Note(
+                "short period",
+                f"The period of {period} samples is short beside the slowest time constant, {slowest:.3g} samples. The "
+                "slow response is weakly excited, and the figures hold only once the start has died out.",
+            )
         )
     weights = problem.criterion.softened(played[:1], 64)[1]
     if problem.criterion.exponent and np.vdot(weights, problem.fixed[:1]) > 0.75:
         notes.append(
-            "The least known direction gets most of its information from the noise, so no input helps it much. The "
-            "model may have more lags or states than the input can reach. Criterion D attends to the other directions."
+            Note(
+                "unreachable",
+                "The least known direction gets most of its information from the noise, so no input helps it "
+                "much. The model may have more lags or states than the input can reach. Criterion D "
+                "attends to the other directions.",
+            )
         )
     return tuple(notes)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_confidence, as_floats, as_positive
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels, Trajectory, is_bounded
 from certidyn.estimation.options import stated_noise
 from certidyn.estimation.regress import require_rows
@@ -211,7 +212,7 @@ class Monitor(Printed):
         goal = scratch._goal
         assert goal is not None
         require_rows([run], state.rows, len(goal.layout.terms), goal.layout.history)
-        notes = (f"The scores and the operating range are of the latest {len(run)} samples.",)
+        notes = (Note("latest rows", f"The scores and the operating range are of the latest {len(run)} samples."),)
         return replace(state.result(goal, run), notes=notes if len(run) < self.samples else ())
 
     @property  # type: ignore[no-redef]

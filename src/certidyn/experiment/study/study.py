@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, Seed, as_count, as_covariance, as_signal, as_vector
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.results.sections import Printed, Section, Table
+from certidyn.estimation.results.text import number
 from certidyn.estimation.rows import complete
 from certidyn.estimation.streaming.cluster import Cluster
 from certidyn.estimation.structure import Regression
@@ -33,28 +35,53 @@ REFERENCE_ROWS = 200_000
 BATCH = 50  # runs whose least squares are solved together
 
 
-class Coverage(NamedTuple):
-    """For each run of a study: the spectral-norm error, the certificate's radius, and whether its grade is proven."""
-
+class _Coverage(NamedTuple):
     errors: Array
     radii: Array
     proven: Array
+
+
+class _Stops(NamedTuple):
+    times: Array
+    errors: Array
+    proven: Array
+
+
+class Coverage(_Coverage, Printed):
+    """For each run of a study: the spectral-norm error, the certificate's radius, and whether its grade is proven."""
 
     @property
     def wrong(self) -> float:
         """The share of the runs that are proven and yet outside their bound."""
         return float(np.mean(self.proven & (self.errors > self.radii)))
 
+    def sections(self) -> list[Section]:
+        lead = (
+            f"of {len(self.errors)} runs, {np.mean(self.proven):.1%} are proven, and {self.wrong:.1%} are proven and "
+            "outside their bound."
+        )
+        return [Section("coverage", "Coverage", [_quantiles(error=self.errors, radius=self.radii)], lead)]
 
-class Stops(NamedTuple):
+
+class Stops(_Stops, Printed):
     """For each run of a study: the transitions used, the spectral-norm error then, and whether the stop is proven.
 
     A run that never stops has infinite time and NaN error.
     """
 
-    times: Array
-    errors: Array
-    proven: Array
+    def sections(self) -> list[Section]:
+        stopped = np.isfinite(self.times)
+        lead = f"of {len(stopped)} runs, {np.mean(stopped):.1%} stop, and {np.mean(self.proven):.1%} with a proof."
+        return [Section("stops", "Stops", [_quantiles(transitions=self.times, error=self.errors[stopped])], lead)]
+
+
+def _quantiles(**samples: Array) -> Table:
+    rows = [
+        [name, *(number(value, 3) for value in np.quantile(values, [0.05, 0.5, 0.95], method="nearest"))]
+        for name, values in samples.items()
+        if len(values)
+    ]
+    return Table(rows, ["", "5%", "median", "95%"])
 
 
 @dataclass(frozen=True, eq=False)

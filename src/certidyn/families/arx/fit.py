@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import estimate_system, fit_regression, require_rows
@@ -27,15 +28,18 @@ from certidyn.systems.system import System
 WORTHWHILE = 0.95  # a larger model must cut the free-run error to this share
 PENALTIES = (400, 100, 25, 2, 0.5, 0)  # per coefficient, for the rivals of BIC
 NOISE_FREE = 1e-3  # residuals, as a share of the spread
-NO_DIRECT_TERM = "No direct term was tried: under feedback it would fit the controller. Set delay=0 to force one."
-SAME_SAMPLE = (
+NO_DIRECT_TERM = Note(
+    "no direct term", "No direct term was tried: under feedback it would fit the controller. Set delay=0 to force one."
+)
+SAME_SAMPLE = Note(
+    "same sample",
     "Data cannot tell a direct term of the plant from feedback within the same sample. For a proven bound, give the "
-    "delay: 0 for a direct term, and 1 or more without."
+    "delay: 0 for a direct term, and 1 or more without.",
 )
 FEW_FREQUENCIES = (
     "The inputs ({}) have too few frequencies to tell the order. Use a richer input, such as random steps."
 )
-CHOSEN = "The lags were chosen on this same data, which no theorem covers."
+CHOSEN = Note("chosen", "The lags were chosen on this same data, which no theorem covers.")
 
 
 def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest_output_lags: int = 0) -> Result:
@@ -68,7 +72,7 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest
     reach = f"{largest.output_lags} output lags"
     reach += f" and inputs {layout.history} samples back" if channels.inputs else ""
     capped = " The search was capped by the number of rows." if is_capped else ""
-    notes.append(f"Chosen by {criterion} from up to {reach}.{capped}")
+    notes.append(Note("chosen", f"Chosen by {criterion} from up to {reach}.{capped}"))
     if is_open and (
         first_lag or any(term.kind == "input" and not term.lag for term in result.certificate.layout.terms)
     ):
@@ -98,7 +102,7 @@ def _despite_dependence(
     if _is_too_plain(result, layout, statistics):
         return _undetermined(result, FEW_FREQUENCIES.format(", ".join(runs[0].input_names)))
     if {layout.terms[index].kind for index in weak.terms} == {"input"}:
-        return replace(result, notes=(f"Longer models could not be tested. {weak.cure(layout)}",))
+        return replace(result, notes=(Note("weak input", f"Longer models could not be tested. {weak.cure(layout)}"),))
     # Without noise, every model that is longer than the true one has dependent terms.
     if is_noise_free(result):
         return result

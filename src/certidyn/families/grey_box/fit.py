@@ -10,6 +10,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_residuals, weakest_combination
@@ -37,10 +38,17 @@ ROUGH, FINEST = 0.02, 1e-7  # integration errors, as shares of the signal's spre
 def fit_grey_box(structure: GreyBox, runs: Sequence[Trajectory], options: Options) -> Result:
     own = _OdeFit(structure, runs)
     model = own.system.model
-    notes = [f"Integrated with {model.substeps} Runge-Kutta step{'s' * (model.substeps != 1)} per sample."]
+    notes: list[str] = [
+        Note(
+            "integration", f"Integrated with {model.substeps} Runge-Kutta step{'s' * (model.substeps != 1)} per sample."
+        )
+    ]
     if not own.is_accurate:
         notes.append(
-            "The integration error is not negligible next to the noise. Raise substeps, or smooth any switches."
+            Note(
+                "integration error",
+                "The integration error is not negligible next to the noise. Raise substeps, or smooth any switches.",
+            )
         )
     # The held-out score starts from the fitted values, which saves most of the time.
     refit = partial(_refit, replace(model, restarts=0))

@@ -8,6 +8,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.refinement import spread_from
@@ -35,7 +36,9 @@ def fit_narx(structure: NARX, runs: Sequence[Trajectory], options: Options) -> R
     notes = []
     if structure.limits is None and (limits := _saturation(runs)) is not None:
         structure = replace(structure, limits=limits)
-        notes.append("An output stays at an extreme while the inputs move, so the model saturates there.")
+        notes.append(
+            Note("saturation", "An output stays at an extreme while the inputs move, so the model saturates there.")
+        )
     chosen, starts, note = choose_narx(structure, first_rows(runs, MOST_SEARCHED_ROWS))
     result = _fit(chosen, runs, replace(options, objection=options.objection or CHOSEN), starts)
     return replace(result, notes=(*notes, note))

@@ -12,6 +12,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import split
@@ -98,7 +99,7 @@ def choose_narx(structure: NARX, runs: Sequence[Trajectory]) -> tuple[NARX, list
     found = pilot.structure.per_input("delay", channels) or ()
     # A response that starts slowly can look delayed, and a nonlinearity can look like feedback.
     delays = [found] if structure.delay is not None else [tuple(min(delay, 1) for delay in found), found]
-    suspects_feedback = NO_DIRECT_TERM in pilot.notes and runs[0].setpoints is None
+    suspects_feedback = bool(with_code(pilot.notes, NO_DIRECT_TERM.code)) and runs[0].setpoints is None
     pools = pools_for(structure, runs, delays + [(0,) * len(found)] * suspects_feedback)
     # Without inputs there is nothing to simulate from, and under feedback a free run is a biased judge.
     one_step = structure.focus != "simulation" and (not channels.inputs or runs[0].setpoints is not None)
@@ -143,10 +144,11 @@ def choose_narx(structure: NARX, runs: Sequence[Trajectory]) -> tuple[NARX, list
         errors[refined], sizes[refined] = NEAR * _pooled(trials), sizes[plain]
     best = best_of([key for key in errors if structure.focus in (None, "simulation" if key.refined else key.focus)])
     _, chosen, system = final(best._replace(refined=False))
-    note = (
+    note = Note(
+        "chosen",
         f"Chosen from {len(errors)} models by the {'one-step' if one_step else 'free-run'} error on "
         f"{'each quarter of the record in turn' if len(used) > 1 else 'the last quarter of the record'}, which was "
-        f"about {errors[best]:.2g} of the signals' spread."
+        f"about {errors[best]:.2g} of the signals' spread.",
     )
     return replace(chosen, focus="simulation") if best.refined else chosen, [system.coefficients], note
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.refinement import spread_from
@@ -43,11 +44,15 @@ PRIOR_WIDTH = 4  # the variance of the initial state's prior, over that of the s
 DECISIVE, MOST_UNEXPLAINED = 1e-4, 0.3
 ORDER_GAIN = 0.9  # an order above that of AIC must cut the free-run error to this share
 DELAY_CHARGE = 4  # in parameters
-BASIS = (
+BASIS = Note(
+    "basis",
     "The coefficients and the radius depend on the choice of state basis, and take the order as right. Gains, poles "
-    "and responses do not depend on the basis: use their intervals."
+    "and responses do not depend on the basis: use their intervals.",
 )
-SURPLUS = "The data does not determine a model of this order: a state is not excited or not seen. Use a lower order."
+SURPLUS = Note(
+    "undetermined",
+    "The data does not determine a model of this order: a state is not excited or not seen. Use a lower order.",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -232,14 +237,16 @@ class Search:
             certificate = certificate.without_bound(*self.pilot.certificate.reasons)
         elif not local.sums.is_determined and self.structure.order:
             certificate = certificate.without_bound(SURPLUS)
-        notes = [note for note in self.pilot.notes if note == NO_DIRECT_TERM]
+        notes = list(with_code(self.pilot.notes, NO_DIRECT_TERM.code))
         if self.structure.order is None:
             criterion = "cross-validated free-run error" if simulates else "BIC"
             if not simulates and model.order != self.predictor.model.order:
                 criterion = "AIC and the free-run error"
-            notes.append(f"The order was chosen by {criterion} from {self.lowest_order} to {tried}.")
+            notes.append(Note("chosen", f"The order was chosen by {criterion} from {self.lowest_order} to {tried}."))
             if tried == model.order > 1:
-                notes.append("The search was capped, by the number of rows or by its limit. Try a higher order.")
+                notes.append(
+                    Note("capped", "The search was capped, by the number of rows or by its limit. Try a higher order.")
+                )
         refit = partial(_refit, structure, Units(signals, model.order).coefficients(filtered.theta))
         system = _system(structure, filtered, signals, channels)
         source = Source(tuple(self.runs), refit)
