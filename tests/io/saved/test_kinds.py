@@ -22,7 +22,7 @@ def classes_in(hint):
 def test_a_kind_lists_every_field_of_its_class_and_holds_only_saved_kinds(kind):
     assert kind_of(kind.python_class) is kind is BY_TAG[kind.tag]
     assert sorted(kind.fields.values()) == sorted(field.name for field in dataclasses.fields(kind.python_class))
-    assert not kind.fields.keys() & {"type", "format", "version", "summary"}
+    assert not kind.fields.keys() & {"type", "format", "version", "summary", "sections", "codes"}
     for hint in key_types(kind).values():
         for held in set(classes_in(hint)) - {UserFunction, Source}:  # save puts a source's assessment in its place
             assert any(issubclass(other.python_class, held) for other in KINDS), held

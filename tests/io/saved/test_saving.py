@@ -1,11 +1,13 @@
 import json
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import SECOND_ORDER, run_cli
+from support import SECOND_ORDER, run_cli, white_run
 
 import certidyn as cd
+from certidyn.data.notes import Note
 
 
 def test_a_system_round_trips(tmp_path):
@@ -61,3 +63,13 @@ def test_the_command_refuses_the_name_before_it_reads_the_log(tmp_path, capsys):
     code, _, error = run_cli(capsys, "fit", tmp_path / "absent.csv", "--outputs", "y", "--save", tmp_path / "a.mat")
     assert code
     assert "a.json" in error
+
+
+def test_notes_stay_plain_sentences_and_keep_their_codes(tmp_path):
+    result = cd.fit(white_run(SECOND_ORDER, 200), cd.Linear())
+    cd.save(replace(result, notes=(Note("averaged", "One."), "Two.")), tmp_path / "model.json")
+    document = json.loads((tmp_path / "model.json").read_text())
+    assert document["notes"] == ["One.", "Two."]
+    loaded = cd.load(tmp_path / "model.json")
+    assert [(note.code, note) for note in loaded.notes] == [("averaged", "One."), ("remark", "Two.")]
+    assert document["sections"] == [section.as_data() for section in loaded.sections()]

@@ -13,6 +13,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
+from certidyn.data.notes import Note, as_notes
 from certidyn.io.saved.kinds import BY_TAG, Kind, kind_of
 
 FUNCTION_TAG = "UserFunction"
@@ -27,7 +28,9 @@ def encode(value: Any) -> Any:
         if kind is None:
             raise InputError(f"A {type(value).__name__} cannot be saved.")
         fields = {key: getattr(value, field) for key, field in kind.fields.items()}
-        return {"type": kind.tag} | {key: encode(item) for key, item in fields.items() if item is not None}
+        node = {"type": kind.tag} | {key: encode(item) for key, item in fields.items() if item is not None}
+        codes = {key: found for key, item in fields.items() if (found := _codes(item))}
+        return node | {"codes": codes} if codes else node
     if isinstance(value, np.ndarray):
         if not value.size:
             return {"empty": list(value.shape)}
@@ -94,9 +97,19 @@ def key_types(kind: Kind) -> dict[str, Any]:
 def _built(kind: Kind, node: dict[str, Any], functions: Mapping[str, Callable[..., Any]] | None) -> Any:
     """An object from its keys. An absent key stands for None where that is allowed, and else for the default."""
     hints = key_types(kind)
-    values = {key: None for key, hint in hints.items() if type(None) in typing.get_args(hint)}
-    values |= {key: decode(item, hints[key], functions) for key, item in node.items() if key != "type"}
+    values: dict[str, Any] = {key: None for key, hint in hints.items() if type(None) in typing.get_args(hint)}
+    values |= {key: decode(item, hints[key], functions) for key, item in node.items() if key not in ("type", "codes")}
+    for key, codes in node.get("codes", {}).items():
+        text = node[key]
+        values[key] = Note(codes, text) if isinstance(codes, str) else tuple(map(Note, codes, text))
     return kind.python_class(**{kind.fields[key]: item for key, item in values.items()})
+
+
+def _codes(value: Any) -> str | list[str] | None:
+    """The code of a note, or those of some sentences among which there is a note."""
+    if isinstance(value, tuple) and any(isinstance(item, Note) for item in value):
+        return [note.code for note in as_notes(value)]
+    return value.code if isinstance(value, Note) else None
 
 
 def _array(value: Any) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.sections import Printed
 from certidyn.io.files import replacing
 from certidyn.io.saved.codec import decode, encode, function_names
 from certidyn.io.saved.kinds import kind_of
@@ -31,6 +32,8 @@ def to_json(item: object) -> str:
     if kind_of(type(item)) is None:
         raise InputError(f"Got {type(item).__name__} to save, not a result. The call is save(result, path).")
     document: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+    if isinstance(item, Printed):
+        document["sections"] = [section.as_data() for section in item.sections()]
     if isinstance(item, Result):
         document["summary"] = _summary(item)
         item = replace(item, source=item.assessment)
@@ -75,6 +78,7 @@ def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
             f"{name} has format version {version}, and this release reads 1 and {VERSION}. Upgrade certidyn."
         )
     document.pop("summary", None)
+    document.pop("sections", None)
     supplied = _supplied(functions, list(dict.fromkeys(function_names(document))), name)
     try:
         if version == 1:
