@@ -138,3 +138,17 @@ def test_a_fit_feeds_a_controller_and_a_design_or_is_refused_in_words(case):
     else:
         with pytest.raises(cd.InputError, match="linear"):
             cd.design_input(result, power=1)
+
+
+def test_draws_are_distinct_and_spread_as_the_interval_says(case):
+    _, _, result, fresh = case
+    head = fresh[: result.warmup + 12]
+
+    def response(system):
+        return system.free_run(head)[-1, 0]
+
+    values = np.array([response(system) for system in result.sample(200, rng=0)])
+    bounds = result.interval(response)
+    assert len({bounds.value, *values}) == 201
+    assert np.mean((bounds.low <= values) & (values <= bounds.high)) >= 0.87
+    assert 0.6 < 2 * 1.96 * values.std() / (bounds.high - bounds.low) < 1.2

@@ -30,7 +30,7 @@ def test_bounds_hold_for_every_member(plant, structure):
             rng.standard_normal((one.left.shape[1], one.right.shape[1])), full_matrices=False
         )
         coefficients = one.centre + one.left @ left @ right @ one.right.T
-        member = dynamics.build(coefficients)
+        member = result.system_with(coefficients)
         gains.append(member.gain)
         assert np.linalg.norm((coefficients - certificate.estimate)[:, 1:], 2) <= region.radius(
             certificate.layout.varying

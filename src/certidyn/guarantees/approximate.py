@@ -14,10 +14,52 @@ from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectr
 from certidyn.guarantees.noise import padded_root
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, target_map
+from certidyn.regression.statistics import qr_root
 
 LEAST_REMAINING_INFORMATION = 0.2  # a batch that holds nearly all that is known of a direction counts as holding 80%
-QUANTITY_DRAWS = 200
-QUANTITY_LEVEL = 0.9
+ORTHOGONAL_RUN = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """A Gaussian error of the coefficients: left G right' on the targets of each of `factors`, plus a sum of `moves`.
+
+    `moves` is (any, targets, terms). `freedom` is that of the estimate of this law.
+    """
+
+    factors: tuple[tuple[Array, Array, Array], ...]
+    moves: Array
+    freedom: int
+
+    @property
+    def size(self) -> int:
+        """The number of standard Gaussian weights that make one error."""
+        return sum(self._sizes)
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [len(self.moves), *(left.shape[1] * right.shape[1] for _, left, right in self.factors)]
+
+    def compact(self) -> "Law":
+        """The same law with no idle moves, and no more of them than coefficients."""
+        moves, shape = self.moves[self.moves.any(axis=(1, 2))], self.moves.shape[1:]
+        if len(moves) > math.prod(shape):
+            moves = qr_root(moves.reshape(len(moves), -1)).reshape(-1, *shape)
+        return replace(self, moves=moves)
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        return self.errors(np.hstack([even_weights(rng, count, size) for size in self._sizes]))
+
+    def errors(self, weights: Array) -> Array:
+        """The error for each vector of weights, which lie along the last axis."""
+        stack, first, shape = weights.shape[:-1], len(self.moves), self.moves.shape[1:]
+        errors = (weights[..., :first] @ self.moves.reshape(first, math.prod(shape))).reshape(*stack, *shape)
+        for targets, left, right in self.factors:
+            last = first + left.shape[1] * right.shape[1]
+            own = weights[..., first:last].reshape(*stack, left.shape[1], right.shape[1])
+            errors[..., targets, :] += left @ own @ right.T
+            first = last
+        return errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +78,45 @@ class Spread(Frozen):
     confidence: float
 
     @cached_property
-    def _errors(self) -> list[tuple[Array, int]]:
+    def laws(self) -> list[Law]:
+        """The classical law and the robust one, as far as there are any."""
+        factors = tuple((one.targets, one.ellipsoids[0].left, one.ellipsoids[0].right) for one in self.classical)
+        classical = Law(factors, self.deviations[:0], self.freedom)
+        if not len(self.deviations):
+            return [classical]
+        robust = Law((), self.deviations, max(len(self.deviations) - 1, 1))
+        return [classical, robust] if factors else [robust]
+
+    @cached_property
+    def wider_law(self) -> Law:
+        """One law for draws: the wider on average over the coefficients.
+
+        Few batches span few directions, so the robust law keeps a share of the classical one, which fades as the two
+        part.
+        """
+        if len(self.laws) == 1:
+            return self.laws[0].compact()
+        classical, robust = self.laws
+        errors = self.standard_errors
+        ratio = float(np.mean(np.square(self.deviations[:, errors > 0] / errors[errors > 0]).sum(axis=0)))
+        if not ratio > 1:
+            return classical
+        factors = tuple((targets, left / ratio, right) for targets, left, right in classical.factors)
+        return Law(factors, math.sqrt(1 - ratio**-3) * robust.moves, robust.freedom).compact()
+
+    @cached_property
+    def standard_errors(self) -> Array:
+        """Those of the classical law, or of the deviations where they are the only law."""
+        errors = np.linalg.norm(self.deviations, axis=0) * (not self.classical)
+        for piece in self.classical:
+            errors[piece.targets] = piece.ellipsoids[0].half_widths()
+        return errors
+
+    @cached_property
+    def fixed_draws(self) -> list[tuple[Array, int]]:
         """Draws from each law, with its degrees of freedom. The seed is fixed, so that bounds repeat."""
         draws = self.draws(int(np.clip(200_000 // self.estimate.size, 24, 1000)), np.random.default_rng(0))
-        return list(zip(draws, (self.freedom, max(len(self.deviations) - 1, 1)), strict=False))
+        return [(errors, law.freedom) for errors, law in zip(draws, self.laws, strict=True)]
 
     def scaled(self, factor: float) -> "Spread":
         """The spread of errors that are `factor` times as large."""
@@ -62,39 +139,19 @@ class Spread(Frozen):
 
     def draws(self, count: int, rng: np.random.Generator) -> list[Array]:
         """A stack of `count` errors from each law."""
-        classical = np.zeros((count, *self.estimate.shape))
-        for piece in self.classical:
-            law = piece.ellipsoids[0]
-            weights = _weights(rng, count, law.left.shape[1], law.right.shape[1])
-            classical[:, piece.targets] = law.left @ weights @ law.right.T
-        batches = len(self.deviations)
-        return [classical, np.tensordot(_weights(rng, count, batches), self.deviations, 1)] if batches else [classical]
+        return [law.draws(count, rng) for law in self.laws]
 
     def classical_set(self, size: float) -> EllipsoidSet:
         """The ellipsoids that reach `size` classical standard errors in every direction."""
         return EllipsoidSet(self.estimate, self.scaled(size).classical)
 
-    def _stretch(self, freedom: int, level: float) -> float:
-        """Stretching a Gaussian by this turns its central `level` interval into Student's at the confidence."""
-        return float(scipy.special.stdtrit(freedom, (1 + self.confidence) / 2) / scipy.special.ndtri((1 + level) / 2))
-
     def bound(self, size: Callable[[Array], Array]) -> float:
         """An upper bound on a norm of the error. `size` gives that norm for each of a stack of errors."""
         level = min(self.confidence, 0.95)
         return max(
-            float(np.quantile(size(errors), level)) * self._stretch(freedom, level) for errors, freedom in self._errors
+            float(np.quantile(size(errors), level)) * student_stretch(freedom, self.confidence, level)
+            for errors, freedom in self.fixed_draws
         )
-
-    def interval(self, quantity: Callable[[Array], Array]) -> tuple[Array, Array]:
-        """Bounds on each entry of `quantity(coefficients)`, one entry at a time."""
-        level = min(self.confidence, QUANTITY_LEVEL)
-        ends = []
-        for errors, freedom in self._errors:
-            stretched = errors[: QUANTITY_DRAWS // 2] * self._stretch(freedom, level)
-            values = np.sort([quantity(self.estimate + error) for error in (*stretched, *-stretched)], axis=0)
-            outside = int(len(values) * (1 - level) / 2 - 0.5)
-            ends.append((values[outside], values[-1 - outside]))
-        return np.min([low for low, _ in ends], axis=0), np.max([high for _, high in ends], axis=0)
 
     def radius(self, terms: Array, scales: tuple[Array, Array] | None = None) -> float:
         """A bound on the spectral norm of the error in some columns, optionally in units for targets and terms."""
@@ -103,7 +160,7 @@ class Spread(Frozen):
 
     def entry_bounds(self) -> tuple[Array, Array]:
         """Lower and upper bounds that hold for all entries at once."""
-        scale = np.max([errors.std(axis=0) for errors, _ in self._errors], axis=0)
+        scale = np.max([errors.std(axis=0) for errors, _ in self.fixed_draws], axis=0)
         divisor = np.where(scale > 0, scale, 1)
         width = scale * self.bound(lambda errors: np.abs(errors / divisor).max(axis=(1, 2)))
         return self.estimate - width, self.estimate + width
@@ -159,14 +216,19 @@ def left_out(leverages: Array, scores: Array) -> Array:
     return directions / remaining[:, None] @ (directions.swapaxes(1, 2) @ scores)
 
 
-def _weights(rng: np.random.Generator, count: int, *shape: int) -> Array:
+def student_stretch(freedom: int, confidence: float, level: float) -> float:
+    """Stretching a Gaussian by this turns its central `level` interval into Student's at the `confidence`."""
+    return float(scipy.special.stdtrit(freedom, (1 + confidence) / 2) / scipy.special.ndtri((1 + level) / 2))
+
+
+def even_weights(rng: np.random.Generator, count: int, size: int) -> Array:
     """Gaussian weights, orthogonalised in runs where they are few, which takes most of the chance out of a quantile."""
-    size, run = math.prod(shape), min(count, QUANTITY_DRAWS // 2)
-    if size > run or count % run:
-        return rng.standard_normal((count, *shape))
+    run = min(count, ORTHOGONAL_RUN)
+    if not 0 < size <= run or count % run:
+        return rng.standard_normal((count, size))
     orthogonal, triangular = np.linalg.qr(rng.standard_normal((count // run, run, size)))
     signs = np.sign(triangular.diagonal(axis1=1, axis2=2))[:, None]
-    return (math.sqrt(run) * orthogonal * signs).reshape(count, *shape)
+    return (math.sqrt(run) * orthogonal * signs).reshape(count, size)
 
 
 def _left_inverse(matrix: Array) -> Array:

@@ -124,9 +124,4 @@ class Certificate(Frozen):
         """Classical standard errors. They assume white noise and many rows, and are no guarantee."""
         if self.blocks:
             return np.array([block.standard_errors for block in self.blocks])
-        errors = np.where(np.isnan(self.layout.known), np.inf, 0)
-        if self.spread and not self.spread.classical:  # such a fit keeps its one law as deviations
-            return np.linalg.norm(self.spread.deviations, axis=0)
-        for piece in self.spread.classical if self.spread else ():
-            errors[piece.targets] = piece.ellipsoids[0].half_widths()
-        return errors
+        return self.spread.standard_errors if self.spread else np.where(np.isnan(self.layout.known), np.inf, 0)

@@ -16,6 +16,11 @@ MOST_TERMS = 2000
 class Structure(Frozen, ABC):
     """A model family with its settings. It names a model's coefficients and turns them into a system."""
 
+    @property
+    def kept(self) -> tuple[str, ...]:
+        """The fields of a fitted system that its coefficients do not set, such as a prior for the initial state."""
+        return ()
+
     @abstractmethod
     def fit(self, runs: Sequence[Trajectory], options: Any) -> Any:
         """The `Result` for these runs under the `Options` of a fit. Both types belong to the estimation layer."""

@@ -12,7 +12,7 @@ from certidyn.data.arrays import Array
 from certidyn.guarantees.certificate import BEST_PREDICTOR
 from certidyn.systems.linear_system import LinearSystem
 
-DRAWS = 100
+DRAWS = 200
 NOT_MARKOV = "The modes are no Markov chain: earlier modes or the state predict them. These gains assume one."
 
 
@@ -80,10 +80,9 @@ def _on_draws(synthesis: Synthesis, K: Array) -> Assurance:
 
 def _drawn_costs(synthesis: Synthesis, K: Array) -> Array:
     fit = synthesis.fit
-    assert fit and fit.dynamics and fit.certificate.spread and isinstance(synthesis.system, LinearSystem)
-    spread, loop = fit.certificate.spread, ClosedLoop(synthesis.system, K, synthesis.weights)
-    errors = np.concatenate(spread.draws(DRAWS, np.random.default_rng(0)))
-    return np.array([loop.cost(fit.dynamics.build(spread.estimate + error)) for error in errors])
+    assert fit and isinstance(synthesis.system, LinearSystem)
+    loop = ClosedLoop(synthesis.system, K, synthesis.weights)
+    return np.array([loop.cost(plant) for plant in fit.sample(DRAWS, rng=0)])
 
 
 def _share_stabilised(costs: Array) -> str:

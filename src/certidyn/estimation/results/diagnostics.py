@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -49,17 +50,9 @@ def correlations(later: Array, earlier: Array, lags: Iterable[int]) -> Array:
     return np.array([first[lag:] @ second[: max(len(second) - lag, 0)] for lag in lags])
 
 
-def plausible_systems(result: Result, count: int) -> list[System]:
-    """Systems drawn from the large-sample laws of the error, or nothing if the fit has no single such law."""
-    certificate = result.certificate
-    if certificate.spread is None or certificate.blocks:
-        return []
-    laws = certificate.spread.draws(count, np.random.default_rng(0))
-    wider = max(laws, key=lambda errors: float(np.sum(errors.var(axis=0) / (laws[0].var(axis=0) + 1e-200))))
-    return [
-        result.structure.system(certificate.layout, coefficients, result.system.noise_cov, result.channels)
-        for coefficients in certificate.spread.estimate + wider
-    ]
+def plausible_systems(result: Result, count: int) -> list[Any]:
+    """Systems drawn from a fixed seed, or nothing if the fit has no uncertainty."""
+    return [] if result.uncertainty is None else result.sample(count, rng=0)
 
 
 def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None:

@@ -1,6 +1,6 @@
 """Gains, time constants, stability and frequency responses of a linear fit, with bounds.
 
-On an `EllipsoidSet` the bounds hold for every member, so all at once. On a `Spread` each holds on its own.
+On an `EllipsoidSet` the bounds hold for every member, so all at once. On an `Uncertainty` each holds on its own.
 """
 
 from collections.abc import Callable
@@ -11,11 +11,11 @@ from typing import Literal
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate, Grade
 from certidyn.guarantees.ellipsoid import EllipsoidSet, spectral_norm
 from certidyn.guarantees.interval import Interval
 from certidyn.guarantees.proofs.robustness import UncertainMatrix, response_discs
+from certidyn.guarantees.uncertainty import Uncertainty
 from certidyn.systems.lagged import selector, shift_register
 from certidyn.systems.linear_system import LinearSystem
 
@@ -74,18 +74,17 @@ class TimeResponse(Interval):
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """A linear `system` and a `region` for its coefficients. `build` gives the system for other coefficients."""
+    """A linear `system` and the `region` that bounds it: a proven set, or else its large-sample `uncertainty`."""
 
     system: LinearSystem
     certificate: Certificate
-    region: EllipsoidSet | Spread | None
-    build: Callable[[Array], LinearSystem]
+    region: EllipsoidSet | Uncertainty[LinearSystem] | None
+    uncertainty: Uncertainty[LinearSystem] | None
 
     @cached_property
     def typical(self) -> "Dynamics":
         """The same quantities with large-sample bounds, whatever the grade."""
-        spread = self.certificate.spread
-        return self if self.region is spread else replace(self, region=spread)
+        return self if self.region is self.uncertainty else replace(self, region=self.uncertainty)
 
     @cached_property
     def gain(self) -> Interval:
@@ -98,7 +97,7 @@ class Dynamics:
             side = _side_of_one(self.system)
             # Once a pole crosses 1, the gain has passed through infinity.
             beyond = np.copysign(np.inf, value)
-            low, high = self._interval(self.region, lambda other: other.gain if _side_of_one(other) == side else beyond)
+            low, high = self.region.interval(lambda other: other.gain if _side_of_one(other) == side else beyond)
         return Interval(value, np.minimum(low, value), np.maximum(high, value))
 
     @cached_property
@@ -108,7 +107,7 @@ class Dynamics:
                 if matrix.avoids_circle(0, 1):
                     return "stable" if np.abs(np.linalg.eigvals(matrix.A)).max() < 1 else "unstable"
         elif self.region is not None:
-            low, high = self._interval(self.region, lambda other: np.array(other.spectral_radius))
+            low, high = self.region.interval(lambda other: np.array(other.spectral_radius))
             # Large samples take many time constants: on fewer, least squares makes a slow pole look faster.
             if high < 1 - 3 / self.region.freedom or low > 1:
                 return "stable" if high < 1 else "unstable"
@@ -125,10 +124,9 @@ class Dynamics:
             radii, largest = self._pole_radii(poles)
             low, high = np.maximum(moduli - radii, 0), np.minimum(moduli + radii, largest)
             damping_ends = _damping_in_discs(swings, radii[poles.imag > 0], high[poles.imag > 0])
-        elif isinstance(self.region, Spread) and len(poles):
-            low, high = self._interval(self.region, lambda other: np.abs(np.append(other.poles, 0 * ranks)[ranks]))
-            damping_ends = self._interval(
-                self.region,
+        elif isinstance(self.region, Uncertainty) and len(poles):
+            low, high = self.region.interval(lambda other: np.abs(np.append(other.poles, 0 * ranks)[ranks]))
+            damping_ends = self.region.interval(
                 lambda other: _damping(other.poles[np.abs(other.poles - swings[:, None]).argmin(axis=1)]),
             )
         damping = _damping(swings)
@@ -145,7 +143,7 @@ class Dynamics:
                 for centre, reach in self._discs(self.region, complex(point)):
                     radius[index] = np.minimum(radius[index], np.abs(centre - value[index]) + reach)
         elif self.region is not None:
-            radius = self._interval(self.region, lambda other: np.abs(other.frequency_response(frequencies) - value))[1]
+            radius = self.region.interval(lambda other: np.abs(other.frequency_response(frequencies) - value))[1]
         return FrequencyResponse(frequencies, value, radius)
 
     def impulse_response(self, steps: int) -> TimeResponse:
@@ -157,28 +155,12 @@ class Dynamics:
         return self._time_response(lambda system: system.step_response(steps))
 
     def _time_response(self, response: Callable[[LinearSystem], Array]) -> TimeResponse:
-        value, spread = response(self.system), self.certificate.spread
+        value = response(self.system)
         time = self.system.dt * np.arange(len(value))
-        if spread is None:
+        if self.uncertainty is None:
             return TimeResponse(value, value - np.inf, value + np.inf, time, "none")
-        with np.errstate(over="ignore", invalid="ignore"):
-            low, high = self._interval(spread, response)
-        low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+        low, high = self.uncertainty.interval(response)
         return TimeResponse(value, np.minimum(low, value), np.maximum(high, value), time, "approximate")
-
-    @cached_property
-    def _systems(self) -> dict[bytes, LinearSystem]:
-        """The systems of the draws so far, which all quantities share."""
-        return {}
-
-    def _interval(self, spread: Spread, quantity: Callable[[LinearSystem], Array]) -> tuple[Array, Array]:
-        def of_coefficients(coefficients: Array) -> Array:
-            key = coefficients.tobytes()
-            if key not in self._systems:
-                self._systems[key] = self.build(coefficients)
-            return quantity(self._systems[key])
-
-        return spread.interval(of_coefficients)
 
     def _discs(self, region: EllipsoidSet, point: complex) -> list[tuple[Array, Array]]:
         layout = self.certificate.layout

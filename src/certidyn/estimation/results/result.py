@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_floats
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory, as_runs
+from certidyn.estimation.gaussian import Gaussian
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants, TimeResponse
 from certidyn.estimation.results.scores import Score, has_diverged
@@ -18,11 +20,16 @@ from certidyn.estimation.results.sections import Printed, Section
 from certidyn.estimation.results.summary import fit_sections
 from certidyn.estimation.results.verdict import Verdict, judge
 from certidyn.estimation.structure import Regression
+from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
+from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.guarantees.interval import Interval
+from certidyn.guarantees.uncertainty import Uncertainty, real_value
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
+
+MOST_DRAWS = 100_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +39,8 @@ class Result(Printed):
     `structure` has every choice filled in. `rows` counts the regression rows used, `notes` say what was dropped or
     chosen, and `decimation` is how many rows of the log were averaged into one. Everything else is computed when it
     is first asked for, from `source`: the data, or in a loaded result the assessment that was made of it.
+
+    `rivals` is an uncertainty that allows for other forms of model too. It then stands in for the certificate's own.
     """
 
     structure: Structure
@@ -42,6 +51,7 @@ class Result(Printed):
     source: Source | Assessment
     notes: tuple[str, ...] = ()
     decimation: int = 1
+    rivals: Uncertainty | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return f"Result({self.structure.describe()}, {self.rows} rows, {self.certificate!r})"
@@ -77,11 +87,55 @@ class Result(Printed):
         return self.assessment.ranges
 
     @cached_property
+    def uncertainty(self) -> Uncertainty[Any] | None:
+        """The large-sample law of the true system, whatever the grade; None if the data leaves any of it open."""
+        blocks = self.certificate.per_block
+        if any(block.grade == "none" for block in blocks):
+            return None
+        if self.rivals is not None:
+            return self.rivals
+        laws = [block.region if isinstance(block.region, Spread) else block.spread for block in blocks]
+        spreads = tuple(law for law in laws if law is not None)
+        if len(spreads) < len(blocks):
+            return None
+        confidence = self.certificate.confidence if self.certificate.blocks else spreads[0].confidence
+        return self._gaussian(spreads, confidence)
+
+    def _gaussian(self, spreads: tuple[Spread, ...], confidence: float) -> Gaussian:
+        return Gaussian(self.structure, self.certificate.layout, self.channels, self.system, spreads, confidence)
+
+    def system_with(self, coefficients: Array) -> Any:
+        """The fitted system with other coefficients, laid out as the certificate's."""
+        return self._gaussian((), self.certificate.confidence).system(coefficients)
+
+    def sample(self, count: int, *, rng: int | np.random.Generator | None = None) -> list[Any]:
+        """Distinct systems drawn from the fit's large-sample uncertainty, rival forms included."""
+        count = as_count(count, "count", 1)
+        if count > MOST_DRAWS:
+            raise InputError(f"count is {count}; the limit is {MOST_DRAWS} systems at a time. Draw them in batches.")
+        if self.uncertainty is None:
+            causes = (block.reasons for block in self.certificate.per_block if block.grade == "none")
+            raise InputError(f"This fit has no bound to draw systems from. {' '.join(next(causes, ()))}")
+        return self.uncertainty.sample(count, np.random.default_rng(rng))
+
+    def interval(self, quantity: Callable[[Any], ArrayLike]) -> Interval:
+        """The value of `quantity(system)`, a number or an array, with large-sample bounds on each entry on its own.
+
+        The bounds are infinite for a fit without a bound.
+        """
+        if not callable(quantity):
+            raise InputError(f"Got {quantity!r}; give a function of a system, such as lambda system: system.gain.")
+        value = real_value(quantity(self.system)).copy()
+        low, high = (-np.inf, np.inf) if self.uncertainty is None else self.uncertainty.interval(quantity)
+        return Interval(value[()], np.fmin(low, value), np.fmax(high, value))
+
+    @cached_property
     def dynamics(self) -> Dynamics | None:
         """The bounds on a linear system's behaviour that the certificate gives; None for other systems."""
         if not isinstance(self.system, LinearSystem):
             return None
-        return Dynamics(self.system, self.certificate, self.certificate.region, self._linear_system)
+        proven = self.certificate.region if isinstance(self.certificate.region, EllipsoidSet) else None
+        return Dynamics(self.system, self.certificate, proven or self.uncertainty, self.uncertainty)
 
     @property
     def approximate(self) -> "Result":
@@ -191,8 +245,3 @@ class Result(Printed):
         if self.dynamics is None:
             raise AttributeError(f"Only a linear model has {name}, and this is a {self.structure.describe()}.")
         return self.dynamics
-
-    def _linear_system(self, coefficients: Array) -> LinearSystem:
-        system = self.structure.system(self.certificate.layout, coefficients, self.system.noise_cov, self.channels)
-        assert isinstance(system, LinearSystem)
-        return system

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_matrix
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.results.diagnostics import plausible_systems
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.experiment.design.limits import Limits
@@ -109,13 +110,8 @@ def _may_be_stable(source: LinearSystem | Result) -> bool:
 
 
 def _plausible(result: Result) -> list[LinearSystem]:
-    """Systems drawn from the fit's large-sample laws, in opposite pairs."""
-    spread, dynamics = result.certificate.spread, result.dynamics
-    if spread is None or dynamics is None:
-        return []
-    count = int(np.clip(48 // result.system.state_size, 3, 16))
-    errors = np.concatenate(spread.draws(count, np.random.default_rng(0)))
-    return [dynamics.build(spread.estimate + error) for error in (*errors, *-errors)]
+    """Systems drawn from the fit's uncertainty: fewer of a larger model."""
+    return plausible_systems(result, 4 * int(np.clip(48 // result.system.state_size, 3, 16)))
 
 
 def _pilot_notes(result: Result, drawn: int, stable: int) -> list[str]:

@@ -134,7 +134,7 @@ class Tolerance(Criterion):
             ratios.append(spectral_norm(errors[..., layout.varying]).reshape(count, -1).max(axis=1) / self.radius)
         if self.entries:
             ratios.append(np.abs(errors / self.entry_limits(layout)).reshape(count, -1).max(axis=1))
-        systems = list(map(_dynamics(truth).build, estimates)) if self.is_about_behaviour else []
+        systems = list(map(truth.system_with, estimates)) if self.is_about_behaviour else []
         if self.gain:
             true = _dynamics(truth).system.gain
             exact, floor = Interval(true, true, true), _gain_floor(truth, true)

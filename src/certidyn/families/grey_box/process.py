@@ -60,6 +60,10 @@ class Process(Structure):
 
         return fit_process(self, runs, options)
 
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return ("warmup",)
+
     def describe(self) -> str:
         return f"{('first', 'second')[self.order - 1]} order plus dead time"
 

@@ -99,6 +99,10 @@ class GreyBox(Structure):
 
         return fit_grey_box(self, runs, options)
 
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return ("spread",)
+
     def describe(self) -> str:
         return f"grey-box model dx/dt = {self.ode.name}(x, u, p)"
 

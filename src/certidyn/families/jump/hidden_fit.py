@@ -22,8 +22,10 @@ from certidyn.families.jump.mixture import Mixture
 from certidyn.families.jump.result import JumpResult
 from certidyn.families.jump.structure import HiddenJump
 from certidyn.families.linear.structure import Linear
+from certidyn.guarantees.approximate import Spread
 
 MOST_PARAMETERS = 3000
+TRANSITION_REACH = 3  # about how many standard errors the joint bounds on the transitions reach
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +56,13 @@ class HiddenResult(JumpResult):
     def details(self) -> list[Section]:
         table = Table([[str(count), f"{value:.1f}"] for count, value in self.criteria], ["modes", "BIC"])
         return [*super().details(), Section("likelihood", "Log-likelihood", [table], f"{self.log_likelihood:.3f}")]
+
+    def _visits(self, spreads: tuple[Spread, ...]) -> Array:
+        """Hidden steps tell less than they number, so this is read off the width of the bounds."""
+        chance, width = self.transition.value, self.transition.high - self.transition.low
+        counts = chance * (1 - chance) * (2 * TRANSITION_REACH / np.maximum(width, 1e-9)) ** 2
+        likeliest = np.take_along_axis(counts, chance.argmax(axis=1)[:, None], 1)[:, 0]
+        return np.where(likeliest > 0, np.minimum(likeliest, super()._visits(spreads)), super()._visits(spreads))
 
     def _run(self, run: Trajectory | None) -> Trajectory:
         if run is not None:

@@ -3,12 +3,17 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
+from certidyn.data.arrays import Array
 from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Block, Section, Table, Text
 from certidyn.estimation.results.text import number, span
 from certidyn.estimation.results.verdict import Verdict
 from certidyn.families.jump.system import JumpSystem
+from certidyn.families.jump.uncertainty import JumpGaussian
+from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.interval import Interval
 from certidyn.systems.modes import Label
@@ -31,6 +36,14 @@ class JumpResult(Result):
         if self.certificate.transition is None:
             raise AttributeError("This result was built without counting the switches between modes.")
         return self.certificate.transition
+
+    def _gaussian(self, spreads: tuple[Spread, ...], confidence: float) -> JumpGaussian:
+        known = (self.structure, self.certificate.layout, self.channels, self.system, spreads, confidence)
+        return JumpGaussian(*known, visits=self._visits(spreads))
+
+    def _visits(self, spreads: tuple[Spread, ...]) -> Array:
+        """How many steps out of each mode the transition probabilities rest on."""
+        return np.array([float(spread.freedom) for spread in spreads])
 
     @cached_property
     def verdict(self) -> Verdict:

@@ -83,6 +83,10 @@ class Jump(Regression):
     def result_type(self) -> type[Result]:
         return JumpResult
 
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return ("transition",)
+
     def describe(self) -> str:
         known = "" if self.A is None and self.B is None else " and known entries"
         return f"jump model with {f'{len(self.modes)} ' if self.modes else ''}observed modes{known}"
@@ -156,6 +160,10 @@ class HiddenJump(Structure):
         from certidyn.families.jump.hidden_fit import fit_hidden
 
         return fit_hidden(self, runs, options)
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return ("transition",)
 
     def describe(self) -> str:
         return f"jump model with {self.hidden} hidden modes"

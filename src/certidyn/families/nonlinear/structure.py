@@ -105,6 +105,10 @@ class Nonlinear(Structure):
 
         return fit_nonlinear(self, runs, options)
 
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return () if self.function is None else ("typical",)
+
     def describe(self) -> str:
         if self.function is not None:
             return f"state equation x' = {self.function.name}(x, u, p)"

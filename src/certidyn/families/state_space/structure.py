@@ -21,6 +21,7 @@ from certidyn.systems.structure import Structure
 Focus = Literal["prediction", "simulation"]
 MOST_STATES = 40
 MOST_DELAY_STATES = 500
+PRIOR = ("warmup", "state_mean", "state_cov")
 
 
 def as_focus(focus: str | None) -> Focus | None:
@@ -66,6 +67,10 @@ class StateSpace(Structure):
         from certidyn.families.state_space.fit import fit_state_space
 
         return fit_state_space(self, runs, options)
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return PRIOR
 
     def describe(self) -> str:
         settings = {"order": self.order, "delay": self.delay, "focus": self.focus}
@@ -133,6 +138,10 @@ class NoisyStates(Structure):
         from certidyn.families.state_space.noisy_states import fit_noisy_states
 
         return fit_noisy_states(self, runs, options)
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return PRIOR
 
     def describe(self) -> str:
         return "linear state model with sensor noise"

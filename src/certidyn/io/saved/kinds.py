@@ -29,7 +29,7 @@ class Kind:
         return found
 
 
-FIT = "structure system certificate channels rows source notes decimation"
+FIT = "structure system certificate channels rows source notes decimation rivals"
 LINEAR_SYSTEM = "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov"
 JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
 
@@ -53,6 +53,8 @@ KINDS = (
     Kind("Convergence", "regression.solvers.descent:Convergence", "converged losses"),
     # Certificates
     Kind("Spread", "guarantees.approximate:Spread", "estimate classical deviations freedom confidence"),
+    Kind("Gaussian", "estimation.gaussian:Gaussian", "structure layout channels template spreads confidence"),
+    Kind("Rivals", "guarantees.uncertainty:Rivals", "members weights confidence"),
     Kind(
         "Certificate",
         "guarantees.certificate:Certificate",
