@@ -1,17 +1,23 @@
 """Linear systems in continuous time, and in the types of other libraries."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError, import_extra
 
+if TYPE_CHECKING:
+    from certidyn.systems.linear_system import LinearSystem
+
 
 @dataclass(frozen=True, eq=False)
 class ContinuousSystem(Frozen):
-    """dx/dt = A x + B u + offset, and y = C x + D u + output_offset."""
+    """dx/dt = A x + B u + offset, and y = C x + D u + output_offset.
+
+    Output i sees input j only after the time `delay[i, j]`.
+    """
 
     A: Array
     B: Array
@@ -19,6 +25,7 @@ class ContinuousSystem(Frozen):
     D: Array
     offset: Array
     output_offset: Array
+    delay: Array
 
     def to_control(self) -> Any:
         return to_control(self.A, self.B, self.C, self.D, 0)
@@ -35,6 +42,39 @@ def to_scipy(A: Array, B: Array, C: Array, D: Array, dt: float) -> Any:
     from scipy.signal import StateSpace
 
     return StateSpace(*_with_an_input(A, B, C, D), **({"dt": dt} if dt else {}))
+
+
+def to_continuous(plant: "LinearSystem", delay: Array) -> ContinuousSystem:
+    """The system that gives a sampled `plant` when its inputs are held, behind these dead times."""
+    matrices = plant.A, plant.B, plant.C, plant.offset
+    A, B, C, offset = matrices if plant.K is None else observable_part(*matrices)
+    A, B, offset = undo_hold(A, B, offset, plant.dt)
+    return ContinuousSystem(A, B, C, plant.D, offset, plant.output_offset, delay)
+
+
+def reach(A: Array, B: Array, C: Array) -> Array:
+    """Whether nonzero entries lead from each input through the states to each output, (outputs, inputs)."""
+    links, reached = A != 0, B != 0
+    while ((further := reached | links @ reached) != reached).any():
+        reached = further
+    return np.asarray((C != 0) @ reached)
+
+
+def hold_late(A: Array, B: Array, dt: float, part: float) -> tuple[Array, Array, Array]:
+    """Sample dx/dt = A x + B u for one held input that comes a `part` of a sample late.
+
+    Returns the matrix and the vectors of x[t+1] = matrix x[t] + newer u[t] + older u[t-1].
+    """
+    from scipy.linalg import expm
+
+    size = len(A)
+    rates = np.zeros((size + 1, size + 1))
+    rates[:size, :size], rates[:size, size] = A, B
+    late = expm(rates * (dt * (1 - part)))[:size]
+    if not part:
+        return late[:, :size], late[:, size], np.zeros(size)
+    early = late[:, :size] @ expm(rates * (dt * part))[:size]
+    return early[:, :size], late[:, size], early[:, size]
 
 
 def apply_hold(A: Array, B: Array, offset: Array, dt: float) -> tuple[Array, Array, Array]:
@@ -63,7 +103,7 @@ def undo_hold(A: Array, B: Array, offset: Array, dt: float) -> tuple[Array, Arra
 
 
 def observable_part(A: Array, B: Array, C: Array, offset: Array) -> tuple[Array, Array, Array, Array]:
-    """The same input-output behaviour without the states that no output shows."""
+    """The same input-output behaviour without the states that no output shows. If all show, the basis is kept."""
     blocks, damped = [C], A / max(1, np.abs(np.linalg.eigvals(A)).max())
     for _ in range(len(A) - 1):
         blocks.append(blocks[-1] @ damped)
@@ -72,6 +112,8 @@ def observable_part(A: Array, B: Array, C: Array, offset: Array) -> tuple[Array,
     scale[scale == 0] = 1
     _, values, directions = np.linalg.svd(seen / scale, full_matrices=False)
     basis = directions[values > 1e-11 * values[0]]
+    if len(basis) == len(A):
+        return A, B, C, offset
     reduce, restore = basis * scale, (basis / scale).T
     return reduce @ A @ restore, reduce @ B, C @ restore, reduce @ offset
 

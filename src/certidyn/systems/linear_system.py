@@ -1,8 +1,8 @@
 """The linear time-invariant system."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,8 +20,11 @@ from certidyn.data.arrays import (
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.guarantees.noise import covariance_root
-from certidyn.systems import conversions
+from certidyn.systems import conversions, start
+from certidyn.systems.steady_state import INTEGRATOR_TOLERANCE, Split
 from certidyn.systems.system import System
+
+BATCH_ENTRIES = 2**20  # of the matrices that one call of NumPy is given
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -33,7 +36,11 @@ class LinearSystem(System):
     input-output models are: w = K v, and `noise_cov` is the covariance of v. `dt` is the sample time.
 
     The first `warmup` measurements of a run set its initial state. Where the state is not measured, `state_mean` and
-    `state_cov` may give a Gaussian prior for it.
+    `state_cov` may give a Gaussian prior for it. With `at_rest`, the prior's mean is the state at rest on the run's
+    first input.
+
+    The last `disturbance_size` states describe a disturbance, such as a drift, and no input reaches them. Poles,
+    stability, gains and responses are those of the `plant` without them.
     """
 
     A: Array
@@ -50,6 +57,8 @@ class LinearSystem(System):
     warmup: int
     state_mean: Array | None
     state_cov: Array | None
+    disturbance_size: int
+    at_rest: bool
 
     def __init__(
         self,
@@ -68,6 +77,8 @@ class LinearSystem(System):
         warmup: int | None = None,
         state_mean: ArrayLike | None = None,
         state_cov: ArrayLike | None = None,
+        disturbance_size: int = 0,
+        at_rest: bool = False,
     ) -> None:
         size = len(as_matrix(A, "A"))
         B = np.empty((size, 0)) if B is None else as_matrix(B, "B", size)
@@ -95,12 +106,29 @@ class LinearSystem(System):
             warmup=(1 if are_states else size) if warmup is None else as_count(warmup, "warmup", 1),
             state_mean=None if state_mean is None else as_vector(state_mean, "state_mean", size),
             state_cov=None if state_cov is None else as_covariance(state_cov, "state_cov", size),
+            disturbance_size=as_count(disturbance_size, "disturbance_size"),
+            at_rest=bool(at_rest),
         )
+        own = size - self.disturbance_size
+        if own < 0 or self.B[own:].any() or self.A[own:, :own].any():
+            raise InputError(
+                f"disturbance_size is {disturbance_size}, so A needs that many last states which no input and no other "
+                "state reaches. Put the disturbance's states last, or leave disturbance_size out."
+            )
 
     def __repr__(self) -> str:
-        return (
-            f"LinearSystem({self.state_size} states, {self.input_size} inputs, {len(self.C)} outputs, dt={self.dt:g})"
-        )
+        sizes = f"{self.state_size} states, {self.input_size} inputs, {self.output_size} outputs"
+        return f"LinearSystem({sizes}, dt={self.dt:g})"
+
+    def updated(self, **changes: Any) -> Self:
+        """The system with another `warmup`, `noise_cov` or the like. Unlike `replace`, this keeps delays apart."""
+        return replace(self, **changes)
+
+    def unchecked(self, **changes: Any) -> "LinearSystem":
+        """The plain system with some other fields, which are neither copied nor checked."""
+        system = object.__new__(LinearSystem)
+        vars(system).update({name: getattr(self, name) for name in _FIELDS if name not in changes}, **changes)
+        return system
 
     @property
     def state_size(self) -> int:
@@ -109,6 +137,10 @@ class LinearSystem(System):
     @property
     def input_size(self) -> int:
         return self.B.shape[1]
+
+    @property
+    def output_size(self) -> int:
+        return len(self.C)
 
     @property
     def process_cov(self) -> Array:
@@ -123,31 +155,66 @@ class LinearSystem(System):
         return np.block([[self.noise_cov, between.T], [between, self.sensor_cov]])
 
     @cached_property
+    def plant(self) -> "LinearSystem":
+        """The system without the states of its disturbance."""
+        if not self.disturbance_size:
+            return self
+        own = slice(self.state_size - self.disturbance_size)
+        noise = {"noise_cov": self.noise_cov[own, own]} if self.K is None else {"K": self.K[own]}
+        matrices = {"A": self.A[own, own], "B": self.B[own], "C": self.C[:, own], "offset": self.offset[own]}
+        return self.unchecked(**matrices, **noise, state_mean=None, state_cov=None, disturbance_size=0)
+
+    @cached_property
+    def prompt(self) -> "LinearSystem":
+        """The plant without its delays, which has the same poles, gain and slope."""
+        return self.plant
+
+    @cached_property
+    def dead_time(self) -> Array:
+        """The time before each output begins to follow each held input, (outputs, inputs)."""
+        return np.zeros(self.D.shape)
+
+    @cached_property
     def poles(self) -> Array:
-        """The eigenvalues of A, largest in modulus first."""
-        poles = np.linalg.eigvals(self.A)
+        """The poles of the plant, largest in modulus first. Those of delays and of a disturbance are left out."""
+        poles = np.linalg.eigvals(self.plant.A)
+        poles[np.abs(poles - 1) < INTEGRATOR_TOLERANCE] = 1
         return poles[np.lexsort((-poles.imag, -np.abs(poles)))]
 
     @property
     def spectral_radius(self) -> float:
-        return float(np.abs(self.poles[0]))
+        return float(np.abs(self.poles).max(initial=0))
 
     @property
     def is_stable(self) -> bool:
         return self.spectral_radius < 1
 
+    @cached_property
+    def whole_split(self) -> Split:
+        """All the states, the disturbance's too, taken apart into those that integrate and those that settle."""
+        poles = np.linalg.eigvals(self.A) if self.disturbance_size else self.poles
+        return Split.of(self.A, int(np.sum(np.abs(poles - 1) < INTEGRATOR_TOLERANCE)))
+
     @property
     def gain(self) -> Array:
         """The steady-state gain, (outputs, inputs). It is infinite along an integrator."""
-        try:
-            return self.C @ np.linalg.solve(np.eye(self.state_size) - self.A, self.B) + self.D
-        except np.linalg.LinAlgError:
-            near, nearer = (self._transfer(np.array([1 + gap]))[0] for gap in (1e-9, 1e-10))
-            return np.where(np.abs(nearer) > 3 * np.abs(near), np.copysign(np.inf, nearer), nearer)
+        plant, slope = self.prompt, self.slope
+        return np.where(slope == 0, plant.C @ plant.whole_split.settled @ plant.B + plant.D, np.copysign(np.inf, slope))
+
+    @property
+    def slope(self) -> Array:
+        """The rate at which each output ends up moving after a unit step of each input, (outputs, inputs).
+
+        It is zero where the plant settles, and infinite behind two integrators.
+        """
+        plant = self.prompt
+        if 1 not in plant.poles:
+            return np.zeros(plant.D.shape)
+        return plant.whole_split.rate(plant.B, plant.C) / self.dt
 
     def state_at_rest(self, inputs: Array) -> Array:
-        """The state that stays as it is under these constant inputs."""
-        return np.linalg.solve(np.eye(self.state_size) - self.A, self.offset + self.B @ inputs)
+        """The state that stays as it is under these constant inputs. An integrator starts from zero, and may ramp."""
+        return np.asarray(self.whole_split.settled @ (self.offset + self.B @ inputs))
 
     def gramian(
         self, steps: int | None = None, *, noise_cov: ArrayLike | None = None, input_cov: ArrayLike = 0.0
@@ -176,15 +243,29 @@ class LinearSystem(System):
 
     def frequency_response(self, frequencies: ArrayLike) -> Array:
         """The complex response, (frequencies, outputs, inputs), at frequencies in radians per unit of time."""
-        return self._transfer(np.exp(1j * self.dt * as_floats(frequencies, "frequencies").ravel()))
+        plant, points = self.plant, np.exp(1j * self.dt * as_floats(frequencies, "frequencies").ravel())
+        identity, responses = np.eye(plant.state_size), []
+        for part in np.array_split(points, 1 + len(points) * plant.A.size // BATCH_ENTRIES):
+            shifted = part[:, None, None] * identity - plant.A
+            if 1 in part and 1 in self.poles:  # an integrator's response at frequency 0 is its infinite gain
+                shifted[part == 1] = identity
+            responses.append(plant.C @ np.linalg.solve(shifted, plant.B[None]) + plant.D)
+        response = np.concatenate(responses)
+        if 1 in points:
+            response[points == 1] = self.gain
+        return response
 
     def impulse_response(self, steps: int) -> Array:
         """The response to a unit pulse at time 0, (steps, outputs, inputs): D, C B, C A B and so on."""
-        response, state = np.empty((as_count(steps, "steps", 1), *self.D.shape)), self.B
-        response[0] = self.D
-        for index in range(1, len(response)):
-            response[index], state = self.C @ state, self.A @ state
-        return response
+        plant, steps = self.plant, as_count(steps, "steps", 1)
+        seen, power = plant.C, plant.A  # C A^k for a block of k, and A to the length of the block
+        while len(seen) < plant.output_size * min(steps - 1, BATCH_ENTRIES // (plant.A.size + 1) // 64):
+            seen, power = np.vstack([seen, seen @ power]), power @ power
+        blocks, driven = [plant.D], plant.B
+        for _ in range(-(-(steps - 1) * plant.output_size // len(seen))):
+            blocks.append(seen @ driven)
+            driven = power @ driven
+        return np.vstack(blocks)[: steps * plant.output_size].reshape(steps, *plant.D.shape)
 
     def step_response(self, steps: int) -> Array:
         """The response to a unit step at time 0, (steps, outputs, inputs)."""
@@ -192,10 +273,7 @@ class LinearSystem(System):
 
     def to_continuous(self) -> conversions.ContinuousSystem:
         """The continuous-time system that gives this one when its inputs are held between samples."""
-        matrices = self.A, self.B, self.C, self.offset
-        A, B, C, offset = matrices if self.K is None else conversions.observable_part(*matrices)
-        A, B, offset = conversions.undo_hold(A, B, offset, self.dt)
-        return conversions.ContinuousSystem(A, B, C, self.D, offset, self.output_offset)
+        return conversions.to_continuous(self.plant, self.dead_time)
 
     @classmethod
     def from_continuous(
@@ -232,11 +310,11 @@ class LinearSystem(System):
 
     def to_control(self) -> Any:
         """A python-control `StateSpace` of the response about an operating point, so without offsets."""
-        return conversions.to_control(self.A, self.B, self.C, self.D, self.dt)
+        return conversions.to_control(self.plant.A, self.plant.B, self.plant.C, self.D, self.dt)
 
     def to_scipy(self) -> Any:
         """A `scipy.signal.StateSpace` of the response about an operating point, so without offsets."""
-        return conversions.to_scipy(self.A, self.B, self.C, self.D, self.dt)
+        return conversions.to_scipy(self.plant.A, self.plant.B, self.plant.C, self.D, self.dt)
 
     def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
         return states @ self.A.T + inputs @ self.B.T + self.offset
@@ -250,8 +328,8 @@ class LinearSystem(System):
 
     def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
         outputs = states if self.are_states else states @ self.C.T + self.output_offset
-        if self.D.any():
-            outputs = outputs + inputs @ self.D.T
+        if (is_direct := self.D.any(axis=0)).any():  # another input may be missing
+            outputs = outputs + inputs[..., is_direct] @ self.D[:, is_direct].T
         if noise is not None and (self.K is not None or self.sensor_cov is not None):
             outputs = outputs + noise[:, -len(self.C) :]
         return outputs
@@ -292,24 +370,28 @@ class LinearSystem(System):
         """The state at a run's first row that best explains its first `warmup` measurements, given any prior."""
         form, head = self.innovation_form(), run[: self.warmup]
         mean = np.zeros(self.state_size) if self.state_mean is None else self.state_mean
-        known = len(head) - bool(self.D.any() and np.isnan(head.drive[-1]).any())
+        if self.at_rest:
+            mean = self.state_at_rest(np.nan_to_num(head.drive[0]))
+        known = len(head) - bool(np.isnan(head.drive[-1, self.D.any(axis=0)]).any())
         errors = (head.measured - form.observe(form._predicted_states(head, mean)[:-1], head.drive))[:known]
-        sizes = np.sqrt(form.noise_cov.diagonal())
-        weights = 1 / sizes if sizes.all() else np.ones(len(sizes))
-        seen = [weights[:, None] * self.C]
-        for _ in range(known - 1):
-            seen.append(seen[-1] @ form._loop)
-        slopes, targets = np.vstack(seen)[: errors.size], (errors * weights).ravel()
-        if not np.isfinite(targets).all():
+        if not np.isfinite(errors).all():
             raise InputError(
                 f"The first {self.warmup} rows set the initial state, and hold a missing value. Cut it off."
             )
-        if self.state_cov is None:
-            root = np.diag(1 / np.where(slopes.any(axis=0), np.linalg.norm(slopes, axis=0), 1))
-            return mean + root @ np.linalg.lstsq(slopes @ root, targets)[0]
-        root = covariance_root(self.state_cov)
-        slopes = np.vstack([slopes @ root, np.eye(root.shape[1])])
-        return mean + root @ np.linalg.lstsq(slopes, np.append(targets, np.zeros(root.shape[1])))[0]
+        sizes = np.sqrt(form.noise_cov.diagonal())
+        if not sizes.all():
+            sizes = np.full(len(sizes), 1e-8 * np.abs(errors).max(initial=0) if self.at_rest and errors.any() else 1)
+        seen = [self.C / sizes[:, None]]
+        for _ in range(known - 1):
+            seen.append(seen[-1] @ form._loop)
+        slopes, targets = np.vstack(seen)[: errors.size], (errors / sizes).ravel()
+        if not slopes.size:
+            return mean
+        if self.state_cov is not None:
+            return mean + start.likely_shift(slopes, targets, covariance_root(self.state_cov))[0]
+        return mean + (
+            start.shift_from_rest(form, slopes, targets) if self.at_rest else start.free_shift(slopes, targets)
+        )
 
     @cached_property
     def _loop(self) -> Array:
@@ -329,7 +411,5 @@ class LinearSystem(System):
         gains, offset = np.hstack([self.B - self.K @ self.D, self.K]), self.offset - self.K @ self.output_offset
         return propagate(self._loop, gains, offset, initial, np.hstack([run.drive, run.measured]))
 
-    def _transfer(self, points: Array) -> Array:
-        identity = np.eye(self.state_size)
-        responses = [self.C @ np.linalg.solve(point * identity - self.A, self.B) + self.D for point in points]
-        return np.reshape(responses, (len(points), *self.D.shape))
+
+_FIELDS = tuple(field.name for field in fields(LinearSystem))

@@ -61,6 +61,10 @@ class System(Frozen, ABC):
         rows = len(run) if run.modes is None else len(run.modes)
         return self.step(run.measured[:rows], run.drive[:rows], run.modes)
 
+    def working_form(self, run: Trajectory) -> tuple["System", Trajectory]:
+        """A system and a run, row for row, that give the same response as these at the least cost."""
+        return self, run
+
     def free_run(self, run: Trajectory) -> Array:
         """The response to a run's inputs, from the state that its first `warmup` measurements fix.
 
@@ -69,16 +73,17 @@ class System(Frozen, ABC):
         response = run.measured.copy()
         gaps = np.flatnonzero(has_missing(run.drive[:-1])) + 1
         present = ~has_missing(run.measured)
+        system, run = self.working_form(run)
         for first, last in zip([0, *gaps], [*gaps, len(run)], strict=True):
             totals = np.cumsum(np.append(0, present[first:last]))
             ready = np.flatnonzero(totals[self.warmup :] - totals[: -self.warmup] == self.warmup)
             start = first + int(ready[0]) + self.warmup if ready.size else last
             if start < last:
-                initial = self.track(run[start - self.warmup : start])[0]
+                initial = system.track(run[start - self.warmup : start])[0]
                 modes = None if run.modes is None else run.modes[start : last - 1]
-                states = self.rollout(initial, run.drive[start : last - 1], modes=modes)
+                states = system.rollout(initial, run.drive[start : last - 1], modes=modes)
                 with np.errstate(over="ignore", invalid="ignore"):
-                    response[start:last] = self.observe(states, run.drive[start:last])
+                    response[start:last] = system.observe(states, run.drive[start:last])
         return response
 
     def predict(self, run: Trajectory, horizon: int) -> Array:
@@ -88,17 +93,20 @@ class System(Frozen, ABC):
         ones are predicted from those.
         """
         predictions = run.measured.copy()
+        system, driven = self.working_form(run)
         for segment in run.segments():
+            first = run.row_of(segment)
+            if driven is not run:
+                segment = driven[first : first + len(segment)]
             count = len(segment) - self.warmup
             if count <= 0:
                 continue
-            states, inputs = self.track(segment)[:count].copy(), segment.drive[self.warmup :]
+            states, inputs = system.track(segment)[:count].copy(), segment.drive[self.warmup :]
             modes = None if segment.modes is None else segment.modes[self.warmup : len(segment) - 1]
-            first = run.row_of(segment) + self.warmup
             with np.errstate(over="ignore", invalid="ignore"):
                 for _ in range(min(horizon, count) - 1):
-                    states[1:] = self.step(states[:-1], inputs[:-1], modes)
-                predictions[first : first + count] = self.observe(states, inputs)
+                    states[1:] = system.step(states[:-1], inputs[:-1], modes)
+                predictions[first + self.warmup : first + len(segment)] = system.observe(states, inputs)
         return predictions
 
 

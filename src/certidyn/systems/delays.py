@@ -1,0 +1,297 @@
+"""A linear system whose inputs act late, at a cost that does not grow with the delay."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.data.arrays import Array, as_count, as_floats, assign
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Trajectory
+from certidyn.systems import conversions
+from certidyn.systems.linear_system import LinearSystem
+
+MOST_DENSE_STATES = 10_000
+
+
+def _of_core(name: str) -> Any:
+    return cached_property(lambda system: getattr(system.core, name))
+
+
+class DelayedSystem(LinearSystem):
+    """A `core` whose input k, called a tap, is the system's input `sources[k]` of `lags[k]` samples ago.
+
+    The whole state is that of the core's plant, then the stored inputs, then that of the core's disturbance. The
+    stored inputs are sorted newest first, within each input if `by_input`. A, B, C, D and K are for this whole state,
+    and are built when they are first asked for. Free runs, predictions and responses need only the core.
+
+    Before the first row of a run, each input is taken to have had its first value.
+    """
+
+    core: LinearSystem
+    sources: Array
+    lags: Array
+    inputs: int
+    by_input: bool
+
+    def __new__(cls, *arguments: Any, **fields: Any) -> Any:
+        """`dataclasses.replace` passes the whole matrices, and gets the plain system that has them."""
+        return LinearSystem(**fields) if "A" in fields else super().__new__(cls)
+
+    def __init__(
+        self, core: LinearSystem, sources: ArrayLike, lags: ArrayLike, inputs: int, *, by_input: bool = True
+    ) -> None:
+        sources, lags, inputs = np.array(sources, int), np.array(lags, int), as_count(inputs, "inputs")
+        is_shaped = sources.shape == lags.shape == (core.input_size,)
+        if not is_shaped or (lags < 0).any() or (sources < 0).any() or (sources >= inputs).any():
+            raise InputError(
+                f"Got the sources {sources.tolist()} and lags {lags.tolist()}. Each of the core's {core.input_size} "
+                f"inputs needs a source below {inputs} and a lag of 0 or more."
+            )
+        assign(self, core=core, sources=sources, lags=lags, inputs=inputs, by_input=by_input)
+
+    are_states = False
+    dt, warmup, at_rest = _of_core("dt"), _of_core("warmup"), _of_core("at_rest")
+    output_offset, sensor_cov = _of_core("output_offset"), _of_core("sensor_cov")
+    disturbance_size, poles = _of_core("disturbance_size"), _of_core("poles")
+
+    @property
+    def state_size(self) -> int:
+        return self.core.state_size + int(self._depths.sum())
+
+    @property
+    def input_size(self) -> int:
+        return self.inputs
+
+    @property
+    def output_size(self) -> int:
+        return self.core.output_size
+
+    @cached_property
+    def A(self) -> Array:
+        return self._rows(self.core.A, self.core.B, slice(self.state_size))
+
+    @cached_property
+    def B(self) -> Array:
+        return self._rows(self.core.A, self.core.B, slice(self.state_size, None))
+
+    @cached_property
+    def C(self) -> Array:
+        return _read_only(self._widened(self.core.C, self.core.D)[:, : self.state_size])
+
+    @cached_property
+    def D(self) -> Array:
+        return _read_only(self.core.D * (self.lags == 0) @ self._to_taps)
+
+    @cached_property
+    def offset(self) -> Array:
+        return self._padded(self.core.offset)
+
+    @cached_property
+    def K(self) -> Array | None:
+        return None if self.core.K is None else self._padded(self.core.K)
+
+    @cached_property
+    def noise_cov(self) -> Array:
+        return self._padded_cov(self.core.noise_cov) if self.core.K is None else self.core.noise_cov
+
+    @cached_property
+    def state_mean(self) -> Array | None:
+        return None if self.core.state_mean is None else self._padded(self.core.state_mean)
+
+    @cached_property
+    def state_cov(self) -> Array | None:
+        return None if self.core.state_cov is None else self._padded_cov(self.core.state_cov)
+
+    def updated(self, **changes: Any) -> Self:
+        return self._around(self.core.updated(**changes))
+
+    @cached_property
+    def plant(self) -> LinearSystem:
+        return self._around(self.core.plant) if self.disturbance_size else self
+
+    @cached_property
+    def prompt(self) -> LinearSystem:
+        core = self.core.plant
+        return core.unchecked(B=core.B @ self._to_taps, D=core.D @ self._to_taps)
+
+    @cached_property
+    def dead_time(self) -> Array:
+        core = self.core.plant
+        moves = conversions.reach(core.A, core.B, core.C)
+        # A held input that enters through D, a sample late, does what one that enters the state at once would do.
+        lags = np.where(core.D != 0, np.maximum(self.lags - 1, 0), np.where(moves, self.lags, np.inf))
+        first = np.where(self._to_taps != 0, lags[:, :, None], np.inf).min(axis=1, initial=np.inf)
+        return np.where(np.isfinite(first), first * self.dt, 0)
+
+    def state_at_rest(self, inputs: Array) -> Array:
+        return self._joined(self.core.state_at_rest(inputs[self.sources]), inputs[self._slots[0]])
+
+    def frequency_response(self, frequencies: ArrayLike) -> Array:
+        turns = np.exp(-1j * self.dt * np.outer(as_floats(frequencies, "frequencies"), self.lags))
+        return np.asarray(self.core.frequency_response(frequencies) * turns[:, None] @ self._to_taps)
+
+    def impulse_response(self, steps: int) -> Array:
+        tapped = self.core.impulse_response(steps)
+        response = np.zeros((*tapped.shape[:2], self.inputs))
+        for tap in np.flatnonzero(self.lags < len(tapped)):
+            response[self.lags[tap] :, :, self.sources[tap]] += tapped[: len(tapped) - self.lags[tap], :, tap]
+        return response
+
+    def to_continuous(self) -> conversions.ContinuousSystem:
+        """As much of each input's delay as the taps share becomes the dead time."""
+        core = self.core.plant
+        is_used = np.asarray(np.vstack([core.B, core.D]).any(axis=0))
+        shared = np.where(self._to_taps[is_used] != 0, self.lags[is_used, None], self._depths).min(
+            axis=0, initial=self.state_size
+        )
+        is_direct = (core.D.any(axis=0) & (self.lags == shared[self.sources])) @ self._to_taps > 0
+        try:
+            return self._continuous_after(np.maximum(shared - is_direct, 0), is_used)
+        except InputError:  # one sample more of dead time, and a direct term, take up one more past input
+            return self._continuous_after(shared, is_used)
+
+    def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
+        known = np.concatenate([states, inputs], axis=-1)
+        following = self.core.step(states[..., self._own], known[..., self._tap_columns])
+        return self._joined(following, known[..., self._feed_columns])
+
+    def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
+        (sources, lags), depth = self._slots, self._depths.max(initial=0)
+        history = np.vstack([np.zeros((depth, self.inputs)), inputs])
+        history[depth - lags, sources] = initial[self._line]
+        rows = depth + np.arange(len(inputs) + 1)[:, None]
+        if noise is not None and self.core.K is None:
+            noise = noise[:, self._own]
+        own = self.core.rollout(initial[self._own], history[rows[:-1] - self.lags, self.sources], noise)
+        return self._joined(own, history[rows - lags, sources])
+
+    def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
+        taps = np.zeros((*states.shape[:-1], len(self.lags)))
+        is_stored = self.lags > 0
+        taps[..., is_stored] = states[..., self._tap_columns[is_stored]]
+        if self.D.any():
+            taps[..., ~is_stored] = inputs[..., self.sources[~is_stored]]
+        return self.core.observe(states[..., self._own], taps, noise)
+
+    def working_form(self, run: Trajectory) -> tuple[LinearSystem, Trajectory]:
+        taps = self._earlier(run, self.sources, self.lags, 0, len(run))
+        return self.core, Trajectory(outputs=run.measured, inputs=taps)
+
+    def track(self, run: Trajectory) -> Array:
+        core, tapped = self.working_form(run)
+        return self._joined(core.track(tapped), self._earlier(run, *self._slots, self.warmup, len(run) + 1))
+
+    def innovation_form(self) -> LinearSystem:
+        return self if self.core.K is not None else self._around(self.core.innovation_form())
+
+    def filter(self, run: Trajectory) -> Array:
+        core, tapped = self.working_form(run)
+        return self._joined(core.filter(tapped), self._earlier(run, *self._slots, 0, len(run) + 1))
+
+    def initial_state(self, run: Trajectory) -> Array:
+        core, tapped = self.working_form(run[: self.warmup])
+        return self._joined(core.initial_state(tapped), run.drive[0, self._slots[0]])
+
+    def _around(self, core: LinearSystem) -> Any:
+        """The same delays around another core."""
+        return DelayedSystem(core, self.sources, self.lags, self.inputs, by_input=self.by_input)
+
+    def _continuous_after(self, delays: Array, is_used: Array) -> conversions.ContinuousSystem:
+        """The continuous-time system that has these dead times, in samples."""
+        lags = np.where(is_used, self.lags - delays[self.sources], 0)
+        remainder = DelayedSystem(self.core.plant, self.sources, lags, self.inputs)
+        return conversions.to_continuous(remainder, np.tile(delays * self.dt, (self.output_size, 1)))
+
+    @cached_property
+    def _to_taps(self) -> Array:
+        """The (taps, inputs) matrix that gives each tap its source."""
+        return np.eye(self.inputs)[self.sources]
+
+    @cached_property
+    def _depths(self) -> Array:
+        """How many past values of each input are stored."""
+        return (self._to_taps * self.lags[:, None]).max(axis=0, initial=0).astype(int)
+
+    @cached_property
+    def _slots(self) -> tuple[Array, Array]:
+        """The source and the lag of each stored input."""
+        is_stored = np.arange(self._depths.max(initial=0)) < self._depths[:, None]
+        sources, ages = np.nonzero(is_stored) if self.by_input else np.nonzero(is_stored.T)[::-1]
+        return sources, ages + 1
+
+    @cached_property
+    def _line(self) -> slice:
+        """Where the stored inputs are in the whole state."""
+        return slice(self.core.state_size - self.disturbance_size, self.state_size - self.disturbance_size)
+
+    @cached_property
+    def _own(self) -> Array:
+        """Where the core's states are in the whole state."""
+        return np.delete(np.arange(self.state_size), self._line)
+
+    @cached_property
+    def _columns(self) -> Array:
+        """For each source and lag, its place in the whole state followed by the inputs."""
+        columns = np.zeros((self.inputs, self._depths.max(initial=0) + 1), int)
+        columns[:, 0] = self.state_size + np.arange(self.inputs)
+        columns[self._slots] = np.arange(self.state_size)[self._line]
+        return columns
+
+    @cached_property
+    def _tap_columns(self) -> Array:
+        return np.asarray(self._columns[self.sources, self.lags])
+
+    @cached_property
+    def _feed_columns(self) -> Array:
+        return np.asarray(self._columns[self._slots[0], self._slots[1] - 1])
+
+    def _joined(self, own: Array, stored: Array) -> Array:
+        return np.concatenate([own[..., : self._line.start], stored, own[..., self._line.start :]], axis=-1)
+
+    def _padded(self, rows: Array) -> Array:
+        """A vector or matrix with a row for each of the core's states, with zeros for the stored inputs."""
+        whole = np.zeros((self.state_size, *rows.shape[1:]))
+        whole[self._own] = rows
+        return _read_only(whole)
+
+    def _padded_cov(self, covariance: Array) -> Array:
+        return self._padded(self._padded(covariance).T)
+
+    def _widened(self, on_states: Array, on_taps: Array) -> Array:
+        """A map from the core's states and taps, as one from the whole state followed by the inputs."""
+        whole = np.zeros((len(on_states), self.state_size + self.inputs))
+        whole[:, self._own] = on_states
+        np.add.at(whole.T, self._tap_columns, on_taps.T)
+        return whole
+
+    def _rows(self, A: Array, B: Array, columns: slice) -> Array:
+        """Some columns of the whole matrix [A, B]."""
+        wanted = np.arange(self.state_size + self.inputs)[columns]
+        if self.state_size * len(wanted) > MOST_DENSE_STATES**2:
+            raise InputError(
+                f"With its delays, this system has {self.state_size} states; its whole matrices are limited to "
+                f"{MOST_DENSE_STATES}. Use to_continuous(), which keeps the delay apart, or decimate the log."
+            )
+        shifts = wanted[:, None] == self._feed_columns
+        return _read_only(np.ascontiguousarray(self._joined(self._widened(A, B)[:, columns].T, shifts).T))
+
+    def _earlier(self, run: Trajectory, sources: Array, lags: Array, first: int, stop: int) -> Array:
+        """For the rows from `first` to before `stop`, each source as it was its lag ago.
+
+        A missing past input is taken to be the last known one, or the first if there is none.
+        """
+        inputs = known = run.drive
+        if (is_missing := np.isnan(inputs)).any():
+            latest = np.maximum.accumulate(np.where(is_missing, 0, np.arange(len(inputs))[:, None]), axis=0)
+            known = np.take_along_axis(inputs, np.maximum(latest, is_missing.argmin(axis=0)), axis=0)
+        values = known[np.maximum(np.arange(first, stop)[:, None] - lags, 0), sources]
+        if known is not inputs and not lags.all():
+            values[:, lags == 0] = inputs[first:stop, sources[lags == 0]]
+        return np.asarray(values)
+
+
+def _read_only(array: Array) -> Array:
+    array.setflags(write=False)
+    return array

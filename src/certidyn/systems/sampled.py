@@ -1,0 +1,145 @@
+"""A continuous-time plant with a dead time for each path, sampled exactly, and a disturbance beside it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from certidyn.data.arrays import Array, assign
+from certidyn.systems import conversions
+from certidyn.systems.delays import DelayedSystem
+from certidyn.systems.linear_system import LinearSystem
+
+WHOLE_SAMPLE = 1e-9  # a dead time this near to a whole number of samples is one
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """dx/dt = A x + B v and y = C x + D v, where v is an input of `delay` ago, less its `level`. y adds to an output.
+
+    B and C are vectors. `K`, if given, is the gain from that output's innovation to x in each sample, which the
+    predictor of an unstable plant needs.
+    """
+
+    output: int
+    input: int
+    A: Array
+    B: Array
+    C: Array
+    D: float = 0.0
+    delay: float = 0.0
+    level: float = 0.0
+    K: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Disturbance:
+    """w[t+1] = A w[t] + K e[t], which adds C w[t] + e[t] to the outputs. A pole at 1 is a drift."""
+
+    A: Array
+    C: Array
+    K: Array
+
+
+class SampledSystem(DelayedSystem):
+    """The sum of some `paths`, exact for held inputs, plus `output_offset` and a `disturbance`.
+
+    `noise_cov` is the covariance of the innovation e, and has a row for each output. A free run starts at rest on its
+    first input, as far as its first `warmup` rows allow. Fits build many of these, so nothing is checked or copied,
+    and the sampling waits until it is needed.
+    """
+
+    paths: tuple[Path, ...]
+    disturbance: Disturbance | None
+    level: Array
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        inputs: int,
+        *,
+        level: Array,
+        noise_cov: Array,
+        dt: float,
+        disturbance: Disturbance | None = None,
+        warmup: int = 20,
+    ) -> None:
+        vars(self).update(paths=tuple(paths), inputs=inputs, disturbance=disturbance, by_input=True)
+        vars(self).update(level=level, noise_cov=noise_cov, dt=dt, warmup=warmup)
+
+    @property
+    def output_size(self) -> int:
+        return len(self.level)
+
+    def updated(self, **changes: Any) -> Self:
+        names = "paths", "inputs", "level", "noise_cov", "dt", "disturbance", "warmup"
+        return type(self)(**{name: getattr(self, name) for name in names} | changes)
+
+    @cached_property
+    def dead_time(self) -> Array:
+        delays = np.full((self.output_size, self.inputs), np.inf)
+        for path in self.paths:
+            delays[path.output, path.input] = min(delays[path.output, path.input], path.delay)
+        return np.where(np.isfinite(delays), delays, 0)
+
+    def to_continuous(self) -> conversions.ContinuousSystem:
+        """The paths side by side, in their own coordinates."""
+        size = sum(len(path.A) for path in self.paths)
+        A, B, C = np.zeros((size, size)), np.zeros((size, self.inputs)), np.zeros((self.output_size, size))
+        D, offset, level = np.zeros((self.output_size, self.inputs)), np.zeros(size), np.array(self.level, float)
+        for path, own in zip(self.paths, self._places, strict=True):
+            A[own, own], B[own, path.input], C[path.output, own] = path.A, path.B, path.C
+            D[path.output, path.input] += path.D
+            offset[own] = -path.B * path.level
+            level[path.output] -= path.D * path.level
+        return conversions.ContinuousSystem(A, B, C, D, offset, level, self.dead_time)
+
+    @cached_property
+    def sources(self) -> Array:
+        return np.array([path.input for path in self.paths for _ in range(2)], int)
+
+    @cached_property
+    def lags(self) -> Array:
+        """Each path has two taps, for the inputs on either side of its dead time."""
+        return np.array([whole + late for whole, part in self._samples for late in (0, part > 0)], int)
+
+    @cached_property
+    def core(self) -> LinearSystem:
+        extra = 0 if self.disturbance is None else len(self.disturbance.A)
+        size, outputs, taps = sum(len(path.A) for path in self.paths) + extra, self.output_size, 2 * len(self.paths)
+        A, B, C, D = (np.zeros(shape) for shape in ((size, size), (size, taps), (outputs, size), (outputs, taps)))
+        K, offset, level = np.zeros((size, outputs)), np.zeros(size), np.array(self.level, float)
+        for index, (path, own, (_, part)) in enumerate(zip(self.paths, self._places, self._samples, strict=True)):
+            A[own, own], newer, older = conversions.hold_late(path.A, path.B, self.dt, part)
+            B[own, 2 * index], B[own, 2 * index + 1] = newer, older
+            C[path.output, own], D[path.output, 2 * index + 1] = path.C, path.D
+            if path.level:
+                offset[own] = -(newer + older) * path.level
+                level[path.output] -= path.D * path.level
+            if path.K is not None:
+                K[own, path.output] = path.K
+        if self.disturbance is not None:
+            own = slice(size - extra, size)
+            A[own, own], C[:, own], K[own] = self.disturbance.A, self.disturbance.C, self.disturbance.K
+        core = object.__new__(LinearSystem)
+        assign(core, A=A, B=B, C=C, D=D, K=K, offset=offset, output_offset=level)
+        vars(core).update(noise_cov=self.noise_cov, sensor_cov=None, dt=self.dt, are_states=False, warmup=self.warmup)
+        vars(core).update(state_mean=None, state_cov=None, disturbance_size=extra, at_rest=True)
+        return core
+
+    @cached_property
+    def _samples(self) -> list[tuple[int, float]]:
+        """Each path's dead time, as whole samples and the part of one more."""
+        splits = (divmod(path.delay / self.dt + WHOLE_SAMPLE, 1) for path in self.paths)
+        return [(int(whole), part - WHOLE_SAMPLE if part > 2 * WHOLE_SAMPLE else 0.0) for whole, part in splits]
+
+    @cached_property
+    def _places(self) -> list[slice]:
+        """Where each path's states are."""
+        places, first = [], 0
+        for path in self.paths:
+            places.append(slice(first, first + len(path.A)))
+            first += len(path.A)
+        return places

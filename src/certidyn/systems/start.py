@@ -1,0 +1,62 @@
+"""The initial state of a linear system, from the errors that a first guess of it leaves in a few rows.
+
+Throughout, `targets` are those errors in units of the noise, and `slopes` is their derivative by the state.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.guarantees.noise import covariance_root
+
+if TYPE_CHECKING:
+    from certidyn.systems.linear_system import LinearSystem
+
+MEMORY = 4096  # samples of past noise and past moves of the inputs that a start allows for
+DIFFUSE = 1e4  # how much wider than the errors a prior is made, to leave a level free
+REST_ODDS = 6.0  # twice the log odds that a run which looks at rest is at rest
+
+
+def free_shift(slopes: Array, targets: Array) -> Array:
+    """The least-squares change of the state, when nothing is known about it."""
+    unit = _unit_columns(slopes, np.eye(slopes.shape[1]))
+    return np.asarray(unit @ np.linalg.lstsq(slopes @ unit, targets)[0])
+
+
+def likely_shift(slopes: Array, targets: Array, root: Array) -> tuple[Array, float]:
+    """The likeliest change of the state if its covariance is root root', and the deviance of the errors under that."""
+    left, values, right = np.linalg.svd(slopes @ root, full_matrices=False)
+    seen, variances = left.T @ targets, 1 + values**2
+    deviance = np.sum((targets - left @ seen) ** 2) + np.sum(seen**2 / variances + np.log(variances))
+    return root @ (right.T @ (values * seen / variances)), float(deviance)
+
+
+def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array) -> Array:
+    """The likeliest change from a state at rest.
+
+    The level of an integrator or a drift is free, and the noise has moved the state as it usually does. Earlier moves
+    of the inputs may have left a transient, whose size is the one under which the errors are likeliest. So a run that
+    starts flat stays at rest, and one that starts far from rest is followed.
+    """
+    growth = np.log(max(system.spectral_radius, 1))
+    steps = MEMORY if growth * MEMORY < 3 else int(3 / growth) + 1
+    size = max(float(np.linalg.norm(targets)), 1.0)
+    levels = DIFFUSE * size * _unit_columns(slopes, system.whole_split.integrators)
+    usual = np.hstack([levels, covariance_root(system.gramian(steps))])
+    moves = _unit_columns(slopes, system.whole_split.settled @ system.B)
+    transient = covariance_root(system.gramian(steps, noise_cov=moves @ moves.T))
+    transient /= np.linalg.norm(slopes @ transient) or 1
+    best, least = likely_shift(slopes, targets, usual)
+    for scale in np.geomspace(3, 30 * size, 8):
+        shift, deviance = likely_shift(slopes, targets, np.hstack([usual, scale * transient]))
+        if deviance + REST_ODDS < least:
+            best, least = shift, deviance + REST_ODDS
+    return best
+
+
+def _unit_columns(slopes: Array, directions: Array) -> Array:
+    """The directions, scaled to change the errors equally. One that does not change them is left out."""
+    effects = np.linalg.norm(slopes @ directions, axis=0)
+    is_seen = effects > 1e-12 * np.linalg.norm(np.abs(slopes) @ np.abs(directions), axis=0)
+    return np.asarray(directions * is_seen / np.where(is_seen, effects, 1))
