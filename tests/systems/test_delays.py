@@ -130,3 +130,20 @@ def test_taps_are_checked():
         DelayedSystem(cd.LinearSystem(0.5, 1, 1), [0], [-1], 1)
     with pytest.raises(cd.InputError, match="no input and no other state reaches"):
         cd.LinearSystem(np.eye(2), [1, 1], [1, 1], disturbance_size=1)
+
+
+@pytest.mark.parametrize("path", [lag(2, 30, 13, D=0.1), ramp(0.05, 10, 13)])
+def test_lqr_holds_a_set_point_against_a_drift(path):
+    system = sampled(path, disturbance=DRIFT)
+    controller = cd.lqr(system, 1, 1, setpoint=[53])
+    assert controller.grade == "nominal"
+    assert np.abs(controller.simulate(600, system, rng=0).measured[400:] - 53).max() < 0.06
+
+
+def test_delays_survive_saving(tmp_path):
+    for system in (mixed(), mixed().plant):
+        cd.save(system, tmp_path / "system.json")
+        loaded = cd.load(tmp_path / "system.json")
+        assert type(loaded) is type(system)
+        assert_allclose(loaded.dead_time, system.dead_time, rtol=0)
+        assert_allclose(loaded.A, system.A, rtol=0)

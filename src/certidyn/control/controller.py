@@ -232,4 +232,7 @@ def _read_before_acting(plant: LinearSystem) -> LinearSystem:
         offset=np.pad(plant.offset, (0, inputs)),
         K=None if plant.K is None else np.pad(plant.K, ((0, inputs), (0, 0))),
         noise_cov=np.pad(plant.noise_cov, (0, inputs)) if plant.K is None else plant.noise_cov,
+        state_mean=None,
+        state_cov=None,
+        disturbance_size=0,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from certidyn.control.lqr.problem import Weights
+from certidyn.control.observer import with_fading_drift
 from certidyn.data.arrays import Array
 from certidyn.systems.linear_system import LinearSystem
 
@@ -38,7 +39,7 @@ class ClosedLoop:
         size, own, count = plant.state_size, 0 if model.are_states else model.state_size, len(tracked)
         A, B = np.zeros((size + own + count,) * 2), np.zeros((size + own + count, plant.input_size))
         command = np.zeros((plant.input_size, len(A)))
-        A[:size, :size], B[:size] = plant.A, plant.B
+        A[:size, :size], B[:size] = with_fading_drift(plant).A, plant.B
         A[size + own :, :size], B[size + own :] = plant.C[tracked], plant.D[tracked]
         A[size + own :, size + own :] = np.eye(count)
         if model.K is None:

@@ -93,7 +93,7 @@ class DelayedSystem(LinearSystem):
         return None if self.core.K is None else self._padded(self.core.K)
 
     @cached_property
-    def noise_cov(self) -> Array:
+    def noise_cov(self) -> Array:  # type: ignore[override]
         return self._padded_cov(self.core.noise_cov) if self.core.K is None else self.core.noise_cov
 
     @cached_property

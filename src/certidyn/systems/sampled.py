@@ -97,16 +97,16 @@ class SampledSystem(DelayedSystem):
         return conversions.ContinuousSystem(A, B, C, D, offset, level, self.dead_time)
 
     @cached_property
-    def sources(self) -> Array:
+    def sources(self) -> Array:  # type: ignore[override]
         return np.array([path.input for path in self.paths for _ in range(2)], int)
 
     @cached_property
-    def lags(self) -> Array:
+    def lags(self) -> Array:  # type: ignore[override]
         """Each path has two taps, for the inputs on either side of its dead time."""
         return np.array([whole + late for whole, part in self._samples for late in (0, part > 0)], int)
 
     @cached_property
-    def core(self) -> LinearSystem:
+    def core(self) -> LinearSystem:  # type: ignore[override]
         extra = 0 if self.disturbance is None else len(self.disturbance.A)
         size, outputs, taps = sum(len(path.A) for path in self.paths) + extra, self.output_size, 2 * len(self.paths)
         A, B, C, D = (np.zeros(shape) for shape in ((size, size), (size, taps), (outputs, size), (outputs, taps)))

@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 import json
 import typing
 
@@ -21,7 +22,11 @@ def classes_in(hint):
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.tag)
 def test_a_kind_lists_every_field_of_its_class_and_holds_only_saved_kinds(kind):
     assert kind_of(kind.python_class) is kind is BY_TAG[kind.tag]
-    assert sorted(kind.fields.values()) == sorted(field.name for field in dataclasses.fields(kind.python_class))
+    if "__dataclass_fields__" in vars(kind.python_class):
+        held = [field.name for field in dataclasses.fields(kind.python_class)]
+    else:  # it derives the fields of its base from what it is built of
+        held = list(inspect.signature(kind.python_class.__init__).parameters)[1:]
+    assert sorted(kind.fields.values()) == sorted(held)
     assert not kind.fields.keys() & {"type", "format", "version", "summary", "sections", "codes"}
     for hint in key_types(kind).values():
         for held in set(classes_in(hint)) - {UserFunction, Source}:  # save puts a source's assessment in its place

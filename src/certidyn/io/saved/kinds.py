@@ -30,7 +30,10 @@ class Kind:
 
 
 FIT = "structure system certificate channels rows source notes decimation rivals"
-LINEAR_SYSTEM = "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov"
+LINEAR_SYSTEM = (
+    "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov disturbance_size "
+    "at_rest"
+)
 JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
 
 KINDS = (
@@ -125,6 +128,10 @@ KINDS = (
         "FunctionSystem", "families.nonlinear_system:FunctionSystem", "function parameters typical inputs noise_cov dt"
     ),
     Kind("LinearSystem", "systems.linear_system:LinearSystem", LINEAR_SYSTEM),
+    Kind("DelayedSystem", "systems.delays:DelayedSystem", "core sources lags inputs by_input"),
+    Kind("SampledSystem", "systems.sampled:SampledSystem", "paths inputs level noise_cov dt disturbance warmup"),
+    Kind("Path", "systems.sampled:Path", "output input A B C D delay level K"),
+    Kind("Disturbance", "systems.sampled:Disturbance", "A C K"),
     Kind("Parameter", "systems.parameters:Parameter", "name value low high"),
     # Plans and designs
     Kind(
