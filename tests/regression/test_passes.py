@@ -60,17 +60,6 @@ def test_statistics_match_their_definitions(width, has_constant):
     np.testing.assert_array_equal(found.first_move, [abs(column[column != 0][0]) for column in moves.T])
 
 
-@pytest.mark.parametrize("condition", [10, 1e9])
-@pytest.mark.parametrize("shape", [(5, 5), (4, 6), (60, 60), (59, 60), (90, 40)])
-def test_singular_values_match_numpy_however_ill_conditioned(shape, condition):
-    left, values, right = np.linalg.svd(np.random.default_rng(0).standard_normal(shape), full_matrices=False)
-    values = np.geomspace(1, 1 / condition, len(values))
-    found, directions = dense.singular_system(left * values @ right)
-    np.testing.assert_allclose(found, values, rtol=1e-6)
-    np.testing.assert_allclose(directions @ directions.T, np.eye(shape[1]), atol=1e-12)
-    np.testing.assert_allclose(np.abs(np.vecdot(directions[:3], right[:3])), 1)
-
-
 @pytest.mark.parametrize(("least", "rank"), [(1e-2, 40), (1.01e-4, 40), (0.99e-4, 39), (0, 39)])
 def test_the_inverse_root_keeps_exactly_the_directions_above_the_floor(least, rank):
     basis = np.linalg.qr(np.random.default_rng(0).standard_normal((40, 40)))[0]

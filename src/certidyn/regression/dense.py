@@ -1,5 +1,7 @@
 """Factorisations of one real matrix, straight from SciPy's LAPACK: on a small one, NumPy's checks outlast the work.
 
+Without them a fit of 1,000 rows takes over a third longer.
+
 NumPy and SciPy each bring a BLAS whose idle threads spin, so that taking turns between them is many times slower than
 keeping to one. A large matrix therefore goes to NumPy where that has the routine, and otherwise stays on one thread.
 """
@@ -42,20 +44,6 @@ def largest_eigenvalue(symmetric: Array) -> float:
     size = len(symmetric)
     values, _, found, _, failure = _alone(symmetric, scipy.linalg.lapack.dsyevr, symmetric, 0, "I", 0, 0, 1, size, size)
     return np.linalg.eigvalsh(symmetric)[-1] if failure or found != 1 else values[0]
-
-
-def singular_system(matrix: Array) -> tuple[Array, Array]:
-    """The singular values, largest first, and as rows all right singular vectors."""
-    rows, columns = matrix.shape
-    if 0 < matrix.size <= MOST_SMALL_ENTRIES:
-        _, values, directions, failure = scipy.linalg.lapack.dgesdd(matrix)
-        if not failure:
-            return values, directions
-    elif matrix.size and 1e-100 < np.abs(matrix).max() < 1e100:  # twice as fast, and here it keeps ten digits
-        squares, vectors = np.linalg.eigh(matrix.T @ matrix)
-        if squares[max(columns - rows, 0)] > 1e-6 * squares[-1]:
-            return np.sqrt(squares[::-1][:rows]), vectors.T[::-1].copy()
-    return np.linalg.svd(matrix)[1:]
 
 
 def eigensystem(symmetric: Array) -> tuple[Array, Array]:

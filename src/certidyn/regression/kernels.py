@@ -3,7 +3,6 @@
 from typing import Any
 
 import numba
-import numpy as np
 from numba import uint64
 
 from certidyn.data.arrays import Array
@@ -16,51 +15,31 @@ _SIGNAL = numba.types.Array(numba.float64, 2, "A", readonly=True)  # one compila
 
 
 @numba.njit((_SIGNAL, numba.intp[:, ::1], numba.float64[:, ::1]), cache=True, nogil=True)
-def copy_lagged(signal: Array, picks: Array, series: Array) -> float:
-    """For each pick (channel, first, row), in sorted order, fill that row with the channel from sample `first` on.
-
-    The result means nothing: it keeps the compiler from dropping the reads that bring each tile into cache in order.
-    """
-    count, is_far, is_plain, warmth = series.shape[1], signal.strides[0] > 64, signal.strides[0] == 8, 0.0
-    tile = 64 if is_far else TILE
+def copy_lagged(signal: Array, picks: Array, series: Array) -> None:
+    """For each pick (channel, first, row), fill that row with the channel from sample `first` on."""
+    count = series.shape[1]
     for pick in range(len(picks)):
         if picks[pick, 0] >= signal.shape[1] or not 0 <= picks[pick, 1] <= len(signal) - count:
             raise IndexError("A term lies outside its signal.")
-    for start in range(0, 0 if is_plain else count, tile):  # gathering is slow, so only a channel's first pick does it
-        for t in range(start, min(start + tile, count) if is_far else 0):
-            for channel in range(0, signal.shape[1], 8):
-                warmth += signal[uint64(t), uint64(channel)]
+    for start in range(0, count, TILE // 2):
         for pick in range(len(picks)):
             channel, first, row = uint64(picks[pick, 0]), uint64(picks[pick, 1]), uint64(picks[pick, 2])
-            if not pick or picks[pick, 0] != picks[pick - 1, 0]:
-                for t in range(uint64(start), uint64(min(start + tile, count))):
-                    series[row, t] = signal[t + first, channel]
-    for pick in range(len(picks)):
-        channel, first, target = picks[pick, 0], picks[pick, 1], series[picks[pick, 2]]
-        if is_plain:
-            column = np.ascontiguousarray(signal[first:, channel])
-            for t in range(count):
-                target[t] = column[t]
-        elif pick and channel == picks[pick - 1, 0]:
-            ahead = min(first - picks[pick - 1, 1], count)
-            source = series[picks[pick - 1, 2], ahead:]
-            for t in range(count - ahead):
-                target[t] = source[t]
-            for t in range(count - ahead, count):
-                target[t] = signal[t + first, channel]
-    return warmth
+            for t in range(uint64(start), uint64(min(start + TILE // 2, count))):
+                series[row, t] = signal[t + first, channel]
 
 
 @numba.njit(cache=True, nogil=True, fastmath=SUMMING)
 def add_narrow_products(series: Array, blocks: Array, edges: Array, totals: Array) -> None:
-    """`products.add_products` for few series, on which BLAS is slow. Squares of 4 by 4 sums stay in registers."""
+    """`products.add_products` for few series, on which BLAS is slow. Squares of 4 by 4 sums stay in registers.
+
+    With BLAS in its place, a long fit with 7 to 18 terms takes a quarter to two fifths longer.
+    """
     tile = TILE * 8 // series.itemsize
     for span in range(len(totals)):
         total = totals[span]
         first, last = edges[span], edges[span + 1]
-        aligned = first + -first % 16 if last - first > tile else first  # loads that straddle cache lines are slow
-        for start in range(aligned - tile * (aligned > first), last, tile):
-            times = uint64(max(start, first)), uint64(min(start + tile, last))
+        for start in range(first, last, tile):
+            times = uint64(start), uint64(min(start + tile, last))
             for block in range(len(blocks)):
                 top, bottom, left, right = blocks[block, 0], blocks[block, 1], blocks[block, 2], blocks[block, 3]
                 for i in range(top, bottom, 4):

@@ -4,7 +4,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.regression.dense import cholesky_root, triangular_inverse
-from certidyn.regression.products import MOST_NARROW_SERIES, add_products, series_buffer
+from certidyn.regression.products import MOST_NARROW_SERIES, add_products
 
 # Normal equations lose the square of the condition number, so up to here they keep nine digits.
 GRAM_CONDITION_LIMIT = 3e3
@@ -36,7 +36,7 @@ class Moments:
         self.count += count
         is_narrow = width <= MOST_NARROW_SERIES
         if self._scratch.shape[1] < (samples := TILE if is_narrow else min(count, MOST_COPIED_ROWS)):
-            self._scratch = series_buffer(width, samples, float)
+            self._scratch = np.empty((width, samples))
         block, size = np.array([[0, width] * 2]), count if is_narrow and table.flags.f_contiguous else MOST_COPIED_ROWS
         for first in range(0, count, size):
             series = np.ascontiguousarray(table[first : first + size].T, float)

@@ -1,24 +1,10 @@
 """Sums of products of some series, by whichever routine is faster for their number."""
 
-import ctypes
 import itertools
-
-import numpy as np
-from numpy.typing import DTypeLike
 
 from certidyn.data.arrays import Array
 
 MOST_NARROW_SERIES = 192
-
-
-def series_buffer(series: int, samples: int, dtype: DTypeLike) -> Array:
-    """Room for one row per series. Rows start on cache lines, an odd number apart so that they use all cache sets."""
-    size = np.dtype(dtype).itemsize
-    stride = (-(-samples * size // 64) | 1) * 64 // size
-    flat = np.empty(series * stride + 64 // size, dtype)
-    return flat[-ctypes.addressof(ctypes.c_char.from_buffer(flat.data)) % 64 // size :][: series * stride].reshape(
-        series, stride
-    )
 
 
 def add_products(series: Array, blocks: Array, edges: Array, totals: Array) -> None:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.regression.dense import singular_system
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import Statistics
@@ -70,7 +69,7 @@ def weakest_direction(layout: Layout, statistics: Statistics, solutions: list[So
             fixed = (statistics.high == statistics.low)[terms] & (bool(skip) | (statistics.high[terms] == 0))
             if fixed.any():
                 return WeakDirection([int(terms[np.argmax(fixed)])], np.ones(1), 0.0)
-        values, directions = singular_system(standard)
+        _, values, directions = np.linalg.svd(standard)
         if weakest is None or values[-1] < weakest.strength:
             order = (-np.abs(directions[-1])).argsort(kind="stable")
             weights = directions[-1, order] * np.sign(directions[-1, order[0]])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.regression.dense import singular_system
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import Statistics, column_norms
 
@@ -43,7 +42,7 @@ def _whitener(solution: Solution) -> Array:
     scale, floor = column_norms(root), 30 * solution.rounding
     noisy = scale > (floor if solution.freedom > 0 else np.inf)
     scale = scale[noisy]
-    values, directions = singular_system(root.compress(noisy, 1) / scale)
+    _, values, directions = np.linalg.svd(root.compress(noisy, 1) / scale)
     kept = values > (floor[noisy] / scale).max(initial=1e-7)
     rank = np.count_nonzero(kept)
     inverse = directions[:rank].T / values[:rank]

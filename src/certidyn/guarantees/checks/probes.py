@@ -11,7 +11,6 @@ from certidyn.data.arrays import Array
 from certidyn.guarantees.checks.frame import Frame
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution
-from certidyn.regression.products import series_buffer
 from certidyn.regression.statistics import Statistics
 
 MOST_LAGGED_TARGETS = 32  # with more targets, one lag is probed instead of three
@@ -99,8 +98,8 @@ class Prober:
 
         plan, whitening, (count, width), targets = self.plan, self.whitening, table.shape, len(self.overshoots)
         if min(self._values.shape[1], self._standard.shape[1]) < count:
-            self._values = series_buffer(plan.size, count, np.float32)
-            self._standard = series_buffer(width + targets, count, whitening.precision)
+            self._values = np.empty((plan.size, count), np.float32)
+            self._standard = np.empty((width + targets, count), whitening.precision)
         values, standard, terms, rank = self._values, self._standard, width - targets, plan.rank
         standardise(np.ascontiguousarray(table.T, float), whitening.moments, standard)
         for rows, used in whitening.bands:

@@ -9,7 +9,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.guarantees.ellipsoid import spectral_norm
-from certidyn.regression.dense import singular_system
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import column_norms
 
@@ -33,7 +32,7 @@ def head_prior(head: Solution, growth: float, focus: Array, *, span_only: bool =
     the less its directions are trusted. With `span_only`, all directions within the focus count alike.
     """
     size = len(head.root)
-    values, directions = singular_system(focus.T @ head.inverse_root)
+    _, values, directions = np.linalg.svd(focus.T @ head.inverse_root)
     largest, loosest = values.item(0), max(0.4 * math.sqrt(head.count / size), TIGHT_RATIO)
     slacks = [1 if span_only else largest / max(value, 1e-12 * largest) for value in values.tolist()]
     ratios = [min((1 + TIGHT_RATIO) * slack**0.7 - 1, loosest) for slack in slacks] + [loosest] * (size - len(slacks))

@@ -15,7 +15,6 @@ from certidyn.guarantees.noise import Noise, padded_root, square_sum_floors
 from certidyn.guarantees.proofs.martingale import threshold
 from certidyn.guarantees.proofs.measurement import MeasurementError
 from certidyn.guarantees.proofs.priors import grid_prior, head_prior
-from certidyn.regression.dense import singular_system
 from certidyn.regression.layout import Group, Layout
 from certidyn.regression.least_squares import Solution, solve_group
 from certidyn.regression.statistics import Statistics
@@ -69,7 +68,7 @@ class Event(NamedTuple):
 
 def martingale_event(inverse_root: Array, prior: Array, targets: int, delta: float, log_weight: float = 0) -> Event:
     """With L = prior' prior, the event E P^-1 E' <= beta Sigma, where P = V^-1 (V + L) V^-1."""
-    values, directions = singular_system(prior @ inverse_root)
+    _, values, directions = np.linalg.svd(prior @ inverse_root)
     ratios = [max(value, 1e-100) * max(value, 1e-100) for value in values.tolist()]
     beta = threshold(sum(math.log1p(1 / ratio) for ratio in ratios) - 2 * log_weight, targets, delta)
     lengths = np.array([math.sqrt(beta * (1 + ratio)) for ratio in ratios])
