@@ -111,6 +111,13 @@ def as_count(value: Any, name: str, minimum: int = 0) -> int:
     return int(float(value))
 
 
+def as_flag(value: Any, name: str) -> bool:
+    """True or False, also as 1 or 0. Text such as "False" would count as true, so it is refused."""
+    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+        raise InputError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def as_positive(value: Any, name: str) -> float:
     """A finite number above zero."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certidyn.data.arrays import Array, as_count, assign
+from certidyn.data.arrays import Array, as_count, as_flag, assign
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
@@ -45,7 +45,7 @@ class ARX(Regression):
     ) -> None:
         output_lags = None if output_lags is None else as_count(output_lags, "output_lags")
         input_lags, delay = as_counts(input_lags, "input_lags"), as_counts(delay, "delay")
-        assign(self, output_lags=output_lags, input_lags=input_lags, delay=delay, offset=bool(offset))
+        assign(self, output_lags=output_lags, input_lags=input_lags, delay=delay, offset=as_flag(offset, "offset"))
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
         from certidyn.families.arx.fit import fit_arx

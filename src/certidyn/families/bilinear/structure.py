@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from certidyn.data.arrays import Array
+from certidyn.data.arrays import Array, as_flag, assign
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.result import Result
@@ -26,6 +26,9 @@ class Bilinear(Regression):
 
     input_term: bool = True
     offset: bool = True
+
+    def __post_init__(self) -> None:
+        assign(self, input_term=as_flag(self.input_term, "input_term"), offset=as_flag(self.offset, "offset"))
 
     @property
     def result_type(self) -> type[Result]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_count, as_floats, as_vector, assign, has_missing
+from certidyn.data.arrays import Array, as_count, as_flag, as_floats, as_vector, assign, has_missing
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory, as_runs, is_bounded
@@ -99,8 +99,8 @@ class Features(Regression):
             inputs=inputs,
             schedule=schedule,
             schedule_degree=as_count(schedule_degree, "schedule_degree", 1),
-            offset=bool(offset),
-            placed=bool(placed),
+            offset=as_flag(offset, "offset"),
+            placed=as_flag(placed, "placed"),
         )
 
     def describe(self) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certidyn.data.arrays import Array, as_count, assign
+from certidyn.data.arrays import Array, as_count, as_flag, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
@@ -50,9 +50,13 @@ class Process(Structure):
     ) -> None:
         if order not in (1, 2):
             raise InputError(f"order is {order!r}; a process model has order 1 or 2. For more, fit StateSpace.")
-        assign(self, order=int(order), parameters=as_parameters(parameters, "parameters"), offset=bool(offset))
         assign(
-            self, at_rest=None if at_rest is None else bool(at_rest), iterations=as_count(iterations, "iterations", 1)
+            self, order=int(order), parameters=as_parameters(parameters, "parameters"), offset=as_flag(offset, "offset")
+        )
+        assign(
+            self,
+            at_rest=None if at_rest is None else as_flag(at_rest, "at_rest"),
+            iterations=as_count(iterations, "iterations", 1),
         )
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_count, as_covariance, as_positive, assign
+from certidyn.data.arrays import Array, as_count, as_covariance, as_flag, as_positive, assign
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
 from certidyn.data.trajectory import Channels, Trajectory
@@ -75,7 +75,7 @@ class GreyBox(Structure):
             parameters=as_parameters(parameters, "parameters"),
             initial=as_parameters(initial, "initial"),
             output=None if output is None else UserFunction.of(output, "output"),
-            interpolate=bool(interpolate),
+            interpolate=as_flag(interpolate, "interpolate"),
             substeps=None if substeps is None else as_count(substeps, "substeps", 1),
             warmup=None if warmup is None else as_count(warmup, "warmup", 1),
             iterations=as_count(iterations, "iterations", 1),

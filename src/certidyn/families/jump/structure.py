@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_count, as_floats, assign
+from certidyn.data.arrays import Array, as_count, as_flag, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
@@ -76,7 +76,7 @@ class Jump(Regression):
             B=None if B is None else as_floats(B, "B"),
             modes=None if modes is None else as_labels(modes),
             noise=_noise(noise),
-            offset=bool(offset),
+            offset=as_flag(offset, "offset"),
         )
 
     @property
@@ -149,7 +149,7 @@ class HiddenJump(Structure):
         self, hidden: Hidden, *, noise: str = "shared", restarts: int = 10, rng: int = 0, offset: bool = True
     ) -> None:
         search = {"restarts": as_count(restarts, "restarts", 1), "rng": as_count(rng, "rng")}
-        assign(self, hidden=_candidates(hidden), noise=_noise(noise), offset=bool(offset), **search)
+        assign(self, hidden=_candidates(hidden), noise=_noise(noise), offset=as_flag(offset, "offset"), **search)
 
     @property
     def observed(self) -> Jump:

@@ -48,6 +48,7 @@ class LaggedSystem(System):
         from certidyn.families.lagged.kernels import free_run
         from certidyn.systems.kernels import frozen
 
-        arrays = self.coefficients, self.limits, initial, inputs, np.empty((0, 0)) if noise is None else noise
+        coefficients, limits, initial, inputs = map(frozen, (self.coefficients, self.limits, initial, inputs))
+        noise = frozen(np.empty((0, 0)) if noise is None else noise)
         slopes = np.empty((0, 0, 0)) if slopes is None else slopes
-        return np.asarray(free_run(self.program, self.warmup, *map(frozen, arrays), slopes))
+        return free_run(self.program, self.warmup, coefficients, limits, initial, inputs, noise, slopes)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_floats, as_matrix, assign
+from certidyn.data.arrays import Array, as_flag, as_floats, as_matrix, assign
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
@@ -38,7 +38,7 @@ class Linear(Regression):
         self, A: ArrayLike | None = None, B: ArrayLike | None = None, *, offset: bool = True, constraint: object = None
     ) -> None:
         A, B = (None if given is None else as_floats(given, name) for name, given in (("A", A), ("B", B)))
-        assign(self, A=A, B=B, offset=bool(offset), constraint=as_constraint(constraint))
+        assign(self, A=A, B=B, offset=as_flag(offset, "offset"), constraint=as_constraint(constraint))
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
         if self.constraint is None:

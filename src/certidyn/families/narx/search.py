@@ -8,20 +8,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import split
+from certidyn.estimation.results.scores import FREE_RUN, relative, score
 from certidyn.estimation.rows import statistics_of
 from certidyn.estimation.symptoms import first_rows
 from certidyn.families.arx.fit import NO_DIRECT_TERM, fit_arx
 from certidyn.families.arx.structure import ARX
 from certidyn.families.narx.pools import ROWS_PER_TERM, pools_for, union
-from certidyn.families.narx.simulation_error import FreeRuns, refit
+from certidyn.families.narx.simulation_error import refit
 from certidyn.families.narx.structure import NARX
 from certidyn.families.narx.system import NARXSystem
 from certidyn.families.narx.term_search import FittedTerms, TermSearch
@@ -80,15 +79,8 @@ class Folds:
 
     def error(self, system: NARXSystem, fold: int) -> float:
         """The error on one fold. Every candidate is scored from the same row on."""
-        segments = [part for run in self.parts[fold] for part in run.segments() if len(part) > self.history]
-        parts, scale = (
-            [part[self.history - system.warmup :] for part in segments],
-            self.whole.spread[len(self.labels) :],
-        )
-        if not self.one_step:
-            return float(FreeRuns(system, parts, scale).evaluate(system.coefficients).errors.mean())
-        errors = np.vstack([(system.predict(part, 1) - part.measured)[system.warmup :] for part in parts])
-        return float(np.mean(np.sqrt(np.nanmean(np.square(errors), axis=0)) / scale))
+        scored = score(system, self.parts[fold], "", 1 if self.one_step else FREE_RUN, start=self.history)
+        return math.inf if scored is None else relative(scored.rmse, self.whole.spread[len(self.labels) :])
 
 
 def choose_narx(structure: NARX, runs: Sequence[Trajectory]) -> tuple[NARX, list[Array], str]:

@@ -6,7 +6,7 @@ from typing import Literal, cast
 
 import numpy as np
 
-from certidyn.data.arrays import Array, as_count, assign
+from certidyn.data.arrays import Array, as_count, as_flag, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
@@ -61,7 +61,14 @@ class StateSpace(Structure):
         delay = as_counts(delay, "delay")
         if delay is not None and np.sum(delay) > MOST_DELAY_STATES:
             raise InputError(f"delay is {delay}; the limit is {MOST_DELAY_STATES} samples in all. Decimate the log.")
-        assign(self, order=order, delay=delay, focus=as_focus(focus), stable=bool(stable), offset=bool(offset))
+        assign(
+            self,
+            order=order,
+            delay=delay,
+            focus=as_focus(focus),
+            stable=as_flag(stable, "stable"),
+            offset=as_flag(offset, "offset"),
+        )
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
         from certidyn.families.state_space.fit import fit_state_space
@@ -133,6 +140,9 @@ class NoisyStates(Structure):
 
     offset: bool = True
     K: Array | None = None
+
+    def __post_init__(self) -> None:
+        assign(self, offset=as_flag(self.offset, "offset"), K=self.K)
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
         from certidyn.families.state_space.noisy_states import fit_noisy_states
