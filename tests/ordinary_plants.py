@@ -208,8 +208,11 @@ def _plant_for(name, rng):
     return plant, lag
 
 
-def _one_loop(name, rng):
+def _one_loop(name, rng, later):
     plant, scale = _plant_for(name, rng)
+    tuned_for, (curvature, fresh) = plant, rng.spawn(2)
+    if later:
+        plant, rng = later(plant), fresh
     rows = int(max(scale * rng.uniform(8, 50) + 2 * plant.dead_time, 120))
     kind = {"random binary": "binary", "few steps": "steps", "one step": "one"}.get(name)
     kind = kind or ("steps" if "loop" in name else rng.choice(["binary", "steps"]))
@@ -236,9 +239,9 @@ def _one_loop(name, rng):
 
     setpoints, logged = None, moves
     if "loop" in name:
-        lag, delay = plant.lags[0], plant.dead_time + sum(plant.lags[1:]) + 0.5
+        lag, delay = tuned_for.lags[0], tuned_for.dead_time + sum(tuned_for.lags[1:]) + 0.5
         closed = 2 * delay if lag < 0 else delay + max(delay, lag / 2)
-        kp, ti = lag / (plant.gain * closed), 4 * closed if lag < 0 else min(lag, 4 * closed)
+        kp, ti = lag / (tuned_for.gain * closed), 4 * closed if lag < 0 else min(lag, 4 * closed)
         setpoints = size * moves
         moves, measured = closed_loop(plant, setpoints, disturbance, kp, ti)
         logged, setpoints = moves, setpoints if "set points" in name else None
@@ -247,7 +250,7 @@ def _one_loop(name, rng):
         history = np.concatenate([np.full(int(10 * scale), before[0]), 0 * before, moves])
         measured = plant.simulate(history)[-rows:] + disturbance
     elif name == "mild nonlinearity":
-        measured = plant.simulate(moves + rng.uniform(-0.1, 0.1) * moves**2) + disturbance
+        measured = plant.simulate(moves + curvature.uniform(-0.1, 0.1) * moves**2) + disturbance
     else:
         measured = plant.simulate(moves) + disturbance
 
@@ -274,12 +277,14 @@ def _one_loop(name, rng):
     return Experiment(run, [[plant]], noise, colours, has_limit, name == "far from rest", moves[:, None])
 
 
-def _several(name, rng):
+def _several(name, rng, later):
     """Two or three correlated inputs and as many outputs. One input has no effect on the first output."""
     count, scale = rng.integers(2, 4), log_uniform(rng, 6, 25)
     plants = [[random_plant(rng, scale * rng.uniform(0.5, 1.5), 2) for _ in range(count)] for _ in range(count)]
     plants = [[replace(one, gain=np.sign(one.gain) * rng.uniform(0.4, 2)) for one in row] for row in plants]
     plants[0][-1] = replace(plants[0][-1], gain=0.0)
+    if later:
+        plants[0][0], rng = later(plants[0][0]), rng.spawn(1)[0]
     rows = int(scale * rng.uniform(30, 60))
     moves = np.column_stack([random_input(rng, "binary", rows, 2 * scale) for _ in range(count)])
     moves[:, 1:] += 0.6 * moves[:, :1]
@@ -303,6 +308,7 @@ SITUATIONS = (
 )
 
 
-def experiment(name, seed):
+def experiment(name, seed, later=None):
+    """With `later`, another experiment with fresh inputs, levels and noise, on the plant `later(plant)`."""
     rng = np.random.default_rng([SITUATIONS.index(name), seed])
-    return (_several if name.startswith("several") else _one_loop)(name, rng)
+    return (_several if name.startswith("several") else _one_loop)(name, rng, later)
