@@ -47,10 +47,8 @@ def test_the_gradient_matches_finite_differences(goal):
     signals = Signals.of([white_run(MIMO, 200, seed) for seed in range(2)], (0, 1), True)
     problem = FilterProblem(signals, goal)
     model = problem.start(SubspaceModels(signals, 3).models(3)[0])
-    sums, directions = problem.linearise(model, 3)
-    costs = [
-        [problem.evaluate(model.theta + h * one, model.whitener).cost for h in (-1e-6, 1e-6)] for one in directions
-    ]
+    sums = problem.linearise(model, 3)
+    costs = [[problem.evaluate(model.theta + h * one, model).cost for h in (-1e-6, 1e-6)] for one in sums.directions]
     slopes = np.diff(costs).ravel() / 2e-6
     np.testing.assert_allclose(-2 * sums.score, slopes, atol=2e-3 * np.abs(slopes).max())
 

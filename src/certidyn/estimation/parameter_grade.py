@@ -2,37 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.held_table import examine
 from certidyn.estimation.options import Options
-from certidyn.guarantees.approximate import spread_of
-from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
+from certidyn.estimation.residual_checks import check_residuals
+from certidyn.guarantees.approximate import Spread
+from certidyn.guarantees.certificate import Certificate
+from certidyn.guarantees.checks.evidence import batch_count
 from certidyn.guarantees.checks.excitation import WeakDirection
-from certidyn.guarantees.checks.rules import Check, run_checks
-from certidyn.regression.layout import CONSTANT, Layout
-from certidyn.regression.least_squares import solve
-from certidyn.regression.solvers.gauss_newton import DEPENDENT, EXACT, CurveFit, projected
+from certidyn.guarantees.checks.rules import Check
+from certidyn.guarantees.noise import Noise
+from certidyn.regression.solvers.curve import DEPENDENT, EXACT, LEAST_WEIGHED, CurveFit
+from certidyn.regression.solvers.predictor import Linearisation
 from certidyn.regression.statistics import Statistics, column_norms
-from certidyn.systems.lagged import lagged_terms
 from certidyn.systems.parameters import Parameter, parameter_layout
 
 NEARLY_DEPENDENT = 0.02
 NO_EFFECT = 1e-7  # of the signal's spread, when a parameter changes by its own size
-CHECK_RATE = 0.1  # the checks kept here have a third of all the shares
-FINDINGS = {
-    "whiteness": "can be predicted from their own past, so the model misses dynamics or a disturbance acts",
-    "past inputs": "follow earlier inputs, so the model misses a delay or a lag",
-    "nonlinearity": "follow squares, cubes or products of the signals, so the model misses a nonlinear effect",
-    "known entries": "have a level or follow the signals, so the model misses a term",
-    "changing variance": "change in size along the record",
-    "heavy tails": "have more large values than Gaussian noise has",
-    "stated noise": "are larger than the stated noise_cov allows",
-}
 
 
 def bounds_of(parameters: Sequence[Parameter]) -> tuple[Array, Array, Array]:
@@ -42,25 +30,11 @@ def bounds_of(parameters: Sequence[Parameter]) -> tuple[Array, Array, Array]:
     return low, high, np.where(value != 0, np.abs(value), np.minimum(high - low, 1))
 
 
-def check_residuals(
-    fit: CurveFit, run: Trajectory, states: Array, inputs: Array, options: Options
-) -> tuple[Check, ...]:
-    """The checks on a fit's residuals, given (rows, any) `states` and `inputs` that their noise cannot affect."""
-    if (fit.noise < 1e3 * EXACT * fit.curve.spread).all():
+def check_curve(fit: CurveFit, names: Sequence[str], states: Array, inputs: Array, noise: Noise) -> tuple[Check, ...]:
+    """The checks on a fit's residuals, unless those are the solver's and not the data's."""
+    if (fit.noise < LEAST_WEIGHED * fit.curve.spread).all():
         return ()
-    terms = [CONSTANT, *lagged_terms("measured", ("",) * states.shape[1], [range(1, 2)] * states.shape[1])]
-    terms += lagged_terms("input", run.input_names, [range(1, 2)] * len(run.input_names))
-    layout = Layout(tuple(terms), run.names, np.zeros((len(run.names), len(terms))), 1)
-    _, evidence = examine(layout, np.broadcast_to(1.0, len(states)), states, inputs, fit.residuals)
-    return tuple(
-        replace(
-            check,
-            name=check.name.replace("known entries", "missing terms"),
-            message="" if check.passed else f"The residuals {FINDINGS[check.name]}.",
-        )
-        for check in run_checks(evidence, layout, [], options.noise, CHECK_RATE)
-        if check.name in FINDINGS
-    )
+    return check_residuals(fit.residuals, states, inputs, names, noise)
 
 
 def weakest_combination(fit: CurveFit, count: int) -> tuple[WeakDirection, Array]:
@@ -69,11 +43,11 @@ def weakest_combination(fit: CurveFit, count: int) -> tuple[WeakDirection, Array
     The later values are initial conditions; what those could explain as well is taken out.
     """
     own = fit.jacobian[:, :count]
-    norms, cleared = (
-        column_norms(own),
-        own - projected(fit.jacobian[:, count:], own) if len(fit.values) > count else own,
-    )
-    size = np.maximum(np.abs(fit.values), fit.curve.typical)[:count]
+    norms, cleared = column_norms(own), own
+    if len(fit.theta) > count:
+        later = fit.jacobian[:, count:] / (column_norms(fit.jacobian[:, count:]) + 1e-300)
+        cleared = own - later @ np.linalg.lstsq(later, own, rcond=DEPENDENT)[0]
+    size = np.maximum(np.abs(fit.theta), fit.curve.typical)[:count]
     is_idle = norms * size <= NO_EFFECT * math.sqrt(len(own)) * np.min(fit.curve.spread / fit.deviations)
     _, values, directions = np.linalg.svd(Statistics.of(cleared, False).root / np.where(is_idle, np.inf, norms))
     lost = directions[values < DEPENDENT]
@@ -90,16 +64,19 @@ def certify_parameters(
     options: Options,
     *,
     failure: str = "",
-    is_biased: bool = False,
+    doubt: str = "",
 ) -> Certificate:
-    """The certificate of the free `parameters`, which are the fit's first values. A `failure` says why it has none."""
+    """The certificate of the free `parameters`, which are the fit's first values.
+
+    A `failure` says why it has no bound, and a `doubt` why the bound is not about the true system.
+    """
     layout = parameter_layout(parameters)
     count = len(layout.terms)
-    estimate = fit.values[None, :count].copy()
+    estimate = fit.theta[None, :count].copy()
     weak, jacobian = weakest_combination(fit, count)
     names = ", ".join(layout.labels[index] for index in weak.terms)
     scales = np.append(1 / np.maximum(np.abs(estimate[0]), 1e-3 * fit.curve.typical[:count]), 1)
-    parts = (checks, layout, estimate, scales, weak.describe(layout))
+    direction = weak.describe(layout)
     reasons = [failure] if failure else []
     if weak.strength < DEPENDENT:
         fault = "cannot be told apart" if len(weak.terms) > 1 else "has no effect of its own on the measurements"
@@ -108,27 +85,27 @@ def certify_parameters(
             "signal, or vary the inputs more; a step test needs rows from before the step."
         )
     if reasons:
-        return Certificate("none", math.inf, options.confidence, TRUE_SYSTEM, tuple(reasons), *parts)
+        return Certificate.unbounded(
+            estimate, layout, scales, options.confidence, reasons=reasons, checks=checks, least_excited=direction
+        )
 
-    spare = len(jacobian) - count
-    residuals = (fit.residuals / fit.deviations).ravel() * math.sqrt(spare / (len(jacobian) - len(fit.values)))
-    # The sum is judged no finer than the solver resolves it.
-    resolution = 30 * EXACT * fit.curve.spread / fit.deviations * math.sqrt(len(jacobian))
-    statistics, evidence = examine(layout, jacobian, residuals)
-    solutions = [
-        replace(one, rounding=resolution.max(keepdims=True) / len(jacobian)) for one in solve(statistics, layout)
-    ]
-    spread = spread_of(layout, solutions, estimate, evidence, options.confidence)
-
-    reasons = [check.message for check in checks if not check.passed] + [options.objection] * bool(options.objection)
+    freedom = max(len(jacobian) - len(fit.theta), 1)
+    sums = Linearisation.of(np.column_stack([jacobian, fit.errors]), batch_count(len(jacobian)))
+    # The errors are judged no finer than the solver resolves them.
+    resolution = 30 * EXACT * np.max(fit.curve.spread / fit.deviations)
+    variance = sums.total[-1, -1] / freedom + resolution**2
+    spread = Spread.of_parameters(estimate[0], Linearisation(sums.batches / variance), freedom, options.confidence)
     if weak.strength < NEARLY_DEPENDENT:
         reasons.append(f"The data can hardly tell {names} apart: they are known far better together than one by one.")
     if pinned := [label for label, is_pinned in zip(layout.labels, fit.pinned, strict=False) if is_pinned]:
         reasons.append(f"At a bound: {', '.join(pinned)}. The data asks for more room, and intervals there are rough.")
-    is_biased |= any(check.biases and not check.passed for check in checks) or bool(options.objection)
-    about = "the best model of this form, which may differ from " * is_biased
-    reasons.append(
-        f"The bound is a large-sample one (block jackknife) at a local minimum. It is about {about}the true system."
+    return Certificate.approximate(
+        spread,
+        layout,
+        scales,
+        method="block jackknife at a local minimum",
+        checks=checks,
+        doubts=[options.objection, doubt],
+        reasons=reasons,
+        least_excited=direction,
     )
-    target, radius = BEST_PREDICTOR if is_biased else TRUE_SYSTEM, spread.radius(layout.varying)
-    return Certificate("approximate", radius, options.confidence, target, tuple(reasons), *parts, spread, spread)

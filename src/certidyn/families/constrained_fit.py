@@ -1,6 +1,5 @@
 """Fit dynamics under a constraint, and bound the error without trusting what the data chose."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -18,7 +17,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.verdict import Verdict, judge
 from certidyn.estimation.rows import statistics_of, tables
 from certidyn.families.constrained import Constrained
-from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
+from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.regression.constraints import Constraint, LowRank, Sparse
 from certidyn.regression.layout import Layout
@@ -80,8 +79,7 @@ def fit_constrained(structure: Constrained, runs: Sequence[Trajectory], options:
     else:
         cover = []
     if cover:
-        parts = (layout, coefficients, statistics.spread)
-        certificate = Certificate("none", math.inf, options.confidence, TRUE_SYSTEM, tuple(cover), (), *parts)
+        certificate = Certificate.unbounded(coefficients, layout, statistics.spread, options.confidence, reasons=cover)
     else:
         certificate = _covered(bound, runs, options, coefficients)
     system = _system(chosen, layout, statistics, coefficients, runs)

@@ -9,14 +9,14 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.guarantees.checks.evidence import Evidence
+from certidyn.guarantees.checks.evidence import MOST_BATCHES, Evidence
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet, Piece, spectral_norm
 from certidyn.guarantees.noise import padded_root
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, target_map
+from certidyn.regression.solvers.predictor import Linearisation, left_out
 from certidyn.regression.statistics import qr_root
 
-LEAST_REMAINING_INFORMATION = 0.2  # a batch that holds nearly all that is known of a direction counts as holding 80%
 ORTHOGONAL_RUN = 100
 
 
@@ -76,6 +76,25 @@ class Spread(Frozen):
     deviations: Array
     freedom: int
     confidence: float
+
+    @classmethod
+    def of_deviations(
+        cls, estimate: Array, deviations: Array, freedom: int, confidence: float, classical: tuple[Piece, ...] = ()
+    ) -> "Spread":
+        """The spread whose error is a Gaussian sum of `deviations`.
+
+        Their number stands for their degrees of freedom, so a short list is filled up with zeros.
+        """
+        idle = np.zeros((max(min(freedom, 2 * MOST_BATCHES) - len(deviations), 0), *estimate.shape))
+        return cls(estimate, classical, np.concatenate([deviations, idle]), freedom, confidence)
+
+    @classmethod
+    def of_parameters(cls, theta: Array, sums: Linearisation, freedom: int, confidence: float) -> "Spread":
+        """The spread of a flat `theta`, as one row. Sums over several batches give the robust law too."""
+        estimate = theta[None].copy()
+        classical = Piece(np.zeros(1, int), (Ellipsoid(estimate, np.ones((1, 1)), sums.inverse_root.T.copy(), 1.0),))
+        deviations = sums.jackknife()[:, None] if len(sums.batches) > 1 else np.empty((0, *estimate.shape))
+        return cls(estimate, (classical,), deviations, freedom, confidence)
 
     @cached_property
     def laws(self) -> list[Law]:
@@ -203,17 +222,6 @@ def spread_of(
         deviations.append((solution.inverse_root @ changes).swapaxes(1, 2))
     freedom = min(solution.freedom for solution in solutions)
     return Spread(estimate, tuple(pieces), assemble(layout, deviations, np.zeros(1)), freedom, confidence)
-
-
-def left_out(leverages: Array, scores: Array) -> Array:
-    """For each batch, (I - leverage)^-1 score, with the eigenvalues of I - leverage held above a floor."""
-    if (
-        np.abs(leverages).sum(axis=2).max(initial=0) <= 1 - LEAST_REMAINING_INFORMATION
-    ):  # no eigenvalue exceeds a row's sum
-        return np.linalg.solve(np.eye(leverages.shape[1]) - leverages, scores)
-    values, directions = np.linalg.eigh(leverages)
-    remaining = np.maximum(1 - values, LEAST_REMAINING_INFORMATION)
-    return directions / remaining[:, None] @ (directions.swapaxes(1, 2) @ scores)
 
 
 def student_stretch(freedom: int, confidence: float, level: float) -> float:

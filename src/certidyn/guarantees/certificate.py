@@ -1,5 +1,6 @@
 """How wrong a model can be, and how that is known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -7,6 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.notes import Note
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.ellipsoid import EllipsoidSet
@@ -47,6 +49,62 @@ class Certificate(Frozen):
     spread: Spread | None = None
     blocks: tuple["Certificate", ...] = ()
     transition: Interval | None = None
+
+    @classmethod
+    def approximate(
+        cls,
+        spread: Spread,
+        layout: Layout,
+        scales: Array,
+        *,
+        method: str,
+        checks: tuple[Check, ...] = (),
+        doubts: Sequence[str] = (),
+        reasons: Sequence[str] = (),
+        remarks: Sequence[str] = (),
+        least_excited: str = "",
+        bounded: Array | None = None,
+    ) -> "Certificate":
+        """The large-sample certificate of a `spread`, which came from `method`.
+
+        It is about the true system, unless a check shows a bias or there are `doubts`; empty ones do not count.
+        `reasons` come before the sentence that says so, and `remarks` after it. The radius is for the `bounded` terms.
+        """
+        failed, doubts = [check for check in checks if not check.passed], [doubt for doubt in doubts if doubt]
+        is_biased = bool(doubts) or any(check.biases for check in failed)
+        about = "the best model of this form, which may differ from the true system" if is_biased else "the true system"
+        claim = Note("large sample", f"The bound is a large-sample one ({method}). It is about {about}.")
+        return cls(
+            grade="approximate",
+            radius=spread.radius(layout.varying if bounded is None else bounded),
+            confidence=spread.confidence,
+            target=BEST_PREDICTOR if is_biased else TRUE_SYSTEM,
+            reasons=(*(check.message for check in failed), *doubts, *reasons, claim, *remarks),
+            checks=checks,
+            layout=layout,
+            estimate=spread.estimate,
+            scales=scales,
+            least_excited=least_excited,
+            region=spread,
+            spread=spread,
+        )
+
+    @classmethod
+    def unbounded(
+        cls,
+        estimate: Array,
+        layout: Layout,
+        scales: Array,
+        confidence: float,
+        *,
+        reasons: Sequence[str] = (),
+        checks: tuple[Check, ...] = (),
+        least_excited: str = "",
+    ) -> "Certificate":
+        """The certificate with the grade "none"."""
+        return cls(
+            "none", np.inf, confidence, TRUE_SYSTEM, tuple(reasons), checks, layout, estimate, scales, least_excited
+        )
 
     def __repr__(self) -> str:
         return f"Certificate({self.grade}, radius={self.radius:.3g}, confidence={self.confidence:g})"

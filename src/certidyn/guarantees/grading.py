@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.notes import Note
 from certidyn.guarantees.approximate import Spread, spread_of
-from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate, Grade
+from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
 from certidyn.guarantees.checks.evidence import Evidence
 from certidyn.guarantees.checks.excitation import WeakDirection, weakest_direction
-from certidyn.guarantees.checks.rules import Check
+from certidyn.guarantees.checks.rules import MISSING_DYNAMICS, Check
 from certidyn.guarantees.ellipsoid import EllipsoidSet, Piece
 from certidyn.guarantees.noise import Noise
 from certidyn.guarantees.proofs.measurement import MeasurementError
@@ -22,6 +23,7 @@ from certidyn.regression.least_squares import Solution, assemble, solve, solve_f
 from certidyn.regression.statistics import Statistics
 
 USELESS_STANDARD_ERROR = 1.0  # in standardised units
+UNALLOWED_NOISE = Note("measurement noise", "This bound does not allow for the bias that the declared noise causes.")
 TRANSITION_SHARE = 0.2  # of delta, where rows fall into blocks
 
 
@@ -89,33 +91,25 @@ def certify(
 
     A proof may spend `share` of 1 - confidence. An `objection` says why the theorem does not apply.
     """
-    layout = record.layout
+    layout, scales = record.layout, record.whole.spread
     weak = weakest_direction(layout, record.whole, record.solutions)
     direction = weak.describe(layout) if weak else ""
-
-    def issue(
-        grade: Grade,
-        target: str,
-        reasons: list[str],
-        region: EllipsoidSet | Spread | None,
-        spread: Spread | None,
-    ) -> Certificate:
-        radius = math.inf if region is None else region.radius(layout.varying)
-        parts = (checks, layout, record.estimate, record.whole.spread, direction, region, spread)
-        return Certificate(grade, radius, confidence, target, tuple(reasons), *parts)
-
+    nothing = Certificate.unbounded(record.estimate, layout, scales, confidence, checks=checks, least_excited=direction)
     needed = max(len(group.terms) for group in layout.groups) + 1
     if record.whole.count < needed:
         reason = f"{record.whole.count} rows cannot determine this model: it needs {needed}. Record more."
-        return issue("none", TRUE_SYSTEM, [reason], None, None)
+        return nothing.without_bound(Note("too few rows", reason))
     if flaw := dependence(record, weak):
-        return issue("none", TRUE_SYSTEM, [f"The data does not determine the model. {flaw.cure(layout)}"], None, None)
+        return nothing.without_bound(
+            Note("undetermined", f"The data does not determine the model. {flaw.cure(layout)}")
+        )
 
-    reasons = [check.message for check in checks if not check.passed] + ([objection] if objection else [])
-    if not reasons:
+    reasons = []
+    if not objection and all(check.passed for check in checks):
         if region := record.prove(tuning, noise, share * (1 - confidence)):
             classical = spread_of(layout, record.solutions, record.estimate, None, confidence)
-            return issue("proven", TRUE_SYSTEM, assumptions(noise, checked=bool(checks)), region, classical)
+            assumed, radius = tuple(assumptions(noise, checked=bool(checks))), region.radius(layout.varying)
+            return replace(nothing, grade="proven", radius=radius, reasons=assumed, region=region, spread=classical)
         reasons.append(
             "The declared measurement noise is too large, or the rows too few, for a proven bound. Excite harder."
             if noise.has_measurement_noise
@@ -123,19 +117,24 @@ def certify(
         )
     spread = spread_of(layout, record.solutions, record.estimate, evidence, confidence)
     causes = {check.name for check in checks if not check.passed and check.biases}
-    if noise.has_measurement_noise:
-        widened = _widened(spread, record, noise)
-        if widened and causes <= {"sensor noise", "whiteness", "past inputs"} and not objection:
-            reasons.append("The bound is a large-sample one, widened by the bias that the declared noise allows.")
-            return issue("approximate", TRUE_SYSTEM, reasons, widened, spread)
-    if causes or objection or noise.has_measurement_noise:
-        reasons.append(
-            "The bound is a large-sample one (block jackknife). It is about the best one-step predictor of this "
-            "form, which may differ from the true system."
+    is_explained = noise.has_measurement_noise and causes <= set(MISSING_DYNAMICS) and not objection
+    if is_explained and (widened := _widened(spread, record, noise)):
+        failed = [check.message for check in checks if not check.passed]
+        claim = Note(
+            "large sample", "The bound is a large-sample one, widened by the bias that the declared noise allows."
         )
-        return issue("approximate", BEST_PREDICTOR, reasons, spread, spread)
-    reasons.append("The bound is a large-sample one (block jackknife). It is about the true system.")
-    return issue("approximate", TRUE_SYSTEM, reasons, spread, spread)
+        allowed = replace(nothing, grade="approximate", reasons=(*failed, *reasons, claim), spread=spread)
+        return replace(allowed, radius=widened.radius(layout.varying), region=widened)
+    return Certificate.approximate(
+        spread,
+        layout,
+        scales,
+        method="block jackknife",
+        checks=checks,
+        doubts=[objection, UNALLOWED_NOISE if noise.has_measurement_noise else ""],
+        reasons=reasons,
+        least_excited=direction,
+    )
 
 
 def block_confidence(layout: Layout, confidence: float) -> float:

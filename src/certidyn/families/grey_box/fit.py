@@ -13,15 +13,16 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
-from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_residuals, weakest_combination
+from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_curve, weakest_combination
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import IterativeResult, unconverged
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.symptoms import first_rows
 from certidyn.families.grey_box.structure import GreyBox, OdeSystem, held_to_end
+from certidyn.guarantees.grading import UNALLOWED_NOISE
+from certidyn.regression.solvers.curve import DEPENDENT, Curve, CurveFit, fit_curve
 from certidyn.regression.solvers.descent import Convergence
-from certidyn.regression.solvers.gauss_newton import DEPENDENT, Curve, CurveFit, fit_curve
 from certidyn.systems.output_error import usual_warmup
 from certidyn.systems.parameters import Parameter, free_values, with_values
 from certidyn.systems.structure import Structure
@@ -71,10 +72,10 @@ def simulation_result(
     convergence, rows = Convergence(fit.converged, np.array(fit.losses)), len(fit.residuals)
     failure = "" if fit.converged else unconverged(convergence, vars(structure)["iterations"], False)
     inputs = np.vstack([held_to_end(segment.drive) for segment in segments])
-    stated = replace(options, noise=replace(options.noise, covariance=options.noise.fresh_covariance, sensor=None))
-    checks = () if failure else check_residuals(fit, segments[0], fit.curve.measured - fit.residuals, inputs, stated)
-    is_biased = options.noise.input is not None and bool(options.noise.input.any())
-    certificate = certify_parameters(fit, fitted, checks, options, failure=failure, is_biased=is_biased)
+    stated = replace(options.noise, covariance=options.noise.fresh_covariance, sensor=None)
+    checks = () if failure else check_curve(fit, segments[0].names, fit.curve.measured - fit.residuals, inputs, stated)
+    doubt = UNALLOWED_NOISE if options.noise.input is not None and options.noise.input.any() else ""
+    certificate = certify_parameters(fit, fitted, checks, options, failure=failure, doubt=doubt)
     parts = (system, certificate, segments[0].channels, rows, source, tuple(notes))
     return IterativeResult(structure, *parts, convergence=convergence, fitted=fitted)
 
@@ -90,7 +91,7 @@ def usable_segments(runs: Sequence[Trajectory], states: int, parameters: int) ->
 
 def sensor_covariance(fit: CurveFit) -> Array:
     rows, channels = fit.residuals.shape
-    return fit.residuals.T @ fit.residuals / (rows - len(fit.values) / channels)
+    return fit.residuals.T @ fit.residuals / (rows - len(fit.theta) / channels)
 
 
 def _refit(structure: GreyBox, runs: Sequence[Trajectory]) -> System:
@@ -121,11 +122,9 @@ class _OdeFit:
             not (accurate := self._is_accurate(substeps)) and not structure.substeps and substeps < MOST_REFINED * first
         ):
             substeps, before = 2 * substeps, self.fit
-            after = fit_curve(
-                self._curve(substeps), before.values, structure.iterations + 1 - len(before.losses), before.deviations
-            )
+            after = fit_curve(self._curve(substeps), before.theta, structure.iterations + 1 - len(before.losses))
             self.fit = replace(after, losses=before.losses[:-1] + after.losses)
-        self.is_accurate, found = accurate, self.fit.values
+        self.is_accurate, found = accurate, self.fit.theta
         begins = self._initial_states(found)
         system = self._system(substeps)
         states = np.vstack(
@@ -151,16 +150,17 @@ class _OdeFit:
         with suppress(InputError):  # the first rows are too few, or the equation cannot be integrated on the way
             pilot = _OdeFit(replace(structure, restarts=0, substeps=substeps), runs)
             if pilot.fit.converged and weakest_combination(pilot.fit, self.count)[0].strength > DEPENDENT:
-                start[: len(pilot.fit.values)] = pilot.fit.values
+                start[: len(pilot.fit.theta)] = pilot.fit.theta
                 curve = self._curve(substeps)
-                piloted, guessed = (CurveFit(curve, values, curve.spread, ()).noise for values in (start, guesses))
+                piloted, guessed = (curve.evaluate(values).noise for values in (start, guesses))
                 return start if np.log(piloted / guessed).sum() < 0 else guesses
         return guesses
 
     def _best_start(self, curve: Curve, guesses: Array, first: Array) -> CurveFit:
         """The fit from the `first` start or, if that leaves a pattern in the residuals, a better one near the guesses.
 
-        Two lags in series, for one, have a second minimum with their speeds exchanged. The starts are always the same.
+        Two lags in series, for one, have a second minimum with their speeds exchanged. So each start moves half the
+        guesses up and half down, which changes their ratios. The starts are always the same.
         """
         best, rng = fit_curve(curve, first, self.model.iterations), np.random.default_rng(0)
         for attempt in range(self.model.restarts):
@@ -168,7 +168,7 @@ class _OdeFit:
             if best.converged and (is_white or (best.noise < 1e-5 * curve.spread).all()):
                 break
             if not attempt % 2:
-                draws = rng.uniform(0.4, 1.2, self.count) * rng.choice([-1, 1], self.count)
+                draws = rng.uniform(0.4, 1.2, self.count) * rng.permutation(np.resize([1, -1], self.count))
             start = guesses.copy()
             start[: self.count] *= np.exp(-draws if attempt % 2 else draws)
             with suppress(InputError):  # the equation cannot be integrated from there
@@ -241,7 +241,7 @@ class _OdeFit:
     def _is_accurate(self, substeps: int) -> bool:
         """Whether halving the step would move the parameters by a small part of their standard errors at most."""
         fit = self.fit
-        change = self._predict(self._system(2 * substeps), fit.values) - (self.curve.measured - fit.residuals)
+        change = self._predict(self._system(2 * substeps), fit.theta) - (self.curve.measured - fit.residuals)
         allowed = np.maximum(0.5 * fit.noise * math.sqrt(fit.memory / len(change)), FINEST * self.curve.spread)
         return bool(np.all(np.hypot.reduce(change) / math.sqrt(len(change)) <= allowed))
 

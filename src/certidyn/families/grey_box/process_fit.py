@@ -17,7 +17,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.families.grey_box.fit import sensor_covariance, simulation_result, usable_segments
 from certidyn.families.grey_box.process import LONGEST_DEAD_TIME, Process, sampled_path
 from certidyn.families.grey_box.structure import held_to_end
-from certidyn.regression.solvers.gauss_newton import DEPENDENT, Curve, CurveFit, fit_curve
+from certidyn.regression.solvers.curve import DEPENDENT, Curve, CurveFit, fit_curve
 from certidyn.systems.output_error import usual_warmup
 from certidyn.systems.parameters import with_values
 from certidyn.systems.system import System
@@ -59,21 +59,21 @@ class _ProcessFit:
         ]
         self.fit, self.at_rest = min(fits, key=lambda fit: fit.losses[-1]), True
         if not structure.at_rest:
-            start = np.append(self.fit.values, np.zeros(self.extra * len(self.segments)))
+            start = np.append(self.fit.theta, np.zeros(self.extra * len(self.segments)))
             loose = fit_curve(self._curve(self._filled(start), at_rest=False), start, structure.iterations)
             if structure.at_rest is False or self._is_better(loose):
                 self.fit, self.at_rest = loose, False
-        self.fitted = with_values(self.parameters, self.fit.values)
-        system = structure.system(layout, self.fit.values, sensor_covariance(self.fit), self.channels)
+        self.fitted = with_values(self.parameters, self.fit.theta)
+        system = structure.system(layout, self.fit.theta, sensor_covariance(self.fit), self.channels)
         delay = math.ceil(max(one.value for one in self.fitted[2 :: structure.order + 2]) / self.channels.dt)
         window = usual_warmup(len(self.measured) // len(self.segments), self.extra)
         self.system = replace(system, warmup=2 * max(delay, window))
 
     def _is_better(self, loose: CurveFit) -> bool:
         """Whether estimated initial states are worth their number, by BIC, and leave the parameters determined."""
-        rows, count = len(self.measured), len(self.fit.values)
+        rows, count = len(self.measured), len(self.fit.theta)
         gain = 2 * rows / loose.memory * math.log(self.fit.noise[0] / loose.noise[0])
-        is_worthwhile = gain > (len(loose.values) - count) * math.log(rows)
+        is_worthwhile = gain > (len(loose.theta) - count) * math.log(rows)
         return is_worthwhile and loose.converged and weakest_combination(loose, count)[0].strength > DEPENDENT
 
     def _filled(self, values: Array) -> Array:

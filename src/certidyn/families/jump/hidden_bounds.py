@@ -15,7 +15,7 @@ from certidyn.families.jump.hidden_search import LEAST_VARIANCE, MixtureProblem,
 from certidyn.families.jump.mixture import Mixture
 from certidyn.families.jump.structure import HiddenJump
 from certidyn.guarantees.approximate import Spread
-from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
+from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks.evidence import batch_count
 from certidyn.guarantees.ellipsoid import Piece
 from certidyn.guarantees.grading import TRANSITION_SHARE, combine
@@ -26,8 +26,8 @@ from certidyn.systems.moments import congruence
 NUDGE = 1e-5
 LEAST_INFORMATION = 1e-4  # in any direction, with each parameter's own scaled to 1
 HIDDEN = (
-    "The modes were inferred, which no theorem covers. The bound is a large-sample one, from the curvature of the "
-    "likelihood. It takes the number of modes as right and the highest peak as found."
+    "The modes were inferred, which no theorem covers. The bound takes the number of modes as right, and the "
+    "likelihood's highest peak as found."
 )
 EXACT = "The mode's rows mostly repeat, or hold no noise, as where a sensor is stuck or coarse. Blank or decimate them."
 ALIKE = "The data does not tell this many modes apart. Fit fewer, or record more."
@@ -127,15 +127,17 @@ class _Peak:
         spread = Spread(
             block.estimate, (Piece(piece.targets, (law,)),), deviations, block.spread.freedom, block.confidence
         )
-        failed = [check for check in block.checks if not check.passed]
-        is_biased = any(check.name != "stated noise" for check in failed)  # the shape of the noise decides the modes
-        return replace(
-            block,
-            radius=spread.radius(block.layout.varying),
-            target=BEST_PREDICTOR if is_biased or not block.checks else TRUE_SYSTEM,
-            reasons=(*(check.message for check in failed), HIDDEN),
-            region=spread,
-            spread=spread,
+        # The shape of the noise decides the modes, so any fault in it biases the fit.
+        checks = tuple(replace(check, biases=check.name != "stated noise") for check in block.checks)
+        return Certificate.approximate(
+            spread,
+            block.layout,
+            block.scales,
+            method="observed information and block sandwich",
+            checks=checks,
+            doubts=[] if checks else ["Too few rows are in this mode to check its noise."],
+            remarks=[HIDDEN],
+            least_excited=block.least_excited,
         )
 
     def transition(self, covariance: Array, delta: float) -> Interval:

@@ -11,7 +11,6 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
-from certidyn.estimation.refinement import spread_from
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -19,7 +18,8 @@ from certidyn.estimation.symptoms import first_rows
 from certidyn.families.narx.search import choose_narx
 from certidyn.families.narx.simulation_error import refined, refit
 from certidyn.families.narx.structure import NARX
-from certidyn.families.state_space.innovations import iterative_certificate
+from certidyn.guarantees.approximate import Spread
+from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks.evidence import batch_count
 
 MOST_SEARCHED_ROWS = 100_000
@@ -49,16 +49,15 @@ def _fit(structure: NARX, runs: Sequence[Trajectory], options: Options, starts: 
     plain = result.certificate
     if structure.focus != "simulation" or plain.grade == "none":
         return result
-    system, problem, basis = refined(structure, runs, starts)
-    local = problem.linearise(problem.evaluate(system.coefficients), basis, batch_count(problem.count))
-    freedom = max(problem.count - len(basis), 1)
-    certificate = iterative_certificate(
+    system, problem = refined(structure, runs, starts)
+    local = problem.linearise(problem.evaluate(system.coefficients), batch_count(problem.count))
+    freedom = max(problem.count - len(problem.basis), 1)
+    certificate = Certificate.approximate(
+        Spread.of_deviations(system.coefficients, local.deviations(robust=True), freedom, options.confidence),
         plain.layout,
-        spread_from(system.coefficients, local.deviations(robust=True), freedom, options.confidence),
         plain.scales,
-        (),
         method="classical plus block jackknife",
-        doubts=[*filter(None, [options.objection]), "The free-run error was minimised, which no theorem covers."],
+        doubts=[options.objection, "The free-run error was minimised, which no theorem covers."],
     )
     # The one-step residuals of a model that was fitted to simulate are not meant to be white.
     certificate = replace(certificate, checks=plain.checks)

@@ -8,13 +8,14 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.refinement import Linearisation, Local, minimise
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.rows import statistics_of
 from certidyn.families.lagged.program import windows
 from certidyn.families.narx.structure import NARX
 from certidyn.families.narx.system import NARXSystem
 from certidyn.regression.least_squares import Solution, residual_squares, solve_free
+from certidyn.regression.solvers.levenberg import minimise
+from certidyn.regression.solvers.predictor import Linearisation, Predictor
 from certidyn.regression.statistics import column_norms
 
 # The cost of doubling the one-step variance is ANCHOR times the ratio of the free run's variance to it, which
@@ -27,16 +28,22 @@ PIECE_ROWS = 20_000  # a longer run starts again from its measurements, which bo
 class Trial:
     """`errors` holds each output's root-mean-square error."""
 
-    coefficients: Array
+    theta: Array
     errors: Array
     cost: float
 
 
-class FreeRuns:
-    """Some runs, cut into pieces for systems like `system` to simulate. `scale` is each output's spread."""
+class FreeRuns(Predictor[Trial]):
+    """Some runs, cut into pieces for systems like `system` to simulate.
 
-    def __init__(self, system: NARXSystem, runs: Sequence[Trajectory], scale: Array) -> None:
+    `scale` is each output's spread, and each output's coefficients move along the columns of `basis`.
+    """
+
+    def __init__(
+        self, system: NARXSystem, runs: Sequence[Trajectory], scale: Array, basis: Array | None = None
+    ) -> None:
         self.system, self.scale, self.pieces = system, scale, []
+        self.basis = np.eye(system.coefficients.shape[1]) if basis is None else basis
         history = system.warmup
         for part in (part for run in runs for part in run.segments()):
             end = len(part) - bool(np.isnan(part.drive[-1]).any())
@@ -46,23 +53,20 @@ class FreeRuns:
                 self.pieces.append((initial, part.drive[span], part.measured[span]))
         self.count = sum(len(inputs) for _, inputs, _ in self.pieces)
 
-    def evaluate(self, coefficients: Array) -> Trial:
-        system = self._with(coefficients)
+    def evaluate(self, theta: Array, near: Trial | None = None) -> Trial:
+        system = self._with(theta)
         squares = sum(np.square(system.response(x, u) - y).sum(axis=0) for x, u, y in self.pieces)
         errors = np.sqrt(squares / max(self.count, 1)) / self.scale + 1e-12
-        return Trial(coefficients, errors, 2 * self.count * len(errors) * float(np.log(errors.mean())))
+        return Trial(theta, errors, 2 * self.count * len(errors) * float(np.log(errors.mean())))
 
-    def linearise(self, trial: Trial, basis: Array, batches: int = 1, prior: Array | None = None) -> Local:
-        """Each output's coefficients move along the columns of `basis`, and `prior` adds rows to [J e]."""
-        system, outputs = self._with(trial.coefficients), len(self.scale)
-        weights = (trial.errors * trial.errors.mean()) ** -0.5 / self.scale
-        directions = np.kron(np.diag(self.scale), basis.T)
+    def linearise(self, point: Trial, batches: int = 1) -> Linearisation:
+        system, outputs = self._with(point.theta), len(self.scale)
+        weights = (point.errors * point.errors.mean()) ** -0.5 / self.scale
+        directions = np.kron(np.diag(self.scale), self.basis.T)
         sums = np.zeros((batches, len(directions) + 1, len(directions) + 1))
-        if prior is not None:
-            sums += prior.T @ prior / batches
         cuts, seen = np.linspace(0, self.count, batches + 1).astype(int), 0
         for initial, inputs, measured in self.pieces:
-            slopes = np.zeros((len(inputs), outputs, trial.coefficients.size))
+            slopes = np.zeros((len(inputs), outputs, point.theta.size))
             errors = measured - system.response(initial, inputs, slopes=slopes)
             # A free run that is chaotic has derivatives beyond any use.
             flat = np.clip(np.nan_to_num(slopes), -1e100, 1e100).reshape(errors.size, -1) @ directions.T
@@ -72,37 +76,7 @@ class FreeRuns:
                 rows = table[bounds[batch] : bounds[batch + 1]]
                 sums[batch] += rows.T @ rows
             seen += len(inputs)
-        return Local(Linearisation(sums), directions.reshape(-1, *trial.coefficients.shape))
-
-    def refine(self, fit: Solution, starts: Sequence[Array], iterations: int = 30) -> Array:
-        """Go on from the best of a least-squares `fit` and other coefficients.
-
-        A free run leaves many combinations of the coefficients almost free. A small charge on the growth of the
-        one-step error holds those near least squares, and fades as the rows grow.
-        """
-        basis = fit.inverse_root
-        sizes = column_norms(fit.residual_root) / math.sqrt(fit.count) + 1e-6 * self.scale
-        ratios = np.minimum(self.evaluate(fit.coefficients).errors, 1) * self.scale / sizes
-        weights = np.sqrt(np.minimum(ANCHOR * ratios**2, HEAVIEST_ANCHOR) / fit.count) / sizes
-
-        def pull(coefficients: Array) -> Array:
-            return (weights[:, None] * (fit.coefficients - coefficients) @ fit.root.T @ (fit.root @ basis)).ravel()
-
-        def evaluate(coefficients: Array) -> Trial:
-            trial = self.evaluate(coefficients)
-            return replace(trial, cost=trial.cost + float(np.square(pull(coefficients)).sum()))
-
-        def linearise(trial: Trial) -> Local:
-            slopes = np.diag(np.repeat(weights * self.scale, basis.shape[1]))
-            return self.linearise(trial, basis, prior=np.column_stack([slopes, pull(trial.coefficients)]))
-
-        return minimise(
-            min(map(evaluate, [fit.coefficients, *starts]), key=lambda trial: trial.cost),
-            linearise,
-            lambda trial, step: evaluate(trial.coefficients + step),
-            iterations=iterations,
-            tolerance=0.05 + 1e-3 * self.count,
-        ).coefficients
+        return Linearisation(sums, directions.reshape(-1, *point.theta.shape))
 
     def _with(self, coefficients: Array) -> NARXSystem:
         system = replace(self.system, coefficients=coefficients)
@@ -110,20 +84,52 @@ class FreeRuns:
         return system
 
 
-def refined(structure: NARX, runs: Sequence[Trajectory], starts: list[Array]) -> tuple[NARXSystem, FreeRuns, Array]:
-    """The system with the least free-run error, its runs, and a basis in which its terms are orthonormal."""
+class Anchored(FreeRuns):
+    """The free-run error, with a small charge on the growth of the one-step error over a least-squares `fit`.
+
+    A free run leaves many combinations of the coefficients almost free. The charge holds those near least squares,
+    and fades as the rows grow.
+    """
+
+    def __init__(self, system: NARXSystem, runs: Sequence[Trajectory], scale: Array, fit: Solution) -> None:
+        super().__init__(system, runs, scale, fit.inverse_root)
+        sizes = column_norms(fit.residual_root) / math.sqrt(fit.count) + 1e-6 * scale
+        ratios = np.minimum(super().evaluate(fit.coefficients).errors, 1) * scale / sizes
+        self.fit, self.weights = fit, np.sqrt(np.minimum(ANCHOR * ratios**2, HEAVIEST_ANCHOR) / fit.count) / sizes
+
+    def evaluate(self, theta: Array, near: Trial | None = None) -> Trial:
+        trial = super().evaluate(theta)
+        return replace(trial, cost=trial.cost + float(np.square(self._pull(theta)).sum()))
+
+    def linearise(self, point: Trial, batches: int = 1) -> Linearisation:
+        sums, slopes = super().linearise(point, batches), np.repeat(self.weights * self.scale, self.basis.shape[1])
+        prior = np.column_stack([np.diag(slopes), self._pull(point.theta)])
+        return Linearisation(sums.batches + prior.T @ prior / batches, sums.directions)
+
+    def refine(self, starts: Sequence[Array], iterations: int = 30) -> Array:
+        """Go on from the best of the least-squares fit and other coefficients."""
+        start = min(map(self.evaluate, [self.fit.coefficients, *starts]), key=lambda trial: trial.cost)
+        return minimise(self, start, iterations=iterations, tolerance=0.05 + 1e-3 * self.count).point.theta
+
+    def _pull(self, theta: Array) -> Array:
+        change = self.weights[:, None] * (self.fit.coefficients - theta)
+        return (change @ self.fit.root.T @ (self.fit.root @ self.basis)).ravel()
+
+
+def refined(structure: NARX, runs: Sequence[Trajectory], starts: list[Array]) -> tuple[NARXSystem, FreeRuns]:
+    """The system with the least free-run error, and its runs."""
     channels = runs[0].channels
     layout = structure.layout(channels)
     statistics, size = statistics_of(structure, layout, runs), len(layout.terms)
     require_rows(runs, statistics.count, size + 1, layout.history)
     solution = solve_free(statistics, size)
     system = structure.system(layout, solution.coefficients, solution.residual_squares, channels)
-    problem = FreeRuns(system, runs, statistics.spread[size:])
+    scale = statistics.spread[size:]
     # A model with no feedback of its own outputs cannot diverge, whatever least squares does.
     level = np.outer(statistics.mean[size:], np.eye(size)[0])
-    best = problem.refine(solution, [*starts, level], 60)
+    best = Anchored(system, runs, scale, solution).refine([*starts, level], 60)
     noise = residual_squares(statistics, best) / max(solution.freedom, 1)
-    return replace(system, coefficients=best, noise_cov=noise), problem, solution.inverse_root
+    return replace(system, coefficients=best, noise_cov=noise), FreeRuns(system, runs, scale, solution.inverse_root)
 
 
 def refit(structure: NARX, start: Array, runs: Sequence[Trajectory]) -> NARXSystem:

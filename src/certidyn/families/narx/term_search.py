@@ -8,7 +8,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
-from certidyn.families.narx.simulation_error import FreeRuns
+from certidyn.families.narx.simulation_error import Anchored, FreeRuns
 from certidyn.families.narx.structure import NARX
 from certidyn.families.narx.system import NARXSystem
 from certidyn.families.state_space.structure import Focus
@@ -58,16 +58,16 @@ class TermSearch:
             solution = self._solve(chosen)
             system = self._system(structure, solution.coefficients)
             if focus == "simulation":
-                full[:, chosen] = FreeRuns(system, self.runs, self.scale).refine(solution, [full[:, chosen]])
+                full[:, chosen] = Anchored(system, self.runs, self.scale, solution).refine([full[:, chosen]])
                 system = replace(system, coefficients=full[:, chosen])
             yield FittedTerms(size, replace(structure, focus=focus), system)
 
     def _forward_in_free_run(self, coefficients: Array, chosen: list[int], count: int) -> list[int]:
-        problem = FreeRuns(self._system(self.pool), self.runs, self.scale)
         basis = np.diag(1 / self.statistics.spread[self.columns])
         if self.pool.offset:
             basis[0, 1:] = -(self.statistics.mean / self.statistics.spread)[self.columns[1:]]
-        root = covariance_root(problem.linearise(problem.evaluate(coefficients.copy()), basis).sums.batches[0]).T
+        problem = FreeRuns(self._system(self.pool), self.runs, self.scale, basis)
+        root = covariance_root(problem.linearise(problem.evaluate(coefficients.copy())).total).T
         return _forward(root[:, :-1], root[:, -1:], chosen, count, len(self.targets))
 
     def _solve(self, chosen: list[int]) -> Solution:

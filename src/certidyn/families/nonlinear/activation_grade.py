@@ -7,20 +7,21 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.held_table import examine
+from certidyn.data.notes import Note
 from certidyn.estimation.options import Options
+from certidyn.estimation.residual_checks import check_table
 from certidyn.estimation.results.iterative import unconverged
 from certidyn.families.nonlinear.activation_fit import ActivationFit, GroupFit
 from certidyn.guarantees.approximate import Spread
-from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
+from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks.evidence import batch_count
 from certidyn.guarantees.checks.excitation import weakest_direction
-from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE, Check, run_checks
+from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.ellipsoid import Ellipsoid, Piece
-from certidyn.guarantees.grading import assumptions, dependence
+from certidyn.guarantees.grading import UNALLOWED_NOISE, assumptions, dependence
 from certidyn.guarantees.noise import covariance_root
 from certidyn.guarantees.proofs.activation_bound import ActivationBound
-from certidyn.regression.least_squares import assemble, solve
+from certidyn.regression.least_squares import assemble
 from certidyn.regression.spans import cache_spans
 
 SHAPE_FALSE_ALARM_RATE = 0.005
@@ -33,8 +34,8 @@ def certify_activation(fit: ActivationFit, options: Options) -> Certificate:
     """Proven where docs/nonlinear-models.md has a theorem and no check objects, and large-sample otherwise."""
     layout, record, noise = fit.layout, fit.record, options.noise
     weak = weakest_direction(layout, record.whole, record.solutions)
-    parts = (layout, fit.estimate, record.whole.spread, weak.describe(layout) if weak else "")
-    nothing = Certificate("none", math.inf, options.confidence, TRUE_SYSTEM, (), (), *parts)
+    scales, direction = record.whole.spread, weak.describe(layout) if weak else ""
+    nothing = Certificate.unbounded(fit.estimate, layout, scales, options.confidence, least_excited=direction)
     if flaw := dependence(record, weak):
         return replace(nothing, reasons=(f"The data does not determine the model. {flaw.cure(layout)}",))
     flat = ", ".join(layout.targets[target] for part in fit.groups for target in _hidden(fit, part)[:8])
@@ -50,19 +51,16 @@ def certify_activation(fit: ActivationFit, options: Options) -> Certificate:
         return replace(nothing, reasons=tuple(reasons))
 
     checks = _checks(fit, options)
-    reasons = [check.message for check in checks if not check.passed] + [options.objection] * bool(options.objection)
-    is_biased = any(check.biases and not check.passed for check in checks) or bool(options.objection)
-    slopes = fit.activation.slopes
+    doubts, slopes = [options.objection], fit.activation.slopes
     if noise.has_measurement_noise:
-        reasons.append("No bound here allows for the bias that the declared sensor or input noise causes.")
-        is_biased = True
+        doubts.append(UNALLOWED_NOISE)
     elif slopes is None or slopes[0] <= 0:
         reasons.append(
             f"No theorem covers {fit.activation!r}: a proof needs a slope that stays above some positive number."
         )
     elif any(part.problem.outer is not None for part in fit.groups):
         reasons.append("No theorem covers an unknown B outside the activation. Give B as known, for a proof.")
-    elif not reasons:
+    elif not options.objection and all(check.passed for check in checks):
         variances = None if noise.covariance is None else noise.covariance.diagonal()
         bound = ActivationBound(record, fit.terms, fit.residuals.T, fit.estimate, slopes, variances)
         if proof := bound.prove(options.share * (1 - options.confidence)):
@@ -77,18 +75,15 @@ def certify_activation(fit: ActivationFit, options: Options) -> Certificate:
                 spread=(_shared_spread if is_large else _spread)(fit, options.confidence),
             )
         reasons.append(f"{len(fit.terms)} rows are too few to bound the noise. Record more, or state noise_cov.")
-    about = "the best one-step predictor of this form, which may differ from " * is_biased
-    reasons.append(f"The bound is a large-sample one (block sandwich). It is about {about}the true system.")
-    spread = _spread(fit, options.confidence)
-    return replace(
-        nothing,
-        grade="approximate",
-        radius=spread.radius(layout.varying),
-        target=BEST_PREDICTOR if is_biased else TRUE_SYSTEM,
-        reasons=tuple(reasons),
+    return Certificate.approximate(
+        _spread(fit, options.confidence),
+        layout,
+        scales,
+        method="block sandwich",
         checks=checks,
-        region=spread,
-        spread=spread,
+        doubts=doubts,
+        reasons=reasons,
+        least_excited=direction,
     )
 
 
@@ -112,8 +107,7 @@ def _checks(fit: ActivationFit, options: Options) -> tuple[Check, ...]:
     gains = np.where(fit.outside, 1, fit.slopes.mean(axis=1)[:, None])
     linear, targets = replace(layout, known=layout.known * gains), (fit.estimate * gains) @ fit.terms.T
     targets += residuals
-    statistics, evidence = examine(linear, fit.terms, targets.T)
-    checks = run_checks(evidence, linear, solve(statistics, linear), options.noise, FALSE_ALARM_RATE)
+    checks = check_table(linear, (fit.terms, targets.T), options.noise)
     return (*checks, _shape_check(fit, residuals)) if checks and residuals.any() else checks
 
 
@@ -141,7 +135,7 @@ def _shape_check(fit: ActivationFit, residuals: Array) -> Check:
         f"{fit.activation!r} has the wrong shape. Try another activation or leakage."
     )
     passed = bool(p_value >= SHAPE_FALSE_ALARM_RATE)
-    return Check("activation", passed, float(p_value), True, "" if passed else message)
+    return Check("activation", passed, float(p_value), True, "" if passed else Note("activation", message))
 
 
 def _deviations(fit: ActivationFit, part: GroupFit) -> Array:

@@ -10,7 +10,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
-from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_residuals
+from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_curve
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import IterativeResult, unconverged
@@ -21,8 +21,9 @@ from certidyn.families.nonlinear.activation_fit import ActivationFit, after_burn
 from certidyn.families.nonlinear.activation_grade import certify_activation
 from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.families.nonlinear_system import FunctionSystem
+from certidyn.guarantees.grading import UNALLOWED_NOISE
+from certidyn.regression.solvers.curve import Curve, CurveFit, fit_curve
 from certidyn.regression.solvers.descent import Convergence, descend
-from certidyn.regression.solvers.gauss_newton import Curve, CurveFit, fit_curve
 from certidyn.regression.spans import cache_spans
 from certidyn.systems.parameters import Caller, Values, free_values, with_values
 from certidyn.systems.system import System
@@ -40,9 +41,9 @@ def fit_nonlinear(structure: Nonlinear, runs: Sequence[Trajectory], options: Opt
     failure = (
         "" if convergence.converged else unconverged(convergence, structure.iterations, structure.method != "auto")
     )
-    checks = () if failure else check_residuals(own.fit, runs[0], own.states, own.inputs, options)
-    is_biased = options.noise.has_measurement_noise
-    certificate = certify_parameters(own.fit, fitted, checks, options, failure=failure, is_biased=is_biased)
+    checks = () if failure else check_curve(own.fit, channels.measured, own.states, own.inputs, options.noise)
+    doubt = UNALLOWED_NOISE if options.noise.has_measurement_noise else ""
+    certificate = certify_parameters(own.fit, fitted, checks, options, failure=failure, doubt=doubt)
     return IterativeResult(
         structure, own.system, certificate, channels, len(own.states), source, convergence=convergence, fitted=fitted
     )
@@ -74,7 +75,7 @@ class _FunctionFit:
             self.convergence = Convergence(self.fit.converged, np.array(self.fit.losses))
         residuals = self.fit.residuals
         noise_cov = residuals.T @ residuals / (len(residuals) - count / size)
-        fitted = with_values(structure.parameters, self.fit.values)
+        fitted = with_values(structure.parameters, self.fit.theta)
         self.system = FunctionSystem(
             structure.function, fitted, self.states[0].copy(), len(channels.inputs), noise_cov, channels.dt
         )
@@ -110,23 +111,25 @@ class _FunctionFit:
             equations = np.flatnonzero(labels == label)
             if len(free := np.flatnonzero(acts[equations].any(axis=0))):
                 part = fit_curve(curve.restricted(start, free, equations), start[free], iterations)
-                start[free] = part.values
+                start[free] = part.theta
                 losses.append(part.losses)
         if not losses:
             return fit_curve(curve, start, iterations)
         apart = np.sum([np.pad(one, (0, max(map(len, losses)) - len(one)), "edge") for one in losses], axis=0)
-        fit = fit_curve(curve, start, iterations + 1 - len(apart), CurveFit(curve, start, curve.spread, ()).noise)
+        fit = fit_curve(curve, start, iterations + 1 - len(apart))
         return replace(fit, losses=(*apart[:-1], *fit.losses))
 
     def _descend(self, curve: Curve, start: Array) -> tuple[CurveFit, Convergence]:
-        rows, first = len(curve.measured), fit_curve(curve, start, 0, np.ones(len(curve.spread)))
+        curve, rows = replace(curve, is_pooled=True), len(curve.measured)
 
         def evaluate(values: Array) -> tuple[float, Array]:
-            here = replace(first, values=values)
-            return float(np.square(here.residuals).sum()) / (2 * rows), here.residuals.ravel() @ here.jacobian / -rows
+            here = curve.evaluate(values)
+            return here.losses[-1], here.errors @ here.jacobian * here.deviations[0] ** 2 / -rows
 
-        rate = self.structure.learning_rate or 0.5 * rows / (np.linalg.norm(first.jacobian, 2) ** 2 or 1)
+        first = fit_curve(curve, start, 0)
+        steepest = np.linalg.norm(first.jacobian, 2) * first.deviations[0]
+        rate = self.structure.learning_rate or 0.5 * rows / (steepest**2 or 1)
         iterations = self.structure.iterations
         iterates, losses = descend(evaluate, start, rate, iterations, lambda values: values.clip(curve.low, curve.high))
-        fit = replace(first, values=iterates[-1])
+        fit = curve.evaluate(iterates[-1])
         return fit, Convergence.of(len(losses) > iterations and fit.converged, losses, iterates)

@@ -11,7 +11,6 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
-from certidyn.estimation.refinement import spread_from
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -19,7 +18,7 @@ from certidyn.estimation.results.sections import Section, Text
 from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.families.arx.fit import NO_DIRECT_TERM, fit_arx, free_run_error
 from certidyn.families.arx.structure import ARX
-from certidyn.families.state_space.innovations import Units, caveats, check_innovations, iterative_certificate
+from certidyn.families.state_space.innovations import Units, caveats, check_innovations
 from certidyn.families.state_space.order_allowance import order_allowance
 from certidyn.families.state_space.order_search import (
     MOST_PARAMETERS,
@@ -33,6 +32,8 @@ from certidyn.families.state_space.order_search import (
 from certidyn.families.state_space.prediction_error import FilterModel, FilterProblem
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import Focus, StateSpace, shifts
+from certidyn.guarantees.approximate import Spread
+from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks.evidence import batch_count
 from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.noise import Noise
@@ -139,7 +140,7 @@ class Search:
             return self.predictor, ""
         problem, model = self.predictor[:2]
         problem = problem.on(problem.signals.sample(SEARCH_ROWS))
-        drift = problem.linearise(problem.adopt(model), 4).sums.drift() if np.isfinite(model.cost) else 0
+        drift = problem.linearise(problem.adopt(model), 4).drift() if np.isfinite(model.cost) else 0
         evidence = [check.p_value for check in self.checks if check.biases and not check.passed]
         if not evidence and drift > DECISIVE:
             return self.predictor, "The one-step error was minimised (maximum likelihood): no check rejects that model."
@@ -215,7 +216,7 @@ class Search:
         robust = simulates or not all(check.passed for check in checks)
         local = problem.linearise(model, batch_count(len(signals)) if robust else 1, for_bounds=True)
         estimate = np.where(np.isnan(layout.known), units.coefficients(filtered.theta), layout.known)
-        freedom = max(len(signals) - len(local.directions) // len(channels.measured), 1)
+        freedom = max(len(signals) - len(local.score) // len(channels.measured), 1)
         doubts = caveats(signals, options)
         if simulates and self.is_closed_loop:
             doubts.append("Feedback biases a fit of the free-run error. Use focus='prediction'.")
@@ -223,11 +224,11 @@ class Search:
         search = next(search for search in self.searches if search.signals is signals)
         if not simulates and channels.inputs and (larger := search.next_larger(model)):
             deviations = np.concatenate([deviations, [order_allowance(problem, model, larger, deviations)]])
-        certificate = iterative_certificate(
+        certificate = Certificate.approximate(
+            Spread.of_deviations(estimate, units.changes(deviations), freedom, options.confidence),
             layout,
-            spread_from(estimate, units.changes(deviations), freedom, options.confidence),
             np.append(units.terms[units.first :], units.targets),
-            checks,
+            checks=checks,
             method="classical plus block jackknife" if robust else "maximum likelihood",
             doubts=doubts,
             remarks=[BASIS],
@@ -235,7 +236,7 @@ class Search:
         )
         if self.is_undetermined:
             certificate = certificate.without_bound(*self.pilot.certificate.reasons)
-        elif not local.sums.is_determined and self.structure.order:
+        elif not local.is_determined and self.structure.order:
             certificate = certificate.without_bound(SURPLUS)
         notes = list(with_code(self.pilot.notes, NO_DIRECT_TERM.code))
         if self.structure.order is None:

@@ -1,27 +1,20 @@
-"""From a refined state-space model to the user's units, its checks and its certificate."""
+"""From a refined state-space model to the user's units and its checks."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.options import Options
+from certidyn.estimation.residual_checks import check_residuals
 from certidyn.families.state_space.prediction_error import FilterModel
 from certidyn.families.state_space.signals import Signals
-from certidyn.guarantees.approximate import Spread
-from certidyn.guarantees.certificate import BEST_PREDICTOR, TRUE_SYSTEM, Certificate
-from certidyn.guarantees.checks.gathering import gather
-from certidyn.guarantees.checks.rules import Check, run_checks
+from certidyn.guarantees.checks.rules import RULES, Check
 from certidyn.guarantees.noise import Noise
-from certidyn.regression.layout import CONSTANT, Layout, Term
-from certidyn.regression.least_squares import solve
-from certidyn.regression.statistics import Statistics
 
-CHUNK_ROWS = 16_384
-CURES = {
-    "Use more lags": "Use a higher order",
-    "Use more input lags": "Use a higher order, or another delay",
+CURES = {"whiteness": "Use a higher order, or add the channel that causes the disturbance."}
+INNOVATION_RULES = {
+    name: rule._replace(cure=CURES.get(name, rule.cure)) for name, rule in RULES.items() if name != "sensor noise"
 }
 
 
@@ -59,32 +52,14 @@ class Units:
 
 
 def check_innovations(model: FilterModel, signals: Signals, names: Sequence[str]) -> tuple[Check, ...]:
-    """The checks of a regression, on that of the outputs on the predicted state."""
-    order, outputs, direct = model.order, len(names), np.array(signals.delays) == 0
-    terms = [CONSTANT, *(Term("", "measured", "A", index, 1) for index in range(order))]
-    terms += [Term("", "input", "B", index, 1) for index in range(len(direct))]
-    layout = Layout(tuple(terms), tuple(names), np.full((outputs, len(terms)), np.nan), 1)
-
-    def tables() -> Iterator[Array]:
-        for first in range(1, len(signals), CHUNK_ROWS):
-            rows = np.arange(first, min(first + CHUNK_ROWS, len(signals)))
-            # Under feedback, an input without a direct term holds its own row's noise.
-            inputs = np.where(direct, signals.inputs[rows], signals.inputs[rows - 1])
-            yield np.hstack([model.rows[rows, : 1 + order], inputs, signals.outputs[rows]])
-
-    statistics = Statistics.of_chunks(tables, len(terms) + outputs, True)
-    if model.error < 1e-7 or statistics.count <= len(terms) + outputs:
+    """The checks on a predictor's errors, beside its state."""
+    if model.error < 1e-7:
         return ()
-    evidence = gather(tables(), statistics.count, layout, statistics)
-    checks = run_checks(evidence, layout, solve(statistics, layout), Noise())
-    return tuple(_reworded(check) for check in checks if check.name != "sensor noise")
-
-
-def _reworded(check: Check) -> Check:
-    message = check.message
-    for old, new in CURES.items():
-        message = message.replace(old, new)
-    return replace(check, message=message)
+    # Under feedback, an input without a direct term holds its own row's noise.
+    inputs = np.where(np.array(signals.delays) == 0, signals.inputs[1:], signals.inputs[:-1])
+    errors = model.rows[1:, -len(names) :]
+    predictions = signals.outputs[1:] - errors
+    return check_residuals(errors, model.states[1:], inputs, names, Noise(), INNOVATION_RULES, predictions=predictions)
 
 
 def caveats(signals: Signals, options: Options) -> list[str]:
@@ -95,26 +70,3 @@ def caveats(signals: Signals, options: Options) -> list[str]:
     if len(signals.edges) ** 2 > len(signals):
         found.append("The runs are many and short, so estimating each one's initial state biases the fit a little.")
     return found
-
-
-def iterative_certificate(
-    layout: Layout,
-    spread: Spread,
-    scales: Array,
-    checks: tuple[Check, ...],
-    *,
-    method: str,
-    doubts: Sequence[str],
-    remarks: Sequence[str] = (),
-    bounded: Array | None = None,
-) -> Certificate:
-    """An approximate certificate, whose radius is for the `bounded` terms. `doubts` each rule out the true system."""
-    failed = [check for check in checks if not check.passed]
-    is_biased = bool(doubts) or any(check.biases for check in failed)
-    about = "the best model of this form, which may differ from the true system" if is_biased else "the true system"
-    reasons = [check.message for check in failed] + list(doubts)
-    reasons += [f"The bound is a large-sample one ({method}). It is about {about}.", *remarks]
-    radius = spread.radius(layout.varying if bounded is None else bounded)
-    target = BEST_PREDICTOR if is_biased else TRUE_SYSTEM
-    parts = (checks, layout, spread.estimate, scales, "", spread, spread)
-    return Certificate("approximate", radius, spread.confidence, target, tuple(reasons), *parts)

@@ -10,18 +10,19 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
-from certidyn.estimation.refinement import spread_from
 from certidyn.estimation.regress import estimate_system, fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.families.linear.structure import Linear
 from certidyn.families.state_space.fit import FilterResult, parameter_count, with_prior
-from certidyn.families.state_space.innovations import Units, caveats, check_innovations, iterative_certificate
+from certidyn.families.state_space.innovations import Units, caveats, check_innovations
 from certidyn.families.state_space.order_search import MOST_PARAMETERS, SEARCH_ROWS, best_of, warmup_rows
 from certidyn.families.state_space.prediction_error import FilterModel, FilterProblem
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import NoisyStates
 from certidyn.families.state_space.subspace import SubspaceModels
+from certidyn.guarantees.approximate import Spread
+from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks.evidence import batch_count
 from certidyn.guarantees.ellipsoid import Ellipsoid, Piece, spectral_norm
 from certidyn.guarantees.noise import covariance_root
@@ -42,16 +43,18 @@ def fit_noisy_states(structure: NoisyStates, runs: Sequence[Trajectory], options
     standard = local.deviations(robust=robust)
     shape = _kronecker(standard[:, :size, units.first : units.first + terms], units, estimate)
     freedom = max(len(signals) - terms - size, 1)
-    certificate = iterative_certificate(
+    certificate = Certificate.approximate(
+        Spread.of_deviations(
+            estimate, units.changes(standard)[:, :size, :terms], freedom, options.confidence, (shape,)
+        ),
         plain.layout,
-        spread_from(estimate, units.changes(standard)[:, :size, :terms], freedom, options.confidence, (shape,)),
         plain.scales,
-        checks,
+        checks=checks,
         method="classical plus block jackknife" if robust else "maximum likelihood",
         doubts=caveats(signals, options),
         remarks=["Assumed: the sensor noise is new at each step, and the inputs are logged exactly."],
     )
-    if plain.grade == "none" or not local.sums.is_determined:
+    if plain.grade == "none" or not local.is_determined:
         certificate = certificate.without_bound(*(plain.reasons if plain.grade == "none" else [UNSEPARATED]))
     system = _system(structure, problem, model, channels)
     source = Source(tuple(runs), partial(_refit, structure))

@@ -140,11 +140,9 @@ class OrderSearch:
             previous = best_of(problem, [*self.subspace.models(order), *known, *_extended(previous)], 40)
             score, ratio = math.inf, 1.0
             if np.isfinite(previous.cost):
-                ratio = math.sqrt(problem.linearise(previous, FOLDS).sums.optimism())
+                ratio = math.sqrt(problem.linearise(previous, FOLDS).optimism())
                 # A user's simulation knows only the first few measurements, and so must this one.
-                score = (
-                    ratio * problem.evaluate(previous.theta, previous.whitener, warmup_rows(order, self.sample)).error
-                )
+                score = ratio * problem.evaluate(previous.theta, previous, warmup_rows(order, self.sample)).error
             if best is None or score < WORTHWHILE * least:
                 best, least, optimism = previous, score, ratio
             if order >= best.order + PATIENCE + 1 or _is_exact(previous):

@@ -11,9 +11,10 @@ from typing import Literal
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.refinement import Linearisation, Local, minimise
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import known_entries
+from certidyn.regression.solvers.levenberg import minimise
+from certidyn.regression.solvers.predictor import Linearisation, Predictor
 
 INITIAL_PRECISION = 0.1  # of the prior on an initial state, where the states have unit variance
 NOISE_FLOOR = 1e-9  # errors below this share of a signal's size all count as exact
@@ -60,7 +61,7 @@ class FilterModel:
 
 
 @dataclass(frozen=True, eq=False)
-class FilterProblem:
+class FilterProblem(Predictor[FilterModel]):
     """What to minimise, over which entries.
 
     "prediction" is maximum likelihood, and "simulation" holds K at zero. "gain" moves K alone, and "states" is
@@ -97,7 +98,7 @@ class FilterProblem:
         loop = _loop(theta, order)
         if self.goal != "gain" and _radius(loop) > 1:
             theta[:order, 1 : 1 + order] += _within(loop, 1 - 1 / len(self.signals), reflect=True) - loop
-        first = self.evaluate(theta, np.eye(outputs) / NOISE_FLOOR**0.25)
+        first = self.evaluate(theta)
         if not np.isfinite(first.cost) and self.goal != "simulation" and theta[:order, -outputs:].any():
             theta[:order, -outputs:] = 0
             return self.start(theta)
@@ -105,7 +106,7 @@ class FilterProblem:
 
     def adopt(self, model: FilterModel) -> FilterModel:
         """A model that was fitted to other rows, on these."""
-        same = self.evaluate(model.theta, model.whitener)
+        same = self.evaluate(model.theta, model)
         return same if np.isfinite(same.cost) else self.start(model.theta)
 
     def normalised(self, model: FilterModel) -> FilterModel:
@@ -122,13 +123,14 @@ class FilterProblem:
             theta[:order, 0] -= mean
             theta[:, 1 : 1 + order] = theta[:, 1 : 1 + order] @ (vectors * sizes)
             theta[:order] = (vectors / sizes).T @ theta[:order]
-        return self.evaluate(theta, model.whitener)
+        return self.evaluate(theta, model)
 
-    def evaluate(self, theta: Array, whitener: Array, head: int | None = None) -> FilterModel:
+    def evaluate(self, theta: Array, near: FilterModel | None = None, head: int | None = None) -> FilterModel:
         """Run the predictor, from the initial states that best explain all rows or each stretch's first `head`."""
         from certidyn.families.state_space.kernels import run_filter, transient_sums
 
-        signals, outputs = self.signals, len(whitener)
+        signals, outputs = self.signals, self.signals.outputs.shape[1]
+        whitener = np.eye(outputs) / NOISE_FLOOR**0.25 if near is None else near.whitener
         order, edges = len(theta) - outputs, signals.edges
         refused = FilterModel(theta, np.empty((0, theta.shape[1])), np.eye(outputs), whitener, np.inf)
         if not np.isfinite(theta).all():
@@ -165,7 +167,7 @@ class FilterProblem:
         cost = 2 * len(rows) * misfit + INITIAL_PRECISION * np.square(initial).sum()
         return FilterModel(theta, rows, covariance, whitener, float(cost))
 
-    def linearise(self, model: FilterModel, batches: int = 1, *, for_bounds: bool = False) -> Local:
+    def linearise(self, model: FilterModel, batches: int = 1, *, for_bounds: bool = False) -> Linearisation:
         """With `for_bounds`, the state basis is held so that the plant's own matrices move as little as they can.
 
         Otherwise an uncertain K turns the basis, and a finite step along that turn would change the plant.
@@ -198,19 +200,16 @@ class FilterProblem:
             for batch, gram in grams.items():
                 half = gram[:, kept] - gram[:, count:-1] @ follow
                 sums[batch] += half[kept] - follow.T @ half[count:-1]
-        return Local(Linearisation(sums), directions)
+        return Linearisation(sums, directions)
 
     def refine(self, model: FilterModel, iterations: int = 40) -> FilterModel:
         # Correlated errors make the cost of a simulation far larger than the evidence that it holds.
         tolerance = 0.05 + (5e-4 * len(self.signals) if self.goal == "simulation" else 0)
-        best = minimise(model, self.linearise, self._move, iterations=iterations, tolerance=tolerance)
+        best = minimise(self, model, iterations=iterations, tolerance=tolerance).point
         return self.normalised(best)
 
     def on(self, signals: Signals) -> "FilterProblem":
         return replace(self, signals=signals)
-
-    def _move(self, model: FilterModel, step: Array) -> FilterModel:
-        return self.evaluate(model.theta + step, model.whitener)
 
     def _directions(self, model: FilterModel, for_bounds: bool) -> Array:
         theta, order, free = model.theta, model.order, self.free(model.order)

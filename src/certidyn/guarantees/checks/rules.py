@@ -4,7 +4,7 @@ Each test returns a p-value and the channel that it points at. `RULES` gives eac
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array
+from certidyn.data.notes import Note
 from certidyn.guarantees.checks.evidence import NEGLIGIBLE, Evidence
 from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.guarantees.noise import Noise
@@ -207,7 +208,8 @@ class Rule(NamedTuple):
     test: Callable[[_Tests], Outcome | None]
     share: float
     biases: bool
-    message: str
+    finding: str
+    cure: str
 
 
 RULES = {
@@ -215,80 +217,89 @@ RULES = {
         _Tests.sensor_noise,
         0.66,
         True,
-        "The residuals{of} alternate as they do when a sensor adds noise, which makes least squares "
-        "underestimate slow dynamics. Fit with no structure given, or treat the channels as outputs.",
+        "The residuals{of} alternate as they do when a sensor adds noise, which makes least squares underestimate "
+        "slow dynamics.",
+        "Fit with no structure given, or treat the channels as outputs.",
     ),
     "whiteness": Rule(
         _Tests.whiteness,
         0.08,
         True,
-        "The residuals{of} can be predicted from their own past, so the model misses dynamics or the "
-        "disturbance is slow. Use more lags, or add the channel that causes the disturbance.",
+        "The residuals{of} can be predicted from their own past, so the model misses dynamics or the disturbance is "
+        "slow.",
+        "Use more lags, or add the channel that causes the disturbance.",
     ),
     "past inputs": Rule(
         _Tests.past_inputs,
         0.03,
         True,
-        "The residuals{of} follow earlier inputs, so the model misses a delay or a lag. Add lags or the delay.",
+        "The residuals{of} follow earlier inputs, so the model misses a delay or a lag.",
+        "Add lags or the delay.",
     ),
     "nonlinearity": Rule(
         lambda tests: tests.probe("curvature"),
         0.04,
         True,
-        "The residuals{of} follow squares, cubes or products of the signals. Keep to a narrower operating "
-        "range, or fit a nonlinear model.",
+        "The residuals{of} follow squares, cubes or products of the signals.",
+        "Keep to a narrower operating range, or fit a nonlinear model.",
     ),
     "offset": Rule(
         lambda tests: tests.probe("constant"),
         0.02,
         True,
-        "The residuals{of} do not average zero. Fit with an offset.",
+        "The residuals{of} do not average zero.",
+        "Fit with an offset.",
     ),
     "drift": Rule(
         _Tests.drift,
         0.04,
         True,
-        "The coefficients{of} change along the record. Fit a stretch with steady conditions, or add the "
-        "channel that changes.",
+        "The coefficients{of} change along the record.",
+        "Fit a stretch with steady conditions, or add the channel that changes.",
     ),
     "changing variance": Rule(
         _Tests.changing_variance,
         0.03,
         False,
-        "The size of the residuals{of} changes along the record. Fit quiet and noisy stretches apart.",
+        "The size of the residuals{of} changes along the record.",
+        "Fit quiet and noisy stretches apart.",
     ),
     "heavy tails": Rule(
         lambda tests: tests.worst(scipy.special.ndtr(-tests.kurtosis_scores)),
         0.03,
         False,
-        "The residuals{of} have more large values than Gaussian noise has. Look for spikes and mark them as missing.",
+        "The residuals{of} have more large values than Gaussian noise has.",
+        "Look for spikes and mark them as missing.",
     ),
     "light tails": Rule(
         lambda tests: tests.worst(scipy.special.ndtr(tests.kurtosis_scores)),
         0.02,
         True,
-        "The residuals{of} have fewer large values than Gaussian noise has, as when readings are clipped, "
-        "coarsely rounded or dropped for being extreme. Use the unfiltered readings.",
+        "The residuals{of} have fewer large values than Gaussian noise has, as when readings are clipped, coarsely "
+        "rounded or dropped for being extreme.",
+        "Use the unfiltered readings.",
     ),
     "saturation": Rule(
         _Tests.saturation,
         0.01,
         True,
         "The readings{of} stop at a limit that the noise should have crossed: the sensor saturates, or extreme "
-        "readings were clipped or dropped. Keep the experiment inside the sensor's range.",
+        "readings were clipped or dropped.",
+        "Keep the experiment inside the sensor's range.",
     ),
     "known entries": Rule(
         _Tests.known_entries,
         0.02,
         True,
-        "The data contradicts the entries given as known in the equation{of}. Correct them, or mark them NaN.",
+        "The data contradicts the entries given as known in the equation{of}.",
+        "Correct them, or mark them NaN.",
     ),
     "stated noise": Rule(
         _Tests.stated_noise,
         0.02,
         False,
-        "The residuals{of} are larger than the stated noise_cov allows. It is a variance, not a standard "
-        "deviation; correct it or leave it out.",
+        "The residuals{of} are larger than the stated noise_cov allows.",
+        "It is a variance, not a standard deviation; correct it or leave it out.",
     ),
 }
 MISSING_DYNAMICS = ("sensor noise", "whiteness", "past inputs")
@@ -308,17 +319,18 @@ def run_checks(
     solutions: list[Solution],
     noise: Noise,
     rate: float = FALSE_ALARM_RATE,
+    rules: Mapping[str, Rule] = RULES,
 ) -> tuple[Check, ...]:
     """Every check that applies. Data that meets the assumptions fails one with probability about `rate`."""
     tests = _Tests(evidence, layout, solutions, noise)
     if tests.freedom < FEWEST_SPARE_ROWS + tests.size:
         return ()
     checks = []
-    for name, rule in RULES.items():
-        outcome = rule.test(tests) if tests.size or name == "known entries" else None
+    for name, rule in rules.items():
+        outcome = rule.test(tests) if tests.size or rule.test is _Tests.known_entries else None
         if outcome is not None:
             passed = bool(outcome.p_value >= rate * rule.share)
             where = "" if outcome.target is None else f" of {layout.targets[outcome.target]}"
-            message = "" if passed else rule.message.format(of=where)
+            message = "" if passed else Note(name, f"{rule.finding.format(of=where)} {rule.cure}".rstrip())
             checks.append(Check(name, passed, min(float(outcome.p_value), 1.0), rule.biases, message))
     return tuple(checks)
