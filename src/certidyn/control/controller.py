@@ -82,11 +82,12 @@ class Controller(Frozen, Printed):
         if setpoint is not None:
             self._retarget(as_setpoint(setpoint, self.channels))
         model, K = self.system, self.K
-        if isinstance(model, JumpSystem):
+        if model.modes:
             index = model.indices(None if mode is None else np.array([mode]))[0]
             if index < 0:
                 raise InputError(f"The mode {mode!r} is missing; step needs one of {model.modes}.")
             return self._limited(-K[index] @ measured)
+        (model,) = model.linear_parts
         if self._bias is None:
             self._start(model, measured)
         assert self._bias is not None
@@ -159,7 +160,7 @@ class Controller(Frozen, Printed):
         states = (
             self.channels.measured if self.system.are_states else [f"x{index}" for index in range(self.K.shape[-1])]
         )
-        labels = [f" in mode {mode}" for mode in self.system.modes] if isinstance(self.system, JumpSystem) else [""]
+        labels = [f" in mode {mode}" for mode in self.system.modes] or [""]
         for label, K in zip(labels, self.K.reshape(-1, *self.K.shape[-2:]), strict=True):
             heading = f"Gain K of u = -K x{label}" + " (first columns)" * (len(states) > 8)
             sections.append(Section("gain", heading, [self._table(states, K)]))

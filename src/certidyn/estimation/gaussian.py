@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from certidyn.data.arrays import Array, assign
+from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
 from certidyn.guarantees.approximate import ORTHOGONAL_RUN, Spread, student_stretch
 from certidyn.guarantees.uncertainty import Form, Uncertainty
@@ -34,7 +34,7 @@ class Gaussian(Uncertainty[System]):
     def system(self, coefficients: Array) -> System:
         """The system that has these coefficients."""
         system = self.structure.system(self.layout, coefficients, self.template.noise_cov, self.channels)
-        assign(system, **{name: getattr(self.template, name) for name in self.structure.kept})
+        system.keep(**{name: getattr(self.template, name) for name in self.structure.kept})
         return system
 
     def forms(self) -> list[Form[System]]:

@@ -9,6 +9,8 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels
 from certidyn.guarantees.noise import Noise
 
+STATE_MODEL_SHARE = 0.9  # of delta; the ARX model that may replace it gets the rest
+
 
 @dataclass(frozen=True, eq=False)
 class Options:

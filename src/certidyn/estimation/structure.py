@@ -1,7 +1,7 @@
 """The structures that are regressions, which is what streaming and proofs need."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -19,8 +19,28 @@ if TYPE_CHECKING:
 class Regression(Structure):
     """A structure of the form y[t] = Theta z[t] + w[t], with z[t] known before w[t].
 
-    Fitting, certifying, monitoring and saving need nothing else of such a family.
+    Fitting, certifying, monitoring and saving need nothing else of such a family. One whose terms are only
+    lagged channels is `linear_in` the "states" or the "outputs".
     """
+
+    linear_in: ClassVar[Literal["states", "outputs"] | None] = None
+
+    @property
+    def is_streamable(self) -> bool:
+        return True
+
+    def with_lags(self, lags: int) -> Self:
+        """This structure with any open lags set to this many, and an open delay to one sample."""
+        return self
+
+    @property
+    def has_open_delay(self) -> bool:
+        return False
+
+    @property
+    def input_count(self) -> int | None:
+        """The number of inputs, if the settings imply it."""
+        return None
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> "Result":
         from certidyn.estimation.regress import fit_regression

@@ -1,6 +1,6 @@
 """Nonlinear state equations: an activation around a linear map, or a function that the user wrote."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,10 @@ from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.families.activations import BUILT_IN, Activation, as_activation
+from certidyn.systems.differences import jacobian
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.parameters import Caller, Parameter, Values
-from certidyn.systems.system import System
+from certidyn.systems.parameters import Caller, Parameter, Values, free_values, with_values
+from certidyn.systems.system import LossSurface, System
 
 FORMS = ("inside", "outside")
 
@@ -83,6 +84,18 @@ class NonlinearSystem(System):
                     states[t + 1] = self.activation(self.A @ states[t] + inner[t]) + outer[t]
         return states
 
+    def loss_surface(self, states: Array, inputs: Array) -> LossSurface:
+        """Over the entries of [A B]."""
+        terms, size, truth = np.hstack([states, inputs]), self.state_size, self.step(states, inputs)
+        inner = terms.shape[1] if self.form == "inside" else size
+
+        def gradient(point: Array) -> Array:
+            errors = replace(self, A=point[:, :size], B=point[:, size:]).step(states, inputs) - truth
+            slopes = self.activation.slope(terms[:, :inner] @ point[:, :inner].T + self.offset)
+            return np.hstack([(errors * slopes).T @ terms[:, :inner], errors.T @ terms[:, inner:]]) / len(terms)
+
+        return LossSurface(np.hstack([self.A, self.B]), np.linalg.eigh(terms.T @ terms)[1].T, gradient, np.asarray)
+
     def _drives(self, inputs: Array) -> tuple[Array, Array]:
         """What is added before the activation, and after it."""
         driven = inputs @ self.B.T
@@ -127,3 +140,20 @@ class FunctionSystem(System):
                     break
                 states[t + 1] = following if noise is None else following + noise[t]
         return states
+
+    def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
+        return super().equilibrium(inputs, self.typical if near is None else near)
+
+    def loss_surface(self, states: Array, inputs: Array) -> LossSurface:
+        """Over the free parameters."""
+        centre, truth = free_values(self.parameters)[None], self.step(states, inputs).ravel()
+
+        def respond(points: Array) -> Array:
+            systems = (replace(self, parameters=with_values(self.parameters, point)) for point in points)
+            return np.array([system.step(states, inputs).ravel() for system in systems])
+
+        def gradient(point: Array) -> Array:
+            return np.asarray((respond(point) - truth) @ jacobian(respond, point[0]) / len(states))
+
+        axes = np.linalg.svd(jacobian(respond, centre[0]), full_matrices=False)[2]
+        return LossSurface(centre, axes, gradient, lambda point: free_values(with_values(self.parameters, point))[None])

@@ -7,7 +7,7 @@ import numpy as np
 
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.options import Options
+from certidyn.estimation.options import STATE_MODEL_SHARE, Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -24,7 +24,6 @@ from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
 from certidyn.guarantees.noise import Noise
 
-STATE_MODEL_SHARE = 0.9  # of delta; the ARX model that may replace it gets the rest
 FEWEST_DECIMATED_ROWS = 100
 MOST_COMPARED_ROWS = 1_000_000
 MOST_DEFAULT_PARAMETERS = 600

@@ -1,20 +1,26 @@
 """Linear systems in continuous time, and in the types of other libraries."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from certidyn.data.arrays import Array, Frozen
+from certidyn.data.arrays import Array, Frozen, as_count
 from certidyn.data.errors import InputError, import_extra
+from certidyn.data.trajectory import Channels
 
 if TYPE_CHECKING:
     from certidyn.systems.linear_system import LinearSystem
 
 
+Matrices: TypeAlias = tuple[Array, Array, Array, Array]
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86_400.0}
+PADE_ORDER = 8
+
+
 @dataclass(frozen=True, eq=False)
 class ContinuousSystem(Frozen):
-    """dx/dt = A x + B u + offset, and y = C x + D u + output_offset.
+    """dx/dt = A x + B u + offset, and y = C x + D u + output_offset, in the log's unit of time.
 
     Output i sees input j only after the time `delay[i, j]`.
     """
@@ -26,30 +32,60 @@ class ContinuousSystem(Frozen):
     offset: Array
     output_offset: Array
     delay: Array
+    channels: Channels | None = None
 
-    def to_control(self) -> Any:
-        return to_control(self.A, self.B, self.C, self.D, 0)
+    def to_control(self, *, pade: int = PADE_ORDER) -> Any:
+        """A python-control `StateSpace`. That has no delays, so each becomes a Padé approximant of the order `pade`."""
+        return to_control(self._rational(pade), 0, self.channels)
 
-    def to_scipy(self) -> Any:
-        return to_scipy(self.A, self.B, self.C, self.D, 0)
+    def to_scipy(self, *, pade: int = PADE_ORDER) -> Any:
+        """The same as a `scipy.signal.StateSpace`."""
+        return to_scipy(self._rational(pade), 0, self.channels)
+
+    def pair(self, output: int, input: int) -> Matrices:
+        """The matrices from one input to one output, with only the states that lie between the two."""
+        identity = np.eye(len(self.A))
+        own = reach(self.A, self.B[:, [input]], identity)[:, 0] & reach(self.A, identity, self.C[[output]])[0]
+        return self.A[np.ix_(own, own)], self.B[own][:, [input]], self.C[[output]][:, own], self.D[[output]][:, [input]]
+
+    def _rational(self, order: int) -> Matrices:
+        from scipy.linalg import block_diag
+
+        order, (outputs, inputs) = as_count(order, "pade", 1), self.D.shape
+        if (self.delay == self.delay[:1]).all():
+            return _behind_delays((self.A, self.B, self.C, self.D), self.delay[0], order)
+        pairs = [
+            _behind_delays(self.pair(*index), self.delay[index][None], order) for index in np.ndindex(self.D.shape)
+        ]
+        A, B, C, D = (block_diag(*matrices) for matrices in zip(*pairs, strict=True))
+        spread, total = np.tile(np.eye(inputs), (outputs, 1)), np.repeat(np.eye(outputs), inputs, axis=1)
+        return A, B @ spread, total @ C, total @ D @ spread
 
 
-def to_control(A: Array, B: Array, C: Array, D: Array, dt: float) -> Any:
-    return import_extra("control", "control").ss(*_with_an_input(A, B, C, D), dt)
+def to_control(matrices: Matrices, dt: float, channels: Channels | None) -> Any:
+    names = {}
+    if channels is not None and (len(channels.measured), len(channels.inputs)) == matrices[3].shape:
+        for role, given in (("outputs", channels.measured), ("inputs", channels.inputs)):
+            labels = [name.replace(".", "_") for name in given]  # python-control keeps the dot for subsystems
+            if labels and len(set(labels)) == len(labels):
+                names[role] = labels
+    exported, step = _for_export(matrices, dt, channels)
+    return import_extra("control", "control").ss(*exported, step, **names)
 
 
-def to_scipy(A: Array, B: Array, C: Array, D: Array, dt: float) -> Any:
+def to_scipy(matrices: Matrices, dt: float, channels: Channels | None) -> Any:
     from scipy.signal import StateSpace
 
-    return StateSpace(*_with_an_input(A, B, C, D), **({"dt": dt} if dt else {}))
+    exported, step = _for_export(matrices, dt, channels)
+    return StateSpace(*exported, **({"dt": step} if step else {}))
 
 
-def to_continuous(plant: "LinearSystem", delay: Array) -> ContinuousSystem:
+def to_continuous(plant: "LinearSystem", delay: Array, channels: Channels | None) -> ContinuousSystem:
     """The system that gives a sampled `plant` when its inputs are held, behind these dead times."""
     matrices = plant.A, plant.B, plant.C, plant.offset
     A, B, C, offset = matrices if plant.K is None else observable_part(*matrices)
     A, B, offset = undo_hold(A, B, offset, plant.dt)
-    return ContinuousSystem(A, B, C, plant.D, offset, plant.output_offset, delay)
+    return ContinuousSystem(A, B, C, plant.D, offset, plant.output_offset, delay, channels)
 
 
 def reach(A: Array, B: Array, C: Array) -> Array:
@@ -104,6 +140,8 @@ def undo_hold(A: Array, B: Array, offset: Array, dt: float) -> tuple[Array, Arra
 
 def observable_part(A: Array, B: Array, C: Array, offset: Array) -> tuple[Array, Array, Array, Array]:
     """The same input-output behaviour without the states that no output shows. If all show, the basis is kept."""
+    if not len(A):
+        return A, B, C, offset
     blocks, damped = [C], A / max(1, np.abs(np.linalg.eigvals(A)).max())
     for _ in range(len(A) - 1):
         blocks.append(blocks[-1] @ damped)
@@ -127,8 +165,36 @@ def _split(augmented: Array, size: int) -> tuple[Array, Array, Array]:
     return augmented[:size, :size], augmented[:size, size:-1], augmented[:size, -1]
 
 
-def _with_an_input(A: Array, B: Array, C: Array, D: Array) -> list[Array]:
-    """Writable copies. Both libraries' time responses need an input, so a system without one gets an idle one."""
+def _behind_delays(matrices: Matrices, delays: Array, order: int) -> Matrices:
+    """A continuous-time system with a Padé approximant before each input that has a delay.
+
+    The approximant is (1 - T) / (1 + T), where T is the continued fraction of tanh(s delay / 2), cut off at the order.
+    Its ladder form has a skew matrix, and so is well scaled at any order.
+    """
+    A, B, C, D = matrices
+    odd = 2 * np.arange(order) + 1.0
+    rungs = np.diag((odd[1:] * odd[:-1]) ** -0.5, 1)
+    # The ladder is natural in 1 / s, and its inverse gives the matrices in s.
+    inverse = np.linalg.inv(rungs - rungs.T - np.diag(odd == 1))
+    entry = inverse[:, :1]
+    for index in np.flatnonzero(delays):
+        rate, direct = 2 / delays[index], 1 + 2 * inverse[0, 0]
+        drive, seen = rate * entry * np.eye(B.shape[1])[index], 2 * inverse[:1]
+        A = np.block([[A, B[:, [index]] @ seen], [np.zeros((order, len(A))), rate * inverse]])
+        C = np.hstack([C, D[:, [index]] @ seen])
+        scale = np.where(np.arange(B.shape[1]) == index, direct, 1)
+        B, D = np.vstack([B * scale, drive]), D * scale
+    return A, B, C, D
+
+
+def _for_export(matrices: Matrices, dt: float, channels: Channels | None) -> tuple[list[Array], float]:
+    """Writable copies and the sample time, in seconds where the unit is known.
+
+    Both libraries' time responses need an input, so a system without one gets an idle one.
+    """
+    A, B, C, D = matrices
+    seconds = 1.0 if channels is None else SECONDS.get(channels.time_unit, 1.0)
     if not B.shape[1]:
         B, D = np.zeros((len(A), 1)), np.zeros((len(C), 1))
-    return [matrix.copy() for matrix in (A, B, C, D)]
+    rate = 1.0 if dt else 1 / seconds
+    return [A * rate, B * rate, C.copy(), D.copy()], dt * seconds

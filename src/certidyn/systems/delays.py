@@ -1,5 +1,6 @@
 """A linear system whose inputs act late, at a cost that does not grow with the delay."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from certidyn.systems import conversions
 from certidyn.systems.linear_system import LinearSystem
 
 MOST_DENSE_STATES = 10_000
+MOST_FOLDED_STATES = 500  # beyond this, a loop in Python is faster than a compiled one over the whole matrices
 
 
 def _of_core(name: str) -> Any:
@@ -26,7 +28,9 @@ class DelayedSystem(LinearSystem):
     stored inputs are sorted newest first, within each input if `by_input`. A, B, C, D and K are for this whole state,
     and are built when they are first asked for. Free runs, predictions and responses need only the core.
 
-    Before the first row of a run, each input is taken to have had its first value.
+    Before the first row of a run, each input is taken to have had its first value. The warmup begins with
+    `lead_in` rows whose measurements are passed over, so that a start need not rest on that guess. A system that was
+    sampled from a `continuous` one keeps it.
     """
 
     core: LinearSystem
@@ -34,13 +38,23 @@ class DelayedSystem(LinearSystem):
     lags: Array
     inputs: int
     by_input: bool
+    lead_in: int
+    continuous: conversions.ContinuousSystem | None
 
     def __new__(cls, *arguments: Any, **fields: Any) -> Any:
         """`dataclasses.replace` passes the whole matrices, and gets the plain system that has them."""
         return LinearSystem(**fields) if "A" in fields else super().__new__(cls)
 
     def __init__(
-        self, core: LinearSystem, sources: ArrayLike, lags: ArrayLike, inputs: int, *, by_input: bool = True
+        self,
+        core: LinearSystem,
+        sources: ArrayLike,
+        lags: ArrayLike,
+        inputs: int,
+        *,
+        by_input: bool = True,
+        lead_in: int = 0,
+        continuous: conversions.ContinuousSystem | None = None,
     ) -> None:
         sources, lags, inputs = np.array(sources, int), np.array(lags, int), as_count(inputs, "inputs")
         is_shaped = sources.shape == lags.shape == (core.input_size,)
@@ -49,12 +63,17 @@ class DelayedSystem(LinearSystem):
                 f"Got the sources {sources.tolist()} and lags {lags.tolist()}. Each of the core's {core.input_size} "
                 f"inputs needs a source below {inputs} and a lag of 0 or more."
             )
-        assign(self, core=core, sources=sources, lags=lags, inputs=inputs, by_input=by_input)
+        assign(self, core=core, sources=sources, lags=lags, inputs=inputs)
+        assign(self, by_input=by_input, lead_in=lead_in, continuous=continuous)
 
     are_states = False
-    dt, warmup, at_rest = _of_core("dt"), _of_core("warmup"), _of_core("at_rest")
+    dt, at_rest, channels = _of_core("dt"), _of_core("at_rest"), _of_core("channels")
     output_offset, sensor_cov = _of_core("output_offset"), _of_core("sensor_cov")
     disturbance_size, poles = _of_core("disturbance_size"), _of_core("poles")
+
+    @cached_property
+    def warmup(self) -> int:  # type: ignore[override]
+        return self.lead_in + self.core.warmup
 
     @property
     def state_size(self) -> int:
@@ -105,7 +124,22 @@ class DelayedSystem(LinearSystem):
         return None if self.core.state_cov is None else self._padded_cov(self.core.state_cov)
 
     def updated(self, **changes: Any) -> Self:
-        return self._around(self.core.updated(**changes))
+        system: Self = self._around(self.core.unchecked())
+        system.keep(**changes)
+        return system
+
+    def keep(self, **fields: Any) -> None:
+        """A prior may be for the whole state or for the core's."""
+        for name in fields:
+            vars(self).pop(name, None)
+        vars(self).pop("plant", None)
+        if "warmup" in fields:
+            assign(self, lead_in=min(self.lead_in, fields["warmup"] - 1))
+            fields["warmup"] -= self.lead_in
+        for name in ("state_mean", "state_cov"):
+            if (prior := fields.get(name)) is not None and len(prior) == self.state_size:
+                fields[name] = prior[np.ix_(*[self._own] * prior.ndim)]
+        self.core.keep(**fields)
 
     @cached_property
     def plant(self) -> LinearSystem:
@@ -118,6 +152,8 @@ class DelayedSystem(LinearSystem):
 
     @cached_property
     def dead_time(self) -> Array:
+        if self.continuous is not None:
+            return self.continuous.delay
         core = self.core.plant
         moves = conversions.reach(core.A, core.B, core.C)
         # A held input that enters through D, a sample late, does what one that enters the state at once would do.
@@ -140,17 +176,24 @@ class DelayedSystem(LinearSystem):
         return response
 
     def to_continuous(self) -> conversions.ContinuousSystem:
-        """As much of each input's delay as the taps share becomes the dead time."""
+        """As much of each input's delay as its taps share becomes the dead time."""
+        if self.continuous is not None:
+            return replace(self.continuous, channels=self.channels)
         core = self.core.plant
         is_used = np.asarray(np.vstack([core.B, core.D]).any(axis=0))
-        shared = np.where(self._to_taps[is_used] != 0, self.lags[is_used, None], self._depths).min(
-            axis=0, initial=self.state_size
-        )
-        is_direct = (core.D.any(axis=0) & (self.lags == shared[self.sources])) @ self._to_taps > 0
+        lags = np.where(self._to_taps[is_used] != 0, self.lags[is_used, None], self._depths)
+        first = lags.min(axis=0, initial=self.state_size)
+        is_first = self.lags == first[self.sources]
+        is_direct = (core.D.any(axis=0) & is_first) @ self._to_taps > 0
         try:
-            return self._continuous_after(np.maximum(shared - is_direct, 0), is_used)
-        except InputError:  # one sample more of dead time, and a direct term, take up one more past input
-            return self._continuous_after(shared, is_used)
+            return self._continuous_after(core, self.lags, np.maximum(first - is_direct, 0))
+        except InputError:
+            # One more sample of dead time, and a direct term, take up one more past input.
+            waits = ~is_direct & (first < self._depths)
+            is_moved = is_first & waits[self.sources]
+            moved = core.B * is_moved
+            later = core.unchecked(B=core.B + core.A @ moved - moved, D=core.D + core.C @ moved)
+            return self._continuous_after(later, self.lags + is_moved, first + waits)
 
     def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
         known = np.concatenate([states, inputs], axis=-1)
@@ -175,20 +218,32 @@ class DelayedSystem(LinearSystem):
             taps[..., ~is_stored] = inputs[..., self.sources[~is_stored]]
         return self.core.observe(states[..., self._own], taps, noise)
 
+    def rollout_with_feedback(
+        self, initial: Array, added: Array, gain: Array, noise: Array | None, modes: Array | None
+    ) -> tuple[Array, Array] | None:
+        if self.state_size > MOST_FOLDED_STATES:
+            return None
+        return super().rollout_with_feedback(initial, added, gain, noise, modes)
+
     def working_form(self, run: Trajectory) -> tuple[LinearSystem, Trajectory]:
         taps = self._earlier(run, self.sources, self.lags, 0, len(run))
         return self.core, Trajectory(outputs=run.measured, inputs=taps)
 
     def track(self, run: Trajectory) -> Array:
         core, tapped = self.working_form(run)
-        return self._joined(core.track(tapped), self._earlier(run, *self._slots, self.warmup, len(run) + 1))
+        return self._joined(
+            core.track(tapped[self.lead_in :]), self._earlier(run, *self._slots, self.warmup, len(run) + 1)
+        )
 
     def innovation_form(self) -> LinearSystem:
         return self if self.core.K is not None else self._around(self.core.innovation_form())
 
     def filter(self, run: Trajectory) -> Array:
         core, tapped = self.working_form(run)
-        return self._joined(core.filter(tapped), self._earlier(run, *self._slots, 0, len(run) + 1))
+        own = core.filter(tapped)
+        if 0 < self.lead_in < len(run):
+            own[self.lead_in :] = core.filter(tapped[self.lead_in :])
+        return self._joined(own, self._earlier(run, *self._slots, 0, len(run) + 1))
 
     def initial_state(self, run: Trajectory) -> Array:
         core, tapped = self.working_form(run[: self.warmup])
@@ -196,13 +251,14 @@ class DelayedSystem(LinearSystem):
 
     def _around(self, core: LinearSystem) -> Any:
         """The same delays around another core."""
-        return DelayedSystem(core, self.sources, self.lags, self.inputs, by_input=self.by_input)
+        settings = {name: getattr(self, name) for name in ("by_input", "lead_in", "continuous")}
+        return DelayedSystem(core, self.sources, self.lags, self.inputs, **settings)
 
-    def _continuous_after(self, delays: Array, is_used: Array) -> conversions.ContinuousSystem:
-        """The continuous-time system that has these dead times, in samples."""
-        lags = np.where(is_used, self.lags - delays[self.sources], 0)
-        remainder = DelayedSystem(self.core.plant, self.sources, lags, self.inputs)
-        return conversions.to_continuous(remainder, np.tile(delays * self.dt, (self.output_size, 1)))
+    def _continuous_after(self, core: LinearSystem, lags: Array, delays: Array) -> conversions.ContinuousSystem:
+        """The continuous-time form of a core with these lags, given its inputs' dead times in samples."""
+        is_used = np.vstack([core.B, core.D]).any(axis=0)
+        remainder = DelayedSystem(core, self.sources, np.where(is_used, lags - delays[self.sources], 0), self.inputs)
+        return conversions.to_continuous(remainder, np.tile(delays * self.dt, (self.output_size, 1)), self.channels)
 
     @cached_property
     def _to_taps(self) -> Array:
@@ -290,6 +346,43 @@ class DelayedSystem(LinearSystem):
         if known is not inputs and not lags.all():
             values[:, lags == 0] = inputs[first:stop, sources[lags == 0]]
         return np.asarray(values)
+
+
+def with_delays_apart(system: LinearSystem) -> LinearSystem:
+    """A system in which the last states only store past inputs, with those as delays; any other as it is."""
+    size, inputs = system.state_size, system.input_size
+    if system.are_states or system.disturbance_size:
+        return system
+    rows = np.hstack([system.A, system.B])
+    noise = system.process_cov if system.K is None else system.K
+    is_copy = (
+        (np.count_nonzero(rows, axis=1) == 1) & (rows.sum(axis=1) == 1) & ~noise.any(axis=1) & (system.offset == 0)
+    )
+    held = {size + index: (index, 0) for index in range(inputs)}  # the source and lag of each column that is an input
+    for state in np.flatnonzero(is_copy):
+        if (earlier := held.get(int(rows[state].argmax()))) is not None:
+            held[int(state)] = earlier[0], earlier[1] + 1
+    own = size + inputs - len(held)
+    if own == size or min(held) != own:
+        return system
+    whole = np.vstack([rows[:own], np.hstack([system.C, system.D])])
+    deepest = {source: column for column, (source, _) in held.items()}
+    taps = [column for column in held if whole[:, column].any() or column in deepest.values()]
+    core = system.unchecked(
+        A=whole[:own, :own],
+        B=whole[:own, taps],
+        C=whole[own:, :own],
+        D=whole[own:, taps],
+        offset=system.offset[:own],
+        **({"noise_cov": system.noise_cov[:own, :own]} if system.K is None else {"K": system.K[:own]}),
+    )
+    sources, lags = np.transpose([held[column] for column in taps])
+    stored = [held[state] for state in range(own, size)]
+    delayed = DelayedSystem(core, sources, lags, inputs, by_input=stored == sorted(stored))
+    if stored != list(zip(*delayed._slots, strict=True)):
+        return system
+    delayed.keep(state_mean=system.state_mean, state_cov=system.state_cov)
+    return delayed
 
 
 def _read_only(array: Array) -> Array:

@@ -18,7 +18,7 @@ from certidyn.data.arrays import (
     assign,
 )
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Trajectory
+from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems import conversions, start
 from certidyn.systems.steady_state import INTEGRATOR_TOLERANCE, Split
@@ -40,7 +40,8 @@ class LinearSystem(System):
     first input.
 
     The last `disturbance_size` states describe a disturbance, such as a drift, and no input reaches them. Poles,
-    stability, gains and responses are those of the `plant` without them.
+    stability, gains and responses are those of the `plant` without them. A fit sets `channels`, from which
+    the exports take their names and the unit of time.
     """
 
     A: Array
@@ -59,6 +60,7 @@ class LinearSystem(System):
     state_cov: Array | None
     disturbance_size: int
     at_rest: bool
+    channels: Channels | None
 
     def __init__(
         self,
@@ -79,6 +81,7 @@ class LinearSystem(System):
         state_cov: ArrayLike | None = None,
         disturbance_size: int = 0,
         at_rest: bool = False,
+        channels: Channels | None = None,
     ) -> None:
         size = len(as_matrix(A, "A"))
         B = np.empty((size, 0)) if B is None else as_matrix(B, "B", size)
@@ -108,6 +111,7 @@ class LinearSystem(System):
             state_cov=None if state_cov is None else as_covariance(state_cov, "state_cov", size),
             disturbance_size=as_count(disturbance_size, "disturbance_size"),
             at_rest=bool(at_rest),
+            channels=channels,
         )
         own = size - self.disturbance_size
         if own < 0 or self.B[own:].any() or self.A[own:, :own].any():
@@ -273,7 +277,11 @@ class LinearSystem(System):
 
     def to_continuous(self) -> conversions.ContinuousSystem:
         """The continuous-time system that gives this one when its inputs are held between samples."""
-        return conversions.to_continuous(self.plant, self.dead_time)
+        from certidyn.systems.delays import with_delays_apart
+
+        if (delayed := with_delays_apart(self)) is not self:
+            return delayed.to_continuous()
+        return conversions.to_continuous(self.plant, self.dead_time, self.channels)
 
     @classmethod
     def from_continuous(
@@ -285,12 +293,19 @@ class LinearSystem(System):
         *,
         dt: float,
         offset: ArrayLike = 0.0,
+        delay: ArrayLike = 0.0,
         **options: Any,
     ) -> "LinearSystem":
-        """Sample dx/dt = A x + B u + offset with the inputs held. `options`, such as `noise_cov`, are per sample."""
+        """Sample dx/dt = A x + B u + offset with the inputs held. `options`, such as `noise_cov`, are per sample.
+
+        `delay` is a dead time for all inputs, for each, or for each output and input. It need not be whole samples.
+        """
+        from certidyn.systems.sampled import with_dead_time
+
         rates = cls(A, B, offset=offset, dt=dt)
         A, B, offset = conversions.apply_hold(rates.A, rates.B, rates.offset, rates.dt)
-        return cls(A, B, C, D, offset=offset, dt=dt, **options)
+        system = cls(A, B, C, D, offset=offset, dt=dt, **options)
+        return with_dead_time(system, rates, delay) if as_floats(delay, "delay").any() else system
 
     @classmethod
     def from_model(cls, model: Any, *, dt: float | None = None, **options: Any) -> "LinearSystem":
@@ -299,8 +314,12 @@ class LinearSystem(System):
         if not all(hasattr(model, letter) for letter in "ABCD"):
             raise InputError(f"Got {type(model).__name__}; a python-control or SciPy linear model is needed.")
         is_state = np.array_equal(model.C, np.eye(len(model.A))) and not np.any(model.D)
+        if isinstance(model, conversions.ContinuousSystem):
+            is_state = is_state and not model.output_offset.any()
+            options = {
+                name: getattr(model, name) for name in ("offset", "output_offset", "delay", "channels")
+            } | options
         matrices = (model.A, model.B) if is_state else (model.A, model.B, model.C, model.D)
-        options = {name: getattr(model, name) for name in ("offset", "output_offset") if hasattr(model, name)} | options
         own = getattr(model, "dt", None)
         if not own:
             return cls.from_continuous(*matrices, dt=as_positive(dt, "dt, for a continuous-time model,"), **options)
@@ -309,12 +328,15 @@ class LinearSystem(System):
         return cls(*matrices, dt=dt or float(own), **options)
 
     def to_control(self) -> Any:
-        """A python-control `StateSpace` of the response about an operating point, so without offsets."""
-        return conversions.to_control(self.plant.A, self.plant.B, self.plant.C, self.D, self.dt)
+        """A python-control `StateSpace` of the plant's response about an operating point, so without offsets.
+
+        That of a fit has the log's channel names, and time in seconds if the log's unit is known.
+        """
+        return conversions.to_control((self.plant.A, self.plant.B, self.plant.C, self.D), self.dt, self.channels)
 
     def to_scipy(self) -> Any:
-        """A `scipy.signal.StateSpace` of the response about an operating point, so without offsets."""
-        return conversions.to_scipy(self.plant.A, self.plant.B, self.plant.C, self.D, self.dt)
+        """The same as a `scipy.signal.StateSpace`, which has no names."""
+        return conversions.to_scipy((self.plant.A, self.plant.B, self.plant.C, self.D), self.dt, self.channels)
 
     def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
         return states @ self.A.T + inputs @ self.B.T + self.offset
@@ -333,6 +355,44 @@ class LinearSystem(System):
         if noise is not None and (self.K is not None or self.sensor_cov is not None):
             outputs = outputs + noise[:, -len(self.C) :]
         return outputs
+
+    @property
+    def linear_parts(self) -> "list[LinearSystem]":
+        return [self]
+
+    @property
+    def transition(self) -> Array:
+        """As a system with one mode, which always follows itself."""
+        return np.ones((1, 1))
+
+    def tangent(self, state: Array, inputs: Array) -> "LinearSystem":
+        return self
+
+    def equilibrium(self, inputs: Array, near: Array | None = None) -> Array:
+        return self.state_at_rest(inputs)
+
+    @property
+    def has_direct_term(self) -> bool:
+        return bool(self.D.any())
+
+    def closed_loop(self, feedback: ArrayLike) -> "LinearSystem":
+        """The system under u = input - K y, for a gain K, without the sensor noise that K would feed back."""
+        push = self.B @ self.as_feedback(feedback)
+        return self.unchecked(A=self.A - push @ self.C, offset=self.offset - push @ self.output_offset)
+
+    def is_mean_square_stable(self) -> bool:
+        return self.is_stable
+
+    def rollout_with_feedback(
+        self, initial: Array, added: Array, gain: Array, noise: Array | None, modes: Array | None
+    ) -> tuple[Array, Array] | None:
+        disturbed = self.observe(np.zeros((len(added), self.state_size)), added, noise) - self.output_offset
+        added = added - disturbed @ gain.T
+        states = self.closed_loop(gain).rollout(initial, added, noise)
+        return states, added - (states[:-1] @ self.C.T + self.output_offset) @ gain.T
+
+    def name_channels(self, channels: Channels) -> None:
+        self.keep(channels=channels)
 
     def track(self, run: Trajectory) -> Array:
         if self.are_states:

@@ -6,8 +6,11 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, assign
+from certidyn.data.arrays import Array, as_floats, assign
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Channels
 from certidyn.systems import conversions
 from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.linear_system import LinearSystem
@@ -65,17 +68,23 @@ class SampledSystem(DelayedSystem):
         dt: float,
         disturbance: Disturbance | None = None,
         warmup: int = 20,
+        channels: Channels | None = None,
     ) -> None:
-        vars(self).update(paths=tuple(paths), inputs=inputs, disturbance=disturbance, by_input=True)
-        vars(self).update(level=level, noise_cov=noise_cov, dt=dt, warmup=warmup)
+        vars(self).update(paths=tuple(paths), inputs=inputs, disturbance=disturbance, by_input=True, lead_in=0)
+        vars(self).update(level=level, noise_cov=noise_cov, dt=dt, warmup=warmup, channels=channels)
 
     @property
     def output_size(self) -> int:
         return len(self.level)
 
     def updated(self, **changes: Any) -> Self:
-        names = "paths", "inputs", "level", "noise_cov", "dt", "disturbance", "warmup"
+        names = "paths", "inputs", "level", "noise_cov", "dt", "disturbance", "warmup", "channels"
         return type(self)(**{name: getattr(self, name) for name in names} | changes)
+
+    def keep(self, **fields: Any) -> None:
+        rebuilt = vars(self.updated(**fields))
+        vars(self).clear()
+        vars(self).update(rebuilt)
 
     @cached_property
     def dead_time(self) -> Array:
@@ -84,7 +93,8 @@ class SampledSystem(DelayedSystem):
             delays[path.output, path.input] = min(delays[path.output, path.input], path.delay)
         return np.where(np.isfinite(delays), delays, 0)
 
-    def to_continuous(self) -> conversions.ContinuousSystem:
+    @cached_property
+    def continuous(self) -> conversions.ContinuousSystem:  # type: ignore[override]
         """The paths side by side, in their own coordinates."""
         size = sum(len(path.A) for path in self.paths)
         A, B, C = np.zeros((size, size)), np.zeros((size, self.inputs)), np.zeros((self.output_size, size))
@@ -94,7 +104,7 @@ class SampledSystem(DelayedSystem):
             D[path.output, path.input] += path.D
             offset[own] = -path.B * path.level
             level[path.output] -= path.D * path.level
-        return conversions.ContinuousSystem(A, B, C, D, offset, level, self.dead_time)
+        return conversions.ContinuousSystem(A, B, C, D, offset, level, self.dead_time, self.channels)
 
     @cached_property
     def sources(self) -> Array:  # type: ignore[override]
@@ -126,14 +136,12 @@ class SampledSystem(DelayedSystem):
         core = object.__new__(LinearSystem)
         assign(core, A=A, B=B, C=C, D=D, K=K, offset=offset, output_offset=level)
         vars(core).update(noise_cov=self.noise_cov, sensor_cov=None, dt=self.dt, are_states=False, warmup=self.warmup)
-        vars(core).update(state_mean=None, state_cov=None, disturbance_size=extra, at_rest=True)
+        vars(core).update(state_mean=None, state_cov=None, disturbance_size=extra, at_rest=True, channels=self.channels)
         return core
 
     @cached_property
     def _samples(self) -> list[tuple[int, float]]:
-        """Each path's dead time, as whole samples and the part of one more."""
-        splits = (divmod(path.delay / self.dt + WHOLE_SAMPLE, 1) for path in self.paths)
-        return [(int(whole), part - WHOLE_SAMPLE if part > 2 * WHOLE_SAMPLE else 0.0) for whole, part in splits]
+        return [_in_samples(path.delay, self.dt) for path in self.paths]
 
     @cached_property
     def _places(self) -> list[slice]:
@@ -143,3 +151,51 @@ class SampledSystem(DelayedSystem):
             places.append(slice(first, first + len(path.A)))
             first += len(path.A)
         return places
+
+
+def with_dead_time(system: LinearSystem, rates: LinearSystem, delay: ArrayLike) -> DelayedSystem:
+    """A `system` that was sampled from the continuous-time A, B and offset of `rates`, with its inputs delayed.
+
+    With one dead time for each input, the states are kept. Otherwise each output needs a copy of them.
+    """
+    delays, (outputs, inputs) = as_floats(delay, "delay"), system.D.shape
+    if (
+        delays.shape not in ((), (inputs,), (1, inputs), (outputs, inputs))
+        or not (delays >= 0).all()
+        or np.isinf(delays).any()
+    ):
+        raise InputError(
+            f"delay is {delays.tolist()}; it must be one finite time of 0 or more, one for each of the {inputs} "
+            f"inputs, or a matrix of shape ({outputs}, {inputs})."
+        )
+    delays = np.broadcast_to(delays, (outputs, inputs))
+    groups, owner = np.unique(delays, axis=0, return_inverse=True)
+    if len(groups) > 1 and (system.process_cov.any() or system.state_cov is not None):
+        raise InputError("With a dead time for each output, give the noise as sensor_cov: the outputs share no state.")
+    size, copies = system.state_size, np.eye(len(groups))
+    B, D = np.zeros((len(groups), size, *groups.shape, 2)), np.zeros((outputs, *groups.shape, 2))
+    lags = np.zeros((*groups.shape, 2), int)
+    for group, input in np.ndindex(groups.shape):
+        whole, part = _in_samples(float(groups[group, input]), system.dt)
+        B[group, :, group, input] = np.transpose(conversions.hold_late(rates.A, rates.B[:, input], system.dt, part)[1:])
+        D[:, group, input, 1], lags[group, input] = (
+            system.D[:, input] * (owner.ravel() == group),
+            (whole, whole + (part > 0)),
+        )
+    core = system.unchecked(B=B.reshape(-1, lags.size), D=D.reshape(outputs, -1), are_states=False)
+    if len(groups) > 1:
+        C = (copies[owner.ravel(), :, None] * system.C[:, None]).reshape(outputs, -1)
+        A, offset = np.kron(copies, system.A), np.tile(system.offset, len(groups))
+        noise = {"noise_cov": 0 * A} if system.K is None else {"K": 0 * C.T}
+        core = core.unchecked(A=A, C=C, offset=offset, state_mean=None, warmup=max(system.warmup, size), **noise)
+    continuous = conversions.ContinuousSystem(
+        rates.A, rates.B, system.C, system.D, rates.offset, system.output_offset, delays.copy()
+    )
+    sources = np.tile(np.repeat(np.arange(inputs), 2), len(groups))
+    return DelayedSystem(core, sources, lags.ravel(), inputs, continuous=continuous)
+
+
+def _in_samples(delay: float, dt: float) -> tuple[int, float]:
+    """A dead time as whole samples and the part of one more."""
+    whole, part = divmod(delay / dt + WHOLE_SAMPLE, 1)
+    return int(whole), part - WHOLE_SAMPLE if part > 2 * WHOLE_SAMPLE else 0.0

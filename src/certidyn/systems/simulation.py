@@ -2,16 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, Seed, as_count, as_matrix, as_signal, as_vector
+from certidyn.data.arrays import Array, Seed, as_count, as_signal, as_vector
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import LARGEST_VALUE, Trajectory
-from certidyn.families.jump.system import JumpSystem
-from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
 Policy = Callable[..., ArrayLike]
@@ -59,24 +56,17 @@ def simulate(
     applied = np.zeros((steps, system.input_size))
     if inputs is not None and not callable(inputs):
         applied = _sequence(inputs, "inputs", steps, system.input_size)
-    gain = None
-    if feedback is not None and isinstance(system, JumpSystem):
-        gain = system.gains(feedback)[system.indices(modes)] if policy else system.gains(feedback)
-    elif feedback is not None:
-        width = system.observe(state[None], applied[:1]).shape[1]
-        gain = as_matrix(feedback, "feedback", system.input_size, width)
-    if (policy or gain is not None) and isinstance(system, LinearSystem) and system.D.any():
+    gain = None if feedback is None else system.as_feedback(feedback)
+    if (policy or gain is not None) and system.has_direct_term:
         raise InputError("Feedback needs a system without a direct term D: the output would depend on its own input.")
 
     with np.errstate(over="ignore", invalid="ignore"):
+        acting, loop = None if disturbances is None else disturbances[:-1], None
         if policy is None and gain is None:
-            states = system.rollout(state, applied, None if disturbances is None else disturbances[:-1], modes)
-        elif policy is None and gain is not None and isinstance(system, LinearSystem):
-            states, applied = _linear_loop(system, state, applied, gain, disturbances)
-        elif policy is None and gain is not None and isinstance(system, JumpSystem):
-            states, applied = _jump_loop(system, state, applied, gain, disturbances, modes)
-        else:
-            states, applied = _policy_loop(system, state, applied, policy, gain, disturbances, modes)
+            loop = system.rollout(state, applied, acting, modes), applied
+        elif policy is None and gain is not None:
+            loop = system.rollout_with_feedback(state, applied, gain, acting, modes)
+        states, applied = loop or _policy_loop(system, state, applied, policy, gain, disturbances, modes)
         rows = steps + 1 if system.are_states else steps
         measured = system.observe(states[:rows], applied, None if disturbances is None else disturbances[:rows])
     if not np.abs(measured[-1]).max() <= LARGEST_VALUE:
@@ -100,8 +90,8 @@ def _sequence(value: ArrayLike, name: str, steps: int, width: int) -> Array:
 
 def _given_modes(system: System, modes: ArrayLike, steps: int) -> Array:
     labels = np.asarray(modes)
-    if not isinstance(system, JumpSystem):
-        raise InputError(f"modes were given, but a {type(system).__name__} has none. Leave them out.")
+    if not system.modes:
+        system.indices(labels)  # which refuses them
     if labels.shape not in ((steps,), (steps + 1,)) or (system.indices(labels[:steps]) < 0).any():
         raise InputError(f"modes has shape {labels.shape}; {steps} steps need {steps} labels, with none missing.")
     return labels[:steps]
@@ -119,26 +109,6 @@ def _disturbances(
         return None
     draws = rng.standard_normal(shape) if noise is None else _sequence(noise(rng, shape), "noise", *shape)
     return system.scale_noise(draws, modes)
-
-
-def _linear_loop(
-    system: LinearSystem, state: Array, added: Array, gain: Array, noise: Array | None
-) -> tuple[Array, Array]:
-    """Fold a linear feedback into the system, so that the compiled open loop serves."""
-    noise = None if noise is None else noise[:-1]
-    added = added - system.observe(np.zeros((len(added), system.state_size)), added, noise) @ gain.T
-    states = replace(system, A=system.A - system.B @ gain @ system.C).rollout(state, added, noise)
-    return states, added - states[:-1] @ (gain @ system.C).T
-
-
-def _jump_loop(
-    system: JumpSystem, state: Array, added: Array, gains: Array, noise: Array | None, modes: Array | None
-) -> tuple[Array, Array]:
-    states = system.closed_loop(gains).rollout(state, added, None if noise is None else noise[:-1], modes)
-    indices = system.indices(modes)
-    for index, gain in enumerate(gains):
-        added[indices == index] -= states[:-1][indices == index] @ gain.T
-    return states, added
 
 
 def _takes_mode(policy: Policy) -> bool:
@@ -160,6 +130,7 @@ def _policy_loop(
 ) -> tuple[Array, Array]:
     states = np.full((len(inputs) + 1, len(state)), np.inf)
     states[0] = state
+    positions = system.indices(modes) if system.modes else np.empty(0, int)
     told = modes.tolist() if modes is not None and policy is not None and _takes_mode(policy) else []
     for t in range(len(inputs)):
         now = slice(t, t + 1)
@@ -170,6 +141,6 @@ def _policy_loop(
         if policy is not None:
             inputs[t] = as_vector(policy(measurement, *told[now]), "The policy's result", system.input_size)
         if gain is not None:
-            inputs[t] -= (gain[t] if gain.ndim == 3 else gain) @ measurement
+            inputs[t] -= (gain[positions[t]] if system.modes else gain) @ measurement
         states[t + 1] = system.rollout(states[t], inputs[now], disturbance, None if modes is None else modes[now])[1]
     return states, inputs

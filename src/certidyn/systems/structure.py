@@ -21,6 +21,19 @@ class Structure(Frozen, ABC):
         """The fields of a fitted system that its coefficients do not set, such as a prior for the initial state."""
         return ()
 
+    @property
+    def is_streamable(self) -> bool:
+        """Whether it is fitted by plain least squares, which never needs all rows at once."""
+        return False
+
+    def is_complete(self, channels: Channels) -> bool:
+        """Whether a regression has no lags or terms left to choose."""
+        return True
+
+    def for_streaming(self) -> "Structure":
+        """This structure, with any open choice that would rule out streaming made the other way."""
+        return self
+
     @abstractmethod
     def fit(self, runs: Sequence[Trajectory], options: Any) -> Any:
         """The `Result` for these runs under the `Options` of a fit. Both types belong to the estimation layer."""

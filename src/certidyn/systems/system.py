@@ -1,24 +1,50 @@
 """What every system offers, and the free runs and predictions that follow from it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, Frozen, has_missing
-from certidyn.data.trajectory import Trajectory
+from certidyn.data.arrays import Array, Frozen, as_matrix, as_vector, assign, has_missing
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.guarantees.noise import covariance_root
+from certidyn.systems.modes import Label
+
+if TYPE_CHECKING:
+    from certidyn.systems.linear_system import LinearSystem
+
+
+class LossSurface(NamedTuple):
+    """The noise-free one-step loss about a system's parameters, which are the matrix `centre`.
+
+    The first and last rows of `axes` are the directions in which it is flattest and steepest, in either order.
+    `bounded` moves a point within the parameters' bounds.
+    """
+
+    centre: Array
+    axes: Array
+    gradient: Callable[[Array], Array]
+    bounded: Callable[[Array], Array]
 
 
 class System(Frozen, ABC):
     """A discrete-time system. A family writes `step` and `rollout`, and the rest where its state is not measured.
 
-    `warmup` is the number of measured rows that fix the state. `modes` are a run's labels, or None.
+    `warmup` is the number of measured rows that fix the state. As an argument, `modes` are a run's labels, or None.
+    The system's own `modes` are the labels that it knows, and are empty unless it switches. It `is_output_error` if all
+    its noise is on its measurements, so that its residuals are those of the free run.
     """
 
     dt: float
     noise_cov: Array
     are_states: bool = True
     warmup: int = 1
+    modes: tuple[Label, ...] = ()
+    has_hidden_modes = False
+    is_output_error = False
 
     @property
     @abstractmethod
@@ -53,6 +79,79 @@ class System(Frozen, ABC):
         """A random sequence of modes, for a system that has them."""
         return None
 
+    def indices(self, modes: Array | None) -> Array:
+        """The position of each label among the system's `modes`, and -1 for a missing one."""
+        raise InputError(f"modes were given, but a {type(self).__name__} has none. Leave them out.")
+
+    def mode_chances(self, run: Trajectory) -> Array:
+        """The probability of each mode in the step from each row; 0 or 1 where the modes are logged."""
+        return np.asarray(self.indices(run.modes)[:, None] == np.arange(len(self.modes)), float)
+
+    @property
+    def linear_parts(self) -> "list[LinearSystem]":
+        """The linear system of each mode, or the system itself if it is linear; otherwise nothing."""
+        return []
+
+    def linearise(self, state: ArrayLike | None = None, inputs: ArrayLike = 0.0) -> "LinearSystem":
+        """The linear system that agrees with this one to first order at a point, in the same coordinates.
+
+        Without a `state`, the point is a steady state under the `inputs`.
+        """
+        held = as_vector(inputs, "inputs", self.input_size)
+        point = self.equilibrium(held) if state is None else as_vector(state, "state", self.state_size)
+        if point is None:
+            raise InputError(f"No steady state was found under the inputs {held.tolist()}. Give the state as well.")
+        return self.tangent(point, held)
+
+    def tangent(self, state: Array, inputs: Array) -> "LinearSystem":
+        """`linearise` for checked arguments. A family that knows its derivatives gives them here."""
+        from certidyn.systems.linearisation import by_differences
+
+        return by_differences(self, state, inputs)
+
+    def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
+        """A state that these constant inputs leave as it is, sought from `near`; None if none is found."""
+        from certidyn.systems.linearisation import equilibrium
+
+        starts = [np.zeros(self.state_size), np.ones(self.state_size)] if near is None else [near]
+        return next((state for start in starts if (state := equilibrium(self, inputs, start)) is not None), None)
+
+    def as_feedback(self, feedback: ArrayLike) -> Array:
+        """A checked gain from the measurements to the inputs. A system with modes has one for each."""
+        width = self.observe(np.zeros((1, self.state_size)), np.zeros((1, self.input_size))).shape[1]
+        return as_matrix(feedback, "feedback", self.input_size, width)
+
+    @property
+    def has_direct_term(self) -> bool:
+        """Whether a measurement is known to depend on the input of its own row."""
+        return False
+
+    def rollout_with_feedback(
+        self, initial: Array, added: Array, gain: Array, noise: Array | None, modes: Array | None
+    ) -> tuple[Array, Array] | None:
+        """The states and the inputs under u = added - gain y, if the family has a faster way than step by step."""
+        return None
+
+    def recommended_strength(self, *, input_mean: ArrayLike = 0.0) -> float | None:
+        """The standard deviation of the most telling white input, in a family where a strong one destabilises."""
+        return None
+
+    def plainest_structure(self) -> Any:
+        """The plainest `Regression` that holds this system, if its family has one."""
+        return None
+
+    def loss_surface(self, states: Array, inputs: Array) -> LossSurface:
+        """The loss on these rows, in a family that is fitted by descent."""
+        raise InputError(f"Got {type(self).__name__}; this needs the system of a Nonlinear model.")
+
+    def keep(self, **fields: Any) -> None:
+        """Set fields that coefficients do not, on a system that has just been built. Nothing is checked."""
+        assign(self, **fields)
+
+    def name_channels(self, channels: Channels) -> None:
+        """Remember the names and the unit of time of the log behind this system, if it has exports that use them."""
+        return
+
     def track(self, run: Trajectory) -> Array:
         """The state at each row from `warmup` on, and after the last, given the measurements before it.
 
@@ -62,7 +161,10 @@ class System(Frozen, ABC):
         return self.step(run.measured[:rows], run.drive[:rows], run.modes)
 
     def working_form(self, run: Trajectory) -> tuple["System", Trajectory]:
-        """A system and a run, row for row, that give the same response as these at the least cost."""
+        """A system and a run, row for row, that give the same response as these at the least cost.
+
+        Its warmup may be shorter, and is then the end of this system's.
+        """
         return self, run
 
     def free_run(self, run: Trajectory) -> Array:
@@ -79,7 +181,7 @@ class System(Frozen, ABC):
             ready = np.flatnonzero(totals[self.warmup :] - totals[: -self.warmup] == self.warmup)
             start = first + int(ready[0]) + self.warmup if ready.size else last
             if start < last:
-                initial = system.track(run[start - self.warmup : start])[0]
+                initial = system.track(run[start - system.warmup : start])[0]
                 modes = None if run.modes is None else run.modes[start : last - 1]
                 states = system.rollout(initial, run.drive[start : last - 1], modes=modes)
                 with np.errstate(over="ignore", invalid="ignore"):
@@ -94,6 +196,7 @@ class System(Frozen, ABC):
         """
         predictions = run.measured.copy()
         system, driven = self.working_form(run)
+        lead_in = self.warmup - system.warmup
         for segment in run.segments():
             first = run.row_of(segment)
             if driven is not run:
@@ -101,7 +204,8 @@ class System(Frozen, ABC):
             count = len(segment) - self.warmup
             if count <= 0:
                 continue
-            states, inputs = system.track(segment)[:count].copy(), segment.drive[self.warmup :]
+            states = system.track(segment[lead_in:] if lead_in else segment)[:count].copy()
+            inputs = segment.drive[self.warmup :]
             modes = None if segment.modes is None else segment.modes[self.warmup : len(segment) - 1]
             with np.errstate(over="ignore", invalid="ignore"):
                 for _ in range(min(horizon, count) - 1):

@@ -4,7 +4,7 @@ These sample a few directions and times. So they can refute an assumption, and n
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,6 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, Frozen, Seed, as_count, as_matrix, as_positive
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
-from certidyn.families.nonlinear_system import FunctionSystem, NonlinearSystem
-from certidyn.systems.parameters import free_values, with_values
 from certidyn.systems.system import System
 
 FORGOTTEN = 1e-10  # a smaller share of the first difference is rounding
@@ -132,7 +130,7 @@ def sub_trajectory(
 
 
 def one_point_convexity(
-    system: NonlinearSystem | FunctionSystem,
+    system: System,
     run: Trajectory,
     *,
     radius: float = 1.0,
@@ -146,41 +144,13 @@ def one_point_convexity(
     """
     states, inputs = _Replay(system, run, None).states[:-1], run.drive[:-1]
     generator, radius, trials = np.random.default_rng(rng), as_positive(radius, "radius"), as_count(trials, "trials", 1)
-    truth = system.step(states, inputs)
-    if isinstance(system, NonlinearSystem):
-        terms, size = np.hstack([states, inputs]), system.state_size
-        centre, inner = np.hstack([system.A, system.B]), terms.shape[1] if system.form == "inside" else size
-        axes = np.linalg.eigh(terms.T @ terms)[1].T
-
-        def gradient(point: Array) -> Array:
-            errors = replace(system, A=point[:, :size], B=point[:, size:]).step(states, inputs) - truth
-            slopes = system.activation.slope(terms[:, :inner] @ point[:, :inner].T + system.offset)
-            return np.hstack([(errors * slopes).T @ terms[:, :inner], errors.T @ terms[:, inner:]]) / len(terms)
-
-    elif isinstance(system, FunctionSystem):
-        centre = free_values(system.parameters)[None]
-
-        def respond(point: Array) -> Array:
-            return replace(system, parameters=with_values(system.parameters, point)).step(states, inputs).ravel()
-
-        def jacobian(point: Array) -> Array:
-            nudges = 1e-6 * np.diag(np.maximum(np.abs(point[0]), 1e-3))
-            return np.array([(respond(point + one) - respond(point - one)) / (2 * one.max()) for one in nudges])
-
-        def gradient(point: Array) -> Array:
-            return jacobian(point) @ (respond(point) - truth.ravel()) / len(states)
-
-        axes = np.linalg.svd(jacobian(centre), full_matrices=False)[0].T
-    else:
-        raise InputError(f"Got {type(system).__name__}; this needs the system of a Nonlinear model.")
+    centre, axes, gradient, bounded = system.loss_surface(states, inputs)
     ratios = []
     for trial in range(trials):
         shift = generator.standard_normal(centre.shape)
         if trial % 3 < 2:
             shift = shift[:, :1] * axes[-(trial % 3)]
-        point = centre + shift * radius * generator.uniform(0.05, 1) / np.linalg.norm(shift)
-        if isinstance(system, FunctionSystem):
-            point = free_values(with_values(system.parameters, point))[None]
+        point = bounded(centre + shift * radius * generator.uniform(0.05, 1) / np.linalg.norm(shift))
         if distance := np.linalg.norm(point - centre):
             slope = gradient(point)
             ratios.append((np.vdot(point - centre, slope) / distance**2, np.linalg.norm(slope) / distance))

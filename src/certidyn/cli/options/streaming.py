@@ -7,7 +7,6 @@ from certidyn.cli.options.groups import panel
 from certidyn.cli.options.log import LogOptions, Paths
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.streaming.fit import is_streamable
 from certidyn.estimation.streaming.stream import Stream
 from certidyn.systems.structure import Structure
 
@@ -35,7 +34,7 @@ class StreamOptions:
             raise InputError("--scheduler streams the logs, and --no-stream forbids that. Leave one of them out.")
         if self.stream or self.scheduler is not None:
             return log.scan(paths)
-        may_stream = self.stream is None and not log.join and (structure is None or is_streamable(structure))
+        may_stream = self.stream is None and not log.join and (structure is None or structure.is_streamable)
         if may_stream and (size := divisible_bytes(paths)) > SMALL_LOGS:
             logs = log.scan(paths)
             if size > HUGE_LOGS or logs.values() > MOST_LOADED_VALUES:

@@ -1,7 +1,7 @@
 """Control a system while learning it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -139,8 +139,7 @@ class AdaptiveLQR:
         self._epoch, self._due = self._epoch[-1:], self.steps + min(math.ceil(EPOCH_GROWTH * self.steps), LONGEST_EPOCH)
         if all(record.is_determined for record in self._records):
             system = system_of(self._structure, self._layout, self._records, self._channels, self._switches)
-            assert isinstance(system, LinearSystem | JumpSystem)
-            self.system = system
+            self.system = system = cast("LinearSystem | JumpSystem", system)
             if (solution := pose(system, self.Q, self.R)[0].nominal()) is not None:
                 self._learnt = solution.K.reshape(self._start.shape)
         self._gains, self._limit = self._learnt, ESCAPE**2 * self._largest

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +15,13 @@ from certidyn.control.lqr.synthesis import Synthesis
 from certidyn.control.observer import operating_point, with_observer
 from certidyn.data.arrays import Array, as_covariance, as_floats, as_matrix
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note
+from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.families.jump.system import JumpSystem
 from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.system import System
 
 MOST_OVERSHOOT = 0.01  # of a set-point step on the model, for the automatic integral weight
 FEWEST_PHASE_MARGIN = 40  # degrees, likewise
@@ -47,19 +48,17 @@ def lqr(
     action unless `integral` is False; `integral` may also be the weight of the summed errors, which is otherwise the
     largest that keeps the model's step response from overshooting. `limits` is (low, high), for all inputs or for each.
     """
+    if isinstance(source, Result) and not source.system.linear_parts:
+        source = source.linearise()
     synthesis, channels, notes = pose(source, Q, R)
     goal = None if setpoint is None else as_setpoint(setpoint, channels)
-    if goal is not None and isinstance(synthesis.system, JumpSystem):
+    if goal is not None and synthesis.system.modes:
         raise InputError("A jump system has a different equilibrium in each mode, so it takes no set point here.")
     if integral is not False and (goal is not None or integral is not None):
         synthesis = _with_integrators(synthesis, goal, integral, has_gain=gain is not None)
     system, stage = synthesis.system, synthesis.stages[0]
     if gain is not None:
-        K = (
-            system.gains(gain)
-            if isinstance(system, JumpSystem)
-            else as_matrix(gain, "gain", system.input_size, stage.size)
-        )
+        K = system.as_feedback(gain) if system.modes else as_matrix(gain, "gain", system.input_size, stage.size)
     else:
         K = _optimal_gain(synthesis)
     assurance = assure(synthesis, K, keep=gain is not None or not robust)
@@ -98,10 +97,14 @@ def pose(
     source: LinearSystem | JumpSystem | Result, Q: ArrayLike, R: ArrayLike
 ) -> tuple[Synthesis, Channels, list[Note]]:
     """The problem without integrators, the channels, and notes on how the source was taken."""
-    fit, notes = source if isinstance(source, Result) else None, []
-    system = source.system if isinstance(source, Result) else source
-    if not isinstance(system, LinearSystem | JumpSystem):
-        raise InputError(f"Got {type(system).__name__}; lqr needs a linear or jump system, or a fit of one.")
+    fit = source if isinstance(source, Result) else None
+    notes = [*with_code(fit.notes, "linearised")] if fit else []
+    system = cast("LinearSystem | JumpSystem", source.system if isinstance(source, Result) else source)
+    if not (isinstance(system, System) and system.linear_parts):
+        raise InputError(
+            f"Got {type(system).__name__}; lqr needs a linear or jump system, or a fit. Any other system has "
+            "linearise(state, inputs)."
+        )
     if isinstance(system, LinearSystem):
         system = with_observer(system)
     if (
@@ -117,7 +120,7 @@ def pose(
             )
         )
         fit = fit.approximate
-    measured = np.zeros((1, system.state_size if isinstance(system, JumpSystem) else len(system.C)))
+    measured = np.zeros((1, system.linear_parts[0].output_size))
     role: dict[str, Any] = {"states" if system.are_states else "outputs": measured}
     channels = (
         fit.channels if fit else Trajectory(**role, inputs=np.zeros((1, system.input_size)), dt=system.dt).channels
@@ -128,7 +131,7 @@ def pose(
 def _has_offset(source: LinearSystem | JumpSystem | Result) -> bool:
     """Whether the system has a constant term, beyond what a fit's error explains."""
     if not isinstance(source, Result):
-        return bool(source.offset.any() or np.any(getattr(source, "output_offset", 0)))
+        return any(part.offset.any() or part.output_offset.any() for part in source.linear_parts)
     if not (isinstance(source.structure, Regression) and source.certificate.layout.has_constant):
         return _has_offset(source.system)  # type: ignore[arg-type]
     bounds = source.certificate.intervals

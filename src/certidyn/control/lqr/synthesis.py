@@ -13,7 +13,6 @@ from certidyn.data.arrays import Array
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
-from certidyn.families.arx.structure import ARX
 from certidyn.families.jump.system import JumpSystem
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet
@@ -32,10 +31,9 @@ class Synthesis:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        system = self.system
-        if isinstance(system, JumpSystem):
-            return [stage_of(system.in_mode(mode), self.weights) for mode in system.modes]
-        return [stage_of(system, self.weights, stores_outputs=bool(self.fit and isinstance(self.fit.structure, ARX)))]
+        structure = self.fit and self.fit.structure
+        stores_outputs = isinstance(structure, Regression) and structure.linear_in == "outputs"
+        return [stage_of(part, self.weights, stores_outputs=stores_outputs) for part in self.system.linear_parts]
 
     @property
     def has_set(self) -> bool:
@@ -51,7 +49,7 @@ class Synthesis:
 
     def nominal(self, K: Array | None = None) -> GainSolution | None:
         """The certainty-equivalent gain, or the cost of a given one; None if the loop is then unstable."""
-        if isinstance(self.system, JumpSystem):
+        if self.system.modes:
             solution = coupled.optimal(self.stages, self.system.transition, K)
             return solution if solution and self.system.closed_loop(solution.K).is_mean_square_stable() else None
         return riccati.optimal(self.stages[0]) if K is None else riccati.evaluate(self.stages[0], K)
@@ -64,7 +62,7 @@ class Synthesis:
             scaled = [stage.shrunk(shrink).in_units(units) for stage in stages]
             ratio = units[: stages[0].size] / units[stages[0].size :, None]
             given = None if K is None else K * ratio
-            if isinstance(self.system, JumpSystem):
+            if self.system.modes:
                 solution = coupled.guaranteed(
                     scaled, self.system.transition, shrink * self._widths, given, refine=refine
                 )
@@ -90,7 +88,7 @@ class Synthesis:
         """Whether the data contradicts the Markov chain that mode-dependent gains rest on."""
         fit = self.fit
         has_data = fit is not None and not (isinstance(fit.source, Source) and not fit.source.runs)
-        return fit is not None and has_data and isinstance(self.system, JumpSystem) and fit.assessment.mode_memory
+        return fit is not None and has_data and bool(self.system.modes) and fit.assessment.mode_memory
 
     @property
     def bounds_all_noise(self) -> bool:
@@ -161,7 +159,7 @@ class Synthesis:
 
     @cached_property
     def _widths(self) -> Array:
-        assert self.fit is not None and isinstance(self.system, JumpSystem)
+        assert self.fit is not None
         bounds, own = self.fit.certificate.transition, self.system.transition
         return np.ones(own.shape) if bounds is None else np.maximum(bounds.high - own, own - bounds.low)
 

@@ -26,7 +26,7 @@ class Assessment:
 
     `fed_back` names the inputs that are under feedback, and `swing_samples` is how slowly the measurements move.
     `cross_check` compares a linear model with the data's own frequency response. `mode_memory` says that observed
-    modes do not follow a Markov chain.
+    modes do not follow a Markov chain. `means` are those of the measured channels and then the inputs.
     """
 
     scores: tuple[Score, ...]
@@ -36,6 +36,7 @@ class Assessment:
     swing_samples: int
     cross_check: CrossCheck | None = None
     mode_memory: bool = False
+    means: tuple[float, ...] | None = None
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -77,7 +78,15 @@ class Source:
             swing_samples(self.runs),
             check,
             has_mode_memory(self.runs),
+            self.means,
         )
+
+    @property
+    def means(self) -> tuple[float, ...]:
+        """From about a million evenly spaced values at most."""
+        every = 1 + sum(run.measured.size for run in self.runs) // 1_000_000
+        rows = [np.hstack([run.measured[::every], run.drive[::every]]) for run in self.runs]
+        return tuple(np.ma.masked_invalid(np.vstack(rows)).mean(axis=0).filled(0).tolist())
 
 
 def split(runs: Sequence[Trajectory], share: float) -> tuple[list[Trajectory], list[Trajectory]]:

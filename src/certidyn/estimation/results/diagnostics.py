@@ -10,9 +10,6 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import has_diverged
-from certidyn.families.grey_box.process import ProcessSystem
-from certidyn.families.grey_box.structure import OdeSystem
-from certidyn.families.jump.hidden_system import HiddenJumpSystem
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
@@ -29,14 +26,9 @@ def at_model_rate(result: Result, run: Trajectory) -> Trajectory:
     return replace(run.decimate(result.decimation), start=run.start + run.dt * (result.decimation - 1) / 2)
 
 
-def is_output_error(system: System) -> bool:
-    """Whether all of a system's noise is on its measurements, so that its residuals are those of the free run."""
-    return isinstance(system, OdeSystem | ProcessSystem)
-
-
 def residuals_of(system: System, run: Trajectory) -> Array:
     """The errors that a system takes to be white, with NaN in the rows that only set the state."""
-    errors = run.measured - (system.free_run(run) if is_output_error(system) else system.predict(run, 1))
+    errors = run.measured - (system.free_run(run) if system.is_output_error else system.predict(run, 1))
     scored = np.zeros(len(run), bool)
     for segment in run.segments():
         first = run.row_of(segment)
@@ -93,14 +85,16 @@ def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None
 
 def _noisy_run(system: System, run: Trajectory, rng: np.random.Generator) -> Array:
     """The rows after the warmup, simulated with noise."""
-    start, inputs, modes = system.warmup, run.drive[system.warmup :], None
-    if run.modes is None or isinstance(system, HiddenJumpSystem):
+    start, modes = system.warmup, None
+    if run.modes is None or system.has_hidden_modes:
         drawn = system.draw_modes(len(run), rng)
         run = run if drawn is None else replace(run, modes=drawn)
     if run.modes is not None:  # the last row's mode acts on nothing and may be missing, so another stands in for it
         modes = np.append(run.modes[start : len(run) - 1], run.modes[0])
+    system, run = system.working_form(run)
+    inputs = run.drive[start:]
     noise = system.scale_noise(rng.standard_normal((len(inputs), len(system.disturbance_cov))), modes)
-    initial = system.track(run[:start])[0]
+    initial = system.track(run[start - system.warmup : start])[0]
     states = system.rollout(initial, inputs[:-1], noise[:-1], None if modes is None else modes[:-1])
     return system.observe(states, inputs, noise)
 

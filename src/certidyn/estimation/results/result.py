@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_count, as_floats
+from certidyn.data.arrays import Array, as_count, as_floats, as_vector
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory, as_runs
 from certidyn.estimation.gaussian import Gaussian
+from certidyn.estimation.linearised import Linearised, LinearisedUncertainty, operating_point
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants, TimeResponse
 from certidyn.estimation.results.scores import Score, has_diverged
 from certidyn.estimation.results.sections import Printed, Section
 from certidyn.estimation.results.summary import fit_sections
+from certidyn.estimation.results.text import number
 from certidyn.estimation.results.verdict import Verdict, judge
 from certidyn.estimation.structure import Regression
 from certidyn.guarantees.approximate import Spread
@@ -52,6 +55,9 @@ class Result(Printed):
     notes: tuple[str, ...] = ()
     decimation: int = 1
     rivals: Uncertainty | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.system.name_channels(self.channels)
 
     def __repr__(self) -> str:
         return f"Result({self.structure.describe()}, {self.rows} rows, {self.certificate!r})"
@@ -116,7 +122,10 @@ class Result(Printed):
         if self.uncertainty is None:
             causes = (block.reasons for block in self.certificate.per_block if block.grade == "none")
             raise InputError(f"This fit has no bound to draw systems from. {' '.join(next(causes, ()))}")
-        return self.uncertainty.sample(count, np.random.default_rng(rng))
+        systems = self.uncertainty.sample(count, np.random.default_rng(rng))
+        for system in systems:
+            system.name_channels(self.channels)
+        return systems
 
     def interval(self, quantity: Callable[[Any], ArrayLike]) -> Interval:
         """The value of `quantity(system)`, a number or an array, with large-sample bounds on each entry on its own.
@@ -136,6 +145,36 @@ class Result(Printed):
             return None
         proven = self.certificate.region if isinstance(self.certificate.region, EllipsoidSet) else None
         return Dynamics(self.system, self.certificate, proven or self.uncertainty, self.uncertainty)
+
+    def linearise(self, state: ArrayLike | None = None, inputs: ArrayLike | None = None) -> "Result":
+        """This fit as a linear one about an operating point, with large-sample bounds. A linear fit stays as it is.
+
+        The `inputs` are by default their means in the data, and the `state` is the steady one under them.
+        """
+        if self.dynamics is not None:
+            return self
+        point = self._operating_point(state, inputs)
+        system, certificate, uncertainty = self._at(point)
+        levels = ", ".join(
+            f"{name} = {number(value)}" for name, value in zip(self.channels.inputs, point.inputs, strict=True)
+        )
+        where = "its steady state" if point.is_steady else f"the state {', '.join(map(number, point.state[:8]))}"
+        note = Note(
+            "linearised",
+            f"The model is linearised at {where}{levels and f' with {levels}'}, and holds only near there.",
+        )
+        notes = (note, *self.notes)
+        return Result(
+            point,
+            system,
+            certificate,
+            self.channels,
+            self.rows,
+            self.assessment,
+            notes,
+            self.decimation,
+            rivals=uncertainty,
+        )
 
     @property
     def approximate(self) -> "Result":
@@ -192,7 +231,7 @@ class Result(Printed):
         """The free run on a run's inputs, shaped like its measurements. Only the first `warmup` of those are used."""
         run = self.compatible(run)
         response = self.respond(run)
-        if has_diverged(response, run.measured) and not getattr(self.system, "is_stable", False):
+        if has_diverged(response, run.measured) and not (self.dynamics and self.dynamics.system.is_stable):
             warnings.warn("The free-run simulation diverges: the model is unstable on this run.", stacklevel=2)
         return response
 
@@ -242,6 +281,23 @@ class Result(Printed):
         return response
 
     def _linear(self, name: str) -> Dynamics:
-        if self.dynamics is None:
-            raise AttributeError(f"Only a linear model has {name}, and this is a {self.structure.describe()}.")
-        return self.dynamics
+        """The dynamics, which for a nonlinear model are those at the data's own operating point."""
+        if self.system.modes:
+            raise AttributeError(f"A {self.structure.describe()} has no one {name}. Ask system.in_mode(label) for it.")
+        return self.dynamics or self._local_dynamics
+
+    @cached_property
+    def _local_dynamics(self) -> Dynamics:
+        system, certificate, uncertainty = self._at(self._operating_point(None, None))
+        return Dynamics(system, certificate, uncertainty, uncertainty)
+
+    def _operating_point(self, state: ArrayLike | None, inputs: ArrayLike | None) -> Linearised:
+        levels = np.array(self.source.means or [sum(ends) / 2 for ends in self.operating_range.values()])
+        given = None if state is None else as_vector(state, "state", self.system.state_size)
+        held = None if inputs is None else as_vector(inputs, "inputs", self.system.input_size)
+        return operating_point(self.structure, self.system, self.channels, levels, given, held)
+
+    def _at(self, point: Linearised) -> tuple[LinearSystem, Certificate, LinearisedUncertainty | None]:
+        whole = self.uncertainty
+        uncertainty = None if whole is None else LinearisedUncertainty(whole, point, self.certificate.confidence)
+        return point.of(self.system), self.certificate.as_approximate(), uncertainty

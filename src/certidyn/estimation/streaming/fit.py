@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add, methodcaller
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.gaps import gap_checks
-from certidyn.estimation.options import Options
+from certidyn.estimation.options import STATE_MODEL_SHARE, Options
 from certidyn.estimation.regress import certify_blocks, estimate_system, regression_result, require_rows, tuning_of
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.result import Result
@@ -29,12 +29,10 @@ from certidyn.estimation.streaming.tally import (
 )
 from certidyn.estimation.structure import Regression
 from certidyn.estimation.tally import head_rows
-from certidyn.families.linear.structure import Linear
 from certidyn.guarantees.checks.evidence import Evidence
 from certidyn.guarantees.grading import Record
 from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
-from certidyn.selection.default import STATE_MODEL_SHARE
 from certidyn.systems.modes import MOST_MODES
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
@@ -56,14 +54,8 @@ class SampledSource(Source):
         return replace(assessment, ranges=ranges)
 
 
-def is_streamable(structure: object) -> TypeGuard[Regression]:
-    """Whether a structure is fitted by plain least squares, which never needs all rows at once."""
-    is_plain = getattr(structure, "constraint", None) is None and getattr(structure, "focus", None) != "simulation"
-    return isinstance(structure, Regression) and is_plain
-
-
 def require_streamable(structure: object) -> None:
-    if isinstance(structure, Structure) and not is_streamable(structure):
+    if isinstance(structure, Structure) and not structure.is_streamable:
         raise InputError(
             f"A {structure.describe()} is fitted by iteration over rows in memory, so it cannot be streamed. Load "
             "the log, or a part of it with rows (--rows) or decimate (--decimate); or fit a model such as ARX."
@@ -83,11 +75,10 @@ def fit_stream(
     notes: list[str] = [
         Note("streamed", f"The log was streamed. The model and its checks use every row; the scores use {size}.")
     ]
-    if not is_streamable(structure) or not getattr(structure, "is_complete", lambda channels: True)(channels):
-        if getattr(structure, "focus", "") is None:
-            structure = replace(structure, focus="prediction")  # type: ignore[type-var]
+    if structure is None or not structure.is_complete(channels):
+        structure = structure and structure.for_streaming()
         pilot = in_memory(structure, sample, options)
-        if not is_streamable(pilot.structure) or pilot.decimation > 1:
+        if not pilot.structure.is_streamable or pilot.decimation > 1:
             rate = f" with decimate={pilot.decimation} (--decimate {pilot.decimation})" * (pilot.decimation > 1)
             note = Note(
                 "first rows",
@@ -96,7 +87,7 @@ def fit_stream(
             )
             return replace(pilot, notes=(note, *pilot.notes))
         notes += [Note("chosen", f"The model was chosen on {size}."), *pilot.notes]
-        if isinstance(pilot.structure, Linear):
+        if pilot.system.are_states and not pilot.system.modes:
             options = options.sharing(STATE_MODEL_SHARE)
         else:
             # By default, a stated noise_cov describes the noise of the state model, not that of a longer one.

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_matrix
 from certidyn.data.errors import InputError
+from certidyn.data.notes import with_code
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.diagnostics import plausible_systems
 from certidyn.estimation.results.result import Result
@@ -37,9 +38,11 @@ class Subject:
 
     @classmethod
     def of(cls, source: LinearSystem | Result, structure: Structure | None, feedback: ArrayLike | None) -> "Subject":
+        if isinstance(source, Result) and not source.system.linear_parts:
+            source = source.linearise()
         system = source.system if isinstance(source, Result) else source
         if not isinstance(system, LinearSystem):
-            raise InputError(f"Got {type(system).__name__}; an input is designed for a LinearSystem or a linear fit.")
+            raise InputError(f"Got {type(system).__name__}; an input is designed for a LinearSystem or a fit.")
         if not system.input_size:
             raise InputError("This model has no inputs, so there is nothing to design. Give it B, or fit with inputs.")
         channels = source.channels if isinstance(source, Result) else _channels(system)
@@ -87,7 +90,7 @@ def _layout(system: LinearSystem, structure: Structure | None, channels: Channel
     offset, notes = getattr(structure, "offset", True), []
     if structure is None and channels.are_states:
         layout = Linear().layout(channels)
-    elif isinstance(structure, Regression) and (not isinstance(structure, ARX) or structure.is_complete(channels)):
+    elif isinstance(structure, Regression) and structure.is_complete(channels):
         layout = structure.layout(channels)
     else:
         lags, is_direct = math.ceil(system.state_size / len(system.C)), bool(system.D.any())
@@ -115,7 +118,7 @@ def _plausible(result: Result) -> list[LinearSystem]:
 
 
 def _pilot_notes(result: Result, drawn: int, stable: int) -> list[str]:
-    notes = []
+    notes: list[str] = [*with_code(result.notes, "linearised")]
     if not drawn:
         notes.append("The pilot data does not determine the model, so half the power is spread over the band.")
     elif stable < drawn:

@@ -16,6 +16,7 @@ from certidyn.data.trajectory import LARGEST_VALUE, Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed, Section
 from certidyn.estimation.results.text import printable
+from certidyn.estimation.structure import Regression
 from certidyn.experiment.design.criteria import EXPONENTS
 from certidyn.experiment.design.limits import Limits, as_ranges
 from certidyn.experiment.explore.schedules import SCHEDULES, Setting
@@ -88,7 +89,7 @@ class Explorer:
         **options: Any,
     ) -> None:
         structure = Linear() if structure is None else structure
-        if not isinstance(structure, Linear | ARX):
+        if not isinstance(structure, Regression) or structure.linear_in is None:
             raise InputError(f"Got {structure!r}; an input is designed for the structures Linear and ARX.")
         for kind, name, valid in (("schedule", schedule, SCHEDULES), ("criterion", criterion, EXPONENTS)):
             if name not in valid:
@@ -104,7 +105,7 @@ class Explorer:
         self._budget, self._rng = as_count(budget, "budget", 1), np.random.default_rng(rng)
         self._given: dict[str, Any] = {"outputs": output_limits, "feedback": feedback, "setpoint": setpoint}
         self._schedule, self._criterion = SCHEDULES[schedule], criterion
-        self._role = "states" if isinstance(structure, Linear) else "outputs"
+        self._role = structure.linear_in
         self._log, self._count, self._applied = np.empty((0, 0)), 0, 0
         self._input, self._is_asked = self._level, False
         self._outcome: Outcome = "running"
@@ -234,10 +235,9 @@ def explore(step: Callable[[Array], ArrayLike], structure: Linear | ARX | None =
     return ending
 
 
-def _input_count(structure: Linear | ARX, limits: ArrayLike | None, feedback: ArrayLike | None) -> int:
-    known = getattr(structure, "B", None)
-    if known is not None:
-        return known.shape[1] if known.ndim == 2 else 1
+def _input_count(structure: Regression, limits: ArrayLike | None, feedback: ArrayLike | None) -> int:
+    if structure.input_count is not None:
+        return structure.input_count
     for given, name in ((limits, "limits"), (feedback, "feedback")):
         if given is not None and (matrix := as_floats(given, name)).ndim == 2:
             return len(matrix)

@@ -288,14 +288,8 @@ class Monitor(Printed):
             structure = Jump()
         elif structure is None:
             structure = Linear() if channels.are_states and not self.tolerance.is_about_behaviour else ARX()
-        assumed_delay = isinstance(structure, ARX) and structure.delay is None and not channels.are_states
-        if isinstance(structure, ARX):
-            given = structure.output_lags, structure.input_lags, structure.delay
-            filled = [
-                default if value is None else value
-                for value, default in zip(given, (DEFAULT_LAGS, DEFAULT_LAGS, 1), strict=True)
-            ]
-            structure = ARX(*filled, offset=structure.offset)  # type: ignore[arg-type]
+        assumed_delay = structure.has_open_delay and not channels.are_states
+        structure = structure.with_lags(DEFAULT_LAGS)
         given_structure, structure = structure, bound or structure.bind([run])
         layout, share = structure.layout(channels), 1.0
         if layout.blocks and given_structure.bind([run]) is not given_structure:

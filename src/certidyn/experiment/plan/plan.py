@@ -17,7 +17,6 @@ from certidyn.experiment.monitor.tolerance import Tolerance, as_criterion
 from certidyn.experiment.plan.outlook import Outlook
 from certidyn.experiment.plan.result import Accuracy, Plan
 from certidyn.experiment.plan.sources import from_pilot, from_study, study_of
-from certidyn.families.linear.structure import Linear
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 from certidyn.theory.lower_bounds import controlled_level
@@ -98,7 +97,7 @@ def _best_possible(outlook: Outlook, inputs: Any, demand: Tolerance, confidence:
         return None
     study = outlook.simulated.study
     if (
-        not (isinstance(study.system, LinearSystem) and isinstance(study.structure, Linear))
+        not (isinstance(study.system, LinearSystem) and study.model[0].linear_in == "states")
         or len(study.model[1].groups) > 1
     ):
         return None

@@ -12,7 +12,6 @@ from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.experiment.study.study import Study
-from certidyn.families.linear.structure import Linear
 from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.theory.gramians import first_time, gramian_sum
@@ -95,9 +94,11 @@ class Simulated:
 
 def transient_lower_bound(study: Study, radius: float, confidence: float) -> float | None:
     """Theorem 1 from rest, with a white input counted as noise; None unless all of A is unknown in such a run."""
-    system, structure = study.system, study.structure
+    system, (structure, layout) = study.system, study.model
     is_plain = study.inputs is None and study.feedback is None and study.initial is None and not np.any(study.level)
-    if not (is_plain and isinstance(system, LinearSystem) and isinstance(structure, Linear) and structure.A is None):
+    if not (is_plain and isinstance(system, LinearSystem) and structure.linear_in == "states"):
+        return None
+    if not np.isnan(layout.known[:, layout.positions("measured")]).all():
         return None
     if system.offset.any() and not system.is_stable:
         return None

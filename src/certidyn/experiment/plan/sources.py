@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.estimation.regress import tally_runs
 from certidyn.estimation.results.result import Result
@@ -20,10 +21,6 @@ from certidyn.experiment.plan.outlook import Outlook
 from certidyn.experiment.plan.simulated import Simulated
 from certidyn.experiment.study.study import Study
 from certidyn.families.arx.structure import ARX
-from certidyn.families.bilinear.structure import Bilinear
-from certidyn.families.bilinear.system import BilinearSystem
-from certidyn.families.jump.structure import Jump
-from certidyn.families.jump.system import JumpSystem
 from certidyn.families.linear.structure import Linear
 from certidyn.guarantees.checks.excitation import weakest_direction
 from certidyn.guarantees.grading import Record
@@ -48,7 +45,7 @@ def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noi
     if any(block.spread is None for block in blocks):
         return Outlook(pilot.channels, "none", (NEVER, *certificate.reasons))
     notes = [f"This is for more data like the pilot's, whose {pilot.rows * pilot.decimation} rows count too."]
-    notes += _advice(study_of(pilot, structure, 1.0, None)) if isinstance(structure, Bilinear) else []
+    notes += _advice(pilot.system, _input_ranges(pilot).mean(axis=1))
     goal, statistics, reference = None, [], pilot
     if certificate.grade == "proven" and isinstance(structure, Regression):
         goal = _goal(structure, pilot, tolerance, confidence, known_noise)
@@ -77,9 +74,9 @@ def study_of(source: System | Result, structure: Regression | None, inputs: Any,
         )
     study = Study(system, structure, feedback=feedback)
     if pilot is not None:
-        ranges = np.reshape([pilot.operating_range[name] for name in pilot.channels.inputs], (-1, 2))
+        ranges = _input_ranges(pilot)
         study = replace(study, level=ranges.mean(axis=1), input_cov=np.ptp(ranges, axis=1) ** 2 / 12)
-    if inputs is None and isinstance(system, BilinearSystem) and 0 < (strength := _strength(study)) < math.inf:
+    if inputs is None and 0 < (strength := system.recommended_strength(input_mean=study.level) or 0) < math.inf:
         study = replace(study, input_cov=strength**2)
     if inputs is None:
         return study
@@ -87,16 +84,14 @@ def study_of(source: System | Result, structure: Regression | None, inputs: Any,
     return replace(study, input_cov=inputs) if is_variance else replace(study, inputs=inputs)
 
 
-def _strength(study: Study) -> float:
-    assert isinstance(study.system, BilinearSystem)
-    return study.system.recommended_strength(input_mean=study.level)
+def _input_ranges(pilot: Result) -> Array:
+    return np.reshape([pilot.operating_range[name] for name in pilot.channels.inputs], (-1, 2))
 
 
-def _advice(study: Study) -> list[str]:
-    """What to say of a bilinear system's input strength: stronger inputs learn faster, up to instability."""
-    if not isinstance(study.system, BilinearSystem):
+def _advice(system: System, level: ArrayLike) -> list[str]:
+    """What to say of the input's strength, where stronger inputs learn faster only up to instability."""
+    if (strength := system.recommended_strength(input_mean=level)) is None:
         return []
-    strength = _strength(study)
     if not strength:
         return ["No white input keeps this system mean-square stable."]
     if math.isinf(strength):
@@ -108,10 +103,8 @@ def _advice(study: Study) -> list[str]:
 
 def default_structure(system: System) -> Regression:
     """The plainest structure that holds a system."""
-    if isinstance(system, JumpSystem):
-        return Jump(modes=system.modes)
-    if isinstance(system, BilinearSystem):
-        return Bilinear()
+    if isinstance(own := system.plainest_structure(), Regression):
+        return own
     if not isinstance(system, LinearSystem):
         raise InputError(f"Say what will be fitted to this {type(system).__name__}: give plan a structure.")
     if system.are_states:
@@ -125,7 +118,7 @@ def from_study(
 ) -> Outlook:
     """A simulated experiment. A `pilot` is the fit that its system came from."""
     system, memory = study.system, _memory(study.loop or study.system)
-    notes = _advice(study)
+    notes = _advice(system, study.level)
     if study.inputs is None and system.input_size:
         variance = ", ".join(map(number, np.ravel(study.input_cov)))
         notes.append(f"The input is taken as white noise of variance {variance}.")
@@ -207,11 +200,7 @@ def _uncertainty(study: Study, pilot: Result | None, goal: Goal) -> tuple[float,
         return 0.0, math.inf
     errors = np.stack(laws, axis=1) if certificate.blocks else laws[0]
     for error in [0 * errors[0], *errors]:
-        system = pilot.structure.system(
-            certificate.layout, certificate.estimate + error, pilot.system.noise_cov, pilot.channels
-        )
-        if isinstance(system, JumpSystem) and isinstance(pilot.system, JumpSystem):
-            system = replace(system, transition=pilot.system.transition)
+        system = pilot.system_with(certificate.estimate + error)
         other = replace(study, system=system)
         try:
             records = _long_records(other, _memory(other.loop or system), 0.1)

@@ -1,7 +1,8 @@
 """The structure for a linear model of outputs on their own past and the inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.regression.layout import CONSTANT, Layout
+from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.lagged import lagged_terms, shift_register
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import MOST_TERMS, check_size
@@ -34,6 +36,7 @@ class ARX(Regression):
     input_lags: PerInput
     delay: PerInput
     offset: bool
+    linear_in = "outputs"
 
     def __init__(
         self,
@@ -61,6 +64,14 @@ class ARX(Regression):
         """Whether nothing is left to choose."""
         return self.output_lags is not None and (not channels.inputs or None not in (self.input_lags, self.delay))
 
+    def with_lags(self, lags: int) -> Self:
+        defaults: dict[str, Any] = {"output_lags": lags, "input_lags": lags, "delay": 1}
+        return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
+
+    @property
+    def has_open_delay(self) -> bool:
+        return self.delay is None
+
     def per_input(self, name: str, channels: Channels) -> tuple[int, ...] | None:
         """The setting "input_lags" or "delay", with one number for each input."""
         return for_each_input(getattr(self, name), name, channels)
@@ -85,12 +96,14 @@ class ARX(Regression):
 
     def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> LinearSystem:
         used = np.abs(coefficients).max(axis=0) > 0
-        shift, from_inputs, K, to_terms, direct = shift_register(layout, used, len(channels.inputs))
-        C, D = coefficients @ to_terms, coefficients @ direct
+        is_input = np.array([term.kind == "input" for term in layout.terms])
+        shift, _, K, to_terms, _ = shift_register(layout, used & ~is_input, len(channels.inputs))
+        taps = [term for term, use in zip(layout.terms, used & is_input, strict=True) if use]
+        C, D = coefficients @ to_terms, coefficients[:, used & is_input]
         level = coefficients[:, 0] if self.offset else np.zeros(len(C))
-        return LinearSystem(
+        core = LinearSystem(
             shift + K @ C,
-            from_inputs + K @ D,
+            K @ D,
             C,
             D,
             offset=K @ level,
@@ -100,6 +113,8 @@ class ARX(Regression):
             dt=channels.dt,
             warmup=max([1, *(term.lag for term, use in zip(layout.terms, used, strict=True) if use)]),
         )
+        sources, lags = [term.channel for term in taps], [term.lag for term in taps]
+        return DelayedSystem(core, sources, lags, len(channels.inputs), by_input=False) if channels.inputs else core
 
 
 def for_each_input(value: PerInput, name: str, channels: Channels) -> tuple[int, ...] | None:

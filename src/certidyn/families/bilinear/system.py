@@ -1,6 +1,7 @@
 """The bilinear system, whose state matrix depends on the input."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,6 +67,14 @@ class BilinearSystem(System):
         slopes = (self.A[1:] @ state).T
         A, offset = self._factors(self.A, 0, level)[0], self.offset - slopes @ level
         return LinearSystem(A, self.B + slopes, offset=offset, noise_cov=self.noise_cov, dt=self.dt)
+
+    def tangent(self, state: Array, inputs: Array) -> LinearSystem:
+        return self.linearised(inputs, state)
+
+    def plainest_structure(self) -> Any:
+        from certidyn.families.bilinear.structure import Bilinear
+
+        return Bilinear()
 
     def mean_square_radius(self, input_cov: ArrayLike = 1.0, *, input_mean: ArrayLike = 0.0) -> float:
         """The spectral radius of the augmented matrix (3.2.8): the growth per step of the state's second moment."""

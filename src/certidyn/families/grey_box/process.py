@@ -133,6 +133,8 @@ def sampled_path(values: Array, dt: float) -> tuple[Array, Array, int]:
 class ProcessSystem(LinearSystem):
     """A sampled `Process`. A free run starts at rest on its first input, corrected by the later half of its warmup."""
 
+    is_output_error = True
+
     def track(self, run: Trajectory) -> Array:
         half, inputs = self.warmup // 2, run.drive
         rest = np.linalg.lstsq(np.eye(self.state_size) - self.A, self.B @ inputs[0])[0]

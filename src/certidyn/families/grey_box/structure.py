@@ -139,6 +139,7 @@ class OdeSystem(System):
     spread: Array
     noise_cov: Array
     dt: float
+    is_output_error = True
 
     def __post_init__(self) -> None:
         assign(self, spread=self.spread, noise_cov=self.noise_cov)
@@ -222,6 +223,9 @@ class OdeSystem(System):
         with np.errstate(all="ignore"):
             start = start + likeliest_shift(misfit, self.spread * free, self.noise_cov, 10)
         return self.integrate(start, inputs)[rows:]
+
+    def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
+        return super().equilibrium(inputs, self.initial if near is None else near)
 
     def predict(self, run: Trajectory, horizon: int) -> Array:
         return corrected_simulation(self, run, horizon)

@@ -22,6 +22,11 @@ class HiddenJumpSystem(JumpSystem):
     A prediction averages over the modes, given the measurements so far. A free run is the mean over all paths of modes.
     """
 
+    has_hidden_modes = True
+
+    def mode_chances(self, run: Trajectory) -> Array:
+        return self.mode_probabilities(run)
+
     def log_likelihood(self, run: Trajectory) -> float:
         """The log of the density of a run's states, given its inputs and the first state of each unbroken stretch."""
         return sum(self.mixture.filter(columns, starts)[1] for _, columns, starts in self._stretches(run))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -99,6 +100,34 @@ class JumpSystem(System):
     def gains(self, feedback: ArrayLike) -> Array:
         """A feedback gain for each mode, (modes, inputs, states)."""
         return per_mode(feedback, "feedback", len(self.A), self.input_size, self.state_size)
+
+    @property
+    def linear_parts(self) -> list[LinearSystem]:
+        return [self.in_mode(mode) for mode in self.modes]
+
+    def tangent(self, state: Array, inputs: Array) -> LinearSystem:
+        """The system that the modes give on average. `in_mode` gives that of one mode."""
+        A, B, offset = (stack[-1] for stack in self._stacks.values())
+        return LinearSystem(A, B, offset=offset, noise_cov=self.disturbance_cov, dt=self.dt)
+
+    def equilibrium(self, inputs: Array, near: Array | None = None) -> Array:
+        return self.tangent(np.zeros(self.state_size), inputs).state_at_rest(inputs)
+
+    def as_feedback(self, feedback: ArrayLike) -> Array:
+        return self.gains(feedback)
+
+    def rollout_with_feedback(
+        self, initial: Array, added: Array, gain: Array, noise: Array | None, modes: Array | None
+    ) -> tuple[Array, Array]:
+        states, inputs = self.closed_loop(gain).rollout(initial, added, noise, modes), added.copy()
+        for index, rows in self._groups(self.indices(modes)):
+            inputs[rows] -= states[rows] @ gain[index].T
+        return states, inputs
+
+    def plainest_structure(self) -> Any:
+        from certidyn.families.jump.structure import Jump
+
+        return Jump(modes=self.modes)
 
     @cached_property
     def stationary_distribution(self) -> Array:

@@ -45,6 +45,16 @@ class Linear(Regression):
             return super().fit(runs, options)
         return Constrained(replace(self, constraint=None), self.constraint).fit(runs, options)
 
+    linear_in = "states"
+
+    @property
+    def is_streamable(self) -> bool:
+        return self.constraint is None
+
+    @property
+    def input_count(self) -> int | None:
+        return None if self.B is None else self.B.shape[1] if self.B.ndim == 2 else 1
+
     def describe(self) -> str:
         return "linear state model" + ("" if self.A is None and self.B is None else " with known entries")
 

@@ -86,6 +86,13 @@ class NARX(Regression):
         shown += [] if self.terms is None else [f"{len(self.terms)} nonlinear terms"]
         return f"NARX ({', '.join(filter(None, shown))})" if any(shown) else "NARX"
 
+    @property
+    def is_streamable(self) -> bool:
+        return self.focus != "simulation"
+
+    def for_streaming(self) -> "NARX":
+        return replace(self, focus=self.focus or "prediction")
+
     def is_complete(self, channels: Channels) -> bool:
         """Whether nothing is left to choose."""
         return self.linear.is_complete(channels) and (self.degree is not None or self.terms is not None)

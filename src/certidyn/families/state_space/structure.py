@@ -14,6 +14,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.families.arx.structure import PerInput, as_counts, for_each_input
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import CONSTANT, Layout, Term
+from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.lagged import lagged_terms
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
@@ -106,27 +107,19 @@ class StateSpace(Structure):
         order, stored = len(coefficients) - len(channels.measured), shifts(self.delays(channels) or ())
         level = coefficients[:, 0] if self.offset else np.zeros(len(coefficients))
         own, driven, gain = np.split(coefficients[:, int(self.offset) :], [order, order + len(stored)], axis=1)
-        size = order + sum(stored)
-        A, B = np.zeros((size, size)), np.zeros((size, len(stored)))
-        A[:order, :order], first = own[:order], order
-        for channel, count in enumerate(stored):
-            if count:
-                B[first, channel], A[:order, first + count - 1] = 1, driven[:order, channel]
-                A[first : first + count, first : first + count] = np.eye(count, k=-1)
-            else:
-                B[:order, channel] = driven[:order, channel]
-            first += count
-        pad = np.eye(size, order)
-        return LinearSystem(
-            A,
-            B,
-            own[order:] @ pad.T,
+        core = LinearSystem(
+            own[:order],
+            driven[:order],
+            own[order:],
             driven[order:],
-            offset=pad @ level[:order],
+            offset=level[:order],
             output_offset=level[order:],
-            K=pad @ gain[:order],
+            K=gain[:order],
             noise_cov=noise_cov,
             dt=channels.dt,
+        )
+        return (
+            DelayedSystem(core, range(len(stored)), stored, len(stored), lead_in=max(stored)) if any(stored) else core
         )
 
 

@@ -32,7 +32,7 @@ class Kind:
 FIT = "structure system certificate channels rows source notes decimation rivals"
 LINEAR_SYSTEM = (
     "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov disturbance_size "
-    "at_rest"
+    "at_rest channels"
 )
 JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
 
@@ -43,7 +43,7 @@ KINDS = (
     Kind(
         "Assessment",
         "estimation.results.assessment:Assessment",
-        "scores ranges longest fed_back swing_samples cross_check mode_memory",
+        "scores ranges longest fed_back swing_samples cross_check mode_memory means",
     ),
     Kind("IterativeResult", "estimation.results.iterative:IterativeResult", f"{FIT} convergence fitted"),
     Kind("Score", "estimation.results.scores:Score", "data horizon rmse baseline spread"),
@@ -57,6 +57,7 @@ KINDS = (
     # Certificates
     Kind("Spread", "guarantees.approximate:Spread", "estimate classical deviations freedom confidence"),
     Kind("Gaussian", "estimation.gaussian:Gaussian", "structure layout channels template spreads confidence"),
+    Kind("LinearisedUncertainty", "estimation.linearised:LinearisedUncertainty", "whole point confidence"),
     Kind("Rivals", "guarantees.uncertainty:Rivals", "members weights confidence"),
     Kind(
         "Certificate",
@@ -100,6 +101,7 @@ KINDS = (
         "activation A B form offset function parameters jacobian method learning_rate iterations burn_in",
     ),
     Kind("StateSpace", "families.state_space.structure:StateSpace", "order delay focus stable offset"),
+    Kind("Linearised", "estimation.linearised:Linearised", "structure state inputs is_steady"),
     Kind("NoisyStates", "families.state_space.structure:NoisyStates", "offset K"),
     # Constraints
     Kind("Sparse", "regression.constraints:Sparse", "terms"),
@@ -128,8 +130,11 @@ KINDS = (
         "FunctionSystem", "families.nonlinear_system:FunctionSystem", "function parameters typical inputs noise_cov dt"
     ),
     Kind("LinearSystem", "systems.linear_system:LinearSystem", LINEAR_SYSTEM),
-    Kind("DelayedSystem", "systems.delays:DelayedSystem", "core sources lags inputs by_input"),
-    Kind("SampledSystem", "systems.sampled:SampledSystem", "paths inputs level noise_cov dt disturbance warmup"),
+    Kind("DelayedSystem", "systems.delays:DelayedSystem", "core sources lags inputs by_input lead_in continuous"),
+    Kind("ContinuousSystem", "systems.conversions:ContinuousSystem", "A B C D offset output_offset delay channels"),
+    Kind(
+        "SampledSystem", "systems.sampled:SampledSystem", "paths inputs level noise_cov dt disturbance warmup channels"
+    ),
     Kind("Path", "systems.sampled:Path", "output input A B C D delay level K"),
     Kind("Disturbance", "systems.sampled:Disturbance", "A C K"),
     Kind("Parameter", "systems.parameters:Parameter", "name value low high"),

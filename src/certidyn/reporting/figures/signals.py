@@ -15,13 +15,10 @@ from certidyn.estimation.results.diagnostics import (
     at_model_rate,
     correlations,
     free_run_bands,
-    is_output_error,
     residuals_of,
 )
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import has_diverged
-from certidyn.families.jump.hidden_system import HiddenJumpSystem
-from certidyn.families.jump.system import JumpSystem
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, PALE, RED, Axes, Figure, Names, plain
 
@@ -152,7 +149,7 @@ def residuals(result: Result, data: Data = None, *, outputs: Names = None, input
             panel.axhspan(-limit, limit, color=GREY, alpha=0.25, lw=0, label=f"{confidence * 100:g}% of white noise")
             reach = max(2 * limit, *np.abs(panel.get_ylim()))
             panel.set_ylim(-reach, reach)
-    kind = "Free-run error" if is_output_error(result.system) else "One-step error"
+    kind = "Free-run error" if result.system.is_output_error else "One-step error"
     titles = kind, "Distribution", "Autocorrelation", "Correlation with inputs"
     for column, title, label in zip(grid.T, titles, ("", "density", "lag (samples)", "lag (samples)"), strict=False):
         column[0].set_title(title, fontsize=9)
@@ -176,7 +173,7 @@ def _distribution(panel: Axes, values: Array, limits: tuple[float, float]) -> No
 def modes(result: Result, data: Data = None, *, outputs: Names = None) -> Figure:
     """The measurements above a strip for each mode: when it was logged or, for hidden modes, how likely it was."""
     runs, system = [at_model_rate(result, run) for run in runs_of(result, data)], result.system
-    if not isinstance(system, JumpSystem):
+    if not system.modes:
         raise InputError(f"This is a {result.structure.describe()}, which has no modes. Fit Jump to get some.")
     shown, more = canvas.chosen(result.channels.measured, outputs, 2, "outputs")
     names = system.modes[:20]
@@ -187,7 +184,8 @@ def modes(result: Result, data: Data = None, *, outputs: Names = None) -> Figure
     for panel, index in zip(grid[:, 0], shown, strict=False):
         canvas.line(panel, time, measured[:, index], color=DARK, linewidth=0.8)
         panel.set_ylabel(plain(result.channels.measured[index], 14, 2))
-    chances = joined(_mode_chances(system, run) for run in runs)
+    each = [system.mode_chances(run) for run in runs]
+    chances = joined(joined([own], len(run) - len(own)) for own, run in zip(each, runs, strict=True))
     for index in range(len(names)):
         rows, colour = canvas.extremes(chances[:, index]), COLOURS[index % len(COLOURS)]
         floor = len(names) - 1 - index
@@ -196,15 +194,6 @@ def modes(result: Result, data: Data = None, *, outputs: Names = None) -> Figure
     strips.set(ylim=(0, len(names)), ylabel="mode")
     strips.grid(visible=False)
     timeline.mark(grid[:, 0])
-    hidden = "A strip's height is the probability of its mode, from 0 to 1." * isinstance(system, HiddenJumpSystem)
+    hidden = "A strip's height is the probability of its mode, from 0 to 1." * system.has_hidden_modes
     rest = f"The first {len(names)} of {len(system.modes)} modes are shown." * (len(names) < len(system.modes))
     return canvas.finish(figure, hidden, more, rest)
-
-
-def _mode_chances(system: JumpSystem, run: Trajectory) -> Array:
-    """The probability of each mode in each row; 0 or 1 where the modes are logged."""
-    if isinstance(system, HiddenJumpSystem):
-        chances = system.mode_probabilities(run)
-    else:
-        chances = (system.indices(run.modes)[:, None] == np.arange(len(system.modes))).astype(float)
-    return joined([chances], len(run) - len(chances))
