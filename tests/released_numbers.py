@@ -78,7 +78,7 @@ def of_monitor(monitor):
 
 
 def of_controller(controller):
-    modes = getattr(controller.system, "modes", [None])
+    modes = getattr(controller.system, "modes", ()) or [None]
     measurements = waves(12, len(controller.channels.measured), 0)
     return {
         "grade": controller.grade,

@@ -127,12 +127,10 @@ def test_a_fit_feeds_a_plan(case):
 
 def test_a_fit_feeds_a_controller_and_a_design_or_is_refused_in_words(case):
     result = case[2]
-    if isinstance(result.system, cd.LinearSystem | cd.JumpSystem):
-        assert np.isfinite(cd.lqr(result).cost)
-    else:
-        with pytest.raises(cd.InputError, match="linear or jump"):
-            cd.lqr(result)
-    if isinstance(result.system, cd.LinearSystem):
+    assert np.isfinite(cd.lqr(result).cost)
+    if not result.system.modes and result.dynamics is None:
+        assert cd.design_input(result, power=1).power == pytest.approx(1, rel=0.01)
+    elif not result.system.modes:
         design = cd.design_input(result, power=1)
         assert np.isfinite(cd.plan(result, result.certificate.radius, inputs=design).expected)
     else:

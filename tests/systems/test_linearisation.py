@@ -39,7 +39,7 @@ def test_differences_find_their_own_step(scale):
 
 def test_a_grey_box_has_the_gain_and_lag_of_its_operating_point():
     run = tank_run()
-    result = cd.fit(run, cd.GreyBox(tank, {"inflow": 1.5}, initial=[4.0]))
+    result = cd.fit(run, cd.GreyBox(tank, {"inflow": 1.5}, initial={"level": 4.0}))
     mean = run.inputs.mean()  # the level settles at (2 u)^2, and the lag there is 32 u
     assert_allclose(result.gain.value, 8 * mean, rtol=0.005)
     assert 0 < (result.gain.high - result.gain.low).item() < 0.05

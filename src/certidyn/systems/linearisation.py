@@ -69,7 +69,10 @@ def equilibrium(system: System, inputs: Array, near: Array) -> Array | None:
         move = np.zeros(len(state))
         move[settles] = -inverse @ drift[settles]
         if np.linalg.norm(move) <= 1e-8 * (np.linalg.norm(state) + np.linalg.norm(near)) + 1e-100:
-            return state + move
+            # A state that seemed to integrate must go on at the same rate from where that takes it.
+            onward = change((state + drift * ~settles)[None])[0]
+            is_even = np.allclose(onward[~settles], drift[~settles], rtol=1e-3, atol=1e-12 * np.abs(state).max())
+            return state + move if is_even else None
         shares = 0.5 ** np.arange(12)
         drifts = change(state + shares[:, None] * move)
         with np.errstate(all="ignore"):

@@ -42,7 +42,9 @@ class Subject:
             source = source.linearise()
         system = source.system if isinstance(source, Result) else source
         if not isinstance(system, LinearSystem):
-            raise InputError(f"Got {type(system).__name__}; an input is designed for a LinearSystem or a fit.")
+            raise InputError(
+                f"Got {type(system).__name__}; an input is designed for a fit without modes, or a linear system."
+            )
         if not system.input_size:
             raise InputError("This model has no inputs, so there is nothing to design. Give it B, or fit with inputs.")
         channels = source.channels if isinstance(source, Result) else _channels(system)

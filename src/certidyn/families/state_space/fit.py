@@ -271,7 +271,7 @@ class Search:
 
 def with_prior(system: LinearSystem, mean: Array, covariance: Array, warmup: int) -> LinearSystem:
     """The system with a prior for its initial state, from the states' mean and covariance in the data."""
-    return replace(system, state_mean=mean, state_cov=PRIOR_WIDTH * covariance, warmup=warmup)
+    return system.updated(state_mean=mean, state_cov=PRIOR_WIDTH * covariance, warmup=warmup)
 
 
 def _with_gain(problem: FilterProblem, model: FilterModel) -> FilterModel:
