@@ -1,7 +1,7 @@
 """Choose the order of a state-space model: by BIC for prediction, and by cross-validation for simulation."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -132,20 +132,26 @@ class OrderSearch:
         model = self.whole.adopt(min(stable, key=lambda model: bic(problem, model)))
         return choice._replace(model=model, score=bic(self.whole, model))
 
-    @cached_property
-    def for_simulation(self) -> OrderChoice:
-        problem, best, least, previous = FilterProblem(self.sample, "simulation"), None, math.inf, None
+    def simulators(self, iterations: int = 40) -> Iterator[FilterModel]:
+        """For each order in turn, the model of the sample with the least free-run error."""
+        problem, previous = FilterProblem(self.sample, "simulation"), None
         for order in self.orders:
             known = [self.predictors[order].theta] if order in self.predictors else []
-            previous = best_of(problem, [*self.subspace.models(order), *known, *_extended(previous)], 40)
+            previous = best_of(problem, [*self.subspace.models(order), *known, *_extended(previous)], iterations)
+            yield previous
+
+    @cached_property
+    def for_simulation(self) -> OrderChoice:
+        problem, best, least = FilterProblem(self.sample, "simulation"), None, math.inf
+        for order, model in zip(self.orders, self.simulators(), strict=True):
             score, ratio = math.inf, 1.0
-            if np.isfinite(previous.cost):
-                ratio = math.sqrt(problem.linearise(previous, FOLDS).optimism())
+            if np.isfinite(model.cost):
+                ratio = math.sqrt(problem.linearise(model, FOLDS).optimism())
                 # A user's simulation knows only the first few measurements, and so must this one.
-                score = ratio * problem.evaluate(previous.theta, previous, warmup_rows(order, self.sample)).error
+                score = ratio * problem.evaluate(model.theta, model, warmup_rows(order, self.sample)).error
             if best is None or score < WORTHWHILE * least:
-                best, least, optimism = previous, score, ratio
-            if order >= best.order + PATIENCE + 1 or _is_exact(previous):
+                best, least, optimism = model, score, ratio
+            if order >= best.order + PATIENCE + 1 or _is_exact(model):
                 break
         assert best is not None
         whole = problem.on(self.signals)

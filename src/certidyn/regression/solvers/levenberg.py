@@ -10,6 +10,9 @@ from certidyn.regression.dense import largest_eigenvalue
 from certidyn.regression.solvers.predictor import Predictor, Trial
 
 MOST_TRIALS = 14  # of ever shorter steps from one point
+# Geodesic acceleration (Transtrum and Sethna, "Improvements to the Levenberg-Marquardt algorithm for nonlinear
+# least-squares minimization"), repeated: how often a step is corrected, and by what share of its length at most.
+MOST_BENDS, SHARPEST_BEND = 2, 0.75
 NEAR, APPROACH = 0.01, 0.8  # until it is so many units from a bound, a step covers only this share of the way there
 SHORTER, LONGER = 0.6, 3.0  # the longest next step, as a share of one that failed and of one that gained
 
@@ -67,6 +70,18 @@ def minimise(
             if bounds is not None:  # against rounding
                 theta = np.minimum(np.maximum(theta, bounds[0]), bounds[1])
             trial = predictor.evaluate(theta, point)
+            for _ in range(MOST_BENDS):
+                if not math.isfinite(trial.cost) or (score := predictor.score_of(trial, point)) is None:
+                    break
+                # Solve again, with the errors that the straight step left in place of those that it promised.
+                recentred = sums.total.copy()
+                recentred[:-1, -1] = score + sums.information @ step
+                bent = bounded_step(recentred, below, above, sizes, False, damping, math.inf)[0]
+                if not np.linalg.norm((bent - step) * sizes) < SHARPEST_BEND * length:
+                    break
+                if not (other := predictor.evaluate(point.theta + bent, trial)).cost < trial.cost:
+                    break
+                trial, step = other, bent
             if trial.cost < point.cost:
                 break
             damping, reach = 6 * damping, SHORTER * length if sums.directions is None else reach

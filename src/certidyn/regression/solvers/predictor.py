@@ -40,6 +40,13 @@ class Predictor(ABC, Generic[Trial]):
     def linearise(self, point: Trial, batches: int = 1) -> "Linearisation":
         """The sums of the derivatives at a point, over so many batches of successive rows."""
 
+    def score_of(self, trial: Trial, point: Trial) -> Array | None:
+        """J'e for the derivatives at a linearised `point` and the errors of a `trial`, where that is cheap.
+
+        With it the solver bends its steps along a curved valley. The point's linearisation must have no directions.
+        """
+        return None
+
 
 class Linearisation:
     """The Gram matrix of [J e] for each batch of rows, for whitened errors e and derivatives J of the predictions.
