@@ -1,11 +1,12 @@
 """The options that say how accurate a model must be."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from certidyn.cli.options.groups import panel
+from certidyn.cli.options.values import numbers
 from certidyn.data.errors import InputError
-from certidyn.experiment.monitor.tolerance import Tolerance
+from certidyn.experiment.monitor.tolerance import RELATIVE, Tolerance
 
 _goal = panel("Tolerance: all that are given must be met")
 
@@ -15,20 +16,37 @@ class ToleranceOptions:
     tolerance: Annotated[float | None, _goal("--tolerance", "EPS", "The spectral-norm error of [A B].")] = None
     gain: Annotated[str | None, _goal("--gain", "SHARE", "The error of the gains, such as 10% or 0.1.")] = None
     time_constants: Annotated[str | None, _goal("--time-constants", "SHARE", "The error of the time constants.")] = None
+    dead_time_error: Annotated[str | None, _goal("--dead-time-error", "SHARE", "The error of the dead times.")] = None
+    frequency: Annotated[str | None, _goal("--frequency", "SHARE", "The error of the modes' frequencies.")] = None
+    damping: Annotated[str | None, _goal("--damping", "SHARE", "The error of the modes' damping.")] = None
+    response: Annotated[str | None, _goal("--response", "SHARE", "The error of the frequency response.")] = None
+    response_band: Annotated[
+        str | None, _goal("--response-band", "LOW,HIGH", "Where --response counts, in cycles per unit of time.")
+    ] = None
+    within: Annotated[
+        list[str] | None, _goal("--within", "[NAME=]SHARE", "The error of a named parameter, or of all. Repeatable.")
+    ] = None
     entry: Annotated[list[str] | None, _goal("--entry", "NAME=EPS", "Such as 'B[0,1]=0.02'. Repeat for more.")] = None
 
     def criterion(self) -> Tolerance | None:
         if all(value in (None, []) for value in vars(self).values()):
             return None
-        entries = {
-            name: share(limit, "--entry") or 0 for name, _, limit in (text.rpartition("=") for text in self.entry or ())
+        fields = {name: "dead_time_error" if name == "dead_time" else name for name in RELATIVE}
+        shares: dict[str, Any] = {
+            name: share(getattr(self, field), "--" + field.replace("_", "-")) for name, field in fields.items()
         }
+        parameters = _by_name(self.within, "--within")
         return Tolerance(
             self.tolerance,
-            entries=entries,
-            gain=share(self.gain, "--gain"),
-            time_constants=share(self.time_constants, "--time-constants"),
+            entries=_by_name(self.entry, "--entry"),
+            band=numbers(self.response_band, "--response-band"),
+            parameters=parameters[""] if list(parameters) == [""] else parameters,
+            **shares,
         )
+
+
+def _by_name(texts: list[str] | None, flag: str) -> dict[str, float]:
+    return {name: share(limit, flag) or 0 for name, _, limit in (text.rpartition("=") for text in texts or ())}
 
 
 def share(text: str | None, flag: str) -> float | None:

@@ -4,21 +4,30 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_positive, assign
-from certidyn.data.errors import InputError
+from certidyn.data.arrays import Array, as_floats, as_positive, assign
+from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.regress import foci
-from certidyn.estimation.results.dynamics import SMALLEST_POLE, Dynamics, decay_times
+from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
+from certidyn.experiment.monitor.targets import Damping, DeadTime, Frequency, Gain, Response, Target, TimeConstant
+from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.ellipsoid import spectral_norm
-from certidyn.guarantees.interval import Interval
 from certidyn.regression.layout import Layout
-from certidyn.systems.linear_system import LinearSystem
 
-MINOR = 0.2  # gains and time constants below this share of the largest count as minor
+RELATIVE: dict[str, Any] = {
+    "gain": Gain,
+    "time_constants": TimeConstant,
+    "dead_time": DeadTime,
+    "frequency": Frequency,
+    "damping": Damping,
+    "response": Response,
+}
 
 
 class Criterion(ABC):
@@ -54,15 +63,27 @@ class Tolerance(Criterion):
     """The errors to allow. All that are given must be met.
 
     `radius` is for the spectral norm of the error in [A B]. `entries` gives an absolute error for chosen coefficients,
-    as in {"B[0,1]": 0.02}. `gain` and `time_constants` are relative: 0.1 is within 10%. A gain whose effect on an
-    output is under a fifth of the strongest one's is measured against that fifth, and time constants under a fifth of
-    the slowest are left out.
+    as in {"B[0,1]": 0.02}. The others are relative: 0.1 is within 10%.
+
+    `gain` means the slope where the plant integrates. A gain whose effect on an output is under a fifth of the
+    strongest one's is measured against that fifth, and its `dead_time` is left out; so are measured disturbances. A
+    dead time under a fifth of the slowest time constant is measured against that fifth, and `time_constants` under it
+    are left out. `frequency` and `damping` are those of the modes that ring longest. `response` is for the complex
+    frequency response over a `band`, in cycles per unit of time; with no band, it is for all frequencies, and where
+    the response is under a fifth of its peak it is measured against that fifth. A nonlinear model has these at the
+    mean of its inputs. `parameters` is for all named parameters, or for some, as in {"drag": 0.05}.
     """
 
     radius: float | None
     entries: dict[str, float] | None
     gain: float | None
     time_constants: float | None
+    dead_time: float | None
+    frequency: float | None
+    damping: float | None
+    response: float | None
+    band: tuple[float, float] | None
+    parameters: dict[str, float] | float | None
 
     def __init__(
         self,
@@ -71,35 +92,73 @@ class Tolerance(Criterion):
         entries: Mapping[str, float] | None = None,
         gain: float | None = None,
         time_constants: float | None = None,
+        dead_time: float | None = None,
+        frequency: float | None = None,
+        damping: float | None = None,
+        response: float | None = None,
+        band: ArrayLike | None = None,
+        parameters: Mapping[str, float] | float | None = None,
     ) -> None:
-        limits = {"radius": radius, "gain": gain, "time_constants": time_constants}
-        if not entries and all(limit is None for limit in limits.values()):
-            raise InputError("A tolerance needs a radius, entries, gain or time_constants, such as gain=0.1.")
-        for name, limit in limits.items():
-            assign(self, **{name: None if limit is None else as_positive(limit, f"The tolerance on the {name}")})
-            if name != "radius" and limit is not None and limit > 1:
-                raise InputError(f"The tolerance on the {name} is a fraction, such as 0.1 for 10%; got {limit}.")
+        shares = dict(zip(RELATIVE, (gain, time_constants, dead_time, frequency, damping, response), strict=True))
+        assign(self, **{name: _share(limit, name) for name, limit in shares.items()})
+        assign(self, radius=None if radius is None else as_positive(radius, "The tolerance on the radius"))
         checked = {name: as_positive(limit, f"The tolerance on {name}") for name, limit in (entries or {}).items()}
-        assign(self, entries=checked or None)
+        assign(self, entries=checked or None, band=_band(band, response))
+        if isinstance(parameters, Mapping):
+            assign(self, parameters={name: _share(limit, name) for name, limit in parameters.items()} or None)
+        else:
+            assign(self, parameters=_share(parameters, "parameters"))
+        if not (self.is_about_behaviour or self.is_about_coefficients):
+            raise InputError(
+                f"A tolerance needs a radius, entries, parameters or one of {', '.join(RELATIVE)}, such as gain=0.1."
+            )
 
     @property
     def is_about_behaviour(self) -> bool:
-        return bool(self.gain or self.time_constants)
+        return any(getattr(self, name) for name in RELATIVE)
+
+    @property
+    def is_about_coefficients(self) -> bool:
+        return bool(self.radius or self.entries or self.parameters)
 
     @property
     def is_radius(self) -> bool:
         """Whether the spectral norm is all that is asked for."""
-        return not (self.entries or self.is_about_behaviour)
+        return not (self.entries or self.parameters or self.is_about_behaviour)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The relative errors that are asked for, by the name of their quantity."""
+        shares = {kind.name: limit for name, kind in RELATIVE.items() if (limit := getattr(self, name))}
+        if self.band:
+            shares[f"response from {self.band[0]:g} to {self.band[1]:g}"] = shares.pop("response")
+        if isinstance(self.parameters, dict):
+            return shares | self.parameters
+        return shares | {"parameters": self.parameters} if self.parameters else shares
 
     def describe(self) -> str:
         parts = [f"spectral-norm error within {self.radius:g}"] if self.radius else []
         parts += [f"{name} within {limit:g}" for name, limit in (self.entries or {}).items()]
-        relative = {"gain": self.gain, "time constants": self.time_constants}
-        return ", ".join(parts + [f"{name} within {100 * limit:.3g}%" for name, limit in relative.items() if limit])
+        return ", ".join(parts + [f"{name} within {100 * limit:.3g}%" for name, limit in self.shares.items()])
+
+    def targets(self, result: Result) -> list[Target]:
+        """The quantities of a fit's behaviour that this is about."""
+        if not self.is_about_behaviour:
+            return []
+        if result.dynamics is None and isinstance(result.source, Source) and not result.source.runs:
+            raise InputError(
+                f"A {result.structure.describe()} has gains and time constants only at an operating point, which is "
+                "not known here. Put the tolerance on the radius or on entries."
+            )
+        linear, targets = result.linearise(), []
+        for name, kind in RELATIVE.items():
+            if limit := getattr(self, name):
+                targets.append(Response(linear, limit, self.band) if kind is Response else kind(linear, limit))
+        return targets
 
     def foci(self, layout: Layout, channels: Channels) -> tuple[Array, ...]:
         spectral, slow = foci(layout, channels)
-        limits = self.entry_limits(layout).min(axis=0)
+        limits = self._entry_limits(layout).min(axis=0)
         chosen = np.diag(1 / limits)[:, np.isfinite(limits)]
         wanted = [(spectral, self.radius), (chosen, self.entries), (slow, self.is_about_behaviour)]
         return tuple(focus for focus, limit in wanted if limit)
@@ -108,47 +167,50 @@ class Tolerance(Criterion):
         certificate, ratios = result.certificate, [self.disagreement(result, result)]
         if self.radius:
             ratios.append(certificate.radius_of(certificate.layout.varying) / self.radius)
-        if self.entries:
-            limits, bounds = self.entry_limits(certificate.layout), certificate.intervals
+        if self.entries or self.parameters:
+            limits, bounds = self.entry_limits(certificate), certificate.intervals
             errors = np.maximum(bounds.high - bounds.value, bounds.value - bounds.low)
             ratios.append(np.max(errors[..., np.isfinite(limits)] / limits[np.isfinite(limits)]))
         return float(max(ratios))
 
     def disagreement(self, result: Result, reference: Result) -> float:
-        ratios = [0.0]
-        if self.gain:
-            own, bounds = _dynamics(result).system.gain, _dynamics(reference).gain
-            ratios.append(_relative_error(own, bounds, _gain_floor(result, own)) / self.gain)
-        if self.time_constants:
-            own, bounds = _major_time_constants(_dynamics(result).system), reference.time_constants
-            count = len(own) if reference is result else min(len(own), len(bounds.value), 1)
-            first = Interval(bounds.value[:count], bounds.low[:count], bounds.high[:count])
-            ratios.append(_relative_error(own[:count], first, np.zeros(count)) / self.time_constants)
-        return max(ratios)
+        return max(
+            (one.shortfall(one.fit if reference is result else reference.linearise()) for one in self.targets(result)),
+            default=0.0,
+        )
 
     def misses(self, truth: Result, estimates: Array) -> Array:
         """For a stack of estimates of `truth`'s coefficients, each one's error as a multiple of the tolerance."""
-        layout, count = truth.certificate.layout, len(estimates)
-        errors, ratios = estimates - truth.certificate.estimate, []
-        if self.radius:
-            ratios.append(spectral_norm(errors[..., layout.varying]).reshape(count, -1).max(axis=1) / self.radius)
-        if self.entries:
-            ratios.append(np.abs(errors / self.entry_limits(layout)).reshape(count, -1).max(axis=1))
-        systems = list(map(truth.system_with, estimates)) if self.is_about_behaviour else []
-        if self.gain:
-            true = _dynamics(truth).system.gain
-            exact, floor = Interval(true, true, true), _gain_floor(truth, true)
-            ratios.append(np.array([_relative_error(system.gain, exact, floor) for system in systems]) / self.gain)
-        if self.time_constants:
-            system = _dynamics(truth).system
-            true = _major_time_constants(system)
-            ranks, exact = np.flatnonzero(system.poles.imag >= 0)[: len(true)], Interval(true, true, true)
-            found = [decay_times(np.abs(other.poles[ranks]), other.dt) for other in systems]
-            ratios.append(np.array([_relative_error(one, exact, 0 * ranks) for one in found]) / self.time_constants)
+        ratios = [self.coefficient_misses(truth.certificate, estimates - truth.certificate.estimate)]
+        if targets := self.targets(truth):
+            systems = list(map(targets[0].fit.system_with, estimates))
+            ratios += [np.array([target.miss(system) for system in systems]) for target in targets]
         return np.max(ratios, axis=0)
 
-    def entry_limits(self, layout: Layout) -> Array:
-        """The tolerance of each coefficient; infinite for those that were not chosen."""
+    def coefficient_misses(self, certificate: Certificate, errors: Array) -> Array:
+        """Each of a stack of errors as a multiple of the tolerance on the radius, the entries and the parameters."""
+        ratios = np.abs(errors / self.entry_limits(certificate)).reshape(len(errors), -1).max(axis=1)
+        if self.radius:
+            norms = spectral_norm(errors[..., certificate.layout.varying]).reshape(len(errors), -1).max(axis=1)
+            ratios = np.maximum(ratios, norms / self.radius)
+        return np.asarray(ratios)
+
+    def entry_limits(self, certificate: Certificate) -> Array:
+        """The absolute tolerance of each coefficient; infinite for those that were not chosen."""
+        layout, limits = certificate.layout, self._entry_limits(certificate.layout)
+        named = {term.label: index for index, term in enumerate(layout.terms) if term.part == "parameters"}
+        if self.parameters and not named:
+            raise InputError("This model has no named parameters. Put the tolerance on the gain, or on entries.")
+        shares = self.parameters if isinstance(self.parameters, dict) else dict.fromkeys(named, self.parameters)
+        for name, share in shares.items():
+            if name not in named:
+                raise unknown_name("free parameter", name, named)
+            if share:  # an error of this size is within the share of any true value that it allows
+                size = max(abs(certificate.estimate[0, named[name]]), 1e-150) * share / (1 + share)
+                limits[0, named[name]] = min(limits[0, named[name]], size)
+        return limits
+
+    def _entry_limits(self, layout: Layout) -> Array:
         limits = np.full((len(layout.targets), len(layout.terms)), np.inf)
         parts = np.array([term.part for term in layout.terms])
         for name, limit in (self.entries or {}).items():
@@ -168,34 +230,20 @@ def as_criterion(tolerance: float | Criterion) -> Criterion:
     return tolerance if isinstance(tolerance, Criterion) else Tolerance(as_positive(tolerance, "tolerance"))
 
 
-def _dynamics(result: Result) -> Dynamics:
-    if result.dynamics is None:
+def _share(limit: float | None, name: str) -> float | None:
+    share = None if limit is None else as_positive(limit, f"The tolerance on the {name}")
+    if share and share > 1:
+        raise InputError(f"The tolerance on the {name} is a fraction, such as 0.1 for 10%; got {limit}.")
+    return share
+
+
+def _band(band: ArrayLike | None, response: float | None) -> tuple[float, float] | None:
+    if band is None:
+        return None
+    ends = as_floats(band, "The tolerance's band")
+    if response is None or ends.shape != (2,) or not 0 <= ends[0] < ends[1] < np.inf:
         raise InputError(
-            f"Only a linear model has gains and time constants, and this is a {result.structure.describe()}. "
-            "Put the tolerance on the radius or on entries."
+            f"The tolerance's band is {band!r}. It goes with response, and is (low, high) in cycles per unit of time, "
+            "as in Tolerance(response=0.05, band=(0.1, 2))."
         )
-    return result.dynamics
-
-
-def _gain_floor(result: Result, gain: Array) -> Array:
-    """For each gain, the size at which its effect is `MINOR` times the strongest on its output."""
-    if not gain.size:
-        raise InputError("A tolerance on the gain needs a model with inputs. Name the inputs.")
-    layout, swings = result.certificate.layout, np.ones(gain.shape[1])
-    for index in layout.positions("input"):
-        swings[layout.terms[index].channel] = result.certificate.scales[index]
-    return MINOR * np.abs(gain * swings).max(axis=1, keepdims=True) / swings
-
-
-def _major_time_constants(system: LinearSystem) -> Array:
-    durations = decay_times(np.abs(system.poles[system.poles.imag >= 0]), system.dt)
-    return durations[(durations >= MINOR * durations[0]) & (np.abs(system.poles[0]) > SMALLEST_POLE)]
-
-
-def _relative_error(value: Array, bounds: Interval, floor: Array) -> float:
-    """The largest error of `value` relative to a truth within `bounds`, whose size counts as at least `floor`."""
-    if not value.size or not np.isfinite([value, bounds.low, bounds.high]).all():
-        return np.inf
-    # The ratio is monotone between the floors and beyond them, so it peaks at one of these.
-    truths = np.clip([bounds.low, bounds.high, floor + 0 * value, -floor + 0 * value], bounds.low, bounds.high)
-    return float(np.max(np.abs(value - truths) / np.maximum(np.abs(truths), floor + 1e-200)))
+    return float(ends[0]), float(ends[1])

@@ -51,7 +51,7 @@ class Forecast:
         return max(
             tolerance.disagreement(one_at_a_time, one_at_a_time),
             largest,
-            np.max(errors / tolerance.entry_limits(layout)),
+            np.max(errors / tolerance.entry_limits(reference.certificate)),
         )
 
     def expected(self, rows: float) -> float:

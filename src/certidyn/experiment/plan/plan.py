@@ -114,11 +114,9 @@ def _best_possible(outlook: Outlook, inputs: Any, demand: Tolerance, confidence:
 
 
 def _accuracy(outlook: Outlook, demand: Tolerance, samples: int, decimation: int) -> Accuracy:
-    sizes = {
-        "spectral-norm error": demand.radius,
-        "relative error of the gain": demand.gain,
-        "relative error of the time constants": demand.time_constants,
-    } | {f"error of {name}": size for name, size in (demand.entries or {}).items()}
+    sizes = {"spectral-norm error": demand.radius}
+    sizes |= {f"relative error of the {name}": size for name, size in demand.shares.items()}
+    sizes |= {f"error of {name}": size for name, size in (demand.entries or {}).items()}
     asked = {name: size for name, size in sizes.items() if size}
     measure, size = next(iter(asked.items())) if len(asked) == 1 else ("error as a multiple of the tolerance", 1.0)
     necessary, expected, certified = (size * ratio for ratio in outlook.shortfalls(max(samples // decimation, 1)))

@@ -168,7 +168,11 @@ KINDS = (
         "experiment.monitor.sequential:Sequential",
         "blocks switches growth looks looked_at shortfall projected obstacle grade",
     ),
-    Kind("Tolerance", "experiment.monitor.tolerance:Tolerance", "radius entries gain time_constants"),
+    Kind(
+        "Tolerance",
+        "experiment.monitor.tolerance:Tolerance",
+        "radius entries gain time_constants dead_time frequency damping response band parameters",
+    ),
     Kind(
         "Evidence",
         "guarantees.checks.evidence:Evidence",
