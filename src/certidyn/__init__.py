@@ -35,6 +35,7 @@ from certidyn.io.saved.saving import load, save
 from certidyn.regression.constraints import Sparse
 from certidyn.reporting import plots
 from certidyn.reporting.report import report
+from certidyn.selection.check.check import check
 from certidyn.selection.comparison import compare
 from certidyn.selection.fit import fit
 from certidyn.systems.linear_system import LinearSystem
@@ -66,6 +67,7 @@ __all__ = [
     "Study",
     "Tolerance",
     "Trajectory",
+    "check",
     "compare",
     "design_input",
     "explore",

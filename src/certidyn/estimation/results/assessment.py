@@ -59,10 +59,6 @@ class Source:
             with suppress(InputError):  # too few rows remain to fit
                 cases.append((HELD_OUT, self.refit(early), late))
         scores = [score(model, runs, data, horizon) for data, model, runs in cases for horizon in HORIZONS]
-        low, high = column_range(
-            np.vstack([np.hstack([column_range(run.measured), column_range(run.drive)]) for run in self.runs])
-        )
-        names = self.runs[0].names + self.runs[0].input_names
         fed_back, check = fed_back_inputs(self.runs), None
         if self.runs[0].setpoints is not None:
             fed_back = fed_back or self.runs[0].input_names
@@ -72,7 +68,7 @@ class Source:
             check = cross_check(system, self.runs)
         return Assessment(
             tuple(filter(None, scores)),
-            {name: (float(first), float(last)) for name, first, last in zip(names, low, high, strict=True)},
+            ranges_of(self.runs),
             max(map(len, self.runs)),
             fed_back,
             swing_samples(self.runs),
@@ -87,6 +83,13 @@ class Source:
         every = 1 + sum(run.measured.size for run in self.runs) // 1_000_000
         rows = [np.hstack([run.measured[::every], run.drive[::every]]) for run in self.runs]
         return tuple(np.ma.masked_invalid(np.vstack(rows)).mean(axis=0).filled(0).tolist())
+
+
+def ranges_of(runs: Sequence[Trajectory]) -> dict[str, tuple[float, float]]:
+    """The lowest and highest value of each channel."""
+    low, high = column_range(np.vstack([np.hstack([column_range(run.measured), column_range(run.drive)]) for run in runs]))
+    names = runs[0].names + runs[0].input_names
+    return {name: (float(first), float(last)) for name, first, last in zip(names, low, high, strict=True)}
 
 
 def split(runs: Sequence[Trajectory], share: float) -> tuple[list[Trajectory], list[Trajectory]]:
