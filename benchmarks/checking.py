@@ -8,12 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from plants import print_table
 
 import certidyn as cd
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from ordinary_plants import SITUATIONS, experiment
+from ordinary_plants import experiment
 
 
 def changes(seed):

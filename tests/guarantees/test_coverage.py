@@ -4,6 +4,7 @@ from scipy.signal import lfilter
 from support import SECOND_ORDER, error, random_plant, white_run
 
 import certidyn as cd
+from certidyn.guarantees.proofs.transitions import transition_bounds
 
 UNSTABLE = cd.LinearSystem([[1.05, 0.1], [0, 0.9]], [0, 1], noise_cov=1)
 
@@ -119,3 +120,17 @@ def test_declared_measurement_noise_covers_the_bias_that_no_check_sees(noisy):
     assert error(plain.system, plant) < declared.certificate.radius < 0.6
     assert declared.certificate.target == "true system"
     assert declared.gain.low < plant.gain < declared.gain.high
+
+
+def test_declared_noise_may_be_common_to_many_inputs():
+    rng = np.random.default_rng(0)
+    plant = cd.LinearSystem(0.3, np.ones((1, 32)), noise_cov=0.01)
+    run = cd.simulate(plant, 20_000, rng.standard_normal((20_000, 32)), rng=rng)
+    logged = run.inputs + 0.05 * rng.standard_normal((len(run.inputs), 1))
+    result = cd.fit(cd.Trajectory(run.states, logged), cd.Linear(), input_noise=0.05)
+    assert 0.3 < error(result.system, plant) < result.certificate.radius < 4
+
+
+def test_a_mode_that_was_never_left_may_go_anywhere():
+    bounds = transition_bounds(np.array([[50, 1], [0, 0]]), 0.05)
+    assert (bounds.low[1].tolist(), bounds.high[1].tolist()) == ([0, 0], [1, 1])

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import certidyn
-from certidyn.cli.commands import compare, design, example, fit, lqr, plan, report, simulate, watch
+from certidyn.cli.commands import check, compare, design, example, fit, lqr, plan, report, simulate, watch
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.text import printable
 
@@ -14,6 +14,7 @@ BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("fit")(fit.command)
+app.command("check")(check.command)
 app.command("compare")(compare.command)
 app.command("plan")(plan.command)
 app.command("design")(design.command)

@@ -1,6 +1,7 @@
-"""Signs in the data itself, whatever the model: feedback and oversampling."""
+"""Signs in the data itself, whatever the model: feedback, oversampling, and faults of the log."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import scipy
@@ -16,6 +17,21 @@ from certidyn.systems.system import System
 
 OVERSAMPLED = 32  # samples for the fastest channel to make a sizeable part of its swing
 FEEDBACK_ROWS = 50_000
+SYMPTOM_ROWS, SYMPTOM_CHANNELS = 5000, 12  # wider logs are not searched for late inputs or friction
+LONGEST_LEAD = 16
+TURNS = (2 * np.pi, 360.0, *2.0 ** np.arange(8, 33))  # in radians, degrees and the counts of an encoder
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """A likely cause of a bad fit: "transposed", "reversed", "late input", "wrapped" or "friction".
+
+    `size` is the rows by which the measurements lead the input, or the turn at which an angle wraps.
+    """
+
+    code: str
+    channel: str = ""
+    size: float = 0.0
 
 
 def first_rows(runs: Sequence[Trajectory], count: int) -> list[Trajectory]:
@@ -70,13 +86,22 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     # Steps and sums of sines also follow from a noise-free output, but their news comes rarely or never.
     news = inputs - past @ causal.coefficients.T
     restless = unpredictable & (np.median(np.abs(news), axis=0) > 0.2 * news.std(axis=0))
-    computed = restless & (whole.residual_squares.diagonal() < 1e-6 * causal.residual_squares.diagonal())
+    computed = (
+        restless
+        & ~_is_commanded(inputs)
+        & (whole.residual_squares.diagonal() < 1e-6 * causal.residual_squares.diagonal())
+    )
     flags = reacts | (_improves(level, causal, 1e-4) & (follows | computed))
     return tuple(
         name
         for name, flag, signal in zip(channels.inputs, flags, inputs.T, strict=True)
         if flag and not _is_foretold(signal)
     )
+
+
+def _is_commanded(inputs: Array) -> Array:
+    """Whether each input is often held, which no linear function of a moving measurement is."""
+    return np.asarray(np.mean(np.diff(inputs, axis=0) == 0, axis=0) > 0.3)
 
 
 def _is_foretold(signal: Array, lags: int = 32) -> bool:
@@ -121,6 +146,125 @@ def follows_present_input(system: System, run: Trajectory) -> bool:
     table = table[~has_missing(table)]
     constant, inputs, errors = np.ones((len(table), 1)), table[:, : system.input_size], table[:, system.input_size :]
     return bool(_improves(_regress(errors, constant), _regress(errors, constant, inputs), 1e-3).any())
+
+
+def symptoms_in(runs: Sequence[Trajectory], fed_back: Sequence[str]) -> tuple[Symptom, ...]:
+    """The likely causes of a bad fit that the log shows. `fed_back` is what `fed_back_inputs` found."""
+    if is_transposed(runs):
+        return (Symptom("transposed"),)
+    found = _wrapped(max(runs, key=len)[:FEEDBACK_ROWS])
+    parts = [part for run in first_rows(runs, FEEDBACK_ROWS) for part in run.segments()]
+    run = max(parts, key=len, default=runs[0][:1])
+    if found or len(run) < 60 or not 0 < len(run.input_names) <= SYMPTOM_CHANNELS - len(run.names):
+        return tuple(found)
+    run = run[:-1]  # whose last input may be missing
+    if run.setpoints is None:
+        found = _out_of_order(run[:SYMPTOM_ROWS], fed_back)
+    # In a fast log, one row's worth of friction is lost in the noise.
+    return tuple(found or _friction(run[:SYMPTOM_ROWS]) or _friction(run.decimate(10)))
+
+
+def is_transposed(runs: Sequence[Trajectory]) -> bool:
+    """Whether the arrays look as if time ran along axis 1."""
+    return len(runs[0].names) > max(4 * sum(map(len, runs)), 16)
+
+
+def _wrapped(run: Trajectory) -> list[Symptom]:
+    """The channels that sweep through a whole turn in small moves, and jump from one end of it to the other."""
+    found = []
+    for name, values in zip(run.names, run.measured.T, strict=True):
+        values = values[np.isfinite(values)]
+        reach = np.ptp(values) if len(values) > 20 else 0
+        for turn in (turn for turn in TURNS if 0.8 * turn < reach < 1.05 * turn):
+            moves = np.abs(np.diff(values)) / turn
+            is_jump, is_between = moves > 0.75, (moves > 0.35) & (moves < 0.65)
+            is_swept = np.histogram(values, 6)[0].all()
+            if is_swept and is_jump.sum() > 4 * is_between.sum() and np.median(moves) < 0.2:
+                found.append(Symptom("wrapped", name, float(turn)))
+    return found
+
+
+def _out_of_order(run: Trajectory, fed_back: Sequence[str]) -> list[Symptom]:
+    """Measurements that move before the inputs look like feedback, until the log is turned round or shifted."""
+    turns = np.sign(np.diff(run.measured, axis=0)).T @ np.sign(np.diff(run.drive, axis=0))
+    if np.abs(turns).max() > 0.6 * len(run):  # an input that follows every wiggle within its row is a controller's
+        return []
+    forwards, backwards = _unexplained(run.measured, run.drive), _unexplained(run.measured[::-1], run.drive[::-1])
+    late = [symptom for name in run.input_names if (symptom := _late_input(run, name, bool(fed_back)))]
+    if late:
+        shifted = _advanced(run, {one.channel: int(one.size) for one in late})
+        if _unexplained(shifted.measured, shifted.drive) < min(0.9 * forwards, 1.1 * backwards) and not fed_back_inputs(
+            [shifted]
+        ):
+            return late
+    is_reversed = backwards < min(0.75 * forwards, 0.5) and forwards > 0.002
+    if is_reversed and not fed_back_inputs([run.channels.run(run.measured[::-1], run.drive[::-1])]):
+        return [Symptom("reversed")]
+    return []
+
+
+def _unexplained(measured: Array, inputs: Array) -> float:
+    """The share of the measurements' variance that lags and delays of the inputs, a start and a ramp leave, on average."""
+    rows = len(inputs)
+    scales = np.geomspace(1, max(rows / 8, 2), min(8, max(rows // (12 * inputs.shape[1]), 2)))
+    size = scipy.fft.next_fast_len(2 * rows)
+    ages = np.arange(rows)[:, None] / scales
+    kernels = scipy.fft.rfft(np.hstack([np.exp(-ages), ages * np.exp(-ages)]), size, axis=0)
+    spectra = scipy.fft.rfft(inputs - inputs[0], size, axis=0)[:, :, None] * kernels[:, None]
+    lagged = scipy.fft.irfft(spectra, size, axis=0)[:rows].reshape(rows, -1)
+    left = _regress(
+        measured, np.ones((rows, 1)), inputs, lagged, np.exp(-ages), ages[:, :1]
+    ).residual_squares.diagonal()
+    return float(np.mean(left / (rows * measured.var(axis=0) + 1e-300)))
+
+
+def _late_input(run: Trajectory, name: str, is_suspect: bool) -> Symptom | None:
+    """The furthest row ahead at which an input still helps to explain the measurements."""
+    most = min(LONGEST_LEAD, len(run) // 20)
+    lags = min(8, len(run) // (10 * (len(run.names) + len(run.input_names))))
+    if not is_suspect or not lags:
+        return None
+    rows = np.arange(lags, len(run) - most)
+    past = [run.measured[rows - lag] for lag in range(1, lags + 1)] + [run.drive[rows - lag] for lag in range(lags + 1)]
+    ahead = run.drive[rows[:, None] + np.arange(1, most + 1), run.input_names.index(name)]
+    known = np.hstack([np.ones((len(rows), 1)), *past])
+    fits = [_regress(run.measured[rows], known, ahead[:, :lead]) for lead in range(most + 1)]
+    helps = [lead for lead in range(1, most + 1) if _improves(fits[lead - 1], fits[lead], 1e-4).any()]
+    return Symptom("late input", name, helps[-1]) if helps else None
+
+
+def _advanced(run: Trajectory, leads: dict[str, int]) -> Trajectory:
+    """The run with these inputs moved to a row before the first response to them."""
+    rows = len(run) - max(leads.values()) - 1
+    columns = [run.drive[leads.get(name, -1) + 1 :][:rows, index] for index, name in enumerate(run.input_names)]
+    return run.channels.run(run.measured[:rows], np.column_stack(columns))
+
+
+def _friction(run: Trajectory) -> list[Symptom]:
+    """The channels that a force of fixed size pushes against their direction of motion.
+
+    A channel may be a speed or a position. The sign of the speed must explain what its smooth powers do not.
+    """
+    lags = min(8, len(run) // (10 * (len(run.names) + len(run.input_names))))
+    if lags < 2:
+        return []
+    rows = np.arange(lags + 1, len(run))
+    past = [run.measured[rows - lag] for lag in range(1, lags + 1)] + [run.drive[rows - lag] for lag in range(lags + 1)]
+    known, found = np.hstack([np.ones((len(rows), 1)), *past]), []
+    for name, values in zip(run.names, run.measured.T, strict=True):
+        for speed in (values, np.diff(values, prepend=values[0]), values - np.append(values[:4], values[:-4])):
+            signs, scaled = np.sign(speed), speed[rows - 1, None] / (np.abs(speed).max() + 1e-300)
+            turns = np.count_nonzero(np.diff(signs[signs != 0]))
+            if not 6 <= turns <= len(run) / 3:  # a sign that flickers is the noise's
+                continue
+            smooth = [values[rows, None], known, scaled**2, scaled**3]
+            opposed = _regress(*smooth, signs[rows - 1, None], signs[rows - 2, None])
+            plain = _regress(*smooth)
+            matters = opposed.residual_squares.item() < 0.97 * plain.residual_squares.item()
+            if matters and opposed.coefficients[0, -2:].sum() < 0 and _improves(plain, opposed, 1e-6).all():
+                found.append(Symptom("friction", name))
+                break
+    return found
 
 
 def _regress(targets: Array, *regressors: Array) -> Solution:

@@ -87,7 +87,9 @@ class Source:
 
 def ranges_of(runs: Sequence[Trajectory]) -> dict[str, tuple[float, float]]:
     """The lowest and highest value of each channel."""
-    low, high = column_range(np.vstack([np.hstack([column_range(run.measured), column_range(run.drive)]) for run in runs]))
+    low, high = column_range(
+        np.vstack([np.hstack([column_range(run.measured), column_range(run.drive)]) for run in runs])
+    )
     names = runs[0].names + runs[0].input_names
     return {name: (float(first), float(last)) for name, first, last in zip(names, low, high, strict=True)}
 

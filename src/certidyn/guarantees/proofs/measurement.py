@@ -21,7 +21,10 @@ class MeasurementError(Frozen):
 
     @classmethod
     def declared(cls, layout: Layout, noise: Noise, count: int, delta: float, fixed_count: bool) -> "MeasurementError":
-        """The bound for white Gaussian measurement noise, which fails with probability at most delta."""
+        """The bound for Gaussian measurement noise, which fails with probability at most delta.
+
+        The noise is white in time. Its channels may be correlated in any way, as when they share one cause.
+        """
         if layout.positions("feature"):
             raise InputError(
                 "sensor_noise and input_noise cover models that are linear in the logged channels, and this "
@@ -37,9 +40,10 @@ class MeasurementError(Frozen):
         if not fixed_count:
             doublings = count.bit_length()
             count, delta = 2**doublings, delta / (doublings * (doublings + 1))
-        # The columns of one lag are a Gaussian matrix, and the squared norms of side-by-side matrices add at worst.
-        one_lag = math.sqrt(count) + math.sqrt(len(lags)) + math.sqrt(2 * math.log(copies / delta))
-        return cls(deviations, math.sqrt(copies) * one_lag)
+        # The Frobenius norm of the c columns of one lag has a mean of at most sqrt(c count), and is sqrt(c)-Lipschitz
+        # in the Gaussian draws. The squared norms of the lags add.
+        one_column = math.sqrt(count) + math.sqrt(2 * math.log(copies / delta))
+        return cls(deviations, math.sqrt(max(len(lags), 1)) * one_column)
 
     def widen(self, ellipsoid: Ellipsoid, beta: float, freedom: float = math.inf) -> Ellipsoid | None:
         """The set for the noise-free signals, or None if the errors could mask a whole direction.

@@ -30,6 +30,7 @@ def transition_bounds(switches: Array, delta: float) -> Interval:
         for tilts in (TILTS[:, None, None], -TILTS[:, None, None])
     )
     low, high = low.max(axis=0).clip(0, 1), high.min(axis=0).clip(0, 1)
+    low, high = np.where(visits > 0, low, 0), np.where(visits > 0, high, 1)
     others_low, others_high = (ends.sum(axis=1, keepdims=True) - ends for ends in (low, high))
     value = transition_estimate(switches)
     return Interval(

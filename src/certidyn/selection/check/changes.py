@@ -77,8 +77,11 @@ class Comparison:
         else:
             poles = [np.exp(-1 / (path.lag + path.dead_time) / np.array([0.1, 0.3, 1, 3])) for path in self.paths]
             columns = np.column_stack(
-                [errors.filtered(moves, [0, 1], [1, -pole]) for moves, own in zip(errors.moves.T, poles, strict=True)
-                 for pole in own]
+                [
+                    errors.filtered(moves, [0, 1], [1, -pole])
+                    for moves, own in zip(errors.moves.T, poles, strict=True)
+                    for pole in own
+                ]
             )
         cleaned = fit.cleaned(columns)
         norms = np.linalg.norm(cleaned, axis=0)
@@ -150,10 +153,12 @@ class Comparison:
         old, new = np.exp(-1 / (scale * np.array([1, 1 + lag])))
         numerator = np.array([1, -old]) * (1 - new) / (1 - old)
         response = self.errors.filtered(self.errors.responses[:, index], numerator, [1, -new])
-        return np.concatenate([
-            np.interp(np.arange(len(part)) - delay * scale, np.arange(len(part)), part)
-            for part in np.split(response, self.errors.edges[1:-1])
-        ])
+        return np.concatenate(
+            [
+                np.interp(np.arange(len(part)) - delay * scale, np.arange(len(part)), part)
+                for part in np.split(response, self.errors.edges[1:-1])
+            ]
+        )
 
     def _bounded(self, index: int, point: Array) -> Array:
         path, longest = self.paths[index], np.diff(self.errors.edges).max()

@@ -126,7 +126,9 @@ def _changes(
         for kind in _beyond(explanation, comparison.paths[index], tolerance):
             unit = comparison.paths[index].lag * channels.dt if KINDS[kind] == "dead time" else 1
             value, width = unit * explanation.values[kind], 1.96 * unit * explanation.deviations[kind]
-            change = Change(KINDS[kind], output, channels.inputs[index], *map(float, (value, value - width, value + width)))
+            change = Change(
+                KINDS[kind], output, channels.inputs[index], *map(float, (value, value - width, value + width))
+            )
             found.append((change, tuple(KINDS[rival] for rival in explanation.rivals)))
     if not found:
         share = comparison.misfit(by_draws=result.dynamics is None or not channels.inputs)

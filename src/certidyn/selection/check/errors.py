@@ -61,8 +61,9 @@ class Errors:
     edges: Array
 
     @classmethod
-    def of(cls, system: System, draws: Sequence[Draws], parts: Sequence[Trajectory], memory: float, *,
-           can_rest: bool) -> "Errors":
+    def of(
+        cls, system: System, draws: Sequence[Draws], parts: Sequence[Trajectory], memory: float, *, can_rest: bool
+    ) -> "Errors":
         """`memory` is the plant's time scale in rows. With `can_rest`, a stretch may have begun at rest."""
         warmup = longest_warmup(system, draws)
         with np.errstate(all="ignore"):

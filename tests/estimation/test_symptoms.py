@@ -1,0 +1,60 @@
+"""Faults of a log are named as the likely cause, and ordinary logs show none."""
+
+import numpy as np
+import pytest
+from ordinary_plants import SITUATIONS, experiment
+from scipy.signal import lfilter
+
+import certidyn as cd
+from certidyn.estimation.symptoms import fed_back_inputs, symptoms_in
+
+RNG = np.random.default_rng(0)
+STEPS = np.repeat(RNG.uniform(-1, 1, 60), 10)
+NOISE = 0.003 * RNG.standard_normal(len(STEPS))
+LAGGED = lfilter([0, 0.1], [1, -0.9], STEPS)
+
+
+def findings(outputs, inputs):
+    verdict = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs), cd.ARX()).verdict
+    return verdict, {finding.code: finding for finding in verdict.findings}
+
+
+@pytest.mark.parametrize(
+    ("code", "outputs", "inputs", "advice"),
+    [
+        ("late input", (LAGGED + NOISE)[3:], STEPS[:-3], "Move it 3 rows earlier"),
+        ("reversed", (LAGGED + NOISE)[::-1], STEPS[::-1], "reverse the rows"),
+        ("wrapped", (20 * (LAGGED + 0.3).cumsum() + NOISE) % 360, STEPS, "period=360.0"),
+    ],
+)
+def test_a_fault_of_the_log_is_named_in_place_of_feedback(code, outputs, inputs, advice):
+    verdict, found = findings(outputs, inputs)
+    assert advice in found[code]
+    assert "feedback" not in found or code == "wrapped"
+    assert not verdict.usable
+
+
+@pytest.mark.parametrize("is_position", [False, True])
+def test_coulomb_friction_is_named(is_position):
+    speed = np.zeros(len(STEPS))
+    for row, force in enumerate(STEPS[:-1]):
+        speed[row + 1] = 0.9 * speed[row] + 0.1 * (force - 0.15 * np.sign(speed[row]))
+    assert "friction" in findings((speed.cumsum() if is_position else speed) + NOISE, STEPS)[1]
+
+
+def test_transposed_arrays_are_named():
+    with pytest.raises(cd.InputError, match="transposed"):
+        cd.fit(cd.Trajectory(outputs=LAGGED[None, :300], inputs=STEPS[None, :300]))
+
+
+@pytest.mark.parametrize("hold", [1, 2, 10])
+def test_a_noise_free_high_pass_filter_is_no_feedback(hold):
+    inputs = np.repeat(np.random.default_rng(hold).choice([-1.0, 1.0], 600 // hold), hold)
+    run = cd.Trajectory(outputs=lfilter([0.9, -0.9], [1, -0.9], inputs), inputs=inputs)
+    assert not fed_back_inputs([run])
+    assert cd.fit(run, cd.ARX()).system.poles[0] == pytest.approx(0.9, abs=1e-8)
+
+
+def test_ordinary_logs_show_no_fault():
+    runs = [experiment(name, 1000).run for name in SITUATIONS]
+    assert not [symptom for run in runs for symptom in symptoms_in([run], fed_back_inputs([run]))]

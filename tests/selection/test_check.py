@@ -1,0 +1,98 @@
+"""Whether a model holds on another log."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from ordinary_plants import Plant, closed_loop
+from support import SECOND_ORDER, run_cli, white_run, write_log
+
+import certidyn as cd
+
+PLANT = Plant(2.0, 4.0, (12.0,))
+
+
+def log(plant=PLANT, seed=1, noise=0.03, drift=0.0, level=0.0, loop=False):
+    rng = np.random.default_rng(seed)
+    moves = np.append(np.zeros(20), np.repeat(rng.choice([-0.5, 0.5], 30), 20))
+    disturbance = noise * rng.standard_normal(len(moves)) + drift * rng.standard_normal(len(moves)).cumsum()
+    if loop:
+        moves, measured = closed_loop(plant, moves, disturbance, 0.5, 12)
+    else:
+        measured = plant.simulate(moves) + disturbance
+    return cd.Trajectory(outputs=measured + 50 + 7 * level, inputs=moves + 10 + level)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("check") / "model.json"
+    cd.save(cd.fit(log(seed=0), cd.StateSpace(1, delay=5)), path)
+    return path
+
+
+@pytest.mark.parametrize("conditions", [{}, {"drift": 0.02}, {"level": 30}, {"loop": True, "drift": 0.01}])
+def test_only_a_change_of_the_plant_counts(saved, conditions):
+    model = cd.load(saved)
+    assert cd.check(model, log(**conditions)).holds
+    changed = cd.check(model, log(replace(PLANT, gain=2.5), **conditions))
+    assert not changed.holds
+    assert (changed.findings[0].code, changed.changes[0].value) == ("gain", pytest.approx(0.25, abs=0.06))
+
+
+@pytest.mark.parametrize(
+    ("plant", "kind", "value"),
+    [(replace(PLANT, lags=(24.0,)), "lag", 1.0), (replace(PLANT, dead_time=19.0), "dead time", 15.0)],
+)
+def test_it_names_and_sizes_what_changed(saved, plant, kind, value):
+    (change,) = cd.check(cd.load(saved), log(plant)).changes
+    assert (change.kind, change.value) == (kind, pytest.approx(value, rel=0.1))
+
+
+def test_noise_and_range_are_reported_and_a_quiet_log_confirms_nothing(saved):
+    model = cd.load(saved)
+    outcome = cd.check(model, log(noise=0.12, level=30))
+    assert (outcome.holds, [finding.code for finding in outcome.findings]) == (True, ["noise", "operating range"])
+    assert [finding.code for finding in cd.check(model, log()[:20]).findings] == ["weak input"]
+    with pytest.raises(cd.InputError, match="Record more"):
+        cd.check(model, log()[:5])
+
+
+@pytest.mark.parametrize("structure", [cd.Linear(), cd.Bilinear(), cd.Features(degree=2)])
+def test_state_models_with_gaps_and_several_runs(structure):
+    model, states = cd.fit(white_run(SECOND_ORDER, 1000), structure), white_run(SECOND_ORDER, 600, 1).states.copy()
+    states[[100, 300]] = np.nan
+    assert cd.check(
+        model, [replace(white_run(SECOND_ORDER, 600, 1), states=states), white_run(SECOND_ORDER, 50, 2)]
+    ).holds
+    assert not cd.check(model, white_run(replace(SECOND_ORDER, B=1.25 * SECOND_ORDER.B), 2000, 1)).holds
+    assert not cd.check(model, white_run(replace(SECOND_ORDER, A=0.8 * SECOND_ORDER.A), 2000, 1)).holds
+
+
+def test_a_model_without_inputs():
+    runs = [
+        cd.simulate(cd.LinearSystem(pole, noise_cov=1), 2000, rng=seed) for seed, pole in enumerate([0.8, 0.8, 0.6])
+    ]
+    model = cd.fit(runs[0], cd.Linear())
+    assert [cd.check(model, run).holds for run in runs[1:]] == [True, False]
+
+
+def test_validation_and_the_report_judge_the_log_that_they_are_given(saved, tmp_path):
+    changed, structure = log(replace(PLANT, gain=3.0)), cd.StateSpace(1, delay=5)
+    assert cd.fit(log(seed=0), structure, validation=log()).verdict.usable
+    cd.save(cd.fit(log(seed=0), structure, validation=changed), tmp_path / "validated.json")
+    verdict = cd.load(tmp_path / "validated.json").verdict
+    assert (verdict.usable, verdict.findings[0].code) == (False, "gain")
+    page = cd.report(cd.load(saved), data=changed).page
+    assert (page.tone, page.sections[0].code) == ("bad", "check")
+
+
+def test_the_command_exits_with_its_answer(capsys, saved, tmp_path):
+    same, changed = (
+        write_log(tmp_path / "same.csv", log()),
+        write_log(tmp_path / "new.csv", log(replace(PLANT, gain=2.5))),
+    )
+    assert run_cli(capsys, "check", saved, same)[0] == 0
+    code, out, _ = run_cli(capsys, "check", saved, changed, "--json")
+    assert (code, json.loads(out)["holds"], json.loads(out)["changes"][0]["kind"]) == (1, False, "gain")
+    assert run_cli(capsys, "check", saved, changed, "--tolerance", "40%")[0] == 0
