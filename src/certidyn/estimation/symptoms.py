@@ -204,7 +204,7 @@ def _out_of_order(run: Trajectory, fed_back: Sequence[str]) -> list[Symptom]:
 
 
 def _unexplained(measured: Array, inputs: Array) -> float:
-    """The share of the measurements' variance that lags and delays of the inputs, a start and a ramp leave, on average."""
+    """The share of the measurements' variance that lags and delays of the inputs, a start and a ramp leave."""
     rows = len(inputs)
     scales = np.geomspace(1, max(rows / 8, 2), min(8, max(rows // (12 * inputs.shape[1]), 2)))
     size = scipy.fft.next_fast_len(2 * rows)

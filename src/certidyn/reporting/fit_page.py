@@ -4,11 +4,14 @@ import hashlib
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.assessment import Source, ranges_of
+from certidyn.estimation.results.diagnostics import at_model_rate
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Bullets, Section, Table, Text
 from certidyn.estimation.results.text import number
@@ -17,6 +20,7 @@ from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE
 from certidyn.reporting import plots
 from certidyn.reporting.blocks import Page, pictured
 from certidyn.reporting.figures.signals import Data, runs_of
+from certidyn.selection.check.check import check
 
 TONES = {"good": "good", "fair": "caution", "limited": "caution", "poor": "bad", "undetermined": "bad"}
 NEXT_STEPS = {
@@ -45,8 +49,8 @@ CHECKS = {
 MOST_NAMES = 12
 
 
-def fit_page(result: Result, data: Data, opening: Sequence[Section] = ()) -> Page:
-    """`opening` comes first among the evidence."""
+def fit_page(result: Result, data: Data, opening: Sequence[Section] = (), *, is_own_log: bool = False) -> Page:
+    """`opening` comes first among the evidence. A log other than the fitted one is checked against the model."""
     source, verdict, certificate = result.source, result.verdict, result.certificate
     runs = runs_of(result, data) if data is not None or isinstance(source, Source) else []
     printed = result.sections()
@@ -63,7 +67,32 @@ def fit_page(result: Result, data: Data, opening: Sequence[Section] = ()) -> Pag
         "Data and settings": [Section("settings", "", [Table(_settings(result, runs)), Bullets(result.notes)])],
     }
     title = textwrap.shorten(f"Model of {_listed(result.channels.measured, 3)}", 90, placeholder=" …")
-    return Page(title, printed[0].headline, TONES[verdict.level], parts)
+    page = Page(title, printed[0].headline, TONES[verdict.level], parts)
+    return page if data is None or is_own_log or _is_fitted_log(result, runs) else _judged_on(page, result, runs)
+
+
+def _is_fitted_log(result: Result, runs: list[Trajectory]) -> bool:
+    """A saved fit holds no rows, but the extremes of every channel tell its log from any other."""
+    ranges = ranges_of([at_model_rate(result, run) for run in runs])
+    return np.array_equal(list(ranges.values()), list(result.operating_range.values()))
+
+
+def _judged_on(page: Page, result: Result, runs: list[Trajectory]) -> Page:
+    """The page with a check of this other log first. A model that does not hold loses its old verdict and advice."""
+    (_, opening), *rest = page.parts.items()
+    try:
+        outcome = check(result, runs)
+    except InputError as error:
+        sections = [Section("check", "This log was not judged", lead=str(error))]
+    else:
+        sections, headline = outcome.sections(), f"Check: {outcome.summary}"
+        if outcome.holds:
+            page = replace(page, headline=f"{headline} {page.headline}")
+        else:
+            page = replace(page, headline=headline, tone="bad")
+            opening = [section for section in opening if section.code != "verdict"]
+    remark = Section("remark", "", lead="From here on, the tables and checks are those of the log that was fitted.")
+    return replace(page, parts={"": sections, "The model as it was fitted": [remark, *opening], **dict(rest)})
 
 
 def _listed(names: Sequence[str], most: int = MOST_NAMES) -> str:
@@ -141,8 +170,8 @@ def _checks(certificate: Certificate) -> list[Section]:
     if not certificate.checks:
         return []
     rows = []
-    for name in dict.fromkeys(check.name for check in certificate.checks):
-        lowest = min(check.p_value for check in certificate.checks if check.name == name)
+    for name in dict.fromkeys(one.name for one in certificate.checks):
+        lowest = min(one.p_value for one in certificate.checks if one.name == name)
         outcome = "FAILED" if name in certificate.failed else "passed"
         rows.append([name, CHECKS.get(name, ""), outcome, "below 1e-10" if lowest < 1e-10 else number(lowest, 2)])
     remark = f"Only a very small p-value fails, so that false alarms stay near {FALSE_ALARM_RATE:.0%} in all."

@@ -16,6 +16,7 @@ from certidyn.reporting import plots
 from certidyn.reporting.blocks import Page, pictured
 from certidyn.reporting.figures.signals import Data
 from certidyn.reporting.fit_page import fit_page
+from certidyn.selection.check.result import CheckResult
 
 GRADE_TONES = {"proven": "good", "approximate": "caution", "nominal": "caution", "none": "bad"}
 
@@ -23,8 +24,8 @@ GRADE_TONES = {"proven": "good", "approximate": "caution", "nominal": "caution",
 @singledispatch
 def page(item: object, data: Data) -> Page:
     raise InputError(
-        f"Got {type(item).__name__} to report on. Give the result of fit, plan, design_input, explore or lqr, "
-        "or a Monitor."
+        f"Got {type(item).__name__} to report on. Give the result of fit, check, plan, design_input, explore or "
+        "lqr, or a Monitor."
     )
 
 
@@ -37,7 +38,7 @@ def _monitor(item: Monitor, data: Data) -> Page:
     if data is not None or held_log(item) is not None:
         caption = "The experiment can stop once the bound is within the tolerance."
         opening = pictured(plots.stopping(item, data), "The bound against samples", caption)
-    return _of_experiment(fit_page(item.result(), data, [opening]), item.status())
+    return _of_experiment(fit_page(item.result(), data, [opening], is_own_log=True), item.status())
 
 
 @page.register
@@ -46,7 +47,9 @@ def _exploration(item: Exploration, data: Data) -> Page:
         return Page(
             "Experiment", item.reason, "bad", {"": [_remark(f"Its {len(item.run)} samples are too few for a model.")]}
         )
-    return _of_experiment(fit_page(item.result, item.run if data is None else data), item.reason)
+    return _of_experiment(
+        fit_page(item.result, item.run if data is None else data, is_own_log=data is None), item.reason
+    )
 
 
 @page.register
@@ -64,6 +67,11 @@ def _plan(item: Plan, data: Data) -> Page:
 @page.register
 def _accuracy(item: Accuracy, data: Data) -> Page:
     return _printed("Experiment plan", item, data, "neutral")
+
+
+@page.register
+def _check(item: CheckResult, data: Data) -> Page:
+    return _printed("Check of a model", item, data, "good" if item.holds else "bad")
 
 
 @page.register

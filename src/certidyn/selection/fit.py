@@ -7,16 +7,23 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import as_confidence
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note, as_notes
+from certidyn.data.notes import Note, as_notes, with_code
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.options import Options, stated_noise
 from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.causes import TRANSPOSED
+from certidyn.estimation.results.diagnostics import at_model_rate
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.streaming.cluster import Cluster, connected
 from certidyn.estimation.streaming.fit import fit_stream, require_streamable
 from certidyn.estimation.streaming.stream import Stream
+from certidyn.estimation.symptoms import is_transposed
+from certidyn.selection.check.check import check
+from certidyn.selection.check.findings import CHANGES
 from certidyn.selection.default import fit_default
 from certidyn.systems.structure import Structure
+
+MOST_TRANSPOSED_ROWS = 4  # a wide log with more rows may be meant, for a sparse fit
 
 
 def fit(
@@ -57,28 +64,43 @@ def fit(
             result = _in_memory(structure, runs, options)
         else:
             result = fit_stream(data, runs, structure, options, workers, _in_memory)
-    source = result.source
-    if validation is not None and isinstance(source, Source):
-        given = validation.sample()[0] if isinstance(validation, Stream) else as_runs(validation)
-        checked = [result.compatible(run) for run in given]
-        slow = [run if result.is_at_model_rate(run) else run.decimate(result.decimation) for run in checked]
-        source = replace(source, validation=tuple(slow))
+    if validation is not None:
+        result = _validated(result, validation.sample()[0] if isinstance(validation, Stream) else as_runs(validation))
     notes = [
         *as_notes((note for run in runs for note in run.notes), "log"),
         *_missing_values(runs),
         *as_notes(result.notes),
     ]
-    checked_names = {check.name for check in result.certificate.checks}
+    checked_names = {one.name for one in result.certificate.checks}
     if noise_cov is not None and checked_names and "stated noise" not in checked_names:
         notes.append(
             Note(
                 "stated noise", "The stated noise_cov was neither used nor checked: this model estimates its own noise."
             )
         )
-    return replace(result, source=source, notes=tuple(dict.fromkeys(notes)))
+    return replace(result, notes=tuple(dict.fromkeys(notes)))
+
+
+def _validated(result: Result, runs: Sequence[Trajectory]) -> Result:
+    """The result with its scores and its verdict taken from these runs."""
+    if not isinstance(result.source, Source):
+        return result
+    source = replace(result.source, validation=tuple(at_model_rate(result, result.compatible(run)) for run in runs))
+    result = replace(result, source=source)
+    try:
+        outcome = check(result, runs)
+    except InputError:  # the runs are long enough to score, and too short to check
+        return result
+    if outcome.holds:
+        return result
+    changes = (Note(note.code, f"On the validation log: {note}") for note in with_code(outcome.findings, *CHANGES))
+    largest = max((change.share for change in outcome.changes), default=1.0)
+    return replace(result, source=replace(source, changes=tuple(changes), largest_change=largest))
 
 
 def _in_memory(structure: Structure | None, runs: Sequence[Trajectory], options: Options) -> Result:
+    if is_transposed(runs) and len(runs[0]) <= MOST_TRANSPOSED_ROWS:
+        raise InputError(f"Got {len(runs[0])} row(s) of {len(runs[0].names)} channels. {TRANSPOSED}")
     if structure is None:
         return fit_default(runs, options)
     if not isinstance(structure, Structure):

@@ -11,7 +11,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
 from certidyn.estimation.spectra import CrossCheck, cross_check
-from certidyn.estimation.symptoms import fed_back_inputs, has_mode_memory, swing_samples
+from certidyn.estimation.symptoms import Symptom, fed_back_inputs, has_mode_memory, swing_samples, symptoms_in
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
@@ -27,6 +27,9 @@ class Assessment:
     `fed_back` names the inputs that are under feedback, and `swing_samples` is how slowly the measurements move.
     `cross_check` compares a linear model with the data's own frequency response. `mode_memory` says that observed
     modes do not follow a Markov chain. `means` are those of the measured channels and then the inputs.
+
+    `symptoms` are likely causes of a bad fit that the log itself shows. `changes` says how a validation log
+    contradicts the model, and `largest_change` by what share of the response.
     """
 
     scores: tuple[Score, ...]
@@ -37,6 +40,9 @@ class Assessment:
     cross_check: CrossCheck | None = None
     mode_memory: bool = False
     means: tuple[float, ...] | None = None
+    symptoms: tuple[Symptom, ...] = ()
+    changes: tuple[str, ...] = ()
+    largest_change: float = 0.0
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -49,6 +55,8 @@ class Source:
     runs: tuple[Trajectory, ...]
     refit: Callable[[Sequence[Trajectory]], System] | None
     validation: tuple[Trajectory, ...] = ()
+    changes: tuple[str, ...] = ()
+    largest_change: float = 0.0
 
     def assess(self, system: System) -> Assessment:
         cases: list[tuple[str, System, Sequence[Trajectory]]] = [(TRAINING, system, self.runs)]
@@ -60,6 +68,7 @@ class Source:
                 cases.append((HELD_OUT, self.refit(early), late))
         scores = [score(model, runs, data, horizon) for data, model, runs in cases for horizon in HORIZONS]
         fed_back, check = fed_back_inputs(self.runs), None
+        symptoms = symptoms_in(self.runs, fed_back)
         if self.runs[0].setpoints is not None:
             fed_back = fed_back or self.runs[0].input_names
         # Under feedback, spectra that are based on the inputs show the controller.
@@ -75,6 +84,9 @@ class Source:
             check,
             has_mode_memory(self.runs),
             self.means,
+            symptoms,
+            self.changes,
+            self.largest_change,
         )
 
     @property

@@ -3,6 +3,7 @@
 import math
 
 from certidyn.data.notes import Note
+from certidyn.estimation.results.assessment import Assessment
 from certidyn.estimation.symptoms import Symptom
 
 TRANSPOSED = Note(
@@ -12,9 +13,32 @@ TRANSPOSED = Note(
 )
 FAULTS = ("transposed", "reversed", "late input", "wrapped")  # of the log, which no model can make up for
 MIMIC_FEEDBACK = ("reversed", "late input")
+USABLE_CHANGE = 0.15  # of the response, on a validation log
 
 
-def cause_note(symptom: Symptom) -> Note:
+def objection(assessment: Assessment) -> str | None:
+    """Why the model must not be used however well it fits, if there is such a reason."""
+    if any(symptom.code in FAULTS for symptom in assessment.symptoms):
+        return "The log itself appears to be at fault. Mend it as described, and fit again."
+    if assessment.largest_change > USABLE_CHANGE:
+        return "The model does not hold on the validation log. Fit it on data from the plant as it is now."
+    return None
+
+
+def cause_notes(assessment: Assessment, *, is_linear: bool) -> list[str]:
+    """The findings on the validation log, on faults of the log and on feedback, which some faults mimic."""
+    symptoms = [symptom for symptom in assessment.symptoms if is_linear or symptom.code in FAULTS]
+    notes = [*assessment.changes, *map(_note, symptoms)]
+    if assessment.fed_back and not any(symptom.code in MIMIC_FEEDBACK for symptom in symptoms):
+        sentence = (
+            f"Feedback: {', '.join(assessment.fed_back)} appears to react to the measurements. The model is of the "
+            "plant without its controller, and any missing dynamics bias it more than in open loop."
+        )
+        notes.append(Note("feedback", sentence))
+    return notes
+
+
+def _note(symptom: Symptom) -> Note:
     name, size = symptom.channel, symptom.size
     sentences = {
         "transposed": TRANSPOSED,

@@ -7,6 +7,7 @@ import numpy as np
 
 from certidyn.data.notes import Note, as_notes
 from certidyn.estimation.results.assessment import TRAINING, Assessment
+from certidyn.estimation.results.causes import cause_notes, objection
 from certidyn.estimation.results.dynamics import Dynamics
 from certidyn.estimation.results.scores import FREE_RUN, relative
 from certidyn.estimation.symptoms import OVERSAMPLED
@@ -45,18 +46,19 @@ class Verdict:
 
 def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics | None, decimation: int) -> Verdict:
     """The verdict on a fit. `dynamics` is None for a system that is not linear."""
+    causes = cause_notes(assessment, is_linear=dynamics is not None)
     if certificate.grade == "none":
         return Verdict(
-            "undetermined",
-            "Do not use this model.",
-            (*as_notes(certificate.reasons, "undetermined"), *_feedback(assessment)),
+            "undetermined", "Do not use this model.", (*causes, *as_notes(certificate.reasons, "undetermined"))
         )
+    if summary := objection(assessment):
+        return Verdict("poor", summary, tuple(causes))
     missing = any(name in MISSING_DYNAMICS for name in certificate.failed)
     free_runs = [score for score in assessment.scores if score.horizon == FREE_RUN]
     error = max((relative(score.rmse, free_runs[0].spread) for score in free_runs), default=np.inf)
     unsettled = dynamics is not None and _is_unsettled(dynamics, assessment)
 
-    findings = []
+    findings = causes
     if missing:
         findings.append(
             Note(
@@ -80,7 +82,6 @@ def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics |
                 f"flatter the model. If the free run is poor, decimate by about {assessment.swing_samples // 8}.",
             )
         )
-    findings += _feedback(assessment)
     if assessment.cross_check is not None and not assessment.cross_check.passed:
         findings.append(
             Note(
@@ -114,7 +115,10 @@ def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics |
     if dynamics is None and certificate.grade != "proven" and any(score.diverged for score in free_runs):
         return Verdict("limited", SHORT_TERM, tuple(findings))  # nothing shows that the plant itself is unstable
     settled = dynamics is None or dynamics.typical.stability != "not established"
-    return Verdict(*_level(certificate, assessment, error, settled, missing and unsettled), tuple(findings))
+    level, summary = _level(certificate, assessment, error, settled, missing and unsettled)
+    if level == "good" and assessment.changes:
+        level, summary = "fair", "Fit for cautious use: the validation log differs a little from the model."
+    return Verdict(level, summary, tuple(findings))
 
 
 def _level(
@@ -152,15 +156,3 @@ def _level(
 def _is_unsettled(dynamics: Dynamics, assessment: Assessment) -> bool:
     system = dynamics.system
     return bool(system.input_size and np.abs(system.poles - 1).min() < 2 / assessment.longest)
-
-
-def _feedback(assessment: Assessment) -> list[Note]:
-    if not assessment.fed_back:
-        return []
-    return [
-        Note(
-            "feedback",
-            f"Feedback: {', '.join(assessment.fed_back)} appears to react to the measurements. The model is of the "
-            "plant without its controller, and any missing dynamics bias it more than in open loop.",
-        )
-    ]

@@ -43,8 +43,11 @@ KINDS = (
     Kind(
         "Assessment",
         "estimation.results.assessment:Assessment",
-        "scores ranges longest fed_back swing_samples cross_check mode_memory means",
+        "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change",
     ),
+    Kind("Symptom", "estimation.symptoms:Symptom", "code channel size"),
+    Kind("CheckResult", "selection.check.result:CheckResult", "holds answer=summary findings changes scores rows"),
+    Kind("Change", "selection.check.result:Change", "kind output input value low high share"),
     Kind("IterativeResult", "estimation.results.iterative:IterativeResult", f"{FIT} convergence fitted"),
     Kind("Score", "estimation.results.scores:Score", "data horizon rmse baseline spread"),
     Kind("CrossCheck", "estimation.spectra:CrossCheck", "compared missed by_setpoints"),

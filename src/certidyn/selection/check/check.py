@@ -53,7 +53,8 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
         finding = Note("divergence", "The model diverges on this log. Fit it again on data from this range.")
         return CheckResult(False, "the model does not hold on this log.", (finding, *remarks), (), scores, rows)
 
-    changes, findings, unseen = [], [], {}
+    changes, findings = [], []
+    unseen: dict[str, float] = {}
     for index, output in enumerate(channels.measured):
         comparison = Comparison(errors.output(index), paths[index], 1 / len(paths))
         found = _changes(result, comparison, output, tolerance) + _noise(result, comparison, index)
@@ -123,24 +124,25 @@ def _changes(
     found, channels = [], result.channels
     explanations = comparison.explanations()
     for index, explanation in explanations.items():
-        for kind in _beyond(explanation, comparison.paths[index], tolerance):
-            unit = comparison.paths[index].lag * channels.dt if KINDS[kind] == "dead time" else 1
-            value, width = unit * explanation.values[kind], 1.96 * unit * explanation.deviations[kind]
-            change = Change(
-                KINDS[kind], output, channels.inputs[index], *map(float, (value, value - width, value + width))
-            )
+        for kind, share in _beyond(explanation, comparison.paths[index], tolerance).items():
+            path = comparison.paths[index]
+            unit = path.lag * channels.dt if KINDS[kind] == "dead time" else 1
+            ends = unit * (explanation.values[kind] + np.array([0, -1.96, 1.96]) * explanation.deviations[kind])
+            value, low, high = map(float, ends)
+            change = Change(KINDS[kind], output, channels.inputs[index], value, low, high, share)
             found.append((change, tuple(KINDS[rival] for rival in explanation.rivals)))
     if not found:
         share = comparison.misfit(by_draws=result.dynamics is None or not channels.inputs)
         if share > 2 * tolerance:
-            found.append((Change("response", output, "", share, 0.0, np.inf), ()))
+            found.append((Change("response", output, "", share, 0.0, np.inf, share / 2), ()))
     return found
 
 
-def _beyond(explanation: Explanation, path: Path, tolerance: float) -> list[int]:
-    """A dead time must move by half a row, and by the tolerance's share of the time that the response takes."""
-    least = tolerance, 2 * tolerance, max(0.5, tolerance * (path.lag + path.dead_time)) / path.lag
-    return [kind for kind in explanation.kinds if abs(explanation.values[kind]) > least[kind]]
+def _beyond(explanation: Explanation, path: Path, tolerance: float) -> dict[int, float]:
+    """The kinds that move the response by more than the tolerance, with that share. A dead time needs half a row."""
+    gain, lag, delay = np.abs(explanation.values) * (1, 1, path.lag)
+    shares = gain, lag / 2, delay / (path.lag + path.dead_time) if delay > 0.5 else 0
+    return {kind: float(shares[kind]) for kind in explanation.kinds if shares[kind] > tolerance}
 
 
 def _noise(result: Result, comparison: Comparison, index: int) -> list[tuple[Change, tuple[str, ...]]]:
@@ -154,4 +156,4 @@ def _noise(result: Result, comparison: Comparison, index: int) -> list[tuple[Cha
     if ratios.min() < NOISE_FACTOR * spread and ratios.max() > 1 / (NOISE_FACTOR * spread):
         return []
     value, low, high = ratios[0] * np.array([1, 1 / spread, spread]) - 1
-    return [(Change("noise", result.channels.measured[index], "", float(value), float(low), float(high)), ())]
+    return [(Change("noise", result.channels.measured[index], "", float(value), float(low), float(high), 0.0), ())]

@@ -10,6 +10,7 @@ from certidyn.estimation.results.assessment import ranges_of
 from certidyn.estimation.results.text import number, span
 from certidyn.selection.check.result import Change
 
+CHANGES = ("gain", "lag", "dead time", "response", "noise", "divergence")  # the codes of findings on the plant
 MARGIN = 0.25  # of the fitted range, by which a log may leave it without a finding
 
 

@@ -42,7 +42,7 @@ class Regression:
         self.freedom = max(len(targets) - columns.shape[1] - len(errors.edges), 1)
         self._weigh(np.ones(1))
         self.targets = targets - _spikes(targets - columns @ self.coefficients)
-        self._weigh(_autoregression(self.residuals()))
+        self._weigh(_autoregression(self.residuals()) if errors.moves.size else np.ones(1))
         if errors.draws.size:
             cleaned = self.cleaned(columns)
             gram = cleaned.T @ cleaned + self.variance / WIDEST_CHANGE**2 * np.eye(columns.shape[1])
@@ -76,6 +76,7 @@ class Regression:
         colours = [Colour(tuple(autoregression))] + [
             Colour(tuple(np.convolve(autoregression, [1, -pole])), (1.0, -zero))
             for pole, zero in itertools.permutations(roots, 2)
+            if self.errors.moves.size  # without inputs, the colour of the noise is the very thing to be checked
         ]
         table = np.column_stack([self.errors.level, self.errors.starts, self.columns, self.targets])
         fits = [self._fits(table, colour) for colour in colours]

@@ -12,7 +12,8 @@ class Change:
     """A change of the `kind` "gain", "lag", "dead time", "response" or "noise", with its 95% interval.
 
     That of a dead time is in the log's time unit. The others are shares, so 0.25 is a rise by a quarter. `input` is
-    empty for a change that belongs to no one input.
+    empty for a change that belongs to no one input. `share` gives every kind on one scale: about how far it moves the
+    response.
     """
 
     kind: str
@@ -21,6 +22,7 @@ class Change:
     value: float
     low: float
     high: float
+    share: float
 
 
 @dataclass(frozen=True, eq=False)
