@@ -21,7 +21,7 @@ def test_a_jump_model_goes_from_a_synthetic_log_to_a_replay(tmp_path, capsys):
     assert "idle -> load" in text
     np.testing.assert_allclose(cd.load(model).system.A[:2], JUMP.A, atol=0.05)
     assert "RMSE" in run_cli(capsys, "simulate", model, log, "--mode", "mode")[2]
-    assert "--mode" in run_cli(capsys, "simulate", model, log)[2]
+    assert "--mode" in run_cli(capsys, "simulate", model, log, "--like", "none")[2]
     hidden = json.loads(run_cli(capsys, "fit", log, *COLUMNS, "u", "--hidden", "1,2", "--json")[1])
     assert (hidden["structure"]["hidden"], hidden["certificate"]["grade"]) == (2, "approximate")
 

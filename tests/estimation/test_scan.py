@@ -100,8 +100,7 @@ def test_spelling_is_learnt_once(tmp_path, frame):
 def test_a_clock_passes_midnight(tmp_path, frame):
     frame["t"] = pd.date_range("2024-03-12 20:00", periods=ROWS, freq="10min").strftime("%H:%M:%S")
     assert_as_read(write(frame, tmp_path / "log.csv"), **COLUMNS, time="t")
-    with pytest.raises(cd.InputError, match="clock times without a date"):
-        streamed(tmp_path / "log.csv", **COLUMNS, time="t", time_range=("21:00", None))
+    assert_as_read(tmp_path / "log.csv", **COLUMNS, time="t", time_range=("21:00", None))
 
 
 def test_refusals_name_the_place_in_the_whole_file(tmp_path, frame):

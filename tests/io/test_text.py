@@ -94,7 +94,7 @@ def test_doubtful_thousands_need_the_option(write):
         ("t,y\n0,1\n\n1,2\n2,oops\n3,4\n", "line 5 .* 'oops'"),
         ("t,y\n0,1\n1,2,5\n2,3\n3,4\n4,5\n", "line 3 .* does not have the 2 cells"),
         ("t u y\n0 1 1\n1 2\n2 3 3\n3 4 4\n4 5 5\n", "line 3 .* does not have the 3 cells"),
-        ("t,y\n0,1\n1,2\nt,y\n2,3\n3,4\n4,5\n", "line 4 .* holds 'y'"),
+        ("t,y\n0,1\n1,2\ny,t\n2,3\n3,4\n4,5\n", "line 4 .* holds 't'"),
         ('t,y,remark\n0,1,a\n1,2,"b\n2,3,c\n3,4,d\n', "line 3 .* quote open"),
         ("t,y\n0,1,5\n1,2,5\n", "2 names in its header and 3 cells"),
         ("t;y\n" + "0;1\n" * 600 + "1;1,250\n", "line 602 .* '1,250'"),

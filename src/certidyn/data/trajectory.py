@@ -1,7 +1,7 @@
 """One evenly sampled run of a dynamical system."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_positive, as_signal, assign, has_missing
 from certidyn.data.errors import InputError
+from certidyn.data.read_options import ReadOptions
 
 LARGEST_VALUE = 1e120  # sums of squares of anything larger come too close to overflow
 ARRAYS = ("states", "outputs", "inputs", "modes", "setpoints")
@@ -29,6 +30,7 @@ class Channels:
     dt: float = 1.0
     time_unit: str = ""
     disturbances: tuple[str, ...] = ()
+    read_options: ReadOptions | None = field(default=None, compare=False, repr=False)
 
     @property
     def manipulated(self) -> tuple[str, ...]:
@@ -47,6 +49,7 @@ class Channels:
             input_names=self.inputs,
             disturbance_names=self.disturbances,
             time_unit=self.time_unit,
+            read_options=self.read_options,
         )
 
 
@@ -64,7 +67,11 @@ class Trajectory:
     In a closed loop, `setpoints` may hold the controller's references; they are not inputs of the plant.
 
     `names`, `input_names` and `setpoint_names` label the channels, `dt` is the sample time in `time_unit`, `start`
-    is the time of the first row, and `notes` say what a reader dropped or changed.
+    is the time of the first row, and `notes` say what a reader dropped or changed, and `read_options` how
+    it read the log.
+
+    Where the measurements were interpolated, only one row in `rows_per_reading` holds a new reading, from the row
+    `first_reading` on. Fits and decimation use those rows alone.
     """
 
     states: Array | None
@@ -80,6 +87,9 @@ class Trajectory:
     setpoints: Array | None
     setpoint_names: tuple[str, ...]
     disturbance_names: tuple[str, ...]
+    rows_per_reading: int
+    first_reading: int
+    read_options: ReadOptions | None
 
     def __init__(
         self,
@@ -98,6 +108,9 @@ class Trajectory:
         setpoint_names: Sequence[str] | None = None,
         disturbances: ArrayLike | None = None,
         disturbance_names: Sequence[str] | None = None,
+        rows_per_reading: int = 1,
+        first_reading: int = 0,
+        read_options: ReadOptions | None = None,
     ) -> None:
         if (states is None) == (outputs is None):
             raise InputError("Give either states (the whole state is measured) or outputs (it is not), and not both.")
@@ -143,6 +156,9 @@ class Trajectory:
             notes=tuple(notes),
             setpoints=references if loops else None,
             setpoint_names=_names(setpoint_names if loops and setpoint_names else None, loops, "r", "setpoint_names"),
+            rows_per_reading=as_count(rows_per_reading, "rows_per_reading", 1),
+            first_reading=as_count(first_reading, "first_reading") % int(rows_per_reading),
+            read_options=read_options,
         )
         if is_whole and is_driven and has_loads:
             assign(self, missing_rows=0)
@@ -163,10 +179,11 @@ class Trajectory:
             raise TypeError("Take a range of rows, such as run[:500]; to thin a run, use run.decimate(factor).")
         first, last, _ = rows.indices(len(self))
         start, owned = self.start + first * self.dt, getattr(self.measured.base, "size", self.measured.size)
-        arrays = self._changed(lambda array: array[first:last])
+        changes = self._changed(lambda array: array[first:last])
+        changes |= {"start": start, "first_reading": (self.first_reading - first) % self.rows_per_reading}
         if 16 * self.measured[first:last].size < owned:  # a view would keep far more alive than it shows
-            return replace(self, **arrays, start=start)
-        return unchecked(self, **arrays, start=start)
+            return replace(self, **changes)
+        return unchecked(self, **changes)
 
     @property
     def measured(self) -> Array:
@@ -202,8 +219,8 @@ class Trajectory:
 
     @property
     def channels(self) -> Channels:
-        are_states = self.states is not None
-        return Channels(self.names, self.input_names, are_states, self.dt, self.time_unit, self.disturbance_names)
+        kinds = self.names, self.input_names, self.states is not None
+        return Channels(*kinds, self.dt, self.time_unit, self.disturbance_names, self.read_options)
 
     @cached_property
     def missing_rows(self) -> int:
@@ -230,7 +247,8 @@ class Trajectory:
     def decimate(self, factor: int) -> "Trajectory":
         """The run at a `factor` times longer sample time: the mean of each whole block of rows.
 
-        Averaging keeps fast noise from folding into the slow band. A block takes the mode of its first row.
+        Averaging keeps fast noise from folding into the slow band. A block takes the mode of its first row. Of
+        interpolated measurements, it takes the mean of its readings, if every block has one.
         """
         factor = as_count(factor, "The decimation factor", 1)
         if factor > len(self):
@@ -240,7 +258,17 @@ class Trajectory:
             blocks = array[: len(array) // factor * factor].reshape(-1, factor, *array.shape[1:])
             return blocks[:, 0] if array.ndim == 1 else blocks.mean(axis=1)
 
-        return self if factor == 1 else replace(self, **self._changed(thin), dt=self.dt * factor)
+        if factor == 1:
+            return self
+        changes, spacing = self._changed(thin), self.rows_per_reading
+        if 1 < spacing <= factor:
+            blocks = len(self) // factor
+            readings = self.measured[self.first_reading : blocks * factor : spacing]
+            firsts = -((self.first_reading - factor * np.arange(blocks)) // spacing)
+            means = np.add.reduceat(readings, firsts) / np.diff(firsts, append=len(readings))[:, None]
+            changes["outputs" if self.states is None else "states"] = means
+        changes |= {"rows_per_reading": -(-spacing // factor), "first_reading": self.first_reading // factor}
+        return replace(self, **changes, dt=self.dt * factor)
 
     def _changed(self, change: Callable[[Array], Array]) -> dict[str, Any]:
         """The arrays that this run has, each after a change."""
@@ -255,7 +283,7 @@ def is_bounded(values: Array) -> bool:
 def unchecked(like: Trajectory, **changes: object) -> Trajectory:
     """A run with some other fields, which are neither copied nor checked: arrays must be valid and never change."""
     run = object.__new__(Trajectory)
-    assign(run, **{field.name: getattr(like, field.name) for field in fields(like)} | changes)
+    assign(run, **{one.name: getattr(like, one.name) for one in fields(like)} | changes)
     return run
 
 

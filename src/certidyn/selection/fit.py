@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import as_confidence
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note, as_notes, with_code
+from certidyn.data.readings import at_readings, reading_factor, readings_note
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.options import Options, stated_noise
 from certidyn.estimation.results.assessment import Source
@@ -58,16 +59,23 @@ def fit(
         )
     else:
         runs, is_whole = as_runs(data), True
+    factor = reading_factor(runs)
+    if factor > 1 and isinstance(data, Stream) and not is_whole:
+        data = data.decimated(factor)
+        runs, is_whole = data.sample()
+    runs = at_readings(runs)
     options = Options(as_confidence(confidence), stated_noise(runs[0].channels, noise_cov, sensor_noise, input_noise))
     with connected(client) as workers:
         if is_whole or not isinstance(data, Stream):
             result = _in_memory(structure, runs, options)
         else:
             result = fit_stream(data, runs, structure, options, workers, _in_memory)
+    result = replace(result, decimation=result.decimation * factor)
     if validation is not None:
         result = _validated(result, validation.sample()[0] if isinstance(validation, Stream) else as_runs(validation))
     notes = [
         *as_notes((note for run in runs for note in run.notes), "log"),
+        *readings_note(factor),
         *_missing_values(runs),
         *as_notes(result.notes),
     ]

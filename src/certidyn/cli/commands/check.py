@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from certidyn.cli.commands.simulate import read_for
 from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.log import LogOptions
 from certidyn.cli.options.tolerance import share
@@ -32,7 +31,7 @@ def command(
     result = load_model(model)
     if not isinstance(result, Result):
         raise InputError(f"{model} holds a system with no bound; a check needs a file from certidyn fit --save.")
-    outcome = check(result, read_for(result, logs, log), tolerance=share(tolerance, "--tolerance") or 0.0)
+    outcome = check(result, log.read(logs, result), tolerance=share(tolerance, "--tolerance") or 0.0)
     print(to_json(outcome) if as_json else f"{outcome}\n", end="")
     if not outcome.holds:
         raise typer.Exit(DOES_NOT_HOLD)

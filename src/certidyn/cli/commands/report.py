@@ -1,7 +1,6 @@
 """certidyn report"""
 
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,6 @@ from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.log import LogOptions
 from certidyn.cli.options.values import check_destination
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.text import printable
 from certidyn.io.saved.saving import load
 from certidyn.reporting.report import report
@@ -37,21 +35,9 @@ def command(
     check_destination(destination, [model, *(logs or [])], "--output")
     if not logs and log.arguments():
         raise InputError(f"{shlex.join(log.arguments())} is about a log, and none was given. Name it after the model.")
-    runs = _with_columns(log, getattr(item, "channels", None)).read(logs) if logs else None
+    runs = log.read(logs, item) if logs else None
     report(item, destination, data=runs, title=title, command=as_typed(context))
     print(printable(f"Wrote {destination}"))
-
-
-def _with_columns(log: LogOptions, channels: Channels | None) -> LogOptions:
-    """The options, with the model's own names for the columns that were not named."""
-    if channels is None:
-        return log
-    loads = log.disturbances or list(channels.disturbances)
-    log = replace(log, inputs=log.inputs or list(channels.manipulated), disturbances=loads)
-    if log.has_columns:
-        return log
-    names = list(channels.measured)
-    return replace(log, states=names) if channels.are_states else replace(log, outputs=names)
 
 
 def as_typed(context: typer.Context) -> str:

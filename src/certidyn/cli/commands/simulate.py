@@ -1,8 +1,6 @@
 """certidyn simulate"""
 
 import sys
-from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,9 +11,10 @@ from certidyn.cli.options.groups import panel, with_groups
 from certidyn.cli.options.log import LogOptions
 from certidyn.cli.options.values import check_destination, numbers
 from certidyn.cli.sources import load_model, load_signal, system_in
-from certidyn.data.arrays import Array, as_count, as_vector
+from certidyn.data.arrays import Array, as_count, as_vector, has_missing
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Trajectory
+from certidyn.data.read_options import ReadOptions
+from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number, printable
 from certidyn.experiment.design.result import Design
@@ -56,31 +55,25 @@ def command(
             loaded, inputs, played.feedback if isinstance(played, Design) else None, initial, rng
         )
     elif isinstance(loaded, Result):
-        names, tables = _replay(loaded, read_for(loaded, logs, log), log, horizon, initial)
+        names, tables = _replay(loaded, log.read(logs, loaded, keeps_unmeasured=horizon is None), horizon, initial)
     else:
         raise InputError(f"{model} holds a system with no channel names. Replaying a log needs a saved fit.")
-    with nullcontext(sys.stdout) if output is None else replacing(output) as file:
+    with replacing(output or "-") as file:
         write_csv(file, list(map(printable, names)), tables)
 
 
-def read_for(result: Result, logs: list[Path], log: LogOptions) -> list[Trajectory]:
-    """Read logs for a model. Columns that were not named are taken to have the model's own names."""
-    channels = result.channels
-    loads = log.disturbances or list(channels.disturbances)
-    if not log.has_columns:
-        log = replace(log, states=list(channels.measured))
-    return replace(log, inputs=log.inputs or list(channels.manipulated), disturbances=loads).read(logs)
-
-
-def _replay(result: Result, runs: list[Trajectory], log: LogOptions, horizon: int | None, initial: str | None) -> Table:
+def _replay(result: Result, runs: list[Trajectory], horizon: int | None, initial: str | None) -> Table:
     if initial is not None:
         raise InputError("With a log, its first measurements set the initial condition. Leave --initial out.")
     tables, errors = [], []
     for run in runs:
-        response = result.simulate(run) if horizon is None else result.predict(run, horizon)
-        time = run.time if log.time or log.dt else run.time * result.channels.dt / result.decimation
+        response = result.simulate(_filled(run)) if horizon is None else result.predict(run, horizon)
+        options = run.read_options or ReadOptions()
+        is_timed = options.time or options.dt or run.time_unit
+        time = run.time if is_timed else run.time * result.channels.dt / result.decimation / run.dt
         tables.append(np.column_stack([time, run.drive, run.measured, response]))
         errors.append((response - run.measured)[result.warmup :])
+        errors[-1] = errors[-1][~has_missing(run.measured[result.warmup :])]
     if len(misses := np.vstack(errors)):
         rmse = np.hypot.reduce(misses, axis=0, initial=0) / np.sqrt(len(misses))
         listed = ", ".join(f"{name} {number(value)}" for name, value in zip(runs[0].names, rmse, strict=True))
@@ -95,6 +88,22 @@ def _replay(result: Result, runs: list[Trajectory], log: LogOptions, horizon: in
         *runs[0].names,
         *(f"{name} {suffix}" for name in runs[0].names),
     ], tables
+
+
+def _filled(run: Trajectory) -> Trajectory:
+    """The run with its missing measurements interpolated, since a free run takes its initial condition from them."""
+    if not run.missing_rows:
+        return run
+    rows, present = np.arange(len(run)), ~np.isnan(run.measured.T)
+    if not present.any(axis=1).all():
+        raise InputError(
+            f"The run from time {run.start:g} on has no measurement to start from. Leave it out with --time-range, or "
+            "play the inputs alone with --signal and --initial."
+        )
+    filled = [
+        np.interp(rows, rows[known], values[known]) for values, known in zip(run.measured.T, present, strict=True)
+    ]
+    return unchecked(run, **{"outputs" if run.states is None else "states": np.column_stack(filled)})
 
 
 def _inputs(

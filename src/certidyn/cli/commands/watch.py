@@ -1,7 +1,7 @@
 """certidyn watch"""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,19 +16,18 @@ from certidyn.cli.options.log import LogOptions
 from certidyn.cli.options.tolerance import ToleranceOptions, share
 from certidyn.cli.options.values import check_destination, numbers
 from certidyn.control.lqr.safe_gain import SafeGain
-from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError
 from certidyn.experiment.monitor.tolerance import Criterion
-from certidyn.io.formats.options import FileOptions
-from certidyn.io.logs.follow import Follower
-from certidyn.io.logs.live import LiveLog
-from certidyn.io.logs.record import ColumnChoice
-from certidyn.io.parsing.numerals import Spelling
+from certidyn.io.formats.workspace import Workspace
+from certidyn.io.live.follow import Follower
+from certidyn.io.live.log import LiveLog
+from certidyn.io.logs.like import Like
+from certidyn.io.logs.request import Request
+from certidyn.io.read import DEFAULTS
 from certidyn.io.saved.saving import save
 
 EXIT_CODES = {"proven": 0, "approximate": 3, None: 4}
 INTERRUPTED = 130
-_WHOLE_FILE_OPTIONS = ("rows", "time_range", "resample", "max_gap", "join", "sheet", "variable", "setpoints")
 _rule = panel("Stopping rule")
 
 
@@ -41,7 +40,7 @@ def command(
     source: Annotated[
         Path | None, typer.Argument(metavar="[LOG]", help="A growing text file; else standard input.")
     ] = None,
-    idle: Annotated[float, typer.Option(metavar="SECONDS", help="End when the file has not changed for so long.")] = 60,
+    idle: Annotated[float, typer.Option(metavar="SECONDS", help="End when the file has not grown for so long.")] = 60,
     state: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the monitor here, and resume from it.")
     ] = None,
@@ -72,53 +71,60 @@ def command(
     tolerance = tolerance or SafeGain(numbers(q, "--q"), numbers(r, "--r"), excess=share(safe_gain, "--safe-gain") or 0)
     settings: dict[str, Any] = {"rule": rule, "alpha": alpha, "mu": mu, **bound.arguments()}
     settings |= {"structure": model.structure(bool(log.states)), "tolerance": tolerance}
-    live = _live_log(source.name if source else "standard input", log)
-    feeder = Feeder(settings, state, new_run=new_run, factor=as_count(log.decimate, "--decimate", 1))
+    request = _request(log)
+    feeder = Feeder(settings, state, new_run=new_run)
     with ExitStack() as stack:
+        live = LiveLog(source.name if source else "standard input", request, stack.enter_context(Workspace()))
         try:
-            file = stack.enter_context(source.open("rb")) if source else sys.stdin.buffer
+            file = stack.enter_context(source.open("rb", buffering=0)) if source else sys.stdin.buffer
         except OSError as error:
             raise InputError(f"Cannot read {source}: {error.strerror}. Start the logger first.") from error
-        follower = Follower(file.fileno(), idle=idle if source and source.is_file() else None)
-        display = stack.enter_context(Display(as_json))
+        follower = Follower(file, source if source and source.is_file() else None, idle)
         stack.enter_context(catching_signals(follower))
-        stack.callback(feeder.keep)
-        for lines in follower:
-            feeder.feed(live.take(lines), live.channels)
-            display.show(feeder.monitor)
-            if feeder.monitor.done:
-                break
-        else:
-            feeder.feed(live.take([], last=True), live.channels)
-            if not follower.stop:
-                feeder.finish()
+        display = stack.enter_context(Display(as_json))
+        try:
+            _follow(follower, live, feeder, display)
+        except BaseException:
+            with suppress(InputError):  # too few rows for a model must not hide the cause
+                _keep(feeder, live, destination)
+            raise
+        _keep(feeder, live, destination)
     monitor = feeder.monitor
-    if follower.unfinished.strip() and not monitor.done:
-        print("The last line has no line end yet, so it was left for later.", file=sys.stderr)
-    if destination is not None and monitor.samples:
-        save(monitor.result(), destination)
+    display.tell(live.notes)
+    if live.decoder.unfinished.strip() and not monitor.done:
+        display.tell(["The last line has no line end yet, so it was left for later."])
     display.finish(monitor, "interrupted" if follower.stop else "ended")
     raise typer.Exit(INTERRUPTED if follower.stop and not monitor.done else EXIT_CODES[monitor.grade])
 
 
-def _live_log(label: str, log: LogOptions) -> LiveLog:
-    if not log.has_columns or (log.states and log.outputs):
+def _request(log: LogOptions) -> Request:
+    if not log.has_columns:
         raise InputError("Name the measured columns with either --states or --outputs.")
-    if unusable := replace(LogOptions(), **{name: getattr(log, name) for name in _WHOLE_FILE_OPTIONS}).arguments():
-        raise InputError(
-            f"{unusable[0]} needs a whole file, so watch cannot take it. Leave it out, or use certidyn fit."
-        )
-    choice = ColumnChoice(
-        measured=log.states or log.outputs or [],
-        inputs=log.inputs or None,
-        disturbances=log.disturbances or None,
-        time=log.time or None,
-        mode=log.mode,
-        dt=log.dt,
-        rows=None,
-        time_range=None,
-        where=log.where or (),
-    )
-    spelling = Spelling(decimal=log.decimal, date_order=log.date_order, missing=tuple(log.missing or ()))
-    options = FileOptions(log.separator, log.encoding, log.skip_rows, None, None)
-    return LiveLog(label, choice, spelling, options, bool(log.states))
+    if unusable := LogOptions(join=log.join, sheet=log.sheet, variable=log.variable).arguments():
+        raise InputError(f"{unusable[0]} is not for a text log, so watch cannot take it. Leave it out.")
+    given = DEFAULTS | log.keywords()
+    request = Request.of(given) if given["like"] is None else Like(given["like"], given, DEFAULTS).request
+    return replace(request, thinning=None)
+
+
+def _follow(follower: Follower, live: LiveLog, feeder: Feeder, display: Display) -> None:
+    """Feed the monitor until it stops, the log ends or the command is interrupted."""
+    for block in follower:
+        feeder.feed(live.rotate() if block is None else live.take(block))
+        if block is None:
+            feeder.begin_file()
+        display.show(feeder.monitor)
+        if feeder.monitor.done or live.reader.is_finished:
+            return
+    feeder.feed(live.finish(is_closed=follower.path is None and not follower.stop))
+    if not follower.stop:
+        feeder.finish()
+
+
+def _keep(feeder: Feeder, live: LiveLog, destination: Path | None) -> None:
+    feeder.keep()
+    if destination is not None and feeder.monitor.samples:
+        result = feeder.monitor.result()
+        channels = replace(feeder.channels or result.channels, dt=result.channels.dt)
+        decimation = result.decimation * live.reader.thinning
+        save(replace(result, channels=channels, decimation=decimation, notes=live.notes + result.notes), destination)

@@ -4,8 +4,8 @@ import json
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,11 +13,12 @@ from typing import Any, Self
 import numpy as np
 
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels
+from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.text import printable
+from certidyn.estimation.streaming.stream import Window
 from certidyn.experiment.monitor.monitor import Monitor
-from certidyn.io.logs.follow import Follower
-from certidyn.io.logs.live import Averager, Samples
+from certidyn.io.live.follow import Follower
+from certidyn.io.logs.sampling import JITTER
 from certidyn.io.saved.codec import encode
 from certidyn.io.saved.saving import load, save
 
@@ -30,8 +31,11 @@ class Feeder:
     On resuming, the log is read from its start, and the rows that the monitor has had are skipped.
     """
 
-    def __init__(self, settings: dict[str, Any], state: Path | None, *, new_run: bool, factor: int) -> None:
-        self.settings, self.state, self.average = settings, state, Averager(factor)
+    def __init__(self, settings: dict[str, Any], state: Path | None, *, new_run: bool) -> None:
+        self.settings, self.state = settings, state
+        self.channels: Channels | None = None  # as the log gives them
+        self._next_time: float | None = None  # at which the last run would go on
+        self._is_new_file = False
         self.monitor, self.kept_at, self.skip = Monitor(**settings), time.monotonic(), 0
         if state is None or not state.exists():
             return
@@ -45,27 +49,51 @@ class Feeder:
             saved.start_run()
         self.skip = saved.samples - saved.run_start
 
-    def feed(self, batches: list[Samples], channels: Channels | None) -> None:
-        if channels is None:
-            return
-        if self.monitor.channels is None:
-            dt, unit = channels.dt * self.average.factor, channels.time_unit
+    def feed(self, windows: Iterable[Window]) -> None:
+        for window in windows:
+            for number, run in enumerate(window.runs):
+                self._check_channels(run.channels)
+                if window.continues and not number:
+                    self._take(run[1:])
+                else:
+                    if self._next_time is not None and not self._goes_on(run):
+                        self._take(_missing_row(run))
+                    self._take(run)
+                self._next_time, self._is_new_file = run.start + len(run) * run.dt, False
+        if time.monotonic() - self.kept_at > KEEP_EVERY:
+            self.keep()
+
+    def begin_file(self) -> None:
+        """The log was rotated. On resuming, only the new file will be read again."""
+        self.finish()
+        self._is_new_file, self.monitor.run_start = True, self.monitor.samples
+
+    def _goes_on(self, run: Trajectory) -> bool:
+        """Whether the times of a new file show that no row was lost in the rotation."""
+        if not self._is_new_file or self._next_time is None:
+            return False
+        if abs(run.start - self._next_time) < JITTER * run.dt:
+            return True
+        self.monitor.run_start += 1  # past the row that marks the break
+        return False
+
+    def _check_channels(self, channels: Channels) -> None:
+        self.channels, own = channels, self.monitor.channels
+        if own is None:
+            dt, unit = channels.dt, channels.time_unit
             self.monitor = Monitor(
                 **self.settings, names=channels.measured, input_names=channels.inputs, dt=dt, time_unit=unit
             )
-        elif abs(
-            channels.dt * self.average.factor / self.monitor.channels.dt - 1
-        ) > 0.05 or self.monitor.channels != replace(channels, dt=self.monitor.channels.dt):
+        elif abs(channels.dt / own.dt - 1) > 0.05 or own != replace(channels, dt=own.dt, disturbances=own.disturbances):
             raise InputError(f"{self.state} is of a log with other channels or another sample time. Use a new file.")
-        for values, modes in map(self.average, batches):
-            first, size = min(self.skip, len(values)), len(channels.measured)
-            self.skip -= first
-            if first and not self.skip:
-                self._check_resumed(values[first - 1])
-            role: dict[str, Any] = {"states" if channels.are_states else "outputs": values[first:, :size]}
-            self.monitor.update(**role, inputs=values[first:, size:], modes=None if modes is None else modes[first:])
-        if time.monotonic() - self.kept_at > KEEP_EVERY:
-            self.keep()
+
+    def _take(self, run: Trajectory) -> None:
+        first = min(self.skip, len(run))
+        self.skip -= first
+        if first and not self.skip:
+            self._check_resumed(np.append(run.measured[first - 1], run.drive[first - 1]))
+        role: dict[str, Any] = {"outputs" if run.states is None else "states": run.measured[first:]}
+        self.monitor.update(**role, inputs=run.drive[first:], modes=None if run.modes is None else run.modes[first:])
 
     def finish(self) -> None:
         if self.skip and not self.monitor.done:
@@ -87,6 +115,12 @@ class Feeder:
         return InputError(
             f"This log does not start with the rows that {self.state} has had. If it is new data, add --new-run."
         )
+
+
+def _missing_row(run: Trajectory) -> Trajectory:
+    """What separates two runs in a monitor. Its mode is never used."""
+    row = run[:1]
+    return row.channels.run(row.measured * np.nan, row.drive * np.nan, row.modes)
 
 
 def _settings(monitor: Monitor) -> list[Any]:
@@ -114,7 +148,12 @@ class Display:
 
     def __exit__(self, *error: object) -> None:
         if self.bar is not None:
-            self.bar.stop()
+            with suppress(OSError):  # the terminal may have hung up
+                self.bar.stop()
+
+    def tell(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            print(printable(note), file=sys.stderr)
 
     def show(self, monitor: Monitor) -> None:
         if monitor.samples == self.shown or monitor.done:
@@ -145,8 +184,10 @@ def _print_event(event: str, monitor: Monitor) -> None:
 
 @contextmanager
 def catching_signals(follower: Follower) -> Iterator[None]:
-    """Let an interrupt end the reading between two batches, so that no row is half taken in."""
-    numbers = signal.SIGINT, signal.SIGTERM
+    """Let an interrupt or a hang-up end the reading between two batches, so that no row is half taken in."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
     previous = [signal.signal(number, lambda *_: setattr(follower, "stop", True)) for number in numbers]
     try:
         yield

@@ -2,12 +2,17 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from certidyn.cli.options.groups import panel
 from certidyn.data.errors import InputError
+from certidyn.data.read_options import ReadOptions
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import printable
+from certidyn.io.saved.saving import load
 
 if TYPE_CHECKING:
     from certidyn.data.trajectory import Trajectory
@@ -17,7 +22,7 @@ if TYPE_CHECKING:
 Paths: TypeAlias = Sequence[str | os.PathLike[str]]
 Texts: TypeAlias = list[str] | None
 
-_FILE_OPTIONS = ("join", "separator", "encoding", "skip_rows", "sheet", "variable")
+_FILE_OPTIONS = ("join", "tags", "separator", "encoding", "skip_rows", "sheet", "variable")
 
 
 _columns = panel("Columns, by name or by position from 0")
@@ -34,8 +39,10 @@ class LogOptions:
     inputs: Annotated[Texts, _columns("--inputs", "U,V", "Columns that drive the system.")] = None
     disturbances: Annotated[Texts, _columns("--disturbances", "D", "Measured inputs that are not ours to move.")] = None
     setpoints: Annotated[Texts, _columns("--setpoints", "R", "The controller's references, in closed loop.")] = None
-    time: Annotated[Texts, _columns("--time", "T", "The time column, or DATE,CLOCK.")] = None
+    time: Annotated[Texts, _columns("--time", "T", "The time column, DATE,CLOCK, or one for each rate.")] = None
     mode: Annotated[str | None, _columns("--mode", "M", "The column of the observed mode.")] = None
+    tags: Annotated[Texts, _columns("--tags", "TAG,VALUE", "These columns of a table with one reading a row.")] = None
+    unwrap: Annotated[Texts, _columns("--unwrap", "A[=TURN]", "Angles whose jumps of a full turn to take out.")] = None
     dt: Annotated[float | None, _rows("--dt", "STEP", "The sample time, or the step to resample to.")] = None
     time_range: Annotated[
         str | None, _rows("--time-range", "FIRST..LAST", "The times to keep. Either end may be left out.")
@@ -43,7 +50,7 @@ class LogOptions:
     rows: Annotated[str | None, _rows("--rows", "START:STOP", "The data rows to keep, from 0 and without STOP.")] = None
     where: Annotated[Texts, _rows("--where", "TEST", "Keep rows such as 'valve > 0'. Repeat to combine.")] = None
     missing: Annotated[Texts, _rows("--missing", "VALUE", "A mark for a missing value. Repeat for more.")] = None
-    resample: Annotated[bool, _rows("--resample", None, "Interpolate uneven samples onto even steps.")] = False
+    resample: Annotated[bool, _rows("--resample", None, "Put uneven or separate clocks on one.")] = False
     max_gap: Annotated[float | None, _rows("--max-gap", "TIME", "The longest step to resample across.")] = None
     decimate: Annotated[int, _rows("--decimate", "N", "Average blocks of N rows.")] = 1
     join: Annotated[bool, _format("--join", None, "Put the files side by side, not as separate runs.")] = False
@@ -54,34 +61,62 @@ class LogOptions:
     skip_rows: Annotated[int, _format("--skip-rows", "N", "Lines to skip at the top of the file.")] = 0
     sheet: Annotated[str | None, _format("--sheet", "NAME", "The sheet of a workbook.")] = None
     variable: Annotated[
-        str | None, _format("--variable", "NAME", "The struct or set of trials in a MAT or NPZ file.")
+        str | None, _format("--variable", "NAME", "The struct, group or set of trials in a MAT, HDF5 or NPZ file.")
+    ] = None
+    like: Annotated[
+        str | None,
+        _format("--like", "MODEL", "Read as this saved model's log was read; 'none' for no earlier options."),
     ] = None
 
     @property
     def has_columns(self) -> bool:
         """Whether the measured columns were named."""
-        return bool(self.states or self.outputs)
+        return bool(self.states or self.outputs or self.like not in (None, "none"))
 
-    def read(self, paths: Paths) -> "list[Trajectory]":
-        """The runs in these files."""
-        from certidyn.io.read import read
+    def read(self, paths: Paths, model: Any = None, *, keeps_unmeasured: bool = False) -> "list[Trajectory]":
+        """The runs in these files. What the options leave open is as in the log of `model`, if it names channels."""
+        from certidyn.io.read import DEFAULTS, read_with
 
-        return read(list(paths), **self._keywords())
+        return read_with(list(paths), DEFAULTS | self.keywords(model), keeps_unmeasured=keeps_unmeasured)
 
     def scan(self, paths: Paths) -> "Scan":
         """These files, to be streamed."""
         from certidyn.io.logs.scan import scan
 
-        return scan(list(paths), **self._keywords())
+        return scan(list(paths), **self.keywords())
 
-    def _keywords(self) -> dict[str, Any]:
+    def keywords(self, model: Any = None) -> dict[str, Any]:
+        """The arguments of `read` that were given."""
         arguments = {name: value for name, value in vars(self).items() if value not in (None, [])}
         if self.time_range is not None:
             arguments["time_range"] = _ends(self.time_range, "..", "--time-range")
         if self.rows is not None:
             ends = _ends(self.rows.replace("..", ":"), ":", "--rows")
             arguments["rows"] = [int(end) if end and end.isdecimal() else end for end in ends]
-        return arguments
+        return arguments | {"like": self._like(model)}
+
+    def _like(self, model: Any) -> Any:
+        """What to read like. Remembered options that change which rows there are do not apply without a word."""
+        if self.like not in (None, "none"):
+            model = load(str(self.like))
+        elif getattr(model, "channels", None) is None:
+            return None
+        channels = getattr(model, "channels", None)
+        if channels is not None and self.like == "none":
+            channels = replace(channels, read_options=None)
+            return replace(model, channels=channels) if isinstance(model, Result) else channels
+        saved = getattr(channels, "read_options", None) or ReadOptions()
+        told = LogOptions(
+            where=None if self.where else list(saved.where),
+            resample=saved.resample and not self.resample,
+            decimate=saved.decimate if self.decimate == 1 else 1,
+            variable=None if self.variable else saved.variable,
+            sheet=None if self.sheet else saved.sheet,
+        ).arguments()
+        if told:
+            text = f"Reading as the model's log was read, with {shlex.join(told)}. --like none prevents that."
+            print(printable(text), file=sys.stderr)
+        return model
 
     def arguments(self) -> list[str]:
         """The options that differ from their defaults, as words of a command."""
@@ -98,8 +133,8 @@ class LogOptions:
 
 def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str] = ("fit",)) -> str:
     """The columns of the first log and a call to paste. It holds the user's text: print it without markup."""
-    from certidyn.io.logs.description import describe
     from certidyn.io.parsing.selection import fold
+    from certidyn.io.read import describe
 
     first, *others = describe(list(paths), **{name: getattr(options, name) for name in _FILE_OPTIONS})
     names = [fold(column.name) for column in first.columns]
@@ -122,6 +157,8 @@ def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str]
         words += ["--inputs", keys(inputs)]
     if times and not options.time:
         words += ["--time", keys(times)]
+    if len({column.rate for column in inputs + outputs}) > 1 or any(column.is_timed for column in outputs):
+        words += [] if options.resample else ["--resample"]
     if first.variable and not options.variable:
         words += ["--variable", first.variable]
     lines = [str(first)]

@@ -34,8 +34,10 @@ class StreamOptions:
             raise InputError("--scheduler streams the logs, and --no-stream forbids that. Leave one of them out.")
         if self.stream or self.scheduler is not None:
             return log.scan(paths)
-        may_stream = self.stream is None and not log.join and (structure is None or structure.is_streamable)
-        if may_stream and (size := divisible_bytes(paths)) > SMALL_LOGS:
+        may_stream = (
+            self.stream is None and not (log.join or log.like) and (structure is None or structure.is_streamable)
+        )
+        if may_stream and (size := divisible_bytes(paths, log.encoding)) > SMALL_LOGS:
             logs = log.scan(paths)
             if size > HUGE_LOGS or logs.values() > MOST_LOADED_VALUES:
                 return logs

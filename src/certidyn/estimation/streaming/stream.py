@@ -47,6 +47,10 @@ class Stream(ABC):
         """The runs of the first `sample_rows` usable rows or so, and whether they are the whole log."""
 
     @abstractmethod
+    def decimated(self, factor: int) -> "Stream":
+        """The same log, with its runs decimated further."""
+
+    @abstractmethod
     def condense(self, notes: Iterable[str]) -> tuple[str, ...]:
         """The notes of all parts, as they should be shown."""
 

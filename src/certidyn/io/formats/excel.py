@@ -1,27 +1,27 @@
 """Open a sheet of a workbook."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from certidyn.data.errors import InputError, unknown_name
+from certidyn.io.formats.compressed import check_archive
 from certidyn.io.formats.options import FileOptions, option
 from certidyn.io.formats.table import QueryTable
 from certidyn.io.formats.text import HEAD_LINES
+from certidyn.io.formats.workspace import Workspace, new_name
 from certidyn.io.parsing.header import find_header
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
-
-def open_workbook(path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection") -> QueryTable:
+def open_workbook(path: Path, label: str, options: FileOptions, workspace: Workspace) -> QueryTable:
     """The chosen sheet, or else the first that holds a table of numbers."""
     import fastexcel
 
+    check_archive(path, label)
     try:
         book = fastexcel.read_excel(path)
         sheets = book.sheet_names
         for name in sheets if options.sheet is None else [_sheet_name(options.sheet, sheets)]:
-            table = _open_sheet(book, name, label, options.skip_rows, db)
+            table = _open_sheet(book, name, label, options.skip_rows, workspace)
             if table is None:
                 continue
             if options.sheet is None and len(sheets) > 1:
@@ -47,12 +47,12 @@ def _sheet_name(sheet: str | int, sheets: list[str]) -> str:
     raise unknown_name("sheet", wanted, sheets)
 
 
-def _open_sheet(book: Any, name: str, label: str, skip: int, db: "DuckDBPyConnection") -> QueryTable | None:
+def _open_sheet(book: Any, name: str, label: str, skip: int, workspace: Workspace) -> QueryTable | None:
     # fastexcel rounds numbers to nine decimals when it writes them as text, so they are loaded as floats too.
     texts, floats = (book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind) for kind in ("string", "float"))
     if not texts.height or not texts.width:
         return None
-    stored = f"sheet_{len(db.execute('SHOW TABLES').fetchall())}"
+    db, stored = workspace.connection, new_name()
     for suffix, sheet in (("t", texts), ("f", floats)):
         db.from_arrow(sheet).to_table(f"{stored}_{suffix}")
     cells = ", ".join(
@@ -76,7 +76,7 @@ def _open_sheet(book: Any, name: str, label: str, skip: int, db: "DuckDBPyConnec
         label=label,
         names=header.names,
         units=header.units,
-        connection=db,
+        workspace=workspace,
         query=f"{query} OFFSET {first}",
         notes=header.notes(label),
         ignored=header.ignored(),

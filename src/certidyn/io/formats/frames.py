@@ -1,18 +1,16 @@
 """Open a pandas or Polars data frame."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.io.formats.table import QueryTable, table_of_arrays
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from certidyn.io.formats.arrays import ArrayTable
+from certidyn.io.formats.workspace import Workspace
 
 
-def open_frame(source: Any, label: str, db: "DuckDBPyConnection") -> QueryTable:
+def open_frame(source: Any, label: str, workspace: Workspace) -> ArrayTable:
     """The columns of a frame. A pandas index that is named or holds times follows as the last column."""
     import narwhals as nw
 
@@ -37,13 +35,24 @@ def open_frame(source: Any, label: str, db: "DuckDBPyConnection") -> QueryTable:
                 columns.append((name, nw.from_native(values.to_series(), series_only=True)))
     if not columns:
         raise InputError(f"{label} has no columns; it needs one per channel.")
-    return table_of_arrays(label, [name for name, _ in columns], [_array(series) for _, series in columns], db)
+    return ArrayTable(
+        label=label,
+        names=[name for name, _ in columns],
+        workspace=workspace,
+        load=lambda position: _array(columns[position][1]),
+        rows=len(frame),
+        zoned=frozenset(position for position, (_, series) in enumerate(columns) if _is_zoned(series)),
+    )
+
+
+def _is_zoned(series: Any) -> bool:
+    return getattr(series.dtype, "time_zone", None) is not None
 
 
 def _array(series: Any) -> Array:
     import narwhals as nw
 
-    if series.dtype == nw.Datetime and series.dtype.time_zone is not None:
+    if _is_zoned(series):
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if series.dtype.is_numeric():
         series = series.cast(nw.Float64)

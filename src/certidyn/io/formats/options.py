@@ -1,6 +1,7 @@
 """The options that say where the table is in a file, and how messages name an option."""
 
 import codecs
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from certidyn.data.arrays import as_count
@@ -16,6 +17,8 @@ class FileOptions:
     skip_rows: int
     sheet: str | int | None
     variable: str | None
+    join: bool
+    tags: str | int | Sequence[str | int] | None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "skip_rows", as_count(self.skip_rows, "skip_rows"))

@@ -1,105 +1,138 @@
-"""Turn what the user names as a source into open logs."""
+"""Turn what the user names as a source into open logs: whole, or as a series of pieces."""
 
 import csv
 import glob
 import os
 import re
+import sys
+import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from certidyn.data.errors import InputError, unknown_name
+from certidyn.io.formats.columnar import open_json, open_parquet, parquet_pieces
+from certidyn.io.formats.compressed import blocks, check_loadable, inner_name, is_compressed
 from certidyn.io.formats.excel import open_workbook
 from certidyn.io.formats.frames import open_frame
+from certidyn.io.formats.matlab import load_mat
 from certidyn.io.formats.options import FileOptions, option
-from certidyn.io.formats.table import Column, QueryTable, connect, literal
-from certidyn.io.formats.text import open_text
-from certidyn.io.formats.variables import load_mat, load_npz, open_variables
+from certidyn.io.formats.recognition import format_of
+from certidyn.io.formats.recorders.hdf5 import load_hdf5
+from certidyn.io.formats.recorders.mdf import open_mdf
+from certidyn.io.formats.recorders.ros import open_ros
+from certidyn.io.formats.recorders.tdms import open_tdms
+from certidyn.io.formats.recorders.ulog import open_ulog
+from certidyn.io.formats.table import Log
+from certidyn.io.formats.tags import with_tags
+from certidyn.io.formats.text import count_lines, open_text, text_pieces
+from certidyn.io.formats.variables import load_numpy, open_variables
+from certidyn.io.formats.workspace import Workspace
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-MAX_LOADED_BYTES = 2_000_000_000  # for the formats that are loaded whole
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-_LOADERS = {".mat": load_mat, ".npz": load_npz}
-
-
-@dataclass(frozen=True)
-class Log:
-    """One record of an experiment: tables that stand side by side."""
-
-    label: str
-    tables: list[QueryTable]
-    variable: str = ""  # the set of trials that it belongs to
-
-    @property
-    def columns(self) -> list[Column]:
-        return [Column(table, index) for table in self.tables for index in range(len(table.names))]
+_VARIABLES = {"mat": load_mat, "numpy": load_numpy, "hdf5": load_hdf5}
+_TOPICS = {"ulog": open_ulog, "ros": open_ros, "mdf": open_mdf, "tdms": open_tdms}
 
 
 @contextmanager
-def open_logs(source: Any, options: FileOptions, *, join: bool = False, survey: bool = False) -> Iterator[list[Log]]:
-    """The logs of a source, open for as long as the context lasts."""
-    given = list(source) if isinstance(source, list | tuple | Iterator) else [source]
-    if not given:
-        raise InputError("The list of logs is empty; give at least one file or data frame.")
-    items = [found for item in given for found in (find_paths(item) if is_path(item) else [item])]
-    names = [item.name for item in items if isinstance(item, Path)]
-    distinct = len(set(names)) == len(names)
-    with ExitStack() as stack:
-        db = stack.enter_context(connect())
+def open_logs(source: Any, options: FileOptions, wanted: Sequence[str] | None = None) -> Iterator[list[Log]]:
+    """The logs of a source, open for as long as the context lasts.
+
+    The `wanted` names of channels, measured ones first, decide between the ways in which a file can be read. Without
+    them, all that it holds is offered.
+    """
+    items = source_items(source)
+    labels = labels_of(items)
+    with Workspace() as workspace:
         logs = []
-        for number, item in enumerate(items):
-            if isinstance(item, Path):
-                label = item.name if distinct else str(item)
-                with reading(label):
-                    logs += _open_file(item, label, options, db, stack, survey)
-            else:
-                label = "The data frame" if len(items) == 1 else f"Data frame {number}"
-                logs.append(Log(label, [open_frame(item, label, db)]))
-        if join:
-            logs = [Log(" + ".join(log.label for log in logs), [t for log in logs for t in log.tables])]
+        for item, label in zip(items, labels, strict=True):
+            with reading(label):
+                if isinstance(item, Path):
+                    logs += _open_file(item, label, options, workspace, wanted)
+                else:
+                    logs.append(Log(label, [open_frame(item, label, workspace)]))
+        if options.join:
+            logs = [Log(" + ".join(log.label for log in logs), [table for log in logs for table in log.tables])]
+        for number, log in enumerate(logs):
+            with reading(log.label):
+                logs[number] = with_tags(log, options.tags, wanted)
         yield logs
+
+
+def log_pieces(
+    path: Path, label: str, options: FileOptions, wanted: Sequence[str], rows: int
+) -> Generator[Log, None, None]:
+    """The pieces of about so many `rows` that make up a divisible file. Each lasts until the next is asked for."""
+    with Workspace() as workspace:
+        if format_of(path, label, options.encoding) == "parquet":
+            tables = parquet_pieces(path, label, workspace, rows)
+        else:
+            tables = text_pieces(path, label, options, workspace, rows)
+        for table in tables:
+            yield with_tags(Log(label, [table]), options.tags, wanted, is_whole=False)
+
+
+def count_rows(path: Path, label: str, options: FileOptions) -> int:
+    """About how many rows a divisible file has, found without looking at their values."""
+    with reading(label), Workspace() as workspace:
+        if format_of(path, label, options.encoding) == "parquet":
+            return open_parquet(path, label, workspace).estimated_rows
+        return count_lines(path, label, options)
+
+
+def is_divisible(path: Path, encoding: str) -> bool:
+    """Whether a file can be read a piece at a time."""
+    with reading(path.name):
+        return format_of(path, path.name, encoding) in (("text",) if is_compressed(path) else ("text", "parquet"))
 
 
 @contextmanager
 def reading(label: str) -> Iterator[None]:
     """Report a file that the system or a parser refuses as an InputError."""
-    import duckdb
-
     try:
         yield
-    except (UnicodeError, duckdb.Error, OSError, EOFError, zlib.error, csv.Error) as error:
-        if isinstance(error, UnicodeError) or "invalid unicode" in str(error).lower():
+    except Exception as error:
+        duckdb = sys.modules.get("duckdb")  # many formats never load it
+        is_of_database = duckdb is not None and isinstance(error, duckdb.Error)
+        if isinstance(error, UnicodeError) or (is_of_database and "invalid unicode" in str(error).lower()):
             raise InputError(
                 f"{label} is not text in the expected encoding (UTF-8 unless stated). Give its encoding, "
                 f"such as {option('encoding', 'cp1252')} for Windows, or utf-16 for a spreadsheet's Unicode "
                 "text."
             ) from None
-        reason = str(error).strip().splitlines()[0]
-        raise InputError(f"{label} cannot be read ({reason}). Check that the file is whole.") from error
+        if not is_of_database and not isinstance(error, _REFUSALS):
+            raise
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise InputError(f"{label} cannot be read ({reason}). If it is damaged, copy or save it again.") from error
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
+_REFUSALS = OSError, EOFError, zlib.error, csv.Error, zipfile.BadZipFile, NotImplementedError
 
 
-def is_divisible(path: Path) -> bool:
-    """Whether a file can be read a piece at a time."""
-    return path.suffix.lower() not in (*_LOADERS, *_WORKBOOKS)
+def source_items(source: Any) -> list[Any]:
+    """The files and data frames of a source."""
+    given = list(source) if isinstance(source, list | tuple | Iterator) else [source]
+    if not given:
+        raise InputError("The list of logs is empty; give at least one file or data frame.")
+    return [found for item in given for found in (_find_paths(item) if isinstance(item, str | os.PathLike) else [item])]
 
 
-def is_path(item: Any) -> bool:
-    return isinstance(item, str | os.PathLike)
+def labels_of(items: Sequence[Any]) -> list[str]:
+    """What messages call each item: a file by its name alone, unless that is shared."""
+    names = [item.name for item in items if isinstance(item, Path)]
+    are_distinct = len(set(names)) == len(names)
+    frames = ["The data frame"] if len(items) == 1 else [f"Data frame {number}" for number in range(len(items))]
+    return [
+        (item.name if are_distinct else str(item)) if isinstance(item, Path) else frame
+        for item, frame in zip(items, frames, strict=True)
+    ]
 
 
-def find_paths(item: Any) -> list[Path]:
-    """A file, or the files that match a pattern, with run2 before run10."""
+def _find_paths(item: Any) -> list[Path]:
+    """A file, the folder of a ROS 2 bag, or the files that match a pattern, with run2 before run10."""
     path = Path(os.path.expanduser(item))
-    if os.path.isfile(path):
+    if os.path.isfile(path) or os.path.isfile(path / "metadata.yaml"):
         return [path]
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder. Name its files, or give a pattern such as '{path / '*.csv'}'.")
@@ -115,31 +148,30 @@ def find_paths(item: Any) -> list[Path]:
 
 
 def _open_file(
-    path: Path, label: str, options: FileOptions, db: "DuckDBPyConnection", stack: ExitStack, survey: bool
+    path: Path, label: str, options: FileOptions, workspace: Workspace, wanted: Sequence[str] | None
 ) -> list[Log]:
-    suffix = path.suffix.lower()
-    if not is_divisible(path) and path.stat().st_size > MAX_LOADED_BYTES:
-        raise InputError(
-            f"{label} has {path.stat().st_size:,} bytes; the limit for this format is {MAX_LOADED_BYTES:,}. "
-            "Save it as Parquet or CSV."
-        )
-    if suffix in _LOADERS:
-        trials = open_variables(_LOADERS[suffix](path, label), label, options.variable, db, survey=survey)
-        return [Log(*trial) for trial in trials]
-    if suffix in _WORKBOOKS:
-        return [Log(label, [open_workbook(path, label, options, db)])]
-    if is_parquet(path):
-        return [Log(label, [open_parquet(path, label, db)])]
-    return [Log(label, [open_text(path, label, options, db, stack)])]
+    kind = format_of(path, label, options.encoding)
+    if kind == "text":
+        return [Log(label, [open_text(path, label, options, workspace)])]
+    if is_compressed(path):
+        path = _unpacked(path, label, workspace)
+    if kind in _VARIABLES:
+        return open_variables(_VARIABLES[kind](path, label, workspace), label, options.variable, workspace, wanted)
+    if kind in ("ulog", "json"):
+        check_loadable(label, path.stat().st_size)
+    if kind in _TOPICS:
+        if not (tables := _TOPICS[kind](path, label, workspace)):
+            raise InputError(f"{label} holds no channel with readings. Check that the recording was started.")
+        return [Log(label, tables)]
+    if kind == "workbook":
+        return [Log(label, [open_workbook(path, label, options, workspace)])]
+    return [Log(label, [(open_json if kind == "json" else open_parquet)(path, label, workspace)])]
 
 
-def open_parquet(path: Path, label: str, db: "DuckDBPyConnection") -> QueryTable:
-    scan = f"read_parquet({literal(glob.escape(str(path.absolute())))}, hive_partitioning = false)"
-    names = db.sql(f"SELECT * FROM {scan}").columns
-    return QueryTable(
-        label=label,
-        names=[name.strip() for name in names],
-        connection=db,
-        query=f"SELECT * FROM {scan} AS t({', '.join(f'c{index}' for index in range(len(names)))})",
-        estimated_rows=db.execute(f"SELECT count(*) FROM {scan}").fetchall()[0][0],
-    )
+def _unpacked(path: Path, label: str, workspace: Workspace) -> Path:
+    copy = workspace.new_file().with_suffix(Path(inner_name(path, label)).suffix.lower())
+    with copy.open("wb") as file:
+        for block in blocks(path, label):
+            file.write(block)
+            check_loadable(label, file.tell())
+    return copy

@@ -1,32 +1,55 @@
-"""List the columns of a log, for a user who has not yet chosen among them."""
+"""List the channels of a log, for a user who has not yet chosen among them."""
 
+import functools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from certidyn.io.formats.options import FileOptions
-from certidyn.io.formats.sources import open_logs, reading
-from certidyn.io.formats.table import Column, QueryTable
-from certidyn.io.parsing import dates
-from certidyn.io.parsing.cells import TRUTH, is_missing, is_moment
-from certidyn.io.parsing.numerals import Spelling, holds_numbers
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.errors import InputError
+from certidyn.io.formats.arrays import ArrayTable
+from certidyn.io.formats.sources import reading
+from certidyn.io.formats.table import Column, Log
+from certidyn.io.parsing.batch import Batch
+from certidyn.io.parsing.cells import is_missing
+from certidyn.io.parsing.kinds import column_kind, likely_time
+from certidyn.io.parsing.numerals import Spelling
 from certidyn.io.parsing.selection import fold
+from certidyn.io.parsing.timeline import SECONDS, Timeline, time_unit
 
-_TIME = re.compile(r"(t|time|timestamp|elapsed|seconds)(?![^\W_]).*")
 _INPUT = re.compile(r"([uq]|in)[\d\W_].*|[uq]|uest|.*(input|heater|valve|pump|pwm|command|cmd|throttle).*")
 _OUTPUT = re.compile(r"y[\d\W_].*|y|yest|.*(output|temp).*|t\d+")
+_MOST_SUGGESTED = 4  # channels of a role
 
 
 @dataclass(frozen=True)
 class ColumnSummary:
-    """`kind` is "number", "date", "clock", "text" or "empty", judged by the first rows."""
+    """A column, as its first rows show it. `kind` is "number", "date", "clock", "text" or "empty".
+
+    `step` is the usual time between its values, in `time_unit`, if there are times. A column `is_time` if it seems to
+    hold them, and `is_timed` if its format gives it its own.
+    """
 
     position: int
     name: str
     kind: str
     values: tuple[str, ...]
     rows: int
+    unit: str = ""
+    step: float | None = None
+    time_unit: str = ""
+    is_time: bool = False
+    is_timed: bool = False
+
+    @property
+    def rate(self) -> str:
+        if self.step is None:
+            return ""
+        if self.time_unit and (seconds := self.step * SECONDS[self.time_unit]) <= 1:
+            return f"{float(f'{1 / seconds:.4g}'):g} Hz"
+        return f"every {self.step:.4g} {self.time_unit}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -37,6 +60,38 @@ class Description:
     columns: tuple[ColumnSummary, ...]
     variable: str = ""
 
+    @classmethod
+    def of(cls, log: Log) -> "Description":
+        with reading(log.label):
+            rows = {table: table.count() for table in log.tables}
+            files: dict[str, list[Column]] = {}
+            for column in log.columns:
+                if column.table.clock is None:
+                    files.setdefault(column.table.label, []).append(column)
+            guesses = {label: tuple(likely_time(columns)) for label, columns in files.items()}
+            first_times = functools.cache(_first_times)
+
+            def summary(position: int, column: Column) -> ColumnSummary:
+                table = column.table
+                clock = (table.clock,) if table.clock else guesses[table.label]
+                times, unit = (
+                    first_times(clock) if clock and (table.clock or rows[clock[0].table] == rows[table]) else (None, "")
+                )
+                return ColumnSummary(
+                    position,
+                    column.name,
+                    column_kind(column),
+                    _values(column),
+                    rows[table],
+                    unit=column.unit,
+                    step=None if times is None else _step(times, column),
+                    time_unit=unit,
+                    is_time=column in clock,
+                    is_timed=table.clock is not None,
+                )
+
+            return cls(log.label, tuple(summary(*item) for item in enumerate(log.columns)), log.variable)
+
     @property
     def rows(self) -> int:
         return max(column.rows for column in self.columns)
@@ -44,66 +99,50 @@ class Description:
     def guess_roles(self, *, taken: Collection[str] = ()) -> tuple[list[ColumnSummary], ...]:
         """Likely time, input and output columns among those not `taken`, for an example call only."""
         free = [c for c in self.columns if fold(c.name) not in taken and str(c.position) not in taken]
-        numbers = [column for column in free if column.kind == "number"]
-        times = [column for column in free if column.kind == "date"][:1]
-        if not times or all(":" not in value or value.endswith(" 00:00:00") for value in times[0].values):
-            times += [column for column in free if column.kind == "clock"][:1]
-        times = times or [c for c in numbers if _TIME.fullmatch(fold(c.name)) and c.name != "T"][:1]
-        numbers = [column for column in numbers if column not in times]
-        outputs = [column for column in numbers if _OUTPUT.fullmatch(fold(column.name))] or numbers[-1:]
+        free = [column for column in free if column.is_timed] or free
+        times = sorted((c for c in free if c.is_time and not c.is_timed), key=lambda column: column.kind != "date")
+        numbers = [column for column in free if column.kind == "number" and not column.is_time]
+        numbers = [column for column in numbers if 100 * column.rows >= self.rows]
+        outputs = _alike(numbers, _OUTPUT) or numbers[-1:]
         rest = [column for column in numbers if column not in outputs]
-        return times, [column for column in rest if _INPUT.fullmatch(fold(column.name))] or rest[-1:], outputs
+        return times, _alike(rest, _INPUT) or rest[-1:], outputs
 
     def __str__(self) -> str:
-        cells = [("position", "name", "kind", "rows", "first values")] + [
-            (str(c.position), _printable(c.name), c.kind, str(c.rows), _printable("  ".join(c.values)))
-            for c in self.columns
+        heading = ("position", "name", "kind", "rows", "rate", "unit", "first values")
+        rows = [
+            (str(c.position), c.name, c.kind, str(c.rows), c.rate, c.unit, "  ".join(c.values)) for c in self.columns
         ]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        columns = [[title, *map(_printable, cells)] for title, *cells in zip(heading, *rows, strict=True) if any(cells)]
+        widths = [max(map(len, column)) for column in columns]
+        lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
         return "\n".join([f"{self.label}: {self.rows} rows, {len(self.columns)} columns", *lines])
 
 
-def describe(
-    source: Any,
-    *,
-    join: bool = False,
-    separator: str | None = None,
-    encoding: str = "utf-8",
-    skip_rows: int = 0,
-    sheet: str | int | None = None,
-    variable: str | None = None,
-) -> list[Description]:
-    """The columns of each file, frame or trial in a source. The arguments are those of `read`."""
-    options = FileOptions(separator, encoding, skip_rows, sheet, variable)
-    descriptions = []
-    with open_logs(source, options, join=join, survey=True) as logs:
-        for log in logs:
-            with reading(log.label):
-                rows = {table: _count(table) for table in log.tables}
-                columns = tuple(
-                    ColumnSummary(position, column.name, _kind(column), _values(column), rows[column.table])
-                    for position, column in enumerate(log.columns)
-                )
-            descriptions.append(Description(log.label, columns, log.variable))
-    return descriptions
+def _alike(columns: Sequence[ColumnSummary], names: re.Pattern[str]) -> list[ColumnSummary]:
+    found = [column for column in columns if names.fullmatch(fold(column.name).rpartition(".")[2])]
+    return found[:_MOST_SUGGESTED] if found and found[0].is_timed else found
 
 
-def _count(table: QueryTable) -> int:
-    filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(min(len(table.names), 50)))
-    query = f"SELECT count(*) FROM ({table.query}) WHERE NOT ({table.ignored}) AND ({filled})"
-    return int(table.connection.execute(query).fetchall()[0][0])
+def _first_times(clock: Sequence[Column]) -> tuple[Array | None, str]:
+    """The times of the first rows and their unit, if they can be read without further options."""
+    cells = [np.array(column.sample, dtype=object) for column in clock]
+    names, table = [column.name for column in clock], clock[0].table
+    head = ArrayTable(
+        label=table.label, names=names, workspace=table.workspace, load=cells.__getitem__, rows=len(cells[0])
+    )
+    timeline, batch = Timeline(Spelling()), Batch()
+    try:
+        read = timeline.ask(head.columns, batch)
+        batch.run()
+        return read(), "s" if clock[0].type == "INTERVAL" else time_unit(clock[0]) or timeline.unit
+    except InputError:
+        return None, ""
 
 
-def _kind(column: Column) -> str:
-    cells = [cell for cell in column.sample if not is_missing(cell)]
-    if not cells:
-        return "empty"
-    if holds_numbers(column, Spelling()) or all(cell.lower() in TRUTH for cell in cells):
-        return "number"
-    if dates.holds_dates(column):
-        return "date"
-    return "clock" if dates.is_typed(column) or is_moment(cells[0]) else "text"
+def _step(times: Array, column: Column) -> float | None:
+    present = [not is_missing(cell) for cell in column.sample]
+    steps = np.abs(np.diff(times[present])) if len(present) == len(times) else np.empty(0)
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else None
 
 
 def _values(column: Column) -> tuple[str, ...]:

@@ -1,68 +1,122 @@
-"""The options of `read` and `scan`, checked."""
+"""The options of `read`, checked. Every way of reading a log starts from them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from certidyn.data.arrays import as_count, as_positive
+from certidyn.data.arrays import as_count, as_flag, as_positive
 from certidyn.data.errors import InputError
+from certidyn.data.read_options import ReadOptions
 from certidyn.io.formats.options import FileOptions, option
-from certidyn.io.logs.description import describe
-from certidyn.io.logs.record import ColumnChoice
+from certidyn.io.parsing.filters import Condition, Moment, row_span
 from certidyn.io.parsing.numerals import Spelling
-from certidyn.io.parsing.selection import as_keys
+from certidyn.io.parsing.selection import Key, as_keys
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What to take from a log, and how. `role` is "states" or "outputs"."""
+    """What to take from a log, and how. `time` is None where a format's own times, if any, are to be used.
 
-    choice: ColumnChoice
-    spelling: Spelling
-    options: FileOptions
-    role: str
+    `thinning` is a further factor of decimation, which takes interpolated runs back to their readings; None finds it
+    from the log. With `keeps_unmeasured`, a row whose measurements are missing stays in its run.
+    """
+
+    measured: list[Key]
+    are_states: bool
+    inputs: list[Key]
+    disturbances: list[Key]
+    setpoints: list[Key]
+    mode: Key | None
+    time: list[Key] | None
+    dt: float | None
+    rows: tuple[int, float]
+    time_range: Sequence[Moment] | None
+    where: list[Condition]
+    unwrap: list[str]
     resample: bool
     max_gap: float | None
     decimate: int
-    join: bool
+    spelling: Spelling
+    options: FileOptions
+    thinning: int | None = 1
+    keeps_unmeasured: bool = False
 
     @classmethod
-    def of(cls, source: Any, given: Mapping[str, Any]) -> "Request":
+    def of(cls, given: Mapping[str, Any]) -> "Request":
         """From a value for every option of `read`."""
-        options = FileOptions(*(given[field.name] for field in fields(FileOptions)))
-        missing, date_order, where = given["missing"], given["date_order"], given["where"]
-        markers = missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
-        spelling = Spelling(
-            decimal=given["decimal"],
-            date_order=date_order and date_order.lower(),
-            missing=tuple(str(marker) for marker in markers if marker is not None),
-        )
-        dt, max_gap = (None if given[name] is None else as_positive(given[name], name) for name in ("dt", "max_gap"))
-        decimate = as_count(given["decimate"], "decimate", 1)
         if given["states"] is not None and given["outputs"] is not None:
             raise InputError("Give either states (the whole state is measured) or outputs (it is not), not both.")
-        role = "states" if given["states"] is not None else "outputs"
-        if given[role] is None:
-            found = describe(source, join=given["join"], **vars(options))[0]
-            raise InputError(f"Name the measured columns with states=[...] or outputs=[...].\n{found}")
-        if given["resample"] and not as_keys(given["time"]):
-            raise InputError(f"resample needs the column of times; name it with {option('time')}.")
-        if max_gap is not None and not given["resample"]:
+        measured = as_keys(given["outputs"] if given["states"] is None else given["states"])
+        if not measured:
+            raise InputError("The list of states or outputs is empty; name at least one column.")
+        resample = as_flag(given["resample"], "resample")
+        dt, max_gap = (None if given[name] is None else as_positive(given[name], name) for name in ("dt", "max_gap"))
+        if max_gap is not None and not resample:
             raise InputError(f"max_gap applies only with {option('resample')}; add that, or leave max_gap out.")
-        choice = ColumnChoice(
-            measured=given[role],
-            dt=dt,
-            where=[where] if isinstance(where, str) else where or (),
-            inputs=given["inputs"],
-            **{name: given[name] for name in ("disturbances", "setpoints", "time", "mode", "rows", "time_range")},
-        )
+        unwrap = given["unwrap"]
+        if isinstance(unwrap, Mapping):
+            unwrap = [f"{name}={period}" for name, period in unwrap.items()]
         return cls(
-            choice=choice,
-            spelling=spelling,
-            options=options,
-            role=role,
-            resample=given["resample"],
+            measured=measured,
+            are_states=given["states"] is not None,
+            inputs=as_keys(given["inputs"]),
+            disturbances=as_keys(given["disturbances"]),
+            setpoints=as_keys(given["setpoints"]),
+            mode=given["mode"],
+            time=None if given["time"] is None else [key for key in as_keys(given["time"]) if key != ""],
+            dt=dt,
+            rows=row_span(given["rows"]),
+            time_range=given["time_range"],
+            where=[Condition(text) for text in _listed(given["where"])],
+            unwrap=list(map(str, _listed(unwrap))),
+            resample=resample,
             max_gap=max_gap,
-            decimate=decimate,
-            join=given["join"],
+            decimate=as_count(given["decimate"], "decimate", 1),
+            spelling=Spelling(
+                decimal=given["decimal"],
+                date_order=given["date_order"] and str(given["date_order"]).lower(),
+                missing=tuple(map(str, _listed(given["missing"]))),
+            ),
+            options=file_options(given),
         )
+
+    @property
+    def wanted(self) -> list[str]:
+        """The names by which channels are asked for, the measured ones first."""
+        keys = [*self.measured, *self.inputs, *self.disturbances, *self.setpoints, self.mode]
+        return [key for key in keys if isinstance(key, str)] + [condition.name for condition in self.where]
+
+    def remembered(self, step: float) -> ReadOptions:
+        """What a model keeps of this request, which gave rows of this `step` before any decimation."""
+        options = self.options
+        return ReadOptions(
+            time=None if self.time is None else tuple(map(str, self.time)),
+            setpoints=tuple(map(str, self.setpoints)),
+            mode=None if self.mode is None else str(self.mode),
+            tags=tuple(map(str, as_keys(options.tags))),
+            dt=step if self.resample else self.dt,
+            where=tuple(condition.text for condition in self.where),
+            missing=self.spelling.missing,
+            unwrap=tuple(self.unwrap),
+            resample=self.resample,
+            max_gap=self.max_gap,
+            decimate=self.decimate,
+            join=options.join,
+            separator=options.separator,
+            decimal=self.spelling.decimal,
+            date_order=self.spelling.date_order,
+            encoding=options.encoding,
+            skip_rows=options.skip_rows,
+            sheet=None if options.sheet is None else str(options.sheet),
+            variable=options.variable,
+        )
+
+
+def file_options(given: Mapping[str, Any]) -> FileOptions:
+    """The options that say where the tables are, out of those of `read`."""
+    return FileOptions(**{field.name: given[field.name] for field in fields(FileOptions)})
+
+
+def _listed(value: Any) -> list[Any]:
+    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [one for one in values if one is not None]

@@ -1,10 +1,11 @@
 """Decide whether increasing times are evenly spaced, and find the sample time and the gaps."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.notes import Note
 
 JITTER = 0.25  # a step within this fraction of the sample time is even
 BREAK = 0.5  # a step further off than this fraction ends a run
@@ -12,55 +13,120 @@ STRAY_SHARE = 0.05  # the share of steps that may be uneven without being gaps
 GAP_SHARE = 0.3  # the share of steps that may be gaps
 GAPS_IN_A_ROW = 10  # this many are a slower rate, not dropped rows
 DRIFT = 0.03  # how far the sample time may wander along a log
+PRECISION = 1e-3  # the fraction to which the first rows of a live log must pin the sample time
+ENOUGH_TIMES = 400  # from which a log is judged, whatever they show
+_EXACT = 1e-6  # steps that differ by less than this fraction are alike but for rounding
 
 
-@dataclass(frozen=True)
 class Sampling:
-    """`breaks` marks the steps that end a run. `fault` says why the times are uneven, or is empty."""
+    """The sample time `dt` that the first times of a log show, and the evenness of all the steps that it is given.
 
-    dt: float
-    breaks: Array
-    shortest: float
-    longest: float
-    fault: str
+    `is_precise` says that further rows would hardly change `dt`.
+    """
 
+    def __init__(self, times: Array) -> None:
+        self.shortest, self.longest = math.inf, 0.0  # of the steps that end no run
+        self._least, self._most = math.inf, 0.0  # of all steps
+        self._steps = self._strays = self._gaps = self._gaps_in_a_row = 0
+        self._change = ""
+        self._pool: list[Array] = []
+        steps = np.diff(times)
+        self._typical = (times[-1] - times[0]) / len(steps)
+        resolution = np.spacing(max(abs(times[0]), abs(times[-1])))
+        least, most = steps.min(), steps.max()
+        if most - least <= _EXACT * least:
+            self.dt, self.is_precise = (
+                _rounded(self._typical, resolution / len(times), (most - least) / len(times)),
+                True,
+            )
+        else:
+            middle = np.quantile(steps, 0.5, method="lower")
+            self._typical = steps[(steps < 1.55 * middle) & (steps > 0.45 * middle)].mean()
+            slope, error, longest = _slope(times, np.abs(steps - self._typical) > BREAK * self._typical)
+            self.dt = _rounded(slope, resolution / longest, min(3 * error, PRECISION * slope))
+            self.is_precise = 3 * error <= PRECISION * slope
+        self.first_breaks = self._breaks(steps, least, most)
 
-def find_sampling(times: Array) -> Sampling:
-    """The sampling of two or more strictly increasing times."""
-    steps = np.diff(times)
-    middle = np.quantile(steps, 0.5, method="lower")
-    typical = steps[(steps < 1.55 * middle) & (steps > 0.45 * middle)].mean()
-    breaks = np.abs(steps - typical) > BREAK * typical
-    even = steps[~breaks]
-    fault = _fault(steps, even, typical)
-    return Sampling(_slope(times, breaks), breaks, float(even.min()), float(even.max()), fault)
+    def breaks(self, steps: Array) -> Array | None:
+        """Which of the next steps end a run, if any does."""
+        return self._breaks(steps, steps.min(), steps.max()) if len(steps) else None
 
+    def _breaks(self, steps: Array, least: float, most: float) -> Array | None:
+        typical = self._typical
+        self._steps += len(steps)
+        self._least, self._most = min(self._least, least), max(self._most, most)
+        if (1 - DRIFT / 3) * typical < least and most < (1 + DRIFT / 3) * typical:
+            self.shortest, self.longest, self._gaps_in_a_row = min(self.shortest, least), max(self.longest, most), 0
+            return None
+        off = np.abs(steps - typical)
+        breaks, gaps = off > BREAK * typical, steps > (1 + BREAK) * typical
+        even = steps[~breaks]
+        self.shortest, self.longest = even.min(initial=self.shortest), even.max(initial=self.longest)
+        self._strays += int(np.count_nonzero(~gaps & (off > JITTER * typical)))
+        self._gaps += int(np.count_nonzero(gaps))
+        in_a_row = np.diff(np.flatnonzero(~gaps), prepend=-1 - self._gaps_in_a_row, append=len(steps)) - 1
+        self._gaps_in_a_row = int(in_a_row[-1])
+        if in_a_row.max() >= GAPS_IN_A_ROW:
+            self._change = self._change or f"steps run from {self._least:.4g} to {self._most:.4g}"
+        self._pool.append(even)
+        if sum(map(len, self._pool)) >= ENOUGH_TIMES:
+            self._change, self._pool = self._change or self._drift(), []
+        return breaks
 
-def _fault(steps: Array, even: Array, typical: float) -> str:
-    spread = f"steps run from {steps.min():.4g} to {steps.max():.4g}"
-    gaps = steps > (1 + BREAK) * typical
-    strays = np.count_nonzero(~gaps & (np.abs(steps - typical) > JITTER * typical))
-    count = np.count_nonzero(gaps)
-    few = 2 if len(steps) >= 20 else 0
-    if strays > max(few, STRAY_SHARE * len(steps)) or count > max(1, GAP_SHARE * len(steps)):
-        share = f"{strays + count} of {len(steps)}"
-        return f"{spread}, and {share} are over {JITTER:.0%} off the usual {typical:.4g}"
-    edges = np.flatnonzero(np.diff(gaps, prepend=False, append=False)).reshape(-1, 2)
-    if count and np.ptp(edges, axis=1).max() >= GAPS_IN_A_ROW:
-        return f"the rate changes along the log ({spread})"
-    blocks = min(20, len(even) // 10)
-    if blocks >= 2:
-        means = np.array([block.mean() for block in np.array_split(even, blocks)])
+    @property
+    def fault(self) -> str:
+        """Why the steps so far are uneven, or nothing."""
+        few = 2 if self._steps >= 20 else 0
+        if self._strays > max(few, STRAY_SHARE * self._steps) or self._gaps > max(1, GAP_SHARE * self._steps):
+            return (
+                f"steps run from {self._least:.4g} to {self._most:.4g}, and {self._strays + self._gaps} of "
+                f"{self._steps} are over {JITTER:.0%} off the usual {self._typical:.4g}"
+            )
+        change = self._change or self._drift()
+        return change and f"the rate changes along the log ({change})"
+
+    def _drift(self) -> str:
+        even = np.concatenate([np.empty(0), *self._pool])
+        blocks = min(20, len(even) // 10)
+        if blocks < 2:
+            return ""
+        means = np.array([self._typical, *(block.mean() for block in np.array_split(even, blocks))])
         chance = 4 * np.diff(even).std() / np.sqrt(2 * len(even) / blocks)
-        if np.abs(means - typical).max() > DRIFT * typical + chance:
-            return f"the rate changes along the log (mean steps of {means.min():.4g} to {means.max():.4g})"
-    return ""
+        is_off = np.abs(means - self._typical).max() > DRIFT * self._typical + chance
+        return f"mean steps of {means.min():.4g} to {means.max():.4g}" if is_off else ""
 
 
-def _slope(times: Array, breaks: Array) -> float:
+class Gaps:
+    """Counts the gaps in a series of times."""
+
+    def __init__(self) -> None:
+        self._count, self._longest, self._row = 0, 0.0, 0
+
+    def add(self, steps: Array, rows: Array) -> None:
+        """Some gaps, and the rows after which they come."""
+        self._count += len(steps)
+        if len(steps) and steps.max() > self._longest * (1 + _EXACT):
+            first = int((steps >= steps.max() * (1 - _EXACT)).argmax())
+            self._longest, self._row = steps[first], int(rows[first])
+
+    def notes(self, label: str, where: str, unit: str) -> list[Note]:
+        longest = f"{self._longest:.6g} {unit}".rstrip()
+        text = f"{label}: found {self._count} gap(s) in {where}; the longest is {longest}, after data row {self._row}."
+        return [Note("gaps", text)] if self._count else []
+
+
+def is_settled(times: Array, fewest: int) -> bool:
+    """Whether the first times of a log, of which `fewest` must have come, show how it is sampled."""
+    if not fewest <= len(times) < ENOUGH_TIMES:
+        return len(times) >= fewest
+    sampling = Sampling(times)
+    return sampling.is_precise and not sampling.fault
+
+
+def _slope(times: Array, breaks: Array) -> tuple[float, float, int]:
     """The least-squares slope of time against row number, with an intercept for each unbroken stretch.
 
-    It is rounded to few digits where the stamps cannot tell the difference, so 59.99998 becomes 60.
+    Its standard error and the rows of the longest stretch follow.
     """
     starts = np.concatenate([[0], np.flatnonzero(breaks) + 1])
     lengths = np.diff(starts, append=len(times))
@@ -72,10 +138,13 @@ def _slope(times: Array, breaks: Array) -> float:
     slope = float(index @ elapsed / weight)
     index *= slope
     elapsed -= index
-    resolution = np.spacing(max(abs(times[0]), abs(times[-1]))) / lengths.max()
-    scatter = min(3 * elapsed.std() / np.sqrt(weight), 1e-3 * slope)
+    return slope, float(elapsed.std() / np.sqrt(weight)), int(lengths.max())
+
+
+def _rounded(step: float, resolution: float, scatter: float) -> float:
+    """The step in few digits where the stamps cannot tell the difference, so that 59.99998 becomes 60."""
     for digits in range(1, 9):
-        rounded = float(f"{slope:.{digits}g}")
-        if abs(rounded - slope) <= resolution + 1e-13 * slope + (scatter if digits <= 3 else 0):
+        rounded = float(f"{step:.{digits}g}")
+        if abs(rounded - step) <= resolution + 1e-13 * step + (scatter if digits <= 3 else 0):
             return rounded
-    return slope
+    return float(step)

@@ -1,6 +1,5 @@
 """Open logs that are too large to load, for `fit` to stream."""
 
-import inspect
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -10,16 +9,14 @@ from typing import Any
 
 from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.trajectory import Trajectory
+from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.streaming.stream import Stream, Window, joined
-from certidyn.io.formats.pieces import count_rows, pieces
-from certidyn.io.formats.sources import Log, find_paths, is_divisible, is_path, reading
-from certidyn.io.logs.piece_records import piece_records, row_span
-from certidyn.io.logs.record import LogRecord
+from certidyn.io.formats.sources import count_rows, is_divisible, labels_of, log_pieces, reading, source_items
+from certidyn.io.logs.choice import choose
+from certidyn.io.logs.like import Like
+from certidyn.io.logs.reader import LogReader, Model, condensed, nothing_left, unused_note
 from certidyn.io.logs.request import Request
-from certidyn.io.logs.windows import Cutter
-from certidyn.io.parsing.selection import select
-from certidyn.io.read import condensed, read
+from certidyn.io.read import DEFAULTS, request_for
 
 CHUNK_VALUES = 3_000_000  # rows times chosen columns
 CHUNK_ROWS = (10_000, 500_000)  # the fewest and the most by default
@@ -33,25 +30,25 @@ def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = 
     many rows are read at a time; twice as many serve for choosing lags and for scores. `progress` says whether a bar
     is drawn on standard error; by default it is where that is a terminal.
     """
-    defaults = {name: given.default for name, given in list(inspect.signature(read).parameters.items())[1:]}
     for name in options:
-        if name not in defaults:
-            raise unknown_name("option", name, [*defaults, "chunk_rows", "progress"])
-    given = list(source) if isinstance(source, list | tuple | Iterator) else [source]
-    if not given or not all(map(is_path, given)):
+        if name not in DEFAULTS:
+            raise unknown_name("option", name, [*DEFAULTS, "chunk_rows", "progress"])
+    paths = source_items(source)
+    if not all(isinstance(path, Path) for path in paths):
         raise InputError("scan needs a path, a pattern or a list of them. For a data frame, use read.")
-    paths = [path for item in given for path in find_paths(item)]
-    if whole := [path.name for path in paths if not is_divisible(path)]:
+    given = DEFAULTS | options
+    like = None if given["like"] is None else Like(given["like"], given, DEFAULTS)
+    request = like.request if like else request_for(paths, given)
+    if whole := [path.name for path in paths if not is_divisible(path, request.options.encoding)]:
         raise InputError(f"{whole[0]} can only be loaded whole. Use read, or save it as Parquet or CSV.")
-    request = Request.of(paths, defaults | options)
-    if request.join and len(paths) > 1:
+    if request.options.join and len(paths) > 1:
         raise InputError("Logs that stand side by side cannot be streamed. Use read, or save them as one file.")
-    distinct = len({path.name for path in paths}) == len(paths)
-    labels = [path.name if distinct else str(path) for path in paths]
-    with reading(labels[0]), closing(pieces(paths[0], labels[0], request.options, CHUNK_ROWS[0])) as tables:
-        log, choice = Log(labels[0], [next(tables)]), request.choice
-        roles = choice.measured, choice.inputs, choice.disturbances, choice.setpoints
-        width = max(sum(len(select(log, keys)) for keys in roles), 1)
+    labels = labels_of(paths)
+    pieces = log_pieces(paths[0], labels[0], request.options, request.wanted, CHUNK_ROWS[0])
+    with reading(labels[0]), closing(pieces):
+        log = next(pieces)
+        request = like.fitted_to(log) if like else request
+        width = len(choose(log, request)[0].all)
     if chunk_rows is None:
         chunk_rows = min(max(CHUNK_VALUES // width, CHUNK_ROWS[0]), CHUNK_ROWS[1])
     chunk_rows = as_count(chunk_rows, "chunk_rows", FEWEST_CHUNK_ROWS)
@@ -59,35 +56,44 @@ def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = 
     return Scan(files, width, progress)
 
 
-def divisible_bytes(source: Iterable[Any]) -> int:
+def divisible_bytes(source: Iterable[Any], encoding: str) -> int:
     """The size of the files that some paths and patterns name, or 0 if one of them can only be loaded whole."""
-    paths = [path for item in source for path in find_paths(item)]
-    return sum(path.stat().st_size for path in paths) if all(map(is_divisible, paths)) else 0
+    paths = source_items(list(source))
+    return sum(path.stat().st_size for path in paths) if all(is_divisible(path, encoding) for path in paths) else 0
 
 
 @dataclass(frozen=True)
 class File:
-    """One file of a scan. `model` and `model_dt` are those of `Cutter`."""
+    """One file of a scan, and the `model` of the first."""
 
     path: Path
     label: str
     request: Request
     chunk_rows: int
-    model: LogRecord | None = None
-    model_dt: float | None = None
+    model: Model | None = None
+
+    @property
+    def factor(self) -> int:
+        return self.request.decimate * (self.request.thinning or 1)
 
     def count(self) -> int:
-        first, last = row_span(self.request.choice)
-        with reading(self.label):
-            rows = min(count_rows(self.path, self.label, self.request.options), last) - first
-        return int(max(rows, 0)) // self.request.decimate
+        first, last = self.request.rows
+        rows = min(count_rows(self.path, self.label, self.request.options), last) - first
+        return int(max(rows, 0)) // self.factor
 
-    def windows(self, cutter: Cutter | None = None) -> Generator[Window, None, None]:
+    def windows(self, reader: LogReader | None = None) -> Generator[Window, None, None]:
         request = self.request
-        cutter = cutter or Cutter(request, self.model, self.model_dt)
-        with reading(self.label), closing(pieces(self.path, self.label, request.options, self.chunk_rows)) as tables:
-            for window in cutter.windows(piece_records(tables, request.choice, request.spelling), self.chunk_rows):
-                yield replace(window, rows_read=window.rows_read // request.decimate)
+        reader = reader or LogReader(self.label, request, self.model)
+        pieces = log_pieces(self.path, self.label, request.options, request.wanted, self.chunk_rows)
+        has_runs = False
+        with reading(self.label), closing(pieces):
+            for log in pieces:
+                window = reader.take(log, last=not log.tables[0].goes_on)
+                has_runs = has_runs or bool(window.runs)
+                yield replace(window, rows_read=window.rows_read // self.factor)
+                if reader.is_finished:
+                    break
+        yield Window([], notes=(*reader.notes(), *(() if has_runs else [unused_note(reader)])))
 
 
 class Scan(Stream):
@@ -103,37 +109,37 @@ class Scan(Stream):
 
     def values(self) -> int:
         """About how many numbers the chosen channels hold, before any filter or decimation."""
-        with reading("A log"):
-            return self.width * sum(count_rows(file.path, file.label, file.request.options) for file in self.parts)
+        return self.width * sum(count_rows(file.path, file.label, file.request.options) for file in self.parts)
 
     def sample(self) -> tuple[list[Trajectory], bool]:
         runs: list[Trajectory] = []
         notes: list[str] = []
         rows = rows_read = 0
-        model = model_dt = None
+        model = None
         for file in self.parts:
-            cutter = Cutter(file.request, model, model_dt)
-            with closing(file.windows(cutter)) as windows:
+            reader = LogReader(file.label, file.request, model)
+            with closing(file.windows(reader)) as windows:
                 for window in windows:
-                    model, model_dt = cutter.model, model_dt or cutter.dt
+                    model = reader.model
                     if rows >= 0.9 * self.sample_rows and window.runs:
-                        self.parts = [replace(part, model=model, model_dt=model_dt) for part in self.parts]
+                        self.parts = [replace(part, model=model) for part in self.parts]
                         return runs, False
                     first = [joined(runs.pop(), window.runs[0])] if window.continues else window.runs[:1]
                     runs += first + window.runs[1:]
-                    rows, rows_read = rows + sum(map(len, window.runs)), rows_read + window.rows_read
+                    rows += sum(map(len, window.runs))
                     notes += window.notes
+            rows_read += reader.rows_read
+        if model is None:
+            raise nothing_left([file.label for file in self.parts], rows_read, notes, self.parts[0].request)
         told = self.condense(notes)
-        if not runs:
-            total = rows_read * self.parts[0].request.decimate
-            raise InputError(
-                f"Too few usable rows: {total} read, and all dropped; at least {2 * self.parts[0].request.decimate} "
-                f"complete rows in succession are needed. {' '.join(told[:5])} Check the chosen columns and rows."
-            )
-        return [replace(run, notes=told) for run in runs], True
+        return [unchecked(run, notes=told, time_unit=model.unit) for run in runs], True
+
+    def decimated(self, factor: int) -> "Scan":
+        files = [replace(file, request=replace(file.request, thinning=factor)) for file in self.parts]
+        return Scan(files, self.width, self._progress)
 
     def condense(self, notes: Iterable[str]) -> tuple[str, ...]:
-        return condensed(list(notes), [file.label for file in self.parts], self.parts[0].request.decimate)
+        return condensed(notes, [file.label for file in self.parts], self.parts[0].request.decimate)
 
     @contextmanager
     def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:

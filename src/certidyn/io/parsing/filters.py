@@ -1,25 +1,26 @@
 """Choose rows by position, by time or by a comparison. Conditions are parsed, never evaluated as code."""
 
 import datetime
+import math
 import numbers
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from certidyn.data.arrays import Array, as_count
 from certidyn.data.errors import InputError
-from certidyn.io.formats.sources import Log
-from certidyn.io.logs.batch import Batch
+from certidyn.io.formats.table import Column
+from certidyn.io.parsing.batch import Batch
 from certidyn.io.parsing.numerals import Spelling, as_numbers, holds_numbers, label_sql, number_sql, to_number
-from certidyn.io.parsing.selection import fold, select_one
+from certidyn.io.parsing.selection import fold
 from certidyn.io.parsing.timeline import Timeline
 
 Moment: TypeAlias = float | str | datetime.date | np.datetime64 | None
 
-_COMPARISONS = {
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "=": operator.eq,
     "!=": operator.ne,
@@ -34,63 +35,66 @@ _CONDITION = re.compile(r"""\s*("[^"]+"|'[^']+'|.+?)\s*(==|!=|<=|>=|=|<|>)\s*(\S
 class Condition:
     """A comparison of a column with a number or a label, such as "valve > 0" or "phase == heating"."""
 
-    def __init__(self, text: str, log: Log, batch: Batch, spelling: Spelling) -> None:
+    def __init__(self, text: str) -> None:
         match = _CONDITION.fullmatch(text) if isinstance(text, str) else None
         if match is None:
             raise InputError(f"where is {text!r}; it must be COLUMN OP VALUE, with OP one of == != < <= > >=.")
-        name, self.sign, self.value = (part.strip("\"'") for part in match.groups())
-        self.column, self.batch, self.spelling = select_one(log, name, "where"), batch, spelling
-        self.numeric = holds_numbers(self.column, spelling) and any(self.column.sample)
+        self.text = text
+        self.name, self.sign, self.value = (part.strip("\"'") for part in match.groups())
         self.number = to_number({"true": "1", "false": "0"}.get(self.value.lower(), self.value))
-        ordered = self.sign not in ("==", "=", "!=")
-        if (self.numeric or ordered) and self.number is None:
+
+    def ask(self, column: Column, batch: Batch, spelling: Spelling) -> Callable[[], Array]:
+        """Ask for the column, and return what gives 1 where the condition holds, 0 where not, and NaN for no value."""
+        is_numeric = holds_numbers(column, spelling) and any(column.sample)
+        is_ordered = self.sign not in ("==", "=", "!=")
+        if (is_numeric or is_ordered) and self.number is None:
             raise InputError(
-                f"The condition {text!r} needs a number where it has {self.value!r}. Give one comparison per "
+                f"The condition {self.text!r} needs a number where it has {self.value!r}. Give one comparison per "
                 "condition, and repeat the option to combine them."
             )
-        truth = {cell.lower() for cell in self.column.sample} <= {"true", "false", ""}
-        self.numeric = self.number is not None and (self.numeric or ordered or truth)
-        self.sql = batch.ask(self.column, (number_sql if self.numeric else label_sql)(self.column, spelling))
+        is_truth = {cell.lower() for cell in column.sample} <= {"true", "false", ""}
+        if self.number is not None and (is_numeric or is_ordered or is_truth):
+            sql = batch.ask(column, number_sql(column, spelling))
+            return lambda: self._of_numbers(batch.checked(column, sql, "a number"), spelling)
+        sql = batch.ask(column, label_sql(column, spelling))
+        return lambda: self._of_labels(batch.get(column, sql))
 
-    def holds(self) -> Array:
-        """Where the condition is true. It is false where the value is missing."""
-        compare: Any = _COMPARISONS[self.sign]
-        if self.numeric:
-            fetched = self.batch.checked(self.column, self.sql, "a number")
-            values = as_numbers(fetched, self.spelling)
-            # A spoilt cell stays in, so that it is reported.
-            return compare(values, self.number) & ~np.isnan(values) | np.ma.getmaskarray(fetched)
-        labels = self.batch.get(self.column, self.sql)
-        verdicts = {label: bool(label) and compare(fold(label), fold(self.value)) for label in set(labels)}
-        return np.fromiter(map(verdicts.__getitem__, labels), bool, len(labels))
+    def _of_numbers(self, fetched: Array, spelling: Spelling) -> Array:
+        values = as_numbers(fetched, spelling)
+        verdicts = np.where(np.isnan(values), np.nan, _COMPARISONS[self.sign](values, self.number))
+        verdicts[np.ma.getmaskarray(fetched)] = 1  # a spoilt cell stays in, so that it is reported
+        return verdicts
 
-
-def in_rows(rows: Sequence[int | None] | slice | None, size: int) -> Array:
-    """The rows from the first up to, but not including, the last, counted from 0."""
-    chosen = np.full(size, rows is None)
-    if rows is not None:
-        chosen[slice(*row_ends(rows))] = True
-    return chosen
+    def _of_labels(self, labels: Array) -> Array:
+        compare = _COMPARISONS[self.sign]
+        verdicts = {label: compare(fold(label), fold(self.value)) if label else np.nan for label in set(labels)}
+        return np.fromiter(map(verdicts.__getitem__, labels), float, len(labels))
 
 
-def row_ends(rows: Sequence[int | None] | slice) -> list[int | None]:
-    """The two ends of `rows`, checked."""
-    ends = (rows.start, rows.stop) if isinstance(rows, slice) and rows.step is None else rows
-    return [None if end is None else as_count(end, "Each end of rows") for end in _pair(ends, "rows")]
+def row_span(rows: Sequence[int | None] | slice | None) -> tuple[int, float]:
+    """The first data row that is asked for, and one past the last."""
+    if rows is None:
+        return 0, math.inf
+    first, last = _pair((rows.start, rows.stop) if isinstance(rows, slice) and rows.step is None else rows, "rows")
+    name = "Each end of rows"
+    return 0 if first is None else as_count(first, name), math.inf if last is None else as_count(last, name)
 
 
-def in_time_range(time_range: Sequence[Moment], timeline: Timeline) -> Array:
-    """The rows from the first time to the last, both included, and those whose time is missing."""
-    first, last = (None if end is None else time_offset(end, timeline) for end in _pair(time_range, "time_range"))
-    times = timeline.offsets
-    slack = 4 * np.spacing(np.fmax.reduce(np.abs(times), initial=0) + abs(timeline.origin))
-    early = np.zeros(len(times), bool) if first is None else times < first - slack
-    late = np.zeros(len(times), bool) if last is None else times > last + slack
-    known = np.flatnonzero(~early & ~late & ~np.isnan(times))
-    chosen = ~early & ~late
-    chosen[: known[0] if len(known) and first is not None else 0] = False
-    chosen[known[-1] + 1 if len(known) and last is not None else len(times) :] = False
-    return chosen
+def in_time_range(time_range: Sequence[Moment], times: Array, timeline: Timeline, before: float) -> Array:
+    """The rows from the first time to the last, both included. A row without a time goes with the one `before` it."""
+    first, last = (None if end is None else _offset(end, timeline) for end in _pair(time_range, "time_range"))
+    times = carried_forward(times, before)
+    slack = 4 * np.spacing(np.abs(times) + abs(timeline.origin))
+    chosen = np.ones(len(times), bool) if first is None else times >= first - slack
+    return chosen if last is None else chosen & ~(times > last + slack)
+
+
+def carried_forward(values: Array, before: float) -> Array:
+    """The values, with each NaN replaced by the last one that was present."""
+    absent = np.isnan(values)
+    if not absent.any():
+        return values
+    return np.append(before, values)[np.maximum.accumulate(np.where(absent, 0, np.arange(1, len(values) + 1)))]
 
 
 def _pair(value: Any, name: str) -> Sequence[Any]:
@@ -99,7 +103,7 @@ def _pair(value: Any, name: str) -> Sequence[Any]:
     return list(value)
 
 
-def time_offset(end: Any, timeline: Timeline) -> float:
+def _offset(end: Any, timeline: Timeline) -> float:
     number = float(end) if isinstance(end, numbers.Real) else to_number(end) if isinstance(end, str) else None
     if number is not None and not np.isnan(number):
         return number - timeline.origin

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from certidyn.data.errors import InputError
 from certidyn.io.formats.options import option
-from certidyn.io.formats.table import literal
-from certidyn.io.parsing.cells import SPACES, is_missing, is_moment, is_value, unit_in
+from certidyn.io.formats.workspace import literal
+from certidyn.io.parsing.cells import FORMULA, SPACES, is_missing, is_moment, is_value, unit_in
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|[mµun]?s|secs?|seconds?|min|minutes?|h|hours?|[mk]?[vawnm]|[ckf]"
@@ -16,6 +16,7 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 _SUMMARIES = "'total', 'totals', 'sum', 'mean', 'average'"
+_MOST_REPEATED = 20  # rows of the heading, and cells of each, that are compared with the rows below
 
 Row = Sequence[str]
 
@@ -29,6 +30,7 @@ class Header:
     start: int
     skipped: int
     numeric: frozenset[int]  # the columns that hold numbers or times
+    above: tuple[Row, ...] = ()  # the rows of titles, names and units
 
     @property
     def named(self) -> bool:
@@ -38,14 +40,20 @@ class Header:
         return [f"{label}: skipped {self.skipped} row(s) of text above the data."] if self.skipped else []
 
     def ignored(self) -> str:
-        """The SQL condition for a comment or a row of totals among the data."""
-        if 0 not in self.numeric:
+        """The SQL condition for a comment, a row of totals or a repeated row of the heading among the data."""
+        if not self.numeric:
             return "false"
-        return (
-            f"CASE WHEN c0 >= '0' AND c0 < ':' OR c0 IS NULL THEN false ELSE "
-            f"lower(trim(c0, {literal(SPACES + ':')})) IN ({_SUMMARIES}) "
-            "OR starts_with(ltrim(c0), '#') AND NOT regexp_matches(c0, '^ *#(N/A|[A-Z/0]+[!?]) *$') END"
-        )
+        first = f"c{min(self.numeric)}"
+        remarks = [self._repeats(row) for row in self.above[-_MOST_REPEATED:]]
+        if first == "c0":
+            remarks.append(f"lower(trim(c0, {literal(SPACES + ':')})) IN ({_SUMMARIES})")
+            remarks.append("starts_with(ltrim(c0), '#') AND NOT regexp_matches(c0, '^ *#(N/A|[A-Z/0]+[!?]) *$')")
+        either = " OR ".join(remarks) or "false"
+        return f"CASE WHEN {first} >= '0' AND {first} < ':' THEN false ELSE coalesce({either}, false) END"
+
+    def _repeats(self, row: Row) -> str:
+        cells = enumerate(row[: min(len(self.names), _MOST_REPEATED)])
+        return " AND ".join(f"trim(coalesce(c{at}, ''), {literal(SPACES)}) = {literal(cell)}" for at, cell in cells)
 
 
 def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_names: bool = False) -> Header:
@@ -68,11 +76,12 @@ def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_n
     width = Counter(map(len, body)).most_common(1)[0][0]
     start = _first_data_row(rows, body, numeric, width)
     above = [index for index in filled if index < start]
+    heading = tuple(rows[index] for index in above)
     titles = {index: _titles(rows[index], width, aligned) for index in above}
     full = [index for index in above if _could_name(titles[index], numeric, width, aligned, row_names)]
     if not full:
         width = width if aligned else max(len(row) for row in rows[start:])
-        return Header(_names((), width), (), start, len(above), numeric)
+        return Header(_names((), width), (), start, len(above), numeric, heading)
 
     top, units = full[-1], []
     for index in above[-2:]:
@@ -90,7 +99,7 @@ def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_n
             "choose by position."
         )
     width = max(len(names), width)
-    return Header(_names(names, width), tuple(units), start, len(above) - 1 - any(units), numeric)
+    return Header(_names(names, width), tuple(units), start, len(above) - 1 - any(units), numeric, heading)
 
 
 def _first_data_row(rows: Sequence[Row], body: Sequence[Row], numeric: frozenset[int], width: int) -> int:
@@ -165,5 +174,5 @@ def _dates_are_shifted(names: Row, row: Row) -> bool:
 
 
 def _names(given: Row, width: int) -> tuple[str, ...]:
-    padded = [*given, *[""] * width][:width]
+    padded = [name.removeprefix("'") if FORMULA.match(name) else name for name in [*given, *[""] * width][:width]]
     return tuple(" ".join(name.split()) or f"col{index}" for index, name in enumerate(padded))

@@ -8,11 +8,14 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.io.formats.arrays import ArrayTable
 from certidyn.io.formats.options import option
-from certidyn.io.formats.table import Column, literal
+from certidyn.io.formats.table import Column
+from certidyn.io.formats.workspace import literal
 from certidyn.io.parsing.cells import MINUS, NO_LABEL, NO_NUMBER, SPACES, TRUTH, is_missing, is_number, unit_in
 
 _OTHER = {".": ",", ",": "."}
+OVERLOAD = (9.89e37, 9.92e37)  # instruments that speak SCPI write 9.9E+37 for an overload and 9.91E+37 for no reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,8 @@ def number_sql(column: Column, spelling: Spelling) -> str:
             f"Column {column.name!r} of {column.table.label} holds times, where numbers are needed. "
             f"Give it as {option('time')}."
         )
+    if isinstance(column.table, ArrayTable) and column.type == "DOUBLE":
+        return column.sql
     if not re.match("VARCHAR|ENUM", column.type):
         return f"CASE WHEN {column.sql} IS NULL THEN 'NaN'::DOUBLE ELSE try_cast({column.sql} AS DOUBLE) END"
     mark, grouped = _decimal_mark(column, spelling)
@@ -83,12 +88,21 @@ def number_sql(column: Column, spelling: Spelling) -> str:
 
 
 def as_numbers(fetched: Array, spelling: Spelling) -> Array:
-    """The result of `number_sql`, with NaN for declared markers and infinities."""
+    """The result of `number_sql`, with NaN for declared markers, overloads and infinities."""
     values = np.ma.filled(fetched, np.nan)
-    absent = np.isinf(values)
+    sizes = np.abs(values)
+    absent = np.isinf(values) | ((OVERLOAD[0] < sizes) & (sizes < OVERLOAD[1]))
     for marker in set(spelling.missing_numbers):
         absent |= values == marker
     return np.where(absent, np.nan, values) if absent.any() else values
+
+
+def plain_range(fetched: Array, spelling: Spelling) -> tuple[float, float] | None:
+    """The least and the greatest value, if they show that `as_numbers` would find nothing missing."""
+    if spelling.missing or np.ma.is_masked(fetched) or not len(fetched):
+        return None
+    low, high = float(fetched.min()), float(fetched.max())
+    return (low, high) if -OVERLOAD[0] < low and high < OVERLOAD[0] else None
 
 
 def label_sql(column: Column, spelling: Spelling) -> str:
@@ -99,6 +113,8 @@ def label_sql(column: Column, spelling: Spelling) -> str:
 
 def holds_numbers(column: Column, spelling: Spelling) -> bool:
     """Whether most of the first cells that are present are numbers."""
+    if column.type == "DOUBLE":
+        return True
     cells = [cell for cell in column.sample if not is_missing(cell) and cell not in spelling.missing]
     return 2 * sum(is_number(cell) or bool(unit_in(cell)) for cell in cells) >= len(cells)
 
@@ -111,7 +127,7 @@ def _decimal_mark(column: Column, spelling: Spelling) -> tuple[str, bool]:
     if own:
         return own[0], len(own) == 1
     doubtful = [cell for cell in column.sample if re.fullmatch(r"[-+]?\d+[.,]\d{3}\D*", cell)]
-    everything = [cell for cells in column.table.sample for cell in cells]
+    everything = [cell for other in column.table.columns for cell in other.sample]
     if not doubtful:  # only whole numbers so far: a later 1.234 or 1,234 must not be taken for thousands
         commas = _marks_shown(cell for cell in everything if "," in cell)
         return ("," if commas == [","] else "."), False

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.io.formats.sources import Log
-from certidyn.io.formats.table import Column
+from certidyn.io.formats.table import Column, Log
 
 Key: TypeAlias = str | int
 Keys: TypeAlias = Key | Sequence[Key]
@@ -37,14 +36,50 @@ def select_one(log: Log, key: Key, role: str) -> Column:
     return columns[0]
 
 
-def named(log: Log, name: str) -> list[Column]:
-    """The columns of this name: exactly, or else loosely, or else without a unit in brackets."""
-    columns, wanted = log.columns, fold(name)
+def has_column(log: Log, key: str) -> bool:
+    """Whether a name, or each of several with commas between them, fits some column."""
+
+    def fits(name: str) -> bool:
+        return is_position(name) or bool(named(log.columns, name) or _entries(log.columns, name))
+
+    return fits(key) or all(fits(name) for name in key.split(",") if name.strip())
+
+
+def is_position(key: Key) -> bool:
+    return not isinstance(key, str) or re.fullmatch(r"-?[0-9]{1,18}", key.strip()) is not None
+
+
+def named(columns: Sequence[Column], name: str) -> list[Column]:
+    """The columns of this name: exactly, or else loosely, without a unit in brackets, or without their topic."""
+    wanted = fold(name)
     return (
         [column for column in columns if column.name == name.strip()]
         or [column for column in columns if fold(column.name) == wanted]
         or [column for column in columns if re.sub(r" ?(\(.*\)|\[\D*\])$", "", fold(column.name)) == wanted]
+        or _nested(columns, [column.name for column in columns], name)
     )
+
+
+def _nested(columns: Sequence[Column], names: Sequence[str], name: str) -> list[Column]:
+    """The columns within a topic whose `names` end in `name`. A slash counts as a dot."""
+
+    def path(text: str) -> str:
+        return "." + fold(text).replace("/", ".").lstrip(".")
+
+    within = [(column, own) for column, own in zip(columns, names, strict=True) if column.table.group]
+    exact = [column for column, own in within if own.endswith("." + name.strip())]
+    return exact or [column for column, own in within if path(own).endswith(path(name))]
+
+
+def _entries(columns: Sequence[Column], name: str) -> list[Column]:
+    """All columns of the one matrix of this name."""
+    stems = {column: re.sub(r"\[\d+\]$", "", column.name) for column in columns}
+    found = (
+        [column for column, stem in stems.items() if stem == name.strip()]
+        or [column for column, stem in stems.items() if fold(stem) == fold(name)]
+        or _nested(columns, list(stems.values()), name)
+    )
+    return found if len({stems[column] for column in found}) == 1 else []
 
 
 def _select(log: Log, key: Key) -> list[Column]:
@@ -67,21 +102,16 @@ def _select(log: Log, key: Key) -> list[Column]:
 
 
 def _lookup(log: Log, name: str) -> list[Column]:
-    matches = named(log, name)
+    matches = named(log.columns, name)
     if len(matches) > 1:
         places = [str(position) for position, column in enumerate(log.columns) if column in matches]
         raise InputError(
-            f"{name!r} fits {len(matches)} columns of {log.label}: {[column.name for column in matches]}. "
-            f"Choose by position: {' or '.join(places)}."
+            f"{name!r} fits {len(matches)} columns of {log.label}: {[column.name for column in matches[:12]]}. "
+            f"Choose by the full name, or by position: {' or '.join(places[:12])}."
         )
     if matches:
         return matches
-    if re.fullmatch(r"-?[0-9]{1,18}", name.strip()):
-        return [_at(log, int(name))]
-    stems = [(column, re.sub(r"\[\d+\]$", "", column.name)) for column in log.columns]
-    loose = [(column, stem) for column, stem in stems if fold(stem) == fold(name)]
-    exact = [column for column, stem in loose if stem == name.strip()]
-    return exact or ([column for column, _ in loose] if len({stem for _, stem in loose}) == 1 else [])
+    return [_at(log, int(name))] if is_position(name) else _entries(log.columns, name)
 
 
 def _at(log: Log, position: int) -> Column:

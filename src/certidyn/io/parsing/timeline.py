@@ -1,18 +1,19 @@
 """Read the time of each row from one column, or from a date column and a clock column."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.io.formats.table import Column
-from certidyn.io.logs.batch import Batch
 from certidyn.io.parsing import dates
-from certidyn.io.parsing.numerals import Spelling, as_numbers, holds_numbers, number_sql
+from certidyn.io.parsing.batch import Batch
+from certidyn.io.parsing.date_order import DateOrder
+from certidyn.io.parsing.numerals import Spelling, as_numbers, holds_numbers, number_sql, plain_range, to_number
 
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _UNITS = {
     "s": "s|secs?|seconds?",
     "ms": "ms|msecs?|millis|milliseconds?",
@@ -24,111 +25,127 @@ _UNITS = {
 }
 
 
-@dataclass(frozen=True)
 class Timeline:
-    """Row k is at `origin + offsets[k]`, which keeps fine steps exact on a large clock. NaN is missing."""
+    """Reads the times of a log's successive pieces onto one axis.
 
-    offsets: Array
-    origin: float = 0.0
-    unit: str = ""
-    dated: bool = False
-    notes: list[str] = field(default_factory=list)
+    A row is at `origin` plus its offset, which keeps fine steps exact on a large clock. The times are `dated` if they
+    count from 1970, `daily` if they start again at midnight, and `local` if they may follow summer time.
+    With `exact_dates`, dates whose day and month could be swapped are refused.
+    """
 
+    def __init__(self, spelling: Spelling, *, exact_dates: bool = False) -> None:
+        self.spelling, self.exact_dates = spelling, exact_dates
+        self.origin, self.unit = 0.0, ""
+        self.dated = self.daily = self.local = False
+        self._notes: dict[str, None] = {}
+        self._order: DateOrder | None = None
+        self._origins: dict[str, int] = {}  # in nanoseconds, for each order of dates
+        self._latest = np.nan
 
-class TimeRequest:
-    """Asks a batch for the time columns, and builds the timeline once the batch has run."""
+    @property
+    def notes(self) -> list[str]:
+        return [*self._notes, *([self._order.note] if self._order and self._order.note else [])]
 
-    def __init__(self, columns: Sequence[Column], batch: Batch, spelling: Spelling) -> None:
-        if len(columns) > 2:
-            raise InputError(f"time names {len(columns)} columns; it takes one, or a date and a clock time.")
-        self.columns, self.batch, self.spelling = columns, batch, spelling
-        self.numeric = not dates.is_typed(columns[0]) and holds_numbers(columns[0], spelling)
-        if len(columns) == 2:
-            if any(holds_numbers(column, spelling) and any(column.sample) for column in columns):
-                raise InputError(
-                    f"time names {columns[0].name!r} and {columns[1].name!r}, which must be a date and a "
-                    "clock time, but one holds plain numbers. Give a numeric time column alone."
-                )
-            self.columns = sorted(columns, key=lambda column: not dates.holds_dates(column))
-        self.dated = not self.numeric and dates.holds_dates(self.columns[0])
-        self.requests = [self._ask(column, column is self.columns[0]) for column in self.columns]
-
-    def _ask(self, column: Column, first: bool) -> tuple[dict[str, str], float]:
-        rate = 1e6
-        if self.numeric:
-            readings = {"": number_sql(column, self.spelling)}
-        elif dates.is_typed(column):
-            sql, rate = dates.typed_sql(column)
-            readings = {"": sql}
-        elif first and self.dated:
-            orders = dates.possible_orders(column, self.spelling)
-            readings = {order: dates.date_sql(column, order, self.spelling) for order in orders}
+    def ask(self, columns: Sequence[Column], batch: Batch) -> Callable[[], Array]:
+        """Ask for the columns, and return what gives the offsets once the batch has run. NaN is missing."""
+        if len(columns) > 2 or (
+            len(columns) == 2 and any(self._is_numeric(one) and any(one.sample) for one in columns)
+        ):
+            raise InputError(
+                f"time names {' and '.join(repr(column.name) for column in columns)}. It takes one column, or a date "
+                "and a clock time, or with resample one column for each rate, to the left of its channels."
+            )
+        if self._is_numeric(columns[0]) and len(columns) == 1:
+            sql = batch.ask(columns[0], number_sql(columns[0], self.spelling))
+            return lambda: self._numbers(batch.checked(columns[0], sql, "a number"), columns[0])
+        first, *rest = sorted(columns, key=lambda column: not _holds_dates(column))
+        self.unit, self.dated = "s", _holds_dates(first)
+        self.daily = not self.dated and first.type != "INTERVAL"
+        self.local = self.dated and not any(map(dates.is_zoned, columns))
+        if self.daily and any(re.fullmatch(r"\d+:\d\d", cell) for cell in first.sample):
+            self._notes[f"{first.table.label}: times in column {first.name!r} were read as hours:minutes."] = None
+        if self.dated and not dates.is_typed(first):
+            self._order = self._order or DateOrder(dates.possible_orders(first, self.spelling), exact=self.exact_dates)
+            readings = {order: dates.date_sql(first, order, self.spelling) for order in self._order.orders}
         else:
-            readings = {"": dates.clock_sql(column, self.spelling)}
+            readings = {"": self._plain_sql(first)}
         for sql in readings.values():
-            self.batch.ask(column, sql)
-        return readings, rate
+            batch.ask(first, sql)
+        clocks = {column: batch.ask(column, self._plain_sql(column)) for column in rest}
+        return lambda: self._moments(batch, first, readings, clocks)
 
-    def timeline(self, *, exact_dates: bool = False) -> Timeline:
-        """The times. `exact_dates` refuses dates whose day and month could be swapped."""
-        column, (readings, rate) = self.columns[0], self.requests[0]
-        if self.numeric:
-            values = as_numbers(self.batch.checked(column, readings[""], "a number"), self.spelling)
-            unit = _unit(column)
-            if not unit and _are_serial_dates(values):
+    def past_midnight(self, offsets: Array) -> Array:
+        """The next offsets, with a day added wherever a daily clock has fallen back by more than half a day."""
+        present = np.flatnonzero(~np.isnan(offsets)) if self.daily else np.empty(0, int)
+        if len(present):
+            own = offsets[present]
+            behind = np.nan_to_num(np.ceil((self._latest - own[0]) / dates.DAY - 0.5))
+            offsets[present] += dates.DAY * (behind + np.cumsum(np.diff(own, prepend=own[0]) < -dates.DAY / 2))
+            self._latest = float(offsets[present[-1]])
+        return offsets
+
+    def _is_numeric(self, column: Column) -> bool:
+        return not dates.is_typed(column) and holds_numbers(column, self.spelling)
+
+    def _plain_sql(self, column: Column) -> str:
+        return dates.typed_sql(column) if dates.is_typed(column) else dates.clock_sql(column, self.spelling)
+
+    def _numbers(self, fetched: Array, column: Column) -> Array:
+        values = np.ma.getdata(fetched) if plain_range(fetched, self.spelling) else as_numbers(fetched, self.spelling)
+        if not self._origins and len(values):
+            self._origins[""], self.unit = 0, time_unit(column)
+            if not self.unit and _are_serial_dates(column):
                 note = (
                     f"{column.table.label}: column {column.name!r} looks like spreadsheet dates, which "
-                    "count days. Its numbers were used as they stand; format it as dates to work in "
-                    "seconds."
+                    "count days. Its numbers were used as they stand; format it as dates to work in seconds."
                 )
-                return Timeline(values, notes=[note])
-            return Timeline(values, unit=unit)
+                self._notes[note] = None
+        return values
+
+    def _moments(self, batch: Batch, column: Column, readings: dict[str, str], clocks: dict[Column, str]) -> Array:
         clock = None
-        if len(self.columns) == 2:
-            sql, clock_rate = self.requests[1]
-            clock, shift = _seconds(self.batch.checked(self.columns[1], sql[""], "a clock time"), clock_rate)
-            clock += shift
-        fetched = {order: self.batch.get(column, sql) for order, sql in readings.items()}
-        order, notes = dates.choose_order(fetched, column, clock, exact=exact_dates)
-        needed = "a date or a time, such as 2024-03-31 14:05:00"
-        offsets, origin = _seconds(self.batch.checked(column, readings[order], needed), rate)
-        if clock is not None:
-            offsets += clock
-        elif not self.dated and column.type != "INTERVAL":
-            notes += _pass_midnight(offsets, column)
-        return Timeline(offsets, origin, "s", self.dated, notes)
+        for other, sql in clocks.items():
+            ticks = _ticks(batch.checked(other, sql, "a clock time"))
+            clock = np.where(ticks == dates.ABSENT, np.nan, ticks / dates.tick_rate(other))
+        rate, fetched = dates.tick_rate(column), {order: batch.get(column, sql) for order, sql in readings.items()}
+        chosen = self._order.choose(fetched, rate, clock, column) if self._order else ""
+        batch.checked(column, readings[chosen], "a date or a time, such as 2024-03-31 14:05:00")
+        for order, ticks in fetched.items():
+            if order not in self._origins and (present := _ticks(ticks) != dates.ABSENT).any():
+                self._origins[order] = int(_ticks(ticks)[present.argmax()]) * (10**9 // rate)
+        ticks, origin = _ticks(fetched[chosen]), self._origins.get(chosen, 0)
+        self.origin = origin / 10**9
+        offsets = (ticks - origin // (10**9 // rate)) / rate
+        offsets[ticks == dates.ABSENT] = np.nan
+        return offsets if clock is None else offsets + clock
 
 
-def _seconds(fetched: Array, rate: float) -> tuple[Array, float]:
-    ticks = np.ma.filled(fetched, dates.ABSENT)
-    present = ticks != dates.ABSENT
-    origin = int(ticks[present.argmax()]) if present.any() else 0
-    return np.where(present, (ticks - origin) / rate, np.nan), origin / rate
+def unit_factor(unit: str, target: str) -> float:
+    """What takes times from one unit to another. Times without a known unit are taken as alike."""
+    return SECONDS[unit] / SECONDS[target] if unit in SECONDS and target in SECONDS else 1.0
 
 
-def _pass_midnight(offsets: Array, column: Column) -> list[str]:
-    """Add a day wherever a clock without a date falls back by more than half a day."""
-    present = np.flatnonzero(~np.isnan(offsets))
-    days = np.cumsum(np.diff(offsets[present]) < -dates.DAY / 2)
-    offsets[present[1:]] += dates.DAY * days
-    notes = []
-    if days.any():
-        notes.append(f"{column.table.label}: the clock passes midnight {days[-1]} time(s).")
-    if any(re.fullmatch(r"\d+:\d\d", cell) for cell in column.sample):
-        notes.append(f"{column.table.label}: times in column {column.name!r} were read as hours:minutes.")
-    return notes
-
-
-def _are_serial_dates(values: Array) -> bool:
-    """Whether the first times lie between 1995 and 2050 as day numbers, and step by a fraction of a day."""
-    return len(values) > 1 and 34_700 < values[0] < values[1] < min(values[0] + 0.1, 54_800)
-
-
-def _unit(column: Column) -> str:
+def time_unit(column: Column) -> str:
     """The unit in a name such as "Time (sec)" or "t_ms", in the row of units, or in the cells."""
-    below = column.table.units[column.index : column.index + 1]
-    for text in (column.name if len(column.name) > 1 else "", *below, *column.sample[:1]):
+    cells = column.sample[:1] if column.type == "VARCHAR" else []
+    for text in (column.name if len(column.name) > 1 else "", column.unit, *cells):
         for unit, spellings in _UNITS.items():
             if re.search(rf"(^|[\d_ /(\[])({spellings}) *[)\]]?$", text, re.IGNORECASE):
                 return unit
     return ""
+
+
+def _holds_dates(column: Column) -> bool:
+    return column.type.startswith(("DATE", "TIMESTAMP")) or dates.holds_dates(column)
+
+
+def _ticks(fetched: Array) -> Array:
+    if fetched.dtype.kind in "mM":
+        return np.maximum(fetched.view(np.int64), dates.ABSENT)  # NaT lies just below
+    return np.ma.filled(fetched, dates.ABSENT)
+
+
+def _are_serial_dates(column: Column) -> bool:
+    """Whether the first times lie between 1995 and 2050 as day numbers, and step by a fraction of a day."""
+    first, second = [to_number(cell) or 0 for cell in (*column.sample[:2], "", "")][:2]
+    return 34_700 < first < second < min(first + 0.1, 54_800)

@@ -39,7 +39,13 @@ JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
 KINDS = (
     # Fits
     Kind("Result", "estimation.results.result:Result", FIT),
-    Kind("Channels", "data.trajectory:Channels", "measured inputs are_states dt time_unit disturbances"),
+    Kind("Channels", "data.trajectory:Channels", "measured inputs are_states dt time_unit disturbances read_options"),
+    Kind(
+        "ReadOptions",
+        "data.read_options:ReadOptions",
+        "time setpoints mode tags dt where missing unwrap resample max_gap decimate join separator decimal date_order "
+        "encoding skip_rows sheet variable",
+    ),
     Kind(
         "Assessment",
         "estimation.results.assessment:Assessment",

@@ -1,0 +1,93 @@
+"""Open a ROS 1 bag, a ROS 2 bag or an MCAP file of ROS messages."""
+
+import dataclasses
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.errors import import_extra
+from certidyn.io.formats.arrays import ArrayTable
+from certidyn.io.formats.recorders.topic import damaged_as, topic_table
+from certidyn.io.formats.workspace import Workspace
+
+LONGEST_ARRAY = 64  # entries; a longer one, such as an image or a scan, is no set of channels
+LATEST_ARRIVAL = 10e9  # nanoseconds; stamps further than this from the recorder's clock come from another clock
+BATCH = 2000  # messages that are held at a time
+
+
+def open_ros(path: Path, label: str, workspace: Workspace) -> list[ArrayTable]:
+    """A table for each topic, whose first message shows its fields."""
+    highlevel, types = import_extra("rosbags.highlevel", "ros"), import_extra("rosbags.typesys", "ros")
+    with damaged_as(label, "a bag of ROS messages"):
+        # Older ROS 2 bags hold no definitions of their messages, so the standard ones stand in.
+        usual = None if path.suffix == ".bag" else types.get_typestore(types.Stores.LATEST)
+        bag = workspace.enter_context(highlevel.AnyReader([path], default_typestore=usual))
+        known = {name: topic for name, topic in bag.topics.items() if topic.msgtype in bag.typestore.fielddefs}
+        return [_topic(bag, name, topic, label, workspace) for name, topic in known.items() if topic.msgcount]
+
+
+def _topic(bag: Any, name: str, topic: Any, label: str, workspace: Workspace) -> ArrayTable:
+    _, _, data = next(bag.messages(topic.connections))
+    leaves = dict(_leaves(bag.deserialize(data, topic.msgtype), ""))
+    columns = [(path, index) for path, size in leaves.items() for index in ([None] if size is None else range(size))]
+
+    @functools.cache
+    def content() -> tuple[Array, dict[str, Array]]:
+        arrivals: list[Array] = []
+        parts: dict[str, list[Array]] = {path: [] for path in leaves}
+        messages = bag.messages(topic.connections)
+        while batch := list(itertools.islice(messages, BATCH)):
+            arrivals.append(np.array([arrival for _, arrival, _ in batch], np.int64))
+            decoded = [bag.deserialize(data, topic.msgtype) for *_, data in batch]
+            for path, size in leaves.items():
+                parts[path].append(_stacked(list(map(operator.attrgetter(path), decoded)), size))
+        return np.concatenate(arrivals), {path: np.concatenate(arrays) for path, arrays in parts.items()}
+
+    def load(index: int) -> Array:
+        arrivals, fields = content()
+        if not index:
+            return _times(arrivals, fields).view("M8[ns]")
+        path, entry = columns[index - 1]
+        return fields[path] if entry is None else fields[path][:, entry]
+
+    names = ["time", *(path if entry is None else f"{path}[{entry}]" for path, entry in columns)]
+    return topic_table(label, workspace, topic=name, fields=names, load=load, rows=topic.msgcount, is_dated=True)
+
+
+def _leaves(message: Any, prefix: str) -> Iterator[tuple[str, int | None]]:
+    """The path of each number or word, and of each short array with its length. Constants are left out."""
+    for field in dataclasses.fields(message):
+        if field.name.startswith("__") or field.default is not dataclasses.MISSING:
+            continue
+        value = getattr(message, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from _leaves(value, f"{prefix}{field.name}.")
+        elif isinstance(value, np.ndarray):
+            if 0 < len(value) <= LONGEST_ARRAY:
+                yield prefix + field.name, len(value)
+        elif not isinstance(value, list):
+            yield prefix + field.name, None
+
+
+def _stacked(values: Sequence[Any], size: int | None) -> Array:
+    """The values of one field. Entries that a message lacks are missing."""
+    if size is None or set(map(len, values)) == {size}:
+        return np.array(values, dtype=object if isinstance(values[0], str) else None)
+    stacked = np.full((len(values), size), np.nan)
+    for row, value in zip(stacked, values, strict=True):
+        row[: len(value)] = value[:size]
+    return stacked
+
+
+def _times(arrivals: Array, fields: dict[str, Array]) -> Array:
+    """The stamps of the headers where they are set from the recorder's clock, and else the times of arrival."""
+    if "header.stamp.sec" not in fields:
+        return arrivals
+    stamps = fields["header.stamp.sec"] * 10**9 + fields["header.stamp.nanosec"]
+    return stamps if np.abs(stamps - arrivals).max() < LATEST_ARRIVAL else arrivals

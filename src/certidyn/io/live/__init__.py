@@ -1,0 +1,1 @@
+"""Read a text log while it is being written."""
