@@ -1,7 +1,10 @@
 """The command line."""
 
+import io
+import os
 import sys
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -35,8 +38,27 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Show the v
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends in one message and exit code 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold letters that the console lacks
     try:
-        app(arguments, prog_name="certidyn")
+        try:
+            app(arguments, prog_name="certidyn")
+        finally:
+            sys.stdout.flush()
     except (InputError, ImportError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        _exit_with_failure()
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            with suppress(OSError):
+                print(f"Error: {printable(str(error))}. The output is not complete.", file=sys.stderr)
+        _exit_with_failure()
+
+
+def _exit_with_failure() -> NoReturn:
+    """Output that cannot be written is dropped, since Python would report it once more on its way out."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(BAD_INPUT)

@@ -12,9 +12,10 @@ from certidyn.io.parsing.cells import FORMULA, SPACES, is_missing, is_moment, is
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|[mµun]?s|secs?|seconds?|min|minutes?|h|hours?|[mk]?[vawnm]|[ckf]"
-    r"|[hkm]?pa|m?bar|psi|k?hz|rpm|rad|[cm]m|k?g|nm|ppm|volts?|\w{1,3}/\w{1,3}|(?:hh|yyyy|dd|mm)[-:/.].*",
+    r"|[hkm]?pa|m?bar|psi|k?hz|rpm|rad|[cm]m|k?g|nm|ppm|volts?|amps?|kw|counts?|ts|\w{1,3}/\w{1,3}|(?:hh|yyyy|dd|mm)[-:/.].*",
     re.IGNORECASE,
 )
+_TIME = re.compile("t|(?i:time|time ?stamp|date ?time|date|zeit)")
 _SUMMARIES = "'total', 'totals', 'sum', 'mean', 'average'"
 _MOST_REPEATED = 20  # rows of the heading, and cells of each, that are compared with the rows below
 
@@ -86,7 +87,7 @@ def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_n
     top, units = full[-1], []
     for index in above[-2:]:
         earlier = [other for other in full if other < index and len(titles[other]) >= len(titles[index])]
-        if earlier and _are_units(titles[index]):
+        if earlier and _are_units(titles[index], titles[earlier[-1]]):
             top, units = earlier[-1], titles[index]
     names = titles[top]
     if len(names) == width - 1 and (row_names or _dates_are_shifted(names, body[-1])):
@@ -159,13 +160,14 @@ def _could_name(row: Row, numeric: frozenset[int], width: int, aligned: bool, ro
     return words >= min(2, width - (not row[0] if row else 0)) and 2 * words >= len(numeric)
 
 
-def _are_units(row: Row) -> bool:
+def _are_units(row: Row, names: Row) -> bool:
+    """Whether half of a row are known units, or it has one, or nothing, under the name of the time."""
     cells = [cell for cell in row if cell]
-    return (
-        bool(cells)
-        and 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) > len(cells) - 1
-        and (not all(map(is_missing, cells)) and not any(map(is_value, cells)))
-    )
+    if all(map(is_missing, cells)) or any(map(is_value, cells)):
+        return False
+    under_time = [cell for name, cell in zip(names, row, strict=False) if _TIME.fullmatch(name)]
+    is_timed = any(not cell or _UNIT.fullmatch(cell) for cell in under_time[:1]) and len(row) == len(names)
+    return is_timed or 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) >= len(cells)
 
 
 def _dates_are_shifted(names: Row, row: Row) -> bool:

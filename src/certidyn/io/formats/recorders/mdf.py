@@ -1,5 +1,7 @@
 """Open an ASAM MDF file, of version 3 or 4."""
 
+import gc
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ def open_mdf(path: Path, label: str, workspace: Workspace) -> list[ArrayTable]:
     """A table for each channel group, in physical units. A group without a name of its own is `group0`, `group1`..."""
     asammdf = import_extra("asammdf", "mdf")
     with damaged_as(label, "an MDF file"):
-        file = workspace.enter_context(asammdf.MDF(path))
+        file = workspace.enter_context(_opened(asammdf, path))
         names = [getattr(group.channel_group, "acq_name", "") for group in file.groups]
         uses = Counter(names)
         return [
@@ -25,6 +27,20 @@ def open_mdf(path: Path, label: str, workspace: Workspace) -> list[ArrayTable]:
             for number, name in enumerate(names)
             if file.groups[number].channel_group.cycles_nr
         ]
+
+
+def _opened(asammdf: Any, path: Path) -> Any:
+    """The file. An object that failed to open prints a traceback when it is collected, so that is done in silence."""
+    try:
+        return asammdf.MDF(path)
+    except Exception as error:
+        reason = str(error)
+        hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    try:
+        gc.collect()
+    finally:
+        sys.unraisablehook = hook
+    raise ValueError(reason)
 
 
 def _group(file: Any, number: int, topic: str, label: str, workspace: Workspace) -> ArrayTable:
