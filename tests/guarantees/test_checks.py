@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -102,3 +104,30 @@ def test_a_short_log_with_its_extremes_blanked_is_not_proven_and_random_gaps_are
             )
     assert np.mean(blanked) <= 0.2
     assert np.mean(random) >= 0.9
+
+
+def lagged(inputs, lag):
+    return lfilter([0, -np.expm1(-1 / lag)], [1, -np.exp(-1 / lag)], inputs)
+
+
+def test_a_weak_slow_mode_is_not_proven_and_its_absence_is():
+    proven = {0.0: 0, 0.4: 0}
+    for seed, slow_gain in itertools.product(range(20), proven):
+        rng = np.random.default_rng(seed)
+        inputs = np.repeat(rng.choice([-1.0, 1.0], 200), 10)
+        states = lagged(1.6 * inputs + 0.2 * rng.standard_normal(2000), 10) + slow_gain * lagged(inputs, 200)
+        proven[slow_gain] += cd.fit(cd.Trajectory(states, inputs), cd.Linear()).certificate.grade == "proven"
+    assert proven[0.0] >= 17
+    assert proven[0.4] <= 1
+
+
+def test_dropped_extremes_show_in_a_short_log_and_random_gaps_do_not():
+    failed = np.zeros(2)
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        states = lagged(rng.standard_normal(150), 5)
+        for index, dropped in enumerate([np.abs(states) > 2 * states.std(), rng.random(150) < 0.04]):
+            run = cd.Trajectory(np.where(dropped, np.nan, states))
+            failed[index] += "dropped extremes" in cd.fit(run, cd.Linear()).certificate.failed
+    assert failed[0] >= 38
+    assert failed[1] <= 4

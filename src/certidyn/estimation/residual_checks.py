@@ -19,6 +19,7 @@ FORM_RULES = {
     for name, rule, cure in (
         ("whiteness", RULES["whiteness"], ""),
         ("past inputs", RULES["past inputs"], ""),
+        ("slow inputs", RULES["slow inputs"]._replace(share=0.1), ""),
         ("nonlinearity", RULES["nonlinearity"], ""),
         (
             "missing terms",

@@ -3,6 +3,7 @@
 import math
 
 import numba
+import numpy as np
 from numba import uint64
 
 from certidyn.data.arrays import Array
@@ -83,6 +84,36 @@ def fill_probes(
                     past[slot, step] = past[slot, step + count]
                 else:
                     past[slot, step] = values[rank + first, t] if slot < residuals else standard[first, t]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=SUMMING)
+def add_slow_products(
+    values: Array, count: int, standard: Array, inputs: Array, block: int, rates: Array, lagged: Array, sums: Array
+) -> None:
+    """Add the products of slowly filtered `inputs`, rows of `standard`, with the first rows of `values`.
+
+    The filters `lagged`, (inputs, rates), move once a `block` and see earlier blocks only. `sums` has a row for each:
+    its products, and last its own square.
+    """
+    totals = np.empty(sums.shape[1] - 1)
+    for start in range(0, count, block):
+        times = range(uint64(start), uint64(min(start + block, count)))
+        rows = min(block, count - start)
+        for row in range(len(totals)):
+            total = np.float32(0)
+            for t in times:
+                total += values[row, t]
+            totals[row] = total
+        for index in range(len(inputs)):
+            mean = 0.0
+            for t in times:
+                mean += standard[inputs[index], t]
+            for scale in range(len(rates)):
+                probe, value = index * len(rates) + scale, lagged[index, scale]
+                for row in range(len(totals)):
+                    sums[probe, row] += value * totals[row]
+                sums[probe, len(totals)] += value * value * rows
+                lagged[index, scale] += rates[scale] * (mean - rows * value) / block
 
 
 @numba.njit(cache=True, nogil=True, fastmath=SUMMING)

@@ -34,6 +34,8 @@ CHECKS = {
     "sensor noise": "The measured states carry no sensor noise",
     "whiteness": "The errors cannot be predicted from their own past",
     "past inputs": "The errors cannot be predicted from past inputs",
+    "slow inputs": "The errors do not follow a slow average of past inputs",
+    "dropped extremes": "No readings were dropped for being extreme",
     "nonlinearity": "No nonlinear effect is left in the errors",
     "offset": "No constant offset is left in the errors",
     "drift": "The coefficients stay the same through the log",

@@ -149,7 +149,7 @@ def _at_log_rate(runs: Sequence[Trajectory], options: Options) -> Result:
     if first_order.certificate.grade == "none":
         return first_order
     failed = [check for check in first_order.certificate.checks if check.name in MISSING_DYNAMICS and not check.passed]
-    needs_lags = any(check.name != "past inputs" for check in failed)
+    needs_lags = any(check.name not in ("past inputs", "slow inputs") for check in failed)
     # A stated noise_cov describes the noise of the state model, not the innovations of a longer one.
     longer = replace(options.sharing(1 - STATE_MODEL_SHARE), noise=replace(options.noise, covariance=None))
     try:

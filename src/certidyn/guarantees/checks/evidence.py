@@ -23,7 +23,8 @@ class Evidence(Frozen):
     probes and among the others; `probe_squares` is its diagonal before clearing. `probes` gives the slice of each
     kind. `powers` sums the residuals' second and fourth powers, each row in the frame of its own time. `overshoots`
     is how many readings of each target should have left its range. `distant` holds the largest z-score of a residual
-    against a much earlier input, and the number of those tried.
+    against a much earlier input, and the number of those tried. `slow` has a row for each slowly filtered input: its
+    scores, and last its information.
     """
 
     frame: Frame
@@ -36,6 +37,7 @@ class Evidence(Frozen):
     powers: Array
     overshoots: Array
     distant: Array
+    slow: Array | None = None
 
     @cached_property
     def count(self) -> int:
@@ -66,7 +68,10 @@ class Evidence(Frozen):
         ]
         overshoots = np.maximum(self.overshoots, later.overshoots)
         distant = np.array([max(self.distant[0], later.distant[0]), self.distant[1] + later.distant[1]])
-        return Evidence(later.frame, np.array(batches), np.array(counts), later.probes, *sums, overshoots, distant)  # type: ignore[call-arg]
+        slow = self.slow + later.slow if same and self.slow is not None and later.slow is not None else later.slow
+        return Evidence(
+            later.frame, np.array(batches), np.array(counts), later.probes, *sums, overshoots, distant, slow
+        )  # type: ignore[call-arg]
 
 
 @lru_cache(16)

@@ -27,6 +27,7 @@ class _Sums(NamedTuple):
     overshoots: Array
     distant: Array
     echoes: Array
+    slow: Array
 
 
 class Gathering:
@@ -52,7 +53,8 @@ class Gathering:
 
     def _take(self, stretch: int, tables: Iterable[Array]) -> _Sums:
         """Go through the rows of one stretch, which must have some."""
-        prober, plan, edges = Prober(self.plan, self._whitening), self.plan, self._edges[stretch]
+        plan, edges = self.plan, self._edges[stretch]
+        prober = Prober(plan, self._whitening, int(edges[-1]))
         gram, whitened = np.zeros((1, plan.size, plan.size)), np.array([[0, plan.width] * 2])
         batches, seen, distant, echoes = self._batches[self._firsts[stretch] :], 0, np.zeros(2), np.zeros(0)
         for table in tables:
@@ -65,14 +67,17 @@ class Gathering:
             add_products(values, whitened, spans, batches[first - 1 : first + len(spans) - 2])
             add_products(values, plan.blocks, np.array([0, count]), gram)
             seen += count
-        return _Sums(gram[0], prober.fourth, prober.overshoots, distant, echoes * seen)
+        return _Sums(gram[0], prober.fourth, prober.overshoots, distant, echoes * seen, prober.slow)
 
     def _joined(self, stretches: Sequence[_Sums]) -> Evidence:
         rank, width, counts = self.plan.rank, self.plan.width, np.concatenate([e[1:] - e[:-1] for e in self._edges])
-        gram, fourth, overshoots, distant, echoes = (sum(parts[1:], parts[0]) for parts in zip(*stretches, strict=True))
+        gram, fourth, overshoots, distant, echoes, slow = (
+            sum(parts[1:], parts[0]) for parts in zip(*stretches, strict=True)
+        )
         distant[0] = max(sums.distant[0] for sums in stretches)
         gram[:width, :width], count = self._batches.sum(axis=0), int(counts.sum())
-        explained = gram[rank:, :rank] @ range_inverse_root(gram[:rank, :rank], NEGLIGIBLE * count)
+        inverse_root = range_inverse_root(gram[:rank, :rank], NEGLIGIBLE * count)
+        explained = gram[rank:, :rank] @ inverse_root
         residuals, probes = explained[: width - rank], explained[width - rank :]
         score = gram[width:, rank:width] - probes @ residuals.T
         information = np.zeros((len(score),) * 2)
@@ -85,7 +90,10 @@ class Gathering:
         score += echoes / count**2 @ delayed
         squares = gram.diagonal()
         sums = score, information, squares[width:].copy(), np.array([squares[rank:width], fourth]), overshoots, distant
-        return Evidence(self.frame, self._batches, counts, dict(self.plan.kinds), *sums)
+        lagged = slow[:, :rank] @ inverse_root
+        slow[:, rank:width] -= lagged @ residuals.T
+        slow[:, width] = (1 + NEGLIGIBLE) * slow[:, width] - np.vecdot(lagged, lagged)
+        return Evidence(self.frame, self._batches, counts, dict(self.plan.kinds), *sums, slow[:, rank:])
 
 
 def gather(tables: Iterable[Array], count: int, layout: Layout, statistics: Statistics) -> Evidence:

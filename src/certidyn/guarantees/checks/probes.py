@@ -17,6 +17,8 @@ MOST_LAGGED_TARGETS = 32  # with more targets, one lag is probed instead of thre
 MOST_PAIRED_CHANNELS = 6
 MOST_CUBED_CHANNELS = 64
 DISTANT_ROWS, DISTANT_PAIRS = 3072, 64  # a dead time is a large effect, so a part of the record shows it
+SLOW_LAGS = 8.0 * 4 ** np.arange(6)  # in rows, the time constants of the filters on the inputs
+FEWEST_BLOCKS, LONGEST_BLOCK = 64, 32  # those filters move once a block, which makes them cheap
 BAND = 64
 HARMLESS_ROUNDING = 0.01  # the most by which whitening in single precision may move a z-score
 
@@ -84,17 +86,24 @@ class Whitening:
 
 
 class Prober:
-    """Computes the values of a `ProbePlan`, chunk after chunk. `fourth` and `overshoots` add up as in `Evidence`."""
+    """Computes the values of a `ProbePlan`, chunk after chunk. `fourth` and `overshoots` add up as in `Evidence`.
 
-    def __init__(self, plan: ProbePlan, whitening: Whitening) -> None:
+    `slow` holds the products of the slowly filtered inputs, over a stretch of so many `rows`.
+    """
+
+    def __init__(self, plan: ProbePlan, whitening: Whitening, rows: int) -> None:
         self.plan, self.whitening = plan, whitening
+        self._block = min(rows // FEWEST_BLOCKS + 1, LONGEST_BLOCK)
+        self._rates = -np.expm1(-self._block / SLOW_LAGS)
+        self._lagged = np.zeros((len(plan.oldest), len(SLOW_LAGS)))
+        self.slow = np.zeros((self._lagged.size, plan.width + 1))
         self.fourth, self.overshoots = np.zeros(plan.residuals), np.zeros(whitening.whitener.shape[1])
         self._past = np.zeros((plan.residuals + len(plan.oldest), plan.lags), np.float32)
         self._values = self._standard = np.empty((0, 0))
 
     def evaluate(self, table: Array) -> Array:
         """The values for one chunk, in the first columns of an array that the next call overwrites."""
-        from certidyn.guarantees.kernels import fill_probes, standardise, take_predictions
+        from certidyn.guarantees.kernels import add_slow_products, fill_probes, standardise, take_predictions
 
         plan, whitening, (count, width), targets = self.plan, self.whitening, table.shape, len(self.overshoots)
         if min(self._values.shape[1], self._standard.shape[1]) < count:
@@ -108,6 +117,8 @@ class Prober:
         take_predictions(standard[terms:width], standard[width:], count, whitening.ranges, self.overshoots)
         np.matmul(whitening.whitener, standard[terms:width, :count], out=values[rank : plan.width, :count])
         fill_probes(values, count, rank, standard, plan.recipes, self._past, self.fourth)
+        if self.slow.size:
+            add_slow_products(values, count, standard, plan.oldest, self._block, self._rates, self._lagged, self.slow)
         return values
 
     def distant_inputs(self, count: int) -> Array:

@@ -15,6 +15,7 @@ import scipy
 from certidyn.data.arrays import Array
 from certidyn.data.notes import Note
 from certidyn.guarantees.checks.evidence import NEGLIGIBLE, Evidence
+from certidyn.guarantees.checks.probes import SLOW_LAGS
 from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.guarantees.noise import Noise
 from certidyn.regression.dense import range_inverse_root, squared_moduli
@@ -22,7 +23,8 @@ from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import column_squares
 
-FALSE_ALARM_RATE = 0.034  # of all checks together, on data that meets every assumption
+FALSE_ALARM_RATE = 0.054  # of all checks together, on data that meets every assumption
+ALL_SHARES = 1.6
 FEWEST_SPARE_ROWS = 20  # with fewer residual degrees of freedom, the checks mean nothing
 
 
@@ -103,6 +105,18 @@ class _Tests:
         far = Outcome(2 * tried * scipy.special.ndtr(-score)) if tried else None
         best = min(filter(None, (near, far)), key=lambda outcome: outcome.p_value, default=None)
         return best and Outcome(2 * best.p_value, best.target)
+
+    def slow_inputs(self) -> Outcome | None:
+        """The score test for adding one slowly filtered input: a weak slow mode, or a dead time under slow inputs."""
+        slow = self.evidence.slow
+        if slow is None or not slow.size:
+            return None
+        lags = np.count_nonzero(self.evidence.count > SLOW_LAGS)
+        slow = slow.reshape(-1, len(SLOW_LAGS), self.size + 1)[:, :lags].reshape(-1, self.size + 1)
+        largest = (np.square(slow[:, :-1]) / np.maximum(slow[:, -1:], 1e-30)).max(axis=0)
+        # Neighbouring filters are correlated, so each after the first counts as less than a test.
+        tests = len(slow) / lags * (1 + 0.8 * (lags - 1))
+        return self.worst(tests * scipy.special.chdtrc(1, largest * (self.shrink / (1 + 6 * self.memory))))
 
     def lag_one(self, pattern: Array) -> float:
         """The z-score for the residual being `pattern` times the previous one."""
@@ -236,6 +250,14 @@ RULES = {
         "The residuals{of} follow earlier inputs, so the model misses a delay or a lag.",
         "Add lags or the delay.",
     ),
+    "slow inputs": Rule(
+        _Tests.slow_inputs,
+        0.6,
+        True,
+        "The residuals{of} follow a slow average of earlier inputs, so the model misses a slow mode or a dead time, "
+        "and its gain may be far off.",
+        "Fit with no structure given, which searches for both.",
+    ),
     "nonlinearity": Rule(
         lambda tests: tests.probe("curvature"),
         0.04,
@@ -302,7 +324,7 @@ RULES = {
         "It is a variance, not a standard deviation; correct it or leave it out.",
     ),
 }
-MISSING_DYNAMICS = ("sensor noise", "whiteness", "past inputs")
+MISSING_DYNAMICS = ("sensor noise", "whiteness", "past inputs", "slow inputs")
 
 
 def caution(checks: tuple[Check, ...]) -> float:
@@ -329,7 +351,7 @@ def run_checks(
     for name, rule in rules.items():
         outcome = rule.test(tests) if tests.size or rule.test is _Tests.known_entries else None
         if outcome is not None:
-            passed = bool(outcome.p_value >= rate * rule.share)
+            passed = bool(outcome.p_value >= rate * rule.share / ALL_SHARES)
             where = "" if outcome.target is None else f" of {layout.targets[outcome.target]}"
             message = "" if passed else Note(name, f"{rule.finding.format(of=where)} {rule.cure}".rstrip())
             checks.append(Check(name, passed, min(float(outcome.p_value), 1.0), rule.biases, message))

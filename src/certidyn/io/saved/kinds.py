@@ -185,7 +185,7 @@ KINDS = (
     Kind(
         "Evidence",
         "guarantees.checks.evidence:Evidence",
-        "frame batches counts probes score information probe_squares powers overshoots distant",
+        "frame batches counts probes score information probe_squares powers overshoots distant slow",
     ),
     Kind("Frame", "guarantees.checks.frame:Frame", "forward back whitener coefficients rank"),
     Kind("Record", "guarantees.grading:Record", "layout head tail"),
