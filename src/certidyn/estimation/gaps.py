@@ -82,7 +82,7 @@ def _chances_beyond(gaps: Array, whole: Array, ends: Array) -> Array:
     for index, pattern in enumerate(patterns):
         known, rows = size + np.flatnonzero(pattern), members.ravel() == index
         slopes = np.linalg.solve(covariance[np.ix_(known, known)], covariance[known, :size])
-        left = covariance.diagonal()[:size] - np.vecdot(slopes, covariance[known, :size], axis=0)
+        left = covariance.diagonal()[:size] - (slopes * covariance[known, :size]).sum(axis=0)
         deviations = WIDENING * np.sqrt(np.maximum(left, 1e-12))
         expected = (gaps[rows][:, known] - mean[known]) / scale[known] @ slopes
         chances[rows] = sum(scipy.special.ndtr(beyond / deviations) for beyond in (low - expected, expected - high))
