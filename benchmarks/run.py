@@ -18,6 +18,7 @@ SCRIPTS = [
     "switching",
     "nonlinear",
     "output_models",
+    "responses",
     "control_safety",
 ]
 

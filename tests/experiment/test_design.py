@@ -197,7 +197,7 @@ def test_a_design_is_saved(tmp_path):
         (cd.LinearSystem(1.0, 1), {}, "feedback"),
         (cd.LinearSystem(0.5), {}, "no inputs"),
         (cd.LinearSystem(0.5 * np.eye(2), [1, 1]), {}, r"x0\[t\], x1\[t\] independently"),
-        (np.eye(2), {}, "LinearSystem or a linear fit"),
+        (np.eye(2), {}, "a fit without modes"),
     ],
 )
 def test_bad_input_is_refused(plant, options, message):

@@ -29,6 +29,10 @@ class Regression(Structure):
     def is_streamable(self) -> bool:
         return True
 
+    @property
+    def takes_band(self) -> bool:
+        return self.linear_in is not None and self.is_streamable
+
     def with_lags(self, lags: int) -> Self:
         """This structure with any open lags set to this many, and an open delay to one sample."""
         return self

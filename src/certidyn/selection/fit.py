@@ -22,6 +22,7 @@ from certidyn.estimation.symptoms import is_transposed
 from certidyn.selection.check.check import check
 from certidyn.selection.check.findings import CHANGES
 from certidyn.selection.default import fit_default
+from certidyn.selection.in_band import NOT_STREAMED, fit_within
 from certidyn.systems.structure import Structure
 
 MOST_TRANSPOSED_ROWS = 4  # a wide log with more rows may be meant, for a sparse fit
@@ -31,6 +32,7 @@ def fit(
     data: Trajectory | Iterable[Trajectory] | Stream,
     structure: Structure | None = None,
     *,
+    band: ArrayLike | None = None,
     confidence: float = 0.95,
     noise_cov: ArrayLike | None = None,
     sensor_noise: ArrayLike | None = None,
@@ -44,6 +46,9 @@ def fit(
     a matrix or a variance; otherwise it is bounded from the residuals. `sensor_noise` and `input_noise` declare upper
     bounds on the standard deviation of white noise in the logged channels, and widen the bound by the bias that they
     allow. `validation` runs are scored in place of a held-out part of the data.
+
+    With `band=(low, high)`, in cycles per unit of time, only those frequencies count, and nothing is claimed of others.
+    Without one, a model whose form is chosen from the data claims nothing outside the band that the inputs excite.
 
     A log from `scan` is streamed in bounded memory. Its files are shared among the workers of `client`, a Dask client
     or the address of a scheduler, with the same result as without one.
@@ -67,7 +72,9 @@ def fit(
     options = Options(as_confidence(confidence), stated_noise(runs[0].channels, noise_cov, sensor_noise, input_noise))
     with connected(client) as workers:
         if is_whole or not isinstance(data, Stream):
-            result = _in_memory(structure, runs, options)
+            result = fit_within(band, _in_memory, structure, runs, options)
+        elif band is not None:
+            raise InputError(NOT_STREAMED)
         else:
             result = fit_stream(data, runs, structure, options, workers, _in_memory)
     result = replace(result, decimation=result.decimation * factor)

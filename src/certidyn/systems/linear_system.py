@@ -178,6 +178,14 @@ class LinearSystem(System):
         """The time before each output begins to follow each held input, (outputs, inputs)."""
         return np.zeros(self.D.shape)
 
+    @property
+    def dead_time_range(self) -> Array:
+        """The least and the most dead time that this system stands for, (2, outputs, inputs).
+
+        In discrete time, that is a sample either way.
+        """
+        return np.array([self.dead_time - self.dt, self.dead_time + self.dt])
+
     @cached_property
     def poles(self) -> Array:
         """The poles of the plant, largest in modulus first. Those of delays and of a disturbance are left out."""

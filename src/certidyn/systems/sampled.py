@@ -93,6 +93,14 @@ class SampledSystem(DelayedSystem):
             delays[path.output, path.input] = min(delays[path.output, path.input], path.delay)
         return np.where(np.isfinite(delays), delays, 0)
 
+    @property
+    def dead_time_range(self) -> Array:
+        """A pair without a path could have any dead time."""
+        ends = np.stack([self.dead_time, np.full(self.dead_time.shape, np.inf)])
+        for path in self.paths:
+            ends[1, path.output, path.input] = ends[0, path.output, path.input]
+        return ends
+
     @cached_property
     def continuous(self) -> conversions.ContinuousSystem:  # type: ignore[override]
         """The paths side by side, in their own coordinates."""

@@ -26,6 +26,14 @@ class Structure(Frozen, ABC):
         """Whether it is fitted by plain least squares, which never needs all rows at once."""
         return False
 
+    @property
+    def takes_band(self) -> bool:
+        """Whether its fit can count only the frequencies in `options.band`.
+
+        It must if the band `is_stated`. Any other band is the one that the inputs excite, and is only advice.
+        """
+        return False
+
     def is_complete(self, channels: Channels) -> bool:
         """Whether a regression has no lags or terms left to choose."""
         return True

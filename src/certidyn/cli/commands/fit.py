@@ -11,7 +11,7 @@ from certidyn.cli.options.bounds import BoundOptions
 from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.log import LogOptions, no_columns_text
 from certidyn.cli.options.streaming import StreamOptions
-from certidyn.cli.options.values import check_destinations
+from certidyn.cli.options.values import check_destinations, numbers
 from certidyn.data.errors import InputError
 from certidyn.io.saved.saving import save, to_json
 from certidyn.reporting.report import report
@@ -26,6 +26,9 @@ def command(
     model: ModelOptions,
     bound: BoundOptions,
     large: StreamOptions,
+    band: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="Count only these frequencies, in cycles per unit of time.")
+    ] = None,
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="LOG", help="Score the model on this log too.")
     ] = None,
@@ -37,7 +40,7 @@ def command(
     if not log.has_columns:
         raise InputError(f"No measured columns were named.\n\n{no_columns_text(logs, log)}")
     check_destinations({"--save": destination, "--report": page}, [*logs, *(validation or [])])
-    structure, settings = model.structure(bool(log.states)), bound.arguments()
+    structure, settings = model.structure(bool(log.states)), bound.arguments() | {"band": numbers(band, "--band")}
     data = large.open(logs, log, structure)
     result = fit(
         data, structure, client=large.scheduler, validation=log.read(validation) if validation else None, **settings

@@ -14,6 +14,7 @@ _STATE_SPACE = {
     "order": Argument("order"),
     "delay": LAGS["delay"],
     "stable": Argument("stable", lambda given, flag: given),
+    "drift": Argument("drift", lambda given, flag: given),
 }
 _NARX = {
     "narx_degree": Argument("degree"),
@@ -34,6 +35,7 @@ class OutputOptions:
         None
     )
     stable: Annotated[bool, option("--stable", None, "Keep a state-space model stable.")] = False
+    drift: Annotated[bool, option("--drift", None, "Give a state-space model a drifting load.")] = False
     narx_degree: Annotated[str | None, option("--narx-degree", "N", "The highest degree of NARX's terms.")] = None
     narx_functions: Annotated[
         str | None, option("--narx-functions", "F[,F]", f"More terms for NARX: {', '.join(FUNCTIONS)}.")

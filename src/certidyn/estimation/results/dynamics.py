@@ -10,30 +10,32 @@ from typing import Literal
 
 import numpy as np
 
-from certidyn.data.arrays import Array, Frozen
+from certidyn.data.arrays import Array, Frozen, assign
+from certidyn.estimation.band import Band
+from certidyn.estimation.results.poles import (
+    SMALLEST_POLE,
+    Modes,
+    TimeConstants,
+    decay_times,
+    matched_moduli,
+    matched_swings,
+    shapes_of,
+    swing_in_discs,
+    swing_of,
+)
 from certidyn.guarantees.certificate import Certificate, Grade
 from certidyn.guarantees.ellipsoid import EllipsoidSet, spectral_norm
 from certidyn.guarantees.interval import Interval
 from certidyn.guarantees.proofs.robustness import UncertainMatrix, response_discs
 from certidyn.guarantees.uncertainty import Uncertainty
+from certidyn.systems.delays import with_delays_apart
 from certidyn.systems.lagged import selector, shift_register
 from certidyn.systems.linear_system import LinearSystem
 
 Stability = Literal["stable", "unstable", "not established"]
-SMALLEST_POLE = 1e-6  # anything faster is a delay, not a time constant
+BANDWIDTH_POINTS = 24
+SLOPE_STEPS = 2048
 POLE_SEARCH_BUDGET = 150  # poles times states; each further pole is only known to be no slower than the set allows
-
-
-@dataclass(frozen=True, eq=False)
-class TimeConstants(Interval):
-    """One time constant per real pole or complex pair, slowest first; infinite for a pole that does not decay.
-
-    `damping` and `period` belong to those of the `poles` that oscillate, in the same order.
-    """
-
-    poles: Array
-    damping: Interval
-    period: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +76,20 @@ class TimeResponse(Interval):
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """A linear `system` and the `region` that bounds it: a proven set, or else its large-sample `uncertainty`."""
+    """A linear `system` and the `region` that bounds it: a proven set, or else its large-sample `uncertainty`.
+
+    Nothing is claimed outside the `band`. The draws of an uncertainty may differ from the system in their order.
+    """
 
     system: LinearSystem
     certificate: Certificate
     region: EllipsoidSet | Uncertainty[LinearSystem] | None
     uncertainty: Uncertainty[LinearSystem] | None
+    band: Band | None = None
+
+    def __post_init__(self) -> None:
+        if type(self.system) is LinearSystem:  # a file of format version 1 holds its delays as states
+            assign(self, system=with_delays_apart(self.system))
 
     @cached_property
     def typical(self) -> "Dynamics":
@@ -90,6 +100,8 @@ class Dynamics:
     def gain(self) -> Interval:
         value = self.system.gain
         low, high = np.full(value.shape, -np.inf), np.full(value.shape, np.inf)
+        if not self.shows_gain:
+            return Interval(value, low, high)
         if isinstance(self.region, EllipsoidSet):
             for centre, radius in self._discs(self.region, 1.0):
                 low, high = np.maximum(low, centre - radius), np.minimum(high, centre + radius)
@@ -99,6 +111,67 @@ class Dynamics:
             beyond = np.copysign(np.inf, value)
             low, high = self.region.interval(lambda other: other.gain if _side_of_one(other) == side else beyond)
         return Interval(value, np.minimum(low, value), np.maximum(high, value))
+
+    @property
+    def shows_gain(self) -> bool:
+        """Whether the band reaches down to the steady state."""
+        slowest = swing_of(self.system.poles)[0].min(initial=0.5) / self.system.dt
+        return self.band is None or self.band.shows_gain(slowest)
+
+    @cached_property
+    def slope(self) -> Interval:
+        """Where the system integrates and a rival has a slow lag instead, the rival's steepest slope counts."""
+        integrates = self.system.slope != 0
+
+        def slope_of(other: LinearSystem) -> Array:
+            slope = other.slope
+            if not (is_slow := integrates & (slope == 0)).any():
+                return slope
+            rises = other.prompt.impulse_response(SLOPE_STEPS)[1:] / other.dt
+            return np.where(is_slow, np.take_along_axis(rises, np.abs(rises).argmax(axis=0)[None], axis=0)[0], slope)
+
+        return self._large_sample(slope_of, is_claimed=self.band is None or not self.band.low)
+
+    @cached_property
+    def dead_time(self) -> Interval:
+        """A model in discrete time places its dead time only to within a sample, or half a period of the band's top."""
+        value = self.system.dead_time
+        if self.uncertainty is None:
+            return Interval(value, 0 * value, value + np.inf)
+        low, high = self.uncertainty.interval(lambda other: other.dead_time_range)
+        blur = np.ptp(self.system.dead_time_range, axis=0) > 0
+        blur = blur * (0.5 / self.band.high if self.band is not None and self.band.is_confined else 0)
+        return Interval(value, np.clip(low[0] - blur, 0, value), np.maximum(high[1] + blur, value))
+
+    @cached_property
+    def bandwidth(self) -> Interval:
+        """The lowest frequency, in cycles per unit of time, at which each response is 3 dB below its gain.
+
+        It is infinite if the response never falls that far, and NaN where the gain is zero or infinite.
+        """
+        system = self.system
+        lowest = max(np.abs(system.poles - 1).min(initial=1) / 30, 1e-7)
+        crossings = _falls(system, np.geomspace(lowest, np.pi, 400) / system.dt)
+        found = np.unique(crossings[np.isfinite(crossings)])
+        near = np.outer(found[:: 1 + len(found) // 8], [0.9, 0.97, 1.03, 1.1]).ravel()
+        grid = np.union1d(np.geomspace(lowest, np.pi, BANDWIDTH_POINTS) / system.dt, near[near < np.pi / system.dt])
+        bounds = self._large_sample(lambda other: _falls(other, grid), is_claimed=self.shows_gain)
+        value, low, high = np.array([crossings, bounds.low, bounds.high]) / (2 * np.pi)
+        high = high if self.band is None else np.where(self.band.holds(high), high, np.inf)
+        return Interval(value, np.fmin(np.maximum(low, 0), value), np.fmax(high, value))
+
+    def relative_gain(self, inputs: int) -> Interval:
+        """Bristol's array for the first `inputs`. An output that integrates counts with its slopes."""
+
+        def relative(other: LinearSystem) -> Array:
+            slope = other.slope[:, :inputs]
+            gain = np.where(slope.any(axis=1, keepdims=True), slope, other.gain[:, :inputs])
+            is_regular = np.isfinite(gain).all() and np.linalg.det(gain) != 0
+            return gain * np.linalg.inv(gain).T if is_regular else np.full(gain.shape, np.nan)
+
+        return self._large_sample(
+            relative, is_claimed=bool(np.isfinite([self.gain.low, self.gain.high]).all() or self.system.slope.any())
+        )
 
     @cached_property
     def stability(self) -> Stability:
@@ -115,25 +188,88 @@ class Dynamics:
 
     @cached_property
     def time_constants(self) -> TimeConstants:
-        ranks = np.flatnonzero((self.system.poles.imag >= 0) & (np.abs(self.system.poles) > SMALLEST_POLE))
-        poles = self.system.poles[ranks].astype(complex)
-        moduli, swings = np.abs(poles), poles[poles.imag > 0]
+        poles, dt = self._poles, self.system.dt
+        moduli = np.abs(poles)
         low, high = np.zeros(len(poles)), np.full(len(poles), np.inf)
-        damping_ends = np.full(len(swings), -1.0), np.ones(len(swings))
         if isinstance(self.region, EllipsoidSet) and len(poles):
-            radii, largest = self._pole_radii(poles)
+            radii, largest = self._pole_radii
             low, high = np.maximum(moduli - radii, 0), np.minimum(moduli + radii, largest)
-            damping_ends = _damping_in_discs(swings, radii[poles.imag > 0], high[poles.imag > 0])
         elif isinstance(self.region, Uncertainty) and len(poles):
-            low, high = self.region.interval(lambda other: np.abs(np.append(other.poles, 0 * ranks)[ranks]))
-            damping_ends = self.region.interval(
-                lambda other: _damping(other.poles[np.abs(other.poles - swings[:, None]).argmin(axis=1)]),
-            )
-        damping = _damping(swings)
+            own, slowest = self.system.poles, 1 / self.region.freedom
+            low, high = self.region.interval(lambda other: matched_moduli(own, other.poles, slowest)[self._ranks])
+        if self.band is not None:
+            frequencies = swing_of(poles)[0] / dt
+            is_outside = ~self.band.holds(frequencies)
+            low = np.where(is_outside & (frequencies > self.band.high), 0, low)
+            high = np.where(is_outside & (frequencies < self.band.high), np.inf, high)
         bounds = moduli, np.minimum(low, moduli), np.maximum(high, moduli)
-        value, shortest, longest = (decay_times(bound, self.system.dt) for bound in bounds)
-        ratios = Interval(damping, np.minimum(damping_ends[0], damping), np.maximum(damping_ends[1], damping))
-        return TimeConstants(value, shortest, longest, poles, ratios, 2 * np.pi * self.system.dt / np.angle(swings))
+        value, shortest, longest = (decay_times(bound, dt) for bound in bounds)
+        damping = Interval(*(ends[1] for ends in self._swings))
+        return TimeConstants(value, shortest, longest, poles, damping, 2 * np.pi * dt / np.angle(poles[poles.imag > 0]))
+
+    @cached_property
+    def modes(self) -> Modes:
+        shapes = self.shapes
+        if self.system.output_size == 1:
+            return Modes(*self.swings, Interval(shapes, shapes, shapes))
+        return Modes(*self.swings, self._large_sample(self._shapes_of))
+
+    @cached_property
+    def swings(self) -> tuple[Interval, Interval]:
+        """The frequency and the damping of the `modes`."""
+        ends = np.array(self._swings)[..., np.argsort(self._swings[0][0])]
+        return Interval(*ends[:, 0] / self.system.dt), Interval(*ends[:, 1])
+
+    @property
+    def shapes(self) -> Array:
+        """The estimated shapes of the `modes`."""
+        return self._shapes_of(self.system)
+
+    def _shapes_of(self, other: LinearSystem) -> Array:
+        swings, largest = self._references
+        shapes = shapes_of(other, swings)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.asarray((shapes / np.take_along_axis(shapes, largest[:, None], axis=1)).real)
+
+    @cached_property
+    def _references(self) -> tuple[Array, Array]:
+        """The pole of each mode, and the output that swings most in it."""
+        swings = self._poles[self._poles.imag > 0]
+        swings = swings[np.argsort(swing_of(swings)[0])]
+        return swings, np.abs(shapes_of(self.system, swings)).argmax(axis=1)
+
+    @cached_property
+    def _ranks(self) -> Array:
+        """Where the poles that are shown stand among all: one of each pair, and no pair outside the band."""
+        poles = self.system.poles
+        is_shown = (poles.imag >= 0) & (np.abs(poles) > SMALLEST_POLE)
+        if self.band is not None:
+            is_shown &= (poles.imag == 0) | self.band.holds(swing_of(poles)[0] / self.system.dt)
+        return np.flatnonzero(is_shown)
+
+    @cached_property
+    def _poles(self) -> Array:
+        return np.asarray(self.system.poles[self._ranks], complex)
+
+    @cached_property
+    def _swings(self) -> tuple[Array, Array, Array]:
+        """The value and the two ends of `swing_of` for the poles that oscillate, slowest first."""
+        oscillates = self._poles.imag > 0
+        swings = self._poles[oscillates]
+        value = swing_of(swings)
+        low, high = (np.outer(ends, np.ones(len(swings))) for ends in ([0, -1], [np.inf, 1]))
+
+        def matched(other: LinearSystem) -> Array:
+            return swing_of(other.poles[matched_swings(swings, other.poles)]) if other.poles.size else value * np.nan
+
+        if isinstance(self.region, EllipsoidSet) and swings.size:
+            radii, largest = self._pole_radii
+            low, high = swing_in_discs(
+                swings, radii[oscillates], np.minimum(np.abs(swings) + radii[oscillates], largest)
+            )
+        elif isinstance(self.region, Uncertainty) and swings.size:
+            low, high = np.clip(self.region.interval(matched), low, high)
+        return value, np.minimum(low, value), np.maximum(high, value)
 
     def frequency_response(self, frequencies: Array) -> FrequencyResponse:
         value = self.system.frequency_response(frequencies)
@@ -144,6 +280,8 @@ class Dynamics:
                     radius[index] = np.minimum(radius[index], np.abs(centre - value[index]) + reach)
         elif self.region is not None:
             radius = self.region.interval(lambda other: np.abs(other.frequency_response(frequencies) - value))[1]
+        if self.band is not None:
+            radius[~self.band.holds(np.abs(frequencies) / (2 * np.pi))] = np.inf
         return FrequencyResponse(frequencies, value, radius)
 
     def impulse_response(self, steps: int) -> TimeResponse:
@@ -157,10 +295,17 @@ class Dynamics:
     def _time_response(self, response: Callable[[LinearSystem], Array]) -> TimeResponse:
         value = response(self.system)
         time = self.system.dt * np.arange(len(value))
-        if self.uncertainty is None:
+        if self.uncertainty is None or not self.shows_gain:
             return TimeResponse(value, value - np.inf, value + np.inf, time, "none")
         low, high = self.uncertainty.interval(response)
         return TimeResponse(value, np.minimum(low, value), np.maximum(high, value), time, "approximate")
+
+    def _large_sample(self, quantity: Callable[[LinearSystem], Array], *, is_claimed: bool = True) -> Interval:
+        value = quantity(self.system)
+        low, high = np.full(value.shape, -np.inf), np.full(value.shape, np.inf)
+        if self.uncertainty is not None and is_claimed and value.size:
+            low, high = self.uncertainty.interval(quantity)
+        return Interval(value, np.fmin(low, value), np.fmax(high, value))
 
     def _discs(self, region: EllipsoidSet, point: complex) -> list[tuple[Array, Array]]:
         layout = self.certificate.layout
@@ -182,8 +327,10 @@ class Dynamics:
             for one in self.region.ellipsoids()
         ]
 
-    def _pole_radii(self, poles: Array) -> tuple[Array, float]:
+    @cached_property
+    def _pole_radii(self) -> tuple[Array, float]:
         """For each pole, a disc in which every member has one; and a bound on the modulus of all their poles."""
+        poles = self._poles
         radii, largest = np.full(len(poles), np.inf), np.inf
         for matrix in self._companions:
             values, vectors = np.linalg.eig(matrix.A)
@@ -200,28 +347,17 @@ class Dynamics:
         return radii, min(largest, 1 - 1e-12) if self.stability == "stable" else largest
 
 
-def decay_times(moduli: Array, dt: float) -> Array:
-    """The time constants of poles with these moduli; infinite for those that do not decay."""
-    with np.errstate(divide="ignore"):
-        return np.where(moduli < 1, -dt / np.log(moduli), np.inf)
+def _side_of_one(system: LinearSystem) -> int:
+    return int(np.count_nonzero((system.poles.real > 1) & (system.poles.imag == 0)) % 2)
 
 
-def _side_of_one(system: LinearSystem) -> float:
-    return float(np.linalg.slogdet(np.eye(system.state_size) - system.A)[0])
-
-
-def _damping(poles: Array) -> Array:
-    rates = np.log(np.where(poles == 0, 1e-300, poles).astype(complex))
-    return -rates.real / np.maximum(np.abs(rates), 1e-300)
-
-
-def _damping_in_discs(poles: Array, radii: Array, largest: Array) -> tuple[Array, Array]:
-    """Bounds on the damping ratio over discs, from the annular sector that holds each."""
-    moduli, angles = np.abs(poles), np.angle(poles)
-    turn = np.where(radii < moduli, np.arcsin(np.minimum(radii / moduli, 1)), np.pi)
-    corners = [
-        _damping(np.clip(modulus, 1e-300, 1e300) * np.exp(1j * np.clip(angle, 0, np.pi)))
-        for modulus in (moduli - radii, largest)
-        for angle in (angles - turn, angles + turn)
-    ]
-    return np.min(corners, axis=0), np.max(corners, axis=0)
+def _falls(system: LinearSystem, grid: Array) -> Array:
+    """Where on a rising grid of angular frequencies each response first falls 3 dB below its gain."""
+    gain = np.abs(system.gain)
+    with np.errstate(all="ignore"):
+        margins = np.log(np.abs(system.frequency_response(grid)) * np.sqrt(2) / gain)
+        after = np.maximum((margins < 0).argmax(axis=0), 1)
+        above, below = (np.take_along_axis(margins, index[None], axis=0)[0] for index in (after - 1, after))
+        crossing = grid[after - 1] * (grid[after] / grid[after - 1]) ** np.clip(above / (above - below), 0, 1)
+    crossing = np.where(margins[0] < 0, 0, np.where((margins < 0).any(axis=0), crossing, np.inf))
+    return np.where((gain > 0) & np.isfinite(gain), crossing, np.nan)

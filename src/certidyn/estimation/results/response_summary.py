@@ -4,20 +4,58 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from certidyn.data.arrays import Array
 from certidyn.estimation.results.dynamics import Dynamics
-from certidyn.estimation.results.sections import Section, Table
+from certidyn.estimation.results.poles import swing_of
+from certidyn.estimation.results.sections import Block, Formula, Section, Table, Text
 from certidyn.estimation.results.text import number, span
+from certidyn.guarantees.interval import Interval
 
 if TYPE_CHECKING:
     from certidyn.estimation.results.result import Result
 
 MOST_POLES = 4
+MOST_MODES = 20
+MOST_PAIRS = 9  # of an input and an output, for the sections that only help with a small plant
+MOST_FACTORS = 8
 
 
 def response_sections(result: "Result") -> list[Section]:
-    if result.dynamics is None or result.certificate.grade == "none":
+    dynamics = result.dynamics
+    if dynamics is None or result.certificate.grade == "none":
         return []
-    return [*_gains(result, result.dynamics), *_time_constants(result, result.dynamics)]
+    parts = (
+        _band,
+        _transfer_functions,
+        _gains,
+        _slopes,
+        _dead_times,
+        _time_constants,
+        _modes,
+        _bandwidths,
+        _relative_gains,
+    )
+    return [section for part in parts if (section := part(result, dynamics)) is not None]
+
+
+def response_summary(result: "Result") -> dict[str, Any]:
+    """The quantities that are printed, by name, for other programs."""
+    dynamics = result.dynamics
+    if dynamics is None:
+        return {}
+    summary: dict[str, Any] = {
+        name: getattr(result, name) for name in ("stability", "gain", "time_constants", "damping")
+    }
+    shown = {section.code for section in response_sections(result)}
+    for code in shown & {"slope", "dead time", "bandwidth", "relative gain"}:
+        if dynamics.region is dynamics.uncertainty or code != "bandwidth":
+            summary[code.replace(" ", "_")] = getattr(result, code.replace(" ", "_"))
+    if "modes" in shown:
+        summary["modes"] = {"frequency": dynamics.modes.frequency, "damping": dynamics.modes.damping}
+        summary["modes"] |= {"shape": dynamics.modes.shape} if _has_shapes(result) else {}
+    if "transfer function" in shown:
+        summary["transfer_function"] = [[str(one) for one in row] for row in result.transfer_function]
+    return dict(sorted(summary.items()))
 
 
 def _columns(dynamics: Dynamics, name: str) -> tuple[list[str], list[Any]]:
@@ -30,40 +68,155 @@ def _columns(dynamics: Dynamics, name: str) -> tuple[list[str], list[Any]]:
     return headings, intervals
 
 
-def _gains(result: "Result", dynamics: Dynamics) -> list[Section]:
-    if not result.channels.inputs:
-        return []
+def _band(result: "Result", dynamics: Dynamics) -> Section | None:
+    band = dynamics.band
+    if band is None or not band.is_confined:
+        return None
+    ends = f"{number(band.low, 3)} to {number(band.high, 3)} {_frequency_unit(result)}"
+    limit = "Nothing is claimed outside it" + ", so the steady-state gain is unknown" * (not dynamics.shows_gain)
+    return Section("band", "Fitted band" if band.is_stated else "Excited band", [Text(f"{limit}.")], ends)
+
+
+def _transfer_functions(result: "Result", dynamics: Dynamics) -> Section | None:
+    is_large = len(dynamics.system.poles) > MOST_FACTORS * max(dynamics.gain.value.size, 1)
+    if not 0 < dynamics.gain.value.size <= MOST_PAIRS or is_large or not dynamics.shows_gain:
+        return None
+    functions = [one for row in result.transfer_function for one in row]
+    if max(len(roots) for one in functions for roots in (one.poles, one.zeros)) > MOST_FACTORS:
+        return None
+    blocks = [Formula([f"{name}:", *one.parts()]) for name, one in zip(_pairs(result), functions, strict=True)]
+    variable = "z is one sample ahead" if functions[0].is_discrete else f"times are in {_time_unit(result)}"
+    return Section("transfer function", "Transfer function", blocks, f"gains are in output per input, and {variable}")
+
+
+def _gains(result: "Result", dynamics: Dynamics) -> Section | None:
+    if not result.channels.inputs or not dynamics.shows_gain or dynamics.system.slope.all():
+        return None
     headings, gains = _columns(dynamics, "gain")
-    rows = []
-    for index in np.ndindex(dynamics.gain.value.shape):
-        name = f"{result.channels.inputs[index[1]]} -> {result.channels.measured[index[0]]}"
-        rows.append(
-            [
-                name,
-                number(gains[0].value[index]),
-                *(span(gain.low[index], gain.high[index]) for gain in gains),
-            ]
-        )
-    return [Section("gain", "Steady-state gain", [Table(rows, ["", *headings])])]
-
-
-def _time_constants(result: "Result", dynamics: Dynamics) -> list[Section]:
-    if not len(dynamics.time_constants.value):
-        return []
-    headings, columns = _columns(dynamics, "time_constants")
-    rows, swing, last = [], 0, columns[-1]
-    for index, pole in enumerate(last.poles):
-        remark = "alternates in sign" if pole.real < 0 else ""
-        if pole.imag:
-            remark = (
-                f"period {number(last.period[swing])}, damping {number(last.damping.value[swing], 3)} "
-                f"({span(last.damping.low[swing], last.damping.high[swing])})"
-            )
-            swing += 1
-        rows.append([number(last.value[index]), *(span(one.low[index], one.high[index]) for one in columns), remark])
-    unit = result.channels.time_unit or ("samples" if result.channels.dt == 1 else "the log's time unit")
-    return [
-        Section(
-            "time constants", f"Time constants, slowest first, in {unit}", [Table(rows, [*headings, ""], MOST_POLES)]
-        )
+    rows = [
+        [name, number(gains[0].value[index]), *(span(gain.low[index], gain.high[index]) for gain in gains)]
+        for name, index in zip(_pairs(result), np.ndindex(gains[0].value.shape), strict=True)
+        if not np.isinf(gains[0].value[index])
     ]
+    return Section("gain", "Steady-state gain", [Table(rows, ["", *headings])])
+
+
+def _slopes(result: "Result", dynamics: Dynamics) -> Section | None:
+    if not (integrates := dynamics.system.slope != 0).any():
+        return None
+    lead = f"the plant integrates, so it has no steady state. In output per input, {_per_time(result)}"
+    return Section("slope", "Slope", [_pair_table(result, dynamics.slope, integrates)], lead)
+
+
+def _dead_times(result: "Result", dynamics: Dynamics) -> Section | None:
+    if not dynamics.system.dead_time.any():
+        return None
+    table = _pair_table(result, dynamics.dead_time, dynamics.system.gain != 0)
+    return Section("dead time", f"Dead time, in {_time_unit(result)}", [table])
+
+
+def _time_constants(result: "Result", dynamics: Dynamics) -> Section | None:
+    """Those of oscillating modes are left to the table of modes, and an integrator to the slope."""
+    poles = dynamics.time_constants.poles
+    is_lag = (poles.imag == 0) & (poles != 1)
+    if dynamics.band is not None and not dynamics.shows_gain:
+        is_lag &= dynamics.band.holds(swing_of(poles)[0] / dynamics.system.dt)
+    if not is_lag.any():
+        return None
+    headings, columns = _columns(dynamics, "time_constants")
+    rows = [
+        [
+            number(columns[0].value[index]),
+            *(span(one.low[index], one.high[index]) for one in columns),
+            "alternates in sign" if poles[index].real < 0 else "",
+        ]
+        for index in np.flatnonzero(is_lag)
+    ]
+    heading = f"Time constants, slowest first, in {_time_unit(result)}"
+    return Section("time constants", heading, [Table(rows, [*headings, ""], MOST_POLES)])
+
+
+def _modes(result: "Result", dynamics: Dynamics) -> Section | None:
+    if not len(dynamics.time_constants.period):
+        return None
+    grade, (frequency, damping) = dynamics.certificate.grade, dynamics.swings
+    if grade == "proven" and not np.all(damping.high - damping.low < np.abs(damping.value)):
+        grade, (frequency, damping) = "approximate", dynamics.typical.swings
+    rows = [
+        [
+            cell
+            for one in (frequency, damping)
+            for cell in (number(one.value[mode]), span(one.low[mode], one.high[mode]))
+        ]
+        for mode in range(len(frequency.value))
+    ]
+    header = [f"frequency, {_frequency_unit(result)}", _interval_name(result, grade), "damping", "interval"]
+    blocks: list[Block] = [
+        Table(rows, header, MOST_MODES if dynamics.band and dynamics.band.is_confined else MOST_POLES * 2)
+    ]
+    if _has_shapes(result):
+        shapes = [
+            [row[0], *(f"{value:.2f}" for value in shape)] for row, shape in zip(rows, dynamics.shapes, strict=True)
+        ]
+        blocks.append(Table(shapes, ["shape at", *result.channels.measured], MOST_MODES))
+    return Section("modes", "Modes", blocks)
+
+
+def _bandwidths(result: "Result", dynamics: Dynamics) -> Section | None:
+    """Its bounds come from draws, which a proven fit has no other need to make."""
+    gain = dynamics.gain
+    is_known = np.isfinite(gain.value) & ((gain.low > 0) | (gain.high < 0))
+    if not is_known.any() or gain.value.size > MOST_PAIRS or dynamics.region is not dynamics.uncertainty:
+        return None
+    if not (is_known := is_known & np.isfinite(dynamics.bandwidth.value)).any():
+        return None
+    table = _pair_table(result, dynamics.bandwidth, is_known)
+    return Section("bandwidth", f"Bandwidth (-3 dB), in {_frequency_unit(result)}", [table])
+
+
+def _relative_gains(result: "Result", dynamics: Dynamics) -> Section | None:
+    size = len(result.channels.measured)
+    if not 1 < size == len(result.channels.manipulated) <= 4 or result.channels.are_states or not dynamics.shows_gain:
+        return None
+    array = result.relative_gain
+    if not np.isfinite(array.value).all():
+        return None
+    rows = [
+        [name, *(f"{value:.2f} ({span(low, high)})" for value, low, high in zip(*cells, strict=True))]
+        for name, *cells in zip(result.channels.measured, array.value, array.low, array.high, strict=True)
+    ]
+    lead = "pair each output with an input whose entry is near 1, and never with a negative one"
+    return Section("relative gain", "Relative gain array", [Table(rows, ["", *result.channels.manipulated])], lead)
+
+
+def _has_shapes(result: "Result") -> bool:
+    return 1 < len(result.channels.measured) <= MOST_FACTORS and not result.channels.are_states
+
+
+def _pairs(result: "Result") -> list[str]:
+    return [f"{source} -> {output}" for output in result.channels.measured for source in result.channels.inputs]
+
+
+def _pair_table(result: "Result", bounds: Interval, is_shown: Array) -> Table:
+    rows = [
+        [name, number(bounds.value.item(index)), span(bounds.low.item(index), bounds.high.item(index))]
+        for name, index in zip(_pairs(result), np.ndindex(is_shown.shape), strict=True)
+        if is_shown[index]
+    ]
+    return Table(rows, ["", "value", _interval_name(result, "approximate")])
+
+
+def _interval_name(result: "Result", grade: str) -> str:
+    return f"{result.certificate.confidence * 100:g}% interval, {grade}"
+
+
+def _time_unit(result: "Result") -> str:
+    return result.channels.time_unit or ("samples" if result.channels.dt == 1 else "the log's time unit")
+
+
+def _per_time(result: "Result") -> str:
+    return "per " + (result.channels.time_unit or ("sample" if result.channels.dt == 1 else "unit of time"))
+
+
+def _frequency_unit(result: "Result") -> str:
+    return "Hz" if result.channels.time_unit == "s" else f"cycles {_per_time(result)}"

@@ -13,10 +13,12 @@ from certidyn.data.arrays import Array, as_count, as_floats, as_vector
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory, as_runs
+from certidyn.estimation.band import Band
 from certidyn.estimation.gaussian import Gaussian
 from certidyn.estimation.linearised import Linearised, LinearisedUncertainty, operating_point
 from certidyn.estimation.results.assessment import Assessment, Source
-from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeConstants, TimeResponse
+from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeResponse
+from certidyn.estimation.results.poles import Modes, TimeConstants
 from certidyn.estimation.results.scores import Score, has_diverged
 from certidyn.estimation.results.sections import Printed, Section
 from certidyn.estimation.results.summary import fit_sections
@@ -28,6 +30,7 @@ from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.guarantees.interval import Interval
 from certidyn.guarantees.uncertainty import Uncertainty, real_value
+from certidyn.systems.factored import Factored, factored
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
@@ -44,6 +47,7 @@ class Result(Printed):
     is first asked for, from `source`: the data, or in a loaded result the assessment that was made of it.
 
     `rivals` is an uncertainty that allows for other forms of model too. It then stands in for the certificate's own.
+    `band` holds the frequencies that a fit speaks for, where those were stated or its form was chosen from the data.
     """
 
     structure: Structure
@@ -55,6 +59,7 @@ class Result(Printed):
     notes: tuple[str, ...] = ()
     decimation: int = 1
     rivals: Uncertainty | None = field(default=None, kw_only=True)
+    band: Band | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         self.system.name_channels(self.channels)
@@ -144,7 +149,7 @@ class Result(Printed):
         if not isinstance(self.system, LinearSystem):
             return None
         proven = self.certificate.region if isinstance(self.certificate.region, EllipsoidSet) else None
-        return Dynamics(self.system, self.certificate, proven or self.uncertainty, self.uncertainty)
+        return Dynamics(self.system, self.certificate, proven or self.uncertainty, self.uncertainty, self.band)
 
     def linearise(self, state: ArrayLike | None = None, inputs: ArrayLike | None = None) -> "Result":
         """This fit as a linear one about an operating point, with large-sample bounds. A linear fit stays as it is.
@@ -202,6 +207,41 @@ class Result(Printed):
     def damping(self) -> Interval:
         """The damping ratio of each oscillating pair of poles, slowest first."""
         return self.time_constants.damping
+
+    @property
+    def dead_time(self) -> Interval:
+        """The time before each output follows each input, (outputs, inputs), with large-sample bounds."""
+        return self._linear("dead_time").dead_time
+
+    @property
+    def slope(self) -> Interval:
+        """Each output's final rate of change per unit of each input, with large-sample bounds; 0 where it settles."""
+        return self._linear("slope").slope
+
+    @property
+    def modes(self) -> Modes:
+        """The frequency, damping and shape of each oscillating mode within the band."""
+        return self._linear("modes").modes
+
+    @property
+    def bandwidth(self) -> Interval:
+        """Where each response has fallen by 3 dB, in cycles per unit of time, with large-sample bounds."""
+        return self._linear("bandwidth").bandwidth
+
+    @property
+    def relative_gain(self) -> Interval:
+        """The relative gain array, (outputs, manipulated inputs), with large-sample bounds."""
+        outputs, inputs = len(self.channels.measured), len(self.channels.manipulated)
+        if outputs != inputs:
+            raise AttributeError(
+                f"A relative gain array needs as many manipulated inputs as outputs; got {inputs} and {outputs}."
+            )
+        return self._linear("relative_gain").relative_gain(inputs)
+
+    @property
+    def transfer_function(self) -> tuple[tuple[Factored, ...], ...]:
+        """The estimate in factored form, as `[output][input]`."""
+        return factored(self._linear("transfer_function").system)
 
     @property
     def stability(self) -> Stability:

@@ -10,7 +10,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.assessment import Source
-from certidyn.estimation.results.dynamics import SMALLEST_POLE
+from certidyn.estimation.results.poles import SMALLEST_POLE
 from certidyn.estimation.results.result import Result
 from certidyn.guarantees.interval import Interval
 from certidyn.systems.linear_system import LinearSystem

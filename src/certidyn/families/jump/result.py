@@ -26,7 +26,7 @@ class JumpResult(Result):
     system: JumpSystem
 
     @property
-    def modes(self) -> dict[Label, Certificate]:
+    def modes(self) -> dict[Label, Certificate]:  # type: ignore[override]
         """The certificate of each mode, by its label."""
         return dict(zip(self.system.modes, self.certificate.blocks, strict=True))
 

@@ -18,6 +18,7 @@ from certidyn.estimation.results.sections import Section, Text
 from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.families.arx.fit import NO_DIRECT_TERM, fit_arx, free_run_error
 from certidyn.families.arx.structure import ARX
+from certidyn.families.state_space.drift import DriftProblem, DriftSearch
 from certidyn.families.state_space.innovations import Units, caveats, check_innovations
 from certidyn.families.state_space.order_allowance import order_allowance
 from certidyn.families.state_space.order_search import (
@@ -40,6 +41,7 @@ from certidyn.guarantees.noise import Noise
 from certidyn.systems.linear_system import LinearSystem
 
 PRIOR_WIDTH = 4  # the variance of the initial state's prior, over that of the states in the data
+DRIFT_REACH = 10  # in standard deviations of an output
 # Under feedback, the free-run error is minimised only on this evidence against the predictor, and only if so
 # little is left unexplained that the bias is small.
 DECISIVE, MOST_UNEXPLAINED = 1e-4, 0.3
@@ -104,10 +106,10 @@ class Search:
         found = self.pilot.structure.per_input("delay", channels) or ()
         given = structure.delays(channels)
         options = [found, tuple(min(delay, 1) for delay in found)] if given is None else [given]
-        searches = []
+        searches, kind = [], DriftSearch if structure.drift else OrderSearch
         for delays in dict.fromkeys(options):
             signals = Signals.of(self.runs, delays, structure.offset)
-            searches.append(OrderSearch(signals, structure.order, self.lowest_order, structure.stable))
+            searches.append(kind(signals, structure.order, self.lowest_order, structure.stable))
             if searches[-1].orders[0] > searches[-1].subspace.largest_order:
                 raise InputError(
                     f"Runs of about {signals.typical_length} rows are too short for order {searches[-1].orders[0]}. "
@@ -136,7 +138,7 @@ class Search:
         """The model, and why its focus was chosen."""
         if self.structure.focus == "simulation":
             return self._simulator(), ""
-        if self.structure.focus or not self.runs[0].input_names:
+        if self.structure.focus or self.structure.drift or not self.runs[0].input_names:
             return self.predictor, ""
         problem, model = self.predictor[:2]
         problem = problem.on(problem.signals.sample(SEARCH_ROWS))
@@ -184,19 +186,24 @@ class Search:
     def free_run_error(self, choice: OrderChoice) -> float:
         if not np.isfinite(choice.model.cost):
             return np.inf
-        system = _system(self._filled(choice), self._filtered(choice), choice.problem.signals, self.runs[0].channels)
+        system = system_of(self._filled(choice), self._filtered(choice), choice.problem.signals, self.runs[0].channels)
         return choice.optimism * free_run_error(system, self.runs)
 
     def _filled(self, choice: OrderChoice) -> StateSpace:
         focus: Focus = "simulation" if choice.problem.goal == "simulation" else "prediction"
-        return replace(self.structure, order=choice.model.order, delay=choice.problem.signals.delays, focus=focus)
+        return replace(
+            self.structure,
+            order=choice.model.order - choice.problem.drifts(),
+            delay=choice.problem.signals.delays,
+            focus=focus,
+        )
 
     def _simulator(self) -> OrderChoice:
         return min((search.for_simulation for search in self.searches), key=lambda choice: choice.score)
 
     @cached_property
     def _filtered_simulator(self) -> FilterModel:
-        return _with_gain(*self._simulator()[:2])
+        return with_gain(*self._simulator()[:2])
 
     def _filtered(self, choice: OrderChoice) -> FilterModel:
         """The model with a Kalman gain, which only the simulator lacks."""
@@ -208,7 +215,7 @@ class Search:
         if not np.isfinite(model.cost):
             raise InputError("No state-space model with a stable predictor was found for this log. Fit ARX instead.")
         structure = self._filled(self.choice[0])
-        layout, units = structure.layout(channels), _units(signals, model)
+        layout, units = structure.layout(channels), units_of(signals, model, problem.drifts())
         filtered = self._filtered(self.choice[0])
         checks = (
             self.checks if model is self.predictor.model else check_innovations(filtered, signals, channels.measured)
@@ -244,12 +251,14 @@ class Search:
             if not simulates and model.order != self.predictor.model.order:
                 criterion = "AIC and the free-run error"
             notes.append(Note("chosen", f"The order was chosen by {criterion} from {self.lowest_order} to {tried}."))
-            if tried == model.order > 1:
+            if tried == structure.order != 1:
                 notes.append(
                     Note("capped", "The search was capped, by the number of rows or by its limit. Try a higher order.")
                 )
-        refit = partial(_refit, structure, Units(signals, model.order).coefficients(filtered.theta))
-        system = _system(structure, filtered, signals, channels)
+        refit = partial(
+            _refit, structure, Units(signals, model.order, drifts=problem.drifts()).coefficients(filtered.theta)
+        )
+        system = system_of(structure, filtered, signals, channels)
         source = Source(tuple(self.runs), refit)
         return FilterResult(
             structure, system, certificate, channels, len(signals), source, (*notes, *filter(None, [why]))
@@ -274,7 +283,7 @@ def with_prior(system: LinearSystem, mean: Array, covariance: Array, warmup: int
     return system.updated(state_mean=mean, state_cov=PRIOR_WIDTH * covariance, warmup=warmup)
 
 
-def _with_gain(problem: FilterProblem, model: FilterModel) -> FilterModel:
+def with_gain(problem: FilterProblem, model: FilterModel) -> FilterModel:
     """A model that was fitted to simulate, with the Kalman gain that predicts best."""
     if problem.goal != "simulation":
         return model
@@ -282,26 +291,28 @@ def _with_gain(problem: FilterProblem, model: FilterModel) -> FilterModel:
     return gain.adopt(best_of(gain.on(gain.signals.sample(SEARCH_ROWS)), [model.theta], 30))
 
 
-def _units(signals: Signals, model: FilterModel) -> Units:
+def units_of(signals: Signals, model: FilterModel, drifts: int = 0) -> Units:
     """Units in which the zero state is at rest under zero input, unless the plant integrates."""
-    order, units = model.order, Units(signals, model.order)
+    order, units = model.order, Units(signals, model.order, drifts=drifts)
     settling = np.eye(order) - model.theta[:order, 1 : 1 + order]
     if not signals.offset or np.abs(np.linalg.eigvals(settling)).min() < 0.1 / len(signals):
         return units
     return Units(signals, order, origin=-np.linalg.solve(settling, units.coefficients(model.theta)[:order, 0]))
 
 
-def _system(structure: StateSpace, model: FilterModel, signals: Signals, channels: Channels) -> LinearSystem:
-    from scipy.linalg import block_diag
-
-    units, stored, inputs = _units(signals, model), shifts(signals.delays), len(channels.inputs)
+def system_of(structure: StateSpace, model: FilterModel, signals: Signals, channels: Channels) -> LinearSystem:
+    units = units_of(signals, model, structure.drift * len(channels.measured))
     coefficients, layout = units.coefficients(model.theta), structure.layout(channels)
     system = structure.system(layout, coefficients, model.covariance * units.noise, channels)
-    mean = np.append(
-        model.states.mean(axis=0) + units.levels[: model.order], np.repeat(signals.centre[:inputs], stored)
+    sizes = units.targets[: model.order]
+    mean, covariance = sizes * model.states.mean(axis=0) + units.levels[: model.order], np.cov((sizes * model.states).T)
+    covariance = np.atleast_2d(covariance)
+    if structure.drift:  # another run may be at any level
+        drifts = np.arange(model.order - len(channels.measured), model.order)
+        covariance[drifts, drifts] += (DRIFT_REACH * sizes[drifts]) ** 2
+    return with_prior(
+        system, mean, covariance, warmup_rows(model.order, signals) + max(shifts(signals.delays), default=0)
     )
-    covariance = block_diag(np.cov(model.states.T), np.diag(np.repeat(signals.scale[:inputs] ** 2, stored)))
-    return with_prior(system, mean, covariance, warmup_rows(model.order, signals) + max(stored, default=0))
 
 
 def _refit(structure: StateSpace, coefficients: Array, runs: Sequence[Trajectory]) -> LinearSystem:
@@ -309,8 +320,11 @@ def _refit(structure: StateSpace, coefficients: Array, runs: Sequence[Trajectory
     channels, order = runs[0].channels, structure.order or 1
     needed = parameter_count(order, channels) // len(channels.measured) + order
     signals = Signals.of(runs, structure.delays(channels) or (), structure.offset, needed).sample(50_000)
-    problem = FilterProblem(signals, structure.focus or "prediction", structure.stable)
-    model = problem.refine(problem.start(Units(signals, order).standardised(coefficients)))
+    problem = (DriftProblem if structure.drift else FilterProblem)(
+        signals, structure.focus or "prediction", structure.stable
+    )
+    units = Units(signals, order + problem.drifts(), drifts=problem.drifts())
+    model = problem.refine(problem.start(units.standardised(coefficients)))
     if not np.isfinite(model.cost):
         raise InputError("The model cannot be refitted to these runs.")
-    return _system(structure, _with_gain(problem, model), signals, channels)
+    return system_of(structure, with_gain(problem, model), signals, channels)

@@ -22,12 +22,17 @@ class Units:
     """The affine map from standardised coefficients to those in the log's units.
 
     With `own_states` the states are the measured channels, and take their units. Otherwise `origin` is added to them.
+    The last `drifts` states have the units of the outputs.
     """
 
-    def __init__(self, signals: Signals, order: int, *, own_states: bool = False, origin: Array | float = 0.0) -> None:
+    def __init__(
+        self, signals: Signals, order: int, *, own_states: bool = False, origin: Array | float = 0.0, drifts: int = 0
+    ) -> None:
         inputs = signals.inputs.shape[1]
         centre, scale = signals.centre[inputs:], signals.scale[inputs:]
         state_centre, state_scale = (centre, scale) if own_states else (np.zeros(order) + origin, np.ones(order))
+        if drifts:
+            state_scale[-drifts:] = scale
         self.targets, self.levels = np.append(state_scale, scale), np.append(state_centre, centre)
         self.terms = np.concatenate([[1], state_scale, signals.scale])
         self.to_standard = np.diag(1 / self.terms)

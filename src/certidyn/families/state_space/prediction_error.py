@@ -72,10 +72,14 @@ class FilterProblem(Predictor[FilterModel]):
     goal: Literal["prediction", "simulation", "gain", "states"]
     stable: bool = False
 
+    def drifts(self) -> int:
+        """How many of the last states are random walks, which keep their place in every change of basis."""
+        return 0
+
     def free(self, order: int) -> Array:
         """Which entries of theta move."""
         outputs = self.signals.outputs.shape[1]
-        free = np.isnan(known_entries(order, self.signals.delays, outputs, self.signals.offset))
+        free = np.isnan(known_entries(order, self.signals.delays, outputs, self.signals.offset, self.drifts()))
         if self.goal == "simulation":
             free[:, -outputs:] = False
         elif self.goal == "gain":
@@ -86,7 +90,11 @@ class FilterProblem(Predictor[FilterModel]):
 
     def parameters(self, order: int) -> int:
         """How many numbers the data must determine, the initial states aside."""
-        basis = order * (order + self.signals.offset) * (self.goal in ("prediction", "simulation"))
+        basis = (
+            (order - self.drifts())
+            * (order - self.drifts() + self.signals.offset)
+            * (self.goal in ("prediction", "simulation"))
+        )
         return int(self.free(order).sum()) - basis
 
     def start(self, theta: Array) -> FilterModel:
@@ -96,6 +104,11 @@ class FilterProblem(Predictor[FilterModel]):
         if self.goal == "simulation":
             theta[:order, -outputs:] = 0
         loop = _loop(theta, order)
+        if self.drifts():
+            own = order - self.drifts()
+            if _radius(loop) > 1:
+                theta[:own, 1 : 1 + own] = _within(theta[:own, 1 : 1 + own], 1 - 1 / len(self.signals), reflect=True)
+            return self.normalised(self.evaluate(theta))
         if self.goal != "gain" and _radius(loop) > 1:
             theta[:order, 1 : 1 + order] += _within(loop, 1 - 1 / len(self.signals), reflect=True) - loop
         first = self.evaluate(theta)
@@ -113,10 +126,10 @@ class FilterProblem(Predictor[FilterModel]):
         """The same model, in a basis in which the states are uncorrelated with unit variance, if the basis is free."""
         if not np.isfinite(model.cost):
             return model
-        theta, order = model.theta.copy(), model.order
+        theta, order = model.theta.copy(), model.order - self.drifts()
         if self.goal in ("prediction", "simulation"):
-            mean = model.states.mean(axis=0) * self.signals.offset
-            centred = model.states - mean
+            mean = model.states[:, :order].mean(axis=0) * self.signals.offset
+            centred = model.states[:, :order] - mean
             values, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
             sizes = np.sqrt(np.maximum(values, 1e-12 * values[-1] + 1e-30))
             theta[:, 0] += theta[:, 1 : 1 + order] @ mean
@@ -137,7 +150,8 @@ class FilterProblem(Predictor[FilterModel]):
             return refused
         theta = theta.copy()
         if self.goal != "gain" and (self.stable or self.goal == "simulation"):
-            theta[:order, 1 : 1 + order] = _within(theta[:order, 1 : 1 + order], LARGEST_POLE)
+            own = order - self.drifts()
+            theta[:own, 1 : 1 + own] = _within(theta[:own, 1 : 1 + own], LARGEST_POLE)
         loop = _loop(theta, order)
         radius = _radius(loop)
         if radius > 1:
@@ -212,7 +226,7 @@ class FilterProblem(Predictor[FilterModel]):
         return replace(self, signals=signals)
 
     def _directions(self, model: FilterModel, for_bounds: bool) -> Array:
-        theta, order, free = model.theta, model.order, self.free(model.order)
+        theta, order, free = model.theta, model.order - self.drifts(), self.free(model.order)
         basis = np.eye(free.sum())
         if self.goal in ("prediction", "simulation"):
             # The change of basis x + E [1, x] adds E [1, x'] to the state rows, and takes E [1, x] from their x.
@@ -225,7 +239,7 @@ class FilterProblem(Predictor[FilterModel]):
             if for_bounds:
                 slow = np.linalg.pinv((1 + 1 / len(self.signals)) * np.eye(order) - theta[:order, 1 : 1 + order])
                 gauge[:, :, :order] = slow.T @ slow @ gauge[:, :, :order]
-                gauge[..., order - len(theta) :] *= GAIN_WEIGHT
+                gauge[..., model.order - len(theta) :] *= GAIN_WEIGHT
                 gauge[..., 0] *= GAIN_WEIGHT
             tangent = gauge[:, 1 - self.signals.offset :, free].reshape(-1, len(basis))
             basis = np.linalg.qr(tangent.T, mode="complete")[0][:, len(tangent) :]

@@ -39,12 +39,16 @@ class StateSpace(Structure):
     a direct term, and each sample beyond 1 adds a state after the first `order`, to store that input. `focus` says
     whether the one-step "prediction" error or the free-run "simulation" error is minimised. `fit` chooses from the
     data whatever is left as None. `stable=True` keeps every pole inside the unit circle.
+
+    `drift=True` adds a random walk to each output, as further states after all the others. No input reaches them, and
+    they are no poles of the plant.
     """
 
     order: int | None
     delay: PerInput
     focus: Focus | None
     stable: bool
+    drift: bool
     offset: bool
 
     def __init__(
@@ -54,6 +58,7 @@ class StateSpace(Structure):
         delay: int | Sequence[int] | None = None,
         focus: Focus | None = None,
         stable: bool = False,
+        drift: bool = False,
         offset: bool = True,
     ) -> None:
         order = None if order is None else as_count(order, "order", 1)
@@ -62,19 +67,30 @@ class StateSpace(Structure):
         delay = as_counts(delay, "delay")
         if delay is not None and np.sum(delay) > MOST_DELAY_STATES:
             raise InputError(f"delay is {delay}; the limit is {MOST_DELAY_STATES} samples in all. Decimate the log.")
+        if as_flag(drift, "drift") and focus == "simulation":
+            raise InputError("A drift shows in the one-step error alone. Leave out drift, or focus='simulation'.")
         assign(
             self,
             order=order,
             delay=delay,
             focus=as_focus(focus),
             stable=as_flag(stable, "stable"),
+            drift=bool(drift),
             offset=as_flag(offset, "offset"),
         )
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
+        from certidyn.families.state_space.band_fit import fit_in_band, suits_band
         from certidyn.families.state_space.fit import fit_state_space
 
+        band = options.band
+        if band is not None and (band.is_stated or suits_band(self, runs, band)):
+            return fit_in_band(self, runs, options, band)
         return fit_state_space(self, runs, options)
+
+    @property
+    def takes_band(self) -> bool:
+        return True
 
     @property
     def kept(self) -> tuple[str, ...]:
@@ -82,7 +98,9 @@ class StateSpace(Structure):
 
     def describe(self) -> str:
         settings = {"order": self.order, "delay": self.delay, "focus": self.focus}
-        shown = [f"{name} {value}" for name, value in settings.items() if value not in (None, ())]
+        shown = [f"{name} {value}" for name, value in settings.items() if value not in (None, ())] + [
+            "drift"
+        ] * self.drift
         return f"state space ({', '.join(shown)})" if shown else "state space"
 
     def delays(self, channels: Channels) -> tuple[int, ...] | None:
@@ -95,11 +113,15 @@ class StateSpace(Structure):
         if self.order is None or delays is None:
             raise InputError("Only fit can choose an order and delays. Give StateSpace its order and delay here.")
         states = [f"s{index + 1}" for index in range(self.order)]
+        drifts = [f"drift({name})" for name in channels.measured] * self.drift
+        states += drifts
         terms = [Term(f"{name}[t]", "feature", "A") for name in states]
         spans = [range(shift, shift + 1) for shift in shifts(delays)]
         terms += sorted(lagged_terms("input", channels.inputs, spans), key=lambda term: term.channel)
         terms += [Term(f"e({name})[t]", "feature", "K") for name in channels.measured]
-        known = known_entries(self.order, delays, len(channels.measured), self.offset)[:, 1 - self.offset :]
+        known = known_entries(len(states), delays, len(channels.measured), self.offset, len(drifts))[
+            :, 1 - self.offset :
+        ]
         targets = (*(f"{name}[t+1]" for name in states), *(f"{name}[t]" for name in channels.measured))
         return Layout((CONSTANT,) * self.offset + tuple(terms), targets, known, 1, target_time="")
 
@@ -117,6 +139,7 @@ class StateSpace(Structure):
             K=gain[:order],
             noise_cov=noise_cov,
             dt=channels.dt,
+            disturbance_size=self.drift * len(channels.measured),
         )
         return (
             DelayedSystem(core, range(len(stored)), stored, len(stored), lead_in=max(stored)) if any(stored) else core
@@ -163,11 +186,18 @@ def shifts(delays: Sequence[int]) -> list[int]:
     return [max(delay - 1, 0) for delay in delays]
 
 
-def known_entries(order: int, delays: Sequence[int], outputs: int, offset: bool) -> Array:
-    """The matrix [[offset, A, B, K], [output_offset, C, D, I]], with NaN for each entry to estimate."""
+def known_entries(order: int, delays: Sequence[int], outputs: int, offset: bool, drifts: int = 0) -> Array:
+    """The matrix [[offset, A, B, K], [output_offset, C, D, I]], with NaN for each entry to estimate.
+
+    Of the `order` states, the last `drifts` are random walks on the outputs.
+    """
     known = np.full((order + outputs, 1 + order + len(delays) + outputs), np.nan)
     known[order:, 1 + order : -outputs] = np.where(np.array(delays) == 0, np.nan, 0)
     known[order:, -outputs:] = np.eye(outputs)
+    if drifts:
+        own = order - drifts
+        known[own:order, :-outputs] = 0
+        known[:, 1 + own : 1 + order] = np.vstack([np.zeros((own, drifts)), np.eye(drifts), np.eye(drifts)])
     if not offset:
         known[:, 0] = 0
     return known

@@ -29,7 +29,7 @@ class Kind:
         return found
 
 
-FIT = "structure system certificate channels rows source notes decimation rivals"
+FIT = "structure system certificate channels rows source notes decimation rivals band"
 LINEAR_SYSTEM = (
     "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov disturbance_size "
     "at_rest channels"
@@ -39,6 +39,7 @@ JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
 KINDS = (
     # Fits
     Kind("Result", "estimation.results.result:Result", FIT),
+    Kind("Band", "estimation.band:Band", "low high is_confined is_stated"),
     Kind("Channels", "data.trajectory:Channels", "measured inputs are_states dt time_unit disturbances read_options"),
     Kind(
         "ReadOptions",
@@ -109,7 +110,7 @@ KINDS = (
         "families.nonlinear.structure:Nonlinear",
         "activation A B form offset function parameters jacobian method learning_rate iterations burn_in",
     ),
-    Kind("StateSpace", "families.state_space.structure:StateSpace", "order delay focus stable offset"),
+    Kind("StateSpace", "families.state_space.structure:StateSpace", "order delay focus stable drift offset"),
     Kind("Linearised", "estimation.linearised:Linearised", "structure state inputs is_steady"),
     Kind("NoisyStates", "families.state_space.structure:NoisyStates", "offset K"),
     # Constraints

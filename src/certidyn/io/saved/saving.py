@@ -9,8 +9,10 @@ from typing import Any, TypeAlias
 
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
+from certidyn.estimation.results.response_summary import response_summary
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed
+from certidyn.guarantees.interval import Interval
 from certidyn.io.files import replacing
 from certidyn.io.saved.codec import decode, encode, function_names
 from certidyn.io.saved.kinds import kind_of
@@ -109,9 +111,10 @@ def _summary(result: Result) -> dict[str, Any]:
     """What other programs want of a result. Loading works it out again."""
     verdict = result.verdict
     summary: dict[str, Any] = {"verdict": verdict.level, "advice": [verdict.summary, *verdict.findings]}
-    if result.dynamics is not None:
-        summary["stability"] = result.stability
-        for name in ("gain", "time_constants", "damping"):
-            interval = getattr(result, name)
-            summary[name] = {end: encode(getattr(interval, end).tolist()) for end in ("value", "low", "high")}
-    return summary
+    return summary | {name: _plain(value) for name, value in response_summary(result).items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Interval):
+        return {end: encode(getattr(value, end).tolist()) for end in ("value", "low", "high")}
+    return {name: _plain(item) for name, item in value.items()} if isinstance(value, dict) else value
