@@ -52,7 +52,7 @@ def test_a_fit_leads_with_its_gain_and_keeps_odd_names_whole():
     name = "flow\n\n(l/s)   <script>"
     result = cd.fit(replace(RUN, input_names=[name]), cd.Linear())
     sections = {section.code: section for section in result.sections()}
-    assert list(sections)[:3] == ["verdict", "model", "gain"]
+    assert list(sections)[:4] == ["verdict", "model", "transfer function", "gain"]
     assert list(sections)[-2:] == ["equations", "bound"]
     assert [row[0] for row in sections["gain"].blocks[0].rows] == [f"{name} -> x0", f"{name} -> x1"]
     assert "<script>" not in result._repr_html_()

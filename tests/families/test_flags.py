@@ -13,7 +13,7 @@ NEEDED = {"GreyBox": (abs, {"rate": 1.0}), "Process": (1,), "HiddenJump": (2,), 
 SWITCHES = [
     (kind.python_class, name)
     for kind in KINDS
-    if issubclass(kind.python_class, Structure)
+    if issubclass(kind.python_class, Structure) and kind.home.startswith("families.")
     for name, parameter in inspect.signature(kind.python_class.__init__).parameters.items()
     if parameter.annotation in (bool, bool | None)
 ]
