@@ -312,3 +312,39 @@ def experiment(name, seed, later=None):
     """With `later`, another experiment with fresh inputs, levels and noise, on the plant `later(plant)`."""
     rng = np.random.default_rng([SITUATIONS.index(name), seed])
     return (_several if name.startswith("several") else _one_loop)(name, rng, later)
+
+
+def outcome(test, result):
+    """Which intervals of a result hold the truth, for each pair of an output and an input, and how near the limit it is.
+
+    `width` and `error` are those of the gain, over what the limit gives for a 95% interval and for the median error.
+    A fit has `misled` if it is called usable while a gain is over 10% off and outside its interval.
+    """
+    plants = [plant for row in test.plants for plant in row]
+    first, acts = plants[0], test.gain.ravel() != 0
+    found = result.slope if first.integrates else result.gain
+    value, low, high, truth, limit = (np.ravel(one) for one in (found.value, found.low, found.high, test.gain, test.limit()))
+    covers, usable = (low <= truth) & (truth <= high), result.verdict.usable
+    steps = int(abs(first.dead_time + first.dominant_lag * (2 if first.dominant_lag > 0 else 0)) + 20)
+    band, rows = result.step_response(steps), np.linspace(0, steps - 1, 6).astype(int)[1:]
+    responses = np.array([plant.step_response(steps) if plant.gain else np.zeros(steps) for plant in plants]).T
+    lows, highs = (one.reshape(steps, -1) for one in (band.low, band.high))
+    inside = (lows - 1e-9 <= responses) & (responses <= highs + 1e-9)
+    lags, lag = result.time_constants, []
+    if len(plants) == 1 and first.dominant_lag > 0:
+        slowest = np.flatnonzero(np.isfinite(lags.value))[:1]
+        lag = [bool(np.any((lags.low[slowest] <= first.dominant_lag) & (first.dominant_lag <= lags.high[slowest])))]
+    delays = np.array([plant.dead_time for plant in plants])
+    with np.errstate(invalid="ignore"):
+        misses = np.abs(value - truth)
+        return {
+            "gain": covers,
+            "step": [inside[rows].mean()],
+            "lag": lag,
+            "dead time": ((result.dead_time.low.ravel() <= delays) & (delays <= result.dead_time.high.ravel()))[acts],
+            "usable": [usable],
+            "misled": [usable and np.any(~covers & acts & ~(misses <= 0.1 * np.abs(truth)))],
+            "proven wrong": [result.certificate.grade == "proven" and not covers.all()],
+            "width": np.nan_to_num(high - low, nan=np.inf, posinf=np.inf) / (2 * 1.96 * limit),
+            "error": misses / (0.6745 * limit),
+        }

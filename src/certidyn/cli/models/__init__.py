@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from certidyn.cli.models import lifted, linear, nonlinear, outputs
+from certidyn.cli.models import lifted, linear, nonlinear, outputs, transfer_function
 from certidyn.cli.models.choice import option
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.systems.structure import Structure
 
-MODELS = linear.MODELS | outputs.MODELS | lifted.MODELS | nonlinear.MODELS
+MODELS = linear.MODELS | outputs.MODELS | lifted.MODELS | nonlinear.MODELS | transfer_function.MODELS
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(nonlinear.NonlinearOptions, lifted.LiftedOptions, outputs.OutputOptions, linear.LinearOptions):
+class ModelOptions(nonlinear.NonlinearOptions, lifted.LiftedOptions, transfer_function.TransferFunctionOptions, outputs.OutputOptions, linear.LinearOptions):
     model: Annotated[
         str | None, option("--model", "NAME", f"One of {', '.join(MODELS)}. Chosen from the data if left out.")
     ] = None

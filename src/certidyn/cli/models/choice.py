@@ -7,7 +7,7 @@ from certidyn.cli.options.groups import panel
 from certidyn.cli.options.values import numbers
 from certidyn.systems.structure import Structure
 
-option = panel("ModelChoice")
+option = panel("Model")
 
 
 class Argument(NamedTuple):
@@ -25,3 +25,4 @@ class ModelChoice(NamedTuple):
 
 
 OFFSET = {"no_offset": Argument("offset", lambda given, flag: not given)}
+ITERATIONS = {"iterations": Argument("iterations")}

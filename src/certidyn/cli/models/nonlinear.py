@@ -1,16 +1,15 @@
-"""The options of the nonlinear and process models, and of constraints."""
+"""The options of the nonlinear models, and of constraints."""
 
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
 from certidyn.cli.models import lifted, linear
-from certidyn.cli.models.choice import OFFSET, Argument, ModelChoice, option
+from certidyn.cli.models.choice import ITERATIONS, OFFSET, Argument, ModelChoice, option
 from certidyn.cli.options.values import numbers
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.families.activations import Activation, as_activation, leaky_relu
 from certidyn.families.constrained import Constrained
-from certidyn.families.grey_box.process import Process
 from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.regression.constraints import Constraint, L1Ball, LowRank, Penalty, Sparse
 from certidyn.systems.structure import Structure
@@ -33,10 +32,6 @@ def _constraint(text: str, flag: str) -> Constraint:
     return CONSTRAINTS[name](numbers(level or None, flag))
 
 
-def _known(text: str, flag: str) -> dict[str, tuple[float, ...]]:
-    return {name: (value,) * 3 for name, value in lifted.parse_levels(text, flag).items()}
-
-
 def constrainable(model: ModelChoice) -> ModelChoice:
     """A regression model that also takes --constraint."""
 
@@ -53,8 +48,6 @@ def _nonlinear(**settings: Any) -> Nonlinear:
     return Nonlinear(**settings)
 
 
-ITERATIONS = {"iterations": Argument("iterations")}
-PROCESS = {"fix": Argument("parameters", _known)} | ITERATIONS | OFFSET
 STATE_EQUATION = {
     "activation": Argument("activation", _activation),
     "inputs_outside": Argument("form", lambda given, flag: "outside"),
@@ -65,8 +58,6 @@ STATE_EQUATION = {
 MODELS = {name: constrainable(model) for name, model in linear.MODELS.items()} | {
     "features": constrainable(lifted.MODELS["features"]),
     "nonlinear": ModelChoice(_nonlinear, linear.MODELS["linear"].arguments | STATE_EQUATION | ITERATIONS),
-    "fopdt": ModelChoice(partial(Process, 1), PROCESS),
-    "sopdt": ModelChoice(partial(Process, 2), PROCESS),
 }
 
 
@@ -82,6 +73,3 @@ class NonlinearOptions:
     learning_rate: Annotated[str | None, option("--learning-rate", "RATE", "The step of gradient descent.")] = None
     iterations: Annotated[str | None, option("--iterations", "N", "The most iterations of the solver.")] = None
     burn_in: Annotated[str | None, option("--burn-in", "N", "First rows of each run to leave out.")] = None
-    fix: Annotated[
-        str | None, option("--fix", "NAME=VALUE,...", "Known parameters of fopdt or sopdt, such as dead_time=0.")
-    ] = None

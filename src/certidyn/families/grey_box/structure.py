@@ -14,7 +14,7 @@ from certidyn.data.functions import UserFunction
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
-from certidyn.families.grey_box.process import Process
+from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.regression.layout import Layout
 from certidyn.systems.output_error import corrected_simulation, likeliest_shift
 from certidyn.systems.parameters import (
@@ -85,14 +85,14 @@ class GreyBox(Structure):
             raise InputError("With an output map, name the states and guess their first values: initial={'x': 0.0}.")
 
     @staticmethod
-    def first_order(**settings: Any) -> Process:
-        """gain e^(-dead_time s) / (time_constant s + 1) from each input; see `Process` for the settings."""
-        return Process(1, **settings)
+    def first_order(**settings: Any) -> TransferFunction:
+        """gain e^(-dead_time s) / (time_constant s + 1) from each input; see `TransferFunction` for the settings."""
+        return TransferFunction(1, 0, integrator=False, **settings)
 
     @staticmethod
-    def second_order(**settings: Any) -> Process:
+    def second_order(**settings: Any) -> TransferFunction:
         """gain e^(-dead_time s) / (time_constant^2 s^2 + 2 damping time_constant s + 1) from each input."""
-        return Process(2, **settings)
+        return TransferFunction(2, 0, integrator=False, **settings)
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
         from certidyn.families.grey_box.fit import fit_grey_box

@@ -5,8 +5,15 @@ from typing import Any, TypeAlias
 
 Node: TypeAlias = dict[str, Any]
 
+
+def _process(node: Node) -> Node:
+    """A process model is a transfer function with no zeros, no integrator and white noise."""
+    settings = {key: item for key, item in node.items() if key != "order"}
+    return settings | {"type": "TransferFunction", "poles": node["order"], "zeros": 0, "integrator": 0, "noise": "none"}
+
+
 # For a tag of version 1: the function that gives the object of version 2. The objects inside it are already converted.
-STEPS: dict[str, Callable[[Node], Node]] = {}
+STEPS: dict[str, Callable[[Node], Node]] = {"Process": _process, }
 
 
 def from_version_1(document: Node) -> Node:

@@ -1,0 +1,62 @@
+"""Coverage, width and verdicts on ordinary experiments, against the truth and the Cramer-Rao limit.
+
+Run as `python benchmarks/ordinary.py [default|states|stated] [RUNS] [FIRST_SEED] [SITUATION...]`. Seeds below 1000 are
+for development, and the manual's table comes from those from 1000 on.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from plants import print_table
+
+import certidyn as cd
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from ordinary_plants import SITUATIONS, experiment, outcome
+
+
+def stated(test):
+    plants = test.plants
+    poles = [[len(one.lags) + len(one.swing) for one in row] for row in plants]
+    return cd.TransferFunction(poles, len(plants[0][0].leads), integrator=plants[0][0].integrates)
+
+
+def trial(way, name, seed):
+    test = experiment(name, seed)
+    start = time.process_time()
+    result = cd.fit(test.as_states.run if way == "states" else test.run, stated(test) if way == "stated" else None)
+    return outcome(test, result) | {"seconds": [time.process_time() - start]}
+
+
+def row(name, outcomes):
+    def pooled(key):
+        values = np.concatenate([one[key] for one in outcomes]).astype(float)
+        return values[~np.isnan(values)]
+
+    shares = [pooled(key) for key in ("gain", "step", "lag", "dead time", "usable", "misled", "proven wrong")]
+    medians = [pooled(key) for key in ("width", "error", "seconds")]
+    return [
+        name,
+        *(f"{100 * one.mean():.{1 if name == 'all' else 0}f}" if len(one) else "" for one in shares),
+        *(f"{np.median(one):.2f}" if len(one) else "" for one in medians),
+    ]
+
+
+def table(way, seeds, names):
+    everything = []
+    for name in names:
+        if way == "stated" and name in ("ten equal lags", "heat conduction"):
+            continue
+        outcomes = [trial(way, name, seed) for seed in seeds]
+        everything += outcomes
+        yield row(name, outcomes)
+    yield row("all", everything)
+
+
+if __name__ == "__main__":
+    way, runs, first = (*sys.argv[1:4], *["default", 40, 1000][len(sys.argv[1:4]) :])
+    header = ["situation", "gain", "step", "lag", "dead time", "usable", "misled", "proven and wrong", "width", "error", "s"]
+    seeds = range(int(first), int(first) + int(runs))
+    print_table(f"Ordinary experiments, {way}, {runs} runs each", header, table(way, seeds, sys.argv[4:] or SITUATIONS))

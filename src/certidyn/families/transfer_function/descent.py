@@ -1,0 +1,103 @@
+"""One form's likelihood as the solver takes it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.families.transfer_function.choices import Choices
+from certidyn.families.transfer_function.likelihood import Likelihood, Point
+from certidyn.regression.solvers.levenberg import Minimum, minimise
+from certidyn.regression.solvers.predictor import Linearisation, Predictor
+
+FASTEST_LAG = 0.03  # samples; anything quicker is part of the dead time
+NOISE_BOUND, NOISE_REACH = 9.0, 1.5
+STEP = 1e-6  # of a forward difference, as a share of the reach
+RESTRAINT = 0.3  # the deviance that a step of a whole reach is taken to cost, so that an idle number stays where it is
+TOLERANCE = 0.1  # in deviance
+FIRST_ITERATIONS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Descent(Predictor[Point]):
+    """Its theta is the form's shape, within the bounds that hold near `start`. With `part`, only that slice moves."""
+
+    likelihood: Likelihood
+    choices: Choices
+    start: Array
+    part: slice | None = None
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        form, start = self.likelihood.form, self.start
+        low, high = np.full(len(start), -NOISE_BOUND), np.full(len(start), NOISE_BOUND)
+        is_held = np.zeros(len(start), bool)
+        for path, span, own in zip(form.paths, form.spans, self.choices.paths, strict=False):
+            delay = span.stop - 1
+            low[span], high[span] = -np.inf if path.unstable else 0, np.inf
+            if path.poles and not path.unstable:
+                low[delay - 1] = min(FASTEST_LAG * (start[delay - 2] if path.poles > 1 else 1), start[delay - 1])
+            low[delay], high[delay] = own.delays[0], min(own.delays[1], own.delays[0] + self.likelihood.record.longest)
+            is_held[span], is_held[delay] = path.idle, path.idle or path.is_direct
+        is_held[form.spans[-1]] = self.choices.holds_noise
+        if self.part is not None:
+            is_held[: self.part.start] = is_held[self.part.stop :] = True
+        low[is_held] = high[is_held] = start.clip(low, high)[is_held]
+        return low, high
+
+    @cached_property
+    def free(self) -> Array:
+        return np.flatnonzero(np.less(*self.bounds))
+
+    def reach(self, theta: Array) -> Array:
+        """How far each number may go before a linear model of its effect means nothing."""
+        return self.shape_reach(theta)
+
+    def shape_reach(self, shape: Array) -> Array:
+        reach = [NOISE_REACH] * len(shape)
+        for span in self.likelihood.form.spans[:-1]:
+            sizes = [1.0, *map(abs, shape[span].tolist()[:-1])]
+            time = max([size ** (1 / power) for power, size in enumerate(sizes) if power], default=0)
+            reach[span] = [*(size + lower * time / 4 for lower, size in zip(sizes, sizes[1:], strict=False)), time + 1]
+        return np.array(reach)
+
+    def evaluate(self, theta: Array, near: Point | None = None) -> Point:
+        return self.likelihood.at(theta, near)
+
+    def linearise(self, point: Point, batches: int = 1) -> Linearisation:
+        table, rows = self.slopes(point)[0], np.append(self.free, -1)
+        sums = np.zeros((batches, len(point.theta) + 1, len(point.theta) + 1))
+        sums[:, rows[:, None], rows] = Linearisation.of(table.T, batches).batches
+        sums[:, self.free, self.free] += RESTRAINT / batches / self.reach(point.theta)[self.free] ** 2
+        return Linearisation(sums)
+
+    def slopes(self, point: Point) -> tuple[Array, Array]:
+        """The change along each free number: of the predictions, with the errors last, and of shape and weights."""
+        steps = STEP * self.reach(point.theta)
+        errors = self.likelihood.scaled_errors(point, point)
+        table, changes = np.zeros((len(self.free) + 1, len(errors))), np.zeros((len(self.free), len(point.values)))
+        table[-1] = errors
+        for row, index in enumerate(self.free.tolist()):
+            theta = point.theta.copy()
+            theta[index] += steps[index]
+            if (other := self.evaluate(theta, point)).cost < math.inf:
+                table[row] = (errors - self.likelihood.scaled_errors(other, point)) / steps[index]
+                changes[row] = (other.values - point.values) / steps[index]
+        return table, changes
+
+    def minimise(self, point: Point, iterations: int, hope: float = math.inf) -> Minimum[Point]:
+        """Go downhill, but give up early where the cost shows no sign of coming down to `hope`."""
+        done, count = 0, FIRST_ITERATIONS if hope < math.inf else iterations
+        while len(self.free) and iterations:
+            found = minimise(self, point, iterations=min(count, iterations - done), tolerance=TOLERANCE, bounds=self.bounds)
+            done += found.iterations
+            is_hopeless = found.point.cost - 3 * (point.cost - found.point.cost) > hope
+            if found.iterations < count or done >= iterations or is_hopeless:
+                return found._replace(iterations=done)
+            point, count = found.point, 2 * count
+        return Minimum(point, 0, True)
+
+    def only(self, part: slice) -> "Descent":
+        return replace(self, part=part)

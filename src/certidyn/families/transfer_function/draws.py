@@ -1,0 +1,134 @@
+"""Draws from the rival forms of one output, each as likely as it should be."""
+
+import math
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.families.transfer_function.likelihood import Point
+from certidyn.families.transfer_function.naming import Units
+from certidyn.families.transfer_function.search import FormFit
+from certidyn.families.transfer_function.uncertainty import FormDraws
+from certidyn.guarantees.approximate import even_weights
+from certidyn.regression.solvers.predictor import Linearisation
+
+# Every deviance is divided by at least this. It allows for the forms that are not among the rivals, and for a
+# disturbance whose slow part the record shows only a few times. Intervals are 14% wider for it.
+LEAST_TEMPERATURE = 1.3
+BATCHES = 24
+JACKKNIFE_EXCESS = 1.5  # by which the jackknife's variance often exceeds the classical one when the model is right
+PROBES = 6  # draws that must be as likely as a Gaussian makes them, for the rest to go untested
+MOST_TESTED_ROWS = 3_000_000  # draws times rows, for one output
+STEP = 1e-6
+
+
+def temperature(fit: FormFit) -> float:
+    """The factor by which the variance of the gains exceeds what the likelihood says, by a block jackknife.
+
+    It is large where the innovations are not the white noise of one size that the likelihood takes them for.
+    """
+    descent, point, likelihood = fit.descent, fit.point, fit.descent.likelihood
+    plant = np.flatnonzero([not path.idle for path in fit.form.paths for _ in range(path.poles + 1)])
+    reach = np.append(descent.shape_reach(point.shape), np.full(len(point.weights), 1 / STEP))
+    moved = np.append(plant, len(point.shape) + np.arange(len(point.weights)))
+    errors = likelihood.scaled_errors(point, point)
+    table = np.zeros((len(moved) + 1, len(errors)))
+    table[-1] = errors
+    for row, index in enumerate(moved):
+        shape, weights = np.split(point.values + STEP * reach * (np.arange(len(reach)) == index), [len(point.shape)])
+        if (other := likelihood.at(shape, point, weights)).cost < math.inf:
+            table[row] = (errors - likelihood.scaled_errors(other, point)) / STEP
+    sums = Linearisation.of(table.T, min(BATCHES, len(errors) // 5 + 1)).batches
+    sums[:, range(len(plant)), range(len(plant))] += 1 / len(sums)
+    local, gains = Linearisation(sums), [len(plant) + span.start for span in fit.form.weight_spans[:-1]]
+    robust, classical = (np.square(moves[:, gains]).sum(axis=0) for moves in (local.jackknife(), local.inverse_root))
+    return max(float(np.mean(robust / classical)) / JACKKNIFE_EXCESS, LEAST_TEMPERATURE)
+
+
+def draw_rivals(
+    fits: list[FormFit], weights: Array, heats: list[float], count: int, units: Units, kept: FormFit
+) -> dict[FormFit, FormDraws]:
+    """Share `count` draws among the fits by their weights. Those too light for a draw go, unless they are `kept`."""
+    rng, found = np.random.default_rng(0), {}
+    shares = np.diff(np.round(count * np.append(0, weights.cumsum()))).astype(int)
+    tested = min(MOST_TESTED_ROWS / (count * len(kept.record)), 1)
+    for fit, share, heat in zip(fits, shares.tolist(), heats, strict=True):
+        if share or fit is kept:
+            form, sampler = fit.form, _Sampler(fit, heat, rng)
+            draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
+            centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
+            root = sampler.root * units.factors(form)
+            found[fit] = FormDraws(np.array(form.paths, int), (*form.noise,), share / count, centre, root, draws, is_gaussian)
+    return found
+
+
+class _Sampler:
+    """Draws from one form's likelihood, with its deviance divided by `heat`.
+
+    A form with more lags than the data shows has long curved valleys, in which a Gaussian gives models that the data
+    rules out. So each Gaussian draw of the shape is moved along its ray until its deviance is what the Gaussian meant
+    it to be (Chorin and Tu, "Implicit sampling for particle filters"), and its weights are drawn given that shape.
+    """
+
+    def __init__(self, fit: FormFit, heat: float, rng: np.random.Generator) -> None:
+        self.fit, self.heat, self.rng = fit, heat, rng
+        descent, point = fit.descent, fit.point
+        (table, changes), reach = descent.slopes(point), descent.reach(point.theta)[descent.free]
+        curvatures, axes = np.linalg.eigh(table[:-1] @ table[:-1].T * np.outer(reach, reach) / heat)
+        curvatures = curvatures.clip(0)
+        self.shares = curvatures / (curvatures + 1)  # of each axis's precision that the data gives
+        self.steps = np.zeros((len(reach), len(point.theta)))
+        self.steps[:, descent.free] = axes.T / np.sqrt(curvatures + 1)[:, None] * reach
+        self.root = np.vstack([self.steps[:, descent.free] @ changes, self._linear_root(point)])
+
+    def draws(self, count: int, most_tested: int) -> tuple[Array, bool]:
+        """The shape and weights of each draw, and whether the likelihood proved Gaussian."""
+        point, (low, high) = self.fit.point, self.fit.descent.bounds
+        if not count:
+            return np.empty((0, len(point.values))), False
+        pairs, size = -(-count // 2), len(self.steps)
+        normals = np.vstack([even_weights(self.rng, pairs, len(self.root)), self.rng.standard_normal((4 * count, len(self.root)))])
+        normals = np.stack([normals, -normals], axis=1).reshape(-1, len(self.root))
+        thetas = point.theta + normals[:, :size] @ self.steps
+        outside = np.any((thetas < low) | (thetas > high), axis=1)
+        normals = normals[np.argsort(outside, kind="stable")[:count]]
+        if count > 2 * PROBES and not outside.any() and all(map(self._is_as_meant, normals[: 2 * PROBES : 2])):
+            return point.values + normals @ self.root, True
+        shapes = [self._along(one[:size]) for one in normals[:most_tested]]
+        draws = []
+        for (values, root), one in zip(shapes * (count // len(shapes) + 1), normals, strict=False):
+            draws.append(values + np.resize(one[size:], len(root)) @ root)
+        return np.array(draws), False
+
+    def _is_as_meant(self, normal: Array) -> bool:
+        point, likelihood = self.fit.point, self.fit.descent.likelihood
+        shape, weights = np.split(point.values + normal @ self.root, [len(point.shape)])
+        meant = np.square(normal) @ np.append(self.shares, np.ones(len(normal) - len(self.shares)))
+        rise = (likelihood.at(shape, point, weights).cost - point.cost) / self.heat
+        return bool(abs(rise - meant) < 0.2 * meant + 0.5)
+
+    def _along(self, normal: Array) -> tuple[Array, Array]:
+        """The point on a ray at which the deviance has risen as meant, with the root of its weights' error."""
+        descent, point = self.fit.descent, self.fit.point
+        step, meant = normal @ self.steps, float(np.square(normal) @ self.shares)
+        length, found = 1.0, point
+        for _ in range(5):
+            trial = descent.evaluate((point.theta + length * step).clip(*descent.bounds), point)
+            rise = (trial.cost - point.cost) / self.heat
+            if rise < 1.3 * meant + 0.7:
+                found = trial
+                if rise > 0.6 * meant - 0.7 or length != 1:
+                    break
+            elif found is not point:
+                break
+            length *= min(max(math.sqrt(meant / max(rise, 1e-9)), 0.4), 1.6)
+        return found.values, self._linear_root(found)
+
+    def _linear_root(self, point: Point) -> Array:
+        """The error of the weights that were solved for, given the shape."""
+        known = np.flatnonzero(point.root.diagonal())
+        spare = max(self.fit.descent.likelihood.freedom - self.fit.form.size, 1)
+        root = np.zeros((len(known), len(point.values)))
+        triangle = point.root if len(known) == len(point.root) else point.root[known[:, None], known]
+        root[:, len(point.shape) + known] = np.linalg.inv(triangle).T * math.sqrt(self.heat * point.squares / spare)
+        return root

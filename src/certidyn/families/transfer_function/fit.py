@@ -1,0 +1,176 @@
+"""Fit a `TransferFunction`: search each output, check what is left, and bound the error over the rival forms."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.notes import Note
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.options import Options
+from certidyn.estimation.residual_checks import FORM_RULES, check_residuals
+from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.iterative import unconverged
+from certidyn.estimation.symptoms import fed_back_inputs
+from certidyn.families.transfer_function import remarks
+from certidyn.families.transfer_function.naming import named_values
+from certidyn.families.transfer_function.output_fit import OutputFit, require_known_names
+from certidyn.families.transfer_function.result import TransferFunctionResult
+from certidyn.families.transfer_function.screening import NEARLY_EXACT
+from certidyn.families.transfer_function.structure import NOISES, TransferFunction
+from certidyn.families.transfer_function.systems import system_of
+from certidyn.families.transfer_function.uncertainty import FormDraws, RivalTransferFunctions
+from certidyn.guarantees.approximate import Spread
+from certidyn.guarantees.certificate import Certificate
+from certidyn.guarantees.checks.rules import Check
+from certidyn.regression.solvers.descent import Convergence
+from certidyn.systems.output_error import usual_warmup
+from certidyn.systems.parameters import Parameter, parameter_layout
+from certidyn.systems.sampled import SampledSystem
+
+MOST_CHECKED_ROWS = 200_000
+NUDGE = 1e-4  # of a standard error, to find how the named parameters follow
+
+
+class TransferFunctionFit:
+    """The searches of all outputs, from which `result` makes the result."""
+
+    def __init__(self, structure: TransferFunction, runs: Sequence[Trajectory], options: Options) -> None:
+        self.structure, self.runs, self.options, self.channels = structure, runs, options, runs[0].channels
+        structure.choices(self.channels, 0, False)  # bad settings are refused before any work
+        self.closed_loop = runs[0].setpoints is not None or bool(fed_back_inputs(runs))
+        first = OutputFit(structure, runs, 0, self.closed_loop, None)
+        others = range(1, len(self.channels.measured))
+        self.fits = [first, *(OutputFit(structure, runs, index, self.closed_loop, first.units.levels) for index in others)]
+        require_known_names(structure, self.fits)
+
+    @cached_property
+    def innovations(self) -> list[Array]:
+        """For each run, the errors of one-step prediction in (rows, outputs), with NaN where a row is not used."""
+        tables = [np.full(run.measured.shape, np.nan) for run in self.runs]
+        for output, fit in enumerate(self.fits):
+            errors = np.where(fit.record.used, fit.errors, np.nan)
+            for (number, row), (first, last) in zip(fit.record.origins, fit.record.edges, strict=True):
+                tables[number][row : row + last - first, output] = errors[first:last]
+        return tables
+
+    @cached_property
+    def noise_cov(self) -> Array:
+        errors = np.nan_to_num(np.vstack(self.innovations))
+        spare = np.sqrt([max(fit.record.count - fit.shown.form.size, 1) for fit in self.fits])
+        return errors.T @ errors / np.outer(spare, spare)
+
+    @cached_property
+    def system(self) -> SampledSystem:
+        record, states = self.fits[0].record, max(path.states for fit in self.fits for path in fit.shown.form.paths)
+        warmup = usual_warmup(len(record) // len(record.edges), states + 1)
+        outputs = [(fit.shown.form, fit.values) for fit in self.fits]
+        return system_of(outputs, self.fits[0].units.levels, self.noise_cov, self.channels.dt, warmup)
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        """For each check, its worst outcome over the outputs, and whether the data rejects a stated order."""
+        worst: dict[str, Check] = {}
+        noise = replace(self.options.noise, covariance=None, sensor=None)
+        rules = {name: rule._replace(share=rule.share / len(self.fits)) for name, rule in FORM_RULES.items()}
+        for fit, name in zip(self.fits, self.channels.measured, strict=True):
+            record, point = fit.record, fit.shown.point
+            rows = np.flatnonzero(record.used)[:MOST_CHECKED_ROWS]
+            if point.squares < record.count * NEARLY_EXACT**2:
+                continue
+            # Under feedback, a row's input and its own reading hold that row's noise.
+            before = np.maximum(rows - 1, 0)
+            inputs = record.inputs[:, before if self.closed_loop else rows].T
+            response = (record.output - fit.shown.descent.likelihood.disturbance(point))[before, None]
+            for check in check_residuals(point.errors[rows, None], response, inputs, [name], noise, rules):
+                if check.name not in worst or (check.passed, check.p_value) < (worst[check.name].passed, worst[check.name].p_value):
+                    worst[check.name] = check
+        return (*worst.values(), *remarks.order_checks(self.structure, self.fits))
+
+    def result(self) -> TransferFunctionResult:
+        confidence, system = self.options.confidence, self.system
+        every, shown = zip(*(fit.draws(confidence) for fit in self.fits), strict=True)
+        rows = min(fit.record.count for fit in self.fits)
+        freedom = max(rows - max(fit.shown.form.size for fit in self.fits), 1)
+        levels = self.fits[0].units.levels
+        rivals = RivalTransferFunctions(every, levels, self.noise_cov, system.dt, system.warmup, freedom, confidence)
+        fitted = tuple(one for fit in self.fits for one in _fitted(fit))
+        convergence = min((fit.convergence for fit in self.fits), key=lambda one: one.converged)
+        spikes = [
+            np.column_stack([places := fit.record.places(fit.discounted["spikes"]), np.full(len(places), fit.output)])
+            for fit in self.fits
+            if "spikes" in fit.discounted
+        ]
+        return TransferFunctionResult(
+            self._filled(),
+            system,
+            self._certificate(fitted, shown, freedom, convergence),
+            self.channels,
+            rows,
+            Source(tuple(self.runs), self._refit),
+            tuple(note for fit in self.fits for note in remarks.notes_on(fit, self.runs)),
+            rivals=rivals,
+            convergence=convergence,
+            fitted=fitted,
+            discounted=np.vstack([np.empty((0, 3), int), *spikes]),
+            ranges=np.hstack([_ranges(fit, draws, confidence) for fit, draws in zip(self.fits, every, strict=True)]),
+        )
+
+    def _filled(self) -> TransferFunction:
+        forms = [fit.shown.form for fit in self.fits]
+        poles, zeros, integrators = np.moveaxis([[path[:3] for path in form.paths] for form in forms], 2, 0)
+        noise = tuple(kind for form in forms for kind, members in NOISES.items() if form.noise in members)
+        starts = {not form.moving for form in forms}
+        at_rest = starts.pop() if len(starts) == 1 and self.structure.input_before is None else self.structure.at_rest
+        return replace(self.structure, poles=poles, zeros=zeros, integrator=integrators, noise=noise, at_rest=at_rest)
+
+    def _certificate(
+        self, fitted: tuple[Parameter, ...], shown: Sequence[FormDraws], freedom: int, convergence: Convergence
+    ) -> Certificate:
+        """That of the named parameters of the forms that are shown, from their Gaussian laws."""
+        from scipy.linalg import block_diag
+
+        layout, confidence = parameter_layout(fitted), self.options.confidence
+        is_free = np.array([one.is_free for one in fitted])
+        estimate = np.array([[one.value for one in fitted]])[:, is_free]
+        scales = np.append(1 / np.where(estimate[0] != 0, np.abs(estimate[0]), 1), 1)
+        reasons: list[str] = list(remarks.undetermined(self.fits, self.structure))
+        if not convergence.converged:
+            reasons.append(Note("not converged", unconverged(convergence, self.structure.iterations, False)))
+        if reasons:
+            return Certificate.unbounded(estimate, layout, scales, confidence, reasons=reasons)
+        blocks = []
+        for fit, own in zip(self.fits, shown, strict=True):
+            named = [named_values(own.form, own.centre + NUDGE * row, fit.units) for row in (0, *own.root)]
+            blocks.append(np.nan_to_num(np.reshape(named[1:], (-1, len(named[0]))) - named[0], posinf=0, neginf=0) / NUDGE)
+        spread = Spread.of_deviations(estimate, block_diag(*blocks)[:, None, is_free], freedom, confidence)
+        return Certificate.approximate(
+            spread,
+            layout,
+            scales,
+            method="maximum likelihood, over the rival forms",
+            checks=self.checks,
+            doubts=remarks.doubts(self.options),
+            reasons=remarks.at_bounds(self.structure, fitted),
+        )
+
+    def _refit(self, runs: Sequence[Trajectory]) -> SampledSystem:
+        outputs, system = [fit.refitted(runs) for fit in self.fits], self.system
+        return system_of(outputs, self.fits[0].units.levels, system.noise_cov, system.dt, system.warmup)
+
+
+def _fitted(fit: OutputFit) -> list[Parameter]:
+    values = named_values(fit.shown.form, fit.values, fit.units).tolist()
+    pairs = zip(fit.limits, values, strict=True)
+    return [replace(one, value=min(max(value, one.low), one.high)) for one, value in pairs]
+
+
+def _ranges(fit: OutputFit, forms: Sequence[FormDraws], confidence: float) -> Array:
+    """The ends of the interval of each named parameter."""
+    like = fit.shown.form, fit.values
+    named = np.array([named_values(one.form, row, fit.units, like) for one in forms for row in one.draws])
+    outside = max(int(len(named) * (1 - confidence) / 2 - 0.5), 4)
+    low, high = (np.sort(np.where(np.isnan(named), side, named), axis=0) for side in (-np.inf, np.inf))
+    return np.array([low[outside], high[-1 - outside]])

@@ -1,0 +1,122 @@
+"""Fits that no neighbour leads to: the first ones, and those of integrators, growing poles and further resonances."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from certidyn.families.transfer_function.choices import MOST_POLES, PRICE
+from certidyn.families.transfer_function.form import DRIFT, WHITE, OutputForm, PathForm
+from certidyn.families.transfer_function.grid import best_on_grid
+from certidyn.families.transfer_function.likelihood import slowness
+from certidyn.families.transfer_function.moves import Move, is_slow
+from certidyn.families.transfer_function.search import FormFit, FormSearch
+
+FIRST_DRIFT = 1.5  # as a value of the noise: a level that follows the readings over about ten samples
+CORRELATED = 0.2  # of successive errors that are clearly not white
+MUCH_REMOVED = 0.6  # the share of the squared error that is left by a step that no disturbance would explain
+GROWING = ("lag", "fast mode", "slow mode", "zero")  # the moves that raise the order of a path
+
+
+def seed(search: FormSearch) -> None:
+    """Fit a lag or a resonance from each input, with and without drift, and from rest or not."""
+    record, choices = search.record, search.choices
+    idle = tuple(PathForm(1, idle=True) for _ in choices.paths)
+    shape = np.ravel([(max(record.longest / 100, 1), own.delays[0]) for own in choices.paths])
+    for noise, values in ((WHITE, []), (DRIFT, [FIRST_DRIFT])):
+        form = OutputForm(idle, noise, choices.at_rest is False)
+        if fit := search.fit(Move("seed", None, form, [np.append(shape, values)]), iterations=0):
+            regrid(search, fit)
+    _climb(search)
+    for _ in range(3):
+        before = fit = min(search.fits.values(), key=lambda one: one.score)
+        if choices.at_rest is None and not fit.form.moving:
+            moved = search.fit(Move("start", None, replace(fit.form, moving=True), [fit.point.shape]), fit.score)
+            fit = min(fit, moved or fit, key=lambda one: one.score)
+        if (fit is before and len(idle) == 1) or regrid(search, fit).score > fit.score - PRICE:
+            break
+
+
+def leap(search: FormSearch) -> None:
+    """Try what the walk cannot reach from its best fit, and walk on from whatever does better."""
+    best = search.best
+    if best.form.noise != WHITE or search.choices.holds_noise or any(path.idle for path in best.form.paths):
+        regrid(search, best)
+    _try_unstable(search)
+    while True:
+        search.walk()
+        best = search.best
+        for index in range(len(search.choices.paths)):
+            _try_resonance(search, index)
+        if search.best is best:
+            return
+
+
+def regrid(search: FormSearch, fit: FormFit) -> FormFit:
+    """Take each path in turn from the grid, given the others. A slow lag is tried as an integrator too."""
+    record = search.record
+    for index, own in enumerate(search.choices.paths):
+        signals, weights = fit.point.paths[index], fit.point.weights[fit.form.weight_spans[index]]
+        target = fit.point.errors + weights @ signals.white[signals.local :][: len(weights)]
+        found = best_on_grid(record, index, fit.point.whitener, target, own.delays)
+        values = max(found[: 1 + (own.poles is None or own.poles > 1)], key=lambda one: one[0])[1]
+        form, start = fit.form.with_path(index, PathForm(len(values) - 1)), fit.form.spliced(fit.point.shape, index, values)
+        if (other := search.fit(Move("grid", index, form, [start]))) is None:
+            continue
+        lag, *_, delay = other.point.shape[form.spans[index]]
+        if own.integrators or (own.integrators is None and is_slow(lag, record.longest)):
+            guesses = [(share * (delay + 1), (1 - share) * delay) for share in (0.2, 0.6)]
+            starts = [form.spliced(other.point.shape, index, guess) for guess in guesses]
+            summed = search.fit(Move("integrator", index, form.with_path(index, PathForm(1, 0, 1)), starts))
+            other = min(other, summed or other, key=lambda one: one.score)
+        if other.score < fit.score or fit.form.paths[index].idle:
+            fit = other
+    return fit
+
+
+def _climb(search: FormSearch) -> None:
+    """Raise the order under white noise while that removes much of the error, and then let that plant drift.
+
+    A coloured disturbance can take up what a form lacks, and then holds the delay at a sharp edge of the error.
+    """
+    first = fit = min((one for one in search.fits.values() if one.form.noise == WHITE), key=lambda one: one.score)
+    while fit.point.errors[1:] @ fit.point.errors[:-1] > CORRELATED * fit.point.squares:
+        goal = fit.score + search.record.count * math.log(MUCH_REMOVED)
+        moves = [one for one in search.moves(fit) if one.name in ("start", *GROWING)]
+        fits = (search.fit(move, goal) for move in moves if move.has_twin or move.form not in search.fits)
+        if (better := next((one for one in fits if one and one.score < goal), None)) is None:
+            break
+        fit = better
+    if fit is not first:
+        starts = [np.append(fit.point.shape, FIRST_DRIFT + change) for change in (-1, 0, 1)]
+        search.fit(Move("drift", None, replace(fit.form, noise=DRIFT), starts))
+
+
+def _try_unstable(search: FormSearch) -> None:
+    """Try a growing pole, which a stable form takes for a slow disturbance, an integrator or no effect."""
+    best, record, (own, *others) = search.best, search.record, search.choices.paths
+    *denominator, delay = best.point.shape[best.form.spans[0]].tolist()
+    path = best.form.paths[0]
+    is_suspect = search.choices.closed_loop or path.integrators or path.idle or slowness(denominator, record)
+    if others or own.poles == 0 or own.integrators or search.choices.holds_noise or not is_suspect:
+        return
+    lags = record.longest / 3.0 ** np.arange(1, 7)
+    starts = [np.array([-lag, one]) for lag in lags[lags > 1] for one in {0.5, 2.5, 6.5, delay}]
+    form = OutputForm((PathForm(1, unstable=True),), WHITE, True)
+    if fit := search.fit(Move("unstable", None, form, starts), best.score + record.count / 4):
+        start = np.append(fit.point.shape, FIRST_DRIFT)
+        search.fit(Move("drift", None, replace(form, noise=DRIFT), [start]), best.score)
+
+
+def _try_resonance(search: FormSearch, index: int) -> None:
+    """Try the resonance that best explains what a path leaves."""
+    best, own, record = search.best, search.choices.paths[index], search.record
+    path, values = best.form.paths[index], best.point.shape[best.form.spans[index]]
+    if path.idle or path.poles + 2 > (MOST_POLES if own.poles is None else own.poles):
+        return
+    explained, found = best_on_grid(record, index, best.point.whitener, best.point.errors, (values[-1], values[-1]))[1]
+    if explained * record.count > 3 * PRICE * best.point.squares:
+        denominator = np.convolve(np.append(1, values[:-1]), np.append(1, found[:-1]))[1:]
+        larger = path._replace(poles=path.poles + 2, zeros=path.zeros + 2 * (own.zeros is None))
+        shape = best.form.spliced(best.point.shape, index, np.append(denominator, values[-1]))
+        search.fit(Move("resonance", index, best.form.with_path(index, larger), [shape]), best.score)

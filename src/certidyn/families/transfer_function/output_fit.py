@@ -1,0 +1,142 @@
+"""One output's rival forms in the log's units: the one to show, the weight of each, and their draws."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.errors import InputError, unknown_name
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.regress import require_rows
+from certidyn.families.transfer_function.bounded import within
+from certidyn.families.transfer_function.descent import Descent
+from certidyn.families.transfer_function.draws import draw_rivals, temperature
+from certidyn.families.transfer_function.form import OutputForm
+from certidyn.families.transfer_function.identify import identify
+from certidyn.families.transfer_function.likelihood import Likelihood
+from certidyn.families.transfer_function.naming import Units
+from certidyn.families.transfer_function.record import OutputRecord
+from certidyn.families.transfer_function.search import FormFit
+from certidyn.families.transfer_function.structure import TransferFunction
+from certidyn.families.transfer_function.uncertainty import FormDraws
+from certidyn.guarantees.approximate import student_stretch
+from certidyn.regression.solvers.descent import Convergence
+from certidyn.systems.parameters import Parameter
+
+SIMPLICITY = 3.0  # the further price of each number in the form that is shown
+ROWS_PER_NUMBER = 3
+MOST_LEVEL = 0.99  # of confidence that the draws reach themselves; for a higher one they are stretched
+REMAINDER = 0.5  # in deviance for each number, that a fit may still gain and count as converged
+
+
+class OutputFit:
+    """The search of one output, by its position among the measured channels."""
+
+    def __init__(self, structure: TransferFunction, runs: Sequence[Trajectory], output: int, closed_loop: bool, levels: Array | None) -> None:
+        self.structure, self.channels, self.output = structure, runs[0].channels, output
+        choices = structure.choices(self.channels, output, closed_loop)
+        record, self.units = _record(structure, runs, output, levels)
+        needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
+        require_rows(runs, record.count, needed, 0)
+        found = identify(record, choices)
+        self.discounted, self.larger = found.discounted, found.larger
+        self.rivals = sorted((self._within_limits(fit, self.units) for fit in found.rivals), key=lambda fit: fit.score)
+        if not self.rivals or not math.isfinite(self.rivals[0].score):
+            raise InputError(
+                f"No transfer function with these settings could be fitted to {self.channels.measured[output]}. Leave "
+                "the orders to the data, or widen the bounds."
+            )
+        self.shown = min(self.rivals, key=lambda fit: fit.score + SIMPLICITY * fit.form.size)
+        self.convergence = self._finish(self.shown)
+
+    @property
+    def record(self) -> OutputRecord:
+        return self.shown.record
+
+    @property
+    def values(self) -> Array:
+        """The shape and the weights of the form that is shown, in the log's units."""
+        return self.units.in_log_units(self.shown.form, self.shown.point.values)
+
+    @property
+    def errors(self) -> Array:
+        """The innovations at each row of the record, in the log's units. They are zero where a row is not used."""
+        return self.shown.point.errors * self.units.size
+
+    @property
+    def limits(self) -> tuple[Parameter, ...]:
+        return self.structure.limits(self.shown.form, self.channels, self.output)
+
+    @cached_property
+    def heat(self) -> float:
+        return temperature(self.rivals[0])
+
+    def draws(self, confidence: float) -> tuple[tuple[FormDraws, ...], FormDraws]:
+        """Those of every rival, likeliest first, and those of the form that is shown.
+
+        Forms that the data prefers to a stated one get half the weight, so that intervals hold both.
+        """
+        level = min(confidence, MOST_LEVEL)
+        groups = [group for group in (self.rivals, self.larger) if group]
+        weights = [np.exp((group[0].score - np.array([fit.score for fit in group])) / (2 * self.heat)) for group in groups]
+        shares = np.concatenate([one / one.sum() / len(groups) for one in weights])
+        stretch = student_stretch(max(self.record.count - self.shown.form.size, 1), confidence, level)
+        heats = [self.heat * stretch**2] * len(self.rivals)
+        heats += [temperature(self.larger[0]) * stretch**2] * len(self.larger) if self.larger else []
+        count = max(round(10 / (1 - level)), 200)
+        drawn = draw_rivals([*self.rivals, *self.larger], shares, heats, count, self.units, self.shown)
+        return tuple(sorted(drawn.values(), key=lambda one: -one.weight)), drawn[self.shown]
+
+    def refitted(self, runs: Sequence[Trajectory]) -> tuple[OutputForm, Array]:
+        """The form that is shown, refined on the first rows of its runs."""
+        record, units = _record(self.structure, runs, self.output, self.units.levels)
+        require_rows(runs, record.count, ROWS_PER_NUMBER * self.shown.form.size, 0)
+        if np.array_equal(record.origins, self.record.origins[: len(record.origins)]):
+            record = replace(record, used=record.used & self.record.used[: len(record)])
+        descent = Descent(Likelihood(record, self.shown.form), self.shown.descent.choices, self.shown.point.shape)
+        point = descent.minimise(descent.evaluate(descent.start), 10).point
+        if not math.isfinite(point.cost):
+            raise InputError("The model cannot be refitted to these runs.")
+        return self.shown.form, units.in_log_units(self.shown.form, self._within_limits(FormFit(descent, point, 0), units).point.values)
+
+    def _within_limits(self, fit: FormFit, units: Units) -> FormFit:
+        """The search itself keeps to the limits on dead times."""
+        limits = self.structure.limits(fit.form, self.channels, self.output)
+        bounded = {one.name for one in self.structure.parameters if math.isfinite(one.low) or math.isfinite(one.high)}
+        if any(one.name in bounded and not one.name.startswith("dead_time") for one in limits):
+            return within(fit, limits, units)
+        return fit
+
+    def _finish(self, fit: FormFit) -> Convergence:
+        """Take a fit the rest of the way, and say whether it then stands at a minimum."""
+        points, limit = [fit.point], self.structure.iterations
+        while len(points) <= limit and (step := fit.descent.minimise(points[-1], 1)).iterations:
+            points.append(step.point)
+            if points[-2].cost - points[-1].cost < REMAINDER / 10:
+                break
+        fit.score, fit.point = fit.score + points[-1].cost - fit.point.cost, points[-1]
+        gained = points[-2].cost - points[-1].cost if len(points) > limit else 0
+        losses = [point.squares * self.units.size**2 / (2 * self.record.count) for point in points]
+        return Convergence(bool(gained < REMAINDER * fit.form.size), np.array(losses))
+
+
+def require_known_names(structure: TransferFunction, fits: Sequence[OutputFit]) -> None:
+    """Refuse a parameter that the fitted forms do not have."""
+    names = [one.name for fit in fits for one in fit.limits]
+    for one in structure.parameters:
+        if one.name not in names:
+            raise unknown_name("parameter", one.name, names)
+
+
+def _record(
+    structure: TransferFunction, runs: Sequence[Trajectory], output: int, levels: Array | None
+) -> tuple[OutputRecord, Units]:
+    before, channels = structure.input_before, runs[0].channels
+    if before is not None and len(before) not in (1, len(channels.inputs)):
+        raise InputError(f"input_before has {len(before)} entries for {len(channels.inputs)} inputs; give one for each.")
+    record = OutputRecord.of(runs, output, offset=structure.offset, before=before, levels=levels)
+    centre, scale = record.centre, record.scale
+    return record, Units(channels.dt, centre[:-1], scale[-1] / scale[:-1], scale[-1], centre[-1])

@@ -1,0 +1,93 @@
+"""What a transfer-function fit tells its user beside the numbers."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import scipy
+
+from certidyn.data.notes import Note
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.options import Options
+from certidyn.families.transfer_function.output_fit import OutputFit
+from certidyn.families.transfer_function.structure import TransferFunction
+from certidyn.guarantees.checks.rules import Check
+from certidyn.systems.parameters import Parameter
+
+MOST_NAMED_ROWS = 12
+DEPENDENT = 1e-6  # of inputs of unit size, in a combination that does not vary
+
+
+def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
+    name, form = fit.channels.measured[fit.output], fit.shown.form
+    if form.moving and not form.paths[0].unstable:
+        yield Note("start", f"{name} does not start at rest, so its first state was estimated.")
+    if form.noise.sums:
+        yield Note("drift", f"{name} drifts. The drift was modelled apart from the plant, and the intervals allow for it.")
+    if (rows := fit.discounted.get("spikes")) is not None:
+        places = fit.record.places(rows[:MOST_NAMED_ROWS])
+        listed = ", ".join(f"{row}" if len(runs) == 1 else f"{row} of run {run}" for run, row in places)
+        rest = f" and {len(rows) - len(places)} more" if len(rows) > len(places) else ""
+        yield Note("spikes", f"Spikes in {name} were discounted, at row{'s' * (len(rows) > 1)} {listed}{rest}.")
+    if (rows := fit.discounted.get("filled in")) is not None:
+        yield Note(
+            "filled in",
+            f"{len(rows)} rows of {name} only repeat or interpolate their neighbours, as a historian's compression "
+            "makes them, and were discounted. The raw readings would give narrower intervals.",
+        )
+    if (rows := fit.discounted.get("start")) is not None:
+        yield Note("early rows", f"{len(rows)} first rows of {name} answer inputs from before the log, and were discounted.")
+
+
+def undetermined(fits: Sequence[OutputFit], structure: TransferFunction) -> Iterator[Note]:
+    """Why the inputs cannot give their gains, if they cannot."""
+    record, names = fits[0].record, np.array(fits[0].channels.inputs)
+    signals = np.hstack([record.before.T, record.inputs])
+    signals = signals - signals.mean(axis=1, keepdims=True) * record.offset
+    sizes = np.linalg.norm(signals, axis=1)
+    if (is_constant := sizes < 1e-9).any():
+        yield Note(
+            "not excited",
+            f"The data does not determine the gain of {', '.join(names[is_constant])}, which never changes. Move it "
+            "during the test. If the log begins with its step, give the input from before that step, as "
+            "TransferFunction(input_before=...) or --input-before, to fit it from rest.",
+        )
+        return
+    values, directions = np.linalg.eigh(signals @ signals.T / np.outer(sizes, sizes))
+    if values[0] < DEPENDENT**2:
+        tied = ", ".join(names[np.abs(directions[:, 0]) > 0.01])
+        yield Note(
+            "not excited",
+            f"The data does not determine the gains of {tied}, which always move together. Move each on its own, or "
+            "leave one out.",
+        )
+
+
+def order_checks(structure: TransferFunction, fits: Sequence[OutputFit]) -> list[Check]:
+    """Whether the data prefers a larger form to the stated one, if one is stated."""
+    if structure.poles is None and structure.zeros is None and structure.integrator is None:
+        return []
+    rejected = [fit for fit in fits if fit.larger]
+    if not rejected:
+        return [Check("stated order", True, 1.0, True, "")]
+    gain = max(fit.rivals[0].point.cost - fit.larger[0].point.cost for fit in rejected)
+    names = ", ".join(fit.channels.measured[fit.output] for fit in rejected)
+    message = Note(
+        "stated order",
+        f"The data shows dynamics in {names} that the stated order lacks, so the intervals allow for the larger model "
+        "too. Leave the order to the data for narrower ones.",
+    )
+    return [Check("stated order", False, float(scipy.special.chdtrc(2, max(gain, 0))), True, message)]
+
+
+def at_bounds(structure: TransferFunction, fitted: Sequence[Parameter]) -> list[Note]:
+    given = {one.name: one for one in structure.parameters if one.is_free}
+    pinned = [one.name for one in fitted if one.name in given and np.isclose(one.value, (one.low, one.high), 1e-6, 0).any()]
+    text = f"At a bound: {', '.join(pinned)}. The data asks for more room, and intervals there are rough."
+    return [Note("at a bound", text)] if pinned else []
+
+
+def doubts(options: Options) -> list[str]:
+    found = [options.objection]
+    if options.noise.input is not None and options.noise.input.any():
+        found.append(Note("input noise", "The bound does not allow for the declared input noise. Fit ARX for one that does."))
+    return found
