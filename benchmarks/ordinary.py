@@ -57,6 +57,18 @@ def table(way, seeds, names):
 
 if __name__ == "__main__":
     way, runs, first = (*sys.argv[1:4], *["default", 40, 1000][len(sys.argv[1:4]) :])
-    header = ["situation", "gain", "step", "lag", "dead time", "usable", "misled", "proven and wrong", "width", "error", "s"]
+    header = [
+        "situation",
+        "gain",
+        "step",
+        "lag",
+        "dead time",
+        "usable",
+        "misled",
+        "proven and wrong",
+        "width",
+        "error",
+        "s",
+    ]
     seeds = range(int(first), int(first) + int(runs))
     print_table(f"Ordinary experiments, {way}, {runs} runs each", header, table(way, seeds, sys.argv[4:] or SITUATIONS))

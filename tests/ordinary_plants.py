@@ -323,7 +323,9 @@ def outcome(test, result):
     plants = [plant for row in test.plants for plant in row]
     first, acts = plants[0], test.gain.ravel() != 0
     found = result.slope if first.integrates else result.gain
-    value, low, high, truth, limit = (np.ravel(one) for one in (found.value, found.low, found.high, test.gain, test.limit()))
+    value, low, high, truth, limit = (
+        np.ravel(one) for one in (found.value, found.low, found.high, test.gain, test.limit())
+    )
     covers, usable = (low <= truth) & (truth <= high), result.verdict.usable
     steps = int(abs(first.dead_time + first.dominant_lag * (2 if first.dominant_lag > 0 else 0)) + 20)
     band, rows = result.step_response(steps), np.linspace(0, steps - 1, 6).astype(int)[1:]

@@ -50,7 +50,9 @@ def test_the_likelihood_is_that_of_the_dense_covariance(noise, poles, zeros):
     table = linalg.solve_triangular(root, table, lower=True)
     weights, (squares,), *_ = np.linalg.lstsq(table[:, :2], table[:, 2])
     level = np.log(table[:, 1] @ table[:, 1] / 117)
-    assert point.cost == pytest.approx(116 * np.log(squares / 116) + 2 * np.log(root.diagonal()).sum() + level, abs=1e-5)
+    assert point.cost == pytest.approx(
+        116 * np.log(squares / 116) + 2 * np.log(root.diagonal()).sum() + level, abs=1e-5
+    )
     assert point.weights[0] == pytest.approx(weights[0], rel=1e-7)
 
 
@@ -136,7 +138,9 @@ def test_a_drift_is_no_time_constant_of_the_plant():
     assert result.structure.noise == "drift"
     assert result.time_constants.value == pytest.approx([8], rel=0.1)
     assert holds(result.gain, 2)
-    assert (run.outputs - result.predict(run))[60:].std() == pytest.approx(result.system.noise_cov.item() ** 0.5, rel=0.05)
+    assert (run.outputs - result.predict(run))[60:].std() == pytest.approx(
+        result.system.noise_cov.item() ** 0.5, rel=0.05
+    )
 
 
 def test_spikes_are_named_and_move_nothing():
@@ -198,7 +202,10 @@ def test_a_long_log_is_searched_on_a_part_and_fitted_whole():
 @pytest.mark.parametrize("structure", [None, cd.TransferFunction(), cd.GreyBox.first_order()])
 def test_the_public_step_tests_give_their_gains(shared_data, structure):
     folder = shared_data / "step_tests"
-    logs = cd.read(folder / "prc.csv", inputs="CV", outputs="PV"), cd.read(folder / "dataIDFOM2.txt", inputs=1, outputs=2)
+    logs = (
+        cd.read(folder / "prc.csv", inputs="CV", outputs="PV"),
+        cd.read(folder / "dataIDFOM2.txt", inputs=1, outputs=2),
+    )
     for runs, gain in zip(logs, (2.0, 4.7), strict=True):
         assert cd.fit(runs, structure).gain.value.item() == pytest.approx(gain, rel=0.05)
 
@@ -206,6 +213,8 @@ def test_the_public_step_tests_give_their_gains(shared_data, structure):
 def test_the_command_line_takes_every_setting(capsys, tmp_path):
     log = write_log(tmp_path / "log.csv", run_of(LAG))
     words = "--model tf --poles 1 --zeros 0 --integrators 0 --noise none --dead-time 3.4 --fix gain=1:3,offset=10"
-    code, out, _ = run_cli(capsys, "fit", log, "--outputs", "y", "--inputs", "u", "--time", "t", "--json", *words.split())
+    code, out, _ = run_cli(
+        capsys, "fit", log, "--outputs", "y", "--inputs", "u", "--time", "t", "--json", *words.split()
+    )
     assert code == 0
     assert [one["value"] for one in json.loads(out)["fitted"]] == pytest.approx([2, 8, 3.4, 10], rel=0.02)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 MEMORY = 4096  # samples of past noise and past moves of the inputs that a start allows for
 DIFFUSE = 1e4  # how much wider than the errors a prior is made, to leave a level free
+WARMUPS = 20  # a fitted log is about this many warm-ups long, which is how long a drift has wandered from its level
+LEVEL_ODDS = 3.0  # twice the log odds that a run drifts about the same level as the fitted log
 REST_ODDS = 6.0  # twice the log odds that a run which looks at rest is at rest
 
 
@@ -35,24 +37,34 @@ def likely_shift(slopes: Array, targets: Array, root: Array) -> tuple[Array, flo
 def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array) -> Array:
     """The likeliest change from a state at rest.
 
-    The level of an integrator or a drift is free, and the noise has moved the state as it usually does. Earlier moves
-    of the inputs may have left a transient, whose size is the one under which the errors are likeliest. So a run that
-    starts flat stays at rest, and one that starts far from rest is followed.
+    The level of an integrator is free, and the noise has moved the state as it usually does. Beyond that, the start is
+    the one under which the errors are likeliest: at rest, at rest on other inputs, or amid a transient, and with a
+    drift near its fitted level or anywhere. So a run that starts flat stays at rest, and one that does not is followed.
     """
     growth = np.log(max(system.spectral_radius, 1))
     steps = MEMORY if growth * MEMORY < 3 else int(3 / growth) + 1
-    size = max(float(np.linalg.norm(targets)), 1.0)
-    levels = DIFFUSE * size * _unit_columns(slopes, system.whole_split.integrators)
-    usual = np.hstack([levels, covariance_root(system.gramian(steps))])
-    moves = _unit_columns(slopes, system.whole_split.settled @ system.B)
+    size, split = max(float(np.linalg.norm(targets)), 1.0), system.whole_split
+    is_plant = (np.arange(system.state_size) < system.state_size - system.disturbance_size)[:, None]
+    levels, drifts = (
+        DIFFUSE * size * _unit_columns(slopes, split.integrators * part) for part in (is_plant, ~is_plant)
+    )
+    usual = np.hstack([levels, covariance_root(system.gramian(min(steps, WARMUPS * system.warmup)))])
+    moves = _unit_columns(slopes, split.settled @ system.B)
+    rests = _unit_columns(
+        slopes, np.linalg.lstsq(np.eye(system.state_size) - system.A, moves, rcond=1e-10)[0] * is_plant
+    )
     transient = covariance_root(system.gramian(steps, noise_cov=moves @ moves.T))
     transient /= np.linalg.norm(slopes @ transient) or 1
-    best, least = likely_shift(slopes, targets, usual)
+    starts = [(usual, 0.0)]
     for scale in np.geomspace(3, 30 * size, 8):
-        shift, deviance = likely_shift(slopes, targets, np.hstack([usual, scale * transient]))
-        if deviance + REST_ODDS < least:
-            best, least = shift, deviance + REST_ODDS
-    return best
+        starts += [
+            (np.hstack([usual, scale * rests]), REST_ODDS),
+            (np.hstack([usual, scale * transient]), REST_ODDS + 1),
+        ]
+    if drifts.any():
+        starts += [(np.hstack([root, drifts * (3 / DIFFUSE)]), odds + LEVEL_ODDS) for root, odds in starts[::2]]
+    found = [(*likely_shift(slopes, targets, root), odds) for root, odds in starts]
+    return min(found, key=lambda one: one[1] + one[2])[0]
 
 
 def _unit_columns(slopes: Array, directions: Array) -> Array:

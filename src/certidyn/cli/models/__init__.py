@@ -12,7 +12,13 @@ MODELS = linear.MODELS | outputs.MODELS | lifted.MODELS | nonlinear.MODELS | tra
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(nonlinear.NonlinearOptions, lifted.LiftedOptions, transfer_function.TransferFunctionOptions, outputs.OutputOptions, linear.LinearOptions):
+class ModelOptions(
+    nonlinear.NonlinearOptions,
+    lifted.LiftedOptions,
+    transfer_function.TransferFunctionOptions,
+    outputs.OutputOptions,
+    linear.LinearOptions,
+):
     model: Annotated[
         str | None, option("--model", "NAME", f"One of {', '.join(MODELS)}. Chosen from the data if left out.")
     ] = None

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from certidyn.cli.models import lifted, linear
-from certidyn.cli.models.choice import ITERATIONS, OFFSET, Argument, ModelChoice, option
+from certidyn.cli.models.choice import ITERATIONS, Argument, ModelChoice, option
 from certidyn.cli.options.values import numbers
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.families.activations import Activation, as_activation, leaky_relu

@@ -42,7 +42,9 @@ class TransferFunctionOptions:
     poles: Annotated[str | None, option("--poles", "N[,N]", "Poles of a transfer function, integrators aside.")] = None
     zeros: Annotated[str | None, option("--zeros", "N[,N]", "Zeros of a transfer function.")] = None
     integrators: Annotated[str | None, option("--integrators", "N[,N]", "0, 1 or 2 integrators.")] = None
-    dead_time: Annotated[str | None, option("--dead-time", "TIME[,TIME]", "A known dead time, in the log's unit.")] = None
+    dead_time: Annotated[str | None, option("--dead-time", "TIME[,TIME]", "A known dead time, in the log's unit.")] = (
+        None
+    )
     noise: Annotated[str | None, option("--noise", "KIND", "The disturbance: none, arma or drift.")] = None
     input_before: Annotated[
         str | None, option("--input-before", "LEVEL[,LEVEL]", "The inputs before a log that begins with its step.")

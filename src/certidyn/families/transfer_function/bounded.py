@@ -42,7 +42,10 @@ class NamedDescent(Descent):
             own = np.abs(theta[len(reach) :][: path.poles + path.zeros + 2])
             time = units.dt + own[1]
             reach += [own[0] + size / (self.likelihood.record.longest * units.dt) ** path.integrators]
-            reach += [*(own[1 : path.poles + 2] + 1e-3 * units.dt), *(own[path.poles + 2 :] + time ** np.arange(1, path.zeros + 1))]
+            reach += [
+                *(own[1 : path.poles + 2] + 1e-3 * units.dt),
+                *(own[path.poles + 2 :] + time ** np.arange(1, path.zeros + 1)),
+            ]
             reach[-path.poles - path.zeros - 1 + min(path.poles, 1)] = time
         level = abs(theta[len(reach)]) + units.size + np.abs(units.sizes * units.levels).sum()
         return np.concatenate([reach, [10 * level], self.shape_reach(self._shape)[self.likelihood.form.spans[-1]]])
@@ -66,7 +69,9 @@ def within(fit: FormFit, limits: tuple[Parameter, ...], units: Units) -> FormFit
     named = named_values(form, units.in_log_units(form, point.values), units)
     kept = np.array([min(max(value, one.low), one.high) for value, one in zip(named, limits, strict=True)])
     if limits[-1].is_free:  # the offset follows the gains, so that the response stays at the level of the data
-        moved = form_values(form, kept, point.shape[form.spans[-1]], units)[-1] - units.in_log_units(form, point.values)[-1]
+        moved = (
+            form_values(form, kept, point.shape[form.spans[-1]], units)[-1] - units.in_log_units(form, point.values)[-1]
+        )
         kept[-1] = min(max(kept[-1] - moved / units.dt**form.integrators, limits[-1].low), limits[-1].high)
     start = np.append(kept, point.shape[form.spans[-1]])
     descent = NamedDescent(fit.descent.likelihood, fit.descent.choices, start, units=units, limits=limits)

@@ -91,7 +91,9 @@ class Descent(Predictor[Point]):
         """Go downhill, but give up early where the cost shows no sign of coming down to `hope`."""
         done, count = 0, FIRST_ITERATIONS if hope < math.inf else iterations
         while len(self.free) and iterations:
-            found = minimise(self, point, iterations=min(count, iterations - done), tolerance=TOLERANCE, bounds=self.bounds)
+            found = minimise(
+                self, point, iterations=min(count, iterations - done), tolerance=TOLERANCE, bounds=self.bounds
+            )
             done += found.iterations
             is_hopeless = found.point.cost - 3 * (point.cost - found.point.cost) > hope
             if found.iterations < count or done >= iterations or is_hopeless:

@@ -58,7 +58,9 @@ def draw_rivals(
             draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
             centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
             root = sampler.root * units.factors(form)
-            found[fit] = FormDraws(np.array(form.paths, int), (*form.noise,), share / count, centre, root, draws, is_gaussian)
+            found[fit] = FormDraws(
+                np.array(form.paths, int), (*form.noise,), share / count, centre, root, draws, is_gaussian
+            )
     return found
 
 
@@ -87,7 +89,9 @@ class _Sampler:
         if not count:
             return np.empty((0, len(point.values))), False
         pairs, size = -(-count // 2), len(self.steps)
-        normals = np.vstack([even_weights(self.rng, pairs, len(self.root)), self.rng.standard_normal((4 * count, len(self.root)))])
+        normals = np.vstack(
+            [even_weights(self.rng, pairs, len(self.root)), self.rng.standard_normal((4 * count, len(self.root)))]
+        )
         normals = np.stack([normals, -normals], axis=1).reshape(-1, len(self.root))
         thetas = point.theta + normals[:, :size] @ self.steps
         outside = np.any((thetas < low) | (thetas > high), axis=1)

@@ -43,7 +43,10 @@ class TransferFunctionFit:
         self.closed_loop = runs[0].setpoints is not None or bool(fed_back_inputs(runs))
         first = OutputFit(structure, runs, 0, self.closed_loop, None)
         others = range(1, len(self.channels.measured))
-        self.fits = [first, *(OutputFit(structure, runs, index, self.closed_loop, first.units.levels) for index in others)]
+        self.fits = [
+            first,
+            *(OutputFit(structure, runs, index, self.closed_loop, first.units.levels) for index in others),
+        ]
         require_known_names(structure, self.fits)
 
     @cached_property
@@ -85,7 +88,10 @@ class TransferFunctionFit:
             inputs = record.inputs[:, before if self.closed_loop else rows].T
             response = (record.output - fit.shown.descent.likelihood.disturbance(point))[before, None]
             for check in check_residuals(point.errors[rows, None], response, inputs, [name], noise, rules):
-                if check.name not in worst or (check.passed, check.p_value) < (worst[check.name].passed, worst[check.name].p_value):
+                if check.name not in worst or (check.passed, check.p_value) < (
+                    worst[check.name].passed,
+                    worst[check.name].p_value,
+                ):
                     worst[check.name] = check
         return (*worst.values(), *remarks.order_checks(self.structure, self.fits))
 
@@ -144,7 +150,9 @@ class TransferFunctionFit:
         blocks = []
         for fit, own in zip(self.fits, shown, strict=True):
             named = [named_values(own.form, own.centre + NUDGE * row, fit.units) for row in (0, *own.root)]
-            blocks.append(np.nan_to_num(np.reshape(named[1:], (-1, len(named[0]))) - named[0], posinf=0, neginf=0) / NUDGE)
+            blocks.append(
+                np.nan_to_num(np.reshape(named[1:], (-1, len(named[0]))) - named[0], posinf=0, neginf=0) / NUDGE
+            )
         spread = Spread.of_deviations(estimate, block_diag(*blocks)[:, None, is_free], freedom, confidence)
         return Certificate.approximate(
             spread,

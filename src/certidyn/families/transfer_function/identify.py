@@ -95,7 +95,9 @@ def _screened(record: OutputRecord, choices: Choices) -> Identified:
 def _start_from_part(search: FormSearch) -> None:
     """Averaging and sampling only find the forms to start from; those are then fitted to every row."""
     part, choices = search.record, search.choices
-    factor = max(min(swing_samples([Trajectory(outputs=part.output)]) // ROWS_PER_SWING, part.longest * 2 // SEARCH_ROWS), 1)
+    factor = max(
+        min(swing_samples([Trajectory(outputs=part.output)]) // ROWS_PER_SWING, part.longest * 2 // SEARCH_ROWS), 1
+    )
     part = part.averaged(factor) if factor > 1 else part
     if len(part) > 1.5 * SEARCH_ROWS:
         part, choices = part.sample(SEARCH_ROWS), replace(choices, at_rest=False)

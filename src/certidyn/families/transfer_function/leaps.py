@@ -60,7 +60,10 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
         target = fit.point.errors + weights @ signals.white[signals.local :][: len(weights)]
         found = best_on_grid(record, index, fit.point.whitener, target, own.delays)
         values = max(found[: 1 + (own.poles is None or own.poles > 1)], key=lambda one: one[0])[1]
-        form, start = fit.form.with_path(index, PathForm(len(values) - 1)), fit.form.spliced(fit.point.shape, index, values)
+        form, start = (
+            fit.form.with_path(index, PathForm(len(values) - 1)),
+            fit.form.spliced(fit.point.shape, index, values),
+        )
         if (other := search.fit(Move("grid", index, form, [start]))) is None:
             continue
         lag, *_, delay = other.point.shape[form.spans[index]]

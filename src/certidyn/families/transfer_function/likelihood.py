@@ -18,7 +18,7 @@ from certidyn.families.transfer_function.record import OutputRecord
 
 EXACT = 1e-8  # errors below this share of the output's size all count as exact
 SLOWEST_SHARE = 0.25  # of the record: a slower lag cannot be told from an integrator, and takes any gain
-SLOW_PRIOR, SLOW_MODE_PRIOR = 0.5, 2.5  # standard deviations for each factor of e beyond that; the second with zeros
+SLOW_PRIOR, SLOW_MODE_PRIOR = 0.5, 2.0  # standard deviations for each factor of e beyond that; the second with zeros
 
 
 class Whitener(NamedTuple):
@@ -64,7 +64,19 @@ class Point:
     @classmethod
     def ruled_out(cls, shape: Array) -> "Point":
         nothing = np.empty(0)
-        return cls(shape, shape, math.inf, nothing, nothing, math.inf, 1, [], nothing, Whitener([math.nan], *[nothing] * 3, 0), [])
+        return cls(
+            shape,
+            shape,
+            math.inf,
+            nothing,
+            nothing,
+            math.inf,
+            1,
+            [],
+            nothing,
+            Whitener([math.nan], *[nothing] * 3, 0),
+            [],
+        )
 
     @property
     def values(self) -> Array:
@@ -115,6 +127,16 @@ class Likelihood:
         for signals, span in zip(point.paths, self.form.weight_spans, strict=False):
             ends = ends - point.weights[span] @ signals.raw[signals.local : signals.local + span.stop - span.start]
         return ends
+
+    def colour(self, point: Point) -> float:
+        """The logarithm of the factor by which the disturbance's variance over the record exceeds its innovations'."""
+        poles, zeros = self.form.noise.polynomials(point.whitener.values)
+        if not self.form.noise.size:
+            return 0.0
+        frequencies = np.geomspace(2 * np.pi / max(self.record.longest, 4), np.pi, 24)
+        powers = np.exp(-1j * np.outer(frequencies, np.arange(1, len(poles) + 1)))
+        spectrum = np.abs((1 + powers @ zeros) / (1 + powers @ poles)) ** 2
+        return math.log(max(np.trapezoid(spectrum, frequencies) / np.pi, 1))
 
     @cached_property
     def freedom(self) -> int:

@@ -9,7 +9,14 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function.choices import MOST_CHOSEN_LAGS, Choices, PathChoices
-from certidyn.families.transfer_function.form import NOISE_STATES, OutputForm, NoiseForm, PathForm, denominator_of, lags_of
+from certidyn.families.transfer_function.form import (
+    NOISE_STATES,
+    NoiseForm,
+    OutputForm,
+    PathForm,
+    denominator_of,
+    lags_of,
+)
 from certidyn.families.transfer_function.likelihood import SLOWEST_SHARE
 
 NEW_COLOURS = ((0.6, 0.4), (0.4, 0.6), (0.9, 0.2), (0.92, 0.85), (0.985, 0.97))  # a pole and a zero each
@@ -50,6 +57,8 @@ def moves_from(form: OutputForm, shape: Array, choices: Choices, longest: int) -
         for name, path, guesses in _paths(form.paths[index], lags_of(values[:-1]), values[-1], own, longest):
             if path.zeros > path.states or (path.is_direct and own.zeros is None and choices.closed_loop):
                 continue
+            if path.is_direct and own.zeros is None:  # behind a dead time, a quick lag does as well
+                guesses = [(lags, 0.0) for lags, _ in guesses]
             shapes = [form.spliced(shape, index, np.append(denominator_of(lags), delay)) for lags, delay in guesses]
             moves.append(Move(name, index, form.with_path(index, path), shapes, 1 + (name == "zero")))
     distance = choices.distance(form)
@@ -68,22 +77,22 @@ def _paths(
     fastest = abs(lags[-1]) if poles else slowest
     is_real = lags.imag == 0
     if path.is_direct:  # its delay is a whole number of samples, which no derivative moves
-        yield "delay", path, [(lags, delay + step) for step in (-1, 1, -3, 3) if delay + step >= 0]
+        steps = (-1, 1, -3, 3) if choices.zeros is not None else ()
+        yield "delay", path, [(lags, delay + step) for step in steps if delay + step >= 0]
     if poles < (choices.poles or MOST_CHOSEN_LAGS):
         news = [min(share * (delay + 0.3), slowest) for share in (0.15, 0.5, 0.9)]
         longer = path._replace(poles=poles + 1)
         yield "lag", longer, [(_shortened(lags, new / 4, new), max(delay - 0.75 * new, 0)) for new in news]
         slow = [min(ratio * slowest, max(SLOWEST_SHARE * longest, 2 * slowest)) for ratio in (4, 12, 50)]
-        if not path.is_direct:
-            longer = longer._replace(zeros=zeros + 1)
-            yield "slow mode", longer, [(np.append(lags, new), delay) for new in slow]
-            quick = [(0.1, 1), (0.4, 1), (0.4, 0.6), (0.4, 0.3), (0.4, 0.05)]  # an inverse response looks like a delay
-            yield "fast mode", longer, [(np.append(lags, new * fastest), kept * delay) for new, kept in quick]
+        longer = longer._replace(zeros=zeros + 1)
+        yield "slow mode", longer, [(np.append(lags, new), delay) for new in slow]
+        quick = [(0.1, 1), (0.4, 1), (0.4, 0.6), (0.4, 0.3), (0.4, 0.05)]  # an inverse response looks like a delay
+        yield "fast mode", longer, [(np.append(lags, new * fastest), kept * delay) for new, kept in quick]
     if zeros + 1 < path.states:
         yield "zero", path._replace(zeros=zeros + 1), [(lags, delay * share) for share in (1, 0.6, 0.3, 0.05)]
-    elif choices.zeros is not None or delay < 1.5:
+    if not path.is_direct and (delay < 1.5 if choices.zeros is None else zeros + 1 == path.states):
         whole = [0] if choices.zeros is None else {math.floor(delay), math.ceil(delay)}
-        yield "direct term", path._replace(zeros=zeros + 1), [(lags, one) for one in whole]
+        yield "direct term", path._replace(zeros=path.states), [(lags, one) for one in whole]
     if zeros:
         yield "no zero", path._replace(zeros=zeros - 1), [(lags, delay + more) for more in (0, fastest / 2)]
     if poles and (path.states > 1 or choices.poles == 0):
@@ -96,7 +105,11 @@ def _paths(
             yield "no mode", shorter._replace(zeros=zeros - 1), [(one, delay) for one in rests]
     if integrators < 2:
         summed = path._replace(integrators=integrators + 1, unstable=False)
-        if poles and (choices.poles is None or choices.poles < poles) and (is_slow(slowest, longest) or choices.integrators):
+        if (
+            poles
+            and (choices.poles is None or choices.poles < poles)
+            and (is_slow(slowest, longest) or choices.integrators)
+        ):
             rest = lags[1:] if is_real[0] else np.append(lags[2:], slowest / 4)
             yield "integrator", summed._replace(poles=poles - 1), [(rest, delay)]
         elif choices.integrators or (choices.poles and is_slow(slowest, longest)):

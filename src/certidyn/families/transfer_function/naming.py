@@ -24,7 +24,9 @@ class Units(NamedTuple):
 
     def in_log_units(self, form: OutputForm, values: Array) -> Array:
         """Shapes and weights, along the last axis, with weights that act on channels of the log's own size."""
-        return values * self.factors(form) + np.append(np.zeros(values.shape[-1] - 1), self.level * (not form.integrators))
+        return values * self.factors(form) + np.append(
+            np.zeros(values.shape[-1] - 1), self.level * (not form.integrators)
+        )
 
     def factors(self, form: OutputForm) -> Array:
         weights = np.repeat(self.sizes, [path.zeros + 1 for path in form.paths])
@@ -36,7 +38,9 @@ def path_names(path: PathForm) -> list[str]:
 
     Its numerator is gain (1 + lead s + lead_2 s^2 + ...). The gain of a path that integrates is called its slope.
     """
-    factors = [[_numbered("time_constant", index), _numbered("damping", index)] for index in range((path.poles + 1) // 2)]
+    factors = [
+        [_numbered("time_constant", index), _numbered("damping", index)] for index in range((path.poles + 1) // 2)
+    ]
     lags = [name for factor in factors for name in factor][: path.poles]
     leads = [_numbered("lead", index) for index in range(path.zeros)]
     return ["slope" if path.integrators else "gain", *lags[:1], "dead_time", *lags[1:], *leads]

@@ -35,7 +35,14 @@ REMAINDER = 0.5  # in deviance for each number, that a fit may still gain and co
 class OutputFit:
     """The search of one output, by its position among the measured channels."""
 
-    def __init__(self, structure: TransferFunction, runs: Sequence[Trajectory], output: int, closed_loop: bool, levels: Array | None) -> None:
+    def __init__(
+        self,
+        structure: TransferFunction,
+        runs: Sequence[Trajectory],
+        output: int,
+        closed_loop: bool,
+        levels: Array | None,
+    ) -> None:
         self.structure, self.channels, self.output = structure, runs[0].channels, output
         choices = structure.choices(self.channels, output, closed_loop)
         record, self.units = _record(structure, runs, output, levels)
@@ -49,7 +56,7 @@ class OutputFit:
                 f"No transfer function with these settings could be fitted to {self.channels.measured[output]}. Leave "
                 "the orders to the data, or widen the bounds."
             )
-        self.shown = min(self.rivals, key=lambda fit: fit.score + SIMPLICITY * fit.form.size)
+        self.shown = min(self.rivals, key=lambda fit: fit.score + SIMPLICITY * (fit.form.size + 2 * fit.form.moving))
         self.convergence = self._finish(self.shown)
 
     @property
@@ -81,7 +88,9 @@ class OutputFit:
         """
         level = min(confidence, MOST_LEVEL)
         groups = [group for group in (self.rivals, self.larger) if group]
-        weights = [np.exp((group[0].score - np.array([fit.score for fit in group])) / (2 * self.heat)) for group in groups]
+        weights = [
+            np.exp((group[0].score - np.array([fit.score for fit in group])) / (2 * self.heat)) for group in groups
+        ]
         shares = np.concatenate([one / one.sum() / len(groups) for one in weights])
         stretch = student_stretch(max(self.record.count - self.shown.form.size, 1), confidence, level)
         heats = [self.heat * stretch**2] * len(self.rivals)
@@ -100,7 +109,9 @@ class OutputFit:
         point = descent.minimise(descent.evaluate(descent.start), 10).point
         if not math.isfinite(point.cost):
             raise InputError("The model cannot be refitted to these runs.")
-        return self.shown.form, units.in_log_units(self.shown.form, self._within_limits(FormFit(descent, point, 0), units).point.values)
+        return self.shown.form, units.in_log_units(
+            self.shown.form, self._within_limits(FormFit(descent, point, 0), units).point.values
+        )
 
     def _within_limits(self, fit: FormFit, units: Units) -> FormFit:
         """The search itself keeps to the limits on dead times."""
@@ -136,7 +147,9 @@ def _record(
 ) -> tuple[OutputRecord, Units]:
     before, channels = structure.input_before, runs[0].channels
     if before is not None and len(before) not in (1, len(channels.inputs)):
-        raise InputError(f"input_before has {len(before)} entries for {len(channels.inputs)} inputs; give one for each.")
+        raise InputError(
+            f"input_before has {len(before)} entries for {len(channels.inputs)} inputs; give one for each."
+        )
     record = OutputRecord.of(runs, output, offset=structure.offset, before=before, levels=levels)
     centre, scale = record.centre, record.scale
     return record, Units(channels.dt, centre[:-1], scale[-1] / scale[:-1], scale[-1], centre[-1])

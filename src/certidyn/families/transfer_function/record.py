@@ -32,7 +32,15 @@ class OutputRecord:
     offset: bool
 
     @classmethod
-    def of(cls, runs: Sequence[Trajectory], channel: int, *, offset: bool, before: Array | None, levels: Array | None = None) -> "OutputRecord":
+    def of(
+        cls,
+        runs: Sequence[Trajectory],
+        channel: int,
+        *,
+        offset: bool,
+        before: Array | None,
+        levels: Array | None = None,
+    ) -> "OutputRecord":
         """A stretch ends where an input is missing. `before` is the input before each run, if not its first one.
 
         `levels` are the centres of the inputs, where several records must share them.

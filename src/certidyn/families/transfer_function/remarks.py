@@ -22,7 +22,9 @@ def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
     if form.moving and not form.paths[0].unstable:
         yield Note("start", f"{name} does not start at rest, so its first state was estimated.")
     if form.noise.sums:
-        yield Note("drift", f"{name} drifts. The drift was modelled apart from the plant, and the intervals allow for it.")
+        yield Note(
+            "drift", f"{name} drifts. The drift was modelled apart from the plant, and the intervals allow for it."
+        )
     if (rows := fit.discounted.get("spikes")) is not None:
         places = fit.record.places(rows[:MOST_NAMED_ROWS])
         listed = ", ".join(f"{row}" if len(runs) == 1 else f"{row} of run {run}" for run, row in places)
@@ -35,7 +37,9 @@ def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
             "makes them, and were discounted. The raw readings would give narrower intervals.",
         )
     if (rows := fit.discounted.get("start")) is not None:
-        yield Note("early rows", f"{len(rows)} first rows of {name} answer inputs from before the log, and were discounted.")
+        yield Note(
+            "early rows", f"{len(rows)} first rows of {name} answer inputs from before the log, and were discounted."
+        )
 
 
 def undetermined(fits: Sequence[OutputFit], structure: TransferFunction) -> Iterator[Note]:
@@ -81,7 +85,9 @@ def order_checks(structure: TransferFunction, fits: Sequence[OutputFit]) -> list
 
 def at_bounds(structure: TransferFunction, fitted: Sequence[Parameter]) -> list[Note]:
     given = {one.name: one for one in structure.parameters if one.is_free}
-    pinned = [one.name for one in fitted if one.name in given and np.isclose(one.value, (one.low, one.high), 1e-6, 0).any()]
+    pinned = [
+        one.name for one in fitted if one.name in given and np.isclose(one.value, (one.low, one.high), 1e-6, 0).any()
+    ]
     text = f"At a bound: {', '.join(pinned)}. The data asks for more room, and intervals there are rough."
     return [Note("at a bound", text)] if pinned else []
 
@@ -89,5 +95,7 @@ def at_bounds(structure: TransferFunction, fitted: Sequence[Parameter]) -> list[
 def doubts(options: Options) -> list[str]:
     found = [options.objection]
     if options.noise.input is not None and options.noise.input.any():
-        found.append(Note("input noise", "The bound does not allow for the declared input noise. Fit ARX for one that does."))
+        found.append(
+            Note("input noise", "The bound does not allow for the declared input noise. Fit ARX for one that does.")
+        )
     return found

@@ -42,8 +42,8 @@ def spikes(fit: FormFit, present: Array) -> Array:
 def filled_in(fit: FormFit, present: Array) -> Array:
     """Which rows repeat or interpolate their neighbours, where a historian stored only changes beyond a dead band.
 
-    Such rows hold no noise of their own. A sensor that rounds also repeats itself, but its steps are all multiples of
-    one, and its repeats are readings.
+    Such rows hold no noise of their own. A sensor that rounds also repeats itself, but it comes back to the same values, or its
+    steps are all multiples of one, and its repeats are readings.
     """
     record, found = fit.descent.likelihood.record, np.zeros(len(present), bool)
     rows = np.flatnonzero(present)
@@ -55,11 +55,16 @@ def filled_in(fit: FormFit, present: Array) -> Array:
     straight = bends < 1e-3 * typical
     moves = np.abs(steps[np.abs(steps) > 1e-3 * typical])
     # Stored points bend the line sharply, where a smooth signal has bends of every size.
-    if not len(moves) or straight.mean() < 0.25 or np.mean(~straight & (bends < 0.02 * typical)) > 0.1 * np.mean(~straight):
+    if (
+        not len(moves)
+        or straight.mean() < 0.25
+        or np.mean(~straight & (bends < 0.02 * typical)) > 0.1 * np.mean(~straight)
+    ):
         return found
-    multiples = moves / moves.min()
-    if np.mean(np.abs(multiples - multiples.round()) < 0.02) > 0.9:
-        return found
+    if np.mean(steps == 0) > straight.mean() / 2:
+        multiples, stored = moves / np.median(moves[moves < 1.5 * moves.min()]), record.output[rows[1:]][steps != 0]
+        if np.mean(np.abs(multiples - multiples.round()) < 0.1) > 0.9 or len(np.unique(stored)) < 0.8 * len(stored):
+            return found
     found[rows[1:-1]] = straight | (steps[:-1] == 0)
     return found if present.sum() - found.sum() >= FEWEST_STORED else np.zeros(len(present), bool)
 

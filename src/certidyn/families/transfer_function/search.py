@@ -77,14 +77,14 @@ class FormSearch:
             descent = Descent(likelihood, self.choices, start)
             if (point := descent.evaluate(start.clip(*descent.bounds), near)).cost < math.inf:
                 started.append((descent, near := point))
-        hope += KEPT - self.choices.price(move.form, self.record)
+        hope += KEPT - self.choices.least_price(move.form, self.record)
         iterations = min(iterations, self.choices.iterations)
         for descent, point in sorted(started, key=lambda pair: pair[1].cost)[: move.tries]:
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
                 point = descent.only(move.form.spans[move.part or 0]).minimise(point, iterations, hope).point
             if not is_partial or point.cost < hope - KEPT / 2:
                 point = descent.minimise(point, iterations, hope).point
-            score = point.cost + self.choices.price(move.form, self.record, point.shape)
+            score = point.cost + self.choices.price(likelihood, point)
             if move.form not in self.fits or score < self.fits[move.form].score - 0.2:
                 self.fits[move.form] = FormFit(descent, point, score)
         return self.fits.get(move.form)

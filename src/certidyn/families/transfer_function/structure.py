@@ -107,7 +107,9 @@ class TransferFunction(Structure):
 
     def choices(self, channels: Channels, output: int, closed_loop: bool) -> Choices:
         """What is left open for one output."""
-        poles, zeros, delays, sums = (self._row(name, channels, output) for name in ("poles", "zeros", "delay", "integrator"))
+        poles, zeros, delays, sums = (
+            self._row(name, channels, output) for name in ("poles", "zeros", "delay", "integrator")
+        )
         paths = []
         for index, name in enumerate(channels.inputs):
             if None not in (poles[index], zeros[index]) and zeros[index] > poles[index] + (sums[index] or 0):
@@ -115,7 +117,9 @@ class TransferFunction(Structure):
                     f"The path from {name} has {zeros[index]} zeros and {poles[index]} poles. It can have at most as "
                     "many zeros as poles and stated integrators."
                 )
-            label = output_names(OutputForm((PathForm(0),) * len(poles), WHITE), channels.inputs, self._label(channels, output))
+            label = output_names(
+                OutputForm((PathForm(0),) * len(poles), WHITE), channels.inputs, self._label(channels, output)
+            )
             low, high = (0.0, math.inf) if delays[index] is None else (delays[index], delays[index])
             for one in (one for one in self.parameters if one.name == label[2 * index + 1]):
                 if not low <= one.value <= high:
@@ -124,7 +128,9 @@ class TransferFunction(Structure):
             paths.append(PathChoices(poles[index], zeros[index], sums[index], (low / channels.dt, high / channels.dt)))
         kinds = self.noise if isinstance(self.noise, tuple) else (self.noise,) * len(channels.measured)
         if len(kinds) != len(channels.measured):
-            raise InputError(f"noise has {len(kinds)} entries for {len(channels.measured)} outputs; give one, or one each.")
+            raise InputError(
+                f"noise has {len(kinds)} entries for {len(channels.measured)} outputs; give one, or one each."
+            )
         noises = tuple(form for kind, forms in NOISES.items() if kinds[output] in (None, kind) for form in forms)
         at_rest = True if self.input_before is not None else self.at_rest
         return Choices(tuple(paths), noises, at_rest, closed_loop, self.iterations)
@@ -202,7 +208,9 @@ def _per_pair(value: ArrayLike | None, name: str, most: int | None = None) -> An
 def _noises(noise: Any) -> tuple[str, ...] | str | None:
     if noise is None:
         return None
-    kinds = [str(one).lower().replace("white", "none") for one in (noise if isinstance(noise, list | tuple) else [noise])]
+    kinds = [
+        str(one).lower().replace("white", "none") for one in (noise if isinstance(noise, list | tuple) else [noise])
+    ]
     for kind in kinds or [""]:
         if kind not in NOISES:
             raise unknown_name("noise", kind, NOISES)

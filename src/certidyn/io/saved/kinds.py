@@ -63,14 +63,26 @@ KINDS = (
     Kind("HiddenResult", "families.jump.hidden_fit:HiddenResult", f"{FIT} log_likelihood criteria"),
     Kind("JumpResult", "families.jump.result:JumpResult", FIT),
     Kind("FilterResult", "families.state_space.fit:FilterResult", FIT),
-    Kind("TransferFunctionResult", "families.transfer_function.result:TransferFunctionResult", f"{FIT} convergence fitted discounted ranges"),
+    Kind(
+        "TransferFunctionResult",
+        "families.transfer_function.result:TransferFunctionResult",
+        f"{FIT} convergence fitted discounted ranges",
+    ),
     Kind("Convergence", "regression.solvers.descent:Convergence", "converged losses"),
     # Certificates
     Kind("Spread", "guarantees.approximate:Spread", "estimate classical deviations freedom confidence"),
     Kind("Gaussian", "estimation.gaussian:Gaussian", "structure layout channels template spreads confidence"),
     Kind("LinearisedUncertainty", "estimation.linearised:LinearisedUncertainty", "whole point confidence"),
-    Kind("RivalTransferFunctions", "families.transfer_function.uncertainty:RivalTransferFunctions", "outputs levels noise_cov dt warmup rows confidence"),
-    Kind("FormDraws", "families.transfer_function.uncertainty:FormDraws", "paths noise weight centre root draws is_gaussian"),
+    Kind(
+        "RivalTransferFunctions",
+        "families.transfer_function.uncertainty:RivalTransferFunctions",
+        "outputs levels noise_cov dt warmup rows confidence",
+    ),
+    Kind(
+        "FormDraws",
+        "families.transfer_function.uncertainty:FormDraws",
+        "paths noise weight centre root draws is_gaussian",
+    ),
     Kind("Rivals", "guarantees.uncertainty:Rivals", "members weights confidence"),
     Kind(
         "Certificate",
@@ -94,7 +106,11 @@ KINDS = (
         "degree harmonics period centres width functions of about delays lifted_delays inputs schedule "
         "schedule_degree offset placed",
     ),
-    Kind("TransferFunction", "families.transfer_function.structure:TransferFunction", "poles zeros delay integrator noise parameters offset at_rest input_before iterations"),
+    Kind(
+        "TransferFunction",
+        "families.transfer_function.structure:TransferFunction",
+        "poles zeros delay integrator noise parameters offset at_rest input_before iterations",
+    ),
     Kind(
         "GreyBox",
         "families.grey_box.structure:GreyBox",

@@ -13,7 +13,9 @@ def _process(node: Node) -> Node:
 
 
 # For a tag of version 1: the function that gives the object of version 2. The objects inside it are already converted.
-STEPS: dict[str, Callable[[Node], Node]] = {"Process": _process, }
+STEPS: dict[str, Callable[[Node], Node]] = {
+    "Process": _process,
+}
 
 
 def from_version_1(document: Node) -> Node:
