@@ -315,7 +315,7 @@ def experiment(name, seed, later=None):
 
 
 def outcome(test, result):
-    """Which intervals of a result hold the truth, for each pair of an output and an input, and how near the limit it is.
+    """Which intervals of a result hold the truth, for each output and input, and how near the limit it is.
 
     `width` and `error` are those of the gain, over what the limit gives for a 95% interval and for the median error.
     A fit has `misled` if it is called usable while a gain is over 10% off and outside its interval.

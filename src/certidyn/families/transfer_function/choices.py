@@ -44,8 +44,8 @@ class PathChoices(NamedTuple):
 class Choices:
     """`noises` holds the disturbance models that are allowed, and `at_rest` says how stretches start, if known.
 
-    A direct term is never chosen in a `closed_loop`, where it would fit the controller. With `holds_noise`, the
-    disturbance keeps the values that a fit starts from. `iterations` limits the steps of each fit.
+    A direct term is never chosen in a `closed_loop`, where it would fit the controller. `iterations` limits
+    the steps of each fit.
     """
 
     paths: tuple[PathChoices, ...]
@@ -53,7 +53,6 @@ class Choices:
     at_rest: bool | None
     closed_loop: bool
     iterations: int
-    holds_noise: bool = False
 
     @property
     def unstated(self) -> "Choices":

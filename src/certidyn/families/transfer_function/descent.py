@@ -1,5 +1,6 @@
 """One form's likelihood as the solver takes it."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,7 +42,6 @@ class Descent(Predictor[Point]):
                 low[delay - 1] = min(FASTEST_LAG * (start[delay - 2] if path.poles > 1 else 1), start[delay - 1])
             low[delay], high[delay] = own.delays[0], min(own.delays[1], own.delays[0] + self.likelihood.record.longest)
             is_held[span], is_held[delay] = path.idle, path.idle or path.is_direct
-        is_held[form.spans[-1]] = self.choices.holds_noise
         if self.part is not None:
             is_held[: self.part.start] = is_held[self.part.stop :] = True
         low[is_held] = high[is_held] = start.clip(low, high)[is_held]
@@ -60,7 +60,7 @@ class Descent(Predictor[Point]):
         for span in self.likelihood.form.spans[:-1]:
             sizes = [1.0, *map(abs, shape[span].tolist()[:-1])]
             time = max([size ** (1 / power) for power, size in enumerate(sizes) if power], default=0)
-            reach[span] = [*(size + lower * time / 4 for lower, size in zip(sizes, sizes[1:], strict=False)), time + 1]
+            reach[span] = [*(size + lower * time / 4 for lower, size in itertools.pairwise(sizes)), time + 1]
         return np.array(reach)
 
     def evaluate(self, theta: Array, near: Point | None = None) -> Point:

@@ -45,23 +45,19 @@ def temperature(fit: FormFit) -> float:
     return max(float(np.mean(robust / classical)) / JACKKNIFE_EXCESS, LEAST_TEMPERATURE)
 
 
-def draw_rivals(
-    fits: list[FormFit], weights: Array, heats: list[float], count: int, units: Units, kept: FormFit
-) -> dict[FormFit, FormDraws]:
-    """Share `count` draws among the fits by their weights. Those too light for a draw go, unless they are `kept`."""
-    rng, found = np.random.default_rng(0), {}
-    shares = np.diff(np.round(count * np.append(0, weights.cumsum()))).astype(int)
-    tested = min(MOST_TESTED_ROWS / (count * len(kept.record)), 1)
-    for fit, share, heat in zip(fits, shares.tolist(), heats, strict=True):
-        if share or fit is kept:
+def draw_rivals(fits: list[FormFit], weights: Array, heat: float, count: int, units: Units) -> tuple[FormDraws, ...]:
+    """Share `count` draws among the fits by their weights. Those too light for a draw are left out."""
+    rng, found = np.random.default_rng(0), []
+    shares = np.diff(np.round(count * np.append(0, weights.cumsum()))).astype(int).tolist()
+    tested = min(MOST_TESTED_ROWS / (count * len(fits[0].record)), 1)
+    for fit, share in zip(fits, shares, strict=True):
+        if share:
             form, sampler = fit.form, _Sampler(fit, heat, rng)
             draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
             centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
-            root = sampler.root * units.factors(form)
-            found[fit] = FormDraws(
-                np.array(form.paths, int), (*form.noise,), share / count, centre, root, draws, is_gaussian
-            )
-    return found
+            paths, root = np.array(form.paths, int), sampler.root * units.factors(form)
+            found.append(FormDraws(paths, (*form.noise,), share / count, centre, root, draws, is_gaussian))
+    return tuple(found)
 
 
 class _Sampler:
@@ -86,8 +82,6 @@ class _Sampler:
     def draws(self, count: int, most_tested: int) -> tuple[Array, bool]:
         """The shape and weights of each draw, and whether the likelihood proved Gaussian."""
         point, (low, high) = self.fit.point, self.fit.descent.bounds
-        if not count:
-            return np.empty((0, len(point.values))), False
         pairs, size = -(-count // 2), len(self.steps)
         normals = np.vstack(
             [even_weights(self.rng, pairs, len(self.root)), self.rng.standard_normal((4 * count, len(self.root)))]

@@ -1,5 +1,6 @@
 """Fit a `TransferFunction`: search each output, check what is left, and bound the error over the rival forms."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -31,7 +32,6 @@ from certidyn.systems.parameters import Parameter, parameter_layout
 from certidyn.systems.sampled import SampledSystem
 
 MOST_CHECKED_ROWS = 200_000
-NUDGE = 1e-4  # of a standard error, to find how the named parameters follow
 
 
 class TransferFunctionFit:
@@ -97,7 +97,8 @@ class TransferFunctionFit:
 
     def result(self) -> TransferFunctionResult:
         confidence, system = self.options.confidence, self.system
-        every, shown = zip(*(fit.draws(confidence) for fit in self.fits), strict=True)
+        every = tuple(fit.draws(confidence) for fit in self.fits)
+        named = np.hstack([_named_draws(fit, forms) for fit, forms in zip(self.fits, every, strict=True)])
         rows = min(fit.record.count for fit in self.fits)
         freedom = max(rows - max(fit.shown.form.size for fit in self.fits), 1)
         levels = self.fits[0].units.levels
@@ -112,7 +113,7 @@ class TransferFunctionFit:
         return TransferFunctionResult(
             self._filled(),
             system,
-            self._certificate(fitted, shown, freedom, convergence),
+            self._certificate(fitted, named, freedom, convergence),
             self.channels,
             rows,
             Source(tuple(self.runs), self._refit),
@@ -121,7 +122,7 @@ class TransferFunctionFit:
             convergence=convergence,
             fitted=fitted,
             discounted=np.vstack([np.empty((0, 3), int), *spikes]),
-            ranges=np.hstack([_ranges(fit, draws, confidence) for fit, draws in zip(self.fits, every, strict=True)]),
+            ranges=_ranges(named, confidence),
         )
 
     def _filled(self) -> TransferFunction:
@@ -133,11 +134,9 @@ class TransferFunctionFit:
         return replace(self.structure, poles=poles, zeros=zeros, integrator=integrators, noise=noise, at_rest=at_rest)
 
     def _certificate(
-        self, fitted: tuple[Parameter, ...], shown: Sequence[FormDraws], freedom: int, convergence: Convergence
+        self, fitted: tuple[Parameter, ...], named: Array, freedom: int, convergence: Convergence
     ) -> Certificate:
-        """That of the named parameters of the forms that are shown, from their Gaussian laws."""
-        from scipy.linalg import block_diag
-
+        """That of the named parameters, whose spread is that of their draws."""
         layout, confidence = parameter_layout(fitted), self.options.confidence
         is_free = np.array([one.is_free for one in fitted])
         estimate = np.array([[one.value for one in fitted]])[:, is_free]
@@ -147,13 +146,8 @@ class TransferFunctionFit:
             reasons.append(Note("not converged", unconverged(convergence, self.structure.iterations, False)))
         if reasons:
             return Certificate.unbounded(estimate, layout, scales, confidence, reasons=reasons)
-        blocks = []
-        for fit, own in zip(self.fits, shown, strict=True):
-            named = [named_values(own.form, own.centre + NUDGE * row, fit.units) for row in (0, *own.root)]
-            blocks.append(
-                np.nan_to_num(np.reshape(named[1:], (-1, len(named[0]))) - named[0], posinf=0, neginf=0) / NUDGE
-            )
-        spread = Spread.of_deviations(estimate, block_diag(*blocks)[:, None, is_free], freedom, confidence)
+        errors = np.nan_to_num(named[:, is_free] - estimate, posinf=0, neginf=0) / math.sqrt(len(named))
+        spread = Spread.of_deviations(estimate, np.linalg.qr(errors, "r")[:, None], freedom, confidence)
         return Certificate.approximate(
             spread,
             layout,
@@ -175,10 +169,15 @@ def _fitted(fit: OutputFit) -> list[Parameter]:
     return [replace(one, value=min(max(value, one.low), one.high)) for one, value in pairs]
 
 
-def _ranges(fit: OutputFit, forms: Sequence[FormDraws], confidence: float) -> Array:
-    """The ends of the interval of each named parameter."""
+def _named_draws(fit: OutputFit, forms: Sequence[FormDraws]) -> Array:
+    """Each draw as the named parameters of the form that is shown, in random order."""
     like = fit.shown.form, fit.values
     named = np.array([named_values(one.form, row, fit.units, like) for one in forms for row in one.draws])
+    return np.random.default_rng(fit.output).permutation(named)
+
+
+def _ranges(named: Array, confidence: float) -> Array:
+    """The ends of the interval of each named parameter."""
     outside = max(int(len(named) * (1 - confidence) / 2 - 0.5), 4)
     low, high = (np.sort(np.where(np.isnan(named), side, named), axis=0) for side in (-np.inf, np.inf))
     return np.array([low[outside], high[-1 - outside]])

@@ -9,58 +9,59 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import swing_samples
 from certidyn.families.transfer_function import leaps, screening
 from certidyn.families.transfer_function.choices import Choices
-from certidyn.families.transfer_function.moves import Move
+from certidyn.families.transfer_function.form import WHITE
 from certidyn.families.transfer_function.record import OutputRecord
-from certidyn.families.transfer_function.search import FormFit, FormSearch
+from certidyn.families.transfer_function.search import KEPT, FormFit, FormSearch
 
 SEARCH_ROWS = 8000
 MOST_LEAPING_ROWS = 40_000
 ROWS_PER_SWING = 8  # that averaging leaves for the output to move a sizeable part of its range
 MOST_SCREENINGS = 3
-REJECTED = 8.0  # by how much another form must beat the score of a stated one
+REJECTED = 6.0  # by how much another form must beat the score of a stated one
 
 
 @dataclass(frozen=True, eq=False)
 class Identified:
     """The `rivals`, best first, and the rows of the record that they discount, for each cause.
 
-    Where the data rejects the stated orders, `larger` holds the rivals that it prefers.
+    Where the data rejects the stated orders, the rivals are the forms that it prefers, and `rejection` is their gain in
+    deviance.
     """
 
     rivals: list[FormFit]
     discounted: dict[str, Array]
-    larger: tuple[FormFit, ...] = ()
+    rejection: float = 0.0
 
 
 def identify(record: OutputRecord, choices: Choices) -> Identified:
-    """A disturbance model would take up what a stated order lacks, at the expense of the gain.
-
-    So where that order is rejected, the disturbance comes from the form that the data prefers, and is then held.
-    """
+    """A stated order is tested against each form one step larger. Only if one does better are all orders searched."""
     stated = _screened(record, choices)
     if choices == choices.unstated or not stated.rivals:
         return stated
     best = stated.rivals[0]
     trial = FormSearch(best.record, choices.unstated)
     moves = [move for move in trial.moves(best) if move.name in leaps.GROWING]
-    fits = (trial.fit(move, best.score - REJECTED - 6) for move in moves)
-    if not any(fit and fit.score < best.score - REJECTED / 2 for fit in fits):
+    if not any((fit := trial.fit(move, best.score - KEPT)) and fit.score < best.score - REJECTED / 4 for move in moves):
         return stated
     free = _screened(record, choices.unstated)
     preferred, search = free.rivals[0], FormSearch(free.rivals[0].record, choices)
     search.adopt(best)
-    if not search.fits or preferred.score > search.best.score - REJECTED:
+    if not search.fits or preferred.score > search.best.score - REJECTED or preferred.form.paths[0].unstable:
         return stated
-    noise = preferred.point.shape[preferred.form.spans[-1]]
-    form = replace(best.form, noise=preferred.form.noise)
-    if choices.at_rest is None:
-        form = replace(form, moving=preferred.form.moving or form.paths[0].unstable)
-    held = replace(choices, noises=(form.noise,), holds_noise=True, at_rest=not form.moving)
-    search = FormSearch(preferred.record, held)
-    if not search.fit(Move("held", None, form, [best.form.spliced(best.point.shape, -1, noise)])):
-        return stated
+    return replace(free, rejection=search.best.point.cost - preferred.point.cost)
+
+
+def reduced(fit: FormFit, choices: Choices) -> FormFit | None:
+    """The stated form that best follows another fit's response to the logged inputs.
+
+    Fitted to the data itself, a form that is too small leaves its faults to the disturbance, and its gain goes astray.
+    """
+    record = fit.record
+    response = replace(record, output=record.output - fit.descent.likelihood.disturbance(fit.point))
+    search = FormSearch(response, replace(choices, noises=(WHITE,), at_rest=not fit.form.integrators, closed_loop=True))
+    leaps.seed(search)
     leaps.leap(search)
-    return Identified(search.rivals, free.discounted, tuple(free.rivals))
+    return search.rivals[0] if search.rivals else None
 
 
 def _screened(record: OutputRecord, choices: Choices) -> Identified:

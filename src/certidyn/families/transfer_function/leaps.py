@@ -40,7 +40,7 @@ def seed(search: FormSearch) -> None:
 def leap(search: FormSearch) -> None:
     """Try what the walk cannot reach from its best fit, and walk on from whatever does better."""
     best = search.best
-    if best.form.noise != WHITE or search.choices.holds_noise or any(path.idle for path in best.form.paths):
+    if best.form.noise != WHITE or any(path.idle for path in best.form.paths):
         regrid(search, best)
     _try_unstable(search)
     while True:
@@ -101,7 +101,7 @@ def _try_unstable(search: FormSearch) -> None:
     *denominator, delay = best.point.shape[best.form.spans[0]].tolist()
     path = best.form.paths[0]
     is_suspect = search.choices.closed_loop or path.integrators or path.idle or slowness(denominator, record)
-    if others or own.poles == 0 or own.integrators or search.choices.holds_noise or not is_suspect:
+    if others or own.poles == 0 or own.integrators or not is_suspect:
         return
     lags = record.longest / 3.0 ** np.arange(1, 7)
     starts = [np.array([-lag, one]) for lag in lags[lags > 1] for one in {0.5, 2.5, 6.5, delay}]

@@ -45,8 +45,8 @@ class Point:
     """A `shape` with the best `weights` for it. `cost` is the deviance with the priors, infinite where not allowed.
 
     `errors` are the innovations, whose squares sum to `squares`, and `root` is the R factor of the weights' signals.
-    `stretch` scales the errors so that least squares on them maximises the likelihood. `theta` is what the solver moves:
-    the shape itself, unless the parameters are taken by name.
+    `stretch` scales the errors so that least squares on them maximises the likelihood. `theta` is what the solver
+    moves: the shape itself, unless the parameters are taken by name.
     """
 
     theta: Array

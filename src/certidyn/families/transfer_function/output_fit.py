@@ -12,12 +12,13 @@ from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.regress import require_rows
 from certidyn.families.transfer_function.bounded import within
+from certidyn.families.transfer_function.choices import Choices
 from certidyn.families.transfer_function.descent import Descent
 from certidyn.families.transfer_function.draws import draw_rivals, temperature
 from certidyn.families.transfer_function.form import OutputForm
-from certidyn.families.transfer_function.identify import identify
+from certidyn.families.transfer_function.identify import identify, reduced
 from certidyn.families.transfer_function.likelihood import Likelihood
-from certidyn.families.transfer_function.naming import Units
+from certidyn.families.transfer_function.naming import Units, named_values
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search import FormFit
 from certidyn.families.transfer_function.structure import TransferFunction
@@ -49,15 +50,18 @@ class OutputFit:
         needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
         require_rows(runs, record.count, needed, 0)
         found = identify(record, choices)
-        self.discounted, self.larger = found.discounted, found.larger
+        self.discounted, self.rejection = found.discounted, found.rejection
         self.rivals = sorted((self._within_limits(fit, self.units) for fit in found.rivals), key=lambda fit: fit.score)
-        if not self.rivals or not math.isfinite(self.rivals[0].score):
+        shown = min(self.rivals, key=_plainness, default=None)
+        if shown is not None and math.isfinite(shown.score):
+            self.convergence = self._finish(shown)
+            shown = self._stated(shown, choices) if self.rejection else shown
+        if shown is None or not math.isfinite(shown.score):
             raise InputError(
                 f"No transfer function with these settings could be fitted to {self.channels.measured[output]}. Leave "
                 "the orders to the data, or widen the bounds."
             )
-        self.shown = min(self.rivals, key=lambda fit: fit.score + SIMPLICITY * (fit.form.size + 2 * fit.form.moving))
-        self.convergence = self._finish(self.shown)
+        self.shown = shown
 
     @property
     def record(self) -> OutputRecord:
@@ -81,23 +85,12 @@ class OutputFit:
     def heat(self) -> float:
         return temperature(self.rivals[0])
 
-    def draws(self, confidence: float) -> tuple[tuple[FormDraws, ...], FormDraws]:
-        """Those of every rival, likeliest first, and those of the form that is shown.
-
-        Forms that the data prefers to a stated one get half the weight, so that intervals hold both.
-        """
-        level = min(confidence, MOST_LEVEL)
-        groups = [group for group in (self.rivals, self.larger) if group]
-        weights = [
-            np.exp((group[0].score - np.array([fit.score for fit in group])) / (2 * self.heat)) for group in groups
-        ]
-        shares = np.concatenate([one / one.sum() / len(groups) for one in weights])
-        stretch = student_stretch(max(self.record.count - self.shown.form.size, 1), confidence, level)
-        heats = [self.heat * stretch**2] * len(self.rivals)
-        heats += [temperature(self.larger[0]) * stretch**2] * len(self.larger) if self.larger else []
-        count = max(round(10 / (1 - level)), 200)
-        drawn = draw_rivals([*self.rivals, *self.larger], shares, heats, count, self.units, self.shown)
-        return tuple(sorted(drawn.values(), key=lambda one: -one.weight)), drawn[self.shown]
+    def draws(self, confidence: float) -> tuple[FormDraws, ...]:
+        """Those of every rival, likeliest first."""
+        level, scores = min(confidence, MOST_LEVEL), np.array([fit.score for fit in self.rivals])
+        weights = np.exp((scores.min() - scores) / (2 * self.heat))
+        heat = self.heat * student_stretch(max(self.record.count - self.shown.form.size, 1), confidence, level) ** 2
+        return draw_rivals(self.rivals, weights / weights.sum(), heat, max(round(10 / (1 - level)), 200), self.units)
 
     def refitted(self, runs: Sequence[Trajectory]) -> tuple[OutputForm, Array]:
         """The form that is shown, refined on the first rows of its runs."""
@@ -106,7 +99,7 @@ class OutputFit:
         if np.array_equal(record.origins, self.record.origins[: len(record.origins)]):
             record = replace(record, used=record.used & self.record.used[: len(record)])
         descent = Descent(Likelihood(record, self.shown.form), self.shown.descent.choices, self.shown.point.shape)
-        point = descent.minimise(descent.evaluate(descent.start), 10).point
+        point = descent.minimise(descent.evaluate(descent.start), 0 if self.rejection else 10).point
         if not math.isfinite(point.cost):
             raise InputError("The model cannot be refitted to these runs.")
         return self.shown.form, units.in_log_units(
@@ -116,10 +109,29 @@ class OutputFit:
     def _within_limits(self, fit: FormFit, units: Units) -> FormFit:
         """The search itself keeps to the limits on dead times."""
         limits = self.structure.limits(fit.form, self.channels, self.output)
-        bounded = {one.name for one in self.structure.parameters if math.isfinite(one.low) or math.isfinite(one.high)}
-        if any(one.name in bounded and not one.name.startswith("dead_time") for one in limits):
-            return within(fit, limits, units)
-        return fit
+        names = {one.name for one in self.structure.parameters if math.isfinite(one.low) or math.isfinite(one.high)}
+        is_bounded = any(one.name in names and not one.name.startswith("dead_time") for one in limits)
+        return within(fit, limits, units) if is_bounded and not self.rejection else fit
+
+    def _stated(self, preferred: FormFit, choices: Choices) -> FormFit | None:
+        """The stated form nearest to the one that the data prefers, with the gains and the disturbance of that one."""
+        fit = reduced(preferred, choices)
+        if fit is None:
+            return None
+        values = self.units.in_log_units(preferred.form, preferred.point.values)
+        named = named_values(preferred.form, values, self.units, (fit.form, fit.point.values))
+        limits = tuple(
+            replace(one, low=(kept := min(max(value, one.low), one.high)), high=kept)
+            if one.name.startswith("gain") and math.isfinite(value)
+            else one
+            for one, value in zip(self.structure.limits(fit.form, self.channels, self.output), named, strict=True)
+        )
+        point = within(fit, limits, self.units).point
+        form = replace(fit.form, noise=preferred.form.noise, moving=preferred.form.moving)
+        shape = np.append(point.shape, preferred.point.shape[preferred.form.spans[-1]])
+        descent = Descent(Likelihood(preferred.record, form), choices, shape)
+        point = descent.likelihood.at(shape, None, point.weights)
+        return FormFit(descent, point, point.cost)
 
     def _finish(self, fit: FormFit) -> Convergence:
         """Take a fit the rest of the way, and say whether it then stands at a minimum."""
@@ -132,6 +144,10 @@ class OutputFit:
         gained = points[-2].cost - points[-1].cost if len(points) > limit else 0
         losses = [point.squares * self.units.size**2 / (2 * self.record.count) for point in points]
         return Convergence(bool(gained < REMAINDER * fit.form.size), np.array(losses))
+
+
+def _plainness(fit: FormFit) -> float:
+    return fit.score + SIMPLICITY * (fit.form.size + 2 * fit.form.moving)
 
 
 def require_known_names(structure: TransferFunction, fits: Sequence[OutputFit]) -> None:

@@ -18,7 +18,7 @@ class OutputRecord:
     """Stretches laid end to end, each channel less its `centre` and over its `scale`. In those two, the output is last.
 
     `inputs` is (inputs, rows), and `before` holds the inputs that preceded each stretch. A row that is not `used` has
-    no reading, or one that is discounted; the plant runs on through it. `origins` holds each stretch's run and first row.
+    no reading, or one that is discounted; the plant runs on through it. `origins` holds each one's run and first row.
     """
 
     output: Array

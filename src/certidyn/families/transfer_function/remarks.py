@@ -70,15 +70,15 @@ def order_checks(structure: TransferFunction, fits: Sequence[OutputFit]) -> list
     """Whether the data prefers a larger form to the stated one, if one is stated."""
     if structure.poles is None and structure.zeros is None and structure.integrator is None:
         return []
-    rejected = [fit for fit in fits if fit.larger]
+    rejected = [fit for fit in fits if fit.rejection]
     if not rejected:
         return [Check("stated order", True, 1.0, True, "")]
-    gain = max(fit.rivals[0].point.cost - fit.larger[0].point.cost for fit in rejected)
+    gain = max(fit.rejection for fit in rejected)
     names = ", ".join(fit.channels.measured[fit.output] for fit in rejected)
     message = Note(
         "stated order",
-        f"The data shows dynamics in {names} that the stated order lacks, so the intervals allow for the larger model "
-        "too. Leave the order to the data for narrower ones.",
+        f"The data shows dynamics in {names} that the stated order lacks. The model is the nearest one of that order, "
+        "with the same gain, and the intervals and draws are those of the larger models. Leave the order to the data.",
     )
     return [Check("stated order", False, float(scipy.special.chdtrc(2, max(gain, 0))), True, message)]
 

@@ -42,8 +42,8 @@ def spikes(fit: FormFit, present: Array) -> Array:
 def filled_in(fit: FormFit, present: Array) -> Array:
     """Which rows repeat or interpolate their neighbours, where a historian stored only changes beyond a dead band.
 
-    Such rows hold no noise of their own. A sensor that rounds also repeats itself, but it comes back to the same values, or its
-    steps are all multiples of one, and its repeats are readings.
+    Such rows hold no noise of their own. A sensor that rounds also repeats itself, and its repeats are readings. It is
+    known by coming back to the same values, or by steps that are all multiples of one.
     """
     record, found = fit.descent.likelihood.record, np.zeros(len(present), bool)
     rows = np.flatnonzero(present)

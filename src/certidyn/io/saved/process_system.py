@@ -12,7 +12,7 @@ from certidyn.systems.output_error import corrected_simulation, likeliest_shift
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class ProcessSystem(LinearSystem):
-    """A sampled process model. A free run starts at rest on its first input, corrected by the later half of its warmup."""
+    """A free run starts at rest on its first input, corrected by the later half of its warmup."""
 
     is_output_error = True
 
