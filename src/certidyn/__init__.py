@@ -29,6 +29,7 @@ from certidyn.families.linear.structure import Linear
 from certidyn.families.narx.structure import NARX
 from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
+from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.io.logs.scan import scan
 from certidyn.io.read import read
 from certidyn.io.saved.saving import load, save
@@ -67,6 +68,7 @@ __all__ = [
     "Study",
     "Tolerance",
     "Trajectory",
+    "TransferFunction",
     "check",
     "compare",
     "design_input",

@@ -13,7 +13,7 @@ from certidyn.families.transfer_function.structure import TransferFunction
 
 def _limits(text: str, flag: str) -> dict[str, tuple[float, ...]]:
     """A known value for each name, or a range written LOW:HIGH."""
-    limits = {}
+    limits: dict[str, tuple[float, ...]] = {}
     for entry in re.findall(r"(?:\[[^\]]*\]|[^,])+", text):
         name, _, value = entry.rpartition("=")
         ends = [numbers(end, flag) for end in value.split(":")]

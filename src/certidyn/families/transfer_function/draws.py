@@ -7,7 +7,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function.likelihood import Point
 from certidyn.families.transfer_function.naming import Units
-from certidyn.families.transfer_function.search import FormFit
+from certidyn.families.transfer_function.search.walk import FormFit
 from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import even_weights
 from certidyn.regression.solvers.predictor import Linearisation

@@ -19,7 +19,7 @@ from certidyn.families.transfer_function import remarks
 from certidyn.families.transfer_function.naming import named_values
 from certidyn.families.transfer_function.output_fit import OutputFit, require_known_names
 from certidyn.families.transfer_function.result import TransferFunctionResult
-from certidyn.families.transfer_function.screening import NEARLY_EXACT
+from certidyn.families.transfer_function.search.screening import NEARLY_EXACT
 from certidyn.families.transfer_function.structure import NOISES, TransferFunction
 from certidyn.families.transfer_function.systems import system_of
 from certidyn.families.transfer_function.uncertainty import FormDraws, RivalTransferFunctions
@@ -27,6 +27,7 @@ from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks.rules import Check
 from certidyn.regression.solvers.descent import Convergence
+from certidyn.regression.statistics import qr_root
 from certidyn.systems.output_error import usual_warmup
 from certidyn.systems.parameters import Parameter, parameter_layout
 from certidyn.systems.sampled import SampledSystem
@@ -127,7 +128,7 @@ class TransferFunctionFit:
 
     def _filled(self) -> TransferFunction:
         forms = [fit.shown.form for fit in self.fits]
-        poles, zeros, integrators = np.moveaxis([[path[:3] for path in form.paths] for form in forms], 2, 0)
+        poles, zeros, integrators = np.array([[path[:3] for path in form.paths] for form in forms]).transpose(2, 0, 1)
         noise = tuple(kind for form in forms for kind, members in NOISES.items() if form.noise in members)
         starts = {not form.moving for form in forms}
         at_rest = starts.pop() if len(starts) == 1 and self.structure.input_before is None else self.structure.at_rest
@@ -147,7 +148,7 @@ class TransferFunctionFit:
         if reasons:
             return Certificate.unbounded(estimate, layout, scales, confidence, reasons=reasons)
         errors = np.nan_to_num(named[:, is_free] - estimate, posinf=0, neginf=0) / math.sqrt(len(named))
-        spread = Spread.of_deviations(estimate, np.linalg.qr(errors, "r")[:, None], freedom, confidence)
+        spread = Spread.of_deviations(estimate, qr_root(errors)[:, None], freedom, confidence)
         return Certificate.approximate(
             spread,
             layout,

@@ -63,18 +63,18 @@ class Point:
 
     @classmethod
     def ruled_out(cls, shape: Array) -> "Point":
-        nothing = np.empty(0)
+        empty = np.empty(0)
         return cls(
             shape,
             shape,
             math.inf,
-            nothing,
-            nothing,
+            empty,
+            empty,
             math.inf,
             1,
             [],
-            nothing,
-            Whitener([math.nan], *[nothing] * 3, 0),
+            empty,
+            Whitener([math.nan], empty, empty, empty, 0),
             [],
         )
 

@@ -11,16 +11,16 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.regress import require_rows
-from certidyn.families.transfer_function.bounded import within
 from certidyn.families.transfer_function.choices import Choices
-from certidyn.families.transfer_function.descent import Descent
 from certidyn.families.transfer_function.draws import draw_rivals, temperature
 from certidyn.families.transfer_function.form import OutputForm
-from certidyn.families.transfer_function.identify import identify, reduced
 from certidyn.families.transfer_function.likelihood import Likelihood
 from certidyn.families.transfer_function.naming import Units, named_values
 from certidyn.families.transfer_function.record import OutputRecord
-from certidyn.families.transfer_function.search import FormFit
+from certidyn.families.transfer_function.search.bounded import within
+from certidyn.families.transfer_function.search.descent import Descent
+from certidyn.families.transfer_function.search.identify import identify, reduced
+from certidyn.families.transfer_function.search.walk import FormFit
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import student_stretch

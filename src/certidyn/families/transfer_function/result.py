@@ -22,7 +22,7 @@ class TransferFunctionResult(IterativeResult):
     ranges: Array = field(kw_only=True)
 
     @cached_property
-    def parameters(self) -> dict[str, Interval]:  # type: ignore[override]
+    def parameters(self) -> dict[str, Interval]:
         """Each named parameter with an interval that holds on its own. Gains and dead times have their usual ones."""
         usual = {"gain": self.gain, "slope": self.slope, "dead_time": self.dead_time}
         intervals, pair = {}, -1

@@ -36,7 +36,7 @@ class FormDraws(Frozen):
 
     @cached_property
     def form(self) -> OutputForm:
-        paths = (PathForm(*row[:3], bool(row[3]), bool(row[4])) for row in self.paths.tolist())
+        paths = (PathForm(row[0], row[1], row[2], bool(row[3]), bool(row[4])) for row in self.paths.tolist())
         return OutputForm(tuple(paths), NoiseForm(*self.noise))
 
     def moved(self, step: Array) -> Array:

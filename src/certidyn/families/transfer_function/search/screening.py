@@ -6,7 +6,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function.likelihood import EXACT
-from certidyn.families.transfer_function.search import FormFit
+from certidyn.families.transfer_function.search.walk import FormFit
 
 SPIKE = 5.0  # deviations of the noise
 REACH = 3  # a spike is a reading far from the median of this many neighbours on each side, so it is no longer than that

@@ -7,10 +7,10 @@ import numpy as np
 
 from certidyn.families.transfer_function.choices import MOST_POLES, PRICE
 from certidyn.families.transfer_function.form import DRIFT, WHITE, OutputForm, PathForm
-from certidyn.families.transfer_function.grid import best_on_grid
 from certidyn.families.transfer_function.likelihood import slowness
-from certidyn.families.transfer_function.moves import Move, is_slow
-from certidyn.families.transfer_function.search import FormFit, FormSearch
+from certidyn.families.transfer_function.search.grid import best_on_grid
+from certidyn.families.transfer_function.search.moves import Move, is_slow
+from certidyn.families.transfer_function.search.walk import FormFit, FormSearch
 
 FIRST_DRIFT = 1.5  # as a value of the noise: a level that follows the readings over about ten samples
 CORRELATED = 0.2  # of successive errors that are clearly not white

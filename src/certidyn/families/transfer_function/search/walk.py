@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from certidyn.families.transfer_function.choices import Choices
-from certidyn.families.transfer_function.descent import Descent
 from certidyn.families.transfer_function.form import NOISE_STATES, OutputForm
 from certidyn.families.transfer_function.likelihood import Likelihood, Point
-from certidyn.families.transfer_function.moves import Move, moves_from
 from certidyn.families.transfer_function.record import OutputRecord
+from certidyn.families.transfer_function.search.descent import Descent
+from certidyn.families.transfer_function.search.moves import Move, moves_from
 
 FOLLOWED, KEPT = 2.5, 12.0  # how far above the best score a fit's moves are followed, and a fit is still a rival
 MOST_FITS = 40  # in one walk, for each input

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.transfer_function.descent import Descent
 from certidyn.families.transfer_function.likelihood import Point
 from certidyn.families.transfer_function.naming import Units, form_values, named_values, path_names
-from certidyn.families.transfer_function.search import FormFit
+from certidyn.families.transfer_function.search.descent import Descent
+from certidyn.families.transfer_function.search.walk import FormFit
 from certidyn.systems.parameters import Parameter
 
 ITERATIONS = 100
@@ -37,7 +37,8 @@ class NamedDescent(Descent):
         return low, high
 
     def reach(self, theta: Array) -> Array:
-        units, reach = self.units, []
+        units = self.units
+        reach: list[float] = []
         for path, size in zip(self.likelihood.form.paths, units.sizes, strict=True):
             own = np.abs(theta[len(reach) :][: path.poles + path.zeros + 2])
             time = units.dt + own[1]

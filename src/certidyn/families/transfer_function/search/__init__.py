@@ -1,0 +1,1 @@
+"""How the forms of one output are found and fitted."""
