@@ -64,6 +64,7 @@ class Point:
     @classmethod
     def ruled_out(cls, shape: Array) -> "Point":
         empty = np.empty(0)
+        whitener = Whitener([math.nan], empty, empty, empty, 0)
         return cls(
             shape,
             shape,
