@@ -1,5 +1,6 @@
 """The forms among which a transfer-function fit chooses, for one output, and the numbers that fill them in."""
 
+import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -62,14 +63,18 @@ class NoiseForm(NamedTuple):
             sides.append(np.array(side + [0.0] * (NOISE_STATES - len(side))))
         return sides[0], sides[1]
 
+    def spectrum(self, values: Sequence[float], frequencies: Array) -> Array:
+        """The power over that of the innovations, at frequencies in radians per sample."""
+        poles, zeros = self.polynomials(values)
+        powers = np.exp(-1j * np.outer(frequencies, np.arange(1, NOISE_STATES + 1)))
+        return np.asarray(np.abs((1 + powers @ zeros) / (1 + powers @ poles)) ** 2)
+
     def dip(self, values: Sequence[float]) -> float:
         """The logarithm of the factor by which the spectrum falls, anywhere, below its level at fast frequencies."""
-        poles, zeros = (np.append(1, side) for side in self.polynomials(values))
-        notches = np.abs(np.angle(np.roots(zeros))) if self.zeros > 1 else []
-        powers = np.exp(-1j * np.outer(np.append(DIP_FREQUENCIES, notches).clip(1e-4), np.arange(len(poles))))
-        levels = 2 * np.log(np.abs(powers @ zeros) / np.abs(powers @ poles))
-        slow = np.append(DIP_FREQUENCIES, notches) < DIP_FREQUENCIES[0]
-        return float(max(levels[:2].min() - levels[slow].min(), 0))
+        notches = np.abs(np.angle(self.roots(values)[1])) if self.zeros > 1 else []
+        frequencies = np.append(DIP_FREQUENCIES, notches).clip(1e-4)
+        levels = np.log(self.spectrum(values, frequencies))
+        return float(max(levels[:2].min() - levels[frequencies < DIP_FREQUENCIES[0]].min(), 0))
 
     def roots(self, values: Sequence[float]) -> tuple[list[complex], list[complex]]:
         """The poles, sums aside, and the zeros, with those nearest to 1 first."""
@@ -153,6 +158,11 @@ def lags_of(denominator: Array) -> Array:
     """The T of each factor T s + 1 of D, largest in modulus first. A resonance has a complex pair."""
     if len(denominator) < 2:
         return np.array(denominator)
+    if len(denominator) == 2 and denominator[1]:
+        half, product = denominator[0] / 2, denominator[1]
+        gap = cmath.sqrt(half * half - product)
+        larger = half + (gap if half >= 0 else -gap)
+        return np.array([larger, larger.conjugate()] if gap.imag else [larger.real, product / larger.real])
     companion = np.eye(len(denominator), k=-1)
     companion[0] = -denominator
     lags = -np.linalg.eigvals(companion)

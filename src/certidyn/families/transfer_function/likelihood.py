@@ -65,19 +65,7 @@ class Point:
     def ruled_out(cls, shape: Array) -> "Point":
         empty = np.empty(0)
         whitener = Whitener([math.nan], empty, empty, empty, 0)
-        return cls(
-            shape,
-            shape,
-            math.inf,
-            empty,
-            empty,
-            math.inf,
-            1,
-            [],
-            empty,
-            Whitener([math.nan], empty, empty, empty, 0),
-            [],
-        )
+        return cls(shape, shape, math.inf, empty, empty, math.inf, 1, [], empty, whitener, [])
 
     @property
     def values(self) -> Array:
@@ -112,7 +100,7 @@ class Likelihood:
                 local, raw = self._signals(index, own)
                 known = None
             if known is None or near is None or whitener is not near.whitener:
-                known = PathSignals(own, local, raw, kernels.whiten(whitener.poles, whitener.gains, record.edges, raw))
+                known = PathSignals(own, local, raw, whitened(record, whitener.poles, whitener.gains, raw))
             paths.append(known)
             priors.append((SLOW_MODE_PRIOR if path.zeros else SLOW_PRIOR) * slowness(own[:-1], record))
         return self._regress(shape, whitener, paths, priors, weights)
@@ -131,12 +119,10 @@ class Likelihood:
 
     def colour(self, point: Point) -> float:
         """The logarithm of the factor by which the disturbance's variance over the record exceeds its innovations'."""
-        poles, zeros = self.form.noise.polynomials(point.whitener.values)
         if not self.form.noise.size:
             return 0.0
-        frequencies = np.geomspace(2 * np.pi / max(self.record.longest, 4), np.pi, 24)
-        powers = np.exp(-1j * np.outer(frequencies, np.arange(1, len(poles) + 1)))
-        spectrum = np.abs((1 + powers @ zeros) / (1 + powers @ poles)) ** 2
+        frequencies = np.pi * (2 / max(self.record.longest, 4)) ** np.linspace(1, 0, 24)
+        spectrum = self.form.noise.spectrum(point.whitener.values, frequencies)
         return math.log(max(np.trapezoid(spectrum, frequencies) / np.pi, 1))
 
     @cached_property
@@ -179,7 +165,11 @@ class Likelihood:
         logarithm = kernels.kalman_gains(poles, zeros, record.edges, record.used, gains)
         if not math.isfinite(logarithm):
             return None
-        ends = kernels.whiten(poles, gains, record.edges, self._ends)
+        ends = whitened(record, poles, gains, self._ends)
+        if record.band:
+            lines = [np.flatnonzero(own)[1:] / (last - first) for own, (first, last) in zip(record.lines, record.edges, strict=True)]
+            logarithm = 2 * float(np.log(self.form.noise.spectrum(values, 2 * np.pi * np.concatenate(lines))).sum())
+            return Whitener(values, poles, gains, ends, logarithm)
         if record.offset:
             logarithm += math.log(float(ends[0] @ ends[0]) / record.count + 1e-300)
         return Whitener(values, poles, gains, ends, logarithm)
@@ -204,6 +194,11 @@ class Likelihood:
             start[:] = np.arange(size + 1) == size - 1
             kernels.respond(carry, np.eye(size, size + 1), start, silence, 0, edges, table[1:local])
         return local, table
+
+
+def whitened(record: OutputRecord, poles: Array, gains: Array, table: Array) -> Array:
+    """The innovations of some signals, within the record's band."""
+    return record.passed(kernels.whiten(poles, gains, record.edges, table))
 
 
 def _is_allowed(path: PathForm, denominator: list[float]) -> bool:

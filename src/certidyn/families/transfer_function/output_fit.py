@@ -142,7 +142,7 @@ class OutputFit:
                 break
         fit.score, fit.point = fit.score + points[-1].cost - fit.point.cost, points[-1]
         gained = points[-2].cost - points[-1].cost if len(points) > limit else 0
-        losses = [point.squares * self.units.size**2 / (2 * self.record.count) for point in points]
+        losses = [point.squares * self.units.size**2 / (2 * fit.record.count) for point in points]
         return Convergence(bool(gained < REMAINDER * fit.form.size), np.array(losses))
 
 

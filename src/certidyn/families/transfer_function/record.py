@@ -19,6 +19,7 @@ class OutputRecord:
 
     `inputs` is (inputs, rows), and `before` holds the inputs that preceded each stretch. A row that is not `used` has
     no reading, or one that is discounted; the plant runs on through it. `origins` holds each one's run and first row.
+    With a `band`, in cycles per row, only those frequencies count, and the level.
     """
 
     output: Array
@@ -30,6 +31,7 @@ class OutputRecord:
     centre: Array
     scale: Array
     offset: bool
+    band: tuple[float, float] | None = None
 
     @classmethod
     def of(
@@ -81,8 +83,9 @@ class OutputRecord:
 
     @cached_property
     def count(self) -> int:
-        """How many readings are used."""
-        return int(self.used.sum())
+        """How many independent readings count."""
+        share = 1.0 if self.band is None else min(sum(2 * lines.sum() - 1 for lines in self.lines) / len(self), 1)
+        return round(share * int(self.used.sum()))
 
     @cached_property
     def longest(self) -> int:
@@ -97,6 +100,19 @@ class OutputRecord:
     def moves(self) -> Array:
         """The inputs, less their values before each stretch."""
         return self.inputs - np.repeat(self.before.T, np.diff(self.edges).ravel(), axis=1)
+
+    @cached_property
+    def lines(self) -> list[Array]:
+        """For each stretch, which of its Fourier lines count."""
+        low, high = self.band or (0, 0.5)
+        frequencies = [np.fft.rfftfreq(last - first) for first, last in self.edges]
+        return [(own == 0) | ((low <= own) & (own <= high)) for own in frequencies]
+
+    def passed(self, table: Array) -> Array:
+        """The part of each signal that lies in the band."""
+        for (first, last), lines in zip(self.edges, self.lines, strict=True) if self.band else ():
+            table[:, first:last] = np.fft.irfft(np.fft.rfft(table[:, first:last]) * lines, last - first)
+        return table
 
     def places(self, rows: Array) -> Array:
         """The run and the row within it, for some rows of the record."""
@@ -117,6 +133,7 @@ class OutputRecord:
             edges=_edges(list(map(len, blocks))),
             used=counts > factor / 2,
             origins=self.origins[kept],
+            band=self.band and (self.band[0] * factor, self.band[1] * factor),
         )
 
     def sample(self, rows: int) -> "OutputRecord":

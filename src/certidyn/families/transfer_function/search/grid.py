@@ -7,7 +7,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function import kernels
 from certidyn.families.transfer_function.form import PathForm
-from certidyn.families.transfer_function.likelihood import Whitener, sampled
+from certidyn.families.transfer_function.likelihood import Whitener, sampled, whitened
 from certidyn.families.transfer_function.record import OutputRecord
 
 LAG_RATIO, FREQUENCY_RATIO = 2.8, 1.8  # between neighbours on the grid
@@ -33,7 +33,7 @@ def best_on_grid(
         kernels.respond(carry, read, start, record.moves[index], shift, record.edges, table[row : row + 1])
     # The filter in its steady state commutes with a delay.
     steady = np.tile(whitener.gains[np.flatnonzero(record.used)[-1]], (len(record), 1))
-    table = kernels.whiten(whitener.poles, steady, record.edges, table).astype(np.float32)
+    table = whitened(record, whitener.poles, steady, table).astype(np.float32)
 
     level = whitener.ends[0] / (np.linalg.norm(whitener.ends[0]) + 1e-300)
     target = target - (target @ level) * level

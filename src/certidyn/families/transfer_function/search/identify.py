@@ -71,6 +71,10 @@ def _screened(record: OutputRecord, choices: Choices) -> Identified:
         _start_from_part(search)
     if not search.fits:
         leaps.seed(search)
+    if record.band:  # what lies outside it is not modelled, and would pass for spikes
+        search.walk()
+        leaps.leap(search)
+        return Identified(search.rivals, {})
     filled = start = np.zeros(len(record), bool)
     for attempt in range(MOST_SCREENINGS + 1):
         filled = filled if filled.any() else screening.filled_in(search.best, record.used)
@@ -99,6 +103,7 @@ def _start_from_part(search: FormSearch) -> None:
     factor = max(
         min(swing_samples([Trajectory(outputs=part.output)]) // ROWS_PER_SWING, part.longest * 2 // SEARCH_ROWS), 1
     )
+    factor = min(factor, max(int(0.25 / part.band[1]), 1)) if part.band else factor
     part = part.averaged(factor) if factor > 1 else part
     if len(part) > 1.5 * SEARCH_ROWS:
         part, choices = part.sample(SEARCH_ROWS), replace(choices, at_rest=False)

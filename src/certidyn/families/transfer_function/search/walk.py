@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -36,6 +37,15 @@ class FormFit:
     def record(self) -> OutputRecord:
         return self.descent.likelihood.record
 
+    @cached_property
+    def distance(self) -> int:
+        """How far the form is from what is stated."""
+        return self.descent.choices.distance(self.form)
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return self.distance, self.score
+
 
 class FormSearch:
     """The best fit so far of each form that was tried."""
@@ -49,16 +59,16 @@ class FormSearch:
     @property
     def ranked(self) -> list[FormFit]:
         """The fits by how near they are to what is stated, and then by their scores."""
-        return sorted(self.fits.values(), key=self._rank)
+        return sorted(self.fits.values(), key=lambda fit: fit.rank)
 
     @property
     def best(self) -> FormFit:
-        return min(self.fits.values(), key=self._rank)
+        return min(self.fits.values(), key=lambda fit: fit.rank)
 
     @property
     def rivals(self) -> list[FormFit]:
         """The allowed fits that the data leaves, best first."""
-        allowed = [fit for fit in self.ranked if not self.choices.distance(fit.form)]
+        allowed = [fit for fit in self.ranked if not fit.distance]
         return [fit for fit in allowed if fit.score < allowed[0].score + KEPT]
 
     def moves(self, fit: FormFit) -> list[Move]:
@@ -109,8 +119,8 @@ class FormSearch:
         remaining = min(MOST_FITS * len(self.choices.paths), MOST_WORK // len(self.record))
         while True:
             ranked = self.ranked
-            distance, least = self._rank(ranked[0])
-            near = itertools.takewhile(lambda one: self._rank(one) < (distance, least + FOLLOWED), ranked)  # noqa: B023
+            distance, least = ranked[0].rank
+            near = itertools.takewhile(lambda one: one.rank < (distance, least + FOLLOWED), ranked)  # noqa: B023
             options = ((fit, [one for one in self.moves(fit) if one.form.noise.zeros <= most_noise]) for fit in near)
             fit, moves = next(((fit, moves) for fit, moves in options if moves), (ranked[0], []))
             if not moves or (remaining <= 0 and not distance):
@@ -129,6 +139,3 @@ class FormSearch:
             return True
         is_larger = move.form.size > parent.form.size
         return is_larger and (known.point.cost > parent.point.cost + 0.5 or (is_best and move.has_twin))
-
-    def _rank(self, fit: FormFit) -> tuple[int, float]:
-        return self.choices.distance(fit.form), fit.score
