@@ -167,7 +167,10 @@ class Likelihood:
             return None
         ends = whitened(record, poles, gains, self._ends)
         if record.band:
-            lines = [np.flatnonzero(own)[1:] / (last - first) for own, (first, last) in zip(record.lines, record.edges, strict=True)]
+            lines = [
+                np.flatnonzero(own)[1:] / (last - first)
+                for own, (first, last) in zip(record.lines, record.edges, strict=True)
+            ]
             logarithm = 2 * float(np.log(self.form.noise.spectrum(values, 2 * np.pi * np.concatenate(lines))).sum())
             return Whitener(values, poles, gains, ends, logarithm)
         if record.offset:

@@ -68,9 +68,11 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
             continue
         lag, *_, delay = other.point.shape[form.spans[index]]
         if own.integrators or (own.integrators is None and is_slow(lag, record.longest)):
-            guesses = [(share * (delay + 1), (1 - share) * delay) for share in (0.2, 0.6)]
+            guesses = [(share * (delay + 1), (1 - share) * delay) for share in (0.2, 0.6)] + [(1, own.delays[0] + 0.5)]
             starts = [form.spliced(other.point.shape, index, guess) for guess in guesses]
-            summed = search.fit(Move("integrator", index, form.with_path(index, PathForm(1, 0, 1)), starts))
+            summed = search.fit(
+                Move("integrator", index, form.with_path(index, PathForm(1, 0, own.integrators or 1)), starts, 2)
+            )
             other = min(other, summed or other, key=lambda one: one.score)
         if other.score < fit.score or fit.form.paths[index].idle:
             fit = other
