@@ -192,3 +192,19 @@ def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
     (tmp_path / "a.tdms").write_bytes(b"TDSm")
     with pytest.raises(ImportError, match=r"\[tdms\]"):
         cd.read(tmp_path / "a.tdms", outputs="y")
+
+
+@pytest.mark.parametrize(
+    ("last", "name", "values"),
+    [('{"y": 1.5}', "y", [1, 1.5]), ('{"y": "Bad"}', "y", [1, 1]), ('{"z": [2]}\n{"z": [3, 4]}', "z[0]", [2, 3])],
+)
+def test_json_lines_that_change_late(write, last, name, values):
+    [run] = cd.read(write('{"y": 1}\n' * 5000 + last + "\n", "a.jsonl"), outputs=name)
+    assert run.outputs[-2:, 0].tolist() == values
+
+
+def test_a_run_does_not_change_with_its_frame():
+    frame = pd.DataFrame({"y": Y})
+    [run] = cd.read(frame, outputs="y")
+    frame.loc[0, "y"] = 9
+    assert run.outputs[0, 0] == Y[0]

@@ -64,7 +64,7 @@ class ArrayTable(Table):
 
 def _uniform(array: Array) -> Array:
     if array.dtype.kind in "biuf":
-        return np.ma.filled(array.astype(np.float64, copy=False), np.nan)
+        return np.ascontiguousarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
     if array.dtype.kind in "mM":
         return array.astype(f"{array.dtype.kind}8[ns]", copy=False)
     cells = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in array.tolist())

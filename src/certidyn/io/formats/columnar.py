@@ -3,15 +3,18 @@
 import base64
 import glob
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from certidyn.data.errors import InputError
-from certidyn.io.formats.table import QueryTable, check_width
+from certidyn.io.formats.table import Log, QueryTable, check_width
 from certidyn.io.formats.workspace import Workspace, literal, new_name
+from certidyn.io.parsing.selection import has_column
 
+JSON_SAMPLE = 2048  # rows
 _TICKS_PER_SECOND = {"SECOND": 1, "MILLI": 10**3, "MICRO": 10**6, "NANO": 10**9}
 
 
@@ -47,19 +50,43 @@ def parquet_pieces(path: Path, label: str, workspace: Workspace, rows: int) -> I
         )
 
 
-def open_json(path: Path, label: str, workspace: Workspace) -> QueryTable:
-    """One object a row. All are parsed before the columns are known, since a key may first appear late."""
-    stored = new_name()
-    # DuckDB would otherwise guess the order of day and month, and drop nanoseconds. No date fits these formats.
-    workspace.connection.execute(
-        f"CREATE TABLE {stored} AS FROM read_json({_pattern(path)}, sample_size = -1, map_inference_threshold = -1, "
-        "field_appearance_threshold = 0, hive_partitioning = false, compression = 'uncompressed', "
-        "dateformat = '?%Y', timestampformat = '?%Y')"
-    )
-    table = _typed_table(stored, label, workspace, {})
-    if table.names == ["json"]:
-        raise InputError(f"{label} is JSON, but not a table. Write one object for each row, with a key per channel.")
-    return table
+def open_json(path: Path, label: str, workspace: Workspace, wanted: Sequence[str] | None) -> QueryTable:
+    """One object a row. The first rows show the keys, unless they lack a `wanted` one or later rows do not fit them."""
+    import duckdb
+
+    def parsed(sample: int) -> QueryTable:
+        source = f"{_pattern(path)}, hive_partitioning = false, compression = 'uncompressed'"
+        # DuckDB would otherwise guess the order of day and month, and drop nanoseconds. No date fits these formats.
+        found = workspace.connection.sql(
+            f"FROM read_json({source}, sample_size = {sample}, map_inference_threshold = -1, "
+            "field_appearance_threshold = 0, dateformat = '?%Y', timestampformat = '?%Y')"
+        )
+        if found.columns == ["json"]:
+            raise InputError(
+                f"{label} is JSON, but not a table. Write one object for each row, with a key per channel."
+            )
+        types = zip(found.columns, map(_widened, found.types), strict=True)
+        columns, stored = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in types), new_name()
+        scan = f"read_json({source}, format = 'auto', records = true, columns = {{{columns}}})"
+        workspace.connection.execute(f"CREATE TABLE {stored} AS FROM {scan}")
+        return _typed_table(stored, label, workspace, {})
+
+    if wanted:
+        with suppress(duckdb.InvalidInputException):
+            table = parsed(JSON_SAMPLE)
+            if all(has_column(Log(label, [table]), name) for name in wanted):
+                return table
+    return parsed(-1)
+
+
+def _widened(kind: Any) -> str:
+    """A type with doubles for its integers. DuckDB would round a later 1.5 in a column of whole numbers."""
+    if kind.id == "struct":
+        fields = (f'"{name.replace(chr(34), 2 * chr(34))}" {_widened(inner)}' for name, inner in kind.children)
+        return f"STRUCT({', '.join(fields)})"
+    if kind.id == "list":
+        return f"{_widened(kind.children[0][1])}[]"
+    return "DOUBLE" if kind.id.endswith("int") else "JSON" if kind.id == "null" else str(kind)
 
 
 def _typed_table(source: str, label: str, workspace: Workspace, durations: dict[str, int]) -> QueryTable:

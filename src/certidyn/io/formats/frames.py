@@ -56,4 +56,4 @@ def _array(series: Any) -> Array:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if series.dtype.is_numeric():
         series = series.cast(nw.Float64)
-    return np.asarray(series.to_numpy())
+    return np.array(series.to_numpy())  # a copy, since the frame may change

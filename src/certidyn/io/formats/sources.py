@@ -165,7 +165,9 @@ def _open_file(
         return [Log(label, tables)]
     if kind == "workbook":
         return [Log(label, [open_workbook(path, label, options, workspace)])]
-    return [Log(label, [(open_json if kind == "json" else open_parquet)(path, label, workspace)])]
+    if kind == "json":
+        return [Log(label, [open_json(path, label, workspace, wanted)])]
+    return [Log(label, [open_parquet(path, label, workspace)])]
 
 
 def _unpacked(path: Path, label: str, workspace: Workspace) -> Path:

@@ -79,7 +79,7 @@ class EvenRows:
             found = self._sampling.first_breaks
             found = None if found is None else np.append(False, found)
         else:
-            found = self._sampling.breaks(np.diff(times, prepend=earlier))
+            found = self._sampling.breaks(np.append(earlier, times))
         if found is None:
             return None
         self._gaps.add(np.diff(times, prepend=earlier)[found], np.append(earlier_row, record.rows[timed][:-1])[found])

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -140,9 +141,10 @@ class LogReader:
     def _run(self, block: Block, *, is_whole: bool) -> Trajectory:
         like = self._like = self._like or self._first_run()
         edges = np.cumsum([0, len(like.names), len(like.input_names), len(like.setpoint_names)])
-        parts = [block.values[:, first:end] if end > first else None for first, end in itertools.pairwise(edges)]
+        order: Literal["C", "F"] = "C" if is_whole else "F"  # a stream's passes take columns, which are quicker to fill
+        spans = itertools.pairwise(edges)
         measured, inputs, setpoints = (
-            np.ascontiguousarray(part) if is_whole and part is not None else part for part in parts
+            block.values(slice(*span), order) if span[1] > span[0] else None for span in spans
         )
         run = unchecked(
             like,
@@ -150,7 +152,7 @@ class LogReader:
             **({} if self.request.keeps_unmeasured else {"missing_rows": 0}),
             inputs=inputs,
             setpoints=setpoints,
-            modes=self._mode and self._mode.modes(block.values[:, -1]),
+            modes=self._mode and self._mode.modes(block.values(slice(-1, None), order)[:, 0]),
             start=float((self._axis.origin if self._axis else 0) + block.start + block.first * like.dt),
             first_reading=-block.first % like.rows_per_reading,
         )

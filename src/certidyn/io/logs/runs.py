@@ -1,7 +1,8 @@
 """Make runs of the unbroken stretches of a log, as they come."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -28,16 +29,42 @@ class Stretches:
 
 @dataclass(frozen=True)
 class Block:
-    """Rows of a stretch that began at `start`, from its row `first` on, with a column for each channel."""
+    """Rows of a stretch that began at `start`, from its row `first` on: those `held` from before, then the `new`."""
 
-    values: Array
+    held: Array  # a column for each channel
+    new: list[Array]
     start: float
     first: int
     continues: bool
 
+    def __len__(self) -> int:
+        return len(self.held) + len(self.new[0])
+
+    def values(self, channels: slice, order: Literal["C", "F"]) -> Array:
+        """A column for each of some channels. One alone is not copied."""
+        new = self.new[channels]
+        if len(new) == 1 and not len(self.held):
+            return np.ascontiguousarray(new[0])[:, None]
+        values = np.empty((len(self), len(new)), order=order)
+        values[: len(self.held)] = self.held[:, channels]
+        for column, channel in zip(values.T, new, strict=True):
+            column[len(self.held) :] = channel
+        return values
+
+    def before(self, row: int) -> "Block":
+        """The rows before one that is not among the held."""
+        return replace(self, new=[channel[: row - len(self.held)] for channel in self.new])
+
+    def held_from(self, row: int, *, continues: bool) -> "Block":
+        """A copy of the rows from one on, to wait for those that follow."""
+        new = np.column_stack([channel[max(row - len(self.held), 0) :] for channel in self.new])
+        return Block(np.vstack([self.held[row:], new]), [], self.start, self.first + row, continues)
+
 
 def spans_of(present: Array, linked: Array) -> Array:
     """The first row and the end of each stretch of present rows, where `linked` ties each row to the next."""
+    if len(present) and present[0] and linked.all():
+        return np.array([[0, len(present)]])
     edge = np.ones(min(len(present), 1), bool)
     firsts = np.flatnonzero(present & np.concatenate([edge, ~linked]))
     return np.column_stack([firsts, np.flatnonzero(present & np.concatenate([~linked, edge])) + 1])
@@ -60,7 +87,7 @@ class Blocks:
             self._short, rest = self._short + self._waiting(), None
         lengths = spans[:, 1] - spans[:, 0]
         if rest is not None:
-            lengths[0] += len(rest.values)
+            lengths[0] += len(rest.held)
         is_long = lengths >= 2 * factor
         if is_long.sum() > MAX_RUNS:
             raise InputError(
@@ -71,13 +98,17 @@ class Blocks:
         self._short += int(lengths[is_given:-1][~is_long[is_given:-1]].sum())
         self._rest = None
         for number in sorted({*np.flatnonzero(is_long).tolist(), *range(len(spans))[-1:]}):
-            block = _block(stretches, number, None if number else rest)
-            whole = len(block.values) // factor * factor
+            new = [channel[spans[number, 0] : spans[number, 1]] for channel in stretches.channels]
+            block = Block(np.empty((0, len(new))), new, stretches.starts[number], 0, False)
+            if rest is not None and not number:
+                block = replace(rest, new=new)
             if is_long[number]:
+                whole = len(block) // factor * factor
                 self.runs += not block.continues
-                yield Block(block.values[:whole], block.start, block.first, block.continues)
-                block = Block(block.values[whole - factor :], block.start, block.first + whole - factor, True)
-            self._rest = Block(block.values.copy(), block.start, block.first, block.continues)
+                yield block.before(whole)
+                self._rest = block.held_from(whole - factor, continues=True)
+            else:
+                self._rest = block.held_from(0, continues=block.continues)
 
     def notes(self) -> list[Note]:
         notes = []
@@ -88,16 +119,4 @@ class Blocks:
         return notes
 
     def _waiting(self) -> int:
-        return 0 if self._rest is None or self._rest.continues else len(self._rest.values)
-
-
-def _block(stretches: Stretches, number: int, rest: Block | None) -> Block:
-    first, end = stretches.spans[number]
-    held = 0 if rest is None else len(rest.values)
-    values = np.empty((held + end - first, len(stretches.channels)), order="F")
-    for column, channel in zip(values.T, stretches.channels, strict=True):
-        column[held:] = channel[first:end]
-    if rest is None:
-        return Block(values, stretches.starts[number], 0, False)
-    values[:held] = rest.values
-    return Block(values, rest.start, rest.first, rest.continues)
+        return 0 if self._rest is None or self._rest.continues else len(self._rest.held)

@@ -15,6 +15,7 @@ GAPS_IN_A_ROW = 10  # this many are a slower rate, not dropped rows
 DRIFT = 0.03  # how far the sample time may wander along a log
 PRECISION = 1e-3  # the fraction to which the first rows of a live log must pin the sample time
 ENOUGH_TIMES = 400  # from which a log is judged, whatever they show
+_PART = 1 << 15
 _EXACT = 1e-6  # steps that differ by less than this fraction are alike but for rounding
 
 
@@ -30,34 +31,33 @@ class Sampling:
         self._steps = self._strays = self._gaps = self._gaps_in_a_row = 0
         self._change = ""
         self._pool: list[Array] = []
-        steps = np.diff(times)
-        self._typical = (times[-1] - times[0]) / len(steps)
+        self._typical = (times[-1] - times[0]) / (len(times) - 1)
         resolution = np.spacing(max(abs(times[0]), abs(times[-1])))
-        least, most = steps.min(), steps.max()
+        least, most = _step_range(times)
         if most - least <= _EXACT * least:
-            self.dt, self.is_precise = (
-                _rounded(self._typical, resolution / len(times), (most - least) / len(times)),
-                True,
-            )
+            self.dt = _rounded(self._typical, resolution / len(times), (most - least) / len(times))
+            self.is_precise = True
         else:
+            steps = np.diff(times)
             middle = np.quantile(steps, 0.5, method="lower")
             self._typical = steps[(steps < 1.55 * middle) & (steps > 0.45 * middle)].mean()
             slope, error, longest = _slope(times, np.abs(steps - self._typical) > BREAK * self._typical)
             self.dt = _rounded(slope, resolution / longest, min(3 * error, PRECISION * slope))
             self.is_precise = 3 * error <= PRECISION * slope
-        self.first_breaks = self._breaks(steps, least, most)
+        self.first_breaks = self._breaks(times, least, most)
 
-    def breaks(self, steps: Array) -> Array | None:
-        """Which of the next steps end a run, if any does."""
-        return self._breaks(steps, steps.min(), steps.max()) if len(steps) else None
+    def breaks(self, times: Array) -> Array | None:
+        """Which steps between the next times end a run, if any does. The first of them is the last one before."""
+        return self._breaks(times, *_step_range(times))
 
-    def _breaks(self, steps: Array, least: float, most: float) -> Array | None:
+    def _breaks(self, times: Array, least: float, most: float) -> Array | None:
         typical = self._typical
-        self._steps += len(steps)
+        self._steps += len(times) - 1
         self._least, self._most = min(self._least, least), max(self._most, most)
         if (1 - DRIFT / 3) * typical < least and most < (1 + DRIFT / 3) * typical:
             self.shortest, self.longest, self._gaps_in_a_row = min(self.shortest, least), max(self.longest, most), 0
             return None
+        steps = np.diff(times)
         off = np.abs(steps - typical)
         breaks, gaps = off > BREAK * typical, steps > (1 + BREAK) * typical
         even = steps[~breaks]
@@ -121,6 +121,13 @@ def is_settled(times: Array, fewest: int) -> bool:
         return len(times) >= fewest
     sampling = Sampling(times)
     return sampling.is_precise and not sampling.fault
+
+
+def _step_range(times: Array) -> tuple[float, float]:
+    """The least and the greatest step. Parts that fit the processor's cache are several times quicker."""
+    parts = (np.diff(times[first : first + _PART + 1]) for first in range(0, len(times) - 1, _PART))
+    least, most = np.transpose([(steps.min(), steps.max()) for steps in parts])
+    return float(least.min()), float(most.max())
 
 
 def _slope(times: Array, breaks: Array) -> tuple[float, float, int]:

@@ -11,7 +11,7 @@ from certidyn.io.formats.table import Column
 from certidyn.io.parsing import dates
 from certidyn.io.parsing.batch import Batch
 from certidyn.io.parsing.date_order import DateOrder
-from certidyn.io.parsing.numerals import Spelling, as_numbers, holds_numbers, number_sql, plain_range, to_number
+from certidyn.io.parsing.numerals import Spelling, as_numbers, holds_numbers, number_sql, plain_range
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _UNITS = {
@@ -94,7 +94,7 @@ class Timeline:
         values = np.ma.getdata(fetched) if plain_range(fetched, self.spelling) else as_numbers(fetched, self.spelling)
         if not self._origins and len(values):
             self._origins[""], self.unit = 0, time_unit(column)
-            if not self.unit and _are_serial_dates(column):
+            if not self.unit and _are_serial_dates(values):
                 note = (
                     f"{column.table.label}: column {column.name!r} looks like spreadsheet dates, which "
                     "count days. Its numbers were used as they stand; format it as dates to work in seconds."
@@ -145,7 +145,6 @@ def _ticks(fetched: Array) -> Array:
     return np.ma.filled(fetched, dates.ABSENT)
 
 
-def _are_serial_dates(column: Column) -> bool:
+def _are_serial_dates(values: Array) -> bool:
     """Whether the first times lie between 1995 and 2050 as day numbers, and step by a fraction of a day."""
-    first, second = [to_number(cell) or 0 for cell in (*column.sample[:2], "", "")][:2]
-    return 34_700 < first < second < min(first + 0.1, 54_800)
+    return len(values) > 1 and 34_700 < values[0] < values[1] < min(values[0] + 0.1, 54_800)

@@ -1,5 +1,6 @@
 """Open an ASAM MDF file, of version 3 or 4."""
 
+import functools
 import gc
 import sys
 from collections import Counter
@@ -13,6 +14,8 @@ from certidyn.data.errors import import_extra
 from certidyn.io.formats.arrays import ArrayTable
 from certidyn.io.formats.recorders.topic import damaged_as, topic_table
 from certidyn.io.formats.workspace import Workspace
+
+AT_ONCE = 8  # channels that are taken in one pass, since each pass goes through all of a group's records
 
 
 def open_mdf(path: Path, label: str, workspace: Workspace) -> list[ArrayTable]:
@@ -47,10 +50,15 @@ def _group(file: Any, number: int, topic: str, label: str, workspace: Workspace)
     channels, master = file.groups[number].channels, file.masters_db.get(number)
     places = [place for place in range(len(channels)) if place != master]
 
+    @functools.cache
+    def neighbours(first: int) -> list[Any]:
+        chosen = [(None, number, place) for place in places[first : first + AT_ONCE]]
+        return list(file.select(chosen, copy_master=False, ignore_value2text_conversions=True))
+
     def load(index: int) -> Array:
         if not index:
-            return np.asarray(file.get_master(number))
-        [signal] = file.select([(None, number, places[index - 1])], ignore_value2text_conversions=True)
+            return np.asarray(neighbours(0)[0].timestamps if places else file.get_master(number))
+        signal = neighbours((index - 1) // AT_ONCE * AT_ONCE)[(index - 1) % AT_ONCE]
         if signal.samples.ndim != 1 or signal.samples.dtype.names:
             return np.full(len(signal), "(array)")
         invalid = signal.invalidation_bits

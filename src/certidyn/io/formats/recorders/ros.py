@@ -18,7 +18,7 @@ from certidyn.io.formats.workspace import Workspace
 
 LONGEST_ARRAY = 64  # entries; a longer one, such as an image or a scan, is no set of channels
 LATEST_ARRIVAL = 10e9  # nanoseconds; stamps further than this from the recorder's clock come from another clock
-BATCH = 2000  # messages that are held at a time
+BATCH = 500  # messages that are held at a time
 
 
 def open_ros(path: Path, label: str, workspace: Workspace) -> list[ArrayTable]:
@@ -39,15 +39,16 @@ def _topic(bag: Any, name: str, topic: Any, label: str, workspace: Workspace) ->
 
     @functools.cache
     def content() -> tuple[Array, dict[str, Array]]:
-        arrivals: list[Array] = []
-        parts: dict[str, list[Array]] = {path: [] for path in leaves}
-        messages = bag.messages(topic.connections)
-        while batch := list(itertools.islice(messages, BATCH)):
-            arrivals.append(np.array([arrival for _, arrival, _ in batch], np.int64))
-            decoded = [bag.deserialize(data, topic.msgtype) for *_, data in batch]
-            for path, size in leaves.items():
-                parts[path].append(_stacked(list(map(operator.attrgetter(path), decoded)), size))
-        return np.concatenate(arrivals), {path: np.concatenate(arrays) for path, arrays in parts.items()}
+        fields = operator.attrgetter(*leaves, "__msgtype__", "__msgtype__")  # so that it always gives a tuple
+        rows = (
+            (arrival, *fields(bag.deserialize(data, topic.msgtype)))
+            for _, arrival, data in bag.messages(topic.connections)
+        )
+        parts = []
+        while batch := list(zip(*itertools.islice(rows, BATCH), strict=True)):
+            parts.append(list(map(_stacked, batch, [None, *leaves.values()])))
+        arrivals, *arrays = map(np.concatenate, zip(*parts, strict=True))
+        return arrivals, dict(zip(leaves, arrays, strict=True))
 
     def load(index: int) -> Array:
         arrivals, fields = content()
