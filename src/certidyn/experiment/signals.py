@@ -20,11 +20,12 @@ from certidyn.experiment.design.limits import Limits, as_band, lines_within
 from certidyn.experiment.design.spectrum import best_spectrum
 from certidyn.experiment.design.subject import Subject
 from certidyn.experiment.design.waveform import flattest
+from certidyn.experiment.random_steps.test import random_steps
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
 
-__all__ = ["best_covariance", "best_noise", "chirp", "multisine", "prbs", "steps", "white_noise"]
+__all__ = ["best_covariance", "best_noise", "chirp", "multisine", "prbs", "random_steps", "steps", "white_noise"]
 
 MOST_VALUES = 2 * 10**8
 
