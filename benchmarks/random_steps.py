@@ -23,19 +23,21 @@ DISTURBANCES = {
     "the same, on an integrator": lambda rng: 0.05 * rng.standard_normal(ROWS),
     "a random walk of 50%": lambda rng: 0.5 * rng.standard_normal(ROWS).cumsum() / ROWS**0.5,
     "Cauchy noise, a ramp and a random walk": lambda rng: (
-        0.01 * rng.standard_cauchy(ROWS) + np.linspace(0, 3, ROWS) + 0.5 * rng.standard_normal(ROWS).cumsum() / ROWS**0.5
+        0.01 * rng.standard_cauchy(ROWS)
+        + np.linspace(0, 3, ROWS)
+        + 0.5 * rng.standard_normal(ROWS).cumsum() / ROWS**0.5
     ),
 }
 
 
 def outcome(name, seed):
-    """Whether the whole band holds at the end, whether it does after every block, and its last half-width."""
+    """Whether the whole band holds at the end, whether it does at every look, and its last half-width."""
     rng = np.random.default_rng(seed)
     plant = Plant(0.1, 3.3, (5,), integrates=True) if "integrator" in name else random_plant(rng, rng.uniform(3, 10))
     test, step = cd.signals.random_steps(BLOCKS, hold=HOLD, limits=(20, 60), rng=rng), plant.step_response(HOLD)
     outputs = 100 + plant.simulate(test.signal()[:, 0] - 40) + 40 * step[-1] * DISTURBANCES[name](rng)
     run = cd.Trajectory(outputs=outputs, inputs=test.signal())
-    bands = [test.step_response(run[: blocks * HOLD]) for blocks in range(8, BLOCKS + 1)]
+    bands = [test.step_response(run[: blocks * HOLD]) for blocks in range(8, BLOCKS + 1, 4)]
     truth = np.array([step[first : last + 1].mean() for first, last in bands[-1].windows])[:, None, None]
     holds = [np.all((band.low <= truth) & (truth <= band.high)) for band in bands]
     return holds[-1], all(holds), bands[-1].precision
@@ -48,5 +50,5 @@ def rows(runs=200, first=1000):
 
 
 if __name__ == "__main__":
-    header = ["Disturbance", "Holds at the end", "Holds after every block", "Half-width at the end"]
+    header = ["Disturbance", "Holds at the end", "Holds at all of nine looks", "Half-width at the end"]
     print_table(f"{BLOCKS} blocks of {HOLD} samples", header, rows(*map(int, sys.argv[1:])))

@@ -15,6 +15,7 @@ SCRIPTS = [
     "certificate",
     "stopping",
     "input_design",
+    "random_steps",
     "switching",
     "nonlinear",
     "output_models",

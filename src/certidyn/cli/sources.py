@@ -7,6 +7,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.design.result import Design
+from certidyn.experiment.random_steps.test import RandomSteps
 from certidyn.io.parsing.timeline import unit_factor
 from certidyn.io.read import describe, read
 from certidyn.io.saved.saving import load
@@ -21,6 +22,15 @@ def load_model(path: Path) -> Result | System:
     return model
 
 
+def load_test(path: Path) -> RandomSteps:
+    test = load(path)
+    if not isinstance(test, RandomSteps):
+        raise InputError(
+            f"{path} holds a {type(test).__name__}; --test needs a file from design --random-steps --save."
+        )
+    return test
+
+
 def system_in(model: Result | System) -> System:
     return model.system if isinstance(model, Result) else model
 
@@ -30,6 +40,8 @@ def load_signal(path: Path, model: Result | System) -> Design | Array:
     system = system_in(model)
     if path.suffix.lower() == ".json":
         signal = load(path)
+        if isinstance(signal, RandomSteps):
+            return signal.signal()
         if not isinstance(signal, Design):
             raise InputError(f"{path} holds a {type(signal).__name__}; a signal is a saved design or a table.")
         dt = signal.channels.dt

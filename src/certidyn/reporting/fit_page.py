@@ -48,6 +48,7 @@ CHECKS = {
     "activation": "The activation function agrees with the data",
     "stated noise": "The errors are within the stated noise",
 }
+BAND_CAPTION = "Each mark is a mean over its window. The band comes from the random signs, and needs no model."
 MOST_NAMES = 12
 
 
@@ -149,6 +150,8 @@ def _agreement(result: Result, runs: list[Trajectory]) -> Iterator[Section]:
 def _figures(result: Result, runs: list[Trajectory]) -> Iterator[Section]:
     """The figures that apply. A fit without a bound gets none that would lend its numbers weight."""
     is_bounded = result.certificate.grade != "none"
+    if result.step_band is not None and result.step_band.grade == "proven":
+        yield pictured(plots.step_band(result), "Proven step response", BAND_CAPTION)
     if runs and result.certificate.layout.blocks:
         yield pictured(plots.modes(result, runs), "Modes over time", "Which mode acts at each time.")
     if result.dynamics is not None and is_bounded:

@@ -7,15 +7,17 @@ from certidyn.control.controller import Controller
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed, Section
+from certidyn.estimation.results.step_band import StepBand
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.explore.explore import Exploration
 from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.experiment.monitor.replay import held_log
 from certidyn.experiment.plan.result import Accuracy, Plan
+from certidyn.experiment.random_steps.test import RandomSteps
 from certidyn.reporting import plots
 from certidyn.reporting.blocks import Page, pictured
 from certidyn.reporting.figures.signals import Data
-from certidyn.reporting.fit_page import fit_page
+from certidyn.reporting.fit_page import BAND_CAPTION, fit_page
 from certidyn.selection.check.result import CheckResult
 
 GRADE_TONES = {"proven": "good", "approximate": "caution", "nominal": "caution", "none": "bad"}
@@ -72,6 +74,18 @@ def _accuracy(item: Accuracy, data: Data) -> Page:
 @page.register
 def _check(item: CheckResult, data: Data) -> Page:
     return _printed("Check of a model", item, data, "good" if item.holds else "bad")
+
+
+@page.register
+def _test(item: RandomSteps, data: Data) -> Page:
+    """With a log, the band that it proves."""
+    return _printed("Random steps", item, None, "neutral") if data is None else _band(item.step_response(data), None)
+
+
+@page.register
+def _band(item: StepBand, data: Data) -> Page:
+    pictures = [pictured(plots.step_band(item), "Proven step response", BAND_CAPTION)] if item.grade == "proven" else []
+    return _printed("Step response", item, data, GRADE_TONES[item.grade], *pictures)
 
 
 @page.register

@@ -1,7 +1,7 @@
 """Plots of fits, monitors, plans, designs and controllers. Each returns a Matplotlib figure; pyplot is not used."""
 
 from certidyn.reporting.figures.dynamics import frequency_response, poles, step_response
-from certidyn.reporting.figures.estimates import coefficients, convergence, scores
+from certidyn.reporting.figures.estimates import coefficients, convergence, scores, step_band
 from certidyn.reporting.figures.experiments import closed_loop, design, plan, stopping
 from certidyn.reporting.figures.signals import modes, residuals, simulation
 
@@ -17,6 +17,7 @@ __all__ = [
     "residuals",
     "scores",
     "simulation",
+    "step_band",
     "step_response",
     "stopping",
 ]

@@ -15,6 +15,7 @@ from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.causes import TRANSPOSED
 from certidyn.estimation.results.diagnostics import at_model_rate
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.step_band import StepBand, StepTest
 from certidyn.estimation.streaming.cluster import Cluster, connected
 from certidyn.estimation.streaming.fit import fit_stream, require_streamable
 from certidyn.estimation.streaming.stream import Stream
@@ -38,6 +39,7 @@ def fit(
     sensor_noise: ArrayLike | None = None,
     input_noise: ArrayLike | None = None,
     validation: Trajectory | Iterable[Trajectory] | Stream | None = None,
+    test: StepTest | None = None,
     client: Cluster | None = None,
 ) -> Result:
     """Fit a model to one run or several, and bound its error with probability `confidence`.
@@ -49,6 +51,9 @@ def fit(
 
     With `band=(low, high)`, in cycles per unit of time, only those frequencies count, and nothing is claimed of others.
     Without one, a model whose form is chosen from the data claims nothing outside the band that the inputs excite.
+
+    `test` is the `signals.random_steps` that the log follows. The result then holds its proven `step_band`, and is not
+    usable if the model leaves that band.
 
     A log from `scan` is streamed in bounded memory. Its files are shared among the workers of `client`, a Dask client
     or the address of a scheduler, with the same result as without one.
@@ -64,6 +69,7 @@ def fit(
         )
     else:
         runs, is_whole = as_runs(data), True
+    step_band = None if test is None else _step_band(test, runs, confidence, is_whole=is_whole)
     factor = reading_factor(runs)
     if factor > 1 and isinstance(data, Stream) and not is_whole:
         data = data.decimated(factor)
@@ -78,6 +84,8 @@ def fit(
         else:
             result = fit_stream(data, runs, structure, options, workers, _in_memory)
     result = replace(result, decimation=result.decimation * factor)
+    if step_band is not None and isinstance(result.source, Source):
+        result = replace(result, source=replace(result.source, step_band=step_band))
     if validation is not None:
         result = _validated(result, validation.sample()[0] if isinstance(validation, Stream) else as_runs(validation))
     notes = [
@@ -94,6 +102,14 @@ def fit(
             )
         )
     return replace(result, notes=tuple(dict.fromkeys(notes)))
+
+
+def _step_band(test: StepTest, runs: Sequence[Trajectory], confidence: float, *, is_whole: bool) -> StepBand:
+    if not isinstance(test, StepTest):
+        raise InputError(f"Got {type(test).__name__} as the test; give what signals.random_steps returned.")
+    if not is_whole:
+        raise InputError("The band of a test needs its log in memory. Read the rows of the test, without streaming.")
+    return test.step_response(runs, confidence=confidence)
 
 
 def _validated(result: Result, runs: Sequence[Trajectory]) -> Result:

@@ -12,6 +12,7 @@ from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.log import LogOptions, no_columns_text
 from certidyn.cli.options.streaming import StreamOptions
 from certidyn.cli.options.values import check_destinations, numbers
+from certidyn.cli.sources import load_test
 from certidyn.data.errors import InputError
 from certidyn.io.saved.saving import save, to_json
 from certidyn.reporting.report import report
@@ -32,6 +33,9 @@ def command(
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="LOG", help="Score the model on this log too.")
     ] = None,
+    test: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The random steps that the log follows, for a proven band.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the document that --save writes.")] = False,
     destination: Annotated[Path | None, typer.Option("--save", metavar="FILE", help="Save the model as JSON.")] = None,
     page: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML report.")] = None,
@@ -39,8 +43,11 @@ def command(
     """Fit a model to a log, with a bound on its error and a verdict."""
     if not log.has_columns:
         raise InputError(f"No measured columns were named.\n\n{no_columns_text(logs, log)}")
-    check_destinations({"--save": destination, "--report": page}, [*logs, *(validation or [])])
+    check_destinations(
+        {"--save": destination, "--report": page}, [*logs, *(validation or []), *([test] if test else [])]
+    )
     structure, settings = model.structure(bool(log.states)), bound.arguments() | {"band": numbers(band, "--band")}
+    settings["test"] = test and load_test(test)
     data = large.open(logs, log, structure)
     result = fit(
         data, structure, client=large.scheduler, validation=log.read(validation) if validation else None, **settings

@@ -1,7 +1,8 @@
 """certidyn watch"""
 
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,12 +10,14 @@ from typing import Annotated, Any
 import typer
 
 from certidyn.cli.commands.watch_progress import Display, Feeder, catching_signals
+from certidyn.cli.commands.watch_steps import StepWatch
 from certidyn.cli.models import ModelOptions
 from certidyn.cli.options.bounds import BoundOptions
 from certidyn.cli.options.groups import panel, with_groups
 from certidyn.cli.options.log import LogOptions
 from certidyn.cli.options.tolerance import ToleranceOptions, share
 from certidyn.cli.options.values import check_destination, numbers
+from certidyn.cli.sources import load_test
 from certidyn.control.lqr.safe_gain import SafeGain
 from certidyn.data.errors import InputError
 from certidyn.experiment.monitor.tolerance import Criterion
@@ -25,6 +28,7 @@ from certidyn.io.logs.like import Like
 from certidyn.io.logs.request import Request
 from certidyn.io.read import DEFAULTS
 from certidyn.io.saved.saving import save
+from certidyn.selection.fit import fit
 
 EXIT_CODES = {"proven": 0, "approximate": 3, None: 4}
 INTERRUPTED = 130
@@ -54,6 +58,10 @@ def command(
     ] = None,
     q: Annotated[str, _rule("--q", "WEIGHT", "That cost's weight on the measurements; 1 by default.")] = "1",
     r: Annotated[str, _rule("--r", "WEIGHT", "Its weight on the inputs; 1 by default.")] = "1",
+    test: Annotated[Path | None, _rule("--test", "FILE", "Follow these random steps, with no model.")] = None,
+    step_error: Annotated[
+        str | None, _rule("--step-error", "SHARE", "With --test: stop once the response's end is proven to this.")
+    ] = None,
     rule: Annotated[str | None, _rule("--rule", "NAME", "default, or the baseline jedra-proutiere.")] = None,
     alpha: Annotated[float | None, _rule("--alpha", "A", "The baseline's alpha.")] = None,
     mu: Annotated[float | None, _rule("--mu", "M", "The baseline's mu.")] = None,
@@ -64,24 +72,29 @@ def command(
     """
     source = None if str(source) == "-" else source
     check_destination(state, [source] if source else [], "--state")
-    check_destination(destination, [path for path in (source, state) if path], "--save")
+    check_destination(destination, [path for path in (source, state, test) if path], "--save")
     tolerance: Criterion | None = goal.criterion()
+    if test is not None:
+        if tolerance or safe_gain or state or rule:
+            raise InputError("With --test, say when to stop with --step-error alone. It needs no --state.")
+        settings: dict[str, Any] = bound.arguments()
+        watch = StepWatch(load_test(test), share(step_error, "--step-error"), settings["confidence"], as_json)
+        structure = model.structure(bool(log.states))
+        with _opened(source, _request(log), idle) as (follower, live):
+            watch.follow(follower, live)
+        if destination is not None and watch.runs:
+            save(fit(watch.runs, structure, test=watch.test, **settings), destination)
+        raise typer.Exit(0 if watch.done else INTERRUPTED if follower.stop else EXIT_CODES[None])
+    if step_error is not None:
+        raise InputError("--step-error is about a test of random steps. Give that with --test.")
     if (tolerance is None) == (safe_gain is None):
         raise InputError("Say when to stop: either with tolerances, such as --gain 10%, or with --safe-gain.")
     tolerance = tolerance or SafeGain(numbers(q, "--q"), numbers(r, "--r"), excess=share(safe_gain, "--safe-gain") or 0)
-    settings: dict[str, Any] = {"rule": rule, "alpha": alpha, "mu": mu, **bound.arguments()}
+    settings = {"rule": rule, "alpha": alpha, "mu": mu, **bound.arguments()}
     settings |= {"structure": model.structure(bool(log.states)), "tolerance": tolerance}
     request = _request(log)
     feeder = Feeder(settings, state, new_run=new_run)
-    with ExitStack() as stack:
-        live = LiveLog(source.name if source else "standard input", request, stack.enter_context(Workspace()))
-        try:
-            file = stack.enter_context(source.open("rb", buffering=0)) if source else sys.stdin.buffer
-        except OSError as error:
-            raise InputError(f"Cannot read {source}: {error.strerror}. Start the logger first.") from error
-        follower = Follower(file, source if source and source.is_file() else None, idle)
-        stack.enter_context(catching_signals(follower))
-        display = stack.enter_context(Display(as_json))
+    with _opened(source, request, idle) as (follower, live), Display(as_json) as display:
         try:
             _follow(follower, live, feeder, display)
         except BaseException:
@@ -95,6 +108,19 @@ def command(
         display.tell(["The last line has no line end yet, so it was left for later."])
     display.finish(monitor, "interrupted" if follower.stop else "ended")
     raise typer.Exit(INTERRUPTED if follower.stop and not monitor.done else EXIT_CODES[monitor.grade])
+
+
+@contextmanager
+def _opened(source: Path | None, request: Request, idle: float) -> Iterator[tuple[Follower, LiveLog]]:
+    with ExitStack() as stack:
+        live = LiveLog(source.name if source else "standard input", request, stack.enter_context(Workspace()))
+        try:
+            file = stack.enter_context(source.open("rb", buffering=0)) if source else sys.stdin.buffer
+        except OSError as error:
+            raise InputError(f"Cannot read {source}: {error.strerror}. Start the logger first.") from error
+        follower = Follower(file, source if source and source.is_file() else None, idle)
+        stack.enter_context(catching_signals(follower))
+        yield follower, live
 
 
 def _request(log: LogOptions) -> Request:

@@ -10,6 +10,7 @@ from certidyn.data.arrays import column_range
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
+from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.spectra import CrossCheck, cross_check
 from certidyn.estimation.symptoms import Symptom, fed_back_inputs, has_mode_memory, swing_samples, symptoms_in
 from certidyn.systems.linear_system import LinearSystem
@@ -29,7 +30,8 @@ class Assessment:
     modes do not follow a Markov chain. `means` are those of the measured channels and then the inputs.
 
     `symptoms` are likely causes of a bad fit that the log itself shows. `changes` says how a validation log
-    contradicts the model, and `largest_change` by what share of the response.
+    contradicts the model, and `largest_change` by what share of the response. `step_band` is what a test of random
+    steps proves, and `leaves_band` says that the model's response lies outside it.
     """
 
     scores: tuple[Score, ...]
@@ -43,6 +45,8 @@ class Assessment:
     symptoms: tuple[Symptom, ...] = ()
     changes: tuple[str, ...] = ()
     largest_change: float = 0.0
+    step_band: StepBand | None = None
+    leaves_band: bool = False
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -57,6 +61,7 @@ class Source:
     validation: tuple[Trajectory, ...] = ()
     changes: tuple[str, ...] = ()
     largest_change: float = 0.0
+    step_band: StepBand | None = None
 
     def assess(self, system: System) -> Assessment:
         cases: list[tuple[str, System, Sequence[Trajectory]]] = [(TRAINING, system, self.runs)]
@@ -87,6 +92,8 @@ class Source:
             symptoms,
             self.changes,
             self.largest_change,
+            self.step_band,
+            bool(self.step_band and isinstance(system, LinearSystem) and self.step_band.misses(system).any()),
         )
 
     @property

@@ -20,6 +20,8 @@ def objection(assessment: Assessment) -> str | None:
     """Why the model must not be used however well it fits, if there is such a reason."""
     if any(symptom.code in FAULTS for symptom in assessment.symptoms):
         return "The log itself appears to be at fault. Mend it as described, and fit again."
+    if assessment.leaves_band:
+        return "The model's step response leaves the proven band. Rely on the band, and try another structure."
     if assessment.largest_change > USABLE_CHANGE:
         return "The model does not hold on the validation log. Fit it on data from the plant as it is now."
     return None

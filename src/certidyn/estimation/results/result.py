@@ -21,6 +21,7 @@ from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, St
 from certidyn.estimation.results.poles import Modes, TimeConstants
 from certidyn.estimation.results.scores import Score, has_diverged
 from certidyn.estimation.results.sections import Printed, Section
+from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.results.summary import fit_sections
 from certidyn.estimation.results.text import number
 from certidyn.estimation.results.verdict import Verdict, judge
@@ -91,6 +92,11 @@ class Result(Printed):
     def scores(self) -> tuple[Score, ...]:
         """One-step, ten-step and free-run errors, on the training rows and on rows that the fit did not see."""
         return self.assessment.scores
+
+    @property
+    def step_band(self) -> StepBand | None:
+        """The proven band for the step response, if the fit was given a `test` of random steps."""
+        return self.assessment.step_band
 
     @property
     def operating_range(self) -> dict[str, tuple[float, float]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -87,7 +87,11 @@ class StepBand(Interval, Printed):
         return np.abs(self.value).max(axis=(0, 2))[:, None]
 
 
+@runtime_checkable
 class StepTest(Protocol):
     """What `signals.random_steps` returns."""
+
+    @property
+    def signs(self) -> Array: ...
 
     def step_response(self, run: Trajectory | Iterable[Trajectory], *, confidence: float = ...) -> StepBand: ...

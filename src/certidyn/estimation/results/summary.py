@@ -31,6 +31,7 @@ def fit_sections(result: "Result") -> list[Section]:
         Section("model", "Model", [Bullets(result.notes)], model),
         *(section for section in details if section.code in LEADING),
         *response_sections(result),
+        *(result.step_band.sections(result.dynamics.system if result.dynamics else None) if result.step_band else []),
         *(section for section in details if section.code not in LEADING),
         *score_sections(result.scores),
         Section("operating range", "Operating range", [Table(ranges)]),

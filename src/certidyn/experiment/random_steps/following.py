@@ -1,6 +1,7 @@
 """Where a test begins in a log, and whether the log follows it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy
@@ -30,7 +31,7 @@ def joined(runs: Sequence[Trajectory]) -> Trajectory:
     table = np.full((starts[-1] + sizes[-1], len(first.names) + len(first.input_names)), np.nan)
     for start, run in zip(starts, runs, strict=True):
         table[start : start + len(run)] = np.hstack([run.measured, run.drive])
-    return first.channels.run(*np.hsplit(table, [len(first.names)]))
+    return replace(first.channels.run(*np.hsplit(table, [len(first.names)])), start=first.start)
 
 
 def located(log: Trajectory, signs: Array, hold: int, limits: Array) -> tuple[int, int, Note | None]:

@@ -55,8 +55,8 @@ class RandomSteps(Frozen, Printed):
         inputs, outputs = self.signs.shape[1], len(log.names)
         if len(log.channels.manipulated) != inputs:
             raise InputError(
-                f"The test moves {inputs} input(s), and the log has {log.channels.manipulated}. Name those that it moved, "
-                "and give any others as disturbances."
+                f"The test moves {inputs} input(s), and the log has {log.channels.manipulated}. Name those that "
+                "it moved, and give any others as disturbances."
             )
         windows, deltas = _windows(self.hold, len(self.signs), (1 - confidence) / (inputs * outputs))
         start, blocks, objection = located(log, self.signs, self.hold, self.limits)
@@ -68,7 +68,9 @@ class RandomSteps(Frozen, Printed):
             return StepBand(*ends, windows, "none", confidence, blocks, log.channels, (objection,))
         swings = np.ptp(self.limits, axis=1) / 2
         values = responses(log.measured, start, self.signs[:blocks], self.hold, windows) / swings
-        bounds = [median_bounds(values[:, at], ranks(len(self.signs), delta)[blocks]) for at, delta in enumerate(deltas)]
+        bounds = [
+            median_bounds(values[:, at], ranks(len(self.signs), delta)[blocks]) for at, delta in enumerate(deltas)
+        ]
         low, high = np.swapaxes(bounds, 0, 1)
         value = np.ma.median(np.ma.masked_invalid(values), axis=0).filled(np.nan)
         return StepBand(value, low, high, windows, "proven", confidence, blocks, log.channels, (ASSUMED,))
@@ -94,7 +96,11 @@ def random_steps(
     Each of the `blocks` holds a limit, chosen by a fair coin, for `hold` samples: as long as the plant takes to settle,
     if you want its gain. `limits` is one (low, high) pair for all inputs, or a pair each. Use the signs as they fall.
     """
-    blocks, hold, ends = as_count(blocks, "blocks", FEWEST_BLOCKS), as_count(hold, "hold", 1), as_floats(limits, "limits")
+    blocks, hold, ends = (
+        as_count(blocks, "blocks", FEWEST_BLOCKS),
+        as_count(hold, "hold", 1),
+        as_floats(limits, "limits"),
+    )
     inputs = len(ends) if inputs == 1 and ends.ndim == 2 else as_count(inputs, "inputs", 1)
     if ends.shape not in ((2,), (inputs, 2)) or not np.isfinite(ends).all() or (np.diff(ends) <= 0).any():
         raise InputError(f"limits is {ends.tolist()}; it needs finite (low, high) levels, once or for each input.")

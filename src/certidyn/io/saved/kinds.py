@@ -50,8 +50,15 @@ KINDS = (
     Kind(
         "Assessment",
         "estimation.results.assessment:Assessment",
-        "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change",
+        "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change "
+        "step_band leaves_band",
     ),
+    Kind(
+        "StepBand",
+        "estimation.results.step_band:StepBand",
+        "value low high windows grade confidence blocks channels reasons",
+    ),
+    Kind("RandomSteps", "experiment.random_steps.test:RandomSteps", "signs hold limits"),
     Kind("Symptom", "estimation.symptoms:Symptom", "code channel size"),
     Kind("CheckResult", "selection.check.result:CheckResult", "holds answer=summary findings changes scores rows"),
     Kind("Change", "selection.check.result:Change", "kind output input value low high share"),

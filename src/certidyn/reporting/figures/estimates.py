@@ -5,9 +5,12 @@ import numpy as np
 from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.results.text import number, span
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREY, Figure, plain
+
+MOST_PANELS = 3
 
 
 def coefficients(result: Result, *, most: int = 32) -> Figure:
@@ -89,3 +92,25 @@ def convergence(result: Result) -> Figure:
             canvas.placeholder(panel, "Zero throughout.")
         panel.set(xlabel="iteration", ylabel=name)
     return canvas.finish(figure, "The fit converged." if record.converged else "The fit did not converge.")
+
+
+def step_band(item: Result | StepBand) -> Figure:
+    """The proven band from random steps, window by window, with the model's response if a fit is given."""
+    band = canvas.expect(item.step_band if isinstance(item, Result) else item, StepBand, "a band from random steps")
+    if band.grade == "none":
+        raise InputError(f"There is no band to plot. {' '.join(band.reasons)}")
+    channels, (outputs, inputs) = band.channels, np.minimum(band.value.shape[1:], MOST_PANELS)
+    model = band.of_system(item.dynamics.system) if isinstance(item, Result) and item.dynamics else None
+    figure, grid = canvas.panels(outputs, inputs, 1 + 2.2 * outputs, sharex=True)
+    edges = channels.dt * (band.windows + np.array([-0.5, 0.5])).ravel()
+    for (output, column), panel in np.ndenumerate(grid):
+        value, low, high = (ends[:, output, column] for ends in (band.value, band.low, band.high))
+        panel.plot(band.time, value, "o", color=canvas.BLUE, markersize=4, label="measured")
+        if model is not None:
+            panel.plot(band.time, model[:, output, column], "x-", color=canvas.RED, linewidth=1, label="model")
+        canvas.frame(panel, value, low, high, value if model is None else model[:, output, column])
+        canvas.band(panel, edges, low.repeat(2), high.repeat(2), label=f"{band.confidence * 100:g}% band, proven")
+        panel.set_title(canvas.plain(f"{channels.inputs[column]} to {channels.measured[output]}"))
+    for panel in grid[-1]:
+        panel.set_xlabel(f"time after the step ({canvas.time_unit(channels)})")
+    return canvas.finish(figure, "The first channels are shown." * (max(band.value.shape[1:]) > MOST_PANELS))
