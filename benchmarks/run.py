@@ -18,6 +18,7 @@ SCRIPTS = [
     "random_steps",
     "switching",
     "nonlinear",
+    "hidden_states",
     "output_models",
     "responses",
     "control_safety",

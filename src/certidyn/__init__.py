@@ -28,6 +28,7 @@ from certidyn.families.jump.system import JumpSystem
 from certidyn.families.linear.structure import Linear
 from certidyn.families.narx.structure import NARX
 from certidyn.families.nonlinear.structure import Nonlinear
+from certidyn.families.nonlinear_state_space.structure import NonlinearStateSpace
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.io.logs.scan import scan
@@ -61,6 +62,7 @@ __all__ = [
     "Monitor",
     "NoisyStates",
     "Nonlinear",
+    "NonlinearStateSpace",
     "Result",
     "SafeGain",
     "Sparse",

@@ -23,6 +23,7 @@ CASES = {
     "state space": (StateSpace(), lambda seed: white_run(HIDDEN, 800, seed)),
     "state space, simulation": (StateSpace(2, focus="simulation"), lambda seed: white_run(HIDDEN, 800, seed)),
     "noisy states": (NoisyStates(), lambda seed: white_run(replace(SECOND_ORDER, sensor_cov=0.01), 800, seed)),
+    "nonlinear state space": (cd.NonlinearStateSpace(1, 3, delay=0, seconds=0.15), bent_run),
     "narx": (NARX(2, 2, 1, degree=2, functions="tanh"), bent_run),
     "narx, chosen terms": (NARX(1, 1, 1, limits=(-9, 9)), bent_run),
 }

@@ -54,3 +54,10 @@ def corrected_simulation(system: System, run: Trajectory, horizon: int) -> Array
             response[horizon:] += (segment.measured - response)[:-horizon]
         predictions[first : first + len(segment)] = response
     return predictions
+
+
+def held_to_end(inputs: Array) -> Array:
+    """The inputs of a stretch, with a last row that was not logged taken from the one before."""
+    if len(inputs) < 2 or not np.isnan(inputs[-1]).any():
+        return inputs
+    return np.vstack([inputs[:-1], inputs[-2]])

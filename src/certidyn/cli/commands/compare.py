@@ -16,7 +16,7 @@ from certidyn.io.saved.codec import encode
 from certidyn.io.saved.saving import load
 from certidyn.selection.comparison import Candidate, Comparison, compare
 
-USUAL_MODELS = ("arx", "statespace", "narx")
+USUAL_MODELS = ("arx", "statespace", "narx", "nonlinear-statespace")
 MODEL_HELP = (
     "'default', or a model of certidyn fit with its options, such as 'arx --output-lags 2'. Repeat for more. "
     f"Without any model: {', '.join(USUAL_MODELS)}, and linear for states."

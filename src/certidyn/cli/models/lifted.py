@@ -65,7 +65,7 @@ class LiftedOptions:
     hidden: Annotated[str | None, option("--hidden", "N[,N]|auto", "Jump: how many modes to infer.")] = None
     noise_per_mode: Annotated[bool, option("--noise-per-mode", None, "Jump: a covariance for each mode.")] = False
     restarts: Annotated[str | None, option("--restarts", "N", "Jump: random starts; 10 by default.")] = None
-    restart_seed: Annotated[str | None, option("--restart-seed", "N", "Jump: the seed of those starts.")] = None
+    restart_seed: Annotated[str | None, option("--restart-seed", "N", "The seed of random starts.")] = None
     degree: Annotated[str | None, option("--degree", "N", "The highest degree of the polynomial terms.")] = None
     harmonics: Annotated[str | None, option("--harmonics", "N", "Features: sines and cosines.")] = None
     period: Annotated[str | None, option("--period", "P[,P]", "Features: their period; 2 pi by default.")] = None

@@ -9,6 +9,7 @@ import numpy as np
 from certidyn.data.arrays import column_range
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.results.boundedness import stays_bounded
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
 from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.spectra import CrossCheck, cross_check
@@ -32,6 +33,7 @@ class Assessment:
     `symptoms` are likely causes of a bad fit that the log itself shows. `changes` says how a validation log
     contradicts the model, and `largest_change` by what share of the response. `step_band` is what a test of random
     steps proves, and `leaves_band` says that the model's response lies outside it.
+    `bounded` is false if a nonlinear model runs away on rearranged inputs.
     """
 
     scores: tuple[Score, ...]
@@ -47,6 +49,7 @@ class Assessment:
     largest_change: float = 0.0
     step_band: StepBand | None = None
     leaves_band: bool = False
+    bounded: bool = True
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -94,6 +97,7 @@ class Source:
             self.largest_change,
             self.step_band,
             bool(self.step_band and isinstance(system, LinearSystem) and self.step_band.misses(system).any()),
+            stays_bounded(system, self.runs),
         )
 
     @property

@@ -19,11 +19,11 @@ from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import IterativeResult, unconverged
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.symptoms import first_rows
-from certidyn.families.grey_box.structure import GreyBox, OdeSystem, held_to_end
+from certidyn.families.grey_box.structure import GreyBox, OdeSystem
 from certidyn.guarantees.grading import UNALLOWED_NOISE
 from certidyn.regression.solvers.curve import DEPENDENT, Curve, CurveFit, fit_curve
 from certidyn.regression.solvers.descent import Convergence
-from certidyn.systems.output_error import usual_warmup
+from certidyn.systems.output_error import held_to_end, usual_warmup
 from certidyn.systems.parameters import Parameter, free_values, with_values
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System

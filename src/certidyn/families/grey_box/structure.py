@@ -16,7 +16,7 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.regression.layout import Layout
-from certidyn.systems.output_error import corrected_simulation, likeliest_shift
+from certidyn.systems.output_error import corrected_simulation, held_to_end, likeliest_shift
 from certidyn.systems.parameters import (
     Caller,
     Guesses,
@@ -242,10 +242,3 @@ class OdeSystem(System):
             third = rate(x + h / 2 * second, middle)
             x = x + h / 6 * (first + 2 * (second + third) + rate(x + h * third, end))
         return x
-
-
-def held_to_end(inputs: Array) -> Array:
-    """The inputs of a stretch, with a last row that was not logged taken from the one before."""
-    if len(inputs) < 2 or not np.isnan(inputs[-1]).any():
-        return inputs
-    return np.vstack([inputs[:-1], inputs[-2]])

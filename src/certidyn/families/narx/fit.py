@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.saturation import SATURATES, saturation
 from certidyn.estimation.symptoms import first_rows
 from certidyn.families.narx.search import choose_narx
 from certidyn.families.narx.simulation_error import refined, refit
@@ -34,11 +32,9 @@ def fit_narx(structure: NARX, runs: Sequence[Trajectory], options: Options) -> R
     if structure.is_complete(channels):
         return _fit(structure, runs, options, [])
     notes = []
-    if structure.limits is None and (limits := _saturation(runs)) is not None:
+    if structure.limits is None and (limits := saturation(runs)) is not None:
         structure = replace(structure, limits=limits)
-        notes.append(
-            Note("saturation", "An output stays at an extreme while the inputs move, so the model saturates there.")
-        )
+        notes.append(SATURATES)
     chosen, starts, note = choose_narx(structure, first_rows(runs, MOST_SEARCHED_ROWS))
     result = _fit(chosen, runs, replace(options, objection=options.objection or CHOSEN), starts)
     return replace(result, notes=(*notes, note))
@@ -63,17 +59,3 @@ def _fit(structure: NARX, runs: Sequence[Trajectory], options: Options, starts: 
     certificate = replace(certificate, checks=plain.checks)
     source = Source(tuple(runs), partial(refit, structure, system.coefficients))
     return replace(result, system=system, certificate=certificate, source=source)
-
-
-def _saturation(runs: Sequence[Trajectory]) -> Array | None:
-    """The limits of outputs that repeat an extreme value far more often than the next, while an input moves."""
-    measured, inputs = np.vstack([run.measured for run in runs]), np.vstack([run.drive for run in runs])
-    limits = np.array([[-np.inf], [np.inf]]) * np.ones(measured.shape[1])
-    for channel, values in enumerate(measured.T):
-        levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-        for end, neighbour in ((0, 1), (-1, -2)) if len(levels) > 10 else ():
-            if counts[end] >= max(0.01 * len(values), 5 * counts[neighbour]):
-                driven = inputs[values == levels[end]]
-                if len(np.unique(driven[np.isfinite(driven).all(axis=1)], axis=0)) > 2:
-                    limits[end, channel] = levels[end]
-    return limits if np.isfinite(limits).any() else None

@@ -51,7 +51,7 @@ KINDS = (
         "Assessment",
         "estimation.results.assessment:Assessment",
         "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change "
-        "step_band leaves_band",
+        "step_band leaves_band bounded",
     ),
     Kind(
         "StepBand",
@@ -69,6 +69,7 @@ KINDS = (
     Kind("ConstrainedResult", "families.constrained_fit:ConstrainedResult", f"{FIT} constraint converged"),
     Kind("HiddenResult", "families.jump.hidden_fit:HiddenResult", f"{FIT} log_likelihood criteria"),
     Kind("JumpResult", "families.jump.result:JumpResult", FIT),
+    Kind("NetworkResult", "families.nonlinear_state_space.result:NetworkResult", FIT),
     Kind("FilterResult", "families.state_space.fit:FilterResult", FIT),
     Kind(
         "TransferFunctionResult",
@@ -138,6 +139,11 @@ KINDS = (
     ),
     Kind("StateSpace", "families.state_space.structure:StateSpace", "order delay focus stable drift offset"),
     Kind("Linearised", "estimation.linearised:Linearised", "structure state inputs is_steady"),
+    Kind(
+        "NonlinearStateSpace",
+        "families.nonlinear_state_space.structure:NonlinearStateSpace",
+        "order units delay warmup seconds rng progress",
+    ),
     Kind("NoisyStates", "families.state_space.structure:NoisyStates", "offset K"),
     # Constraints
     Kind("Sparse", "regression.constraints:Sparse", "terms"),
@@ -160,6 +166,11 @@ KINDS = (
     Kind("HiddenJumpSystem", "families.jump.hidden_system:HiddenJumpSystem", JUMP_SYSTEM),
     Kind("JumpSystem", "families.jump.system:JumpSystem", JUMP_SYSTEM),
     Kind("NARXSystem", "families.narx.system:NARXSystem", "products coefficients limits inputs noise_cov dt warmup"),
+    Kind(
+        "NetworkSystem",
+        "families.nonlinear_state_space.system:NetworkSystem",
+        "M W shifts centre scale limits anchors noise_cov dt warmup",
+    ),
     Kind("Factor", "families.narx.terms:Factor", "kind channel lag centre function"),
     Kind("NonlinearSystem", "families.nonlinear_system:NonlinearSystem", "A B activation form offset noise_cov dt"),
     Kind(

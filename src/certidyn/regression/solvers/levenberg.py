@@ -12,7 +12,7 @@ from certidyn.regression.solvers.predictor import Predictor, Trial
 MOST_TRIALS = 14  # of ever shorter steps from one point
 # Geodesic acceleration (Transtrum and Sethna, "Improvements to the Levenberg-Marquardt algorithm for nonlinear
 # least-squares minimization"), repeated: how often a step is corrected, and by what share of its length at most.
-MOST_BENDS, SHARPEST_BEND = 2, 0.75
+MOST_BENDS, SHARPEST_BEND = 3, 0.75
 NEAR, APPROACH = 0.01, 0.8  # until it is so many units from a bound, a step covers only this share of the way there
 SHORTER, LONGER = 0.6, 3.0  # the longest next step, as a share of one that failed and of one that gained
 

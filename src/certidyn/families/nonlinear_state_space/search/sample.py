@@ -1,0 +1,141 @@
+"""Some rows of the record, with a quarter held out, on which networks are trained and compared."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from certidyn.data.arrays import Array, column_range
+from certidyn.estimation.results.boundedness import excursion, rearranged
+from certidyn.families.nonlinear_state_space.free_run_error import EXACT, FreeRunError
+from certidyn.families.nonlinear_state_space.search.candidate import Candidate
+from certidyn.families.nonlinear_state_space.starts import likeliest_starts
+from certidyn.families.state_space.signals import Signals
+
+PIECE_ROWS, PIECE_SWINGS = 1000, 30  # a long run is cut into pieces of at least so many rows, and so many swings
+FEWEST_BLOCKS = 16
+MOST_WINDOWS = 48
+SLOWEST = 8  # a mode that lasts more swings than this must earn its place
+
+
+def in_pieces(signals: Signals, swing: int) -> Signals:
+    """The signals with their long stretches cut up. A free start for each keeps the error smooth in the weights."""
+    length, edges = max(PIECE_ROWS, PIECE_SWINGS * swing), list[tuple[int, int]]()
+    for first, last in signals.edges:
+        cuts = np.linspace(first, last, max((last - first) // length, 1) + 1).astype(int)
+        edges += itertools.pairwise(cuts)
+    return replace(signals, edges=np.array(edges))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The last of every four blocks of rows is held out. `warmup` rows set the state of a free run.
+
+    `swing` is how many rows the outputs take to move, and `limits` is where they saturate.
+    """
+
+    signals: Signals
+    warmup: int
+    swing: int
+    limits: Array
+
+    def thinned(self, rows: int) -> "Sample":
+        """About so many rows, as whole pieces that are spread evenly over the record; itself if it has few more."""
+        signals = self.signals
+        count = max(round(rows * len(signals.edges) / len(signals)), 4)
+        if 1.5 * count >= len(signals.edges):
+            return self
+        spans = signals.edges[((np.arange(count) + 0.5) * len(signals.edges) / count).astype(int)]
+        edges, kept = _end_to_end([np.arange(*span) for span in spans])
+        return replace(
+            self, signals=replace(signals, inputs=signals.inputs[kept], outputs=signals.outputs[kept], edges=edges)
+        )
+
+    @cached_property
+    def _groups(self) -> Array:
+        """The five ends of each four blocks."""
+        longest, groups = 4 * len(self.signals) / FEWEST_BLOCKS, []
+        for first, last in self.signals.edges:
+            count = max(min(round((last - first) / longest), (last - first) // (8 * self.warmup)), 1)
+            cuts = np.linspace(first, last, 4 * count + 1).astype(int)
+            groups += [cuts[4 * group : 4 * group + 5] for group in range(count)]
+        return np.array(groups)
+
+    @cached_property
+    def held(self) -> Array:
+        """Whether each row is held out."""
+        held = np.zeros(len(self.signals), bool)
+        for ends in self._groups:
+            held[ends[3] : ends[4]] = True
+        return held
+
+    def problem(self, ridge: Array, *, whole: bool = False) -> FreeRunError:
+        counted = np.ones(len(self.held)) if whole else 1.0 - self.held
+        return FreeRunError(
+            self.signals.inputs,
+            self.signals.outputs,
+            self.signals.edges,
+            counted,
+            ridge,
+            self.limits,
+            1 / (SLOWEST * self.swing),
+        )
+
+    def started(self, candidate: Candidate) -> Candidate:
+        """The candidate with a start for each of these pieces."""
+        edges = self.signals.edges
+        rows = min(2 * self.warmup, int(np.diff(edges).min()))
+        groups = np.array_split(edges[:, 0], len(edges) // MOST_WINDOWS + 1)
+        return replace(candidate, starts=np.vstack([self._starts(candidate, firsts, rows) for firsts in groups]))
+
+    def errors(self, candidate: Candidate) -> tuple[float, float]:
+        """The error on the held-out rows and on the others, in free runs that start as a user's do.
+
+        A network can spend its fitted starts on a slow mode that follows a disturbance. A run from the first
+        measurements of another row shows that up.
+        """
+        edges, rows = self._windows
+        starts = self._starts(candidate, rows[edges[:, 0]], self.warmup)
+        response = candidate.network.run(starts, edges, self.signals.inputs[rows])[1].clip(*self.limits)
+        squares = np.square(np.clip(response - self.signals.outputs[rows], -1e30, 1e30)) + EXACT**2
+        held, other = (np.sqrt(squares[kept].mean(axis=0)).mean() for kept in (self.held[rows], ~self.held[rows]))
+        return float(held), float(other)
+
+    @cached_property
+    def rearranged(self) -> tuple[Array, Array]:
+        """Inputs that the log could have had, laid end to end, and their edges."""
+        edges, inputs = _end_to_end(rearranged(self.signals.inputs, self.swing))
+        return inputs, edges
+
+    def run_rearranged(self, candidate: Candidate) -> tuple[Array, Array]:
+        inputs, edges = self.rearranged
+        return candidate.network.run(np.tile(candidate.anchors[0], (len(edges), 1)), edges, inputs)
+
+    def excursion(self, candidate: Candidate) -> float:
+        """How far the candidate leaves the outputs' range on rearranged inputs."""
+        return excursion(self.run_rearranged(candidate)[1], *self._range)
+
+    @cached_property
+    def _range(self) -> tuple[Array, Array]:
+        return column_range(self.signals.outputs)
+
+    def _starts(self, candidate: Candidate, firsts: Array, rows: int) -> Array:
+        """The states at the rows `firsts`, each from so many measurements."""
+        windows, signals = firsts[:, None] + np.arange(rows), self.signals
+        return likeliest_starts(
+            candidate.network, candidate.anchors, signals.inputs[windows], signals.outputs[windows], candidate.noise
+        )
+
+    @cached_property
+    def _windows(self) -> tuple[Array, Array]:
+        """The edges of the scored runs when laid end to end, and their rows."""
+        groups = self._groups[self._groups[:, 3] - self._groups[:, 0] >= self.warmup]
+        groups = groups[:: -(-len(groups) // MOST_WINDOWS)]
+        return _end_to_end([np.arange(min(ends[1], ends[3] - self.warmup), ends[4]) for ends in groups])
+
+
+def _end_to_end(parts: list[Array]) -> tuple[Array, Array]:
+    """The first row and one past the last of each part, once they are joined, and the joined parts."""
+    ends = np.cumsum([0, *map(len, parts)])
+    return np.column_stack([ends[:-1], ends[1:]]), np.concatenate(parts)

@@ -1,0 +1,124 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hidden_plants import experiment
+from support import run_cli, write_log
+
+import certidyn as cd
+from certidyn.families.nonlinear_state_space.free_run_error import FreeRunError
+from certidyn.families.nonlinear_state_space.network import Network
+
+
+def error_of(result, test):
+    return np.sqrt(np.mean(((result.simulate(test) - test.measured) / test.measured.std(axis=0))[50:] ** 2))
+
+
+@pytest.fixture(scope="module")
+def valve():
+    run, test = experiment("valve", 0, 800, noise=0.02)
+    return cd.fit(run, cd.NonlinearStateSpace(seconds=2)), test
+
+
+def test_the_derivatives_match_differences_with_the_starts_eliminated():
+    rng = np.random.default_rng(0)
+    network = Network(0.2 * rng.standard_normal((5, 10)), rng.standard_normal((4, 6)), 3)
+    inputs, outputs, edges = *rng.standard_normal((2, 60, 2)), np.array([[0, 25], [25, 60]])
+    counted, starts, size = rng.uniform(size=60), rng.standard_normal((2, 3)), network.theta.size
+    problem = FreeRunError(inputs, outputs, edges, counted, np.zeros(size), np.outer([-np.inf, np.inf], [1, 1]), 0.01)
+    point = problem.trial(network, starts)
+
+    def whitened(values):
+        errors = problem.trial(network.at(values[:size]), values[size:].reshape(2, 3)).errors
+        return (np.sqrt(counted)[:, None] * errors / point.noise).ravel()
+
+    values = np.append(network.theta, starts)
+    slopes = np.transpose([whitened(values - h) - whitened(values + h) for h in 1e-6 * np.eye(size + 6)]) / 2e-6
+    table, own = np.column_stack([slopes[:, :size], whitened(values)]), slopes[:, size:]
+    expected = table.T @ table - table.T @ own @ np.linalg.solve(own.T @ own + np.eye(6), own.T @ table)
+    np.testing.assert_allclose(problem.linearise(point, 4).total, expected, atol=1e-6)
+    np.testing.assert_allclose(problem.score_of(point, point), expected[:-1, -1], atol=1e-6)
+
+
+def test_a_valve_behind_a_dead_time_is_learned(valve):
+    result, test = valve
+    assert result.structure.delay in (11, 12)
+    assert error_of(result, test) < 0.06
+    assert result.verdict.usable
+
+
+def test_the_gain_follows_the_operating_point_and_is_printed(valve):
+    result = valve[0]
+    for opening in (35.0, 75.0):
+        truth = np.log(30) / 100 * 30 ** (opening / 100)
+        gain = result.system.linearise(inputs=opening).gain.item()
+        assert gain == pytest.approx(truth, rel=0.2)
+        assert result.system.steady_response(np.array([opening]))[1].item() == pytest.approx(gain, rel=1e-4)
+    (section,) = (one for one in result.sections() if one.code == "operating points")
+    gains = [float(row[3]) for row in section.blocks[0].rows]
+    assert gains == sorted(gains)
+
+
+def test_a_free_run_equals_the_documented_equations(valve):
+    system, inputs = valve[0].system, valve[1].inputs[:60]
+    (shift,), order = system.shifts, system.order
+    initial = np.append(system.anchors[3], np.full(shift, 40.0))
+    acting, state, expected = np.append(np.full(shift, 40.0), inputs)[:60], initial[:order], []
+    for value in (acting - system.centre[0]) / system.scale[0]:
+        z = np.append(state, [value, 1])
+        *state, output = system.M @ np.append(z, np.tanh(system.W @ z))
+        expected.append(system.centre[1] + system.scale[1] * output)
+    states = system.rollout(initial, inputs)
+    np.testing.assert_allclose(system.observe(states[:-1], inputs).ravel(), expected, rtol=1e-9)
+    np.testing.assert_allclose(system.step(states[:-1], inputs), states[1:], atol=1e-9)
+
+
+def test_it_stays_bounded_far_outside_the_log(valve):
+    result, test = valve
+    assert np.abs(np.linalg.eigvals(result.system.M[: result.system.order, : result.system.order])).max() < 1
+    assert np.abs(result.system.free_run(replace(test, inputs=100 * test.inputs))).max() < 1e6
+
+
+def test_several_inputs_outputs_and_runs():
+    run, test = experiment("reactor", 0, 900, noise=0.01)
+    result = cd.fit([run[:400], run[400:]], cd.NonlinearStateSpace(2, seconds=0.8))
+    assert error_of(result, test) < 0.2 * error_of(cd.fit(run, cd.StateSpace(2)), test)
+
+
+def test_a_linear_plant_gets_its_linear_start():
+    run, test = experiment("linear", 0, 500)
+    result = cd.fit(run, cd.NonlinearStateSpace(2, seconds=0.4))
+    assert result.structure.units == 0
+    assert [note.code for note in result.notes] == ["linear start"]
+    assert error_of(result, test) < 0.02
+
+
+def test_a_long_record_is_searched_on_samples_and_shows_its_progress(capsys):
+    run, test = experiment("drive", 0, 7000, noise=0.01)
+    result = cd.fit(run, cd.NonlinearStateSpace(4, delay=0, seconds=2, progress=True))
+    assert error_of(result, test) < 0.08
+    assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        (lambda run: cd.Trajectory(outputs=run.outputs), {}, "needs inputs"),
+        (lambda run: replace(run, inputs=np.ones(len(run))), {}, "channel u is constant"),
+        (lambda run: run, {"order": 20, "units": 20}, "the limit is 600"),
+        (lambda run: run, {"delay": 9, "warmup": 5}, "warmup is 5"),
+        (lambda run: [run[first : first + 15] for first in range(0, 200, 15)], {}, "at least 100"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_at_once(change, settings, message):
+    with pytest.raises(cd.InputError, match=message):
+        cd.fit(change(experiment("linear", 0, 200)[0]), cd.NonlinearStateSpace(**settings))
+
+
+def test_the_command_fits_and_saves_it(tmp_path, capsys):
+    log = write_log(tmp_path / "log.csv", experiment("valve", 1, 300)[0])
+    options = ["--model", "nonlinear-statespace", "--order", 2, "--units", 2, "--delay", 12, "--seconds", 0.1]
+    code, out, _ = run_cli(capsys, "fit", log, "--outputs", "y", "--inputs", "u", *options, "--json")
+    structure = json.loads(out)["structure"]
+    assert (code, structure["type"], structure["order"], structure["units"]) == (0, "NonlinearStateSpace", 2, 2)
