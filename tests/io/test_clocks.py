@@ -88,6 +88,8 @@ def test_an_input_that_is_logged_on_change_is_held_through_filters(tmp_path):
 def test_a_historian_export_with_bad_readings(write):
     rows = [f"2024-03-01 10:{k:02}:00,{tag},{k},Good" for k in range(12) for tag in ("TI 101.PV", "FV101")]
     rows[0], rows[10] = rows[0].replace(",0,", ",Pt Created,"), rows[10].replace("Good", "Questionable")
+    bare = write("Timestamp,Tag,Value\n" + "\n".join(row.rpartition(",")[0].replace("Pt Created", "") for row in rows))
+    assert len(cd.read(bare, outputs="TI 101.PV")[0]) == 11
     path = write("Timestamp,TagName,Value,Quality\n" + "\n".join(rows) + "\n")
     for resample in (False, True):
         runs = cd.read(path, outputs="ti 101.pv", inputs="FV101", where="Quality == Good", resample=resample)

@@ -36,10 +36,11 @@ def spoilt(count, cell):
         (text("t,u,y", "sec,counts,mV/V", spoilt(20, "Bad")), Y[20:]),
         (text("t,u,y", "s,Amps,Lux", ROWS), Y),
         (text("t,u,y", spoilt(1, "+9.90000000E+37")), Y[1:]),
+        (text("t,u,y,remark", [row + ',"two\nlines"' * (k == 20) for k, row in enumerate(ROWS)]), Y),
         (text(",t,u,y", ["," + row for row in ROWS]), Y),
         (text(",t,u,y", ",s,%,K", ["," + row for row in spoilt(2, "Bad")]), Y[2:]),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_no_row_is_lost_or_invented(write, content, kept):
     [run] = read(write(content), outputs="y", inputs="u", time="t")

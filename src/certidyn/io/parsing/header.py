@@ -127,7 +127,8 @@ def _first_data_row(rows: Sequence[Row], body: Sequence[Row], numeric: frozenset
         values, words = count(row)
         headed = any(len(rows[index]) >= len(row) for index in filled[: first - 1])
         comment = row[0].startswith("#") and not is_missing(row[0])
-        spoilt = values >= max(words, 1) and len(row) > max(numeric) and headed and not comment
+        is_full = len(row) > max(numeric) or (is_moment(row[0]) and len(row) > 1)  # or it ends in empty cells
+        spoilt = values >= max(words, 1) and is_full and headed and not comment
         sparse = not words and all(is_value(cell) or is_missing(cell) for cell in row)
         if not (spoilt or sparse):
             break

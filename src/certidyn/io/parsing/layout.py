@@ -65,12 +65,13 @@ def split_lines(lines: Sequence[str], separator: str) -> tuple[list[list[str]], 
 def _find_separator(lines: Sequence[str]) -> str:
     """The separator that leaves the most digits inside cells that are whole numbers or dates."""
     filled = [line for line in lines if line.strip()]
-    tail = [line for line in filled if any(map(str.isdigit, line))][-20:] or filled[:1]
+    last = [number for number, line in enumerate(filled) if any(map(str.isdigit, line))][-20:]
+    tail = filled[last[0] : last[-1] + 1] if last else filled[:1]  # with the lines between, which may close a quote
 
     def score(separator: str) -> tuple[int, bool]:
         rows = split_lines(tail, separator)[0]
         digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_value(cell))
-        return digits, 2 * sum(len(row) > 1 for row in rows) > len(rows)
+        return digits, 2 * sum(len(row) > 1 for row in rows) > min(len(rows), len(last) or 1)
 
     best = max(_SEPARATORS, key=score)
     # One name above cells like 1,5 is a single column with decimal commas.
