@@ -15,6 +15,7 @@ SCRIPTS = [
     "certificate",
     "stopping",
     "input_design",
+    "targeted_design",
     "random_steps",
     "switching",
     "nonlinear",

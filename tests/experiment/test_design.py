@@ -85,7 +85,7 @@ def test_outputs_get_an_arx_model_of_matching_order():
 
 def test_a_state_space_fit_is_a_pilot():
     pilot = cd.fit(white_run(LAGGED, 1000), StateSpace(2))
-    design = design_input(pilot, power=1.0)
+    design = design_input(pilot, power=1.0, criterion="E")
     assert (
         simulated_information(LAGGED, cd.ARX(2, 2, 1), design.signal(30_000))
         > 0.85 * design_input(LAGGED, power=1).information

@@ -108,3 +108,36 @@ def test_plans_hold_for_other_families(plant):
     assert cd.plan(cd.fit(study.run(2000, 0), study.structure), 0.04, inputs=1.0).expected == pytest.approx(
         budget.expected, rel=0.4
     )
+
+
+OUTPUT = cd.LinearSystem.from_continuous(-0.1, 0.2, 2, dt=1, delay=3.4, noise_cov=0, sensor_cov=0.04)
+
+
+def held_signs(rows, hold):
+    return np.repeat(np.random.default_rng(0).choice([-1.0, 1.0], rows // hold), hold)
+
+
+@pytest.mark.parametrize("structure", [None, cd.StateSpace(1, delay=4, focus="simulation"), cd.ARX(1, 1, 4)])
+def test_the_pilots_own_input_changes_no_count(structure, tmp_path):
+    signal, tolerance = held_signs(800, 10), cd.Tolerance(gain=0.005)
+    pilot = cd.fit(cd.simulate(OUTPUT, 800, signal, rng=0), structure)
+    more = cd.plan(pilot, tolerance)
+    assert cd.plan(pilot, tolerance, inputs=signal).certified == more.certified
+    assert cd.plan(pilot, tolerance, inputs=2 * signal).certified < 0.4 * more.certified
+    cd.save(pilot, tmp_path / "pilot.json")
+    assert cd.plan(cd.load(tmp_path / "pilot.json"), tolerance).certified == pytest.approx(more.certified, rel=0.2)
+
+
+def test_a_plan_for_another_input_matches_the_fits_to_it():
+    structure = cd.TransferFunction(1, 0, integrator=False, noise="none")
+    tolerance, signal = cd.Tolerance(gain=0.006), np.repeat([1.0, -1.0], 40)
+    budget = cd.plan(cd.fit(cd.simulate(OUTPUT, 800, held_signs(800, 2), rng=0), structure), tolerance, inputs=signal)
+    runs = [cd.simulate(OUTPUT, budget.expected, np.resize(signal, budget.expected), rng=seed) for seed in range(5)]
+    assert np.median([tolerance.shortfall(cd.fit(run, structure)) for run in runs]) == pytest.approx(1, rel=0.15)
+    assert cd.plan(OUTPUT, tolerance, inputs=signal).expected == pytest.approx(budget.expected, rel=0.33)
+
+
+def test_an_input_that_cannot_show_the_gain_is_named():
+    pilot = cd.fit(cd.simulate(OUTPUT, 400, held_signs(400, 10), rng=0), cd.StateSpace(1, delay=4))
+    budget = cd.plan(pilot, cd.Tolerance(gain=0.01), inputs=np.ones(10))
+    assert budget.certified == np.inf and "richer" in str(budget)

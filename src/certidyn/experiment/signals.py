@@ -15,10 +15,9 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, Seed, as_count, as_positive
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
-from certidyn.experiment.design.design import pose
 from certidyn.experiment.design.limits import Limits, as_band, lines_within
 from certidyn.experiment.design.spectrum import best_spectrum
-from certidyn.experiment.design.subject import Subject
+from certidyn.experiment.design.subject import Subject, pose
 from certidyn.experiment.design.waveform import flattest
 from certidyn.experiment.random_steps.test import random_steps
 from certidyn.guarantees.noise import covariance_root

@@ -15,9 +15,10 @@ from certidyn.guarantees.noise import padded_root
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution, assemble, target_map
 from certidyn.regression.solvers.predictor import Linearisation, left_out
-from certidyn.regression.statistics import qr_root
+from certidyn.regression.statistics import column_norms
 
 ORTHOGONAL_RUN = 100
+MOST_COMPACTED = 1000  # weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,13 @@ class Law:
         return [len(self.moves), *(left.shape[1] * right.shape[1] for _, left, right in self.factors)]
 
     def compact(self) -> "Law":
-        """The same law with no idle moves, and no more of them than coefficients."""
-        moves, shape = self.moves[self.moves.any(axis=(1, 2))], self.moves.shape[1:]
-        if len(moves) > math.prod(shape):
-            moves = qr_root(moves.reshape(len(moves), -1)).reshape(-1, *shape)
-        return replace(self, moves=moves)
+        """The same law on independent weights, so that each changes the coefficients in a way of its own."""
+        if self.size > MOST_COMPACTED:
+            return self
+        moves = self.errors(np.eye(self.size)).reshape(self.size, -1)
+        mixing, sizes, _ = np.linalg.svd(moves / (column_norms(moves) + 1e-300), full_matrices=False)
+        kept = mixing[:, sizes > 1e-12 * sizes[0]]
+        return Law((), (kept.T @ moves).reshape(-1, *self.moves.shape[1:]), self.freedom) if kept.size else self
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         return self.errors(np.hstack([even_weights(rng, count, size) for size in self._sizes]))
@@ -114,7 +117,7 @@ class Spread(Frozen):
         part.
         """
         if len(self.laws) == 1:
-            return self.laws[0].compact()
+            return self.laws[0].compact() if len(self.deviations) else self.laws[0]
         classical, robust = self.laws
         errors = self.standard_errors
         ratio = float(np.mean(np.square(self.deviations[:, errors > 0] / errors[errors > 0]).sum(axis=0)))

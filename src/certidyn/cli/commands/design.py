@@ -9,6 +9,7 @@ import typer
 
 from certidyn.cli.models import ModelOptions, linear
 from certidyn.cli.options.groups import panel, with_groups
+from certidyn.cli.options.tolerance import ToleranceOptions
 from certidyn.cli.options.values import check_destinations, numbers
 from certidyn.cli.sources import load_model
 from certidyn.estimation.results.result import Result
@@ -17,7 +18,7 @@ from certidyn.experiment.design.design import design_input
 from certidyn.experiment.design.result import Design
 from certidyn.io.export import write_csv
 from certidyn.io.files import replacing
-from certidyn.io.saved.saving import save, to_json
+from certidyn.io.saved.saving import load, save, to_json
 
 _limit = panel("Limits")
 
@@ -50,10 +51,14 @@ class LimitOptions:
 def command(
     source: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved fit or linear system.")],
     allowed: LimitOptions,
+    goal: ToleranceOptions,
     model: linear.LinearOptions,
+    controller: Annotated[
+        str | None, typer.Option(metavar="KP,TI[,TD]|FILE", help="A running controller, whose set point is to move.")
+    ] = None,
     criterion: Annotated[
-        str, typer.Option(metavar="E|A|D", help="Lower the worst error, the mean error or the error's volume.")
-    ] = "E",
+        str | None, typer.Option(metavar="E|A|D", help="Lower the coefficients' worst error, mean error or its volume.")
+    ] = None,
     period: Annotated[int | None, typer.Option(metavar="N", help="In samples; by default from the poles.")] = None,
     broadband: Annotated[
         float | None, typer.Option(metavar="SHARE", help="The share of the power that probes the whole band.")
@@ -62,14 +67,16 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the document that --save writes.")] = False,
     destination: Annotated[Path | None, typer.Option("--save", metavar="FILE", help="Save the design as JSON.")] = None,
 ) -> None:
-    """Design the input that learns a model fastest within a rig's limits."""
+    """Design the input that meets a tolerance soonest within a rig's limits."""
     check_destinations({"--output": output, "--save": destination}, [source])
     loaded = load_model(source)
     are_states = loaded.channels.are_states if isinstance(loaded, Result) else loaded.are_states
     design = design_input(
         loaded,  # type: ignore[arg-type]
         structure=ModelOptions(**vars(model)).structure(are_states),
-        criterion=criterion.upper(),
+        tolerance=goal.criterion(),
+        controller=_controller(controller),
+        criterion=criterion and criterion.upper(),
         period=period,
         broadband=broadband,
         **allowed.arguments(),
@@ -81,6 +88,11 @@ def command(
     if destination is not None:
         save(design, destination)
     print(text, end="")
+
+
+def _controller(text: str | None) -> Any:
+    """Some PID settings, or what a saved file holds."""
+    return load(text) if text and text.lower().endswith(".json") else numbers(text, "--controller")
 
 
 def _write_signal(design: Design, path: Path) -> None:

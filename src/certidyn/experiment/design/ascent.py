@@ -8,6 +8,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 
 MEMORY = 8
+NEGLIGIBLE = 1e-20  # smaller powers are left out, which saves most of the time
 FIRST_STEP = 0.02  # of the length of the starting point
 
 
@@ -54,6 +55,7 @@ def ascend(objective: Callable[[Array], tuple[float, Array]], start: Array, iter
 def soft_maximum(values: Array, exponent: float) -> tuple[float, Array]:
     """The `exponent`-norm of values of 0 or more, and the gradient of its logarithm."""
     largest = values.max()
-    powers = (values / largest) ** (exponent - 1)
+    powers, counts = np.zeros(values.shape), values > largest * NEGLIGIBLE ** (1 / exponent)
+    powers[counts] = (values[counts] / largest) ** (exponent - 1)
     total = np.vdot(powers, values)
     return largest * (total / largest) ** (1 / exponent), powers / total

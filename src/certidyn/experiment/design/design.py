@@ -1,6 +1,8 @@
-"""The input that learns a linear model fastest."""
+"""The input that learns a model fastest."""
 
 import numbers
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,18 +11,21 @@ from certidyn.data.arrays import Array, as_count
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
-from certidyn.experiment.design.criteria import DesignCriterion
 from certidyn.experiment.design.limits import Limits, lines_within
 from certidyn.experiment.design.problem import DesignProblem, Grid
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.design.shaping import excess, shape, started
 from certidyn.experiment.design.spectrum import Spectrum, best_spectrum
-from certidyn.experiment.design.subject import Subject
+from certidyn.experiment.design.subject import Subject, pose
+from certidyn.experiment.design.targeted.search import Search
 from certidyn.experiment.design.waveform import analyse, flattest, separate, synthesise, with_probes
+from certidyn.experiment.information.rehearsal import channels_of, rehearsal_rows, rehearsed, time_scale
+from certidyn.experiment.information.rig import Rig, as_controller, static_feedback
+from certidyn.experiment.monitor.tolerance import Tolerance, as_criterion
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
 
-BROADBAND = {"system": 0.02, "fit": 0.1, "undetermined fit": 0.5}
+BROADBAND = {"system": 0.02, "fit": 0.1, "undetermined fit": 0.5, "tolerance": 0.03}
 
 
 def design_input(
@@ -28,36 +33,49 @@ def design_input(
     *,
     power: float | None = None,
     limits: ArrayLike | None = None,
+    tolerance: float | Tolerance | None = None,
     structure: Structure | None = None,
-    criterion: str = "E",
+    criterion: str | None = None,
     operating_point: ArrayLike | None = None,
     output_limits: ArrayLike | None = None,
     duration: float | None = None,
     hold: float | None = None,
     band: ArrayLike | None = None,
     feedback: ArrayLike | None = None,
+    controller: Any = None,
     period: int | None = None,
     broadband: float | None = None,
 ) -> Design:
-    """The periodic input that gives the most information about `structure`, for a system or a pilot fit.
+    """The periodic input that meets a `tolerance` soonest, for a pilot fit or a linear system.
 
-    The information is the second moment of the regressors with unknown coefficients. The `criterion` is its smallest
-    eigenvalue ("E", as in Jedra and Proutiere's Theorem 4), or the harmonic ("A") or geometric ("D") mean of its
-    eigenvalues. From a fit, it is averaged over systems that the pilot data allows.
+    With no tolerance, the goal for a fit of outputs is its frequency response. For a system or a linear fit of measured
+    states, and with a `criterion`, `structure` or `period`, it is the second moment of the regressors with unknown
+    coefficients. The `criterion` is its smallest eigenvalue ("E", the default, as in Jedra and Proutiere's Theorem 4),
+    or the harmonic ("A") or geometric ("D") mean of its eigenvalues. Any goal is averaged over systems that a pilot
+    allows.
 
     Give `power`, the mean of |signal - operating point|^2, or `limits`, a (low, high) pair for all actuators or one
     each, or both. The signal moves equally far either way from the `operating_point`, by default the middle of the
     limits. `output_limits` bound the model's response from rest, with a margin for noise. `duration` and the shortest
     `hold` are in the model's unit of time, and `band` is (low, high) in cycles per that unit. With a `feedback` gain K,
-    the input is signal - K y, and `limits` bound that too.
+    the input is signal - K y, and `limits` bound that too. With a `controller` that keeps running, which is (kp, ti),
+    (kp, ti, td), the result of `pid` or a `LinearSystem` of the errors, the signal is its set point.
 
     `period`, in samples, sets the grid of frequencies; the signal's own period may be a multiple of it. `broadband`
-    is the share of the power that probes the whole band: 0.02 for a system and 0.1 for a fit.
+    is the share of the power that probes the whole band: 0.02 for a system, 0.1 for a fit and 0.03 for a tolerance.
     """
-    subject = Subject.of(source, structure, feedback)
-    channels = subject.channels
+    system = source.system if isinstance(source, Result) else source
+    if not (isinstance(system, LinearSystem) or (isinstance(source, Result) and not source.system.modes)):
+        raise InputError(
+            f"Got {type(system).__name__}; an input is designed for a fit without modes, or a linear system."
+        )
+    channels = source.channels if isinstance(source, Result) else channels_of(source)
+    if not channels.manipulated:
+        raise InputError("This model has no inputs, so there is nothing to design. Give it B, or fit with inputs.")
+    if broadband is not None and not (isinstance(broadband, numbers.Real) and 0 <= broadband < 1):
+        raise InputError(f"broadband is a share of the power, from 0 to below 1; got {broadband!r}.")
     allowed = Limits.of(
-        len(channels.inputs),
+        len(channels.manipulated),
         len(channels.measured),
         channels.dt,
         power=power,
@@ -68,14 +86,59 @@ def design_input(
         hold=hold,
         band=band,
     )
+    is_for_regression = (criterion, structure, period) != (None, None, None)
+    if is_for_regression and (tolerance is not None or controller is not None):
+        raise InputError("criterion, structure and period do not go with a tolerance or a controller. Leave them out.")
+    suits_regression = not isinstance(source, Result) or (system.are_states and source.dynamics is not None)
+    if is_for_regression or (suits_regression and not channels.disturbances and tolerance is controller is None):
+        return _for_regression(
+            source, Subject.of(source, structure, feedback), allowed, criterion or "E", period, broadband
+        )
+    demand = None if tolerance is None else as_criterion(tolerance)
+    if not isinstance(demand, Tolerance | None):
+        raise InputError(f"design_input needs a number or a Tolerance, not {demand.describe()}.")
+    if controller is not None and feedback is not None:
+        raise InputError("Give either a controller, whose set point moves, or a feedback gain.")
+    loop = None if feedback is None else static_feedback(feedback, channels)
+    if controller is not None:
+        loop = as_controller(controller, channels)
+        allowed = replace(allowed, operating_point=None) if operating_point is None else allowed
+    pilot = source if isinstance(source, Result) else _rehearsed(source, allowed, loop)
+    gain = None if feedback is None or loop is None else -loop.D[:, len(channels.manipulated) :]
+    return Search(
+        pilot, demand, allowed, loop, gain, BROADBAND["tolerance"] if broadband is None else broadband
+    ).design()
+
+
+def _rehearsed(system: LinearSystem, allowed: Limits, controller: LinearSystem | None) -> Result:
+    """The fit of a simulated test at the full amplitude, with moves both quick and slow."""
+    channels, rng = channels_of(system), np.random.default_rng(0)
+    rows, level = rehearsal_rows(system), np.zeros(system.input_size)
+    if allowed.operating_point is not None:
+        level[: len(allowed.inputs)] = allowed.operating_point
+    signals = len(allowed.inputs) if controller is None else controller.input_size - system.output_size
+    holds = np.ceil(time_scale(system) * np.exp(rng.uniform(-3, 1.5, rows))).astype(int)
+    holds = holds[: np.searchsorted(np.cumsum(holds), rows / 2) + 1]
+    half = np.repeat(rng.choice([-1.0, 1.0], (len(holds), signals)), holds, axis=0)
+    return rehearsed(
+        system, Rig(channels, level, controller), np.vstack([half, -half]) * np.resize(allowed.amplitude, signals)
+    )
+
+
+def _for_regression(
+    source: LinearSystem | Result,
+    subject: Subject,
+    allowed: Limits,
+    criterion: str,
+    period: int | None,
+    broadband: float | None,
+) -> Design:
     subject.require_stable_for(allowed)
     is_fit = isinstance(source, Result)
     is_plain = not (is_fit or allowed.bound_samples or allowed.steps or broadband)
     if broadband is None:
-        is_undetermined = isinstance(source, Result) and source.certificate.spread is None
+        is_undetermined = isinstance(source, Result) and source.uncertainty is None
         broadband = BROADBAND["undetermined fit" if is_undetermined else "fit" if is_fit else "system"]
-    elif not isinstance(broadband, numbers.Real) or not 0 <= broadband < 1:
-        raise InputError(f"broadband is a share of the power, from 0 to below 1; got {broadband!r}.")
     problem = pose(subject, allowed, criterion)
     grid = problem.grid(period_count(problem, period))
     spectrum = best_spectrum(problem, grid)
@@ -93,15 +156,10 @@ def design_input(
         rate(played[:1]),
         max(spectrum.bound / rate(claimed) - 1, 0.0),
         {name: rate(played[:1]) / rate(other[:1]) for name, other in _baselines(problem, grid).items()},
-        channels,
+        subject.channels,
         allowed.steps,
         subject.notes + _notes(problem, grid, played),
     )
-
-
-def pose(subject: Subject, limits: Limits, criterion: str, past: Array | float = 0.0) -> DesignProblem:
-    rule = DesignCriterion.of(criterion, subject.layout)
-    return DesignProblem(subject.loops, subject.layout, rule, limits, subject.feedback is not None, past)
 
 
 def period_count(problem: DesignProblem, period: int | None = None) -> int:

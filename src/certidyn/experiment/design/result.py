@@ -10,6 +10,7 @@ from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.sections import Printed, Section, Table, listed
 from certidyn.estimation.results.text import number, span
+from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.simulation import MOST_VALUES
 
 MEANS = {"E": "smallest eigenvalue", "A": "harmonic mean of the eigenvalues", "D": "geometric mean of the eigenvalues"}
@@ -28,6 +29,11 @@ class Design(Frozen, Printed):
 
     `speedup` says how many times longer "white noise" and a "PRBS" must run under the same limits. `steps` is the
     length of the experiment, if a duration was given.
+
+    A design for a tolerance has the `criterion` "tolerance". It meets its `goal` after about so many `samples`, which
+    are also its `steps` unless a duration was given. Its `speedup` holds a "step test" and the "pilot's input" too, its
+    `information` is one over the samples, and its `gap` is infinite, since no bound is worked out. With a `controller`,
+    the signal is the set point.
     """
 
     waveform: Array
@@ -41,6 +47,9 @@ class Design(Frozen, Printed):
     channels: Channels
     steps: int | None
     notes: tuple[str, ...]
+    goal: str = ""
+    samples: int | None = None
+    controller: LinearSystem | None = None
 
     @property
     def period(self) -> int:
@@ -67,14 +76,11 @@ class Design(Frozen, Printed):
         return np.resize(self.waveform, (steps, len(self.level)))
 
     def __repr__(self) -> str:
+        if self.criterion not in MEANS:
+            return f"Design(period {self.period}, {self.goal or 'no goal'}, samples={self.samples})"
         return f"Design(period {self.period}, information={self.information:.4g}, gap={self.gap:.2g})"
 
     def sections(self) -> list[Section]:
-        dt, unit = self.channels.dt, f" {self.channels.time_unit}".rstrip()
-        ratios = " and ".join(
-            f"{number(max(ratio, 1 / ratio), 3)} times {'shorter' if ratio >= 1 else 'longer'} than with {name}"
-            for name, ratio in zip(("white noise", "a PRBS"), self.speedup.values(), strict=True)
-        )
         ends = self.waveform.min(axis=0), self.waveform.max(axis=0)
         rows = [
             [name, span(low, high), number(level), number(crest, 3)]
@@ -82,20 +88,45 @@ class Design(Frozen, Printed):
                 self.channels.inputs, *ends, self.level, self.crest_factor, strict=True
             )
         ]
-        facts = [
-            ["period", f"{self.period} samples, or {number(self.period * dt)}{unit}"],
-            *([["duration", f"{self.steps} samples, or {number(self.steps * dt)}{unit}"]] if self.steps else []),
-            ["power", number(self.power)],
-            ["information", f"{number(self.information)} per sample ({MEANS[self.criterion]})"],
-            ["as played", number(self.achieved)],
-            ["gap", f"no input on these frequencies gives over {self.gap:.1%} more"],
-        ]
+        facts = [["period", self._timed(self.period)]]
+        if self.steps:
+            facts.append(["duration", self._timed(self.steps)])
+        facts.append(["power", number(self.power)])
+        if self.criterion in MEANS:
+            facts += [
+                ["information", f"{number(self.information)} per sample ({MEANS[self.criterion]})"],
+                ["as played", number(self.achieved)],
+                ["gap", f"no input on these frequencies gives over {self.gap:.1%} more"],
+            ]
         notes = list(self.notes)
         if self.feedback is not None:
             notes.append(Note("feedback", "Apply u = signal - K y, with K the feedback gain."))
         return [
-            Section("speedup", "", lead=f"Under the same limits, the experiment is {ratios}."),
+            *self._comparison(),
             Section("signal", "", [Table(facts)]),
             Section("inputs", "", [Table(rows, ["input", "range", "level", "crest factor"])]),
             *listed("notes", "Notes", notes),
         ]
+
+    def _comparison(self) -> list[Section]:
+        if self.samples is not None:
+            times = {"this design": 1.0} | dict(sorted(self.speedup.items(), key=lambda pair: pair[1]))
+            rows = [
+                [name, self._timed(round(ratio * self.samples)), number(ratio, 3)]
+                if ratio < 1e6
+                else [name, "never", ""]
+                for name, ratio in times.items()
+            ]
+            return [
+                Section("speedup", "Goal", [Table(rows, ["signal", "time to the goal", "times as long"])], self.goal)
+            ]
+        if not self.speedup:
+            return []
+        ratios = " and ".join(
+            f"{number(max(ratio, 1 / ratio), 3)} times {'shorter' if ratio >= 1 else 'longer'} than with {name}"
+            for name, ratio in zip(("white noise", "a PRBS"), self.speedup.values(), strict=True)
+        )
+        return [Section("speedup", "", lead=f"Under the same limits, the experiment is {ratios}.")]
+
+    def _timed(self, samples: int) -> str:
+        return f"{samples} samples, or {number(samples * self.channels.dt)} {self.channels.time_unit}".rstrip()

@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_matrix
 from certidyn.data.errors import InputError
 from certidyn.data.notes import with_code
-from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.diagnostics import plausible_systems
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
+from certidyn.experiment.design.criteria import DesignCriterion
 from certidyn.experiment.design.limits import Limits
 from certidyn.experiment.design.loop import ExcitedPlant
+from certidyn.experiment.design.problem import DesignProblem
+from certidyn.experiment.information.rehearsal import channels_of
 from certidyn.families.arx.structure import ARX
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import Layout
@@ -47,7 +50,12 @@ class Subject:
             )
         if not system.input_size:
             raise InputError("This model has no inputs, so there is nothing to design. Give it B, or fit with inputs.")
-        channels = source.channels if isinstance(source, Result) else _channels(system)
+        channels = source.channels if isinstance(source, Result) else channels_of(system)
+        if channels.disturbances:
+            raise InputError(
+                "These criteria would move the measured disturbances. Leave out criterion, structure and period, or "
+                "give a tolerance."
+            )
         if structure is None and isinstance(source, Result):
             structure = source.structure
         layout, notes = _layout(system, structure, channels)
@@ -80,9 +88,9 @@ class Subject:
             )
 
 
-def _channels(system: LinearSystem) -> Channels:
-    measured = {"states" if system.are_states else "outputs": np.zeros((1, len(system.C)))}
-    return Trajectory(inputs=np.zeros((1, system.input_size)), dt=system.dt, **measured).channels  # type: ignore[arg-type]
+def pose(subject: Subject, limits: Limits, criterion: str, past: Array | float = 0.0) -> DesignProblem:
+    rule = DesignCriterion.of(criterion, subject.layout)
+    return DesignProblem(subject.loops, subject.layout, rule, limits, subject.feedback is not None, past)
 
 
 def _layout(system: LinearSystem, structure: Structure | None, channels: Channels) -> tuple[Layout, list[str]]:
@@ -116,7 +124,7 @@ def _may_be_stable(source: LinearSystem | Result) -> bool:
 
 def _plausible(result: Result) -> list[LinearSystem]:
     """Systems drawn from the fit's uncertainty: fewer of a larger model."""
-    return plausible_systems(result, 4 * int(np.clip(48 // result.system.state_size, 3, 16)))
+    return plausible_systems(result, 2 * int(np.clip(48 // result.system.state_size, 3, 16)))
 
 
 def _pilot_notes(result: Result, drawn: int, stable: int) -> list[str]:

@@ -12,7 +12,6 @@ from certidyn.data.errors import InputError
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.poles import SMALLEST_POLE
 from certidyn.estimation.results.result import Result
-from certidyn.guarantees.interval import Interval
 from certidyn.systems.linear_system import LinearSystem
 
 MINOR = 0.2  # gains and time constants below this share of the largest count as minor
@@ -41,18 +40,25 @@ class Target(ABC):
         """The size against which the error of a smaller entry is measured."""
         return np.zeros(self.value.shape)
 
-    def bounds(self, reference: Result) -> Interval:
-        """What a linear fit says of the entries."""
-        return reference.interval(self.measure)
-
+    @abstractmethod
     def shortfall(self, reference: Result) -> float:
         """The largest error that the bounds of a linear fit allow in `value`, as a multiple of the limit."""
-        value, bounds = self.value, self.bounds(reference)
-        if not value.size or not np.isfinite([value, bounds.low, bounds.high]).all():
+
+    def within(self, low: Array, high: Array) -> float:
+        """The shortfall if each true entry lies between these ends."""
+        if not self.value.size or not np.isfinite([self.value, low, high]).all():
             return np.inf
         # The ratio is monotone between the floors and beyond them, so it peaks at one of these.
-        truths = np.clip([bounds.low, bounds.high, self.floor, -self.floor], bounds.low, bounds.high)
-        return float(np.max(np.abs(value - truths) / self.sizes(truths)))
+        truths = np.clip([low, high, self.floor, -self.floor], low, high)
+        return float(np.max(np.abs(self.value - truths) / self.sizes(truths)))
+
+    def require_estimate(self) -> None:
+        """Refuse a fit in which the entries are not there, or are not numbers that more data would narrow."""
+        if not self.value.size or not np.isfinite(self.value).all():
+            raise InputError(
+                f"The fitted model has no finite {self.name} to put a tolerance on. Ask for a quantity that the "
+                "printed fit shows, or for the response."
+            )
 
     def miss(self, system: LinearSystem) -> float:
         """The error of a system, as a multiple of the limit, if the fitted one is true."""
@@ -115,13 +121,13 @@ class Gain(PathTarget):
         slopes, gains = (self.minor(self.value * kind) for kind in (self.integrates, ~self.integrates))
         return np.where(self.integrates, slopes, gains)
 
-    def bounds(self, reference: Result) -> Interval:
-        gain = reference.gain
-        ends = [end[:, self.moved] for end in (gain.value, gain.low, gain.high)]
-        if self.integrates.any():
-            slope = super().bounds(reference)
-            ends = list(np.where(self.integrates, [slope.value, slope.low, slope.high], ends))
-        return Interval(*ends)
+    def shortfall(self, reference: Result) -> float:
+        ends = np.zeros((2, *self.value.shape))
+        for name, chosen in (("gain", ~self.integrates), ("slope", self.integrates)):
+            if chosen.any():
+                bounds = getattr(reference, name)
+                ends[:, chosen] = bounds.low[:, self.moved][chosen], bounds.high[:, self.moved][chosen]
+        return self.within(*ends)
 
 
 class DeadTime(PathTarget):
@@ -135,6 +141,17 @@ class DeadTime(PathTarget):
     @cached_property
     def floor(self) -> Array:
         return np.full(self.value.shape, max(MINOR * _slowest(self.system), self.system.dt))
+
+    def shortfall(self, reference: Result) -> float:
+        bounds = reference.dead_time
+        return self.within(*(end[:, self.moved][self._major] for end in (bounds.low, bounds.high)))
+
+    def require_estimate(self) -> None:
+        if np.ptp(self.system.dead_time_range, axis=0)[:, self.moved][self._major].any():
+            raise InputError(
+                f"A {self.fit.structure.describe()} counts its dead time in whole samples, which more data does not "
+                "narrow. Fit TransferFunction for a tolerance on the dead time."
+            )
 
     @cached_property
     def _major(self) -> Array:
@@ -168,6 +185,9 @@ class Response(PathTarget):
                 )
             high = min(2 * np.pi * self.band[1], nyquist)
             low = 2 * np.pi * self.band[0] or min(low, high / 10)
+        elif self.fit.band is not None:
+            high = min(high, 2 * np.pi * self.fit.band.high)
+            low = min(max(low, 2 * np.pi * self.fit.band.low), high)
         peaks = np.angle(system.poles) / system.dt
         return np.union1d(np.geomspace(low, high, RESPONSE_POINTS), peaks[(low < peaks) & (peaks < high)])
 
@@ -214,17 +234,16 @@ class TimeConstant(PoleTarget):
         decays = -self.matched(system).real
         return np.divide(1, decays, out=np.full(len(decays), np.inf), where=decays > 0)
 
-    def bounds(self, reference: Result) -> Interval:
+    def shortfall(self, reference: Result) -> float:
         found = reference.time_constants
         rates = np.log(found.poles) / reference.system.dt
         if not (rates != 0).any() or not len(self.rates):
-            return Interval(self.value, self.value * 0, self.value * np.inf)
+            return np.inf
         chosen = np.flatnonzero(rates != 0)[self.nearest(rates[rates != 0])]
-        # Another model vouches only for the slowest: the faster poles of two forms need not correspond.
-        low, high = (end[chosen] for end in (found.low, found.high))
-        if reference is not self.fit:
+        low, high = found.low[chosen], found.high[chosen]
+        if reference is not self.fit:  # the faster poles of two forms need not correspond
             low[1:] = high[1:] = self.value[1:]
-        return Interval(found.value[chosen], low, high)
+        return self.within(low, high)
 
 
 class Frequency(PoleTarget):
@@ -237,10 +256,21 @@ class Frequency(PoleTarget):
         """Those of the pairs that last at least `MINOR` times as long as the one that lasts longest."""
         rates = _rates(self.system)
         rates = rates[(rates.imag > 0) & (rates.imag * self.system.dt < np.pi)]
+        if self.fit.band is not None:
+            rates = rates[self.fit.band.holds(np.abs(rates) / (2 * np.pi))]
         return rates[MINOR * np.abs(rates.real) <= np.abs(rates.real).min(initial=np.inf) + 1e-2 * np.abs(rates)]
 
     def measure(self, system: LinearSystem) -> Array:
         return np.abs(self.matched(system)) / (2 * np.pi)
+
+    def shortfall(self, reference: Result) -> float:
+        assert reference.dynamics is not None
+        frequency, damping = reference.dynamics.swings
+        if not frequency.value.size or not len(self.rates):
+            return np.inf
+        chosen = self.nearest(2 * np.pi * frequency.value * np.exp(1j * np.arccos(-damping.value)))
+        bounds = damping if isinstance(self, Damping) else frequency
+        return self.within(bounds.low[chosen], bounds.high[chosen])
 
 
 class Damping(Frequency):

@@ -4,16 +4,33 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from certidyn.data.trajectory import Channels
 from certidyn.experiment.monitor.goal import rows_needed
-from certidyn.experiment.plan.forecast import Forecast
+from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.experiment.plan.simulated import FEWEST_RUNS, Simulated, transient_lower_bound
 from certidyn.selection.fit import fit
 
 SETTLED = 100  # time constants, and rows per term, after which large-sample formulas hold
+
+
+class Shortfalls(Protocol):
+    """The errors after so many rows, as multiples of a tolerance, with the meanings of `Plan`."""
+
+    @property
+    def tolerance(self) -> Tolerance: ...
+
+    @property
+    def confidence(self) -> float: ...
+
+    def necessary(self, rows: float) -> float: ...
+
+    def expected(self, rows: float) -> float: ...
+
+    def certified(self, rows: float) -> float: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +43,7 @@ class Outlook:
     channels: Channels
     grade: str
     notes: tuple[str, ...]
-    forecast: Forecast | None = None
+    forecast: Shortfalls | None = None
     simulated: Simulated | None = None
     memory: float = 1.0
     uncertainty: Callable[[], tuple[float, float] | None] = lambda: None

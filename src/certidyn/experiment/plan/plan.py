@@ -1,7 +1,6 @@
 """How much data an experiment needs."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,15 @@ from certidyn.estimation.structure import Regression
 from certidyn.experiment.design.design import design_input
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.monitor.tolerance import Tolerance, as_criterion
+from certidyn.experiment.plan.informed import from_information, from_system
 from certidyn.experiment.plan.outlook import Outlook
 from certidyn.experiment.plan.result import Accuracy, Plan
 from certidyn.experiment.plan.sources import from_pilot, from_study, study_of
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 from certidyn.theory.lower_bounds import controlled_level
+
+MOST_PROBED = 300  # coefficients
 
 
 def plan(
@@ -35,8 +37,10 @@ def plan(
 ) -> Any:
     """The samples needed to meet a `tolerance`, as a `Plan`; or with `samples`, the `Accuracy` that so many buy.
 
-    `source` is a system or a pilot fit, and `structure` is what will be fitted: by default the pilot's, or the
-    system's own family. `inputs` is the variance of a white input, a signal of shape (steps, inputs) that repeats, or a
+    `source` is a system or a pilot fit, and `structure` is what will be fitted: by default the pilot's own
+    model with its rivals, or what a monitor would fit to the system.
+
+    `inputs` is the variance of a white input, a signal of shape (steps, inputs) that repeats, or a
     design. Left out, it is white with unit variance for a system, and more of the same for a pilot. `feedback` is a
     gain K that adds -K x. `known_noise` says that the monitor will be given `noise_cov`.
 
@@ -53,8 +57,12 @@ def plan(
     demand, confidence = as_criterion(1.0 if tolerance is None else tolerance), as_confidence(confidence)
     if not isinstance(demand, Tolerance):
         raise InputError(f"plan needs a number or a Tolerance, not {demand.describe()}.")
-    if isinstance(source, Result) and inputs is None and feedback is None and structure is None:
-        outlook = from_pilot(source, _in_parameters(demand, source), confidence, known_noise)
+    if isinstance(source, LinearSystem) and not source.are_states and demand.is_about_behaviour and structure is None:
+        outlook = from_system(source, demand, confidence, inputs, feedback)
+    elif isinstance(source, Result) and structure is None and not _is_for_regression(source, demand, inputs):
+        outlook = from_information(source, demand, confidence, inputs, feedback)
+    elif isinstance(source, Result) and inputs is None and feedback is None and structure is None:
+        outlook = from_pilot(source, demand, confidence, known_noise)
     else:
         study = study_of(source, structure, inputs, feedback)
         outlook = from_study(study, source if isinstance(source, Result) else None, demand, confidence, known_noise)
@@ -81,14 +89,18 @@ def plan(
     )
 
 
-def _in_parameters(demand: Tolerance, pilot: Result) -> Tolerance:
-    """The tolerance on all of a pilot's parameters that matches one on its radius, which may cover only some."""
+def _is_for_regression(pilot: Result, demand: Tolerance, inputs: Any) -> bool:
+    """Whether the plan follows from a regression's own statistics, as it must for a proof, modes or very many terms."""
     certificate = pilot.certificate
-    if not demand.radius or isinstance(pilot.structure, Regression) or not 0 < certificate.radius < math.inf:
-        return demand
-    return replace(
-        demand, radius=demand.radius * certificate.radius_of(certificate.layout.varying) / certificate.radius
-    )
+    if certificate.blocks:
+        return True
+    if not isinstance(pilot.structure, Regression) or pilot.rivals is not None:
+        return False
+    if demand.is_about_behaviour and pilot.dynamics is None:
+        return False
+    if isinstance(inputs, Design) and (inputs.controller is not None or pilot.channels.disturbances):
+        return False
+    return certificate.grade == "proven" or certificate.estimate.size > MOST_PROBED
 
 
 def _best_possible(outlook: Outlook, inputs: Any, demand: Tolerance, confidence: float) -> float | None:

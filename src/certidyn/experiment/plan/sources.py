@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.estimation.regress import tally_runs
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number
@@ -30,10 +31,8 @@ from certidyn.regression.statistics import Statistics
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
-NEVER = "No amount of such data meets a tolerance."
-APPROXIMATE = (
-    "The pilot's bound is approximate, so these counts are too. They are about the best predictor of this form."
-)
+NEVER = Note("never", "No amount of such data meets a tolerance.")
+APPROXIMATE = Note("approximate", "The pilot's bound is approximate, so these counts are too.")
 UNCERTAINTY_DRAWS = 20
 Z_90 = 1.645
 
@@ -45,7 +44,7 @@ def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noi
     if any(block.spread is None for block in blocks):
         return Outlook(pilot.channels, "none", (NEVER, *certificate.reasons))
     notes = [f"This is for more data like the pilot's, whose {pilot.rows * pilot.decimation} rows count too."]
-    notes += _advice(pilot.system, _input_ranges(pilot).mean(axis=1))
+    notes += advice(pilot.system, input_ranges(pilot).mean(axis=1))
     goal, statistics, reference = None, [], pilot
     if certificate.grade == "proven" and isinstance(structure, Regression):
         goal = _goal(structure, pilot, tolerance, confidence, known_noise)
@@ -74,7 +73,7 @@ def study_of(source: System | Result, structure: Regression | None, inputs: Any,
         )
     study = Study(system, structure, feedback=feedback)
     if pilot is not None:
-        ranges = _input_ranges(pilot)
+        ranges = input_ranges(pilot)
         study = replace(study, level=ranges.mean(axis=1), input_cov=np.ptp(ranges, axis=1) ** 2 / 12)
     if inputs is None and 0 < (strength := system.recommended_strength(input_mean=study.level) or 0) < math.inf:
         study = replace(study, input_cov=strength**2)
@@ -84,11 +83,11 @@ def study_of(source: System | Result, structure: Regression | None, inputs: Any,
     return replace(study, input_cov=inputs) if is_variance else replace(study, inputs=inputs)
 
 
-def _input_ranges(pilot: Result) -> Array:
+def input_ranges(pilot: Result) -> Array:
     return np.reshape([pilot.operating_range[name] for name in pilot.channels.inputs], (-1, 2))
 
 
-def _advice(system: System, level: ArrayLike) -> list[str]:
+def advice(system: System, level: ArrayLike) -> list[str]:
     """What to say of the input's strength, where stronger inputs learn faster only up to instability."""
     if (strength := system.recommended_strength(input_mean=level)) is None:
         return []
@@ -118,7 +117,7 @@ def from_study(
 ) -> Outlook:
     """A simulated experiment. A `pilot` is the fit that its system came from."""
     system, memory = study.system, _memory(study.loop or study.system)
-    notes = _advice(system, study.level)
+    notes = advice(system, study.level)
     if study.inputs is None and system.input_size:
         variance = ", ".join(map(number, np.ravel(study.input_cov)))
         notes.append(f"The input is taken as white noise of variance {variance}.")

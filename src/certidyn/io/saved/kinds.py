@@ -189,7 +189,8 @@ KINDS = (
     Kind(
         "Design",
         "experiment.design.result:Design",
-        "waveform level feedback criterion information achieved gap speedup channels steps notes",
+        "waveform level feedback criterion information achieved gap speedup channels steps notes "
+        "goal samples controller",
     ),
     Kind(
         "Plan",

@@ -1,0 +1,1 @@
+"""The input that meets a tolerance soonest."""

@@ -1,0 +1,194 @@
+"""One plausible system with its neighbours, whose differences give the information in any run."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy
+
+from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.gaussian import Gaussian
+from certidyn.estimation.linearised import Linearised
+from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.diagnostics import residuals_of
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.symptoms import first_rows
+from certidyn.experiment.monitor.tolerance import Tolerance
+from certidyn.guarantees.approximate import even_weights, student_stretch
+from certidyn.guarantees.uncertainty import Form, apportion
+from certidyn.regression.dense import range_inverse_root
+from certidyn.regression.statistics import qr_root
+from certidyn.systems.system import System
+
+STEP = 1e-3  # of a difference, in the pilot's standard errors
+PRIOR = 1e-6  # of the pilot's information, which stands in for directions that a test leaves unseen
+UNSEEN = 1e4  # a variance so many times the pilot's rests on that prior alone
+CHECKPOINTS = 32
+MOST_PILOT_ROWS = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A `system` and its `neighbours`, each a small step along one coordinate of the pilot's uncertainty.
+
+    `slopes` says how the quantities of a tolerance change along the coordinates, in units of their limits. The error of
+    a quantity is the norm over the rows of its group, and `groups` is the matrix that sums them. A bound on each group
+    is `widths` times as wide as that of its own error. `whitener` weighs the residuals.
+    """
+
+    system: Any
+    neighbours: list[System]
+    whitener: Array
+    slopes: Array
+    groups: Array
+    widths: Array
+
+    def sensitivities(self, run: Trajectory) -> Array:
+        """The derivatives of the whitened predictions on a run, (rows after the warmup, outputs, coordinates)."""
+        own = residuals_of(self.system, run)
+        changes = np.stack([(own - residuals_of(other, run)) @ self.whitener for other in self.neighbours], axis=2)
+        return np.nan_to_num(changes[self.system.warmup :]) / STEP
+
+    def variances(self, information: Array) -> Array:
+        """The variance of each group, for a stack of information matrices."""
+        return np.einsum("kp,...pk->...k", self.slopes, self.weighted(information)) @ self.groups
+
+    def weighted(self, information: Array) -> Array:
+        """The inverse of the information times the slopes, (..., coordinates, rows of slopes)."""
+        unit = np.eye(len(self.neighbours))
+        return np.linalg.solve(information * (1 + 1e-12 * unit) + PRIOR * unit, self.slopes.T)
+
+    @cached_property
+    def pilot_variances(self) -> Array:
+        return np.asarray(np.square(self.slopes).sum(axis=1) @ self.groups)
+
+    def progress(self, sensitivities: Array, each_row: Array | float = 0.0) -> "Progress":
+        """How the variances fall along a run, if every row adds `each_row` to what its `sensitivities` give."""
+        rows = np.unique(np.geomspace(min(8, len(sensitivities)), len(sensitivities), CHECKPOINTS).round().astype(int))
+        parts = (part.reshape(-1, part.shape[-1]) for part in np.split(sensitivities, rows[:-1]))
+        information = np.cumsum([part.T @ part for part in parts], axis=0) + rows[:, None, None] * each_row
+        variances = np.abs(self.variances(information))
+        return Progress(rows, np.where(variances > UNSEEN * self.pilot_variances, np.inf, variances), self.widths)
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """The `variances` of some groups after so many `rows`. Beyond the last, they fall as one over the rows."""
+
+    rows: Array
+    variances: Array
+    widths: Array
+
+    def error(self, rows: float, *, bounded: bool = False) -> float:
+        """The largest standard error, as a multiple of its limit. `bounded` widens each as its bound is."""
+        logs = self._logs(bounded)
+        if rows >= self.rows[-1] or len(logs) == 1:
+            return math.exp(logs[-1]) * math.sqrt(self.rows[-1] / rows)
+        return float(np.exp(np.interp(math.log(rows), np.log(self.rows), logs.clip(max=300), left=300)))
+
+    def rows_until(self, reach: float) -> float:
+        """The rows after which bounds of `reach` standard errors meet the tolerance."""
+        logs = self._logs(True) + math.log(reach)
+        if logs[-1] > 0:
+            return float(self.rows[-1] * np.exp(2 * logs[-1]))
+        return float(np.exp(np.interp(0, -logs.clip(max=300), np.log(self.rows))))
+
+    def _logs(self, bounded: bool) -> Array:
+        return np.log((self.variances * self.widths ** (2 * bounded)).max(axis=1) + 1e-300) / 2
+
+
+class Prober:
+    """Makes the probes of a pilot fit for a tolerance. With `linear`, they are linearised at the mean of its inputs."""
+
+    def __init__(self, pilot: Result, tolerance: Tolerance, *, linear: bool = False) -> None:
+        # Coefficients belong to one form, so its rivals have no say in them.
+        self.pilot = replace(pilot, rivals=None) if tolerance.is_about_coefficients and pilot.rivals else pilot
+        self.tolerance, self.targets = tolerance, tolerance.targets(self.pilot)
+        for target in self.targets:
+            target.require_estimate()
+        self.fit = self.pilot.linearise() if linear else self.pilot
+        assert self.fit.uncertainty is not None
+        self.forms = self.fit.uncertainty.forms()
+        noise = pilot.system.noise_cov
+        sizes = np.sqrt(noise.diagonal()) + 1e-150
+        self.whitener = range_inverse_root(noise / sizes / sizes[:, None], 1e-10) / sizes[:, None]
+
+    def estimates(self, most: int) -> list[tuple[float, Probe]]:
+        """The weight and the estimate of each of the likeliest forms that has the tolerance's quantities."""
+        pairs = ((form.weight, self._probe(form, np.zeros(form.size))) for form in self.forms[:most])
+        return [(weight, self._calibrated(probe)) for weight, probe in pairs if probe]
+
+    def draws(self, count: int, allows: Callable[[System], bool]) -> list[Probe]:
+        """Those of so many draws, from a fixed seed, that are allowed and have the tolerance's quantities."""
+        probes, rng = [], np.random.default_rng(0)
+        for form, share in zip(self.forms, apportion(self.forms, count, 0.5), strict=True):
+            points = even_weights(rng, -(-share // 2), form.size)
+            for point in np.vstack([points, -points])[:share]:
+                if allows(form.at(point)) and (probe := self._probe(form, point)):
+                    probes.append(self._calibrated(probe))
+        return probes
+
+    @cached_property
+    def runs(self) -> list[Trajectory]:
+        """The pilot's own runs, as far as they are at hand."""
+        source = self.pilot.source
+        return first_rows(source.runs, MOST_PILOT_ROWS) if isinstance(source, Source) and source.runs else []
+
+    def _calibrated(self, probe: Probe) -> Probe:
+        return replace(probe, slopes=probe.slopes * (probe.groups @ self._inflation)[:, None])
+
+    @cached_property
+    def _inflation(self) -> Array:
+        """How many times wider the pilot's bounds are than white noise would make them. New data will be no tidier."""
+        own = self if self.fit is self.pilot else Prober(self.pilot, self.tolerance)
+        probe = next(probe for form in own.forms if (probe := own._probe(form, np.zeros(form.size))))
+        runs = [run for run in self.runs if len(run) > probe.system.warmup]
+        if not runs:
+            return np.ones(len(probe.widths))
+        table = np.vstack([probe.sensitivities(run).reshape(-1, len(probe.neighbours)) for run in runs])
+        share = min(sum(map(len, self.runs)) / self.pilot.rows, 1)
+        return np.sqrt(np.maximum(probe.pilot_variances / (probe.variances(table.T @ table / share) + 1e-300), 1))
+
+    def _probe(self, form: Form[Any], point: Array) -> Probe | None:
+        systems = [form.at(point + step) for step in np.vstack([0 * point, STEP * np.eye(form.size)])]
+        blocks = list(self._coefficient_blocks) if self.tolerance.is_about_coefficients else []
+        seen = self._linear(systems)
+        for target in self.targets:
+            values = np.array([target.measure(system) for system in seen])
+            if not np.isfinite(values).all():
+                return None
+            slopes = ((values[1:] - values[0]) / STEP / target.sizes(values[0])).reshape(form.size, -1)
+            # The error counts against the nearer end of its interval.
+            blocks += [(np.array([one.real, one.imag]), 1 + target.limit) for one in slopes.T]
+        groups = scipy.linalg.block_diag(*(np.ones((len(rows), 1)) for rows, _ in blocks))
+        slopes, widths = np.vstack([rows for rows, _ in blocks]), np.array([width for _, width in blocks])
+        kept = slopes.any(axis=1)
+        return Probe(systems[0], systems[1:], self.whitener, slopes[kept], groups[kept], widths)
+
+    def _linear(self, systems: list[System]) -> list[Any]:
+        point = self.targets[0].fit.structure if self.targets and self.fit.dynamics is None else None
+        return list(map(point.of, systems)) if isinstance(point, Linearised) else systems
+
+    @cached_property
+    def _coefficient_blocks(self) -> list[tuple[Array, float]]:
+        """The slopes and the width of each chosen coefficient, and of the radius, sized to match the pilot's bounds."""
+        certificate, uncertainty = self.pilot.approximate.certificate, self.pilot.approximate.uncertainty
+        assert isinstance(uncertainty, Gaussian)
+        law, reach = uncertainty.spreads[0].wider_law, scipy.special.ndtri((1 + certificate.confidence) / 2)
+        errors, limits = law.errors(np.eye(law.size)), self.tolerance.entry_limits(certificate)
+        chosen = np.isfinite(limits) & errors.any(axis=0)
+        bounds = (certificate.intervals.high - certificate.estimate)[chosen]
+        blocks = [
+            (own[None] / limit, float(bound / reach / np.linalg.norm(own)))
+            for own, limit, bound in zip(errors[:, chosen].T, limits[chosen], bounds, strict=True)
+        ]
+        if self.tolerance.radius:
+            bounded = errors[..., certificate.layout.varying].reshape(law.size, -1).T
+            width = student_stretch(law.freedom, certificate.confidence, certificate.confidence)
+            scale = certificate.radius / self.tolerance.radius / (reach * width * np.linalg.norm(bounded))
+            blocks.append((qr_root(bounded) * scale, width))
+        return blocks or [(np.zeros((1, law.size)), 1.0)]
