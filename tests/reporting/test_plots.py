@@ -164,3 +164,19 @@ def test_a_notebook_gets_a_picture_without_pyplot():
         "print(image[1:4], 'matplotlib.pyplot' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "b'PNG' False\n"
+
+
+def test_the_bode_plot_shows_the_measured_response_and_its_coherence(tmp_path):
+    plant = cd.LinearSystem(0.5, 1, 1, sensor_cov=0.25)
+    run = cd.simulate(plant, 1500, np.random.default_rng(0).standard_normal(1500), rng=1)
+    fitted = cd.fit(run, cd.StateSpace(1, delay=1))
+    gain, _, coherence = plots.frequency_response(fitted).axes
+    frequencies, decibels = next(line for line in gain.lines if line.get_label() == "measured").get_data()
+    exact = np.abs(plant.frequency_response(frequencies)).ravel()
+    assert np.median(np.abs(decibels - 20 * np.log10(exact))) < 1
+    frequencies, shares = coherence.lines[0].get_data()
+    power = np.abs(plant.frequency_response(frequencies)).ravel() ** 2
+    assert abs(np.mean(shares - power / (power + 0.25))) < 0.03
+    cd.save(fitted, tmp_path / "fit.json")
+    loaded = cd.load(tmp_path / "fit.json")
+    assert [len(plots.frequency_response(loaded, data).axes) for data in (None, run)] == [2, 3]

@@ -18,6 +18,7 @@ class ReadOptions:
     resample: bool = False
     max_gap: float | None = None
     decimate: int = 1
+    antialias: bool = False
     join: bool = False
     separator: str | None = None
     decimal: str | None = None

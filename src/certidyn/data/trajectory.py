@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_count, as_positive, as_signal, assign, has_missing
+from certidyn.data.arrays import Array, as_count, as_flag, as_positive, as_signal, assign, has_missing
 from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
 
 LARGEST_VALUE = 1e120  # sums of squares of anything larger come too close to overflow
 ARRAYS = ("states", "outputs", "inputs", "modes", "setpoints")
+FILTER_BLOCKS = 21  # that the filter against aliasing spans
 SAMPLE_TIME_TOLERANCE = 0.01  # clocks of separate runs may differ by this fraction
 
 
@@ -244,35 +245,52 @@ class Trajectory:
         """The row at which a stretch of this run begins."""
         return round((segment.start - self.start) / self.dt)
 
-    def decimate(self, factor: int) -> "Trajectory":
+    def decimate(self, factor: int, *, antialias: bool = False) -> "Trajectory":
         """The run at a `factor` times longer sample time: the mean of each whole block of rows.
 
-        Averaging keeps fast noise from folding into the slow band. A block takes the mode of its first row. Of
-        interpolated measurements, it takes the mean of its readings, if every block has one.
+        Averaging keeps steps clean and takes out fast noise, but lets a part of a fast vibration fold into the slow
+        band. With `antialias`, a low-pass filter takes its place, which passes up to 70% of the new Nyquist frequency
+        and stops all that would fold below 90% of it. It has no delay, and uses up 10 blocks at either end.
+
+        A block takes the mode of its first row. Of interpolated measurements, its mean is that of its readings, if
+        every block has one.
         """
         factor = as_count(factor, "The decimation factor", 1)
-        if factor > len(self):
+        span = FILTER_BLOCKS if as_flag(antialias, "antialias") and factor > 1 else 1
+        if factor * span > len(self):
             raise InputError(f"A run of {len(self)} rows cannot be decimated by {factor}; use a smaller factor.")
 
         def thin(array: Array) -> Array:
             blocks = array[: len(array) // factor * factor].reshape(-1, factor, *array.shape[1:])
-            return blocks[:, 0] if array.ndim == 1 else blocks.mean(axis=1)
+            count = len(blocks) - span + 1
+            if array.ndim == 1:
+                return blocks[span // 2 : span // 2 + count, 0]
+            if span == 1:
+                return np.asarray(blocks.mean(axis=1))
+            return np.asarray(sum(taps @ blocks[first : first + count] for first, taps in enumerate(_low_pass(factor))))
 
         if factor == 1:
             return self
         changes, spacing = self._changed(thin), self.rows_per_reading
-        if 1 < spacing <= factor:
+        if 1 < spacing <= factor and span == 1:
             blocks = len(self) // factor
             readings = self.measured[self.first_reading : blocks * factor : spacing]
             firsts = -((self.first_reading - factor * np.arange(blocks)) // spacing)
             means = np.add.reduceat(readings, firsts) / np.diff(firsts, append=len(readings))[:, None]
             changes["outputs" if self.states is None else "states"] = means
         changes |= {"rows_per_reading": -(-spacing // factor), "first_reading": self.first_reading // factor}
-        return replace(self, **changes, dt=self.dt * factor)
+        return replace(self, **changes, dt=self.dt * factor, start=self.start + span // 2 * factor * self.dt)
 
     def _changed(self, change: Callable[[Array], Array]) -> dict[str, Any]:
         """The arrays that this run has, each after a change."""
         return {name: change(array) for name in ARRAYS if (array := getattr(self, name)) is not None}
+
+
+def _low_pass(factor: int) -> Array:
+    """A sinc under a Kaiser window, with a row of taps for each block. It stops by over 60 dB."""
+    count = FILTER_BLOCKS * factor
+    taps = np.sinc(0.9 * (np.arange(count) - (count - 1) / 2) / factor) * np.kaiser(count, 6.2)
+    return np.asarray(taps / taps.sum()).reshape(FILTER_BLOCKS, factor)
 
 
 def is_bounded(values: Array) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from certidyn.data.arrays import Array, as_confidence
+from certidyn.data.arrays import Array, as_confidence, as_count
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.results.dynamics import FrequencyResponse
@@ -41,11 +41,21 @@ class CrossCheck:
         )
 
 
-def measured_response(data: Trajectory | Iterable[Trajectory], *, confidence: float = 0.95) -> FrequencyResponse:
+@dataclass(frozen=True, eq=False)
+class MeasuredResponse(FrequencyResponse):
+    """`coherence`, (frequencies, outputs), is the share of each output's power that the references explain."""
+
+    coherence: Array
+
+
+def measured_response(
+    data: Trajectory | Iterable[Trajectory], *, confidence: float = 0.95, window: int = LONGEST_WINDOW
+) -> MeasuredResponse:
     """The frequency response by Welch's method, with an approximate band from a jackknife over the windows.
 
     It is S_yr S_ur^+ for the cross-spectra S with a reference r: the set-points where the runs have them, which
-    removes the bias that feedback causes, and otherwise the inputs. The band leaves out the blur of the window.
+    removes the bias that feedback causes, and otherwise the inputs. The band leaves out the blur of the window,
+    which has up to `window` rows, and fewer in a short log.
     """
     runs, confidence = first_rows(as_runs(data), MOST_ROWS), as_confidence(confidence)
     inputs, outputs = len(runs[0].input_names), len(runs[0].names)
@@ -58,7 +68,10 @@ def measured_response(data: Trajectory | Iterable[Trajectory], *, confidence: fl
     for part in (part for run in runs for part in run.segments()):
         reference = part.drive if part.setpoints is None else part.setpoints
         tables.append(np.hstack([part.measured[:-1], part.drive[:-1], reference[: len(part) - 1]]))
-    length, needed = LONGEST_WINDOW, WINDOWS_PER_INPUT * (inputs + 1)
+    length, needed = (
+        2 ** (as_count(window, "window", SHORTEST_WINDOW).bit_length() - 1),
+        WINDOWS_PER_INPUT * (inputs + 1),
+    )
     while len(windows := _windows(tables, length)) < needed:
         if (length := length // 2) < SHORTEST_WINDOW:
             raise InputError(
@@ -81,7 +94,10 @@ def measured_response(data: Trajectory | Iterable[Trajectory], *, confidence: fl
     driven = np.linalg.svd(sums[0, :, outputs:], compute_uv=False)
     radius[driven[:, -1] <= 1e-6 * driven.max()] = np.inf
     frequencies = 2 * np.pi * np.arange(2, length // 2) / (length * runs[0].dt)
-    return FrequencyResponse(frequencies, estimates[0], radius)
+    references = np.einsum("wfi,wfj->fij", spectra[..., split:], spectra[..., split:].conj())
+    shared, powers = sums[0, :, :outputs], np.square(np.abs(spectra[..., :outputs])).sum(axis=0)
+    explained = np.sum(shared @ np.linalg.pinv(references, hermitian=True) * shared.conj(), axis=2).real
+    return MeasuredResponse(frequencies, estimates[0], radius, np.clip(explained / (powers + 1e-300), 0, 1))
 
 
 def cross_check(system: LinearSystem, runs: Sequence[Trajectory]) -> CrossCheck | None:

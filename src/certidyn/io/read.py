@@ -34,6 +34,7 @@ def read(
     resample: bool = False,
     max_gap: float | None = None,
     decimate: int = 1,
+    antialias: bool = False,
     join: bool = False,
     separator: str | None = None,
     decimal: str | None = None,
@@ -67,6 +68,7 @@ def read(
         resample: Put uneven or separate clocks on one: measurements are interpolated, and the rest is held.
         max_gap: The longest step that resampling bridges.
         decimate: Average blocks of this many rows.
+        antialias: Decimate with a sharp low-pass filter in place of the average, as vibrations need.
         join: Put the sources side by side, instead of taking them as separate runs.
         separator, decimal, date_order: The spelling of the text, where it cannot be found from the file:
             a character, "tab" or "space"; "." or ","; "dmy", "mdy" or "ymd".

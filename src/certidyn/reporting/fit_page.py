@@ -159,7 +159,7 @@ def _figures(result: Result, runs: list[Trajectory]) -> Iterator[Section]:
             caption = "The change in each measurement after an input rises by one unit at time 0."
             yield pictured(plots.step_response(result), "Step response", caption)
             caption = "Where the band is wide, the data says little about the plant."
-            yield pictured(plots.frequency_response(result), "Frequency response", caption)
+            yield pictured(plots.frequency_response(result, runs or None), "Frequency response", caption)
         caption = "Poles inside the circle decay. An interval that reaches the edge of its panel goes on beyond it."
         yield pictured(plots.poles(result), "Poles and time constants", caption)
     if runs:

@@ -53,6 +53,7 @@ class LogOptions:
     resample: Annotated[bool, _rows("--resample", None, "Put uneven or separate clocks on one.")] = False
     max_gap: Annotated[float | None, _rows("--max-gap", "TIME", "The longest step to resample across.")] = None
     decimate: Annotated[int, _rows("--decimate", "N", "Average blocks of N rows.")] = 1
+    antialias: Annotated[bool, _rows("--antialias", None, "Decimate with a sharp filter, for vibrations.")] = False
     join: Annotated[bool, _format("--join", None, "Put the files side by side, not as separate runs.")] = False
     separator: Annotated[str | None, _format("--separator", "CHAR", "A character, 'tab' or 'space'.")] = None
     decimal: Annotated[str | None, _format("--decimal", "MARK", "The decimal mark: '.' or ','.")] = None
@@ -110,6 +111,7 @@ class LogOptions:
             where=None if self.where else list(saved.where),
             resample=saved.resample and not self.resample,
             decimate=saved.decimate if self.decimate == 1 else 1,
+            antialias=saved.antialias and not self.antialias,
             variable=None if self.variable else saved.variable,
             sheet=None if self.sheet else saved.sheet,
         ).arguments()

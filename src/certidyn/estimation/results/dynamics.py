@@ -35,6 +35,8 @@ from certidyn.systems.linear_system import LinearSystem
 Stability = Literal["stable", "unstable", "not established"]
 BANDWIDTH_POINTS = 24
 SLOPE_STEPS = 2048
+UNSEEN = 1.5  # widths of a step response's band, within which its start may hide
+UNDER_WAY = 0.3  # of its rise over one time constant: by then it has begun, however wide the band
 POLE_SEARCH_BUDGET = 150  # poles times states; each further pole is only known to be no slower than the set allows
 
 
@@ -134,14 +136,31 @@ class Dynamics:
 
     @cached_property
     def dead_time(self) -> Interval:
-        """A model in discrete time places its dead time only to within a sample, or half a period of the band's top."""
         value = self.system.dead_time
         if self.uncertainty is None:
             return Interval(value, 0 * value, value + np.inf)
         low, high = self.uncertainty.interval(lambda other: other.dead_time_range)
-        blur = np.ptp(self.system.dead_time_range, axis=0) > 0
-        blur = blur * (0.5 / self.band.high if self.band is not None and self.band.is_confined else 0)
-        return Interval(value, np.clip(low[0] - blur, 0, value), np.maximum(high[1] + blur, value))
+        if (is_rounded := np.ptp(self.system.dead_time_range, axis=0) > 0).any():
+            hidden = np.where(is_rounded, self._unseen_start(), 0)
+            low, high = low - 2 * hidden, high + hidden
+        return Interval(value, np.clip(low[0], 0, value), np.maximum(high[1], value))
+
+    def _unseen_start(self) -> Array:
+        """For how long after its first sample each step response is too small to tell from none, (outputs, inputs).
+
+        A delay in whole samples was chosen, and has no spread of its own. It could as well lie anywhere in this time,
+        or as far again before it, since a lag that starts gently passes for a delay.
+        """
+        system = self.system
+        if self.band is not None and not self.shows_gain:
+            return np.full(system.dead_time.shape, 0.5 / self.band.high)
+        rise = min(decay_times(np.abs(system.poles), 1.0).max(initial=1), SLOPE_STEPS)
+        response = self.step_response(int(system.dead_time.max() / system.dt + rise) + 3)
+        sizes, doubt = np.abs(response.value), (response.high - response.low).max(axis=0)
+        is_seen = sizes > np.minimum(UNSEEN * doubt, UNDER_WAY * sizes.max(axis=0))
+        has_effect = ((response.low > 0) | (response.high < 0)).any(axis=0)
+        first = np.where(has_effect, response.time[is_seen.argmax(axis=0)], np.inf)
+        return np.asarray(np.maximum(first - system.dead_time - system.dt, 0))
 
     @cached_property
     def bandwidth(self) -> Interval:

@@ -38,7 +38,7 @@ class LiveLog:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return condensed([*self._earlier_notes, *self.reader.notes()], [self.label], self.request.decimate)
+        return condensed([*self._earlier_notes, *self.reader.notes()], [self.label], self.request)
 
     def take(self, block: bytes) -> Iterator[Window]:
         with reading(self.label):

@@ -87,7 +87,7 @@ class LogReader:
         if stretches is not None:
             if self.request.thinning is None:
                 self.thinning = math.ceil(self._rows.rows_per_reading / self.request.decimate)
-            blocks = list(self._blocks.take(stretches, self.request.decimate * self.thinning))
+            blocks = list(self._blocks.take(stretches, self.request.decimate * self.thinning, self.request.span))
         runs = [self._run(block, is_whole=last and not before) for block in blocks]
         return Window(runs, bool(blocks) and blocks[0].continues, self.rows_read - before)
 
@@ -156,7 +156,7 @@ class LogReader:
             start=float((self._axis.origin if self._axis else 0) + block.start + block.first * like.dt),
             first_reading=-block.first % like.rows_per_reading,
         )
-        return run.decimate(self.request.decimate * self.thinning)
+        return run.decimate(self.request.decimate * self.thinning, antialias=self.request.span > 1)
 
     def _first_run(self) -> Trajectory:
         """A run that has all that the runs of this log share."""
@@ -179,7 +179,7 @@ class LogReader:
         )
 
 
-def condensed(notes: Iterable[str], labels: Sequence[str], decimate: int) -> tuple[str, ...]:
+def condensed(notes: Iterable[str], labels: Sequence[str], request: Request) -> tuple[str, ...]:
     """The notes of all logs, with those that many share, apart from their figures, given once."""
     known = set(labels)
     kinds: dict[str, list[str]] = {}
@@ -190,8 +190,11 @@ def condensed(notes: Iterable[str], labels: Sequence[str], decimate: int) -> tup
     for first, *others in kinds.values():
         summary = Note(getattr(first, "code", "file"), f"{first} Likewise in {len(others)} more logs.")
         told += [first, *others] if len(others) < 3 else [summary]
-    if decimate > 1:
-        text = f"Averaged blocks of {decimate} rows; rows past the last whole block of a run were dropped."
+    if request.span > 1:
+        text = f"Filtered and decimated by {request.decimate}; the filter used up {request.span - 1} rows of each run."
+        told.append(Note("averaged", text))
+    elif request.decimate > 1:
+        text = f"Averaged blocks of {request.decimate} rows; rows past the last whole block of a run were dropped."
         told.append(Note("averaged", text))
     return tuple(told)
 
@@ -206,7 +209,7 @@ def nothing_left(labels: Sequence[str], rows: int, notes: Sequence[str], request
         advice += f" If the channels are logged at different times, put them on one clock with {option('resample')}."
     return InputError(
         f"{labels[0] if len(labels) == 1 else f'Each of the {len(labels)} logs'} has too few usable rows: {rows} read, "
-        f"{rows} dropped, and at least {2 * request.decimate} complete rows in succession are needed. "
+        f"{rows} dropped, and at least {(request.span + 1) * request.decimate} complete rows in succession are needed. "
         + " ".join([*notes[:5], advice])
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 from certidyn.data.arrays import as_count, as_flag, as_positive
 from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
+from certidyn.data.trajectory import FILTER_BLOCKS
 from certidyn.io.formats.options import FileOptions, option
 from certidyn.io.parsing.filters import Condition, Moment, row_span
 from certidyn.io.parsing.numerals import Spelling
@@ -36,6 +37,7 @@ class Request:
     resample: bool
     max_gap: float | None
     decimate: int
+    antialias: bool
     spelling: Spelling
     options: FileOptions
     thinning: int | None = 1
@@ -72,6 +74,7 @@ class Request:
             resample=resample,
             max_gap=max_gap,
             decimate=as_count(given["decimate"], "decimate", 1),
+            antialias=as_flag(given["antialias"], "antialias"),
             spelling=Spelling(
                 decimal=given["decimal"],
                 date_order=given["date_order"] and str(given["date_order"]).lower(),
@@ -79,6 +82,11 @@ class Request:
             ),
             options=file_options(given),
         )
+
+    @property
+    def span(self) -> int:
+        """How many blocks of rows go into one row of a run."""
+        return FILTER_BLOCKS if self.antialias and self.decimate > 1 else 1
 
     @property
     def wanted(self) -> list[str]:
@@ -101,6 +109,7 @@ class Request:
             resample=self.resample,
             max_gap=self.max_gap,
             decimate=self.decimate,
+            antialias=self.antialias,
             join=options.join,
             separator=options.separator,
             decimal=self.spelling.decimal,

@@ -73,7 +73,8 @@ def spans_of(present: Array, linked: Array) -> Array:
 class Blocks:
     """Gives the rows of each stretch in whole multiples of a decimation factor, once they make two rows of a run.
 
-    A block that continues a stretch starts with the last `factor` rows of the block before, so they share one row.
+    A row of a run is made of `span` times `factor` rows. A block that continues a stretch starts with that many rows of
+    the block before, so their runs share one row.
     """
 
     def __init__(self, label: str) -> None:
@@ -81,14 +82,14 @@ class Blocks:
         self._short = 0  # rows in stretches that ended too soon
         self._rest: Block | None = None
 
-    def take(self, stretches: Stretches, factor: int) -> Iterator[Block]:
+    def take(self, stretches: Stretches, factor: int, span: int) -> Iterator[Block]:
         spans, rest = stretches.spans, self._rest
         if not stretches.continues:
             self._short, rest = self._short + self._waiting(), None
         lengths = spans[:, 1] - spans[:, 0]
         if rest is not None:
             lengths[0] += len(rest.held)
-        is_long = lengths >= 2 * factor
+        is_long = lengths >= (span + 1) * factor
         if is_long.sum() > MAX_RUNS:
             raise InputError(
                 f"Gaps and missing values cut {self.label} into {is_long.sum():,} runs; the limit is "
@@ -106,7 +107,7 @@ class Blocks:
                 whole = len(block) // factor * factor
                 self.runs += not block.continues
                 yield block.before(whole)
-                self._rest = block.held_from(whole - factor, continues=True)
+                self._rest = block.held_from(whole - span * factor, continues=True)
             else:
                 self._rest = block.held_from(0, continues=block.continues)
 

@@ -139,7 +139,7 @@ class Scan(Stream):
         return Scan(files, self.width, self._progress)
 
     def condense(self, notes: Iterable[str]) -> tuple[str, ...]:
-        return condensed(notes, [file.label for file in self.parts], self.parts[0].request.decimate)
+        return condensed(notes, [file.label for file in self.parts], self.parts[0].request)
 
     @contextmanager
     def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:

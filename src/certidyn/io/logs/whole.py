@@ -21,5 +21,5 @@ def read_logs(logs: list[Log], request: Request) -> list[Trajectory]:
     labels = [log.label for log in logs]
     if model is None:
         raise nothing_left(labels, rows, notes, request)
-    told = condensed(notes, labels, request.decimate)
+    told = condensed(notes, labels, request)
     return [unchecked(run, notes=told, time_unit=model.unit) for run in runs]

@@ -44,7 +44,8 @@ KINDS = (
     Kind(
         "ReadOptions",
         "data.read_options:ReadOptions",
-        "time setpoints mode tags dt where missing unwrap resample max_gap decimate join separator decimal date_order "
+        "time setpoints mode tags dt where missing unwrap resample max_gap decimate antialias join separator decimal "
+        "date_order "
         "encoding skip_rows sheet variable",
     ),
     Kind(

@@ -1,21 +1,27 @@
-"""Figures of a linear model's behaviour. None needs the log."""
+"""Figures of a linear model's behaviour. None needs the log, though one can show it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats
 from certidyn.data.errors import InputError
-from certidyn.estimation.results.diagnostics import plausible_systems
+from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.diagnostics import at_model_rate, plausible_systems
 from certidyn.estimation.results.dynamics import Dynamics
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.spectra import MeasuredResponse, measured_response
+from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, DARK, GREY, RED, Axes, Figure, Names, plain
+from certidyn.reporting.figures.signals import Data, runs_of
 from certidyn.systems.linear_system import LinearSystem
 
 MOST_TIME_CONSTANTS = 8
 MOST_STEPS = 2000
+LONGEST_WINDOW = 8192
 NO_BOUND = "The fit has no error bound."
 
 
@@ -25,12 +31,12 @@ def poles(result: Result) -> Figure:
     figure, ((plane, times),) = canvas.panels(1, 2, 3.7)
     circle, own = np.exp(2j * np.pi * np.linspace(0, 1, 361)), dynamics.system.poles
     plane.plot(circle.real, circle.imag, color=GREY, linewidth=0.8, label="edge of stability")
-    others = plausible_systems(result, int(np.clip(1500 // len(own), 10, 200)))
+    others = plausible_systems(result, int(np.clip(1500 // max(len(own), 1), 10, 200)))
     if cloud := [pole for system in others if isinstance(system, LinearSystem) for pole in system.poles]:
         style = {"color": BLUE, "alpha": 0.3, "markersize": 4, "markeredgewidth": 0}
         plane.plot(np.real(cloud), np.imag(cloud), "o", label="plausible poles, approximate", **style)
     plane.plot(own.real, own.imag, "x", color=RED, markersize=6, label="estimate")
-    reach = 1.1 * max(abs(own[0]), 1)
+    reach = 1.1 * max(dynamics.system.spectral_radius, 1)
     plane.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xlabel="real part", ylabel="imaginary part")
     remark = _time_constants(times, dynamics)
     times.set_xlabel(f"time constant ({canvas.time_unit(result.channels)})")
@@ -60,24 +66,35 @@ def _time_constants(panel: Axes, dynamics: Dynamics) -> str:
 
 
 def frequency_response(
-    result: Result, *, frequencies: ArrayLike | None = None, outputs: Names = None, inputs: Names = None
+    result: Result,
+    data: Data = None,
+    *,
+    frequencies: ArrayLike | None = None,
+    outputs: Names = None,
+    inputs: Names = None,
 ) -> Figure:
-    """Gain and phase with their bands. `frequencies` are in radians per unit of time, by default up to Nyquist's."""
+    """Gain and phase with their bands, under the response that the log shows without a model, and its coherence.
+
+    `frequencies` are in radians per unit of time, by default over the fit's band. A loaded fit needs its log as `data`
+    to show the measured response.
+    """
     dynamics = _dynamics(result, "frequency response", driven=True)
-    grid_points = _frequencies(dynamics.system, result.rows) if frequencies is None else frequencies
+    grid_points = _frequencies(dynamics, result.rows) if frequencies is None else frequencies
     points = np.unique(as_floats(grid_points, "frequencies"))
     if not points.size or not (np.isfinite(points) & (points > 0)).all():
         raise InputError(f"frequencies must be positive and finite for a logarithmic axis; got {points}.")
     shown, more = canvas.chosen(result.channels.measured, outputs, 3, "outputs")
     driving, more_inputs = canvas.chosen(result.channels.inputs, inputs, 3, "inputs")
-    ratios = [1.5, 1] * len(shown)
-    figure, grid = canvas.panels(len(ratios), len(driving), 2.5 * len(shown) + 0.9, sharex=True, height_ratios=ratios)
+    measured = _measured(result, data)
+    ratios = [1.5, 1, 0.8][: 2 + bool(measured)]
+    each, ratios = len(ratios), ratios * len(shown)
+    figure, grid = canvas.panels(len(ratios), len(driving), sum(ratios) + 0.9, sharex=True, height_ratios=ratios)
     responses = [(grade, bounds.frequency_response(points)) for grade, bounds in _graded(dynamics)]
     # The estimate is cheap, so it gets a grid that is fine enough to follow the phase of a long delay.
     fine = points if frequencies is not None else np.union1d(points, np.linspace(points[0], points[-1], 500))
     own, coarse = replace(dynamics, region=None).frequency_response(fine), np.searchsorted(fine, points)
     for row, column in np.ndindex(len(shown), len(driving)):
-        gain, phase = grid[2 * row : 2 * row + 2, column]
+        gain, phase = grid[each * row : each * row + 2, column]
         entry = np.s_[:, shown[row], driving[column]]
         size, angle = _decibels(own.magnitude.value[entry]), own.phase.value[entry]
         for panel, values, room in ((gain, size, 6), (phase, angle, 25)):
@@ -89,11 +106,41 @@ def frequency_response(
             canvas.band(gain, points, _decibels(ends.low[entry]), _decibels(ends.high[entry]), alpha=alpha, label=name)
             width = (response.phase.high - response.phase.value)[entry]
             canvas.band(phase, points, angle[coarse] - width, angle[coarse] + width, alpha=alpha)
+        if measured is not None:
+            _draw_measured(grid[each * row : each * row + 3, column], measured, entry, fine, angle)
+            grid[each * row + 2, 0].set_ylabel("coherence")
         gain.set_title(_path(result, shown[row], driving[column], len(driving)), fontsize=9)
-        grid[2 * row, 0].set_ylabel("gain (dB)")
-        grid[2 * row + 1, 0].set_ylabel("phase (degrees)")
+        grid[each * row, 0].set_ylabel("gain (dB)")
+        grid[each * row + 1, 0].set_ylabel("phase (degrees)" if measured is None else "phase\n(degrees)")
         grid[-1, column].set_xlabel(f"frequency (rad per {canvas.per_time(result.channels)})")
     return canvas.finish(figure, NO_BOUND * (not responses), more, more_inputs)
+
+
+def _measured(result: Result, data: Data) -> MeasuredResponse | None:
+    """None without a log that shows it. Under feedback that takes set-points, or it would show the controller."""
+    if data is None and not isinstance(result.source, Source):
+        return None
+    runs = [at_model_rate(result, run) for run in runs_of(result, data)]
+    if not runs or (runs[0].setpoints is None and fed_back_inputs(runs)):
+        return None
+    try:
+        return measured_response(runs, window=LONGEST_WINDOW)
+    except InputError:  # too few rows
+        return None
+
+
+def _draw_measured(panels: Array, measured: MeasuredResponse, entry: Any, span: Array, angle: Array) -> None:
+    """Points over the model's gain and its phase `angle`, where the data resolves them."""
+    frequencies, value = measured.frequencies, measured.value[entry]
+    within = np.flatnonzero((span[0] <= frequencies) & (frequencies <= span[-1]))
+    within = within[np.unique(np.geomspace(1, len(within), 400).astype(int)) - 1] if len(within) > 400 else within
+    resolved = within[measured.radius[entry][within] < np.abs(value[within])]
+    model = np.interp(frequencies[resolved], span, angle)
+    turned = model + (np.degrees(np.angle(value[resolved])) - model + 180) % 360 - 180
+    for panel, values in ((panels[0], _decibels(np.abs(value[resolved]))), (panels[1], turned)):
+        panel.plot(frequencies[resolved], values, ".", color=DARK, markersize=3, label="measured")
+    panels[2].semilogx(frequencies[within], measured.coherence[within, entry[1]], color=DARK, linewidth=0.8)
+    panels[2].set(ylim=(0, 1.05), xlim=(span[0], span[-1]) if len(span) > 1 else None)
 
 
 def step_response(result: Result, *, steps: int | None = None, outputs: Names = None, inputs: Names = None) -> Figure:
@@ -121,15 +168,19 @@ def step_response(result: Result, *, steps: int | None = None, outputs: Names = 
 
 
 def settling_steps(system: LinearSystem) -> int:
-    """The steps in which the slowest pole decays, or grows, by a factor of about 150."""
-    rate = abs(np.log(max(system.spectral_radius, 1e-3)))
-    return min(int(5 / max(rate, 1e-9)) + system.state_size + 5, MOST_STEPS)
+    """The steps in which the slowest pole decays, or grows, by a factor of about 150, after any delay."""
+    moduli = np.abs(system.poles[system.poles != 1])  # an integrator shows as soon as the others have settled
+    rate = abs(np.log(moduli.max(initial=0.8 if 1 in system.poles else 1e-3)))
+    return min(int(5 / max(rate, 1e-9)) + 5, MOST_STEPS) + system.plant.state_size
 
 
 def _dynamics(result: Result, name: str, *, driven: bool = False) -> Dynamics:
     dynamics = canvas.expect(result, Result, "the result of fit").dynamics
     if dynamics is None:
-        raise InputError(f"Only a linear model has a plot of its {name}, and this is a {result.structure.describe()}.")
+        raise InputError(
+            f"Only a linear model has a plot of its {name}, and this is a {result.structure.describe()}. "
+            "Plot result.linearise()."
+        )
     if driven and not result.channels.inputs:
         raise InputError(f"A {name} needs a model with inputs. Name the inputs, and fit again.")
     return dynamics
@@ -141,12 +192,19 @@ def _graded(dynamics: Dynamics) -> list[tuple[str, Dynamics]]:
     return [(grade, dynamics)] * (grade != "none") + [("approximate", dynamics.typical)] * (grade == "proven")
 
 
-def _frequencies(system: LinearSystem, rows: int) -> Array:
-    """From well below the slowest pole, through each resonance. A large model gets fewer, since its bands are dear."""
-    lowest = np.clip(np.abs(system.poles - 1).min() / 20, 0.1 / rows, 0.03)
+def _frequencies(dynamics: Dynamics, rows: int) -> Array:
+    """Over the band, or from well below the slowest pole, and through each resonance.
+
+    A large model gets fewer, since its bands are dear.
+    """
+    system, band = dynamics.system, dynamics.band
+    lowest, highest = float(np.clip(np.abs(system.poles - 1).min(initial=1) / 20, 0.1 / rows, 0.03)), np.pi
+    if band is not None and band.is_confined:
+        highest = 2 * np.pi * band.high * system.dt * (1 - 1e-9)
+        lowest = 2 * np.pi * band.low * system.dt * (1 + 1e-9) or min(lowest, highest / 30)
     peaks = np.angle(system.poles[(system.poles.imag > 0) & (np.abs(system.poles) > 0.9)])[:8]
-    count = 150 if system.state_size <= 12 else 60
-    return np.append(np.geomspace(lowest, np.pi, count), peaks[peaks > lowest]) / system.dt
+    count = 150 if len(system.poles) <= 16 else 60
+    return np.append(np.geomspace(lowest, highest, count), peaks[(peaks > lowest) & (peaks < highest)]) / system.dt
 
 
 def _decibels(size: Array) -> Array:
