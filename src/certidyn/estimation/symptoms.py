@@ -45,6 +45,10 @@ def first_rows(runs: Sequence[Trajectory], count: int) -> list[Trajectory]:
     return kept
 
 
+def is_closed_loop(runs: Sequence[Trajectory]) -> bool:
+    return runs[0].setpoints is not None or bool(fed_back_inputs(runs))
+
+
 def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     """The inputs that appear to be under feedback.
 

@@ -43,7 +43,7 @@ class ConstrainedResult(Result):
 
     @cached_property
     def verdict(self) -> Verdict:
-        verdict = judge(self.certificate, self.assessment, self.dynamics, self.decimation)
+        verdict = judge(self)
         unseen = next((score for score in self.scores if score.data != TRAINING and score.horizon == 1), None)
         if self.certificate.grade != "none" or not self.converged or unseen is None:
             return verdict

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certidyn.data.arrays import column_range
+from certidyn.data.arrays import Array, column_range
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.boundedness import stays_bounded
+from certidyn.estimation.results.footing import input_spectrum
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
 from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.spectra import CrossCheck, cross_check
@@ -34,6 +35,7 @@ class Assessment:
     contradicts the model, and `largest_change` by what share of the response. `step_band` is what a test of random
     steps proves, and `leaves_band` says that the model's response lies outside it.
     `bounded` is false if a nonlinear model runs away on rearranged inputs.
+    `spectrum` is that of the inputs, as `input_spectrum` gives it.
     """
 
     scores: tuple[Score, ...]
@@ -50,6 +52,7 @@ class Assessment:
     step_band: StepBand | None = None
     leaves_band: bool = False
     bounded: bool = True
+    spectrum: Array | None = None
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -98,6 +101,7 @@ class Source:
             self.step_band,
             bool(self.step_band and isinstance(system, LinearSystem) and self.step_band.misses(system).any()),
             stays_bounded(system, self.runs),
+            input_spectrum(self.runs) if self.runs[0].input_names and isinstance(system, LinearSystem) else None,
         )
 
     @property

@@ -48,6 +48,7 @@ class Result(Printed):
     is first asked for, from `source`: the data, or in a loaded result the assessment that was made of it.
 
     `rivals` is an uncertainty that allows for other forms of model too. It then stands in for the certificate's own.
+    Where there are `averaged` systems, `simulate` gives the mean of their free runs in place of that of `system`.
     `band` holds the frequencies that a fit speaks for, where those were stated or its form was chosen from the data.
     """
 
@@ -60,6 +61,7 @@ class Result(Printed):
     notes: tuple[str, ...] = ()
     decimation: int = 1
     rivals: Uncertainty | None = field(default=None, kw_only=True)
+    averaged: tuple[System, ...] = field(default=(), kw_only=True)
     band: Band | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -86,7 +88,7 @@ class Result(Printed):
 
     @cached_property
     def verdict(self) -> Verdict:
-        return judge(self.certificate, self.assessment, self.dynamics, self.decimation)
+        return judge(self)
 
     @property
     def scores(self) -> tuple[Score, ...]:
@@ -271,7 +273,7 @@ class Result(Printed):
     @property
     def warmup(self) -> int:
         """How many first measurements of a log set the initial condition."""
-        return self.system.warmup * self.decimation
+        return max(system.warmup for system in (self.system, *self.averaged)) * self.decimation
 
     def simulate(self, run: Trajectory) -> Array:
         """The free run on a run's inputs, shaped like its measurements. Only the first `warmup` of those are used."""
@@ -283,7 +285,15 @@ class Result(Printed):
 
     def respond(self, run: Trajectory) -> Array:
         """`simulate` for a run that is known to be compatible, with no warning."""
-        return self._at_model_rate(run, self.system.free_run, smooth=True)
+        return self._at_model_rate(run, self._mean_free_run if self.averaged else self.system.free_run, smooth=True)
+
+    def _mean_free_run(self, run: Trajectory) -> Array:
+        response, first = (
+            np.mean([system.free_run(run) for system in self.averaged], axis=0),
+            self.warmup // self.decimation,
+        )
+        response[:first] = run.measured[:first]
+        return np.asarray(response)
 
     def predict(self, run: Trajectory, horizon: int = 1) -> Array:
         """Each row as predicted from the measurements `horizon` model steps earlier, shaped like the measurements."""

@@ -1,39 +1,46 @@
-"""Whether a model is any good, for what, and what to do next. The grade says only how its bound was obtained."""
+"""Whether a model is any good, for what, and what to do next. The grade says only how its bound was obtained.
+
+The level follows from three numbers: how far the response may be off where the inputs excited it, how the model does on
+rows that it has not seen, and whether the checks reject its form.
+"""
 
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from certidyn.data.arrays import Array
 from certidyn.data.notes import Note, as_notes
-from certidyn.estimation.results.assessment import TRAINING, Assessment
+from certidyn.estimation.results import findings
+from certidyn.estimation.results.assessment import TRAINING
 from certidyn.estimation.results.causes import cause_notes, objection
-from certidyn.estimation.results.dynamics import Dynamics
+from certidyn.estimation.results.footing import Footing
 from certidyn.estimation.results.scores import FREE_RUN, relative
-from certidyn.estimation.symptoms import OVERSAMPLED
-from certidyn.guarantees.certificate import Certificate
-from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
+
+if TYPE_CHECKING:
+    from certidyn.estimation.results.result import Result
 
 Level = Literal["good", "fair", "limited", "poor", "undetermined"]
-SHORT_TERM = "Fit for short-term prediction only. Do not rely on its gains or on long simulations."
+GOOD_DOUBT, USABLE_DOUBT = 0.2, 0.65  # of the response; beyond the second, even its sign is close to open
+GOOD_GAIN = 0.3  # how far an established gain may be off, as a share of it
 USABLE_ERROR = 0.5  # free-run error, as a share of the signal's standard deviation
-USABLE_RADIUS = 0.25  # unit-free
+USABLE_RADIUS = 0.25  # unit-free, for a model with no response to judge
+UNSEEN_EXCESS = 2.5  # of the one-step error on unseen rows, over that on the rows that were fitted
+SHORT_TERM = "Fit for short-term prediction only. Do not rely on its gains or on long simulations."
 
 
 @dataclass(frozen=True)
 class Verdict:
     """`level` is one of these; `summary` says it in a sentence, and `findings` name problems with their cures.
 
-    good: the data contradicts nothing and pins the model down. fair: it simulates the data well, though its form is
-    not exact. limited: it serves for short-term prediction only. poor: it does not. undetermined: there is no model.
+    good: the data contradicts nothing and pins the model down. fair: it can be used, with margins for the stated doubt.
+    limited: it serves for short-term prediction only. poor: it does not. undetermined: there is no model.
     """
 
     level: Level
     summary: str
     findings: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "findings", as_notes(self.findings))
 
     @property
     def usable(self) -> bool:
@@ -44,115 +51,126 @@ class Verdict:
         return "\n".join([f"{self.level.capitalize()}: {self.summary}", *self.findings])
 
 
-def judge(certificate: Certificate, assessment: Assessment, dynamics: Dynamics | None, decimation: int) -> Verdict:
-    """The verdict on a fit. `dynamics` is None for a system that is not linear."""
-    causes = cause_notes(assessment, is_linear=dynamics is not None)
+def judge(result: "Result") -> Verdict:
+    certificate, assessment = result.certificate, result.assessment
+    causes = cause_notes(assessment, is_linear=result.dynamics is not None)
     if certificate.grade == "none":
         return Verdict(
             "undetermined", "Do not use this model.", (*causes, *as_notes(certificate.reasons, "undetermined"))
         )
     if summary := objection(assessment):
         return Verdict("poor", summary, tuple(causes))
-    missing = any(name in MISSING_DYNAMICS for name in certificate.failed)
-    free_runs = [score for score in assessment.scores if score.horizon == FREE_RUN]
-    error = max((relative(score.rmse, free_runs[0].spread) for score in free_runs), default=np.inf)
-    unsettled = dynamics is not None and _is_unsettled(dynamics, assessment)
-
-    findings = causes
-    if missing:
-        findings.append(
-            Note(
-                "missing dynamics",
-                "Missing dynamics: the residuals are not pure noise, so the gains and time constants may be further "
-                "off than their intervals say. Try a larger model, or add the channels that disturb the plant.",
-            )
-        )
-    if decimation > 1:
-        findings.append(
-            Note(
-                "oversampling",
-                f"Oversampling: the log is much faster than its dynamics, so each {decimation} rows were averaged.",
-            )
-        )
-    elif assessment.swing_samples >= OVERSAMPLED and (missing or (error > USABLE_ERROR and certificate.failed)):
-        findings.append(
-            Note(
-                "oversampling",
-                f"Oversampling: the signals take about {assessment.swing_samples} samples to move, so one-step scores "
-                f"flatter the model. If the free run is poor, decimate by about {assessment.swing_samples // 8}.",
-            )
-        )
-    if assessment.cross_check is not None and not assessment.cross_check.passed:
-        findings.append(
-            Note(
-                "frequency response",
-                f"Frequency response: {assessment.cross_check.describe()} Try a larger or a nonlinear model.",
-            )
-        )
-    if any(score.diverged for score in free_runs):
-        findings.append(Note("divergence", "The free-run simulation diverges."))
-    stability = "stable" if dynamics is None else dynamics.stability
-    if dynamics is not None and stability == "not established" and dynamics.typical.stability == "stable":
-        findings.append(Note("stability", "Stability is likely but not proven: only the large-sample bound shows it."))
-    elif stability == "unstable":
-        findings.append(
-            Note("unstable", "Unstable: the plant has a growing pole, so it has no steady state in open loop.")
-        )
-    elif stability != "stable":
-        findings.append(
-            Note(
-                "stability",
-                "Stability not established: the data allows a pole that does not decay. A longer record will tell.",
-            )
-        )
-    if unsettled:
-        findings.append(
-            Note(
-                "short record",
-                "The record is shorter than two of the slowest time constant, so the gains are extrapolated.",
-            )
-        )
-    if dynamics is None and certificate.grade != "proven" and any(score.diverged for score in free_runs):
-        return Verdict("limited", SHORT_TERM, tuple(findings))  # nothing shows that the plant itself is unstable
-    settled = dynamics is None or dynamics.typical.stability != "not established"
-    level, summary = _level(certificate, assessment, error, settled, missing and unsettled)
-    if level == "good" and assessment.changes:
-        level, summary = "fair", "Fit for cautious use: the validation log differs a little from the model."
-    return Verdict(level, summary, tuple(findings))
+    standing = Standing(result)
+    level, summary, cause = standing.level()
+    return Verdict(level, summary, (*causes, *filter(None, [cause]), *findings.of(standing)))
 
 
-def _level(
-    certificate: Certificate, assessment: Assessment, error: float, settled: bool, misleading: bool
-) -> tuple[Level, str]:
-    rejected = any(check.biases and not check.passed for check in certificate.checks)
-    checked = bool(certificate.checks) or error < 1e-6
-    if checked and not rejected:
-        blocks = [block for block in certificate.per_block if block.grade != "none"]
-        if (settled and error < USABLE_ERROR) or max(block.typical_radius for block in blocks) < USABLE_RADIUS:
-            return "good", "Fit for prediction, simulation and control design within the operating range."
-    if checked and error < USABLE_ERROR and not misleading:
-        flaw = "The model's form is not exact." if rejected else "The data is too short to pin down its slow response."
-        return "fair", (
-            "Fit for simulation and cautious control design within the operating range: the free-run error is "
-            f"{error:.0%} of the signal's spread. {flaw}"
+@dataclass(frozen=True, eq=False)
+class Standing:
+    """The numbers on which a result is judged."""
+
+    result: "Result"
+
+    @cached_property
+    def is_rejected(self) -> bool:
+        return any(check.biases and not check.passed for check in self.result.certificate.checks)
+
+    @cached_property
+    def error(self) -> float:
+        """The worse free-run error, on the fitted rows or on unseen ones, as a share of the signals' spread."""
+        scores = [score for score in self.result.scores if score.horizon == FREE_RUN]
+        return max((relative(score.rmse, scores[0].spread) for score in scores), default=np.inf)
+
+    @cached_property
+    def excess(self) -> float:
+        """The one-step error on unseen rows, over that on the fitted ones; 1 where no rows could be spared."""
+        errors = [score.rmse for score in self.result.scores if score.horizon == 1]
+        return relative(errors[1], errors[0]) if len(errors) > 1 else 1.0
+
+    @cached_property
+    def footing(self) -> Footing | None:
+        """None for a model that has no linear response to its inputs, or whose log's inputs are not known."""
+        dynamics, assessment = self.result.dynamics, self.result.assessment
+        if dynamics is None or assessment.spectrum is None or not assessment.spectrum.size or not assessment.scores:
+            return None
+        spectrum, band = assessment.spectrum, self.result.band
+        if band is not None and (inside := band.holds(spectrum[:, 0] / (2 * np.pi))).any():
+            spectrum = spectrum[inside]
+        return Footing.of(dynamics, spectrum, assessment.scores[0].spread)
+
+    @cached_property
+    def open_gains(self) -> Array:
+        """(outputs, inputs): whether an input shows an effect, and yet its gain or slope is not established."""
+        assert self.footing is not None and self.result.dynamics is not None
+        dynamics = self.result.dynamics.typical
+        with np.errstate(invalid="ignore"):
+            known = [
+                (np.maximum(one.high - one.value, one.value - one.low) <= GOOD_GAIN * np.abs(one.value))
+                & (one.value != 0)
+                for one in (dynamics.gain, dynamics.slope)
+            ]
+            known[0] &= np.isfinite(dynamics.gain.value)
+        return np.asarray(
+            self.footing.shows_effect & ~known[0] & ~known[1] & ~self._has_no_gain() & dynamics.shows_gain
         )
-    if not rejected:
+
+    def level(self) -> tuple[Level, str, Note | None]:
+        """The level, its summary, and below "good" its cause with the next step."""
+        result, footing, error = self.result, self.footing, self.error
+        is_checked = bool(result.certificate.checks) or error < 1e-4
+        if footing is not None and not footing.shows_effect.any():
+            return self._failing(), "No input shows an effect on the measurements.", findings.NO_EFFECT
+        if result.dynamics is None and result.certificate.grade != "proven" and np.isinf(error):
+            return "limited", SHORT_TERM, findings.DIVERGES  # nothing shows that the plant itself is unstable
+        # A disturbance or an unstable plant spoils a free run, however right the model is.
+        holds = error < USABLE_ERROR or (not self.is_rejected and self.excess < UNSEEN_EXCESS)
+        if not holds:
+            cause = findings.WRONG_FORM if self.is_rejected else findings.unseen(self.excess)
+            level = self._failing()
+            return (
+                level,
+                SHORT_TERM if level == "limited" else "It predicts no better than repeating the last value.",
+                cause,
+            )
+        is_sharp, is_usable = self._sharpness()
+        doubt = None if footing is None else footing.doubt
+        if not is_usable or not is_checked:
+            return "limited", "The data is too short or too quiet to rely on this model.", findings.vague(doubt)
+        scales = findings.time_scales(result)
+        if is_sharp and not self.is_rejected and not result.assessment.changes:
+            return (
+                "good",
+                f"Fit for prediction, simulation and control design within the operating range.{scales}",
+                None,
+            )
+        known = f"its response is known to within {doubt:.0%}" if doubt else ""
+        off = f"its free-run error is {error:.0%} of the signal's spread" if error < USABLE_ERROR else ""
+        summary = "Fit for simulation and cautious control design within the operating range"
+        summary += f": {' and '.join(filter(None, [known, off]))}." if known or off else "."
         return (
-            "limited",
-            "Nothing contradicts this model, but the data is too short or too quiet to rely on it. Record more.",
+            "fair",
+            summary + scales,
+            findings.INEXACT if self.is_rejected else None if is_sharp else findings.vague(doubt),
         )
-    ahead = [score for score in assessment.scores if score.horizon and score.data == TRAINING]
-    if error < USABLE_ERROR or any(score.fit > max(score.baseline_fit, 0) for score in ahead):
-        return (
-            "limited",
-            SHORT_TERM,
-        )
-    return (
-        "poor",
-        "It predicts no better than repeating the last value. Check the channels, or try another model.",
-    )
 
+    def _sharpness(self) -> tuple[bool, bool]:
+        """Whether the data pins the model down well, and whether it does so at all."""
+        if self.footing is not None:
+            return self.footing.doubt < GOOD_DOUBT and not self.open_gains.any(), self.footing.doubt < USABLE_DOUBT
+        dynamics, blocks = self.result.dynamics, self.result.certificate.per_block
+        simulates = self.error < USABLE_ERROR
+        is_settled = dynamics is None or dynamics.typical.stability != "not established"
+        radius = max(block.typical_radius for block in blocks if block.grade != "none")
+        is_sharp = (simulates and is_settled) or radius < USABLE_RADIUS
+        return is_sharp, is_sharp or simulates
 
-def _is_unsettled(dynamics: Dynamics, assessment: Assessment) -> bool:
-    system = dynamics.system
-    return bool(system.input_size and np.abs(system.poles - 1).min() < 2 / assessment.longest)
+    def _has_no_gain(self) -> Array:
+        """Whether a pair's gain is small beside its response in the excited band, as a high-pass filter's is."""
+        spectrum, dynamics = self.result.assessment.spectrum, self.result.dynamics
+        assert spectrum is not None and dynamics is not None
+        gain, peak = dynamics.typical.gain, np.abs(dynamics.system.frequency_response(spectrum[:, 0])).max(axis=0)
+        return np.asarray(np.maximum(-gain.low, gain.high) < GOOD_GAIN * peak)
+
+    def _failing(self) -> Level:
+        ahead = [score for score in self.result.scores if score.horizon and score.data == TRAINING]
+        return "limited" if any(score.fit > max(score.baseline_fit, 5) for score in ahead) else "poor"

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.state_space.order_search import PATIENCE, OrderChoice, OrderSearch, best_of, bic
+from certidyn.families.state_space.order_search import OrderSearch
 from certidyn.families.state_space.prediction_error import FilterModel, FilterProblem
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.subspace import SubspaceModels
@@ -32,20 +32,6 @@ class DriftSearch(OrderSearch):
         self.whole = DriftProblem(signals, "prediction", stable)
 
     @cached_property
-    def for_prediction(self) -> OrderChoice:
-        problem, best, previous = self.whole.on(self.sample), None, None
-        for order in self.orders:
-            previous = best_of(problem, self._starts(order, previous), 40)
-            self.predictors[previous.order] = previous
-            if best is None or bic(problem, previous) < bic(problem, best):
-                best = previous
-            if previous.order >= best.order + PATIENCE:
-                break
-        assert best is not None
-        model = self.whole.refine(self.whole.adopt(best), 60 if self._is_whole else 8)
-        return OrderChoice(self.whole, model, bic(self.whole, model), order)
-
-    @cached_property
     def _without_drift(self) -> SubspaceModels:
         from scipy.signal import lfilter
 
@@ -57,7 +43,7 @@ class DriftSearch(OrderSearch):
             replace(sample, inputs=high_passed(sample.inputs), outputs=high_passed(sample.outputs)), self.orders[0]
         )
 
-    def _starts(self, order: int, previous: FilterModel | None) -> Iterator[Array]:
+    def starts(self, order: int, previous: FilterModel | None) -> Iterator[Array]:
         outputs = self.signals.outputs.shape[1]
         plants = self.subspace.models(order)
         if order <= self._without_drift.largest_order:

@@ -1,7 +1,7 @@
-"""Choose the order of a state-space model: by BIC for prediction, and by cross-validation for simulation."""
+"""Fit a state-space model of each order, until higher ones bring nothing."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,41 +20,50 @@ SEARCH_WORK = 3e9  # rows times outputs times parameters squared, for one deriva
 PATIENCE = 3  # orders in a row that bring nothing, before the search ends
 UNEXPLAINED = 0.3  # a log determinant this far above a long ARX model's keeps the search going
 MEMORY_CHARGE = 10  # in parameters: such a predictor fits a level with its initial state, and makes a poor observer
-SETTLING = 5  # in time constants
+MOST_COMPLETED = 2
 FOLDS = 8
 WORTHWHILE = 0.95  # a larger model must cut the cross-validated error to this share
 
 
 class OrderChoice(NamedTuple):
-    """A model of all the rows, its `score` (lower is better), and the highest order that was tried.
+    """A model of all the rows, and the highest order that was tried.
 
-    `optimism` is the ratio of its cross-validated error to its error on the training rows, where that was measured.
+    For a model that was fitted to simulate, `optimism` is its cross-validated error over its error on the fitted rows.
     """
 
     problem: FilterProblem
     model: FilterModel
-    score: float
     tried: int
     optimism: float = 1.0
+
+    @property
+    def size(self) -> float:
+        """Its free numbers, with a share for each initial state, and a charge on a predictor that never forgets."""
+        problem, model = self.problem, self.model
+        starts = model.order * (len(problem.signals.edges) - 1) / 2
+        return (
+            problem.parameters(model.order)
+            + starts
+            + MEMORY_CHARGE * (problem.goal != "simulation" and model.never_forgets)
+        )
+
+    @property
+    def misfit(self) -> float:
+        """The deviance for each row in the log's units, so that fits which lose different rows to a delay compare."""
+        signals = self.problem.signals
+        units = 2 * np.log(signals.scale[signals.inputs.shape[1] :]).sum()
+        return math.inf if self.problem.goal == "simulation" else float(self.model.cost / len(signals) + units)
+
+    @property
+    def score(self) -> float:
+        """Schwarz's criterion for each row, which tells the search when to stop."""
+        return self.misfit + self.size * math.log(len(self.problem.signals)) / len(self.problem.signals)
 
 
 def warmup_rows(order: int, signals: Signals) -> int:
     """How many measurements set the initial state: several per state, but a small part of a typical run."""
     fewest = -(-order // signals.outputs.shape[1])
     return max(min(max(3 * fewest, 10), signals.typical_length // 5), fewest)
-
-
-def bic(problem: FilterProblem, model: FilterModel, price: float | None = None) -> float:
-    """The criterion per row, so that fits which lose different numbers of rows to a delay compare.
-
-    The `price` of a parameter is the logarithm of the rows unless given; 2 gives AIC.
-    """
-    signals = problem.signals
-    usual = math.log(len(signals))
-    size = (price or usual) * problem.parameters(model.order) + usual * MEMORY_CHARGE * model.never_forgets
-    size += 2 * model.order * len(signals.edges)
-    units = 2 * np.log(signals.scale[signals.inputs.shape[1] :]).sum()
-    return float((model.cost + size) / len(signals) + units)
 
 
 class OrderSearch:
@@ -70,93 +79,81 @@ class OrderSearch:
         self.orders = [order] if order else [lowest, *allowed]
         work = outputs * self.whole.parameters(order or max(outputs, 4)) ** 2
         self.sample = signals.sample(int(np.clip(SEARCH_WORK / work, 2000, SEARCH_ROWS)))
-        self.predictors: dict[int, FilterModel] = {}
+
+    def predictors(self) -> list[OrderChoice]:
+        """The model of each order that minimises the one-step error. Of a long record, only those near the best."""
+        return self._predictors
+
+    def simulators(self) -> list[OrderChoice]:
+        """The model of each order that minimises the free-run error. Of a long record, only the best few."""
+        return self._simulators
+
+    def predictors_from_simulators(self) -> list[OrderChoice]:
+        """A fit of the free-run error finds modes that a search by the one-step error misses, so it is a start."""
+        if not self._simulators:
+            return []
+        best, problem, found = min(self._simulators, key=_held_out), self.whole.on(self.sample), []
+        starts = [best.model.theta]
+        for _ in [order for order in self.orders if best.model.order <= order < best.model.order + PATIENCE]:
+            found.append(OrderChoice(problem, best_of(problem, starts, 25), self.orders[-1]))
+            starts = _extended(found[-1].model)
+        return self._completed(found, lambda choice: choice.score, self.orders[-1])
+
+    def starts(self, order: int, previous: FilterModel | None) -> Iterable[Array]:
+        """First guesses for an order, given the model of the order below."""
+        return [*self.subspace.models(order), *_extended(previous)]
 
     @cached_property
-    def for_prediction(self) -> OrderChoice:
-        problem, best, least, previous = self.whole.on(self.sample), self.orders[0], math.inf, None
+    def _predictors(self) -> list[OrderChoice]:
+        problem, found = self.whole.on(self.sample), list[OrderChoice]()
         for order in self.orders:
-            starts = [*self.subspace.models(order), *_extended(previous)]
-            previous = self.predictors[order] = best_of(problem, starts, 25)
-            if (score := bic(problem, previous)) < least:
-                best, least = order, score
+            model = best_of(
+                problem, self.starts(order, found[-1].model if found else None), 25 if self.orders[1:] else 80
+            )
+            found.append(OrderChoice(problem, model, order))
+            best = min(found, key=lambda choice: choice.score)
             # A lightly damped plant can gain nothing for several orders, and then much.
-            is_near = self.predictors[best].cost / len(self.sample) < self.subspace.floor + UNEXPLAINED
-            if (order >= best + PATIENCE and is_near) or _is_exact(previous):
+            is_near = best.model.cost / len(self.sample) < self.subspace.floor + UNEXPLAINED
+            if (order >= best.tried + PATIENCE and is_near) or _is_exact(model):
                 break
-        model = self.whole.refine(self.whole.adopt(self.predictors[best]), 60 if self._is_whole else 8)
-        # All the rows may show weak dynamics that the sample does not.
-        for larger in [] if self._is_whole else [size for size in self.orders if best < size <= best + PATIENCE]:
-            rival = self.whole.start(self.subspace.models(larger)[0])
-            if bic(self.whole, rival) < bic(self.whole, model):
-                model = self.whole.refine(rival, 4)
-        return OrderChoice(self.whole, model, bic(self.whole, model), order)
-
-    def larger_predictors(self) -> list[OrderChoice]:
-        """The predictors from the order that AIC prefers upwards. Most are fitted to the sample alone.
-
-        BIC looks for a true order. Where there is none, AIC comes closer to the best approximation.
-        """
-        usual, problem = self.for_prediction, self.whole.on(self.sample)
-        found = {order: model for order, model in self.predictors.items() if order >= usual.model.order}
-        # The fit of the free-run error finds modes that a search by the one-step error misses, so it is a start too.
-        starts, first = [self.for_simulation.model.theta], self.for_simulation.model.order
-        for order in [order for order in self.orders if first <= order <= first + PATIENCE]:
-            model = best_of(problem, starts, 25)
-            found[order], starts = min(model, found.get(order, model), key=lambda one: one.cost), _extended(model)
-        choices = [usual._replace(score=bic(problem, problem.adopt(usual.model), 2))]
-        choices += [
-            OrderChoice(problem, one, bic(problem, one, 2), usual.tried) for one in found.values() if _settles(one)
-        ]
-        best = min(choices, key=lambda choice: choice.score)
-        larger = [choice for choice in choices if choice.model.order > best.model.order]
-        return [best, *sorted(larger, key=lambda choice: choice.model.order)]
-
-    def completed(self, choice: OrderChoice) -> OrderChoice:
-        """One of the larger predictors, refined on all the rows."""
-        model = self.whole.refine(self.whole.adopt(choice.model), 30 if self._is_whole else 4)
-        return OrderChoice(self.whole, model, bic(self.whole, model), max(choice.tried, model.order))
-
-    def next_larger(self, model: FilterModel) -> FilterModel | None:
-        """The predictor with one more state, if the search fitted it to all the rows."""
-        larger = self.predictors.get(model.order + 1)
-        return larger if self._is_whole and larger and not _is_exact(model) else None
+        if not self._is_whole:  # all the rows may show weak dynamics that the sample does not
+            larger = [size for size in self.orders if best.tried < size <= best.tried + PATIENCE]
+            starts = (self.whole.start(next(iter(self.starts(size, None)))) for size in larger)
+            found = [
+                one._replace(problem=self.whole, model=self.whole.adopt(one.model))
+                for one in found[max(len(found) - PATIENCE - 2, 0) :]
+            ]
+            found += [OrderChoice(self.whole, model, order) for model in starts]
+        return self._completed(found, lambda choice: choice.score, order)
 
     @cached_property
-    def stable_predictor(self) -> OrderChoice:
-        """The best of the stable models that the search for prediction met, if it met any."""
-        choice, problem = self.for_prediction, self.whole.on(self.sample)
-        stable = [model for model in self.predictors.values() if model.is_stable]
-        if choice.model.is_stable or not stable:
-            return choice
-        model = self.whole.adopt(min(stable, key=lambda model: bic(problem, model)))
-        return choice._replace(model=model, score=bic(self.whole, model))
-
-    def simulators(self, iterations: int = 40) -> Iterator[FilterModel]:
-        """For each order in turn, the model of the sample with the least free-run error."""
-        problem, previous = FilterProblem(self.sample, "simulation"), None
+    def _simulators(self) -> list[OrderChoice]:
+        problem, found, best = FilterProblem(self.sample, "simulation"), list[OrderChoice](), None
+        known = {choice.model.order: choice.model.theta for choice in vars(self).get("_predictors", [])}
         for order in self.orders:
-            known = [self.predictors[order].theta] if order in self.predictors else []
-            previous = best_of(problem, [*self.subspace.models(order), *known, *_extended(previous)], iterations)
-            yield previous
-
-    @cached_property
-    def for_simulation(self) -> OrderChoice:
-        problem, best, least = FilterProblem(self.sample, "simulation"), None, math.inf
-        for order, model in zip(self.orders, self.simulators(), strict=True):
-            score, ratio = math.inf, 1.0
-            if np.isfinite(model.cost):
-                ratio = math.sqrt(problem.linearise(model, FOLDS).optimism())
-                # A user's simulation knows only the first few measurements, and so must this one.
-                score = ratio * problem.evaluate(model.theta, model, warmup_rows(order, self.sample)).error
-            if best is None or score < WORTHWHILE * least:
-                best, least, optimism = model, score, ratio
-            if order >= best.order + PATIENCE + 1 or _is_exact(model):
+            starts = [
+                *self.starts(order, found[-1].model if found else None),
+                *([known[order]] if order in known else []),
+            ]
+            if np.isfinite((model := best_of(problem, starts, 30)).cost):
+                found.append(OrderChoice(problem, model, order, math.sqrt(problem.linearise(model, FOLDS).optimism())))
+                if best is None or _held_out(found[-1]) < WORTHWHILE * _held_out(best):
+                    best = found[-1]
+            if (best and order >= best.tried + PATIENCE + 1) or _is_exact(model):
                 break
-        assert best is not None
-        whole = problem.on(self.signals)
-        model = best if self._is_whole else whole.refine(whole.adopt(best), 8)
-        return OrderChoice(whole, model, least, order, optimism)
+        return self._completed(found, _held_out, order)
+
+    def _completed(
+        self, found: list[OrderChoice], key: Callable[[OrderChoice], float], tried: int
+    ) -> list[OrderChoice]:
+        """The best models, refined on all the rows and to the end."""
+        ranked = sorted((one for one in found if np.isfinite(one.model.cost)), key=key)
+        completed = [one._replace(tried=tried) for one in ranked[: None if self._is_whole else MOST_COMPLETED]]
+        for index, choice in enumerate(completed[: 1 if self._is_whole else None]):
+            problem = choice.problem.on(self.signals)
+            model = problem.refine(problem.adopt(choice.model), 60 if self._is_whole else 4 if index else 8)
+            completed[index] = choice._replace(problem=problem, model=model)
+        return completed
 
     @property
     def _is_whole(self) -> bool:
@@ -169,12 +166,8 @@ def best_of(problem: FilterProblem, starts: Iterable[Array], iterations: int) ->
     return problem.refine(min(models, key=lambda model: model.cost), iterations)
 
 
-def _settles(model: FilterModel) -> bool:
-    """Whether the rows outlast the slowest mode. If not, spare states fit the drift and leave the gain undetermined."""
-    poles = (
-        np.linalg.eigvals(model.theta[: model.order, 1 : 1 + model.order]) if np.isfinite(model.cost) else np.ones(1)
-    )
-    return bool(len(model.rows) * np.abs(1 - poles).min() > SETTLING)
+def _held_out(choice: OrderChoice) -> float:
+    return choice.optimism * choice.model.error
 
 
 def _is_exact(model: FilterModel) -> bool:

@@ -81,7 +81,7 @@ class StateSpace(Structure):
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
         from certidyn.families.state_space.band_fit import fit_in_band, suits_band
-        from certidyn.families.state_space.fit import fit_state_space
+        from certidyn.families.state_space.rivals import fit_state_space
 
         band = options.band
         if band is not None and (band.is_stated or suits_band(self, runs, band)):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.estimation.rivalry import PRICE
 from certidyn.families.transfer_function.form import NoiseForm, OutputForm, PathForm, lags_of
 from certidyn.families.transfer_function.likelihood import Likelihood, Point, slowness
 from certidyn.families.transfer_function.record import OutputRecord
@@ -14,8 +15,7 @@ from certidyn.families.transfer_function.record import OutputRecord
 MOST_CHOSEN_LAGS = 5  # beyond these, only resonances are added
 MOST_POLES = 16
 
-# Prices are in deviance: a form that costs 2 more is less likely by a factor of e until the data says otherwise.
-PRICE = 3.0  # of each number that is fitted
+# Further prices, in deviance like that of each number.
 LAG_DISCOUNT = 1.0  # on a second and a third lag with no zero beside it, since every real plant has some
 UNUSUAL = 5.0  # of a start away from rest, each further state of the disturbance, and an integrator beside a lag or two
 EFFECT_PRICE = 10.0  # of a path that acts at all: noise alone fits one of the many lags and delays that are tried

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.estimation.rivalry import LEAST_TEMPERATURE
 from certidyn.families.transfer_function.likelihood import Point
 from certidyn.families.transfer_function.naming import Units
 from certidyn.families.transfer_function.search.walk import FormFit
@@ -12,9 +13,6 @@ from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import even_weights
 from certidyn.regression.solvers.predictor import Linearisation
 
-# Every deviance is divided by at least this. It allows for the forms that are not among the rivals, and for a
-# disturbance whose slow part the record shows only a few times. Intervals are 14% wider for it.
-LEAST_TEMPERATURE = 1.3
 BATCHES = 24
 JACKKNIFE_EXCESS = 1.5  # by which the jackknife's variance often exceeds the classical one when the model is right
 PROBES = 6  # draws that must be as likely as a Gaussian makes them, for the rest to go untested

@@ -14,7 +14,8 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.residual_checks import FORM_RULES, check_residuals
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import unconverged
-from certidyn.estimation.symptoms import fed_back_inputs
+from certidyn.estimation.rivalry import Rival, log_determinant
+from certidyn.estimation.symptoms import is_closed_loop
 from certidyn.families.transfer_function import remarks
 from certidyn.families.transfer_function.naming import named_values
 from certidyn.families.transfer_function.output_fit import OutputFit, require_known_names
@@ -32,21 +33,25 @@ from certidyn.systems.output_error import usual_warmup
 from certidyn.systems.parameters import Parameter, parameter_layout
 from certidyn.systems.sampled import SampledSystem
 
+SPIKE_PRICE = 10.0
 MOST_CHECKED_ROWS = 200_000
 
 
 class TransferFunctionFit:
     """The searches of all outputs, from which `result` makes the result."""
 
-    def __init__(self, structure: TransferFunction, runs: Sequence[Trajectory], options: Options) -> None:
+    def __init__(
+        self, structure: TransferFunction, runs: Sequence[Trajectory], options: Options, closed_loop: bool | None = None
+    ) -> None:
         self.structure, self.runs, self.options, self.channels = structure, runs, options, runs[0].channels
         structure.choices(self.channels, 0, False)  # bad settings are refused before any work
-        self.closed_loop = runs[0].setpoints is not None or bool(fed_back_inputs(runs))
-        first = OutputFit(structure, runs, 0, self.closed_loop, None)
+        self.closed_loop = is_closed_loop(runs) if closed_loop is None else closed_loop
+        band = options.band if options.band and options.band.is_stated else None
+        first = OutputFit(structure, runs, 0, self.closed_loop, band, None)
         others = range(1, len(self.channels.measured))
         self.fits = [
             first,
-            *(OutputFit(structure, runs, index, self.closed_loop, first.units.levels) for index in others),
+            *(OutputFit(structure, runs, index, self.closed_loop, band, first.units.levels) for index in others),
         ]
         require_known_names(structure, self.fits)
 
@@ -82,7 +87,7 @@ class TransferFunctionFit:
         for fit, name in zip(self.fits, self.channels.measured, strict=True):
             record, point = fit.record, fit.shown.point
             rows = np.flatnonzero(record.used)[:MOST_CHECKED_ROWS]
-            if point.squares < record.count * NEARLY_EXACT**2:
+            if record.band or point.squares < record.count * NEARLY_EXACT**2:
                 continue
             # Under feedback, a row's input and its own reading hold that row's noise.
             before = np.maximum(rows - 1, 0)
@@ -95,6 +100,23 @@ class TransferFunctionFit:
                 ):
                     worst[check.name] = check
         return (*worst.values(), *remarks.order_checks(self.structure, self.fits))
+
+    @property
+    def rival(self) -> Rival:
+        """The fit as it enters a contest with other families. Each reading that it discounts counts against it."""
+        best = [fit.rivals[0] for fit in self.fits]
+        errors = np.nan_to_num(np.vstack(self.innovations))
+        sizes = np.linalg.norm(errors, axis=0) + 1e-150
+        misfit = log_determinant(errors.T @ errors / np.outer(sizes, sizes) + 1e-12 * np.eye(len(sizes)))
+        for fit, own in zip(self.fits, best, strict=True):
+            spikes = SPIKE_PRICE * len(fit.discounted.get("spikes", ()))
+            misfit += (own.point.cost + spikes) / own.descent.likelihood.freedom + 2 * math.log(fit.units.size)
+        return Rival(self.system, misfit, sum(own.form.size for own in best), self.result)
+
+    @property
+    def discounts_stretches(self) -> bool:
+        """Whether rows were left out that are too many, or too smooth, for any other family to be compared."""
+        return any("filled in" in fit.discounted for fit in self.fits)
 
     def result(self) -> TransferFunctionResult:
         confidence, system = self.options.confidence, self.system
@@ -142,7 +164,7 @@ class TransferFunctionFit:
         is_free = np.array([one.is_free for one in fitted])
         estimate = np.array([[one.value for one in fitted]])[:, is_free]
         scales = np.append(1 / np.where(estimate[0] != 0, np.abs(estimate[0]), 1), 1)
-        reasons: list[str] = list(remarks.undetermined(self.fits, self.structure))
+        reasons: list[str] = list(remarks.undetermined(self.fits))
         if not convergence.converged:
             reasons.append(Note("not converged", unconverged(convergence, self.structure.iterations, False)))
         if reasons:

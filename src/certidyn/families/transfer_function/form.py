@@ -71,7 +71,7 @@ class NoiseForm(NamedTuple):
 
     def dip(self, values: Sequence[float]) -> float:
         """The logarithm of the factor by which the spectrum falls, anywhere, below its level at fast frequencies."""
-        notches = np.abs(np.angle(self.roots(values)[1])) if self.zeros > 1 else []
+        notches = np.abs(np.angle(self.roots(values)[1] if self.zeros > 1 else []))
         frequencies = np.append(DIP_FREQUENCIES, notches).clip(1e-4)
         levels = np.log(self.spectrum(values, frequencies))
         return float(max(levels[:2].min() - levels[frequencies < DIP_FREQUENCIES[0]].min(), 0))

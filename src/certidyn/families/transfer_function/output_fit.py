@@ -10,7 +10,9 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.band import Band
 from certidyn.estimation.regress import require_rows
+from certidyn.estimation.rivalry import SIMPLICITY
 from certidyn.families.transfer_function.choices import Choices
 from certidyn.families.transfer_function.draws import draw_rivals, temperature
 from certidyn.families.transfer_function.form import OutputForm
@@ -27,7 +29,6 @@ from certidyn.guarantees.approximate import student_stretch
 from certidyn.regression.solvers.descent import Convergence
 from certidyn.systems.parameters import Parameter
 
-SIMPLICITY = 3.0  # the further price of each number in the form that is shown
 ROWS_PER_NUMBER = 3
 MOST_LEVEL = 0.99  # of confidence that the draws reach themselves; for a higher one they are stretched
 REMAINDER = 0.5  # in deviance for each number, that a fit may still gain and count as converged
@@ -42,11 +43,14 @@ class OutputFit:
         runs: Sequence[Trajectory],
         output: int,
         closed_loop: bool,
+        band: Band | None,
         levels: Array | None,
     ) -> None:
         self.structure, self.channels, self.output = structure, runs[0].channels, output
         choices = structure.choices(self.channels, output, closed_loop)
         record, self.units = _record(structure, runs, output, levels)
+        if band is not None:
+            record = replace(record, band=(band.low * self.channels.dt, band.high * self.channels.dt))
         needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
         require_rows(runs, record.count, needed, 0)
         found = identify(record, choices)
@@ -98,6 +102,7 @@ class OutputFit:
         require_rows(runs, record.count, ROWS_PER_NUMBER * self.shown.form.size, 0)
         if np.array_equal(record.origins, self.record.origins[: len(record.origins)]):
             record = replace(record, used=record.used & self.record.used[: len(record)])
+        record = replace(record, band=self.record.band)
         descent = Descent(Likelihood(record, self.shown.form), self.shown.descent.choices, self.shown.point.shape)
         point = descent.minimise(descent.evaluate(descent.start), 0 if self.rejection else 10).point
         if not math.isfinite(point.cost):

@@ -15,6 +15,11 @@ from certidyn.systems.parameters import Parameter
 
 MOST_NAMED_ROWS = 12
 DEPENDENT = 1e-6  # of inputs of unit size, in a combination that does not vary
+FROM_REST = Note(
+    "from rest",
+    "If the log begins with its step or pulse, give the input from before it, as TransferFunction(input_before=...) or "
+    "--input-before, to fit it from rest.",
+)
 
 
 def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
@@ -42,19 +47,17 @@ def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
         )
 
 
-def undetermined(fits: Sequence[OutputFit], structure: TransferFunction) -> Iterator[Note]:
+def undetermined(fits: Sequence[OutputFit]) -> Iterator[Note]:
     """Why the inputs cannot give their gains, if they cannot."""
     record, names = fits[0].record, np.array(fits[0].channels.inputs)
     signals = np.hstack([record.before.T, record.inputs])
     signals = signals - signals.mean(axis=1, keepdims=True) * record.offset
     sizes = np.linalg.norm(signals, axis=1)
-    if (is_constant := sizes < 1e-9).any():
-        yield Note(
-            "not excited",
-            f"The data does not determine the gain of {', '.join(names[is_constant])}, which never changes. Move it "
-            "during the test. If the log begins with its step, give the input from before that step, as "
-            "TransferFunction(input_before=...) or --input-before, to fit it from rest.",
-        )
+    moves_later = np.abs(np.diff(record.inputs))[:, record.time[1:] > 2].any(axis=1)
+    if (is_still := (sizes < 1e-9) | (~moves_later & fits[0].shown.form.moving)).any():
+        still = ", ".join(names[is_still])
+        yield Note("not excited", f"The data does not determine the gain of {still}, which does not move in the log.")
+        yield FROM_REST
         return
     values, directions = np.linalg.eigh(signals @ signals.T / np.outer(sizes, sizes))
     if values[0] < DEPENDENT**2:

@@ -29,7 +29,7 @@ class Kind:
         return found
 
 
-FIT = "structure system certificate channels rows source notes decimation rivals band"
+FIT = "structure system certificate channels rows source notes decimation rivals averaged band"
 LINEAR_SYSTEM = (
     "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov disturbance_size "
     "at_rest channels"
@@ -52,7 +52,7 @@ KINDS = (
         "Assessment",
         "estimation.results.assessment:Assessment",
         "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change "
-        "step_band leaves_band bounded",
+        "step_band leaves_band bounded spectrum",
     ),
     Kind(
         "StepBand",

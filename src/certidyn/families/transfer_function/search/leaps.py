@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from certidyn.families.transfer_function.choices import MOST_POLES, PRICE
+from certidyn.estimation.rivalry import PRICE
+from certidyn.families.transfer_function.choices import MOST_POLES
 from certidyn.families.transfer_function.form import DRIFT, WHITE, OutputForm, PathForm
 from certidyn.families.transfer_function.likelihood import slowness
 from certidyn.families.transfer_function.search.grid import best_on_grid

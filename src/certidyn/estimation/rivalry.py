@@ -1,0 +1,182 @@
+"""One comparison of rival models of a log: which to show, and how all that the data leaves enter the intervals."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from certidyn.data.notes import Note
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.scores import FREE_RUN, relative, score
+from certidyn.guarantees.uncertainty import Rivals, Uncertainty
+from certidyn.systems.linear_system import LinearSystem
+
+# Prices are in deviance: a model that costs 2 more is less likely by a factor of e until the data says otherwise.
+PRICE = 3.0  # of each number that is fitted
+SIMPLICITY = 3.0  # the further price of each number in the model that is shown
+COORDINATES = 12.0  # what it is worth to show a model in the user's own states
+COLOUR_PRICE, MOST_COLOUR = 0.25, 8.0
+# Every deviance is divided by at least this. It allows for the forms that are not among the rivals, and for a
+# disturbance whose slow part the record shows only a few times. Intervals are 14% wider for it.
+LEAST_TEMPERATURE = 1.3
+LEAST_WEIGHT = 0.02
+DECISIVE = 1e-4  # the p-value of a check at which likelihoods are no longer trusted alone
+CLEARLY_BETTER, AS_GOOD = 0.8, 1.05  # ratios of free-run errors
+AVERAGED_BY_ERROR, AVERAGED_BY_SCORE, AVERAGED_EXCESS = 4, 2, 2.0
+MOST_MIXED = 3
+
+
+@dataclass(eq=False)
+class Rival:
+    """A fitted `system` of `size` free numbers. Its whole result comes from `fit`, when that is needed.
+
+    `misfit` is the deviance of its one-step errors for each row: the log determinant of their covariance. It is
+    infinite for a model that was fitted to simulate, and `optimism` is then its cross-validated error over its own. A
+    model that `shares_poles` between plant and disturbance can spend them on detail in the noise. `bound` gives its
+    uncertainty, if that is quicker than `fit`.
+    """
+
+    system: LinearSystem
+    misfit: float
+    size: float
+    fit: Callable[[], Result]
+    keeps_coordinates: bool = False
+    shares_poles: bool = False
+    optimism: float = 1.0
+    bound: Callable[[], Uncertainty[Any] | None] | None = None
+
+    @classmethod
+    def of(cls, result: Result, size: float, **traits: Any) -> "Rival":
+        """From a finished fit, whose noise covariance allows for the numbers that it spent."""
+        assert isinstance(result.system, LinearSystem)
+        outputs = len(result.channels.measured)
+        shrunk = result.system.noise_cov * max(1 - size / outputs / result.rows, 1e-3)
+        return cls(result.system, log_determinant(shrunk), size, lambda: result, **traits)
+
+    @cached_property
+    def result(self) -> Result:
+        return self.fit()
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty[Any] | None:
+        return self.bound() if self.bound and "result" not in vars(self) else self.result.uncertainty
+
+
+def log_determinant(covariance: np.ndarray) -> float:
+    return float(np.linalg.slogdet(covariance + np.diag(1e-13 * covariance.diagonal() + 1e-300))[1])
+
+
+@dataclass(eq=False)
+class Contest:
+    """The rivals so far. Each has the `score` of its deviance over all rows, plus a price for its size."""
+
+    runs: Sequence[Trajectory]
+    rivals: list[Rival] = field(default_factory=list)
+    _errors: dict[Rival, float] = field(default_factory=dict)
+
+    def add(self, rivals: Iterable[Rival]) -> None:
+        self.rivals.extend(rivals)
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(len(run) - run.missing_rows for run in self.runs)
+
+    def error(self, rival: Rival) -> float:
+        """The free-run error on the fitted rows, as a share of the signals' spread."""
+        if rival not in self._errors:
+            found = score(rival.system, self.runs, "", FREE_RUN)
+            self._errors[rival] = math.inf if found is None else relative(found.rmse, found.spread)
+        return self._errors[rival]
+
+    def score(self, rival: Rival) -> float:
+        """The further a free run is from the one-step error, the more a shared pole gains by fitting detail."""
+        price = PRICE
+        if rival.shares_poles and math.isfinite(rival.misfit) and rival.system.input_size:
+            near = float(np.mean(np.sqrt(rival.system.noise_cov.diagonal()) / self._spreads)) + 1e-150
+            price *= 1 + COLOUR_PRICE * min(2 * math.log(max(self.error(rival) / near, 1)), MOST_COLOUR)
+        return self.rows * rival.misfit + price * rival.size
+
+    @property
+    def plainest(self) -> Rival:
+        """The simplest rival that serves."""
+        return min(
+            self.rivals, key=lambda one: self.score(one) + SIMPLICITY * one.size - COORDINATES * one.keeps_coordinates
+        )
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether even the best form is decisively rejected, so that the likelihoods are too sure of themselves."""
+        checks = self.plainest.result.certificate.checks
+        return any(check.biases and not check.passed and check.p_value < DECISIVE for check in checks)
+
+    def weights(self) -> dict[Rival, float]:
+        """The probability of each rival that the data leaves."""
+        scores = np.array([self.score(rival) for rival in self.rivals])
+        if np.isinf(scores).all():
+            return {}
+        weights = np.exp((scores.min() - scores) / (2 * LEAST_TEMPERATURE))
+        pairs = zip(self.rivals, weights / weights.sum(), strict=True)
+        return {rival: float(weight) for rival, weight in pairs if weight > LEAST_WEIGHT}
+
+    def by_likelihood(self) -> Result:
+        """The plainest rival's result, with intervals that allow for the others."""
+        return mixed(self.plainest, self.weights())
+
+    def by_simulation(self, *, averages: bool) -> Result:
+        """Where no form is right: the plainest rival, unless another simulates clearly better.
+
+        The best simulators have half the weight in the intervals. With `averages` a simulation is the mean of theirs.
+        """
+        shown, notes = self.plainest, []
+        ranked = sorted((one for one in self.rivals if self.error(one) < 1 and one.system.is_stable), key=self.error)
+        if not ranked:
+            return self.by_likelihood()
+        best = min(ranked, key=self._held_out)
+        # A fit of the free-run error follows slow disturbances, which reach across folds: its optimism counts twice.
+        if math.isinf(shown.misfit) or best.optimism * self._held_out(best) < CLEARLY_BETTER * self.error(shown):
+            near = [one for one in ranked if self._held_out(one) <= AS_GOOD * self._held_out(best)]
+            shown = min(near, key=lambda one: one.size)
+            notes.append(Note("chosen", "The model was chosen by its free-run error, in cross-validation."))
+        others = [one for one in sorted(ranked, key=self._held_out) if self._settles(one)][:MOST_MIXED]
+        weights = {one: weight for one, weight in self.weights().items() if one is shown or self.error(one) < 1}
+        for one in dict.fromkeys([shown, *others]):
+            weights[one] = weights.get(one, 0) + 1 / (len(others) + 1)
+        result = mixed(shown, weights)
+        likeliest = sorted((one for one in ranked if math.isfinite(one.misfit)), key=self.score)[:AVERAGED_BY_SCORE]
+        members = [
+            one
+            for one in ranked[:AVERAGED_BY_ERROR] + likeliest
+            if self.error(one) < AVERAGED_EXCESS * self.error(ranked[0])
+        ]
+        if averages and len(set(members)) > 1:
+            text = f"No form fits exactly, so simulate gives the mean of the {len(set(members))} best models."
+            notes.append(Note("averaged", text))
+            result = replace(result, averaged=tuple(one.system for one in members))
+        return replace(result, notes=(*result.notes, *notes))
+
+    @cached_property
+    def _spreads(self) -> np.ndarray:
+        spreads = np.nanstd(np.vstack([run.measured[:: len(run) // 50_000 + 1] for run in self.runs]), axis=0)
+        return np.where(spreads > 0, spreads, np.inf)
+
+    def _held_out(self, rival: Rival) -> float:
+        return rival.optimism * self.error(rival)
+
+    def _settles(self, rival: Rival) -> bool:
+        """Whether the record outlasts a model's slowest mode. If not, that mode fits the drift, and takes any gain."""
+        return bool(max(map(len, self.runs)) * np.abs(1 - rival.system.poles).min(initial=1) > 4)
+
+
+def mixed(shown: Rival, weights: dict[Rival, float]) -> Result:
+    """A rival's result, with the uncertainty of all those that have a weight and a bound."""
+    result = shown.result
+    members = {rival: weight for rival, weight in weights.items() if rival.uncertainty is not None}
+    if result.certificate.grade == "none" or not set(members) - {shown}:
+        return result
+    uncertainties = tuple(one.uncertainty for one in members if one.uncertainty is not None)
+    rivals = Rivals(uncertainties, np.array(list(members.values())), result.certificate.confidence)
+    return replace(result.approximate, rivals=rivals)
