@@ -185,6 +185,19 @@ def is_stable(denominator: Sequence[float]) -> bool:
     return True
 
 
+def mirroring_gain(A: Array, b: Array) -> Array:
+    """The K for which A - b K has each growing pole of A mirrored in the unit circle, by Ackermann's formula.
+
+    Under that feedback, every signal of a path has passed the all-pass filter that takes the growth out of the plant
+    and of its disturbance alike.
+    """
+    reached, product = [b], np.eye(len(A), dtype=complex)
+    for pole in np.linalg.eigvals(A):
+        product = product @ (A - np.eye(len(A)) * (pole if abs(pole) <= 1 else 1 / np.conj(pole)))
+        reached.append(A @ reached[-1])
+    return np.asarray(np.linalg.pinv(np.array(reached[:-1]))[:, -1] @ product.real)
+
+
 def _spans(sizes: list[int]) -> tuple[slice, ...]:
     ends = np.cumsum([0, *sizes]).tolist()
     return tuple(map(slice, ends[:-1], ends[1:]))

@@ -13,7 +13,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function import kernels
-from certidyn.families.transfer_function.form import OutputForm, PathForm, is_stable, lags_of
+from certidyn.families.transfer_function.form import OutputForm, PathForm, is_stable, lags_of, mirroring_gain
 from certidyn.families.transfer_function.record import OutputRecord
 
 EXACT = 1e-8  # errors below this share of the output's size all count as exact
@@ -235,16 +235,3 @@ def sampled(path: PathForm, denominator: Array, delay: float) -> tuple[Array, Ar
     if path.is_direct and path.poles:
         read[-1] = (ahead[-1] - np.append(1, denominator[:-1]) @ ahead[path.integrators : -1]) / denominator[-1]
     return kernels.held(denominator, path.integrators, 1.0), read, shift
-
-
-def mirroring_gain(A: Array, b: Array) -> Array:
-    """The K for which A - b K has each growing pole of A mirrored in the unit circle, by Ackermann's formula.
-
-    Under that feedback, every signal of a path has passed the all-pass filter that takes the growth out of the plant
-    and of its disturbance alike.
-    """
-    reached, product = [b], np.eye(len(A), dtype=complex)
-    for pole in np.linalg.eigvals(A):
-        product = product @ (A - np.eye(len(A)) * (pole if abs(pole) <= 1 else 1 / np.conj(pole)))
-        reached.append(A @ reached[-1])
-    return np.asarray(np.linalg.pinv(np.array(reached[:-1]))[:, -1] @ product.real)

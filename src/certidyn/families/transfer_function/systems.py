@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.transfer_function.form import OutputForm, PathForm
-from certidyn.families.transfer_function.likelihood import mirroring_gain
+from certidyn.families.transfer_function.form import OutputForm, PathForm, mirroring_gain
 from certidyn.systems.sampled import Disturbance, Path, SampledSystem
 
 

@@ -14,6 +14,7 @@ from certidyn.families.transfer_function.likelihood import Likelihood, Point
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search.descent import Descent
 from certidyn.families.transfer_function.search.moves import Move, moves_from
+from certidyn.families.transfer_function.search.prices import least_price, price
 
 FOLLOWED, KEPT = 2.5, 12.0  # how far above the best score a fit's moves are followed, and a fit is still a rival
 MOST_FITS = 40  # in one walk, for each input
@@ -87,14 +88,14 @@ class FormSearch:
             descent = Descent(likelihood, self.choices, start)
             if (point := descent.evaluate(start.clip(*descent.bounds), near)).cost < math.inf:
                 started.append((descent, near := point))
-        hope += KEPT - self.choices.least_price(move.form, self.record)
+        hope += KEPT - least_price(self.choices, move.form, self.record)
         iterations = min(iterations, self.choices.iterations)
         for descent, point in sorted(started, key=lambda pair: pair[1].cost)[: move.tries]:
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
                 point = descent.only(move.form.spans[move.part or 0]).minimise(point, iterations, hope).point
             if not is_partial or point.cost < hope - KEPT / 2:
                 point = descent.minimise(point, iterations, hope).point
-            score = point.cost + self.choices.price(likelihood, point)
+            score = point.cost + price(self.choices, likelihood, point)
             if move.form not in self.fits or score < self.fits[move.form].score - 0.2:
                 self.fits[move.form] = FormFit(descent, point, score)
         return self.fits.get(move.form)
