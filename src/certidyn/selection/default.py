@@ -22,9 +22,7 @@ from certidyn.families.state_space.fit import parameter_count
 from certidyn.families.state_space.noisy_states import fit_noisy_states
 from certidyn.families.state_space.rivals import StateSpaceRivals
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
-from certidyn.families.transfer_function.fit import TransferFunctionFit
-from certidyn.families.transfer_function.remarks import FROM_REST
-from certidyn.families.transfer_function.structure import MOST_INPUTS, TransferFunction
+from certidyn.families.transfer_function.structure import FROM_REST, MOST_INPUTS, TransferFunction
 from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
 from certidyn.selection.agreement import with_agreement
 from certidyn.selection.prospects import Prospects
@@ -163,6 +161,8 @@ class _Field:
         return Rival.of(regression.approximate, size, shares_poles=True)
 
     def _add_transfer_functions(self) -> None:
+        from certidyn.families.transfer_function.fit import TransferFunctionFit  # it loads the compiler
+
         inputs, outputs = len(self.channels.inputs), len(self.channels.measured)
         is_allowed = 1 <= inputs <= MOST_INPUTS and inputs * outputs <= MOST_PAIRS
         if is_allowed and self.is_long_enough and not self.prospects.are_outputs_coupled:

@@ -9,17 +9,12 @@ from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.families.transfer_function.output_fit import OutputFit
-from certidyn.families.transfer_function.structure import TransferFunction
+from certidyn.families.transfer_function.structure import FROM_REST, TransferFunction
 from certidyn.guarantees.checks.rules import Check
 from certidyn.systems.parameters import Parameter
 
 MOST_NAMED_ROWS = 12
 DEPENDENT = 1e-6  # of inputs of unit size, in a combination that does not vary
-FROM_REST = Note(
-    "from rest",
-    "If the log begins with its step or pulse, give the input from before it, as TransferFunction(input_before=...) or "
-    "--input-before, to fit it from rest.",
-)
 
 
 def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:

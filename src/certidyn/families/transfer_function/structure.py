@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_flag, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
@@ -23,6 +24,11 @@ from certidyn.systems.sampled import SampledSystem
 from certidyn.systems.structure import Structure
 
 MOST_INPUTS, MOST_PATHS = 12, 200
+FROM_REST = Note(
+    "from rest",
+    "If the log begins with its step or pulse, give the input from before it, as TransferFunction(input_before=...) or "
+    "--input-before, to fit it from rest.",
+)
 _STATES = range(1, NOISE_STATES + 1)
 NOISES = {
     "none": (WHITE,),
