@@ -6,6 +6,7 @@ from certidyn import theory
 from certidyn.control.lqr.adaptive import AdaptiveLQR
 from certidyn.control.lqr.lqr import lqr
 from certidyn.control.lqr.safe_gain import SafeGain
+from certidyn.control.pid.pid import pid
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
@@ -80,6 +81,7 @@ __all__ = [
     "load",
     "lqr",
     "monte_carlo",
+    "pid",
     "plan",
     "plots",
     "read",

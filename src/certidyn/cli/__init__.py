@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import certidyn
-from certidyn.cli.commands import check, compare, design, example, fit, lqr, plan, report, simulate, watch
+from certidyn.cli.commands import check, compare, design, example, fit, lqr, pid, plan, report, simulate, watch
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.text import printable
 
@@ -22,6 +22,7 @@ app.command("compare")(compare.command)
 app.command("plan")(plan.command)
 app.command("design")(design.command)
 app.command("watch")(watch.command)
+app.command("pid")(pid.command)
 app.command("lqr")(lqr.command)
 app.command("simulate")(simulate.command)
 app.command("report")(report.command)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import singledispatch
 
-from certidyn.control.controller import Controller
+from certidyn.control.lqr.controller import Controller
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed, Section

@@ -162,7 +162,7 @@ class DelayedSystem(LinearSystem):
         return np.where(np.isfinite(first), first * self.dt, 0)
 
     def state_at_rest(self, inputs: Array) -> Array:
-        return self._joined(self.core.state_at_rest(inputs[self.sources]), inputs[self._slots[0]])
+        return self._joined(self.core.state_at_rest(inputs[self.sources]), inputs[self.slots[0]])
 
     def frequency_response(self, frequencies: ArrayLike) -> Array:
         turns = np.exp(-1j * self.dt * np.outer(as_floats(frequencies, "frequencies"), self.lags))
@@ -201,7 +201,7 @@ class DelayedSystem(LinearSystem):
         return self._joined(following, known[..., self._feed_columns])
 
     def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
-        (sources, lags), depth = self._slots, self._depths.max(initial=0)
+        (sources, lags), depth = self.slots, self._depths.max(initial=0)
         history = np.vstack([np.zeros((depth, self.inputs)), inputs])
         history[depth - lags, sources] = initial[self._line]
         rows = depth + np.arange(len(inputs) + 1)[:, None]
@@ -232,7 +232,7 @@ class DelayedSystem(LinearSystem):
     def track(self, run: Trajectory) -> Array:
         core, tapped = self.working_form(run)
         return self._joined(
-            core.track(tapped[self.lead_in :]), self._earlier(run, *self._slots, self.warmup, len(run) + 1)
+            core.track(tapped[self.lead_in :]), self._earlier(run, *self.slots, self.warmup, len(run) + 1)
         )
 
     def innovation_form(self) -> LinearSystem:
@@ -243,11 +243,11 @@ class DelayedSystem(LinearSystem):
         own = core.filter(tapped)
         if 0 < self.lead_in < len(run):
             own[self.lead_in :] = core.filter(tapped[self.lead_in :])
-        return self._joined(own, self._earlier(run, *self._slots, 0, len(run) + 1))
+        return self._joined(own, self._earlier(run, *self.slots, 0, len(run) + 1))
 
     def initial_state(self, run: Trajectory) -> Array:
         core, tapped = self.working_form(run[: self.warmup])
-        return self._joined(core.initial_state(tapped), run.drive[0, self._slots[0]])
+        return self._joined(core.initial_state(tapped), run.drive[0, self.slots[0]])
 
     def _around(self, core: LinearSystem) -> Any:
         """The same delays around another core."""
@@ -271,7 +271,7 @@ class DelayedSystem(LinearSystem):
         return (self._to_taps * self.lags[:, None]).max(axis=0, initial=0).astype(int)
 
     @cached_property
-    def _slots(self) -> tuple[Array, Array]:
+    def slots(self) -> tuple[Array, Array]:
         """The source and the lag of each stored input."""
         is_stored = np.arange(self._depths.max(initial=0)) < self._depths[:, None]
         sources, ages = np.nonzero(is_stored) if self.by_input else np.nonzero(is_stored.T)[::-1]
@@ -292,7 +292,7 @@ class DelayedSystem(LinearSystem):
         """For each source and lag, its place in the whole state followed by the inputs."""
         columns = np.zeros((self.inputs, self._depths.max(initial=0) + 1), int)
         columns[:, 0] = self.state_size + np.arange(self.inputs)
-        columns[self._slots] = np.arange(self.state_size)[self._line]
+        columns[self.slots] = np.arange(self.state_size)[self._line]
         return columns
 
     @cached_property
@@ -301,7 +301,7 @@ class DelayedSystem(LinearSystem):
 
     @cached_property
     def _feed_columns(self) -> Array:
-        return np.asarray(self._columns[self._slots[0], self._slots[1] - 1])
+        return np.asarray(self._columns[self.slots[0], self.slots[1] - 1])
 
     def _joined(self, own: Array, stored: Array) -> Array:
         return np.concatenate([own[..., : self._line.start], stored, own[..., self._line.start :]], axis=-1)
@@ -379,7 +379,7 @@ def with_delays_apart(system: LinearSystem) -> LinearSystem:
     sources, lags = np.transpose([held[column] for column in taps])
     stored = [held[state] for state in range(own, size)]
     delayed = DelayedSystem(core, sources, lags, inputs, by_input=stored == sorted(stored))
-    if stored != list(zip(*delayed._slots, strict=True)):
+    if stored != list(zip(*delayed.slots, strict=True)):
         return system
     delayed.keep(state_mean=system.state_mean, state_cov=system.state_cov)
     return delayed

@@ -117,7 +117,7 @@ class AdaptiveLQR:
 
     def simulate(self, plant: LinearSystem | JumpSystem, steps: int, *, rng: Seed = None) -> Regret:
         """Control a known plant from rest for `steps` steps, learning as on a rig, and account for the regret."""
-        synthesis, seed = pose(plant, self.Q, self.R)[0], int(np.random.default_rng(rng).integers(2**63))
+        synthesis, seed = pose(plant, self.Q, self.R), int(np.random.default_rng(rng).integers(2**63))
         if (best := synthesis.nominal()) is None or not plant.are_states:
             raise InputError("Regret needs a plant whose state is measured and that some gain stabilises.")
         own, optimal = simulate(plant, steps, self.step, rng=seed), simulate(plant, steps, feedback=best.K, rng=seed)
@@ -140,6 +140,6 @@ class AdaptiveLQR:
         if all(record.is_determined for record in self._records):
             system = system_of(self._structure, self._layout, self._records, self._channels, self._switches)
             self.system = system = cast("LinearSystem | JumpSystem", system)
-            if (solution := pose(system, self.Q, self.R)[0].nominal()) is not None:
+            if (solution := pose(system, self.Q, self.R).nominal()) is not None:
                 self._learnt = solution.K.reshape(self._start.shape)
         self._gains, self._limit = self._learnt, ESCAPE**2 * self._largest

@@ -1,19 +1,20 @@
 """What can be promised of a gain, in words and numbers."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from certidyn.control.loop import ClosedLoop
 from certidyn.control.lqr.riccati import GainSolution
 from certidyn.control.lqr.synthesis import Synthesis
 from certidyn.data.arrays import Array
+from certidyn.data.notes import Note
 from certidyn.guarantees.certificate import BEST_PREDICTOR
-from certidyn.systems.linear_system import LinearSystem
 
-DRAWS = 200
 NOT_MARKOV = "The modes are no Markov chain: earlier modes or the state predict them. These gains assume one."
+CAUTIONS = 4.0 ** np.arange(1, 9)  # factors on R, which are tried in turn for a gain that holds on every draw
+SPARE_CAUTION = 2  # a gain that only just holds on the draws would ring on plants like them
 
 
 class Assurance(NamedTuple):
@@ -28,21 +29,25 @@ def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     """The robust gain and its bound. With `keep`, or where there is no such gain, the `nominal` one is kept."""
     fit, given = synthesis.fit, nominal if keep else None
     if fit is None:
-        solution = synthesis.nominal(nominal)
-        return Assurance(nominal, "nominal" if solution else "none", solution.cost if solution else math.inf, ())
+        cost = synthesis.cost(nominal)
+        return Assurance(nominal, "nominal" if math.isfinite(cost) else "none", cost, ())
     certificate = fit.certificate
     if certificate.grade == "none" or certificate.undetermined:
         return Assurance(nominal, "none", math.inf, certificate.reasons)
     if synthesis.has_mode_memory:
         return Assurance(nominal, "none", math.inf, (NOT_MARKOV,))
-    if not synthesis.has_set and fit.dynamics is None:
-        return Assurance(
-            nominal, "none", math.inf, ("The gains take the modes as known, so this fit cannot vouch for them.",)
-        )
-    if not synthesis.has_set:
-        return _on_draws(synthesis, nominal)
-    if (robust := synthesis.guaranteed(given)) is not None:
+    if not synthesis.has_set and not synthesis.subject.draws:
+        reason = "The gains take the modes as known" if synthesis.system.modes else "There are no plants to draw"
+        return Assurance(nominal, "none", math.inf, (f"{reason}, so this fit cannot vouch for the controller.",))
+    robust = synthesis.guaranteed(given) if synthesis.has_set else None
+    if robust is not None and fit.rivals is None:
         return _over_the_set(synthesis, robust)
+    if robust is not None and np.isfinite(costs := _drawn_costs(synthesis, robust.K)).all():
+        assurance = _over_the_set(synthesis, robust)
+        bound = max(assurance.cost_bound, _quantile(synthesis, costs))
+        return assurance._replace(cost_bound=bound, reasons=(*assurance.reasons, _share_stabilised(costs)))
+    if not synthesis.has_set or fit.rivals is not None:
+        return _on_draws(synthesis, nominal, keep=keep)
     rows = synthesis.further_rows(given)
     subject = "This gain cannot be shown to stabilise" if keep else "No gain stabilises"
     advice = (
@@ -50,7 +55,7 @@ def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     )
     reasons = [f"{subject} every model within the bound, which is {certificate.grade}. {advice}"]
     reasons += [] if keep else ["The gain is the certainty-equivalent one: optimal if the model is exact."]
-    if isinstance(synthesis.system, LinearSystem):
+    if synthesis.subject.draws:
         reasons.append(_share_stabilised(_drawn_costs(synthesis, nominal)))
     return Assurance(nominal, "none", math.inf, tuple(reasons), rows)
 
@@ -58,7 +63,9 @@ def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
 def _over_the_set(synthesis: Synthesis, robust: GainSolution) -> Assurance:
     assert synthesis.fit is not None
     certificate, grade = synthesis.fit.certificate, synthesis.fit.certificate.grade
-    reasons = [f"It holds with {100 * certificate.confidence:g}% confidence, under the assumptions of the fit."]
+    reasons = [
+        f"It holds over the fit's whole {100 * certificate.confidence:g}% confidence set, under the fit's assumptions."
+    ]
     if certificate.blocks:
         reasons.append("It also needs the modes to go on as a Markov chain that the state and the input do not steer.")
     if grade == "proven" and not synthesis.bounds_all_noise:
@@ -67,26 +74,51 @@ def _over_the_set(synthesis: Synthesis, robust: GainSolution) -> Assurance:
     return Assurance(robust.K, grade, robust.cost, (*reasons, *_about_the_predictor(synthesis)))
 
 
-def _on_draws(synthesis: Synthesis, K: Array) -> Assurance:
-    """For a fit with a hidden state: the loop, observer included, on plants drawn from the large-sample law."""
-    assert synthesis.fit is not None
-    costs = _drawn_costs(synthesis, K)
-    reasons = (_share_stabilised(costs), *_about_the_predictor(synthesis))
+def _on_draws(synthesis: Synthesis, K: Array, *, keep: bool) -> Assurance:
+    """The loop, observer included, on plants drawn from the large-sample law. A gain that fails is made gentler."""
+    costs, reasons = _drawn_costs(synthesis, K), _about_the_predictor(synthesis)
+    if np.isinf(costs).any() and not keep and (gentler := _gentler(synthesis, costs)) is not None:
+        text = f"The optimal gain is unstable on {np.isinf(costs).sum()} of the drawn plants, so this one is for"
+        factor, K, costs = gentler
+        reasons = (Note("gentler", f"{text} {factor:g} times R. A longer test would allow more."), *reasons)
     if np.isinf(costs).any():
-        return Assurance(K, "none", math.inf, (*reasons, "Raise R for a gentler gain, or record more."))
-    bound = np.quantile(costs, synthesis.fit.certificate.confidence, method="higher")
-    return Assurance(K, "approximate", float(bound), reasons)
+        advice = "Raise R for a gentler gain, or record more." if keep else "Record more, with larger or longer steps."
+        return Assurance(K, "none", math.inf, (_share_stabilised(costs), *reasons, advice))
+    return Assurance(K, "approximate", _quantile(synthesis, costs), (_share_stabilised(costs), *reasons))
+
+
+def _gentler(synthesis: Synthesis, costs: Array) -> tuple[float, Array, Array] | None:
+    """A factor on R whose gain holds on all the draws, with that gain and their costs."""
+    weights, draws = synthesis.weights, synthesis.subject.draws
+
+    def gain(factor: float) -> Array | None:
+        return replace(synthesis, weights=replace(weights, R=factor * weights.R)).optimal_gain
+
+    for factor in CAUTIONS.tolist():
+        if (K := gain(factor)) is None or (safer := gain(SPARE_CAUTION * factor)) is None:
+            return None
+        loop = synthesis.loop(K, draws)
+        if all(math.isfinite(loop.cost(draws[index])) for index in np.flatnonzero(np.isinf(costs))):
+            costs = _drawn_costs(synthesis, safer)
+            if np.isfinite(costs).all():
+                return SPARE_CAUTION * factor, safer, costs
+    return None
 
 
 def _drawn_costs(synthesis: Synthesis, K: Array) -> Array:
-    fit = synthesis.fit
-    assert fit and isinstance(synthesis.system, LinearSystem)
-    loop = ClosedLoop(synthesis.system, K, synthesis.weights)
-    return np.array([loop.cost(plant) for plant in fit.sample(DRAWS, rng=0)])
+    loop = synthesis.loop(K, synthesis.subject.draws)
+    return np.array([loop.cost(plant) for plant in loop.others])
 
 
-def _share_stabilised(costs: Array) -> str:
-    return f"The loop is stable on {np.isfinite(costs).sum()} of {len(costs)} plants drawn about the fit."
+def _quantile(synthesis: Synthesis, costs: Array) -> float:
+    assert synthesis.fit is not None
+    return float(np.quantile(costs, synthesis.fit.certificate.confidence, method="higher"))
+
+
+def _share_stabilised(costs: Array) -> Note:
+    return Note(
+        "draws", f"The loop is stable on {np.isfinite(costs).sum()} of {len(costs)} plants drawn about the fit."
+    )
 
 
 def _about_the_predictor(synthesis: Synthesis) -> tuple[str, ...]:

@@ -1,28 +1,31 @@
 """Design a controller from a system or a fit."""
 
+import bisect
 import math
 from dataclasses import replace
-from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.control.controller import Controller, Setpoint, as_setpoint
-from certidyn.control.loop import ClosedLoop
 from certidyn.control.lqr.assurance import assure
+from certidyn.control.lqr.controller import Controller
+from certidyn.control.lqr.observer import with_observer
 from certidyn.control.lqr.problem import Weights
 from certidyn.control.lqr.synthesis import Synthesis
-from certidyn.control.observer import operating_point, with_observer
-from certidyn.data.arrays import Array, as_covariance, as_floats, as_matrix
+from certidyn.control.plants import tapped
+from certidyn.control.recovery import recovery_notes
+from certidyn.control.running import Setpoint, as_limits, as_setpoint
+from certidyn.control.subject import KEPT_DRAWS, Subject
+from certidyn.data.arrays import Array, as_covariance, as_matrix
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note, with_code
-from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.families.jump.system import JumpSystem
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.system import System
 
+MOST_STATES = 2500  # with the inputs that a dead time holds
+MOST_KEPT_STATES = 12  # of a model, for drawn plants to be kept with its controller
 MOST_OVERSHOOT = 0.01  # of a set-point step on the model, for the automatic integral weight
 FEWEST_PHASE_MARGIN = 40  # degrees, likewise
 
@@ -37,6 +40,7 @@ def lqr(
     limits: ArrayLike | None = None,
     gain: ArrayLike | None = None,
     robust: bool = True,
+    dt: float | None = None,
 ) -> Controller:
     """The controller u = -K x that minimises the mean of y' Q y + u' R u, where y is what is measured.
 
@@ -47,85 +51,68 @@ def lqr(
     `setpoint` has a value for each measured channel (NaN leaves one free), or maps names to values. It brings integral
     action unless `integral` is False; `integral` may also be the weight of the summed errors, which is otherwise the
     largest that keeps the model's step response from overshooting. `limits` is (low, high), for all inputs or for each.
+
+    `dt` is the time between steps, by default that of the log. Measured disturbances get feedforward.
     """
-    if isinstance(source, Result) and not source.system.linear_parts:
-        source = source.linearise()
-    synthesis, channels, notes = pose(source, Q, R)
-    goal = None if setpoint is None else as_setpoint(setpoint, channels)
-    if goal is not None and synthesis.system.modes:
+    synthesis = pose(source, Q, R, dt)
+    subject, system = synthesis.subject, synthesis.system
+    goal = None if setpoint is None else as_setpoint(setpoint, subject.channels)
+    bounds, notes = as_limits(limits, subject.moved), list(subject.notes)
+    if goal is not None and system.modes:
         raise InputError("A jump system has a different equilibrium in each mode, so it takes no set point here.")
     if integral is not False and (goal is not None or integral is not None):
         synthesis = _with_integrators(synthesis, goal, integral, has_gain=gain is not None)
-    system, stage = synthesis.system, synthesis.stages[0]
-    if gain is not None:
-        K = system.as_feedback(gain) if system.modes else as_matrix(gain, "gain", system.input_size, stage.size)
-    else:
-        K = _optimal_gain(synthesis)
+    K = _optimal_gain(synthesis) if gain is None else _as_gain(gain, synthesis)
     assurance = assure(synthesis, K, keep=gain is not None or not robust)
-    K, solution, bounds = assurance.K, synthesis.nominal(assurance.K), _as_limits(limits, system.input_size)
-    if solution is None:
+    K, cost = assurance.K, synthesis.cost(assurance.K)
+    if math.isinf(cost):
         notes.append(Note("unstable", "This gain does not stabilise the model itself."))
     if isinstance(system, LinearSystem) and goal is not None:
-        notes += _reachability(system, goal, bounds, channels)
-    if goal is None and _has_offset(source):
-        notes.append(
-            Note(
-                "offset",
-                "The plant has an offset, which u = -K x does not cancel and the costs leave out. To hold an operating "
-                "point, give a set point.",
-            )
-        )
-    if isinstance(source, Result) and not source.verdict.usable:
-        notes.append(Note("verdict", f"The model's verdict is {source.verdict.level}: {source.verdict.summary}"))
-    return Controller(
+        notes += subject.setpoint_notes(subject.system, subject.channels, goal, bounds)
+    if goal is None and _has_offset(subject.fit or subject.system):
+        text = "The plant has an offset, which u = -K x does not cancel and the costs leave out."
+        notes.append(Note("offset", f"{text} To hold an operating point, give a set point."))
+    if subject.fit and not (verdict := subject.fit.verdict).usable:
+        notes.append(Note("verdict", f"The model's verdict is {verdict.level}: {verdict.summary}"))
+    is_small = isinstance(system, LinearSystem) and tapped(system)[0].state_size <= MOST_KEPT_STATES
+    controller = Controller(
         system,
-        channels,
+        subject.channels,
         K=K[..., : system.state_size].copy(),
         K_integral=K[..., system.state_size :].copy(),
         setpoint=goal,
         limits=bounds,
         grade=assurance.grade,
-        cost=solution.cost if solution else math.inf,
+        cost=cost,
         cost_bound=assurance.cost_bound,
-        reasons=(*assurance.reasons, *notes),
-        margins=ClosedLoop(system, K, synthesis.weights).margins() if isinstance(system, LinearSystem) else None,
+        reasons=(),
+        margins=synthesis.loop(K).margins() if isinstance(system, LinearSystem) else None,
         samples_needed=assurance.samples_needed,
+        levels=subject.levels,
+        plants=tuple(subject.draws[:KEPT_DRAWS]) if is_small else (),
     )
+    return replace(controller, reasons=(*recovery_notes(controller), *assurance.reasons, *notes))
 
 
-def pose(
-    source: LinearSystem | JumpSystem | Result, Q: ArrayLike, R: ArrayLike
-) -> tuple[Synthesis, Channels, list[Note]]:
-    """The problem without integrators, the channels, and notes on how the source was taken."""
-    fit = source if isinstance(source, Result) else None
-    notes = [*with_code(fit.notes, "linearised")] if fit else []
-    system = cast("LinearSystem | JumpSystem", source.system if isinstance(source, Result) else source)
-    if not (isinstance(system, System) and system.linear_parts):
+def pose(source: LinearSystem | JumpSystem | Result, Q: ArrayLike, R: ArrayLike, dt: float | None = None) -> Synthesis:
+    """The problem without integrators."""
+    subject = Subject.of(source, dt, "lqr")
+    system = subject.system
+    if system.state_size > MOST_STATES:
         raise InputError(
-            f"Got {type(system).__name__}; lqr needs a linear or jump system, or a fit. Any other system has "
-            "linearise(state, inputs)."
+            f"With the inputs in its dead times, this model has {system.state_size} states; lqr is limited to "
+            f"{MOST_STATES}. Give a longer dt, such as {system.dt * math.ceil(10 * system.state_size / MOST_STATES):g}."
         )
     if isinstance(system, LinearSystem):
-        system = with_observer(system)
-    if (
-        fit
-        and isinstance(fit.structure, Regression)
-        and fit.structure.layout(fit.channels).terms != fit.certificate.layout.terms
-    ):
-        notes.append(
-            Note(
-                "chosen",
-                "The lags were chosen from the data, so the large-sample bound is used. To certify, fit them to "
-                "new data.",
-            )
-        )
-        fit = fit.approximate
-    measured = np.zeros((1, system.linear_parts[0].output_size))
-    role: dict[str, Any] = {"states" if system.are_states else "outputs": measured}
-    channels = (
-        fit.channels if fit else Trajectory(**role, inputs=np.zeros((1, system.input_size)), dt=system.dt).channels
-    )
-    return Synthesis(system, Weights.of(Q, R, measured.size, system.input_size), fit), channels, notes
+        system = with_observer(system, subject.moved)
+    return Synthesis(system, Weights.of(Q, R, len(subject.channels.measured), subject.moved), subject)
+
+
+def _as_gain(gain: ArrayLike, synthesis: Synthesis) -> Array:
+    system, weights = synthesis.system, synthesis.weights
+    if isinstance(system, LinearSystem):
+        return as_matrix(gain, "gain", weights.moved, system.state_size + len(weights.tracked))
+    return replace(system, B=system.B[..., : weights.moved]).as_feedback(gain)
 
 
 def _has_offset(source: LinearSystem | JumpSystem | Result) -> bool:
@@ -139,8 +126,7 @@ def _has_offset(source: LinearSystem | JumpSystem | Result) -> bool:
 
 
 def _optimal_gain(synthesis: Synthesis) -> Array:
-    solution = synthesis.nominal()
-    if solution is None:
+    if (K := synthesis.optimal_gain) is None:
         cause = "the inputs cannot reach an unstable part of it, or Q does not see a part that never decays"
         if synthesis.weights.tracked.size:
             cause += ", or the inputs cannot hold these set points apart"
@@ -148,7 +134,7 @@ def _optimal_gain(synthesis: Synthesis) -> Array:
             synthesis.fit.certificate.reasons if synthesis.fit and synthesis.fit.certificate.grade == "none" else ()
         )
         raise InputError(" ".join([f"No optimal gain stabilises this model: {cause}.", *reasons]))
-    return solution.K
+    return K
 
 
 def _with_integrators(
@@ -158,9 +144,9 @@ def _with_integrators(
     if goal is None or not isinstance(system, LinearSystem):
         raise InputError("Integral action needs a setpoint.")
     tracked = np.flatnonzero(~np.isnan(goal))
-    if len(tracked) > system.input_size:
+    if len(tracked) > weights.moved:
         raise InputError(
-            f"{system.input_size} inputs cannot hold {len(tracked)} set points. Leave some channels free with NaN, or "
+            f"{weights.moved} inputs cannot hold {len(tracked)} set points. Leave some channels free with NaN, or "
             "turn the integral action off."
         )
 
@@ -175,32 +161,12 @@ def _with_integrators(
     candidates = [weighted(base * 0.5**power) for power in range(2, 28)]
     if has_gain:
         return candidates[-1]
-    plain = ClosedLoop(system, _optimal_gain(synthesis), weights).margins().phase
-    for candidate in candidates:
-        loop = ClosedLoop(system, _optimal_gain(candidate), candidate.weights)
-        if loop.overshoot() <= MOST_OVERSHOOT and loop.margins().phase >= min(FEWEST_PHASE_MARGIN, 0.8 * plain):
-            break
+    least_phase = min(FEWEST_PHASE_MARGIN, 0.8 * synthesis.loop(_optimal_gain(synthesis)).margins().phase)
+
+    def is_calm(candidate: Synthesis) -> bool:
+        K = _optimal_gain(candidate)
+        return candidate.shortened.overshoot() <= MOST_OVERSHOOT and candidate.loop(K).margins().phase >= least_phase
+
+    calm = candidates[bisect.bisect_left(candidates, True, hi=len(candidates) - 1, key=is_calm)]
     # Half that weight leaves room for the model's error.
-    return weighted(candidate.weights.integral / 2)
-
-
-def _as_limits(limits: ArrayLike | None, inputs: int) -> Array | None:
-    if limits is None:
-        return None
-    bounds = as_floats(limits, "limits")
-    if bounds.shape not in ((2,), (inputs, 2)) or not (bounds[..., 0] < bounds[..., 1]).all():
-        raise InputError(
-            f"limits is {bounds.tolist()}; it needs (low, high) with low below high, once or for each input."
-        )
-    return np.broadcast_to(bounds, (inputs, 2)).T.copy()
-
-
-def _reachability(system: LinearSystem, goal: Array, limits: Array | None, channels: Channels) -> list[Note]:
-    needed = operating_point(system, goal)[1]
-    if limits is None or np.count_nonzero(~np.isnan(goal)) < system.input_size:
-        return []
-    return [
-        Note("limits", f"The model needs {name} at {value:.4g} to hold the set point, which is outside its limits.")
-        for name, value, low, high in zip(channels.inputs, needed, *limits, strict=True)
-        if not low <= value <= high
-    ]
+    return weighted(calm.weights.integral / 2)

@@ -55,12 +55,15 @@ class Weights:
 
     @classmethod
     def of(cls, Q: ArrayLike, R: ArrayLike, measured: int, inputs: int) -> "Weights":
-        if not inputs:
-            raise InputError("This model has no inputs, so there is nothing to control. Fit it with inputs.")
         effort = as_covariance(R, "R", inputs)
         if not effort.diagonal().all() or np.linalg.cond(effort / np.sqrt(np.outer(*[effort.diagonal()] * 2))) > 1e12:
             raise InputError("R must be positive definite: every input needs a cost above 0.")
         return cls(as_covariance(Q, "Q", measured), effort, np.empty(0, int), np.empty((0, 0)))
+
+    @property
+    def moved(self) -> int:
+        """How many inputs u holds. Any further ones of a system are measured disturbances."""
+        return len(self.R)
 
 
 def stage_of(system: LinearSystem, weights: Weights, *, stores_outputs: bool = False) -> Stage:
@@ -69,6 +72,13 @@ def stage_of(system: LinearSystem, weights: Weights, *, stores_outputs: bool = F
     `left` is how the noise enters, and so how an error in the fitted equation does. With `stores_outputs`, the first
     states are the last outputs, as in an ARX model, and the cost is taken of those: they do not depend on the model.
     """
+    whole = whole_stage(system, weights, stores_outputs=stores_outputs)
+    own = slice(whole.size + weights.moved)
+    return replace(whole, dynamics=whole.dynamics[:, own], weights=whole.weights[own, own], right=whole.right[own])
+
+
+def whole_stage(system: LinearSystem, weights: Weights, *, stores_outputs: bool = False) -> Stage:
+    """The same with the measured disturbances as further inputs, which cost nothing."""
     size, inputs, count = system.state_size, system.input_size, len(weights.tracked)
     output = np.hstack([system.C, np.zeros((len(system.C), count)), system.D])
     own = np.hstack([system.A, np.zeros((size, count)), system.B])
@@ -80,6 +90,6 @@ def stage_of(system: LinearSystem, weights: Weights, *, stores_outputs: bool = F
     costed = np.eye(*output.shape) if stores_outputs else output
     cost = costed.T @ weights.Q @ costed
     cost[size : size + count, size : size + count] += weights.integral
-    cost[-inputs:, -inputs:] += weights.R
+    cost[size + count :, size + count :] += np.pad(weights.R, (0, inputs - weights.moved))
     constant = 0.0 if system.K is None or stores_outputs else float(np.sum(weights.Q * system.noise_cov))
     return Stage(dynamics, cost, entry @ system.noise_cov @ entry.T, entry, np.zeros((len(cost), 0)), constant)

@@ -19,6 +19,7 @@ from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.systems.linear_system import LinearSystem
 
 SLACK = 1e-8  # added to the cost, relative to P, so that the inequality holds strictly and can be checked
+LARGE = 60  # states, beyond which doubling is much faster than the generalised Schur form
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -60,7 +61,10 @@ def dominates(P: Array, form: Array, K: Array) -> bool:
 
 def optimal(stage: Stage) -> GainSolution | None:
     """The certainty-equivalent gain, or None if no gain stabilises the stage."""
-    P = _riccati(stage, stage.dynamics[:, stage.size :], stage.weights[stage.size :, stage.size :])
+    if stage.size > LARGE:
+        P = _by_doubling(stage)
+    else:
+        P = _riccati(stage, stage.dynamics[:, stage.size :], stage.weights[stage.size :, stage.size :])
     if P is None:
         return None
     K = greedy(quadratic(stage, P), stage.size)
@@ -132,6 +136,23 @@ def _for_multiplier(stage: Stage, padded: Stage, multiplier: float, K: Array | N
     except np.linalg.LinAlgError:
         return None
     return GainSolution(gain, P, float(np.sum(P * stage.noise)) + stage.constant) if dominates(P, form, gain) else None
+
+
+def _by_doubling(stage: Stage) -> Array | None:
+    """The cost-to-go over a horizon that doubles in each pass: the structure-preserving doubling algorithm."""
+    size, weights = stage.size, stage.weights
+    A, B = np.split(stage.dynamics, [size], axis=1)
+    crossed = np.linalg.solve(weights[size:, size:], weights[size:, :size])
+    A, reach = A - B @ crossed, B @ np.linalg.solve(weights[size:, size:], B.T)
+    P = weights[:size, :size] - weights[:size, size:] @ crossed
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(40):
+            ahead, spread = np.hsplit(np.linalg.solve(np.eye(size) + reach @ P, np.hstack([A, reach])), 2)
+            rise = A.T @ P @ ahead
+            A, reach, P = A @ ahead, reach + A @ spread @ A.T, P + (rise + rise.T) / 2
+            if not np.isfinite(P).all() or (rise.diagonal() <= 1e-12 * P.diagonal()).all():
+                break
+    return P if np.isfinite(P).all() else None
 
 
 def _riccati(stage: Stage, inputs: Array, effort: Array) -> Array | None:

@@ -34,7 +34,7 @@ class SafeGain(Criterion):
         return "" if controller.certified else " ".join(controller.reasons)
 
     def shortfall(self, result: Result) -> float:
-        synthesis = pose(result, self.Q, self.R)[0]
+        synthesis = pose(result, self.Q, self.R)
         nominal = synthesis.nominal()
         robust = nominal and synthesis.guaranteed()
         if not nominal or not robust or not nominal.cost or synthesis.has_mode_memory:

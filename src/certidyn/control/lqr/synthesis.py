@@ -1,14 +1,18 @@
 """From a system or a fit to a gain, and to what can be promised of it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from certidyn.control.lqr import coupled, riccati
+from certidyn.control.lqr.delays import Shortened
+from certidyn.control.lqr.loop import ClosedLoop
 from certidyn.control.lqr.problem import Stage, Weights, stage_of
 from certidyn.control.lqr.riccati import GainSolution
+from certidyn.control.subject import Subject
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -23,11 +27,41 @@ from certidyn.systems.linear_system import LinearSystem
 
 @dataclass(frozen=True, eq=False)
 class Synthesis:
-    """The problem that `weights` pose on a `system`, and over the confidence set of the `fit` that it came from."""
+    """The problem that `weights` pose on a `system`: the `subject`'s model, with an observer where it needs one."""
 
     system: LinearSystem | JumpSystem
     weights: Weights
-    fit: Result | None = None
+    subject: Subject
+
+    @property
+    def fit(self) -> Result | None:
+        return self.subject.fit
+
+    @cached_property
+    def shortened(self) -> Shortened:
+        assert isinstance(self.system, LinearSystem)
+        return Shortened(self.system, self.weights)
+
+    @property
+    def optimal_gain(self) -> Array | None:
+        """The certainty-equivalent gain, or None if no gain stabilises the model."""
+        if isinstance(self.system, LinearSystem):
+            return self.shortened.gain
+        solution = self.nominal()
+        return None if solution is None else solution.K
+
+    def loop(self, K: Array, others: Sequence[LinearSystem] = ()) -> ClosedLoop:
+        """A gain in closed loop. A drift counts for as long as the log lasts."""
+        assert isinstance(self.system, LinearSystem)
+        loop = ClosedLoop(self.system, K, self.weights, others)
+        return replace(loop, horizon=self.fit.rows * self.fit.system.dt / self.system.dt) if self.fit else loop
+
+    def cost(self, K: Array) -> float:
+        """The mean cost per step of a gain on the model; infinite if the loop is unstable."""
+        if isinstance(self.system, LinearSystem) and not self.has_set:
+            return self.loop(K).cost(self.system)
+        solution = self.nominal(K)
+        return math.inf if solution is None else solution.cost
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -38,7 +72,7 @@ class Synthesis:
     @property
     def has_set(self) -> bool:
         """Whether the fit's uncertainty is a set of matrices that act on a state that the controller knows."""
-        if self.fit is None or not isinstance(self.fit.structure, Regression):
+        if self.fit is None or not isinstance(self.fit.structure, Regression) or self.subject.is_resampled:
             return False
         layout = self.fit.certificate.layout
         return self.system.are_states or self._register(layout)[0].shape[1] == self.system.state_size
@@ -51,14 +85,17 @@ class Synthesis:
         """The certainty-equivalent gain, or the cost of a given one; None if the loop is then unstable."""
         if self.system.modes:
             solution = coupled.optimal(self.stages, self.system.transition, K)
-            return solution if solution and self.system.closed_loop(solution.K).is_mean_square_stable() else None
+            if solution is None:
+                return None
+            gains = np.pad(solution.K, ((0, 0), (0, self.system.input_size - self.weights.moved), (0, 0)))
+            return solution if self.system.closed_loop(gains).is_mean_square_stable() else None
         return riccati.optimal(self.stages[0]) if K is None else riccati.evaluate(self.stages[0], K)
 
     def guaranteed(self, K: Array | None = None, *, shrink: float = 1.0, refine: bool = True) -> GainSolution | None:
         """The best gain and cost bound over the set, or the bound for a given gain. `shrink` scales the set."""
         best = None
-        for stages in self._uncertain:
-            units = self._units
+        for stages in self.uncertain:
+            units = self.units
             scaled = [stage.shrunk(shrink).in_units(units) for stage in stages]
             ratio = units[: stages[0].size] / units[stages[0].size :, None]
             given = None if K is None else K * ratio
@@ -103,7 +140,7 @@ class Synthesis:
         return self.fit.certificate.per_block
 
     @cached_property
-    def _uncertain(self) -> list[list[Stage]]:
+    def uncertain(self) -> list[list[Stage]]:
         """For each of the certificate's ellipsoids, the stages over it."""
         if not self.has_set or any(block.region is None for block in self._blocks):
             return []
@@ -138,10 +175,10 @@ class Synthesis:
             states, direct = identity[:, layout.positions("measured")], identity[:, layout.positions("input")]
         else:
             states, direct = self._register(layout)
-        return np.hstack([states, np.zeros((len(states), len(self.weights.tracked))), direct])
+        return np.hstack([states, np.zeros((len(states), len(self.weights.tracked))), direct[:, : self.weights.moved]])
 
     @cached_property
-    def _units(self) -> Array:
+    def units(self) -> Array:
         """The size of each of [x; integrators; u] in the data, so that no answer depends on the log's units."""
         layout, scales = self._blocks[0].layout, self._blocks[0].scales
         size, count = self.system.state_size, len(self.weights.tracked)

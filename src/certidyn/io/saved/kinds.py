@@ -233,11 +233,25 @@ KINDS = (
     # Controllers
     Kind(
         "Controller",
-        "control.controller:Controller",
-        "system channels K K_integral setpoint limits grade cost cost_bound reasons margins samples_needed",
+        "control.lqr.controller:Controller",
+        "system channels K K_integral setpoint limits grade cost cost_bound reasons margins samples_needed levels "
+        "plants",
     ),
-    Kind("Margins", "control.loop:Margins", "gain_low gain_high phase"),
+    Kind("Margins", "control.lqr.loop:Margins", "gain_low gain_high phase"),
     Kind("SafeGain", "control.lqr.safe_gain:SafeGain", "Q R excess"),
+    Kind(
+        "PID",
+        "control.pid.controller:PID",
+        "system channels tuned others setpoint_weight feedforward setpoint limits sensitivity confidence "
+        "exact_load_error grade reasons levels plants",
+    ),
+    Kind("PIDSettings", "control.pid.settings:Settings", "kp ti td filter_time"),
+    Kind(
+        "PIDTrial",
+        "control.pid.trial:Trial",
+        "name settings peak gain_margin lower_gain_margin phase_margin delay_margin load_error noise stable drawn",
+    ),
+    Kind("Feedforward", "control.pid.feedforward:Feedforward", "gain lead lag delay"),
 )
 BY_TAG = {kind.tag: kind for kind in KINDS}
 _BY_HOME = {f"certidyn.{kind.home}": kind for kind in KINDS}

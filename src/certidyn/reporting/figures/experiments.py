@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.control.controller import Controller
+from certidyn.control.lqr.controller import Controller
 from certidyn.data.arrays import Seed
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.monitor.monitor import Monitor

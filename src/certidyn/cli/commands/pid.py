@@ -1,0 +1,55 @@
+"""certidyn pid"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from certidyn.cli.options.controller import ControllerOutputs
+from certidyn.cli.options.groups import with_groups
+from certidyn.cli.options.values import numbers
+from certidyn.control.pid.pid import pid
+from certidyn.io.saved.saving import load
+
+
+@with_groups
+def command(
+    model: Annotated[Path, typer.Argument(help="A saved fit, or a saved system.")],
+    outputs: ControllerOutputs,
+    sensitivity: Annotated[
+        float, typer.Option(metavar="PEAK", help="The bound on the peak sensitivity: 1.2 is gentle, 2 aggressive.")
+    ] = 1.6,
+    derivative: Annotated[bool, typer.Option(help="Add a filtered derivative.")] = False,
+    integral: Annotated[bool, typer.Option(help="Integral action.")] = True,
+    noise: Annotated[
+        float | None, typer.Option(metavar="SIZE", help="The most standard deviation of the input from sensor noise.")
+    ] = None,
+    output: Annotated[str | None, typer.Option(metavar="NAME", help="The channel to control, of several.")] = None,
+    input: Annotated[str | None, typer.Option(metavar="NAME", help="The input to move, of several.")] = None,
+    present: Annotated[
+        str | None, typer.Option(metavar="KP[,TI[,TD[,FILTER]]]", help="Check these settings, in the ideal form.")
+    ] = None,
+    setpoint: Annotated[float | None, typer.Option(metavar="Y", help="The value to hold.")] = None,
+    setpoint_weight: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of the set point in the proportional part.")
+    ] = None,
+    limits: Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="Of the input.")] = None,
+    dt: Annotated[float | None, typer.Option(metavar="TIME", help="Between steps; by default the log's.")] = None,
+) -> None:
+    """Tune a PID controller that keeps its margin on the plants the data allows, and check your own settings."""
+    outputs.check(model)
+    tuned = pid(
+        load(model),
+        sensitivity,
+        derivative=derivative,
+        integral=integral,
+        noise=noise,
+        output=output,
+        input=input,
+        present=numbers(present, "--present"),
+        setpoint=setpoint,
+        setpoint_weight=setpoint_weight,
+        limits=numbers(limits, "--limits"),
+        dt=dt,
+    )
+    outputs.write(tuned)

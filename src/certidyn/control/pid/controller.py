@@ -1,0 +1,135 @@
+"""A PID controller that can be run, with what is known of its safety."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from certidyn.control.law import Law, signal_maps
+from certidyn.control.pid.feedforward import Feedforward
+from certidyn.control.pid.printing import pid_sections
+from certidyn.control.pid.trial import Trial
+from certidyn.control.plants import rest
+from certidyn.control.running import Running
+from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Channels
+from certidyn.estimation.results.sections import Section
+from certidyn.guarantees.interval import Interval
+from certidyn.systems.linear_system import LinearSystem
+
+UNWINDING = 2  # how many times faster than ti the integral gives up what a limit cuts off
+
+
+@dataclass(eq=False, repr=False)
+class PID(Running):
+    """u = kp (e + integral(e) / ti + td de/dt) for one loop, with the derivative filtered over `filter_time`.
+
+    The proportional part sees the share `setpoint_weight` of the set point, and the derivative none of it. The
+    integral and the filters use the trapezoidal rule. There is a `feedforward` for each measured disturbance.
+
+    `tuned` has the margins, and `others` those of the textbook rules and of the present settings. `sensitivity` is
+    the peak that was asked for, and `exact_load_error` what the load error could be if the model were exact. `grade`
+    is as for `lqr`, and is about stability while the input is at no limit.
+    """
+
+    system: LinearSystem
+    channels: Channels
+    tuned: Trial
+    others: tuple[Trial, ...]
+    setpoint_weight: float
+    feedforward: tuple[Feedforward, ...]
+    setpoint: Array | None
+    limits: Array | None
+    sensitivity: float
+    confidence: float
+    exact_load_error: float
+    grade: str
+    reasons: tuple[str, ...]
+    levels: Array | None = None
+    plants: tuple[LinearSystem, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"PID({self.grade}, kp={self.kp:.4g}, ti={self.ti:.4g}, td={self.td:.4g})"
+
+    @property
+    def kp(self) -> float:
+        return self.tuned.settings.kp
+
+    @property
+    def ti(self) -> float:
+        return self.tuned.settings.ti
+
+    @property
+    def td(self) -> float:
+        return self.tuned.settings.td
+
+    @property
+    def filter_time(self) -> float:
+        return self.tuned.settings.filter_time
+
+    @property
+    def peak(self) -> Interval:
+        """The peak sensitivity on the model, and its range over the plants that the data allows."""
+        return self.tuned.peak
+
+    @property
+    def present(self) -> Trial | None:
+        """How the present settings do, if they were given."""
+        return next((trial for trial in self.others if trial.name == "present"), None)
+
+    @property
+    def tracked(self) -> Array:
+        return np.array([0])
+
+    @property
+    def unwinding(self) -> float:
+        """The share of what a limit cuts off that is taken out of the integral in each step."""
+        return min(UNWINDING * self.dt / self.ti, 1)
+
+    def sections(self) -> list[Section]:
+        return pid_sections(self)
+
+    @cached_property
+    def law(self) -> Law:
+        """The state is the integral, the derivative's filter, and each feedforward's delay line and filter."""
+        waits = [round(one.delay / self.dt) for one in self.feedforward]
+        signals = signal_maps(self.channels, 2 + len(waits) + sum(waits))
+        states, (measured,), (setpoint,) = iter(signals.state), signals.measured, signals.setpoint
+        integral, summed = next(states), self.kp * self.dt / self.ti * (setpoint - measured)
+        slope, following, first = self._filtered(-self.kp * measured, next(states), 0, self.td, self.filter_time)
+        direct = self.kp * (self.setpoint_weight * setpoint - measured) + summed / 2
+        wanted, at_first, updates, starts = integral + direct + slope, direct, [following], [first]
+        for one, wait, load in zip(self.feedforward, waits, signals.disturbances, strict=True):
+            line = [load, *(next(states) for _ in range(wait))]
+            state = next(states)
+            added, following, _ = self._filtered(one.gain * line[-1], state, 1, one.lead, one.lag)
+            wanted, at_first = wanted + added, at_first + one.gain * load
+            updates += [*line[:-1], following]
+            starts += [*[load] * wait, self._filtered(one.gain * load, state, 1, one.lead, one.lag)[2]]
+        if math.isinf(self.ti):  # nothing would ever take a first error out of the bias
+            at_first = at_first - direct
+        near = np.vstack([self.input_levels[0] * signals.one, signals.disturbances])
+        return Law(
+            self.channels,
+            idle=rest(self.system, signals.setpoint if math.isinf(self.ti) else signals.measured, near, 1)[1][:1],
+            start=np.array([signals.inputs[0] - at_first, *starts]),
+            output=wanted[None, None],
+            update=np.array([integral + summed + self.unwinding * (signals.inputs[0] - wanted), *updates]),
+        )
+
+    def _filtered(
+        self, signal: Array, state: Array, gain: float, lead: float, lag: float
+    ) -> tuple[Array, Array, Array]:
+        """(gain + lead s) / (1 + lag s) of a signal: its value, the filter's next state, and its state at rest."""
+        now, before, kept = filter_weights(gain, lead, lag, self.dt)
+        value = now * signal + state
+        return value, before * signal + kept * value, (gain - now) * signal
+
+
+def filter_weights(gain: float, lead: float, lag: float, dt: float) -> tuple[float, float, float]:
+    """The weights of the present value, the last value and the last output in (gain + lead s) / (1 + lag s)."""
+    whole = 2 * max(lag, dt / 2) + dt
+    if not (lead or lag):
+        return gain, 0.0, 0.0
+    return (gain * dt + 2 * lead) / whole, (gain * dt - 2 * lead) / whole, 1 - 2 * dt / whole

@@ -1,0 +1,262 @@
+"""Tune a PID controller from a system or a fit."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.control.pid.controller import PID
+from certidyn.control.pid.feedforward import Feedforward, design_feedforward
+from certidyn.control.pid.loops import Loops, Transients
+from certidyn.control.pid.proof import holds_over_the_set
+from certidyn.control.pid.rules import textbook_settings
+from certidyn.control.pid.search import MOST_PEAK, Demands, Tuning, tune
+from certidyn.control.pid.settings import Settings, tustin
+from certidyn.control.pid.trial import Trial, load_error
+from certidyn.control.plants import part
+from certidyn.control.recovery import recovery_notes
+from certidyn.control.running import Setpoint, as_limits, as_setpoint
+from certidyn.control.subject import KEPT_DRAWS, Subject
+from certidyn.data.arrays import as_flag, as_floats, as_positive
+from certidyn.data.errors import InputError, unknown_name
+from certidyn.data.notes import Note
+from certidyn.data.trajectory import Channels
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import number
+from certidyn.systems.linear_system import LinearSystem
+
+NOISE_SHARE = 0.25  # of the range that the input covered in the log: the actuator's noise, unless a limit is given
+MOST_OVERSHOOT = 0.05  # of a set-point step on the model, for the automatic set-point weight
+LEAST_PEAK = 1.05
+
+
+def pid(
+    source: LinearSystem | Result,
+    sensitivity: float = 1.6,
+    *,
+    derivative: bool = False,
+    integral: bool = True,
+    noise: float | None = None,
+    output: str | int | None = None,
+    input: str | int | None = None,
+    present: ArrayLike | None = None,
+    setpoint: Setpoint | None = None,
+    setpoint_weight: float | None = None,
+    limits: ArrayLike | None = None,
+    dt: float | None = None,
+) -> PID:
+    """The PI, PID or P controller with the least absolute error after a load step at the plant's input.
+
+    Its peak sensitivity is at most `sensitivity` on the plants that the data allows, at the fit's confidence level:
+    1.2 is gentle and 2 is aggressive. `noise` limits the standard deviation of the input that the sensor's noise
+    causes; it is by default a quarter of the range that the input covered in the log.
+
+    `output` and `input` choose a pair of a larger plant, whose other inputs are taken to be held. `present` is the kp,
+    ti, td and filter time now in use, or the first of these, to check beside the new ones. `setpoint_weight` is by
+    default the largest that keeps the overshoot within 5%. `limits` is (low, high), and `dt` the time between steps,
+    by default that of the log.
+    """
+    if isinstance(source, Result) and not source.verdict.usable:
+        verdict = source.verdict
+        reasons = [
+            f"The model's verdict is {verdict.level}, so settings from it could not be trusted.",
+            verdict.summary,
+        ]
+        raise InputError(" ".join([*reasons, *verdict.findings[:2]]))
+    pair = Pair.of(Subject.of(source, dt, "pid"), output, input)
+    subject, channels = pair.subject, pair.channels
+    asked = pair.demands(sensitivity, noise, integral, derivative)
+    goal, bounds = None if setpoint is None else as_setpoint(setpoint, channels), as_limits(limits, 1)
+    given = {} if present is None else {"present": Settings.of(present, subject.system.dt)}
+    loops = Loops.of(pair.model, [pair.cut(plant) for plant in subject.draws])
+    tuning = _tuning(pair, loops, asked, may_be_noisier=noise is None)
+    tuned = Trial.of("tuned", tuning.settings, loops, asked.confidence)
+    others = [Trial.of(*entry, loops, asked.confidence) for entry in (given | textbook_settings(loops)).items()]
+    notes = [*_shortcomings(pair, asked, tuning, tuned), *map(_on_the_present, others[: len(given)]), *subject.notes]
+    if goal is not None:
+        notes += subject.setpoint_notes(pair.with_loads, channels, goal, bounds)
+    controller = PID(
+        pair.with_loads,
+        channels,
+        tuned=tuned,
+        others=tuple(others),
+        setpoint_weight=_setpoint_weight(setpoint_weight, tuning.settings, loops),
+        feedforward=_feedforward(pair, loops, tuning.settings),
+        setpoint=goal,
+        limits=bounds,
+        sensitivity=asked.peak,
+        confidence=asked.confidence,
+        exact_load_error=load_error(tuning.if_exact, loops),
+        grade="nominal" if subject.fit is None else "approximate" if tuned.is_stable else "none",
+        reasons=(),
+        levels=None if subject.levels is None else subject.levels[pair.places],
+        plants=tuple(pair.cut(plant) for plant in subject.draws[:KEPT_DRAWS]),
+    )
+    if controller.grade == "approximate" and holds_over_the_set(
+        subject, _feedback(controller), pair.output, pair.input
+    ):
+        text = f"Stability holds with {100 * asked.confidence:g}% confidence, under the assumptions of the fit."
+        notes.insert(0, Note("proof", f"{text} The margins are large-sample figures."))
+        controller = replace(controller, grade="proven")
+    return replace(controller, reasons=(*notes, *recovery_notes(controller)))
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """The loop from one `input` of a subject to one `output`."""
+
+    subject: Subject
+    output: int
+    input: int
+
+    @classmethod
+    def of(cls, subject: Subject, output: str | int | None, input: str | int | None) -> Self:
+        if subject.system.modes:
+            raise InputError("A jump system has a response in each mode. Tune for system.in_mode(label), or use lqr.")
+        own = subject.channels
+        if input in own.disturbances:
+            raise InputError(
+                f"{input} is a measured disturbance, which is not ours to move. Choose from {own.manipulated}."
+            )
+        return cls(subject, _position(output, own.measured, "output"), _position(input, own.manipulated, "input"))
+
+    @cached_property
+    def model(self) -> LinearSystem:
+        return self.cut(self.subject.system)
+
+    @cached_property
+    def with_loads(self) -> LinearSystem:
+        """The model with the measured disturbances too, and the other inputs at their means."""
+        return part(self.subject.system, self.output, [self.input, *self.loads], self.subject.input_levels)
+
+    @property
+    def loads(self) -> range:
+        return range(self.subject.moved, len(self.subject.channels.inputs))
+
+    @property
+    def places(self) -> list[int]:
+        """Where this loop's channels are among the measured ones followed by the inputs."""
+        return [self.output, *(len(self.subject.channels.measured) + index for index in (self.input, *self.loads))]
+
+    @cached_property
+    def channels(self) -> Channels:
+        own = self.subject.channels
+        inputs = own.inputs[self.input], *own.disturbances
+        return replace(own, measured=(own.measured[self.output],), inputs=inputs, are_states=self.with_loads.are_states)
+
+    def cut(self, plant: LinearSystem) -> LinearSystem:
+        return part(plant, self.output, [self.input])
+
+    def demands(self, sensitivity: float, noise: float | None, integral: bool, derivative: bool) -> Demands:
+        fit, most = self.subject.fit, math.inf
+        if noise is not None:
+            most = math.inf if noise == math.inf else as_positive(noise, "noise")
+        elif fit is not None:
+            most = NOISE_SHARE * float(np.ptp(fit.operating_range[self.channels.inputs[0]]))
+        confidence = 0.95 if fit is None else fit.certificate.confidence
+        flags = as_flag(integral, "integral"), as_flag(derivative, "derivative")
+        return Demands(as_peak(sensitivity), most, *flags, confidence)
+
+
+def as_peak(sensitivity: float) -> float:
+    if not LEAST_PEAK <= (peak := as_positive(sensitivity, "sensitivity")) <= MOST_PEAK:
+        raise InputError(
+            f"sensitivity is {peak:g}; it needs a peak from {LEAST_PEAK:g} to {MOST_PEAK:g}, usually 1.2 to 2."
+        )
+    return peak
+
+
+def _position(choice: str | int | None, names: tuple[str, ...], role: str) -> int:
+    if choice is None and len(names) > 1:
+        raise InputError(f"A PID controller has one {role}, and this model has {names}. Choose one with {role}=.")
+    if isinstance(choice, str) and choice in names:
+        return names.index(choice)
+    if choice is not None and choice not in range(len(names)):
+        raise unknown_name(role, str(choice), names)
+    return int(choice or 0)
+
+
+def _tuning(pair: Pair, loops: Loops, asked: Demands, *, may_be_noisier: bool) -> Tuning:
+    (output,), input, sizes = pair.channels.measured, pair.channels.inputs[0], np.abs(loops.responses[0])
+    if sizes[0] <= 1e-5 * sizes[1:].max():
+        raise InputError(
+            f"In this model, {input} has no lasting effect on {output}, so it cannot hold it at a set point."
+        )
+    if (against := np.mean(loops.signs != loops.signs[0])) > 1 - asked.confidence:
+        raise InputError(
+            f"The data does not show which way {input} moves {output} in the end: {against:.0%} of the plants that it "
+            "allows go against the model. Record larger or longer steps."
+        )
+    if (tuning := tune(loops, asked, may_be_noisier=may_be_noisier)) is None:
+        cures = ["a derivative"] * (not asked.derivative) + ["a higher noise limit"] * (not may_be_noisier)
+        cures += ["a longer test"] * (pair.subject.fit is not None)
+        raise InputError(
+            f"No such controller keeps this loop stable with a peak sensitivity under {MOST_PEAK:g}. "
+            f"Try {', or '.join([*cures, 'lqr'])}."
+        )
+    return tuning
+
+
+def _shortcomings(pair: Pair, asked: Demands, tuning: Tuning, tuned: Trial) -> list[Note]:
+    notes, input, own = [], pair.channels.inputs[0], pair.subject.channels
+    if tuning.demands.peak > asked.peak:
+        cure = "A longer test may lower it." if asked.derivative else "A derivative may lower it."
+        text = f"No {tuned.settings.kind} controller reaches a peak sensitivity of {asked.peak:g} on this plant."
+        notes.append(Note("sensitivity", f"{text} These settings hold {number(float(tuned.peak.high), 3)}. {cure}"))
+    if tuned.noise > asked.noise:
+        text = f"This plant needs a gain at which the sensor's noise moves {input} by {number(tuned.noise, 3)}."
+        notes.append(Note("noise", text))
+    elif tuned.noise > 0.97 * asked.noise:
+        text = f"The limit of {number(asked.noise, 3)} on the noise in {input} holds these settings back."
+        notes.append(Note("noise", f"{text} Raise it for a smaller load error."))
+    if not tuned.is_stable:
+        notes.append(Note("unstable", "No settings could be found for the other plants. Record a longer test."))
+    if len(own.manipulated) > 1:
+        text = "The other inputs are taken to be held. Closing loops on them changes this one's margins."
+        notes.append(Note("pair", text))
+    return notes
+
+
+def _on_the_present(trial: Trial) -> Note:
+    if math.isinf(trial.peak.value):
+        finding = "are unstable on the model. If the real loop is stable, check their form, their sign and their units"
+    elif not trial.is_stable:
+        finding = f"are unstable on {trial.drawn - trial.stable} of {trial.drawn} plants drawn from the fit"
+    else:
+        margins = number(float(trial.gain_margin.low), 3), number(float(trial.phase_margin.low), 3)
+        finding = (
+            f"are stable, with a peak sensitivity of up to {number(float(trial.peak.high), 3)}, a gain margin of at "
+            f"least {margins[0]} and a phase margin of at least {margins[1]} degrees"
+        )
+    return Note("present", f"The present settings {finding}.")
+
+
+def _setpoint_weight(given: float | None, settings: Settings, loops: Loops) -> float:
+    if given is not None:
+        weight = as_floats(given, "setpoint_weight")
+        if weight.shape or not 0 <= weight <= 1 or (math.isinf(settings.ti) and weight != 1):
+            raise InputError(f"setpoint_weight is {given!r}; it needs a number from 0 to 1, and 1 without an integral.")
+        return float(weight)
+    if math.isinf(settings.ti):
+        return 1.0
+    dt, weights = loops.model.dt, np.arange(20, -1, -1) / 20
+    transients = Transients.of(loops, loops.crossover(settings.response(loops.frequencies, dt)))
+    forward = settings.kp * weights[:, None] + settings.ki * dt / tustin(transients.frequencies)
+    overshoots = transients.overshoots(settings.response(transients.frequencies, dt), forward)
+    return float(weights[np.argmax(overshoots <= max(MOST_OVERSHOOT, overshoots.min() + 0.01))])
+
+
+def _feedforward(pair: Pair, loops: Loops, settings: Settings) -> tuple[Feedforward, ...]:
+    controller = settings.response(loops.frequencies, loops.model.dt)
+    loads = (part(pair.subject.system, pair.output, [index]) for index in pair.loads)
+    return tuple(design_feedforward(loops, controller, load) for load in loads)
+
+
+def _feedback(controller: PID) -> LinearSystem:
+    """The controller from the measurement to the input, with only the states that lie between them."""
+    whole = controller.as_system()
+    own = np.flatnonzero(whole.B[:, 0])
+    return whole.unchecked(A=whole.A[np.ix_(own, own)], B=whole.B[own, :1], C=whole.C[:, own], D=whole.D[:, :1])

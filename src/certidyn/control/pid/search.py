@@ -1,0 +1,203 @@
+"""The settings with the least load error under a bound on the peak sensitivity.
+
+The criterion is that of Garpinger, Hagglund and Astrom, "Criteria and Trade-offs in PID Design". For given
+proportional and derivative parts, the largest integral gain within the bound has a closed form, so only those parts are
+searched: on a coarse grid, and then on finer and finer ones. Few plants ever set the bound. The search runs on the
+model, adds plants on which the bound then fails, and runs again.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from certidyn.control.pid.loops import Loops, Transients
+from certidyn.control.pid.settings import FILTER_RATIO, Settings, tustin
+from certidyn.data.arrays import Array
+
+RARE_PEAK = 3.0  # times the bound, for the few plants outside the confidence level
+MOST_PEAK = 12.0  # a loop that cannot do better is given up
+RAISE = 1.2  # the steps in which a bound that is out of reach is raised
+MOST_ROUNDS = 16
+FINEST = 0.004  # the last spacing of the logarithm of the gain
+ROUNDING = 1 + 1e-9
+BATCH = 16  # candidates whose loops are worked out at a time
+
+
+@dataclass(frozen=True)
+class Demands:
+    """The `peak` must hold on the share `confidence` of the plants, and the actuator's `noise` on the model."""
+
+    peak: float
+    noise: float
+    integral: bool
+    derivative: bool
+    confidence: float
+
+
+class Tuning(NamedTuple):
+    """The `settings`, the `demands` that they meet, and the settings that would do if the model were exact."""
+
+    settings: Settings
+    demands: Demands
+    if_exact: Settings
+
+
+class _Found(NamedTuple):
+    """A `point` holds the logarithms of the gain, td and the filter's ratio. Times are in samples."""
+
+    point: Array
+    ki: float
+    error: float
+
+
+def tune(loops: Loops, demands: Demands, *, may_be_noisier: bool) -> Tuning | None:
+    """The best settings. If none meets the demands, the noise limit gives way if it may, and then the peak."""
+    tuning = _tuned(loops, demands)
+    if tuning is None and may_be_noisier:
+        demands = replace(demands, noise=math.inf)
+        tuning = _tuned(loops, demands)
+    if tuning is None and _tuned(loops, replace(demands, peak=MOST_PEAK), is_rough=True) is None:
+        return None
+    while tuning is None and demands.peak < MOST_PEAK:
+        demands = replace(demands, peak=1 + RAISE * (demands.peak - 1))
+        if _tuned(loops, demands, is_rough=True) is not None:
+            # At the very edge of what can be reached, there is hardly any integral action.
+            tuning = _tuned(loops, replace(demands, peak=1 + RAISE * (demands.peak - 1)))
+    return tuning
+
+
+def _tuned(loops: Loops, demands: Demands, *, is_rough: bool = False) -> Tuning | None:
+    count, dt = len(loops.responses) - 1, loops.model.dt
+    allowed = int(count * (1 - demands.confidence) + 1e-9)
+    bounds, hopeless = {0: demands.peak}, set(np.flatnonzero(loops.signs != loops.signs[0]).tolist())
+    search = _Search(loops, demands, is_rough)
+    if (found := search.best(bounds, None)) is None:
+        return None
+    if_exact = search.settings(found)
+    for _ in range(MOST_ROUNDS):
+        settings = search.settings(found)
+        peaks = loops.peaks(settings.response(loops.frequencies, dt), demands.integral)
+        order = [int(plant) for plant in np.argsort(-peaks, kind="stable")]
+        failing = [plant for plant in order[allowed:] if peaks[plant] > demands.peak * ROUNDING]
+        rare = [plant for plant in order[:allowed] if peaks[plant] > RARE_PEAK * demands.peak * ROUNDING]
+        if failing:
+            bounds |= dict.fromkeys(failing[:2] + failing[4:5], demands.peak)
+            found = search.best(bounds, found)
+            if found is None:
+                return None
+        elif rare := [plant for plant in rare if plant not in hopeless and not is_rough]:
+            wider = bounds | {rare[0]: RARE_PEAK * demands.peak}
+            if (safer := search.best(wider, found)) is None:
+                hopeless.add(rare[0])
+            else:
+                bounds, found = wider, safer
+        else:
+            return Tuning(settings, demands, if_exact)
+    return None
+
+
+class _Search:
+    def __init__(self, loops: Loops, demands: Demands, is_rough: bool) -> None:
+        self.loops, self.demands, self.is_rough, self.sign = loops, demands, is_rough, float(loops.signs[0])
+        self.transients = Transients.of(loops, loops.frequencies[loops.ultimate] / 2)
+        self.model = loops.only([0])
+
+    def settings(self, found: _Found) -> Settings:
+        (kp,), (td,), (filter_time,) = self._parts(found.point[None])
+        ti, dt = kp / found.ki if found.ki else math.inf, self.loops.model.dt
+        return Settings(float(self.sign * kp), float(ti * dt), float(td * dt), float(filter_time * dt * (td > 0)))
+
+    def best(self, bounds: dict[int, float], near: _Found | None) -> _Found | None:
+        """The best settings whose peak on each of some plants is within that plant's bound."""
+        plants, peaks = self.loops.only(list(bounds)), np.array(list(bounds.values()))
+        spacing = 0.08
+        found = None if near is None else self._least(self._around(near.point, spacing), plants, peaks)
+        if found is None:
+            spacing, found = 0.12, self._least(self._coarse(), plants, peaks)
+            if found is None or self.is_rough:
+                return found
+            controller = self._responses(found.point[None], np.array([found.ki]), self.loops.frequencies)[0]
+            self.transients = Transients.of(self.loops, self.loops.crossover(controller))
+            found = found._replace(error=math.inf)
+        while spacing > FINEST and not self.is_rough:
+            other = self._least(self._around(found.point, spacing), plants, peaks, found.error) or found
+            has_far_to_go = np.abs(other.point - found.point)[:2].max() > 3.5 * spacing
+            spacing /= 1 if has_far_to_go and other.error < 0.995 * found.error else 3
+            found = other
+        return self._eased(found, plants, peaks)
+
+    def _coarse(self) -> Array:
+        """Gains and derivative times on a wide range about those at which the model would ring."""
+        at = self.loops.ultimate
+        gains = np.arange(-7, 2.6, 0.25) - math.log(max(abs(self.loops.responses[0, at]), 1e-300))
+        times = np.arange(-2, 3.1, 0.7) - math.log(self.loops.frequencies[at])
+        shapes = [times, np.log([FILTER_RATIO, 2])] if self.demands.derivative else [[0], [0]]
+        return np.array(list(itertools.product(gains, *shapes)))
+
+    def _around(self, point: Array, spacing: float) -> Array:
+        steps = [range(-4, 5, 2), range(-4, 5, 2), (-6, 0, 6)] if self.demands.derivative else [range(-4, 5), [0], [0]]
+        points = point + spacing * np.array(list(itertools.product(*steps)))
+        points[:, 2] = points[:, 2].clip(0, math.log(FILTER_RATIO))
+        return np.unique(points, axis=0)
+
+    def _parts(self, points: Array) -> tuple[Array, Array, Array]:
+        """The gain, td and the filter's time. A filter faster than half a sample would ring."""
+        kp, td, ratio = np.exp(points.T)
+        return kp, td * self.demands.derivative, np.maximum(td / ratio, 0.5)
+
+    def _responses(self, points: Array, ki: Array, frequencies: Array) -> Array:
+        (kp, td, filter_time), rate = (one[:, None] for one in self._parts(points)), tustin(frequencies)
+        own = kp + kp * td / (1 / rate + filter_time) if self.demands.derivative else kp
+        return np.asarray(self.sign * (own + ki[:, None] * (1 / rate)))
+
+    def _largest_ki(self, points: Array, plants: Loops, peaks: Array) -> Array:
+        """The top of the first range of integral gains that keeps every bound; infinite if there is none.
+
+        The bound keeps C out of a disc about -1 / G at each frequency, and the integral moves C straight down. So each
+        frequency rules out one range of gains.
+        """
+        frequencies, responses = plants.frequencies, self.sign * plants.responses
+        own = self.sign * self._responses(points, np.zeros(len(points)), frequencies)
+        centres = -1 / np.where(responses == 0, 1e-100, responses)
+        radii = np.abs(centres) / peaks[:, None]
+        is_near = (centres.real + radii > own.real.min(axis=0)) & (centres.real - radii < own.real.max(axis=0))
+        at = np.nonzero(is_near)[1]
+        apart, scale = own[:, at] - centres[is_near], tustin(frequencies).imag[at]
+        room = radii[is_near] ** 2 - apart.real**2
+        half = np.sqrt(np.maximum(room, 0))
+        lows, highs = np.where(room > 0, (apart.imag - half) * scale, np.inf), (apart.imag + half) * scale
+        order = np.argsort(lows, axis=1)
+        lows, highs = np.take_along_axis(lows, order, 1), np.take_along_axis(highs, order, 1)
+        covered = np.maximum.accumulate(np.pad(highs, ((0, 0), (1, 0))), axis=1)[:, :-1]
+        return np.where(lows > covered, lows, np.inf).min(axis=1, initial=np.inf)
+
+    def _least(self, points: Array, plants: Loops, peaks: Array, to_beat: float = math.inf) -> _Found | None:
+        """The best of some points. The error is at least 1 / ki, so most of them need no closer look."""
+        has_integral, best = self.demands.integral, None
+        ki = self._largest_ki(points, plants, peaks) if has_integral else np.zeros(len(points))
+        order = np.argsort(-ki)
+        order = order[(ki[order] > 0) & np.isfinite(ki[order])] if has_integral else order
+        while len(order := order[ki[order] * to_beat > 1] if has_integral else order):
+            batch, order = order[:BATCH], order[BATCH:]
+            if found := self._least_of_batch(points[batch], ki[batch], plants, peaks, to_beat):
+                best, to_beat = found, found.error
+        return best
+
+    def _least_of_batch(self, points: Array, ki: Array, plants: Loops, peaks: Array, to_beat: float) -> _Found | None:
+        has_integral, controllers = self.demands.integral, self._responses(points, ki, plants.frequencies)
+        quiet = np.flatnonzero(self.loops.actuator_noise(controllers) <= self.demands.noise)
+        stable = quiet[np.isfinite(self.model.peaks(controllers[quiet], has_integral)[:, 0])]
+        responses = self._responses(points[stable], ki[stable], self.transients.frequencies)
+        for error, index in sorted(zip(self.transients.load_errors(responses, has_integral), stable, strict=True)):
+            if error < to_beat and (plants.peaks(controllers[index], has_integral) <= peaks * ROUNDING).all():
+                return _Found(points[index], float(ki[index]), float(error))
+        return None
+
+    def _eased(self, found: _Found, plants: Loops, peaks: Array) -> _Found:
+        """With less integral action than the bound allows, if that rings less."""
+        shares = np.linspace(0.4, 0.96, 15)
+        points = np.tile(found.point, (len(shares), 1))
+        return self._least_of_batch(points, shares * found.ki, plants, peaks, found.error) or found

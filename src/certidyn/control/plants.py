@@ -1,0 +1,152 @@
+"""A linear plant as a controller meets it: at the controller's rate, through some of its channels, and at rest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.systems.conversions import reach
+from certidyn.systems.delays import DelayedSystem
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.sampled import Disturbance, SampledSystem
+
+SAME_RATE = 1e-6  # the relative difference up to which two sample times are one
+
+
+def tapped(system: LinearSystem) -> tuple[LinearSystem, Array, Array]:
+    """The small system behind the delays, and the source and the lag of each of its inputs."""
+    if isinstance(system, DelayedSystem):
+        return system.core, system.sources, system.lags
+    return system, np.arange(system.input_size), np.zeros(system.input_size, int)
+
+
+def with_core(system: LinearSystem, core: LinearSystem) -> LinearSystem:
+    """The delays of a system around another core."""
+    if not isinstance(system, DelayedSystem):
+        return core
+    return DelayedSystem(core, system.sources, system.lags, system.inputs, by_input=system.by_input)
+
+
+def part(system: LinearSystem, output: int, inputs: list[int], levels: Array | None = None) -> LinearSystem:
+    """One output against some inputs. With `levels` for all inputs, the others are held there."""
+    core, sources, lags = tapped(system)
+    if system.output_size == 1 and inputs == list(range(system.input_size)):
+        return system
+    is_kept, identity = np.isin(sources, inputs), np.eye(core.state_size)
+    is_noise = np.arange(core.state_size) >= core.state_size - core.disturbance_size
+    own = reach(core.A, core.B[:, is_kept], identity).any(axis=1) | is_noise
+    own &= reach(core.A, identity, core.C[[output]])[0]
+    offset, level, square = core.offset[own], core.output_offset[[output]], np.ix_(own, own)
+    if levels is not None:
+        held, rest = levels[sources] * ~is_kept, core.state_at_rest(levels[sources]) * ~own
+        offset = offset + (core.A @ rest + core.B @ held)[own]
+        level = level + (core.C @ rest + core.D @ held)[output]
+    alone = np.ix_([output], [output])
+    smaller = core.unchecked(
+        A=core.A[square],
+        B=core.B[np.ix_(own, is_kept)],
+        C=core.C[np.ix_([output], own)],
+        D=core.D[np.ix_([output], is_kept)],
+        K=None if core.K is None else core.K[np.ix_(own, [output])],
+        noise_cov=core.noise_cov[square if core.K is None else alone],
+        sensor_cov=None if core.sensor_cov is None else core.sensor_cov[alone],
+        offset=offset,
+        output_offset=level,
+        disturbance_size=int(np.sum(own & is_noise)),
+        are_states=False,
+        state_mean=None,
+        state_cov=None,
+        channels=None,
+    )
+    return DelayedSystem(smaller, [inputs.index(source) for source in sources[is_kept]], lags[is_kept], len(inputs))
+
+
+def resampled(system: LinearSystem, dt: float) -> LinearSystem:
+    """The plant with its inputs held for `dt`. The response is exact; each reading keeps the noise that it had."""
+    ratio = dt / system.dt
+    if abs(ratio - 1) < SAME_RATE:
+        return system
+    if isinstance(system, SampledSystem):
+        disturbance, noise = _resampled_disturbance(system, ratio)
+        paths = [replace(path, K=None) for path in system.paths]
+        return system.updated(paths=paths, dt=dt, disturbance=disturbance, noise_cov=noise)
+    sensor = system.sensor_cov if system.K is None else system.noise_cov
+    if abs(ratio - round(ratio)) < SAME_RATE and getattr(system, "continuous", None) is None:
+        size, steps = system.state_size, round(ratio)
+        top = np.column_stack([system.A, system.B, system.offset])
+        whole = np.linalg.matrix_power(np.vstack([top, np.eye(top.shape[1])[size:]]), steps)[:size]
+        moves = {"A": whole[:, :size], "B": whole[:, size:-1], "offset": whole[:, -1]}
+        return system.unchecked(**moves, K=None, noise_cov=system.gramian(steps), sensor_cov=sensor, dt=dt)
+    rates, plant = system.to_continuous(), tapped(system)[0].plant
+    is_same_state = plant.state_size == len(rates.A) and (rates.delay == rates.delay[:1]).all()
+    process = ratio * plant.process_cov if is_same_state else 0.0
+    return LinearSystem.from_model(rates, dt=dt, noise_cov=process, sensor_cov=sensor, are_states=system.are_states)
+
+
+def rest(system: LinearSystem, measured: Array, near: Array, moved: int) -> tuple[Array, Array]:
+    """The state and the inputs at rest that come closest to `measured`, whose NaN entries are free.
+
+    Only the first `moved` inputs may leave `near`, and they stay as close to it as they can. The answer is linear in
+    the columns of `measured` and `near`, of which only the first includes the offsets.
+    """
+    core, sources, _ = tapped(system)
+    to_taps, plant = np.eye(system.input_size)[sources], core.plant
+    size, given = plant.state_size, ~np.isnan(measured[:, 0])
+    B, D, first = plant.B @ to_taps, plant.D @ to_taps, np.eye(1, near.shape[1])
+    balance, output = np.hstack([plant.A - np.eye(size), B[:, :moved]]), np.hstack([plant.C, D[:, :moved]])[given]
+    point = np.linalg.lstsq(balance, -plant.offset[:, None] * first - B @ near)[0]
+    wanted = (measured - plant.output_offset[:, None] * first - D @ near)[given]
+    free = _null_space(balance)
+    point += free @ np.linalg.lstsq(output @ free, wanted - output @ point)[0]
+    idle = free @ _null_space(output @ free)
+    point -= (
+        idle @ np.linalg.pinv(idle[size:], rcond=1e-9) @ point[size:]
+        if np.abs(idle[size:]).max(initial=0) > 1e-9
+        else 0
+    )
+    inputs = near + np.eye(system.input_size, moved) @ point[size:]
+    return whole_state(system, np.pad(point[:size], ((0, core.disturbance_size), (0, 0))), inputs), inputs
+
+
+def whole_state(system: LinearSystem, own: Array, inputs: Array) -> Array:
+    """Columns of the core's state as those of the whole state, after the inputs have long been these."""
+    if not isinstance(system, DelayedSystem):
+        return own
+    places, sources, _ = stored_inputs(system)
+    return np.insert(own, np.full(len(places), len(own) - system.disturbance_size), inputs[sources], axis=0)
+
+
+def stored_inputs(system: LinearSystem) -> tuple[Array, Array, Array]:
+    """The place in the whole state of each stored input, with its source and its lag."""
+    if not isinstance(system, DelayedSystem):
+        return np.empty(0, int), np.empty(0, int), np.empty(0, int)
+    sources, lags = system.slots
+    return system.core.state_size - system.disturbance_size + np.arange(len(lags)), sources, lags
+
+
+def core_places(system: LinearSystem) -> Array:
+    """Where the core's states are in the whole state."""
+    return np.delete(np.arange(system.state_size), stored_inputs(system)[0])
+
+
+def _null_space(matrix: Array) -> Array:
+    from scipy.linalg import null_space
+
+    return np.asarray(null_space(matrix) if matrix.size else np.eye(matrix.shape[1]))
+
+
+def _resampled_disturbance(system: SampledSystem, ratio: float) -> tuple[Disturbance | None, Array]:
+    """The disturbance with the same poles in time, and the covariance of its innovation."""
+    from scipy.linalg import fractional_matrix_power
+
+    if (own := system.disturbance) is None or not system.noise_cov.diagonal().all():
+        return None, system.noise_cov
+    process = LinearSystem(own.A, None, own.C, K=own.K, noise_cov=system.noise_cov)
+    if ratio > 1:
+        A, shocks = np.linalg.matrix_power(own.A, round(ratio)), process.gramian(round(ratio))
+    else:
+        A, shocks = fractional_matrix_power(own.A + 1e-9 * np.eye(len(own.A)), ratio).real, ratio * process.process_cov
+        A /= max(np.abs(np.linalg.eigvals(A)).max(), 1)
+    form = LinearSystem(A, None, own.C, noise_cov=shocks, sensor_cov=system.noise_cov).innovation_form()
+    assert form.K is not None
+    return Disturbance(A, own.C, form.K), form.noise_cov

@@ -1,0 +1,253 @@
+"""Run a controller: step by step on a rig, or in closed loop with a model."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certidyn.control.law import Law, limited
+from certidyn.control.plants import rest
+from certidyn.data.arrays import Array, Frozen, Seed, as_count, as_floats, as_signal, as_vector
+from certidyn.data.errors import InputError, unknown_name
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.results.sections import Printed
+from certidyn.estimation.results.text import number
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.simulation import simulate
+from certidyn.systems.system import System
+
+Setpoint = ArrayLike | Mapping[str, float]
+
+
+class Running(Frozen, Printed):
+    """Base of the controllers. `system` is the model, and `plants` are a few others that the data allows.
+
+    `levels` is the data's operating point: the mean of each measured channel, then of each input.
+    """
+
+    system: Any
+    channels: Channels
+    setpoint: Array | None
+    limits: Array | None
+    grade: str
+    levels: Array | None
+    plants: tuple[LinearSystem, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.reset()
+
+    @property
+    @abstractmethod
+    def law(self) -> Law: ...
+
+    @property
+    @abstractmethod
+    def tracked(self) -> Array:
+        """The positions of the measured channels that have a set point."""
+
+    @property
+    def certified(self) -> bool:
+        """Whether a finite-sample theorem shows that the loop is stable on the true system."""
+        return self.grade == "proven"
+
+    @property
+    def dt(self) -> float:
+        """The time between calls of `step`."""
+        return float(self.system.dt)
+
+    @property
+    def period(self) -> str:
+        """`dt` as it is printed."""
+        return f"{number(self.dt)} {self.channels.time_unit}".strip()
+
+    @property
+    def input_levels(self) -> Array:
+        count = len(self.channels.inputs)
+        return np.zeros(count) if self.levels is None else self.levels[-count:]
+
+    def as_system(self) -> LinearSystem:
+        """The whole controller, with its observer, filters and integrators, while no limit is active.
+
+        Its inputs are the measurements, then the set points, then the measured disturbances.
+        """
+        if self.system.modes:
+            raise InputError("A controller with a gain for each mode is no one linear system. Use K[mode].")
+        return self.law.as_system(self.tracked, self.dt)
+
+    def reset(self, inputs: ArrayLike | None = None) -> None:
+        """Forget the past. The next step takes over without a jump from `inputs`, or from the model's input at rest."""
+        self._held = None if inputs is None else as_vector(inputs, "inputs", len(self.channels.manipulated))
+        self._signals: Array | None = None
+
+    def step(
+        self,
+        measurement: ArrayLike,
+        mode: Any = None,
+        *,
+        setpoint: Setpoint | None = None,
+        disturbances: ArrayLike | None = None,
+    ) -> Array:
+        """The inputs to apply now, from the present measurement. A `setpoint` replaces the one in force.
+
+        `disturbances` are the present readings of the measured ones, for feedforward. Without them, the last readings
+        hold, or at first their means in the data.
+        """
+        measured, index = _readings(measurement, "measurement", self.channels.measured), self._mode_index(mode)
+        loads = None if disturbances is None else _readings(disturbances, "disturbances", self.channels.disturbances)
+        if setpoint is not None:
+            goal = as_setpoint(setpoint, self.channels)
+            if not np.array_equal(np.flatnonzero(~np.isnan(goal)), self.tracked):
+                raise InputError(
+                    "A new set point must be for the channels that had one in lqr. Design again to change those."
+                )
+            self.setpoint = goal
+        law, is_first = self.law, self._signals is None
+        if self._signals is None:
+            self._signals = self.first_signals(measured)
+        self._signals[law.places.measured] = measured
+        if self.setpoint is not None:
+            self._signals[law.places.setpoint[self.tracked]] = self.setpoint[self.tracked]
+        if loads is not None:
+            self._signals[law.places.disturbances] = loads
+        if is_first:
+            law.begin(self._signals, self.limits, self._held)
+        return law.advance(self._signals, self.limits, index)
+
+    def first_signals(self, measured: Array) -> Array:
+        """The law's vector before the first step. Until there is a set point, the first measurement is held."""
+        places = self.law.places
+        signals = np.zeros(sum(map(len, places)))
+        signals[places.one], signals[places.measured], signals[places.setpoint] = 1, measured, measured
+        signals[places.disturbances] = self.input_levels[len(self.channels.manipulated) :]
+        if self.setpoint is not None:
+            signals[places.setpoint[self.tracked]] = self.setpoint[self.tracked]
+        return signals
+
+    def simulate(
+        self,
+        steps: int,
+        plant: System | None = None,
+        *,
+        initial: ArrayLike | None = None,
+        disturbances: ArrayLike | None = None,
+        rng: Seed = None,
+    ) -> Trajectory:
+        """A closed-loop run on the model, or on another `plant` with the same channels, by a fresh controller.
+
+        It starts from the plant's state `initial`. By default, a controller with a set point starts its model at the
+        data's operating point, and any other run where the plant rests with the inputs nearest to zero. `disturbances`
+        has a row of the measured ones for each step; they otherwise stay at their means.
+        """
+        plant, fresh, own = plant or self.system, copy.copy(self), self.channels
+        assert plant is not None
+        fresh.reset()
+        if abs(plant.dt / self.dt - 1) > 0.01:
+            raise InputError(
+                f"The plant is sampled every {plant.dt:g} and the controller every {self.dt:g}. Make them equal."
+            )
+        if plant.input_size != len(own.inputs):
+            raise InputError(f"The plant has {plant.input_size} inputs, and the controller's model has {own.inputs}.")
+        loads = self._loads(disturbances, as_count(steps, "steps", 1))
+        state, idle = self._at_rest(plant, loads[0])
+        initial = state if initial is None else initial
+        if isinstance(plant, LinearSystem) and plant.D.any():
+            initial = np.append(as_vector(initial, "initial", plant.state_size), idle)
+            plant = read_before_acting(plant)
+        rows = iter(loads)
+
+        def policy(measurement: Array, mode: Any = None) -> Array:
+            load = next(rows)
+            return np.append(fresh.step(measurement, mode, disturbances=load if len(load) else None), load)
+
+        run = simulate(plant, steps, policy, initial=initial, rng=rng)
+        names: dict[str, Any] = {"names": own.measured, "input_names": own.inputs}
+        return replace(run, **names, disturbance_names=own.disturbances, time_unit=own.time_unit)
+
+    def _mode_index(self, mode: Any) -> int:
+        if not self.system.modes:
+            if mode is not None:
+                raise InputError(f"Got the mode {mode!r}, and this model has none. Write step(y, setpoint=...).")
+            return 0
+        if (index := self.system.indices(None if mode is None else np.array([mode]))[0]) < 0:
+            raise InputError(f"The mode {mode!r} is missing; step needs one of {self.system.modes}.")
+        return int(index)
+
+    def _loads(self, disturbances: ArrayLike | None, steps: int) -> Array:
+        means = self.input_levels[len(self.channels.manipulated) :]
+        loads = np.tile(means, (steps, 1)) if disturbances is None else as_signal(disturbances, "disturbances")
+        if loads.shape != (steps, len(means)):
+            raise InputError(
+                f"disturbances has shape {loads.shape}; {steps} steps need a row each of {self.channels.disturbances}."
+            )
+        return loads
+
+    def _at_rest(self, plant: System, loads: Array) -> tuple[ArrayLike, Array]:
+        """The state and the inputs from which a simulation starts."""
+        moved = len(self.channels.manipulated)
+        levels = self.levels if len(self.tracked) and plant is self.system else None
+        idle = np.append(limited(np.zeros(moved) if levels is None else self.input_levels[:moved], self.limits), loads)
+        if not isinstance(plant, LinearSystem):
+            return 0.0, idle
+        if plant.is_stable:
+            return plant.state_at_rest(idle), idle
+        if levels is None:
+            return 0.0, idle
+        state, inputs = rest(plant, levels[: plant.output_size, None], idle[:, None], moved)
+        return state[:, 0], inputs[:, 0]
+
+
+def as_setpoint(setpoint: Setpoint, channels: Channels) -> Array:
+    """One value per measured channel, with NaN for those that are free."""
+    if isinstance(setpoint, Mapping):
+        for name in setpoint:
+            if name not in channels.measured:
+                raise unknown_name("measured channel", str(name), channels.measured)
+        setpoint = [setpoint.get(name, np.nan) for name in channels.measured]
+    values = as_floats(setpoint, "setpoint").ravel()
+    if len(values) != len(channels.measured) or np.isinf(values).any() or np.isnan(values).all():
+        raise InputError(
+            f"setpoint is {values.tolist()}; it needs a number, or NaN if free, for each of {channels.measured}."
+        )
+    return values
+
+
+def as_limits(limits: ArrayLike | None, inputs: int) -> Array | None:
+    """A row of lower limits and a row of upper ones."""
+    if limits is None:
+        return None
+    bounds = as_floats(limits, "limits")
+    if bounds.shape not in ((2,), (inputs, 2)) or not (bounds[..., 0] < bounds[..., 1]).all():
+        raise InputError(
+            f"limits is {bounds.tolist()}; it needs (low, high) with low below high, once or for each input."
+        )
+    return np.broadcast_to(bounds, (inputs, 2)).T.copy()
+
+
+def read_before_acting(plant: LinearSystem) -> LinearSystem:
+    """A plant whose direct term shows the previous input, as when a rig reads its sensors and then acts."""
+    inputs = plant.input_size
+    return replace(
+        plant,
+        A=np.pad(plant.A, (0, inputs)),
+        B=np.vstack([plant.B, np.eye(inputs)]),
+        C=np.hstack([plant.C, plant.D]),
+        D=np.zeros(plant.D.shape),
+        offset=np.pad(plant.offset, (0, inputs)),
+        K=None if plant.K is None else np.pad(plant.K, ((0, inputs), (0, 0))),
+        noise_cov=np.pad(plant.noise_cov, (0, inputs)) if plant.K is None else plant.noise_cov,
+        state_mean=None,
+        state_cov=None,
+        disturbance_size=0,
+    )
+
+
+def _readings(values: ArrayLike, name: str, channels: tuple[str, ...]) -> Array:
+    readings = as_floats(values, name).ravel()
+    if len(readings) != len(channels) or not np.isfinite(readings).all():
+        raise InputError(f"Got {readings.tolist()} as {name}; step needs a finite value for each of {channels}.")
+    return readings

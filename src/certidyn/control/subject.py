@@ -1,0 +1,136 @@
+"""What a controller is designed for: a model, the plants that its data allows, and where that data was taken."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from certidyn.control.plants import SAME_RATE, resampled, rest
+from certidyn.data.arrays import Array, as_positive
+from certidyn.data.errors import InputError
+from certidyn.data.notes import Note, with_code
+from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import number, span
+from certidyn.estimation.structure import Regression
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.system import System
+
+DRAWS = 200
+KEPT_DRAWS = 39  # a further draw falls between the least and the greatest of these 19 times in 20
+RANGE_SLACK = 0.05  # of a channel's logged range, by which it may be left without a note
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A linear or jump `system` at the controller's rate, and the `fit` that it came from, if any."""
+
+    system: Any
+    channels: Channels
+    fit: Result | None
+    notes: tuple[Note, ...]
+
+    @classmethod
+    def of(cls, source: System | Result, dt: float | None, verb: str) -> Self:
+        """A nonlinear fit is linearised. Without `dt`, the rate is that of the log, even if its rows were averaged."""
+        fit = source if isinstance(source, Result) else None
+        if fit and not fit.system.linear_parts:
+            fit = fit.linearise()
+        system: Any = fit.system if fit else source
+        if not (isinstance(system, System) and system.linear_parts):
+            raise InputError(
+                f"Got {type(system).__name__}; {verb} needs a fit or a linear system. Any other system has "
+                "linearise(state, inputs)."
+            )
+        channels = fit.channels if fit else getattr(system, "channels", None) or _unnamed(system)
+        if not channels.manipulated:
+            raise InputError(
+                "This model has no inputs that may be moved, so there is nothing to control. Fit it with inputs."
+            )
+        notes = [*with_code(fit.notes, "linearised")] if fit else []
+        if fit and isinstance(fit.structure, Regression) and _has_chosen_lags(fit, fit.structure):
+            text = "The lags were chosen from the data, so the large-sample bound is used."
+            notes.append(Note("chosen", f"{text} To certify, fit them to new data."))
+            fit = fit.approximate
+        if system.modes and dt is not None and abs(as_positive(dt, "dt") / system.dt - 1) > SAME_RATE:
+            raise InputError(
+                f"A jump system switches every {system.dt:g}, so it cannot run every {dt:g}. Leave dt out."
+            )
+        if isinstance(system, LinearSystem):
+            step = system.dt / (fit.decimation if fit else 1) if dt is None else as_positive(dt, "dt")
+            try:
+                system = resampled(system, step)
+            except InputError as error:
+                advice = f"Give dt={system.dt:g}, or a whole multiple of it."
+                raise InputError(f"This model cannot be run every {step:g}. {advice} The cause: {error}") from None
+        return cls(system, channels, fit, tuple(notes))
+
+    @property
+    def moved(self) -> int:
+        """How many of the inputs may be moved. They come first."""
+        return len(self.channels.manipulated)
+
+    @property
+    def is_resampled(self) -> bool:
+        return self.fit is not None and self.system.dt != self.fit.system.dt
+
+    @cached_property
+    def draws(self) -> list[LinearSystem]:
+        """Plants that the data allows, rival forms included. There are none without a bound."""
+        if self.fit is None or self.fit.uncertainty is None or self.fit.dynamics is None:
+            return []
+        try:
+            return [resampled(plant, self.system.dt) for plant in self.fit.sample(DRAWS, rng=0)]
+        except InputError as error:
+            raise InputError(
+                f"The data allows plants that cannot be run every {self.system.dt:g}. Give dt={self.fit.system.dt:g}, "
+                f"or a whole multiple of it. The cause: {error}"
+            ) from None
+
+    @cached_property
+    def levels(self) -> Array | None:
+        """The data's operating point: the mean of each measured channel, then of each input."""
+        if self.fit is None:
+            return None
+        return np.array(self.fit.source.means or [sum(ends) / 2 for ends in self.fit.operating_range.values()])
+
+    @property
+    def input_levels(self) -> Array:
+        return np.zeros(len(self.channels.inputs)) if self.levels is None else self.levels[-len(self.channels.inputs) :]
+
+    def setpoint_notes(self, system: LinearSystem, channels: Channels, goal: Array, limits: Array | None) -> list[Note]:
+        """Whether holding a set point takes an input past its limits, or a channel out of the logged range.
+
+        The `system` may be a part of this subject's, with those `channels`.
+        """
+        near = self.input_levels[[self.channels.inputs.index(name) for name in channels.inputs]]
+        moved, notes = len(channels.manipulated), []
+        needed = dict(
+            zip(channels.manipulated, rest(system, goal[:, None], near[:, None], moved)[1][:, 0], strict=False)
+        )
+        if limits is not None and np.count_nonzero(~np.isnan(goal)) >= moved:
+            for (name, value), low, high in zip(needed.items(), *limits, strict=True):
+                if not low <= value <= high:
+                    text = f"The model needs {name} at {value:.4g} to hold the set point, which is outside its limits."
+                    notes.append(Note("limits", text))
+        outside = []
+        for name, value in (dict(zip(channels.measured, goal, strict=True)) | needed).items() if self.fit else ():
+            low, high = self.fit.operating_range[name]  # type: ignore[union-attr]
+            if max(low - value, value - high) > RANGE_SLACK * (high - low):
+                outside.append(f"{name} at {number(value)} (logged: {span(low, high)})")
+        if outside:
+            text = f"The loop will leave the logged range, with {' and '.join(outside)}."
+            notes.append(Note("range", f"{text} The model is untested there."))
+        return notes
+
+
+def _has_chosen_lags(fit: Result, structure: Regression) -> bool:
+    return structure.layout(fit.channels).terms != fit.certificate.layout.terms
+
+
+def _unnamed(system: System) -> Channels:
+    role: dict[str, Any] = {
+        "states" if system.are_states else "outputs": np.zeros((1, system.linear_parts[0].output_size))
+    }
+    return Trajectory(**role, inputs=np.zeros((1, system.input_size)), dt=system.dt).channels
