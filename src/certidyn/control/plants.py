@@ -45,9 +45,9 @@ def part(system: LinearSystem, output: int, inputs: list[int], levels: Array | N
     smaller = core.unchecked(
         A=core.A[square],
         B=core.B[np.ix_(own, is_kept)],
-        C=core.C[np.ix_([output], own)],
-        D=core.D[np.ix_([output], is_kept)],
-        K=None if core.K is None else core.K[np.ix_(own, [output])],
+        C=core.C[[output]][:, own],
+        D=core.D[[output]][:, is_kept],
+        K=None if core.K is None else core.K[own][:, [output]],
         noise_cov=core.noise_cov[square if core.K is None else alone],
         sensor_cov=None if core.sensor_cov is None else core.sensor_cov[alone],
         offset=offset,

@@ -13,7 +13,7 @@ from certidyn.control.plants import tapped
 from certidyn.data.arrays import Array
 from certidyn.systems.linear_system import LinearSystem
 
-RESOLVED_TURN = 0.4  # radians by which a dead time may turn the phase between two frequencies
+RESOLVED_TURN = 0.25  # radians by which a dead time may turn the phase between two frequencies
 STEPS_TO_CROSSOVER = 24  # of the even grid, which so spans as many periods of the loop
 FEWEST_STEPS, MOST_STEPS = 256, 2048
 

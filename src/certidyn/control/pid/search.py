@@ -2,7 +2,7 @@
 
 The criterion is that of Garpinger, Hagglund and Astrom, "Criteria and Trade-offs in PID Design". For given
 proportional and derivative parts, the largest integral gain within the bound has a closed form, so only those parts are
-searched: on a coarse grid, and then on finer and finer ones. Few plants ever set the bound. The search runs on the
+searched: on a coarse grid, and then ever closer to the best so far. Few plants ever set the bound. The search runs on the
 model, adds plants on which the bound then fails, and runs again.
 """
 
@@ -20,7 +20,8 @@ from certidyn.data.arrays import Array
 RARE_PEAK = 3.0  # times the bound, for the few plants outside the confidence level
 MOST_PEAK = 12.0  # a loop that cannot do better is given up
 RAISE = 1.2  # the steps in which a bound that is out of reach is raised
-MOST_ROUNDS = 16
+MOST_ROUNDS, MOST_MOVES = 16, 30
+SCATTER = 96  # candidates about the best so far
 FINEST = 0.004  # the last spacing of the logarithm of the gain
 ROUNDING = 1 + 1e-9
 BATCH = 16  # candidates whose loops are worked out at a time
@@ -103,7 +104,7 @@ class _Search:
     def __init__(self, loops: Loops, demands: Demands, is_rough: bool) -> None:
         self.loops, self.demands, self.is_rough, self.sign = loops, demands, is_rough, float(loops.signs[0])
         self.transients = Transients.of(loops, loops.frequencies[loops.ultimate] / 2)
-        self.model = loops.only([0])
+        self.model, self.rng = loops.only([0]), np.random.default_rng(0)
 
     def settings(self, found: _Found) -> Settings:
         (kp,), (td,), (filter_time,) = self._parts(found.point[None])
@@ -113,8 +114,8 @@ class _Search:
     def best(self, bounds: dict[int, float], near: _Found | None) -> _Found | None:
         """The best settings whose peak on each of some plants is within that plant's bound."""
         plants, peaks = self.loops.only(list(bounds)), np.array(list(bounds.values()))
-        spacing = 0.08
-        found = None if near is None else self._least(self._around(near.point, spacing), plants, peaks)
+        spacing = 0.05
+        found = None if near is None else self._least(self._around(near.point, spacing, np.zeros(3)), plants, peaks)
         if found is None:
             spacing, found = 0.12, self._least(self._coarse(), plants, peaks)
             if found is None or self.is_rough:
@@ -122,11 +123,13 @@ class _Search:
             controller = self._responses(found.point[None], np.array([found.ki]), self.loops.frequencies)[0]
             self.transients = Transients.of(self.loops, self.loops.crossover(controller))
             found = found._replace(error=math.inf)
-        while spacing > FINEST and not self.is_rough:
-            other = self._least(self._around(found.point, spacing), plants, peaks, found.error) or found
-            has_far_to_go = np.abs(other.point - found.point)[:2].max() > 3.5 * spacing
-            spacing /= 1 if has_far_to_go and other.error < 0.995 * found.error else 3
+        trail = [found.point]
+        while spacing > FINEST and not self.is_rough and len(trail) < MOST_MOVES:
+            points = self._around(found.point, spacing, found.point - trail[max(len(trail) - 4, 0)])
+            other = self._least(points, plants, peaks, found.error) or found
+            spacing /= 1 if other.error < (1 - 0.02 * spacing) * found.error else 2.5
             found = other
+            trail.append(found.point)
         return self._eased(found, plants, peaks)
 
     def _coarse(self) -> Array:
@@ -134,14 +137,18 @@ class _Search:
         at = self.loops.ultimate
         gains = np.arange(-7, 2.6, 0.25) - math.log(max(abs(self.loops.responses[0, at]), 1e-300))
         times = np.arange(-2, 3.1, 0.7) - math.log(self.loops.frequencies[at])
-        shapes = [times, np.log([FILTER_RATIO, 2])] if self.demands.derivative else [[0], [0]]
+        shapes = [times, np.log([FILTER_RATIO, 6, 2])] if self.demands.derivative else [[0], [0]]
         return np.array(list(itertools.product(gains, *shapes)))
 
-    def _around(self, point: Array, spacing: float) -> Array:
-        steps = [range(-4, 5, 2), range(-4, 5, 2), (-6, 0, 6)] if self.demands.derivative else [range(-4, 5), [0], [0]]
-        points = point + spacing * np.array(list(itertools.product(*steps)))
+    def _around(self, point: Array, spacing: float, drift: Array) -> Array:
+        """Points nearby. The best lie along narrow ridges, so half are scattered along the search's recent `drift`."""
+        if not self.demands.derivative:
+            return point + spacing * np.outer(np.linspace(-4, 4, 17), [1, 0, 0])
+        steps = spacing * self.rng.standard_normal((SCATTER, 3)) * [1, 1.5, 5]
+        steps[::2] = steps[::2] / 4 + self.rng.uniform(0, 1.5, (SCATTER // 2, 1)) * drift
+        points = point + steps
         points[:, 2] = points[:, 2].clip(0, math.log(FILTER_RATIO))
-        return np.unique(points, axis=0)
+        return np.asarray(points)
 
     def _parts(self, points: Array) -> tuple[Array, Array, Array]:
         """The gain, td and the filter's time. A filter faster than half a sample would ring."""

@@ -27,7 +27,7 @@ class Settings:
     def of(cls, values: ArrayLike, dt: float) -> Self:
         """A user's kp, and as many of ti, td and the filter's time as are given."""
         given = as_floats(values, "present").ravel()
-        kp, ti, td, filter_time = (*given[:4], *(0.0, math.inf, 0.0, 0.0)[len(given) :])
+        kp, ti, td, filter_time = np.append(given[:4], [0, math.inf, 0, 0][len(given) :])
         if len(given) > 4 or not (kp and ti > 0 and min(td, filter_time) >= 0 and math.isfinite(kp + td + filter_time)):
             raise InputError(
                 f"The present settings are {given.tolist()}. Give kp, and then as many of ti, td and the filter's time "
