@@ -59,7 +59,7 @@ class ClosedLoop:
             signal.conj().transpose(0, 2, 1) @ weight @ signal
             for signal, weight in ((output, weights.Q), (command, weights.R), (summed, weights.integral))
         )
-        noise = spectrum.noise_spectrum(plant, np.maximum(frequencies, 1 / self.horizon * bool(plant.disturbance_size)))
+        noise = spectrum.noise_spectrum(plant, np.maximum(frequencies, 1 / self.horizon))
         return float(spectrum.mean_over(frequencies, np.einsum("fij,fji->f", form, noise).real))
 
     def margins(self) -> Margins:

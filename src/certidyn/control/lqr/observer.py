@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from certidyn.control.plants import tapped, whole_state, with_core
+from certidyn.control.spectrum import LOWEST, plant_response
 from certidyn.data.arrays import Array
 from certidyn.systems.linear_system import LinearSystem
 
@@ -29,9 +30,13 @@ def with_observer(system: LinearSystem, moved: int) -> LinearSystem:
 
 def spare_integrators(system: LinearSystem, moved: int) -> int:
     """How many integrators lie between no movable input and output, or only repeat another."""
-    if not (count := int(np.sum(system.poles == 1))) or not np.isfinite(slope := system.slope[:, :moved]).all():
+    if not (count := int(np.sum(system.poles == 1))):
         return 0
-    return count - int(np.linalg.matrix_rank(slope))
+    # Each integrator that shows makes the response ten times larger at a tenth of the frequency.
+    response = plant_response(system, LOWEST * np.array([1, 10]))[0][..., :moved]
+    lower, higher = np.linalg.svd(response, compute_uv=False)
+    shows = higher > 1e-11 * higher[0]
+    return count - int(np.log10(lower[shows] / higher[shows]).clip(0).round().sum())
 
 
 def settled_estimate(system: LinearSystem, measured: Array, inputs: Array) -> Array:

@@ -59,7 +59,7 @@ class Synthesis:
     def cost(self, K: Array) -> float:
         """The mean cost per step of a gain on the model; infinite if the loop is unstable."""
         if isinstance(self.system, LinearSystem) and not self.has_set:
-            return self.loop(K).cost(self.system)
+            return self.loop(K).cost(self.subject.system)
         solution = self.nominal(K)
         return math.inf if solution is None else solution.cost
 

@@ -2,8 +2,8 @@
 
 The criterion is that of Garpinger, Hagglund and Astrom, "Criteria and Trade-offs in PID Design". For given
 proportional and derivative parts, the largest integral gain within the bound has a closed form, so only those parts are
-searched: on a coarse grid, and then ever closer to the best so far. Few plants ever set the bound. The search runs on the
-model, adds plants on which the bound then fails, and runs again.
+searched: on a coarse grid, and then ever closer to the best so far. Few plants ever set the bound. The search runs on
+the model, adds plants on which the bound then fails, and runs again.
 """
 
 import itertools
