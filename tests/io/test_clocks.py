@@ -74,6 +74,7 @@ def test_the_fit_counts_readings_and_not_rows(tmp_path):
         np.testing.assert_allclose(result.gain.value, expected.gain.value)
     assert cd.fit(run[7:], cd.ARX(4, 4, 1)).rows == expected.rows - 1
     np.testing.assert_allclose(run.decimate(20).outputs[:, 0], Y[:2980:10].reshape(-1, 2).mean(axis=1))
+    np.testing.assert_allclose(result.simulate(run)[50:2990:10], expected.simulate(run.decimate(10))[5:])
 
 
 def test_an_input_that_is_logged_on_change_is_held_through_filters(tmp_path):
@@ -122,6 +123,15 @@ def test_local_time_through_a_change_of_clocks_in_either_order(tmp_path, spellin
 def test_an_hour_that_is_missing_on_another_night_is_a_gap():
     stamps = pd.date_range("2024-04-20 00:00", periods=40, freq="10min").delete(range(12, 18))
     assert [len(run) for run in cd.read(pd.DataFrame({"t": stamps, "y": Y[:34]}), outputs="y", time="t")] == [12, 22]
+
+
+@pytest.mark.parametrize("day", ["2024-03-30", "2024-10-26"])
+def test_slow_logs_in_universal_time_are_left_alone_on_those_nights(day):
+    stamps = pd.date_range(f"{day} 01:00", periods=40, freq="2h")
+    assert len(cd.read(pd.DataFrame({"t": stamps, "y": Y[:40]}), outputs="y", time="t")[0]) == 40
+    hourly = pd.DataFrame({"t": pd.date_range(day, periods=40, freq="h")})
+    [frame], _ = LAYOUTS["a row for each reading"](hourly.assign(u=U[:40]), hourly.assign(y=Y[:40]))
+    assert cd.read(frame, **OPTIONS)[0].outputs[:, 0].tolist() == Y[:40].tolist()
 
 
 def test_a_seldom_written_tag_follows_the_change_of_clocks():

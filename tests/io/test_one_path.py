@@ -6,6 +6,12 @@ import numpy as np
 import pytest
 from reading_paths import assert_all_agree
 
+import certidyn as cd
+from certidyn.io.formats.workspace import Workspace
+from certidyn.io.live.log import LiveLog
+from certidyn.io.logs.request import Request
+from certidyn.io.read import DEFAULTS
+
 SPELLINGS = ["number", None, "%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p", "%H:%M:%S"]
 
 
@@ -51,3 +57,13 @@ def test_generated_logs(tmp_path, seed):
     content, options = generated(seed)
     (tmp_path / "log.csv").write_bytes(content)
     assert_all_agree(tmp_path / "log.csv", options, seed)
+
+
+def test_a_live_log_whose_rate_changes_early_is_refused_at_once(write):
+    times = np.cumsum([1.0] * 40 + [1.2] * 40)
+    path = write("t,y\n" + "".join(f"{time:05.1f},1\n" for time in times))
+    with Workspace() as workspace:
+        log = LiveLog("log", Request.of(DEFAULTS | {"outputs": "y", "time": "t"}), workspace)
+        assert next(log.take(path.read_bytes()[:300])).runs[0].dt == 1
+        with pytest.raises(cd.InputError, match="rate changes"):
+            list(log.take(path.read_bytes()[300:]))

@@ -28,19 +28,19 @@ def read(
     dt: float | None = None,
     time_range: Sequence[Moment] | None = None,
     rows: Sequence[int | None] | slice | None = None,
-    where: str | Sequence[str] = (),
-    missing: str | float | Sequence[str | float] = (),
-    unwrap: str | Sequence[str] | Mapping[str, float] = (),
-    resample: bool = False,
+    where: str | Sequence[str] | None = None,
+    missing: str | float | Sequence[str | float] | None = None,
+    unwrap: str | Sequence[str] | Mapping[str, float] | None = None,
+    resample: bool | None = None,
     max_gap: float | None = None,
-    decimate: int = 1,
-    antialias: bool = False,
-    join: bool = False,
+    decimate: int | None = None,
+    antialias: bool | None = None,
+    join: bool | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
-    encoding: str = "utf-8",
-    skip_rows: int = 0,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
     sheet: str | int | None = None,
     variable: str | None = None,
     like: Any = None,
@@ -72,7 +72,7 @@ def read(
         join: Put the sources side by side, instead of taking them as separate runs.
         separator, decimal, date_order: The spelling of the text, where it cannot be found from the file:
             a character, "tab" or "space"; "." or ","; "dmy", "mdy" or "ymd".
-        encoding, skip_rows: The encoding of a text file, and the lines or sheet rows to skip at the top.
+        encoding, skip_rows: The encoding of text that is not UTF-8, and the lines or sheet rows to skip at the top.
         sheet, variable: The sheet of a workbook; the struct, group, matrix or set of trials in a file of variables.
         like: A fit or a run. Its channels and the options with which its log was read stand in for those left out,
             and a log at another rate is refused.
@@ -86,10 +86,15 @@ DEFAULTS: dict[str, Any] = dict(read.__kwdefaults__ or {})
 def read_with(source: Any, given: Mapping[str, Any], *, keeps_unmeasured: bool = False) -> list[Trajectory]:
     """`read` for a value of each option. With `keeps_unmeasured`, a row that lacks only measurements stays."""
     items = source_items(source)
-    like = None if given["like"] is None else Like(given["like"], given, DEFAULTS)
+    like = None if given["like"] is None else Like(given)
     request = like.request if like else request_for(items, given)
-    with open_logs(items, request.options, request.wanted) as logs:
-        return like.read(logs, keeps_unmeasured=keeps_unmeasured) if like else read_logs(logs, request)
+    try:
+        with open_logs(items, request.options, request.wanted) as logs:
+            return like.read(logs, keeps_unmeasured=keeps_unmeasured) if like else read_logs(logs, request)
+    except InputError as error:
+        if like is None:
+            raise
+        raise like.explained(error) from error.__cause__
 
 
 def request_for(source: Any, given: Mapping[str, Any]) -> Request:

@@ -129,7 +129,7 @@ def _request(log: LogOptions) -> Request:
     if unusable := LogOptions(join=log.join, sheet=log.sheet, variable=log.variable).arguments():
         raise InputError(f"{unusable[0]} is not for a text log, so watch cannot take it. Leave it out.")
     given = DEFAULTS | log.keywords()
-    request = Request.of(given) if given["like"] is None else Like(given["like"], given, DEFAULTS).request
+    request = Request.of(given) if given["like"] is None else Like(given).request
     return replace(request, thinning=None)
 
 

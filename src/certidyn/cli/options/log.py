@@ -52,14 +52,14 @@ class LogOptions:
     missing: Annotated[Texts, _rows("--missing", "VALUE", "A mark for a missing value. Repeat for more.")] = None
     resample: Annotated[bool, _rows("--resample", None, "Put uneven or separate clocks on one.")] = False
     max_gap: Annotated[float | None, _rows("--max-gap", "TIME", "The longest step to resample across.")] = None
-    decimate: Annotated[int, _rows("--decimate", "N", "Average blocks of N rows.")] = 1
+    decimate: Annotated[int | None, _rows("--decimate", "N", "Average blocks of N rows.")] = None
     antialias: Annotated[bool, _rows("--antialias", None, "Decimate with a sharp filter, for vibrations.")] = False
     join: Annotated[bool, _format("--join", None, "Put the files side by side, not as separate runs.")] = False
     separator: Annotated[str | None, _format("--separator", "CHAR", "A character, 'tab' or 'space'.")] = None
     decimal: Annotated[str | None, _format("--decimal", "MARK", "The decimal mark: '.' or ','.")] = None
     date_order: Annotated[str | None, _format("--date-order", "ORDER", "dmy, mdy or ymd.")] = None
-    encoding: Annotated[str, _format("--encoding", "NAME", "The encoding of text that is not UTF-8.")] = "utf-8"
-    skip_rows: Annotated[int, _format("--skip-rows", "N", "Lines to skip at the top of the file.")] = 0
+    encoding: Annotated[str | None, _format("--encoding", "NAME", "The encoding of text that is not UTF-8.")] = None
+    skip_rows: Annotated[int | None, _format("--skip-rows", "N", "Lines to skip at the top of the file.")] = None
     sheet: Annotated[str | None, _format("--sheet", "NAME", "The sheet of a workbook.")] = None
     variable: Annotated[
         str | None, _format("--variable", "NAME", "The struct, group or set of trials in a MAT, HDF5 or NPZ file.")
@@ -88,7 +88,9 @@ class LogOptions:
 
     def keywords(self, model: Any = None) -> dict[str, Any]:
         """The arguments of `read` that were given."""
-        arguments = {name: value for name, value in vars(self).items() if value not in (None, [])}
+        arguments = {
+            name: value for name, value in vars(self).items() if value not in (None, []) and value is not False
+        }
         if self.time_range is not None:
             arguments["time_range"] = _ends(self.time_range, "..", "--time-range")
         if self.rows is not None:
@@ -110,7 +112,7 @@ class LogOptions:
         told = LogOptions(
             where=None if self.where else list(saved.where),
             resample=saved.resample and not self.resample,
-            decimate=saved.decimate if self.decimate == 1 else 1,
+            decimate=saved.decimate if self.decimate is None and saved.decimate > 1 else None,
             antialias=saved.antialias and not self.antialias,
             variable=None if self.variable else saved.variable,
             sheet=None if self.sheet else saved.sheet,

@@ -37,7 +37,7 @@ class StreamOptions:
         may_stream = (
             self.stream is None and not (log.join or log.like) and (structure is None or structure.is_streamable)
         )
-        if may_stream and (size := divisible_bytes(paths, log.encoding)) > SMALL_LOGS:
+        if may_stream and (size := divisible_bytes(paths, log.encoding or "utf-8")) > SMALL_LOGS:
             logs = log.scan(paths)
             if size > HUGE_LOGS or logs.values() > MOST_LOADED_VALUES:
                 return logs

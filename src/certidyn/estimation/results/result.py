@@ -329,7 +329,8 @@ class Result(Printed):
             return respond(run)
         slow, rows = respond(run.decimate(self.decimation)), np.arange(len(run))
         if smooth:
-            centres = (np.arange(len(slow)) + 0.5) * self.decimation - 0.5
+            middle = run.first_reading + max(self.decimation - run.rows_per_reading, 0) / 2  # of a block's readings
+            centres = np.arange(len(slow)) * self.decimation + middle
             response = np.column_stack([np.interp(rows, centres, channel) for channel in slow.T])
         else:
             response = slow[np.minimum(rows // self.decimation, len(slow) - 1)]

@@ -17,19 +17,21 @@ _TYPES = {"f": "DOUBLE", "M": "TIMESTAMP_NS", "m": "INTERVAL", "O": "VARCHAR"}
 class ArrayTable(Table):
     """`load` gives the column at an index, which has so many `rows`. The dates of the `zoned` columns are in UTC.
 
-    A column that is asked for as it stands does not pass through DuckDB.
+    `load_first` gives only the first rows, where that is much quicker. A column that is asked for as it stands does not
+    pass through DuckDB.
     """
 
     load: Callable[[int], Array]
     rows: int
+    load_first: Callable[[int], Array] | None = None
     zoned: frozenset[int] = frozenset()
     _loaded: dict[int, Array] = field(default_factory=dict, init=False)
+    _firsts: dict[int, Array] = field(default_factory=dict, init=False)
 
     def array(self, index: int) -> Array:
         """A column as float64, nanoseconds or text."""
         if index not in self._loaded:
-            check_size(self.label, self.rows, len(self._loaded) + 1)
-            array = self.load(index)
+            array = self._whole(index)
             if array.dtype.kind == "c":
                 raise InputError(
                     f"{self.names[index]!r} in {self.label} holds complex values. Save plain real arrays, such as its "
@@ -39,10 +41,19 @@ class ArrayTable(Table):
         return self._loaded[index]
 
     def type(self, index: int) -> str:
-        return "TIMESTAMPTZ_NS" if index in self.zoned else _TYPES[self.array(index).dtype.kind]
+        return "TIMESTAMPTZ_NS" if index in self.zoned else _TYPES[self._first(index).dtype.kind]
 
     def first_cells(self, index: int) -> list[str]:
-        return [_text(cell) for cell in self.array(index)[:SAMPLE_ROWS]]
+        return [_text(cell) for cell in self._first(index)]
+
+    def _whole(self, index: int) -> Array:
+        check_size(self.label, self.rows, len(self._loaded) + 1)
+        return self.load(index)
+
+    def _first(self, index: int) -> Array:
+        if index not in self._firsts:
+            self._firsts[index] = _uniform((self.load_first or self._whole)(index)[:SAMPLE_ROWS])
+        return self._firsts[index]
 
     def fetch(self, wanted: Mapping[str, int]) -> tuple[list[Array], Array | None]:
         found = {sql: self.array(index) for sql, index in wanted.items() if sql == f"c{index}"}

@@ -7,6 +7,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.io.formats.arrays import ArrayTable
+from certidyn.io.formats.table import SAMPLE_ROWS
 from certidyn.io.formats.workspace import Workspace
 
 
@@ -40,6 +41,7 @@ def open_frame(source: Any, label: str, workspace: Workspace) -> ArrayTable:
         names=[name for name, _ in columns],
         workspace=workspace,
         load=lambda position: _array(columns[position][1]),
+        load_first=lambda position: _array(columns[position][1].head(SAMPLE_ROWS)),
         rows=len(frame),
         zoned=frozenset(position for position, (_, series) in enumerate(columns) if _is_zoned(series)),
     )

@@ -12,13 +12,13 @@ from certidyn.data.errors import InputError
 class FileOptions:
     """None means found from the file."""
 
-    separator: str | None
-    encoding: str
-    skip_rows: int
-    sheet: str | int | None
-    variable: str | None
-    join: bool
-    tags: str | int | Sequence[str | int] | None
+    separator: str | None = None
+    encoding: str = "utf-8"
+    skip_rows: int = 0
+    sheet: str | int | None = None
+    variable: str | None = None
+    join: bool = False
+    tags: str | int | Sequence[str | int] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "skip_rows", as_count(self.skip_rows, "skip_rows"))

@@ -26,7 +26,7 @@ def with_tags(log: Log, tags: Keys | None, wanted: Sequence[str] | None, *, is_w
         return log
     tables = list(log.tables)
     for table in log.tables:
-        columns = _tag_columns(Log(table.label, [table]), tags, is_wanted=wanted is not None)
+        columns = _tag_columns(Log(table.label, [table]), tags, is_wanted=wanted is not None and is_whole)
         if columns is None:
             continue
         if isinstance(table, QueryTable) and is_whole:
@@ -91,7 +91,7 @@ def _tag_table(table: Table, key: Column, value: Column, tag: str, clock: Column
         assert isinstance(table, ArrayTable)
         cells = table.array(key.index)
         chosen = (cells if cells.dtype == object else cells.astype(str)) == tag
-        rows = replace(table, load=lambda index: table.array(index)[chosen], rows=int(chosen.sum()))
+        rows = replace(table, load=lambda index: table.array(index)[chosen], load_first=None, rows=int(chosen.sum()))
     rows.names = [tag if column.index == value.index else column.name for column in table.columns]
     rows.listed, rows.group, rows.clock = [value.index], tag, clock and Column(rows, clock.index)
     rows.locate = lambda row: f"reading {row} of {tag!r} (counting from 0)"

@@ -15,18 +15,18 @@ from certidyn.data.errors import InputError, unknown_name
 from certidyn.io.formats.arrays import ArrayTable
 from certidyn.io.formats.compressed import check_archive
 from certidyn.io.formats.options import option
-from certidyn.io.formats.table import Column, Log, check_width
+from certidyn.io.formats.table import SAMPLE_ROWS, Column, Log, check_width
 from certidyn.io.formats.workspace import Workspace
 from certidyn.io.parsing.selection import has_column
 
 
 @dataclass(frozen=True)
 class Stored:
-    """An array that is still in its file."""
+    """An array that is still in its file. `load` gives so many of its first rows."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    load: Callable[[], Array]
+    load: Callable[[int], Array]
     unit: str = ""
 
 
@@ -170,7 +170,7 @@ def _tables(name: str, value: Any, label: str, workspace: Workspace, group: str 
 
 
 def _table(name: str, value: Array | Stored, label: str, workspace: Workspace, group: str) -> ArrayTable:
-    whole = functools.cache(value.load) if isinstance(value, Stored) else lambda: value
+    first_rows = functools.cache(value.load) if isinstance(value, Stored) else lambda count: value[:count]
     rows, width = value.shape[0], math.prod(value.shape[1:])
     check_width(f"{name} in {label}" if name else label, width)
     fields = [field for field in value.dtype.names or () if not value.dtype[field].shape]
@@ -181,13 +181,18 @@ def _table(name: str, value: Array | Stored, label: str, workspace: Workspace, g
         names = [name] if width == 1 else [f"{name}[{index}]" for index in range(width)]
     else:
         names = [f"col{index}" for index in range(width)]
+
+    def column(index: int, count: int = rows) -> Array:
+        return first_rows(count)[fields[index]] if fields else first_rows(count).reshape(count, width)[:, index]
+
     return ArrayTable(
         label=label,
         names=names,
         units=[getattr(value, "unit", "")] * len(names),
         group=group,
         workspace=workspace,
-        load=lambda index: whole()[fields[index]] if fields else whole().reshape(rows, width)[:, index],
+        load=column,
+        load_first=lambda index: column(index, min(rows, SAMPLE_ROWS)),
         rows=rows,
     )
 

@@ -38,7 +38,8 @@ class EvenRows:
             return None
         self._waiting = []
         stretches = None if record is None else self._stretches(record, self._breaks(record, is_first))
-        if self._sampling and (last or self._times_seen >= ENOUGH_TIMES) and (fault := self._sampling.fault):
+        is_judged = last or self._times_seen >= ENOUGH_TIMES
+        if self._sampling and (fault := self._sampling.fault if is_judged else self._sampling.change):
             raise InputError(
                 f"{self.label} is unevenly sampled: {fault}. A model needs even steps. Use {option('resample')} to "
                 f"interpolate onto them, or take an even part with {option('time_range')}."

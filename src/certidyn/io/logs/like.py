@@ -1,4 +1,4 @@
-"""Read a log in the way that a model's own log was read, and refuse one at another rate."""
+"""Read a log in the way that a model's own log was read."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -6,104 +6,83 @@ from typing import Any
 
 from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
-from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Channels, Trajectory
-from certidyn.io.formats.options import option
+from certidyn.data.trajectory import Channels, Trajectory, unchecked
 from certidyn.io.formats.sources import reading
 from certidyn.io.formats.table import Log
+from certidyn.io.logs.model_rate import ModelRate, WrongRateError
 from certidyn.io.logs.request import Request
 from certidyn.io.logs.whole import read_logs
 from certidyn.io.parsing.kinds import likely_time
-from certidyn.io.parsing.selection import has_column, select
+from certidyn.io.parsing.selection import Key, has_column, select
 from certidyn.io.parsing.timeline import unit_factor
 
 
 class Like:
-    """The options of `read`, with those that still have their `defaults` taken from a model."""
+    """The `request` for the options of `read`, with those that were left out `taken` from the model in `like`."""
 
-    def __init__(self, model: Any, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        model = given["like"]
         channels = getattr(model, "channels", model)
         if not isinstance(channels, Channels):
             raise InputError(f"like is a {type(model).__name__}; it must be a fit or a run, which names its channels.")
-        self.channels, self.decimation = channels, getattr(model, "decimation", 1)
-        known = asdict(channels.read_options or ReadOptions())
+        usual = asdict(ReadOptions())
+        known = {
+            name: one for name, one in asdict(channels.read_options or ReadOptions()).items() if one != usual[name]
+        }
         known |= {"inputs": channels.manipulated, "disturbances": channels.disturbances}
         if given["states"] is None and given["outputs"] is None:
             known["states" if channels.are_states else "outputs"] = channels.measured
         else:
             known.pop("unwrap", None)  # it names the model's own columns
-        self.taken = {
-            name: value
-            for name, value in known.items()
-            if value not in (None, ()) or (name == "time" and value is not None)
-            if given[name] is None or (isinstance(given[name], type(defaults[name])) and given[name] == defaults[name])
-        }
-        self.request = Request.of({**given, **self.taken})
+        self.taken = {name: value for name, value in known.items() if given[name] is None}
+        rate = ModelRate(channels.dt, channels.time_unit, getattr(model, "decimation", 1))
+        self.request = replace(Request.of({**given, **self.taken}), model_rate=rate if _has_rate(channels) else None)
 
     def fitted_to(self, log: Log) -> Request:
         """The request without the remembered columns that a log lacks, and with its time column if none is named."""
-        request, own = self.request, self.channels
+        request, scope = self.request, Log(log.label, log.tables, has_hidden=True)
+
+        def lacks(option: str, *keys: Key | None) -> bool:
+            return option in self.taken and not all(has_column(scope, str(key)) for key in keys)
+
+        request = replace(
+            request,
+            time=None if lacks("time", *request.time or ()) else request.time,
+            setpoints=[] if lacks("setpoints", *request.setpoints) else request.setpoints,
+            mode=None if lacks("mode", request.mode) else request.mode,
+            where=[condition for condition in request.where if not lacks("where", condition.name)],
+        )
+        if request.time is not None or request.model_rate is None or any(table.clock for table in log.tables):
+            return request
+        chosen = select(log, [*request.measured, *request.inputs, *request.disturbances])
         with reading(log.label):
-            scope = Log(log.label, log.tables, has_hidden=True)
-            lacks = {
-                name
-                for name, keys in (("time", request.time), ("setpoints", request.setpoints), ("mode", [request.mode]))
-                if name in self.taken and not all(has_column(scope, str(key)) for key in keys or ())
-            }
-            where = [one for one in request.where if "where" not in self.taken or has_column(scope, one.name)]
-            request = replace(
-                request,
-                time=None if "time" in lacks else request.time,
-                setpoints=[] if "setpoints" in lacks else request.setpoints,
-                mode=None if "mode" in lacks else request.mode,
-                where=where,
-            )
-            if request.time is None and self._has_rate(own) and not any(table.clock for table in log.tables):
-                chosen = select(log, [*request.measured, *request.inputs, *request.disturbances])
-                times = likely_time([column for column in log.columns if column not in chosen])
-                request = replace(request, time=[log.columns.index(column) for column in times] or None)
-                if not times and "resample" in self.taken:
-                    request = replace(request, resample=False, max_gap=None)
-        return request
+            times = likely_time([column for column in log.columns if column not in chosen])
+        if times:
+            return replace(request, time=[column.name for column in times])
+        return replace(request, resample=False, max_gap=None) if "resample" in self.taken else request
 
     def read(self, logs: list[Log], *, keeps_unmeasured: bool = False) -> list[Trajectory]:
-        """The runs of some logs. One that already has the model's rate is not decimated again."""
+        """The runs of some logs, in the model's unit of time. Logs that have its rate are not decimated again."""
         request = replace(self.fitted_to(logs[0]), keeps_unmeasured=keeps_unmeasured)
-        runs = read_logs(logs, request)
-        is_timed = request.time or runs[0].time_unit or request.dt
-        if not is_timed or not self._has_rate(self.channels):
-            return runs
-        dt, unit = runs[0].dt, runs[0].time_unit
-        if "decimate" in self.taken and not self.fits_rate(dt, unit) and self.fits_rate(dt / request.decimate, unit):
+        try:
+            runs = read_logs(logs, request)
+        except WrongRateError as error:
+            if "decimate" not in self.taken or not error.suits_undecimated:
+                raise
             runs = read_logs(logs, replace(request, decimate=1))
-        self.check_rate(logs[0].label, runs[0].dt, runs[0].time_unit)
-        own = self.channels.time_unit
-        scale = unit_factor(runs[0].time_unit, own)
-        return (
-            runs
-            if scale == 1
-            else [replace(run, dt=run.dt * scale, start=run.start * scale, time_unit=own) for run in runs]
-        )
+        unit = request.model_rate.unit if request.model_rate else ""
+        if (factor := unit_factor(runs[0].time_unit, unit)) == 1:
+            return runs
+        return [unchecked(run, dt=run.dt * factor, start=run.start * factor, time_unit=unit) for run in runs]
 
-    def fits_rate(self, dt: float, unit: str) -> bool:
-        step = dt * unit_factor(unit, self.channels.time_unit)
-        rates = self.channels.dt, self.channels.dt / self.decimation
-        return any(abs(step / rate - 1) <= SAMPLE_TIME_TOLERANCE for rate in rates)
+    def explained(self, error: InputError) -> InputError:
+        """An error that says which remembered options may have caused it."""
+        names = [name for name in ("encoding", "separator", "decimal", "skip_rows", "sheet") if name in self.taken]
+        listed = ", ".join(f"{name}={self.taken[name]!r}" for name in names)
+        return InputError(f"{error} It was read as the model's log was, with {listed}.") if names else error
 
-    def check_rate(self, label: str, dt: float, unit: str) -> None:
-        if not self.fits_rate(dt, unit):
-            factor = self.request.decimate
-            found = f"{dt / factor:g} {unit}".rstrip()
-            needed = f"{self.channels.dt / self.decimation / factor:g}"
-            raise InputError(
-                f"{label} is sampled every {found} and the model's log every "
-                f"{f'{needed} {self.channels.time_unit}'.rstrip()}. Give a log at the model's rate, or bring this one "
-                f"to it with {option('resample')} and {option('dt')}."
-            )
 
-    @staticmethod
-    def _has_rate(channels: Channels) -> bool:
-        """Whether the model's sample time is a real one, and not the 1 of rows that were only counted."""
-        options = channels.read_options
-        if options is not None and (options.time or options.dt):
-            return True
-        return bool(channels.time_unit) or (options is None and channels.dt != 1)
+def _has_rate(channels: Channels) -> bool:
+    """Whether a model's sample time is a real one, and not that of rows that were only counted."""
+    options = channels.read_options
+    return bool(channels.time_unit or (channels.dt != 1 if options is None else options.time or options.dt))

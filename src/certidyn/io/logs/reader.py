@@ -25,7 +25,7 @@ from certidyn.io.logs.resampling import ResampledRows
 from certidyn.io.logs.runs import Block, Blocks
 from certidyn.io.logs.stamps import Stamps, conversion
 from certidyn.io.logs.track import Track
-from certidyn.io.parsing.selection import fold
+from certidyn.io.parsing.selection import fold, is_position
 from certidyn.io.parsing.timeline import Timeline
 
 FEWEST_TIMES = 1000  # from which a streamed log's sample time is found
@@ -67,10 +67,6 @@ class LogReader:
         """Whether all rows that are asked for have been read."""
         return bool(self._recorders) and self.rows_read >= self.request.rows[1]
 
-    @property
-    def is_timed(self) -> bool:
-        return self._axis is not None
-
     def take(self, log: Log | None, *, last: bool) -> Window:
         """The runs that a piece adds. None stands for an empty piece, and `last` says that no more will come."""
         before, records = self.rows_read, []
@@ -101,6 +97,9 @@ class LogReader:
     def _start(self, names: Names, groups: list[Group]) -> None:
         request, measured = self.request, len(names.measured)
         self._names = names
+        self._time_names = list(dict.fromkeys(one.name for group in groups for clock in group.clocks for one in clock))
+        if not any(map(is_position, request.time or ())):
+            self._time_names = list(map(str, request.time or ()))
         columns = {place: column for group in groups for place, column in group.channels.items()}
         channels = {place: Channel(columns[place], request.spelling) for place in range(len(names.all))}
         angles = unwrappings(request.unwrap, [columns[place] for place in channels])
@@ -161,6 +160,8 @@ class LogReader:
     def _first_run(self) -> Trajectory:
         """A run that has all that the runs of this log share."""
         own = Model(self.label, self._names, self._rows.dt, self._axis.unit if self._axis else "")
+        if self.request.model_rate and (self._axis or self.request.dt):
+            self.request.model_rate.check(self.label, own.dt, own.unit, self.request.decimate)
         self.model = model = own if self.model is None else _agreed(self.model, own)
         names = model.names
         row = {"states" if self.request.are_states else "outputs": np.zeros((1, len(names.measured)))}
@@ -175,7 +176,9 @@ class LogReader:
             setpoint_names=names.setpoints,
             time_unit=model.unit,
             rows_per_reading=self._rows.rows_per_reading,
-            read_options=self.request.remembered(model.dt),
+            read_options=self.request.remembered(
+                model.dt, self._time_names, names.setpoints, self._mode and self._mode.name
+            ),
         )
 
 

@@ -9,6 +9,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
 from certidyn.data.trajectory import FILTER_BLOCKS
 from certidyn.io.formats.options import FileOptions, option
+from certidyn.io.logs.model_rate import ModelRate
 from certidyn.io.parsing.filters import Condition, Moment, row_span
 from certidyn.io.parsing.numerals import Spelling
 from certidyn.io.parsing.selection import Key, as_keys
@@ -19,7 +20,8 @@ class Request:
     """What to take from a log, and how. `time` is None where a format's own times, if any, are to be used.
 
     `thinning` is a further factor of decimation, which takes interpolated runs back to their readings; None finds it
-    from the log. With `keeps_unmeasured`, a row whose measurements are missing stays in its run.
+    from the log. With `keeps_unmeasured`, a row whose measurements are missing stays in its run. A log that does not
+    suit the `model_rate` is refused.
     """
 
     measured: list[Key]
@@ -42,6 +44,7 @@ class Request:
     options: FileOptions
     thinning: int | None = 1
     keeps_unmeasured: bool = False
+    model_rate: ModelRate | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Request":
@@ -51,7 +54,7 @@ class Request:
         measured = as_keys(given["outputs"] if given["states"] is None else given["states"])
         if not measured:
             raise InputError("The list of states or outputs is empty; name at least one column.")
-        resample = as_flag(given["resample"], "resample")
+        resample = given["resample"] is not None and as_flag(given["resample"], "resample")
         dt, max_gap = (None if given[name] is None else as_positive(given[name], name) for name in ("dt", "max_gap"))
         if max_gap is not None and not resample:
             raise InputError(f"max_gap applies only with {option('resample')}; add that, or leave max_gap out.")
@@ -73,8 +76,8 @@ class Request:
             unwrap=list(map(str, _listed(unwrap))),
             resample=resample,
             max_gap=max_gap,
-            decimate=as_count(given["decimate"], "decimate", 1),
-            antialias=as_flag(given["antialias"], "antialias"),
+            decimate=1 if given["decimate"] is None else as_count(given["decimate"], "decimate", 1),
+            antialias=given["antialias"] is not None and as_flag(given["antialias"], "antialias"),
             spelling=Spelling(
                 decimal=given["decimal"],
                 date_order=given["date_order"] and str(given["date_order"]).lower(),
@@ -94,13 +97,13 @@ class Request:
         keys = [*self.measured, *self.inputs, *self.disturbances, *self.setpoints, self.mode]
         return [key for key in keys if isinstance(key, str)] + [condition.name for condition in self.where]
 
-    def remembered(self, step: float) -> ReadOptions:
-        """What a model keeps of this request, which gave rows of this `step` before any decimation."""
+    def remembered(self, step: float, time: Sequence[str], setpoints: Sequence[str], mode: str | None) -> ReadOptions:
+        """What a model keeps of this request, given the `step` and the names of the columns that it found."""
         options = self.options
         return ReadOptions(
-            time=None if self.time is None else tuple(map(str, self.time)),
-            setpoints=tuple(map(str, self.setpoints)),
-            mode=None if self.mode is None else str(self.mode),
+            time=None if self.time is None else tuple(time),
+            setpoints=tuple(setpoints),
+            mode=mode,
             tags=tuple(map(str, as_keys(options.tags))),
             dt=step if self.resample else self.dt,
             where=tuple(condition.text for condition in self.where),
@@ -123,7 +126,7 @@ class Request:
 
 def file_options(given: Mapping[str, Any]) -> FileOptions:
     """The options that say where the tables are, out of those of `read`."""
-    return FileOptions(**{field.name: given[field.name] for field in fields(FileOptions)})
+    return FileOptions(**{one.name: given[one.name] for one in fields(FileOptions) if given[one.name] is not None})
 
 
 def _listed(value: Any) -> list[Any]:

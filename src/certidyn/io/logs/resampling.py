@@ -65,7 +65,8 @@ class ResampledRows:
 
     def notes(self, unit: str) -> list[Note]:
         if self._slowest is None:
-            return []
+            empty = [repr(track.name) for track in self.tracks if np.isnan(track.values).all()]
+            return [Note("rates", f"{self.label}: there is no reading of {', '.join(empty)}.")] if empty else []
         step, has_own_clocks = f"{self.dt:g} {unit}".rstrip(), self.is_sparse or len(self.groups) > 1
         text = f"{self.label}: resampled to a step of {step}; measurements were interpolated, inputs and modes held."
         notes = [Note("resampled", text)]

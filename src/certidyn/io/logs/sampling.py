@@ -82,6 +82,11 @@ class Sampling:
                 f"steps run from {self._least:.4g} to {self._most:.4g}, and {self._strays + self._gaps} of "
                 f"{self._steps} are over {JITTER:.0%} off the usual {self._typical:.4g}"
             )
+        return self.change
+
+    @property
+    def change(self) -> str:
+        """The fault that a few rows can show, which is a change of rate."""
         change = self._change or self._drift()
         return change and f"the rate changes along the log ({change})"
 

@@ -37,7 +37,7 @@ def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = 
     if not all(isinstance(path, Path) for path in paths):
         raise InputError("scan needs a path, a pattern or a list of them. For a data frame, use read.")
     given = DEFAULTS | options
-    like = None if given["like"] is None else Like(given["like"], given, DEFAULTS)
+    like = None if given["like"] is None else Like(given)
     request = like.request if like else request_for(paths, given)
     if whole := [path.name for path in paths if not is_divisible(path, request.options.encoding)]:
         raise InputError(f"{whole[0]} can only be loaded whole. Use read, or save it as Parquet or CSV.")

@@ -33,10 +33,8 @@ class ClockChanges:
         """The seconds to add to the next times, of which none is missing, or None if there are none."""
         known = np.concatenate([self._recent, times])
         steps, first = np.diff(known), len(self._recent)
-        jumps = np.flatnonzero((steps <= 0) | (steps > HOUR))
-        at_night = known[jumps + 1] % (24 * HOUR) // HOUR
         repeats = {}  # the row at which each repeated hour starts again
-        for row in jumps[(jumps + 1 >= first) & ((at_night <= 4) | (at_night == 23))]:
+        for row in _jumps(known, steps, first):
             change = _change(known[row], known[row + 1], steps, row)
             if change is not None:
                 self.found.setdefault(*change)
@@ -54,12 +52,23 @@ class ClockChanges:
         return corrections
 
 
+def _jumps(times: Array, steps: Array, first: int) -> Array:
+    """The steps at night that may be a change, up to rows from `first` on. It spares most rows a closer look."""
+    rows = np.flatnonzero((steps <= 0) | ((steps > HOUR) & (steps <= 2 * HOUR)))
+    rows = rows[(rows + 1 >= first) & ((times[rows + 1] + HOUR) % (24 * HOUR) < 6 * HOUR)]
+    before = steps[np.maximum(rows - 1, 0)]
+    return rows[(rows == 0) | np.where(steps[rows] == 0, before > HOUR / 2, steps[rows] != before)]
+
+
 def _change(before: float, after: float, steps: Array, row: int) -> tuple[float, int] | None:
     """The local time from which a change of clocks between two readings applies, and the seconds that undo it."""
     nearby = steps[max(row - _NEIGHBOURS + 1, 0) : row] if row > 2 else steps[:_NEIGHBOURS]
     usual = float(np.median(nearby[nearby > 0])) if (nearby > 0).any() else 0.0
     seconds = HOUR if after <= before else -HOUR
     if not 0 < after + seconds - before <= min(max(1.5 * usual, 60), HOUR) or not 0 < after < 2**32:
+        return None
+    is_usual = np.count_nonzero(nearby == 0) > (row <= 2) if after == before else 0 < after - before < 1.5 * usual
+    if is_usual:
         return None
     hour = after // HOUR * HOUR
     inside = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=hour + (0.5 if seconds > 0 else -0.5) * HOUR)

@@ -84,11 +84,13 @@ def _stored(dataset: Any, label: str, *, transposed: bool) -> Stored | None:
     shape = tuple(size for size in (dataset.shape[::-1] if transposed else dataset.shape) if size != 1)
     is_complex = dataset.dtype.names == ("real", "imag")
 
-    def load() -> Array:
-        check_expansion(label, dataset.id.get_storage_size(), dataset.nbytes)
-        check_size(label, dataset.size, 1)
+    def load(count: int) -> Array:
+        long_axes = [axis for axis, size in enumerate(dataset.shape) if size != 1]
+        rows = (slice(None),) * long_axes[-1 if transposed else 0] + (slice(count),)
+        check_expansion(label, dataset.id.get_storage_size(), dataset.nbytes // shape[0] * count)
+        check_size(label, count, math.prod(shape[1:]))
         with damaged_as(label, "an HDF5 file"):
-            array = (dataset[()].T if transposed else dataset[()]).reshape(shape)
+            array = (dataset[rows].T if transposed else dataset[rows]).reshape(count, *shape[1:])
         return array["real"] + 1j * array["imag"] if is_complex else array
 
     dtype = np.dtype(complex if is_complex else str if dataset.dtype == object else dataset.dtype)

@@ -51,14 +51,16 @@ def _group(file: Any, number: int, topic: str, label: str, workspace: Workspace)
     places = [place for place in range(len(channels)) if place != master]
 
     @functools.cache
-    def neighbours(first: int) -> list[Any]:
+    def neighbours(first: int, count: int) -> list[Any]:
         chosen = [(None, number, place) for place in places[first : first + AT_ONCE]]
-        return list(file.select(chosen, copy_master=False, ignore_value2text_conversions=True))
+        return list(file.select(chosen, record_count=count, copy_master=False, ignore_value2text_conversions=True))
 
-    def load(index: int) -> Array:
+    def load(index: int, count: int) -> Array:
         if not index:
-            return np.asarray(neighbours(0)[0].timestamps if places else file.get_master(number))
-        signal = neighbours((index - 1) // AT_ONCE * AT_ONCE)[(index - 1) % AT_ONCE]
+            return np.asarray(
+                neighbours(0, count)[0].timestamps if places else file.get_master(number, record_count=count)
+            )
+        signal = neighbours((index - 1) // AT_ONCE * AT_ONCE, count)[(index - 1) % AT_ONCE]
         if signal.samples.ndim != 1 or signal.samples.dtype.names:
             return np.full(len(signal), "(array)")
         invalid = signal.invalidation_bits

@@ -38,11 +38,11 @@ def _topic(bag: Any, name: str, topic: Any, label: str, workspace: Workspace) ->
     columns = [(path, index) for path, size in leaves.items() for index in ([None] if size is None else range(size))]
 
     @functools.cache
-    def content() -> tuple[Array, dict[str, Array]]:
+    def content(count: int) -> tuple[Array, dict[str, Array]]:
         fields = operator.attrgetter(*leaves, "__msgtype__", "__msgtype__")  # so that it always gives a tuple
         rows = (
             (arrival, *fields(bag.deserialize(data, topic.msgtype)))
-            for _, arrival, data in bag.messages(topic.connections)
+            for _, arrival, data in itertools.islice(bag.messages(topic.connections), count)
         )
         parts = []
         while batch := list(zip(*itertools.islice(rows, BATCH), strict=True)):
@@ -50,8 +50,8 @@ def _topic(bag: Any, name: str, topic: Any, label: str, workspace: Workspace) ->
         arrivals, *arrays = map(np.concatenate, zip(*parts, strict=True))
         return arrivals, dict(zip(leaves, arrays, strict=True))
 
-    def load(index: int) -> Array:
-        arrivals, fields = content()
+    def load(index: int, count: int) -> Array:
+        arrivals, fields = content(count)
         if not index:
             return _times(arrivals, fields).view("M8[ns]")
         path, entry = columns[index - 1]

@@ -37,8 +37,8 @@ def _table(channels: list[Any], delay: float, step: float | None, label: str, wo
     """Channels that are no waveforms have no time of their own."""
     rows = len(channels[0])
 
-    def load(index: int) -> Array:
-        return channels[index - 1][:] if index else np.linspace(delay, delay + (rows - 1) * (step or 1), rows)
+    def load(index: int, count: int) -> Array:
+        return channels[index - 1][:count] if index else np.linspace(delay, delay + (count - 1) * (step or 1), count)
 
     table = topic_table(
         label,

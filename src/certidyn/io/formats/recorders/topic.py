@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.io.formats.arrays import ArrayTable
-from certidyn.io.formats.table import Column
+from certidyn.io.formats.table import SAMPLE_ROWS, Column
 from certidyn.io.formats.workspace import Workspace
 
 
@@ -16,16 +16,19 @@ def topic_table(
     *,
     topic: str,
     fields: Sequence[str],
-    load: Callable[[int], Array],
+    load: Callable[[int, int], Array],
     rows: int,
     units: Sequence[str] = ("s",),
     is_dated: bool = False,
 ) -> ArrayTable:
-    """A table of columns `topic.field`. The first field is the time: seconds, or if it `is_dated`, dates in UTC."""
+    """A table of columns `topic.field`. The first field is the time: seconds, or if it `is_dated`, dates in UTC.
 
-    def checked(index: int) -> Array:
+    `load` gives so many first rows of the field at an index.
+    """
+
+    def checked(index: int, count: int = rows) -> Array:
         with damaged_as(label, "a whole log"):
-            return load(index)
+            return load(index, count)
 
     table = ArrayTable(
         label=label,
@@ -34,6 +37,7 @@ def topic_table(
         group=topic,
         workspace=workspace,
         load=checked,
+        load_first=lambda index: checked(index, min(rows, SAMPLE_ROWS)),
         rows=rows,
         zoned=frozenset([0] if is_dated else []),
         locate=lambda row: f"reading {row} of {topic or 'its group'} (counting from 0)",

@@ -30,6 +30,6 @@ def _topic(data: Any, label: str, workspace: Workspace) -> ArrayTable:
         workspace,
         topic=f"{data.name}_{data.multi_id}" if data.multi_id else data.name,
         fields=fields,
-        load=lambda index: data.data[fields[index]] if index else microseconds / 1e6,
+        load=lambda index, count: data.data[fields[index]][:count] if index else microseconds[:count] / 1e6,
         rows=len(microseconds),
     )
