@@ -18,7 +18,9 @@ def test_lags_and_delay_are_found(delay, given):
 
 def test_each_input_gets_its_own_delay():
     outputs = lfilter([1], [1, -0.7], np.roll(FIRST, 1) + np.roll(SECOND, 9) + 0.1 * NOISE)
-    assert cd.fit(cd.Trajectory(outputs=outputs, inputs=np.column_stack([FIRST, SECOND]))).structure.delay == (1, 9)
+    run = cd.Trajectory(outputs=outputs, inputs=np.column_stack([FIRST, SECOND]))
+    assert cd.fit(run, cd.ARX()).structure.delay == (1, 9)
+    assert cd.fit(run).dead_time.value[0] == pytest.approx([0, 8], abs=0.05)
 
 
 def test_true_states_keep_the_state_model():

@@ -39,7 +39,7 @@ def test_the_default_finds_the_order_and_the_kalman_predictor():
     assert distance(result.system, MIMO) < 0.02
     np.testing.assert_allclose(result.system.noise_cov, best.noise_cov, atol=0.015)
     np.testing.assert_allclose(result.system.C @ result.system.K, best.C @ best.K, atol=0.05)
-    assert "chosen by BIC" in str(result)
+    assert "The order was chosen" in str(result)
 
 
 @pytest.mark.parametrize("goal", ["prediction", "simulation"])
@@ -55,9 +55,10 @@ def test_the_gradient_matches_finite_differences(goal):
 
 def test_noise_free_data_is_fitted_exactly_from_any_start():
     plant = replace(MIMO, noise_cov=0, sensor_cov=None, D=np.eye(2), output_offset=[5, -3])
-    result, fresh = cd.fit(white_run(plant, 400, initial=3)), white_run(plant, 60, 1, initial=-2)
+    result, fresh = cd.fit(white_run(plant, 400, initial=3), StateSpace()), white_run(plant, 60, 1, initial=-2)
     assert (result.structure.order, result.certificate.grade) == (3, "approximate")
     np.testing.assert_allclose(result.simulate(fresh), fresh.outputs, atol=1e-5)
+    np.testing.assert_allclose(cd.fit(white_run(plant, 400, initial=3)).simulate(fresh), fresh.outputs, atol=1e-5)
 
 
 def test_units_and_levels_change_nothing():
@@ -136,7 +137,7 @@ def test_set_points_take_the_bias_of_feedback_out_of_the_measured_response():
     covered = [np.mean(np.abs(one.value - truth) <= one.radius) for one in (fair, biased)]
     assert covered[0] > 0.9 > 0.7 > covered[1]
     assert not cross_check(replace(SISO, B=1.5 * SISO.B), [run]).passed
-    result = cd.fit(run[:4000])
+    result = cd.fit(run[:4000], StateSpace())
     assert result.assessment.cross_check.passed
     assert "based on the set-points" in " ".join(str(result).split())
 
@@ -175,19 +176,19 @@ def test_an_unexcited_log_gets_no_bound(run):
 
 def test_the_gain_interval_allows_for_a_mode_too_weak_to_keep():
     plant = cd.LinearSystem(np.diag([0.5, 0.9]), [1, 0.02], [1, 1], noise_cov=0, sensor_cov=0.25)
-    runs = [white_run(plant, 1000, seed) for seed in range(16)]
-    short = [(run, result) for run in runs if (result := cd.fit(run)).structure.order == 1]
-    chosen = [result.gain for _, result in short]
-    stated = [cd.fit(run, StateSpace(order=1)).gain for run, _ in short]
-    hits = [sum((gain.low < plant.gain < gain.high).item() for gain in gains) for gains in (chosen, stated)]
-    assert len(short) >= 10 and hits[0] > hits[1]
+    runs = [white_run(plant, 1000, seed) for seed in range(10)]
+    gains = ([cd.fit(run, structure).gain for run in runs] for structure in (None, StateSpace(), StateSpace(order=1)))
+    default, chosen, stated = (sum((gain.low < plant.gain < gain.high).item() for gain in own) for own in gains)
+    assert default >= 8 and chosen > stated
 
 
-def test_a_plant_of_no_finite_order_gets_more_states_than_bic_keeps():
+def test_where_no_form_is_right_the_mean_of_the_best_simulates_better(tmp_path):
     rng = np.random.default_rng(0)
     inputs, lags = rng.standard_normal(1500), np.arange(1500)
     outputs = np.convolve(inputs, (lags > 0) / (1 + lags) ** 1.5)[:1500]
     run = cd.Trajectory(outputs=outputs + 0.05 * outputs**2 + 0.002 * rng.standard_normal(1500), inputs=inputs)
-    result, by_bic = cd.fit(run), cd.fit(run, StateSpace(focus="prediction"))
-    assert result.structure.order > by_bic.structure.order
-    assert "chosen by AIC" in str(result)
+    result = cd.fit(run[:1000], StateSpace())
+    errors = [np.std((one - run.outputs)[1000:]) for one in (result.simulate(run), result.system.free_run(run))]
+    assert len(result.averaged) > 1 and errors[0] < errors[1]
+    cd.save(result, tmp_path / "model.json")
+    np.testing.assert_array_equal(cd.load(tmp_path / "model.json").simulate(run), result.simulate(run))

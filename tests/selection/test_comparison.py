@@ -41,5 +41,6 @@ def test_the_commands_take_the_models_and_their_options(tmp_path, capsys):
     app.command()(compare_command.command)
     models = ["--model", "default", "--model", "narx --output-lags 1 --input-lags 1 --delay 1 --narx-degree 2"]
     output = CliRunner().invoke(app, [*columns, *models, "--saved", str(saved), "--validation", str(log), "--json"])
-    assert [model["model"][:4] for model in json.loads(output.stdout)["models"]] == ["stat", "stat", "NARX"]
+    *linear, last = (model["model"][:4] for model in json.loads(output.stdout)["models"])
+    assert (sorted(linear), last) == (["stat", "tran"], "NARX")
     assert CliRunner().invoke(app, [*columns, "--model", "arx --lags 2"]).exit_code == 2

@@ -114,7 +114,7 @@ def test_data_that_does_not_determine_the_model_gets_no_bound(run, structure, ca
     assert str(cd.load(tmp_path / "none.json")) == str(result)
 
 
-def test_an_oversampled_log_is_named_and_fitted_at_a_sensible_rate():
+def test_an_oversampled_log_is_named_and_fitted_at_its_own_rate():
     rng = np.random.default_rng(1)
     plant = cd.LinearSystem.from_continuous(
         [[-1 / 500, 0], [1 / 800, -1 / 800]], [1 / 500, 0], [0, 1], dt=1, sensor_cov=1e-7
@@ -124,7 +124,7 @@ def test_an_oversampled_log_is_named_and_fitted_at_a_sensible_rate():
     assert naive.assessment.find("training", 1).fit > 99.5
     assert "Oversampling" in str(naive.verdict)
     assert "Oversampling" in str(default.verdict)
-    assert default.system.dt >= 10
+    assert default.system.dt == 1 and default.warmup <= 50
     assert default.gain.value.item() == pytest.approx(1, rel=0.01)
     assert np.std(default.simulate(run) - run.outputs) < 0.03 * run.outputs.std()
 

@@ -23,6 +23,7 @@ COLOUR_PRICE, MOST_COLOUR = 0.25, 8.0
 # Every deviance is divided by at least this. It allows for the forms that are not among the rivals, and for a
 # disturbance whose slow part the record shows only a few times. Intervals are 14% wider for it.
 LEAST_TEMPERATURE = 1.3
+EXACT = 1e-6  # errors below this share of a signal's spread all count as none
 LEAST_WEIGHT = 0.02
 DECISIVE = 1e-4  # the p-value of a check at which likelihoods are no longer trusted alone
 CLEARLY_BETTER, AS_GOOD = 0.8, 1.05  # ratios of free-run errors
@@ -51,7 +52,7 @@ class Rival:
 
     @classmethod
     def of(cls, result: Result, size: float, **traits: Any) -> "Rival":
-        """From a finished fit, whose noise covariance allows for the numbers that it spent."""
+        """From a least-squares fit, whose noise covariance allows for the numbers that it spent."""
         assert isinstance(result.system, LinearSystem)
         outputs = len(result.channels.measured)
         shrunk = result.system.noise_cov * max(1 - size / outputs / result.rows, 1e-3)
@@ -98,7 +99,8 @@ class Contest:
         if rival.shares_poles and math.isfinite(rival.misfit) and rival.system.input_size:
             near = float(np.mean(np.sqrt(rival.system.noise_cov.diagonal()) / self._spreads)) + 1e-150
             price *= 1 + COLOUR_PRICE * min(2 * math.log(max(self.error(rival) / near, 1)), MOST_COLOUR)
-        return self.rows * rival.misfit + price * rival.size
+        exact = 2 * float(np.log(EXACT * self._spreads[np.isfinite(self._spreads)]).sum())
+        return self.rows * max(rival.misfit, exact) + price * rival.size
 
     @property
     def plainest(self) -> Rival:
@@ -141,7 +143,10 @@ class Contest:
             near = [one for one in ranked if self._held_out(one) <= AS_GOOD * self._held_out(best)]
             shown = min(near, key=lambda one: one.size)
             notes.append(Note("chosen", "The model was chosen by its free-run error, in cross-validation."))
-        others = [one for one in sorted(ranked, key=self._held_out) if self._settles(one)][:MOST_MIXED]
+        # A model of the plant alone already allows for a wrong form, by its jackknife, unless another does better.
+        bar = math.inf if shown.shares_poles else CLEARLY_BETTER * self.error(shown)
+        others = [one for one in sorted(ranked, key=self._held_out) if self._settles(one) and self._held_out(one) < bar]
+        others = others[:MOST_MIXED]
         weights = {one: weight for one, weight in self.weights().items() if one is shown or self.error(one) < 1}
         for one in dict.fromkeys([shown, *others]):
             weights[one] = weights.get(one, 0) + 1 / (len(others) + 1)

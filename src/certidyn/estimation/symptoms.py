@@ -16,6 +16,7 @@ from certidyn.systems.modes import labels_in, mode_indices
 from certidyn.systems.system import System
 
 OVERSAMPLED = 32  # samples for the fastest channel to make a sizeable part of its swing
+TRIMMED_ROWS = 5000
 FEEDBACK_ROWS = 50_000
 SYMPTOM_ROWS, SYMPTOM_CHANNELS = 5000, 12  # wider logs are not searched for late inputs or friction
 LONGEST_LEAD = 16
@@ -54,7 +55,7 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
 
     An input is flagged if it reacts to earlier disturbances (the residuals of a long ARX model); if the present
     measurements explain it and the past adds nothing, as under a plain gain; or if it is an exact function of the
-    measurements, as under a controller with no excitation.
+    measurements, as under a controller with no excitation, or is so but for the jumps of a set point.
     """
     runs, channels = first_rows(runs, FEEDBACK_ROWS), runs[0].channels
     width = len(channels.measured) + len(channels.inputs)
@@ -96,11 +97,34 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
         & (whole.residual_squares.diagonal() < 1e-6 * causal.residual_squares.diagonal())
     )
     flags = reacts | (_improves(level, causal, 1e-4) & (follows | computed))
+    near = np.hstack([constant, table[:, 1:4].reshape(len(table), -1)])[:TRIMMED_ROWS]
+    for index in np.flatnonzero(~flags & unpredictable & ~_is_commanded(inputs)):
+        flags[index] = _follows_but_for_jumps(inputs[:TRIMMED_ROWS, index], measured[:TRIMMED_ROWS], near)
     return tuple(
         name
         for name, flag, signal in zip(channels.inputs, flags, inputs.T, strict=True)
         if flag and not _is_foretold(signal)
     )
+
+
+def _follows_but_for_jumps(signal: Array, measured: Array, past: Array) -> bool:
+    """Whether an input's usual moves go with the measurements of their own row, while a few of its moves do not.
+
+    Behind a direct term, every move would show there. Under a controller, the steps of its set point do not.
+    """
+    errors = []
+    for regressors in (past, np.hstack([past, measured])):
+        left = np.convolve(np.abs(np.diff(signal, prepend=signal[0])), np.ones(4))[: len(signal)]
+        for _ in range(4):
+            kept = np.abs(left) <= np.quantile(np.abs(left), 0.75)
+            left = signal - regressors @ _regress(signal[kept, None], regressors[kept]).coefficients[0]
+        errors.append(np.abs(left))
+    news, unexplained = errors
+    usual, least = np.median(news), np.median(unexplained)
+    stands_out = (unexplained > 100 * least) if least < 0.02 * usual else (news > 9 * usual)
+    stands_out &= np.convolve(stands_out, [0, 1, 1, 1])[: len(signal)] == 0  # later rows hold the jump in their past
+    is_jump = (unexplained > news / 2) & (unexplained < 2 * news + 4 * usual)
+    return bool(least < 0.6 * usual and stands_out.any() and is_jump[stands_out].mean() > 0.5)
 
 
 def _is_commanded(inputs: Array) -> Array:

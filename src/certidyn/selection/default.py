@@ -1,6 +1,7 @@
 """Choose the model when the user gives no structure: every family that could win enters one contest."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import STATE_MODEL_SHARE, Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.rivalry import PRICE, Contest, Rival
+from certidyn.estimation.rivalry import PRICE, Contest, Rival, log_determinant
 from certidyn.families.arx.fit import fit_arx
 from certidyn.families.arx.structure import ARX
 from certidyn.families.jump.structure import Jump
@@ -26,6 +27,7 @@ from certidyn.families.transfer_function.structure import FROM_REST, MOST_INPUTS
 from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
 from certidyn.selection.agreement import with_agreement
 from certidyn.selection.prospects import Prospects
+from certidyn.systems.linear_system import LinearSystem
 
 # Limits of size, beyond which a family takes too long to be tried unasked.
 MOST_PAIRS = 40
@@ -34,6 +36,7 @@ MOST_NOISY_WORK = 400_000  # rows times states squared, where nothing speaks aga
 MOST_DELAYED_ROWS = 100_000
 FEWEST_ROWS = 60
 FEWEST_RUN_ROWS = 25  # on average: each run costs a model of outputs an initial state
+WORTHWHILE = 0.9  # the share of a transfer function's free-run error that a black box must come under
 DELAYS = (2, 4)  # of the state model's rivals, in samples
 AS_OUTPUTS = Note(
     "as outputs",
@@ -66,6 +69,7 @@ class _Field:
         self.others = (
             replace(options, noise=replace(options.noise, covariance=None)) if self.channels.are_states else options
         )
+        self.transfer_function: Rival | None = None
         self.is_final = False  # whether the transfer functions left out rows that would mislead every other family
         self.is_long_enough = self.contest.rows >= max(
             FEWEST_ROWS, FEWEST_RUN_ROWS * sum(len(run.segments()) for run in runs)
@@ -118,19 +122,41 @@ class _Field:
         if self.is_final or (contest.rivals and not self._leaves_room() and not contest.is_doubtful):
             return contest.by_likelihood()
         try:
-            contest.add([self._rival_of(self.pilot)])
+            self._add_black_boxes([self._rival_of(self.pilot)])
         except InputError:  # there are too few rows to choose lags
             if not contest.rivals:
                 raise
             return contest.by_likelihood()
-        if not self.is_long_enough or parameter_count(self._lowest_order, self.channels) > MOST_PARAMETERS:
+        is_too_large = parameter_count(self._lowest_order, self.channels) > MOST_PARAMETERS
+        is_unbeaten = math.isinf(contest.rivals[-1].misfit) and not contest.is_doubtful
+        if not self.is_long_enough or is_too_large or is_unbeaten:
             return contest.by_likelihood()
         with suppress(InputError):  # the delays leave too few rows
-            contest.add(self.state_spaces.predictors())
-            if self.channels.inputs and (contest.is_doubtful or self.state_spaces.is_changing):
-                contest.add(self.state_spaces.simulators())
+            self._add_black_boxes(self.state_spaces.predictors())
+            if self._calls_for_simulators():
+                self._add_black_boxes(self.state_spaces.simulators())
                 return contest.by_simulation(averages=True)
         return contest.by_likelihood()
+
+    def _calls_for_simulators(self) -> bool:
+        """Under feedback a free run says little, so there only a black box that is rejected gives way to one."""
+        if not self.channels.inputs:
+            return False
+        if self.contest.plainest.shares_poles:
+            return self.contest.is_doubtful or self.state_spaces.is_changing
+        return not self.prospects.closed_loop
+
+    def _add_black_boxes(self, rivals: Iterable[Rival]) -> None:
+        """One that simulates a single output no better than the transfer function has only fitted its noise better.
+
+        In open loop that says nothing of the plant, so it may take part as a simulator and no more.
+        """
+        contest, known = self.contest, self.transfer_function
+        is_guarded = known is not None and len(self.channels.measured) == 1 and not self.prospects.closed_loop
+        for rival in rivals:
+            if is_guarded and known is not None and contest.error(rival) > WORTHWHILE * contest.error(known):
+                rival.misfit = math.inf
+            contest.add([rival])
 
     @cached_property
     def simplest(self) -> Result:
@@ -168,8 +194,8 @@ class _Field:
         if is_allowed and self.is_long_enough and not self.prospects.are_outputs_coupled:
             with suppress(InputError):  # there are too few rows for so many paths
                 found = TransferFunctionFit(TransferFunction(), self.runs, self.others, self.prospects.closed_loop)
-                self.is_final = found.discounts_stretches
-                self.contest.rivals = [*([] if self.is_final else self.contest.rivals), found.rival]
+                self.is_final, self.transfer_function = found.discounts_stretches, found.rival
+                self.contest.rivals = [*([] if self.is_final else self.contest.rivals), self.transfer_function]
 
     def _add_delayed(self) -> None:
         """The state model behind a short delay, and the best longer regression."""
@@ -181,12 +207,11 @@ class _Field:
                 self.contest.add([Rival.of(delayed.approximate, delayed.certificate.estimate.size + 1)])
 
     def _add_noisy_states(self) -> None:
-        """Its Kalman gain has an entry for each pair of states, but stands for one sensor's noise on each."""
         count = len(self.channels.measured)
         if self.is_long_enough and parameter_count(count, self.channels) <= MOST_PARAMETERS:
             with suppress(InputError):
                 result = fit_noisy_states(NoisyStates(), self.runs, self.others)
                 if result.certificate.grade != "none":
-                    self.contest.add(
-                        [Rival.of(result, result.certificate.estimate.size + count**2, keeps_coordinates=True)]
-                    )
+                    assert isinstance(result.system, LinearSystem)
+                    misfit, size = log_determinant(result.system.noise_cov), result.certificate.estimate.size + count**2
+                    self.contest.add([Rival(result.system, misfit, size, lambda: result, keeps_coordinates=True)])

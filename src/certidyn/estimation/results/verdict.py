@@ -156,13 +156,21 @@ class Standing:
     def _sharpness(self) -> tuple[bool, bool]:
         """Whether the data pins the model down well, and whether it does so at all."""
         if self.footing is not None:
-            return self.footing.doubt < GOOD_DOUBT and not self.open_gains.any(), self.footing.doubt < USABLE_DOUBT
+            is_sharp = self.footing.doubt < GOOD_DOUBT and not self.open_gains.any()
+            return is_sharp, self.footing.doubt < USABLE_DOUBT and self._knows_a_sign()
         dynamics, blocks = self.result.dynamics, self.result.certificate.per_block
         simulates = self.error < USABLE_ERROR
         is_settled = dynamics is None or dynamics.typical.stability != "not established"
         radius = max(block.typical_radius for block in blocks if block.grade != "none")
         is_sharp = (simulates and is_settled) or radius < USABLE_RADIUS
         return is_sharp, is_sharp or simulates
+
+    def _knows_a_sign(self) -> bool:
+        """Whether the data settles which way some input moves an output in the long run, if that is in question."""
+        assert self.footing is not None and self.result.dynamics is not None
+        dynamics = self.result.dynamics.typical
+        has_sign = np.any([(one.low > 0) | (one.high < 0) for one in (dynamics.gain, dynamics.slope)], axis=0)
+        return bool(np.any(self.footing.shows_effect & (has_sign | ~self.open_gains)))
 
     def _has_no_gain(self) -> Array:
         """Whether a pair's gain is small beside its response in the excited band, as a high-pass filter's is."""

@@ -74,7 +74,7 @@ class StateSpaceRivals:
         if self.runs[0].setpoints is not None and not is_stated:
             return
         searches = self._searches
-        if self.structure.delay is None and not (self._is_closed_loop or channels.are_states):
+        if self.structure.delay is None and not (is_stated or self._is_closed_loop or channels.are_states):
             searches = [
                 *(one for one in searches if max(one.signals.delays) > 2),
                 self._search((0,) * len(channels.inputs)),

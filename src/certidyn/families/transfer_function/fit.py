@@ -101,7 +101,7 @@ class TransferFunctionFit:
                     worst[check.name] = check
         return (*worst.values(), *remarks.order_checks(self.structure, self.fits))
 
-    @property
+    @cached_property
     def rival(self) -> Rival:
         """The fit as it enters a contest with other families. Each reading that it discounts counts against it."""
         best = [fit.rivals[0] for fit in self.fits]

@@ -1,0 +1,112 @@
+"""The default fit on ordinary experiments: a quick version of benchmarks/ordinary.py, and cases that once misled it."""
+
+import numpy as np
+import pytest
+from ordinary_plants import SITUATIONS, Plant, closed_loop, coloured, experiment, outcome, random_input
+from scipy import signal
+
+import certidyn as cd
+from certidyn.data.notes import with_code
+
+
+def holds(interval, truth):
+    return bool(np.all((interval.low <= truth) & (truth <= interval.high)))
+
+
+def test_intervals_cover_without_being_vague():
+    outcomes = []
+    for index, name in enumerate(SITUATIONS):
+        test = experiment(name, 500)
+        outcomes.append(outcome(test, cd.fit(test.as_states.run if index % 2 else test.run)))
+    pooled = {key: np.concatenate([one[key] for one in outcomes]) for key in outcomes[0]}
+    assert pooled["gain"].mean() > 0.85 and pooled["step"].mean() > 0.85 and pooled["dead time"].mean() > 0.8
+    assert np.nanmedian(pooled["width"]) < 1.6 and np.nanmedian(pooled["error"]) < 1.5
+    assert pooled["usable"].mean() > 0.8 and pooled["misled"].sum() <= 1 and not pooled["proven wrong"].any()
+
+
+def test_one_step_after_a_short_rest_gives_the_gain():
+    inputs = (np.arange(1500) >= 50) * 1.0
+    outputs = Plant(3.0, 40.0, (300.0,)).simulate(inputs) + 0.05 * np.random.default_rng(0).standard_normal(1500)
+    result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs))
+    assert result.gain.value.item() == pytest.approx(3, rel=0.02)
+    assert result.verdict.level == "good" and "time scales" in result.verdict.summary
+
+
+def test_a_long_dead_time_costs_no_poles():
+    rng = np.random.default_rng(0)
+    inputs = rng.choice([-1.0, 1.0], 1000)
+    outputs = signal.lfilter([0] * 81 + [0.1], [1, -0.9], inputs) + 0.02 * rng.standard_normal(1000)
+    result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs))
+    assert result.time_constants.value == pytest.approx([9.49], rel=0.02)
+    assert result.dead_time.value.item() == pytest.approx(80, abs=0.1)
+
+
+def test_a_loop_with_an_unlogged_set_point_is_not_taken_for_a_direct_term():
+    rng, plant = np.random.default_rng(0), Plant(1.5, 6.0, (24.0,))
+    disturbance = coloured(rng, 1200, 1.0, 0.004) + 0.02 * rng.standard_normal(1200)
+    inputs, outputs = closed_loop(plant, 2 * random_input(rng, "steps", 1200, 24), disturbance, 1.0, 24)
+    result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs))
+    assert with_code(result.verdict.findings, "feedback") and not result.system.has_direct_term
+    assert result.gain.value.item() == pytest.approx(1.5, rel=0.1) and holds(result.gain, 1.5)
+
+
+def test_a_weak_slow_mode_in_a_state_is_never_proven_wrong():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        inputs = random_input(rng, "binary", 1500, 10)
+        states = Plant(2.0, 0.0, (200.0, 10.0), (162.0,)).simulate(inputs) + coloured(rng, 1500, 0.9, 0.01)
+        result = cd.fit(cd.Trajectory(states, inputs))
+        assert result.certificate.grade == "approximate" or holds(result.gain, 2)
+
+
+def test_a_proof_needs_an_input_that_rules_out_a_dead_time():
+    def fitted(kind, delay, seed):
+        rng = np.random.default_rng(seed)
+        inputs = rng.standard_normal(400) if kind == "white" else random_input(rng, kind, 400, 20)
+        drive = signal.lfilter([0] * delay + [0.1], [1], inputs) + 0.05 * rng.standard_normal(400)
+        return cd.fit(cd.Trajectory(signal.lfilter([1], [1, -0.95], drive), inputs))
+
+    assert [fitted("white", 1, seed).certificate.grade for seed in range(3)] == ["proven"] * 3
+    disputed = [fitted("steps", 3, seed) for seed in range(3)]
+    assert [result.certificate.grade for result in disputed] == ["approximate"] * 3
+    assert all(holds(result.dead_time, 2) for result in disputed)
+
+
+def test_unrelated_noises_show_no_effect():
+    for seed in range(4):
+        outputs, inputs = np.random.default_rng(seed).standard_normal((2, 500))
+        result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs))
+        assert not result.verdict.usable and with_code(result.verdict.findings, "no effect")
+
+
+def test_a_noise_free_high_pass_filter_is_exact():
+    inputs = random_input(np.random.default_rng(0), "binary", 400, 10)
+    result = cd.fit(cd.Trajectory(outputs=signal.lfilter([1, -1], [1, -0.9], inputs), inputs=inputs))
+    np.testing.assert_allclose(result.system.step_response(20)[:, 0, 0], 0.9 ** np.arange(20), atol=1e-6)
+    assert result.verdict.level == "good"
+
+
+def test_a_cleaner_log_of_a_two_mass_drive_gives_narrower_intervals():
+    rng = np.random.default_rng(0)
+    inputs, noise = rng.choice([-1.0, 1.0], 1500), rng.standard_normal(1500)
+    response = Plant(5.0, 0.0, (40.0,), swing=(2.0, 0.05)).simulate(inputs)
+    gains = [cd.fit(cd.Trajectory(outputs=response + size * noise, inputs=inputs)).gain for size in (0.2, 0.02)]
+    assert all(holds(gain, 5) for gain in gains)
+    assert gains[1].high - gains[1].low < (gains[0].high - gains[0].low) / 5 < 1
+
+
+def test_each_level_below_good_names_a_next_step():
+    rng = np.random.default_rng(0)
+    inputs, noise = random_input(rng, "steps", 300, 10), rng.standard_normal(300)
+    response = Plant(1.0, 2.5, (10.0,)).simulate(inputs)
+    verdicts = [
+        cd.fit(cd.Trajectory(outputs=response + size * noise, inputs=inputs)).verdict for size in (0.02, 0.6, 9)
+    ]
+    assert [verdict.level for verdict in verdicts] == ["good", "fair", "poor"]
+    assert "certidyn plan" in " ".join(verdicts[1].findings)
+
+
+def test_the_positioning_axis_integrates(shared_data):
+    (run,) = cd.read(shared_data / "emps" / "DATA_EMPS.mat", inputs="vir", outputs="qm", dt=1e-3)
+    result = cd.fit(run)
+    assert result.slope.low.item() > 0 and np.isinf(result.gain.value).all()
