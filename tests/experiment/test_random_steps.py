@@ -90,7 +90,9 @@ def test_a_fit_shows_the_band_and_is_not_usable_outside_it(tmp_path):
 
 def test_the_commands_from_design_to_report(capsys, tmp_path):
     test, model = tmp_path / "test.json", tmp_path / "model.json"
-    cd.save(TEST, test)
+    design = ["design", "--random-steps", 24, "--hold", 30, "--limits", "20,60", "--seed", 0, "--save", test]
+    assert run_cli(capsys, *design, "--output", tmp_path / "signal.csv")[0] == 0
+    np.testing.assert_array_equal(np.loadtxt(tmp_path / "signal.csv", delimiter=",", skiprows=1)[:, 1:], TEST.signal())
     log = [write_log(tmp_path / "log.csv", played(cd.load(test))), "--outputs", "y", "--inputs", "u", "--time", "t"]
     watch = ["watch", *log, "--test", test, "--idle", 0, "--json"]
     code, out, _ = run_cli(capsys, *watch, "--step-error", "5%", "--model", "arx", "--save", model)

@@ -10,6 +10,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.results.diagnostics import residuals_of
 from certidyn.guarantees.uncertainty import Uncertainty, apportion
+from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
 NUDGE = 1e-3  # of a signal's moves, for differences on a nonlinear system
@@ -99,14 +100,14 @@ class _Stretch:
         self.last = -1 if np.isnan(part.drive[-1]).any() else None
         self.sizes = np.ptp(self.measured, axis=0) + 1e-6 * np.abs(self.measured[0]) + 1e-100
 
-    def errors(self, system: System, measured: Array | float = 0.0, inputs: Array | float = 0.0) -> Array:
-        """The errors with something added to the signals."""
+    def changed(self, measured: Array | float, inputs: Array | float) -> Trajectory:
+        """The stretch with something added to its signals."""
         role = "outputs" if self.part.states is None else "states"
         signals = {role: self.measured + measured, "inputs": self.inputs + inputs if self.inputs.size else None}
-        return residuals_of(system, unchecked(self.part, **signals, setpoints=None))[self.first : self.last]
+        return unchecked(self.part, **signals, setpoints=None)
 
-    def own_errors(self, system: System) -> Array:
-        return self.errors(system)
+    def errors(self, system: System, measured: Array | float = 0.0, inputs: Array | float = 0.0) -> Array:
+        return residuals_of(system, self.changed(measured, inputs))[self.first : self.last]
 
     def level(self, system: System) -> Array:
         return np.ones(self.measured[self.first : self.last].shape)
@@ -118,7 +119,7 @@ class _Stretch:
         return [(head * self.sizes * rng.standard_normal(self.measured.shape), 0.0) for _ in range(count)]
 
     def tables(self, system: System, draws: Sequence[Draws]) -> tuple[Array, ...]:
-        plain, own, moves = self.errors(system), self.own_errors(system), self.inputs - self.inputs[0]
+        plain, moves = self.errors(system), self.inputs - self.inputs[0]
 
         def effect(measured: Array | float, inputs: Array | float) -> Array:
             return (self.errors(system, NUDGE * measured, NUDGE * inputs) - plain) / NUDGE
@@ -128,14 +129,14 @@ class _Stretch:
 
         drawn = []
         for form in draws:
-            centre = self.own_errors(form.centre)
-            drawn += [own - centre - (self.own_errors(near) - centre) / DRAW_STEP for near in form.near]
+            centre = self.errors(form.centre)
+            drawn += [plain - centre - (self.errors(near) - centre) / DRAW_STEP for near in form.near]
         decays = np.exp(-np.arange(len(plain))[:, None] / np.geomspace(1, max(self.memory, 2), DECAYS))
         starts = stacked([np.ones(plain.shape), *(effect(*change) for change in self.earlier())])
         starts = np.concatenate([starts, np.broadcast_to(decays[:, None], (*plain.shape, DECAYS))], axis=-1)
         peaks = np.abs(starts).max(axis=0)
         return (
-            own,
+            plain,
             self.level(system),
             np.divide(starts, peaks, out=np.zeros(starts.shape), where=peaks > 0),
             stacked([-effect(0.0, moves * one) for one in np.eye(moves.shape[1])]),
@@ -149,20 +150,27 @@ class _RestingStretch(_Stretch):
 
     def __init__(self, part: Trajectory, warmup: int, memory: float) -> None:
         super().__init__(part, warmup, memory)
-        self.rest = min(math.ceil(2 * memory), len(part))
-        self.first += self.rest
-        padding = ((self.first, 0), (0, 0))
-        self.measured, self.inputs = np.pad(self.measured, padding, "edge"), np.pad(self.inputs, padding, "edge")
+        self.first = min(math.ceil(2 * memory), len(part)) + 1
+        self.measured, self.inputs = (
+            np.pad(signal - signal[0], ((self.first, 0), (0, 0))) for signal in (self.measured, self.inputs)
+        )
         self.rows = np.arange(-self.first, len(part))[:, None]
 
-    def own_errors(self, system: System) -> Array:
-        still = self.errors(system, self.measured[0] - self.measured, self.inputs[0] - self.inputs)
-        return self.errors(system) - still
+    def errors(self, system: System, measured: Array | float = 0.0, inputs: Array | float = 0.0) -> Array:
+        from certidyn.systems.kernels import propagate
+
+        assert isinstance(system, LinearSystem)
+        core, run = system.working_form(self.changed(measured, inputs))
+        K = np.zeros(core.C.T.shape) if system.is_output_error else core.innovation_form().K
+        assert K is not None
+        rest, signals = np.zeros(core.state_size), np.hstack([run.drive, run.measured])
+        states = propagate(core.A - K @ core.C, np.hstack([core.B - K @ core.D, K]), rest, rest, signals)[:-1]
+        return np.asarray(run.measured - states @ core.C.T - run.drive @ core.D.T)[self.first : self.last]
 
     def level(self, system: System) -> Array:
         return (self.errors(system, (self.rows >= 0) * self.sizes) - self.errors(system)) / self.sizes
 
     def earlier(self) -> list[tuple[Array | float, Array | float]]:
-        sizes = np.ptp(self.inputs, axis=0) + np.abs(self.inputs[0])
-        spans = [(self.rows < 0) & (self.rows >= -self.rest * share) for share in (1, 0.3, 0.1)]
+        sizes = np.ptp(self.inputs, axis=0) + 1
+        spans = [(self.rows < 0) & (self.rows >= -(self.first - 1) * share) for share in (1, 0.3, 0.1)]
         return [(0.0, span * size) for size in np.diag(sizes) for span in spans[: 3 if len(sizes) < 4 else 1]]

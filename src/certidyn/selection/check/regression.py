@@ -43,11 +43,27 @@ class Regression:
         self._weigh(np.ones(1))
         self.targets = targets - _spikes(targets - columns @ self.coefficients)
         self._weigh(_autoregression(self.residuals()) if errors.moves.size else np.ones(1))
-        if errors.draws.size:
-            cleaned = self.cleaned(columns)
-            gram = cleaned.T @ cleaned + self.variance / WIDEST_CHANGE**2 * np.eye(columns.shape[1])
-            scatter = np.linalg.solve(gram, cleaned.T @ _tamed(self.cleaned(errors.draws)))
-            self.covariance += scatter @ scatter.T / scatter.shape[1]
+        if errors.draws.size and columns.size:
+            self._allow_for(_tamed(self.cleaned(errors.draws)))
+
+    def _allow_for(self, draws: Array) -> None:
+        """Estimate again with the model's own error as a random effect, whose covariance is that of the draws.
+
+        The scatter is that of each draw when it is left out, so it is honest however few directions the draws span.
+        """
+        size, count = self.columns.shape[1], draws.shape[1]
+        table = np.hstack([self.cleaned(self.columns), draws / np.sqrt(count)])
+        gram = table.T @ table
+        ridge = self.variance * np.append(np.full(size, WIDEST_CHANGE**-2), np.ones(count)) + 1e-10 * gram.diagonal()
+        inverse = np.linalg.inv(gram + np.diag(ridge))
+        scores = table.T @ self.cleaned(self.targets[:, None])[:, 0]
+        alone = np.linalg.inv(gram[:size, :size] + np.diag(ridge[:size]))
+        # What the doubt about the disturbance adds to the likeliest filter's own variance stays.
+        doubt = np.trace(np.linalg.solve(alone, self.covariance)) / size / self.variance
+        scatter = inverse[:size, size:] / inverse.diagonal()[size:]
+        noise = inverse[:size] @ gram @ inverse[:, :size] + inverse[:size, :size] * ridge[:size] @ inverse[:size, :size]
+        self.coefficients = inverse[:size] @ scores
+        self.covariance = max(doubt, 1) * self.variance * noise + scatter @ scatter.T
 
     def residuals(self) -> Array:
         return self.cleaned((self.targets - self.columns @ self.coefficients)[:, None])[: len(self.targets), 0]
