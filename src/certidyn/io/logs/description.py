@@ -120,7 +120,13 @@ class Description:
 
 def _alike(columns: Sequence[ColumnSummary], names: re.Pattern[str]) -> list[ColumnSummary]:
     found = [column for column in columns if names.fullmatch(fold(column.name).rpartition(".")[2])]
-    return found[:_MOST_SUGGESTED] if found and found[0].is_timed else found
+    if found and found[0].is_timed:  # other topics may be other experiments
+        return [column for column in found if _topic(column) == _topic(found[0])][:_MOST_SUGGESTED]
+    return found
+
+
+def _topic(column: ColumnSummary) -> str:
+    return column.name.rpartition(".")[0]
 
 
 def _first_times(clock: Sequence[Column]) -> tuple[Array | None, str]:

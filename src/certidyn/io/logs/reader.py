@@ -177,7 +177,7 @@ class LogReader:
             time_unit=model.unit,
             rows_per_reading=self._rows.rows_per_reading,
             read_options=self.request.remembered(
-                model.dt, self._time_names, names.setpoints, self._mode and self._mode.name
+                model.dt, self._time_names, names.setpoints, self._mode.name if self._mode else None
             ),
         )
 
