@@ -61,9 +61,10 @@ def test_times_in_another_unit_are_converted(capsys, tmp_path):
     assert replay(capsys, model, frame)["time"].tolist() == FRAME["time (s)"].tolist()
 
 
-def test_rows_without_measurements_are_simulated(capsys, tmp_path):
-    model = fitted(capsys, tmp_path, FRAME, "--time", "time")
+@pytest.mark.parametrize("words", [(), ("--resample",)])
+def test_rows_without_measurements_are_simulated(capsys, tmp_path, words):
+    model = fitted(capsys, tmp_path, FRAME, "--time", "time", *words)
     whole = replay(capsys, model, FRAME)
     table = replay(capsys, model, FRAME.assign(x=FRAME["x"].where(FRAME.index < 30)))
     assert table["x simulated"].tolist() == whole["x simulated"].tolist() and table["x"].count() == 30
-    assert "--signal" in replay(capsys, model, FRAME.assign(x=np.nan))
+    assert ("no reading of 'x'" if words else "--signal") in replay(capsys, model, FRAME.assign(x=np.nan))

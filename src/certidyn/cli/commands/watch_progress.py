@@ -18,7 +18,7 @@ from certidyn.estimation.results.text import printable
 from certidyn.estimation.streaming.stream import Window
 from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.io.live.follow import Follower
-from certidyn.io.logs.sampling import JITTER
+from certidyn.io.logs.timing.sampling import JITTER
 from certidyn.io.saved.codec import encode
 from certidyn.io.saved.saving import load, save
 

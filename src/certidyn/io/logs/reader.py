@@ -18,13 +18,13 @@ from certidyn.io.formats.sources import reading
 from certidyn.io.formats.table import Log
 from certidyn.io.logs.channels import Channel, Mode, unwrappings
 from certidyn.io.logs.choice import Group, Names, choose
-from certidyn.io.logs.even import EvenRows
 from certidyn.io.logs.record import Record, Recorder
 from certidyn.io.logs.request import Request
-from certidyn.io.logs.resampling import ResampledRows
 from certidyn.io.logs.runs import Block, Blocks
-from certidyn.io.logs.stamps import Stamps, conversion
-from certidyn.io.logs.track import Track
+from certidyn.io.logs.timing.even import EvenRows
+from certidyn.io.logs.timing.resampling import ResampledRows
+from certidyn.io.logs.timing.stamps import Stamps, conversion
+from certidyn.io.logs.timing.track import Track
 from certidyn.io.parsing.selection import fold, is_position
 from certidyn.io.parsing.timeline import Timeline
 
@@ -119,8 +119,8 @@ class LogReader:
             for own_tracks, group, recorder in zip(grouped, groups, self._recorders, strict=True):
                 if group.conditions and not recorder.measured:
                     own_tracks.append(Track("where", is_held=True))
-            dt = self.model.dt if self.model else request.dt
-            self._rows = ResampledRows(self.label, grouped, tracks, dt, request.max_gap, self.fewest)
+            request = replace(request, dt=self.model.dt) if self.model else request
+            self._rows = ResampledRows(self.label, grouped, tracks, request, self.fewest)
 
     def _record(self, number: int, group: Group) -> Record | None:
         """The next rows of a group, with their times on the axis of the first."""

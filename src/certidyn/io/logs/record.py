@@ -11,7 +11,7 @@ from certidyn.data.notes import Note, as_notes
 from certidyn.io.logs.channels import Channel
 from certidyn.io.logs.choice import Group
 from certidyn.io.logs.request import Request
-from certidyn.io.logs.stamps import Stamps
+from certidyn.io.logs.timing.stamps import Stamps
 from certidyn.io.parsing.batch import Batch
 from certidyn.io.parsing.filters import carried_forward, in_time_range
 

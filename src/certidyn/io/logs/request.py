@@ -9,7 +9,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
 from certidyn.data.trajectory import FILTER_BLOCKS
 from certidyn.io.formats.options import FileOptions, option
-from certidyn.io.logs.model_rate import ModelRate
+from certidyn.io.logs.timing.model_rate import ModelRate
 from certidyn.io.parsing.filters import Condition, Moment, row_span
 from certidyn.io.parsing.numerals import Spelling
 from certidyn.io.parsing.selection import Key, as_keys

@@ -12,7 +12,7 @@ from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE
 from certidyn.io.formats.options import option
 from certidyn.io.logs.record import Record, joined
 from certidyn.io.logs.runs import Stretches, spans_of
-from certidyn.io.logs.sampling import ENOUGH_TIMES, Gaps, Sampling, is_settled
+from certidyn.io.logs.timing.sampling import ENOUGH_TIMES, Gaps, Sampling, is_settled
 
 
 class EvenRows:

@@ -6,7 +6,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.io.logs.runs import spans_of
-from certidyn.io.logs.sampling import Gaps, Sampling
+from certidyn.io.logs.timing.sampling import Gaps, Sampling
 
 UNEVEN_GAP = 5  # among uneven times, a step of more than this many median steps is a gap
 EVEN_GAP = 1.5  # likewise among even times

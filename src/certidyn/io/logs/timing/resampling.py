@@ -1,7 +1,7 @@
 """Put channels with uneven or separate time stamps on one even clock."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.io.formats.table import check_size
 from certidyn.io.logs.record import Record
+from certidyn.io.logs.request import Request
 from certidyn.io.logs.runs import Stretches
-from certidyn.io.logs.sampling import is_settled
-from certidyn.io.logs.track import Track
+from certidyn.io.logs.timing.sampling import is_settled
+from certidyn.io.logs.timing.track import Track
 
+Spans = tuple[Array, Array]  # the first and the last time of each
 DENSE = 0.7  # where a smaller share of rows is complete, the columns are taken to have their own clocks
 SPARE_ROWS = 0.25  # per reading; so few more rows than readings are not worth halving the rate for
 _SLACK = 1e-4  # of a step; times this near are the same
@@ -28,16 +30,10 @@ class ResampledRows:
     """
 
     def __init__(
-        self,
-        label: str,
-        groups: list[list[Track]],
-        tracks: list[Track],
-        dt: float | None,
-        max_gap: float | None,
-        fewest: int,
+        self, label: str, groups: list[list[Track]], tracks: list[Track], request: Request, fewest: int
     ) -> None:
-        self.label, self.groups, self.tracks, self.max_gap, self.fewest = label, groups, tracks, max_gap, fewest
-        self.stated, self.dt, self.rows_per_reading, self.is_sparse = dt, dt or 1.0, 1, False
+        self.label, self.groups, self.tracks, self.request, self.fewest = label, groups, tracks, request, fewest
+        self.dt, self.rows_per_reading, self.is_sparse = request.dt or 1.0, 1, False
         self._all = [track for group in groups for track in group]
         self._slowest: Track | None = None
         self._rows_in_use = [0] * len(groups)
@@ -52,10 +48,13 @@ class ResampledRows:
         if self._slowest is None and not self._settle(last):
             return None
         slack = _SLACK * self.dt
-        starts, ends = _overlaps([track.spans(slack) for track in self._all], slack)
+        spans = {track: track.spans(slack) for track in self._all}
+        optional = {track: spans[track] for track in spans if self.request.keeps_unmeasured and not track.is_held}
+        spans |= dict.fromkeys(optional, (np.array([-math.inf]), np.array([self._now])))
+        starts, ends = _overlaps(list(spans.values()), slack)
         horizon = math.inf if last else min(track.known_until(self._now, slack) for track in self._all)
         new = (ends >= self._horizon - slack) & (starts <= horizon + slack)
-        stretches = self._stretches(starts[new], np.minimum(ends[new], horizon), slack)
+        stretches = self._stretches(starts[new], np.minimum(ends[new], horizon), slack, optional)
         self._horizon = max(horizon, self._horizon)
         if not new.any() or ends[new][-1] < horizon - slack:
             self._open = None
@@ -108,7 +107,7 @@ class ResampledRows:
         self.is_sparse = any(sparse.values())
         for track in sorted(self._all, key=lambda track: track.is_held):
             track.settle(
-                self.max_gap,
+                self.request.max_gap,
                 is_sparse=sparse[track] and track in readings,
                 has_own_clock=self.is_sparse or len(self.groups) > 1,
                 measured_step=min(one.step for one in measured),
@@ -116,11 +115,12 @@ class ResampledRows:
         self._slowest = slowest = max(measured, key=lambda track: track.mean_step)
         fastest = min(track.step for track in self.tracks)
         divisor = round(slowest.step / fastest)
-        self.dt = self.stated or (float(f"{slowest.step / divisor:.12g}") if slowest.is_even else fastest)
+        self.dt = self.request.dt or (float(f"{slowest.step / divisor:.12g}") if slowest.is_even else fastest)
         self.rows_per_reading = max(math.ceil(slowest.mean_step / self.dt - SPARE_ROWS), 1)
         return True
 
-    def _stretches(self, starts: Array, ends: Array, slack: float) -> Stretches | None:
+    def _stretches(self, starts: Array, ends: Array, slack: float, optional: Mapping[Track, Spans]) -> Stretches | None:
+        """The rows within some spans. An `optional` track is missing outside its own."""
         assert self._slowest is not None
         readings = np.append(self._slowest.times, math.inf)
         origins, done = readings[np.searchsorted(readings, starts - slack)], np.zeros(len(starts))
@@ -144,6 +144,9 @@ class ResampledRows:
         times = np.repeat(origins, sizes) + self.dt * (np.arange(edges[-1]) + np.repeat(done + sizes - edges, sizes))
         self._has_rows = True
         channels = [track.at(times, slack) for track in self.tracks]
+        for track, (firsts, lasts) in optional.items():
+            is_outside = np.searchsorted(firsts, times + slack) <= np.searchsorted(lasts, times - slack)
+            channels[self.tracks.index(track)][is_outside] = np.nan
         return Stretches(channels, np.column_stack([edges - sizes, edges]), origins, continues)
 
 
@@ -152,7 +155,7 @@ def _is_sparse(tracks: Sequence[Track]) -> bool:
     return bool(tracks) and np.mean(~np.logical_or.reduce([np.isnan(track.values) for track in tracks])) < DENSE
 
 
-def _overlaps(spans: Sequence[tuple[Array, Array]], slack: float) -> tuple[Array, Array]:
+def _overlaps(spans: Sequence[Spans], slack: float) -> Spans:
     """The stretches of time that lie within a span of every track."""
     starts, ends = (np.sort(np.concatenate(side)) for side in zip(*spans, strict=True))
     ended = np.searchsorted(ends, starts - slack)
