@@ -9,7 +9,7 @@ import certidyn as cd
 from certidyn.estimation.results.dynamics import Dynamics
 from certidyn.guarantees.uncertainty import Form, Uncertainty
 from certidyn.io.saved.saving import to_json
-from certidyn.systems.factored import factored
+from certidyn.systems.analysis.factored import factored
 from certidyn.systems.sampled import Path, SampledSystem
 
 

@@ -7,7 +7,7 @@ import certidyn as cd
 from certidyn.estimation.band import Band, excited_band
 from certidyn.families.state_space.modal import Lines, ModalProblem, Mode
 from certidyn.families.state_space.signals import Signals
-from certidyn.systems.differences import jacobian
+from certidyn.systems.analysis.differences import jacobian
 
 LAG = cd.LinearSystem([[0.9]], [[0.2]], [[1.0]], sensor_cov=1e-6)
 

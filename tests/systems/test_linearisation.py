@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import certidyn as cd
 from certidyn.data.notes import with_code
 from certidyn.families.nonlinear_system import NonlinearSystem
-from certidyn.systems.differences import jacobian
+from certidyn.systems.analysis.differences import jacobian
 
 
 def tank(x, u, p):

@@ -11,7 +11,7 @@ from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.families.activations import BUILT_IN, Activation, as_activation
-from certidyn.systems.differences import jacobian
+from certidyn.systems.analysis.differences import jacobian
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.parameters import Caller, Parameter, Values, free_values, with_values
 from certidyn.systems.system import LossSurface, System

@@ -47,8 +47,8 @@ def _band(stated: ArrayLike | None, structure: Structure | None, runs: Sequence[
         return excited_band(runs) if takes_band and runs[0].input_names and not is_trusted else None
     if not takes_band:
         raise InputError(
-            "band applies to a linear model without modes or a constraint, such as StateSpace, ARX or Linear. Fit one "
-            "of those, or leave band out."
+            "band applies to a linear model without modes or a constraint, which is TransferFunction, StateSpace, "
+            "ARX or Linear. Fit one of those, or leave band out."
         )
     return as_band(stated, runs)
 

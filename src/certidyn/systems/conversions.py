@@ -1,5 +1,6 @@
 """Linear systems in continuous time, and in the types of other libraries."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Matrices: TypeAlias = tuple[Array, Array, Array, Array]
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86_400.0}
 PADE_ORDER = 8
+LARGEST_EXPONENT = 700.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +106,12 @@ def hold_late(A: Array, B: Array, dt: float, part: float) -> tuple[Array, Array,
     from scipy.linalg import expm
 
     size = len(A)
+    if size == 1 and (rate := A.item()):
+        newer, whole = (
+            math.expm1(min(rate * dt * (1 - part), LARGEST_EXPONENT)),
+            math.expm1(min(rate * dt, LARGEST_EXPONENT)),
+        )
+        return np.exp(A * dt), B * (newer / rate), B * ((whole - newer) / rate)
     rates = np.zeros((size + 1, size + 1))
     rates[:size, :size], rates[:size, size] = A, B
     late = expm(rates * (dt * (1 - part)))[:size]

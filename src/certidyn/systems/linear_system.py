@@ -21,7 +21,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems import conversions, start
-from certidyn.systems.steady_state import INTEGRATOR_TOLERANCE, Split
+from certidyn.systems.analysis.steady_state import INTEGRATOR_TOLERANCE, Split
 from certidyn.systems.system import System
 
 BATCH_ENTRIES = 2**20  # of the matrices that one call of NumPy is given
@@ -189,9 +189,7 @@ class LinearSystem(System):
     @cached_property
     def poles(self) -> Array:
         """The poles of the plant, largest in modulus first. Those of delays and of a disturbance are left out."""
-        poles = np.linalg.eigvals(self.plant.A)
-        poles[np.abs(poles - 1) < INTEGRATOR_TOLERANCE] = 1
-        return poles[np.lexsort((-poles.imag, -np.abs(poles)))]
+        return in_order(np.linalg.eigvals(self.plant.A))
 
     @property
     def spectral_radius(self) -> float:
@@ -219,9 +217,9 @@ class LinearSystem(System):
 
         It is zero where the plant settles, and infinite behind two integrators.
         """
+        if 1 not in self.poles:
+            return np.zeros((self.output_size, self.input_size))
         plant = self.prompt
-        if 1 not in plant.poles:
-            return np.zeros(plant.D.shape)
         return plant.whole_split.rate(plant.B, plant.C) / self.dt
 
     def state_at_rest(self, inputs: Array) -> Array:
@@ -478,6 +476,12 @@ class LinearSystem(System):
         assert self.K is not None
         gains, offset = np.hstack([self.B - self.K @ self.D, self.K]), self.offset - self.K @ self.output_offset
         return propagate(self._loop, gains, offset, initial, np.hstack([run.drive, run.measured]))
+
+
+def in_order(poles: Array) -> Array:
+    """Poles from the largest in modulus, with each integrator at exactly 1."""
+    poles = np.where(np.abs(poles - 1) < INTEGRATOR_TOLERANCE, 1, poles)
+    return poles[np.lexsort((-poles.imag, -np.abs(poles)))]
 
 
 _FIELDS = tuple(field.name for field in fields(LinearSystem))

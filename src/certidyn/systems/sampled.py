@@ -13,7 +13,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels
 from certidyn.systems import conversions
 from certidyn.systems.delays import DelayedSystem
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.linear_system import LinearSystem, in_order
 
 WHOLE_SAMPLE = 1e-9  # a dead time this near to a whole number of samples is one
 
@@ -92,6 +92,20 @@ class SampledSystem(DelayedSystem):
         for path in self.paths:
             delays[path.output, path.input] = min(delays[path.output, path.input], path.delay)
         return np.where(np.isfinite(delays), delays, 0)
+
+    @cached_property
+    def poles(self) -> Array:
+        rates = [path.A[0] if len(path.A) == 1 else np.linalg.eigvals(path.A) for path in self.paths]
+        return in_order(np.exp(self.dt * np.concatenate([np.empty(0), *rates])))
+
+    @property
+    def gain(self) -> Array:
+        if 1 in self.poles:
+            return super().gain
+        gain = np.zeros((self.output_size, self.inputs))
+        for path in self.paths:
+            gain[path.output, path.input] += path.D - path.C @ np.linalg.solve(path.A, path.B)
+        return gain
 
     @property
     def dead_time_range(self) -> Array:

@@ -105,13 +105,13 @@ class System(Frozen, ABC):
 
     def tangent(self, state: Array, inputs: Array) -> "LinearSystem":
         """`linearise` for checked arguments. A family that knows its derivatives gives them here."""
-        from certidyn.systems.linearisation import by_differences
+        from certidyn.systems.analysis.linearisation import by_differences
 
         return by_differences(self, state, inputs)
 
     def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
         """A state that these constant inputs leave as it is, sought from `near`; None if none is found."""
-        from certidyn.systems.linearisation import equilibrium
+        from certidyn.systems.analysis.linearisation import equilibrium
 
         starts = [np.zeros(self.state_size), np.ones(self.state_size)] if near is None else [near]
         return next((state for start in starts if (state := equilibrium(self, inputs, start)) is not None), None)

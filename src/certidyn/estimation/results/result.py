@@ -31,11 +31,12 @@ from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.guarantees.interval import Interval
 from certidyn.guarantees.uncertainty import Uncertainty, real_value
-from certidyn.systems.factored import Factored, factored
+from certidyn.systems.analysis.factored import Factored, factored
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
 
+Local = tuple[Linearised, LinearSystem, Certificate, LinearisedUncertainty | None]
 MOST_DRAWS = 100_000
 
 
@@ -166,8 +167,8 @@ class Result(Printed):
         """
         if self.dynamics is not None:
             return self
-        point = self._operating_point(state, inputs)
-        system, certificate, uncertainty = self._at(point)
+        is_own = state is None and inputs is None
+        point, system, certificate, uncertainty = self._at_own_point if is_own else self._at(state, inputs)
         levels = ", ".join(
             f"{name} = {number(value)}" for name, value in zip(self.channels.inputs, point.inputs, strict=True)
         )
@@ -345,16 +346,18 @@ class Result(Printed):
 
     @cached_property
     def _local_dynamics(self) -> Dynamics:
-        system, certificate, uncertainty = self._at(self._operating_point(None, None))
+        _, system, certificate, uncertainty = self._at_own_point
         return Dynamics(system, certificate, uncertainty, uncertainty)
 
-    def _operating_point(self, state: ArrayLike | None, inputs: ArrayLike | None) -> Linearised:
+    @cached_property
+    def _at_own_point(self) -> Local:
+        return self._at(None, None)
+
+    def _at(self, state: ArrayLike | None, inputs: ArrayLike | None) -> Local:
         levels = np.array(self.source.means or [sum(ends) / 2 for ends in self.operating_range.values()])
         given = None if state is None else as_vector(state, "state", self.system.state_size)
         held = None if inputs is None else as_vector(inputs, "inputs", self.system.input_size)
-        return operating_point(self.structure, self.system, self.channels, levels, given, held)
-
-    def _at(self, point: Linearised) -> tuple[LinearSystem, Certificate, LinearisedUncertainty | None]:
+        point = operating_point(self.structure, self.system, self.channels, levels, given, held)
         whole = self.uncertainty
         uncertainty = None if whole is None else LinearisedUncertainty(whole, point, self.certificate.confidence)
-        return point.of(self.system), self.certificate.as_approximate(), uncertainty
+        return point, point.of(self.system), self.certificate.as_approximate(), uncertainty

@@ -4,12 +4,13 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.systems.analysis.differences import jacobian
 from certidyn.systems.delays import with_delays_apart
-from certidyn.systems.differences import jacobian
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
 NEWTON_STEPS = 40
+CONTRACTION = 0.05
 
 
 def by_differences(system: System, state: Array, inputs: Array) -> LinearSystem:
@@ -58,17 +59,22 @@ def equilibrium(system: System, inputs: Array, near: Array) -> Array | None:
         with np.errstate(all="ignore"):
             return system.step(states, np.tile(inputs, (len(states), 1))) - states
 
-    state, drift = near, change(near[None])[0]
+    state, drift, last = near, change(near[None])[0], 0.0
+    inverse = settles = np.empty(0)
     for _ in range(NEWTON_STEPS):
-        slopes = jacobian(change, state)
-        if not np.isfinite(slopes).all() or not np.isfinite(drift).all():
-            return None
-        # Nothing depends on the level of an integrator, such as a position, so its own equation is left out.
-        settles = np.abs(slopes).max(axis=0) > 1e-9
-        inverse = np.linalg.pinv(slopes[np.ix_(settles, settles)], 1e-10)
+        # Slopes that are still bringing it in fast serve again.
+        if not last or np.linalg.norm(inverse @ drift[settles]) > CONTRACTION * last:
+            slopes = jacobian(change, state)
+            if not np.isfinite(slopes).all() or not np.isfinite(drift).all():
+                return None
+            # Nothing depends on the level of an integrator, such as a position, so its own equation is left out.
+            settles = np.abs(slopes).max(axis=0) > 1e-9
+            inverse = np.linalg.pinv(slopes[np.ix_(settles, settles)], 1e-10)
         move = np.zeros(len(state))
         move[settles] = -inverse @ drift[settles]
-        if np.linalg.norm(move) <= 1e-8 * (np.linalg.norm(state) + np.linalg.norm(near)) + 1e-100:
+        if (last := float(np.linalg.norm(move))) <= 1e-8 * (np.linalg.norm(state) + np.linalg.norm(near)) + 1e-100:
+            if settles.all():
+                return state + move
             # A state that seemed to integrate must go on at the same rate from where that takes it.
             onward = change((state + drift * ~settles)[None])[0]
             is_even = np.allclose(onward[~settles], drift[~settles], rtol=1e-3, atol=1e-12 * np.abs(state).max())
@@ -76,7 +82,7 @@ def equilibrium(system: System, inputs: Array, near: Array) -> Array | None:
         shares = 0.5 ** np.arange(12)
         drifts = change(state + shares[:, None] * move)
         with np.errstate(all="ignore"):
-            is_nearer = np.linalg.norm(drifts[:, settles] @ inverse.T, axis=1) < np.linalg.norm(move)
+            is_nearer = np.linalg.norm(drifts[:, settles] @ inverse.T, axis=1) < last
         if not is_nearer.any():
             return None
         state, drift = state + shares[is_nearer.argmax()] * move, drifts[is_nearer.argmax()]
