@@ -86,6 +86,11 @@ def test_an_input_that_is_logged_on_change_is_held_through_filters(tmp_path):
         assert (run.start, len(run)) == (pytest.approx(4.1), 174)
 
 
+def test_a_held_input_is_not_late_on_a_large_clock():
+    frame = pd.DataFrame({"t": (1_700_000_000_123 + np.arange(3000)) / 1000, "u": Y, "y": U})
+    assert cd.read(frame, **OPTIONS)[0].inputs[:, 0].tolist() == Y.tolist()
+
+
 def test_a_historian_export_with_bad_readings(write):
     rows = [f"2024-03-01 10:{k:02}:00,{tag},{k},Good" for k in range(12) for tag in ("TI 101.PV", "FV101")]
     rows[0], rows[10] = rows[0].replace(",0,", ",Pt Created,"), rows[10].replace("Good", "Questionable")

@@ -47,7 +47,7 @@ class ResampledRows:
                 self._add(number, record)
         if self._slowest is None and not self._settle(last):
             return None
-        slack = _SLACK * self.dt
+        slack = max(_SLACK * self.dt, 2 * np.spacing(abs(self._now)))  # seconds since 1970 are coarsely rounded
         spans = {track: track.spans(slack) for track in self._all}
         optional = {track: spans[track] for track in spans if self.request.keeps_unmeasured and not track.is_held}
         spans |= dict.fromkeys(optional, (np.array([-math.inf]), np.array([self._now])))
