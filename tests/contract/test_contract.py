@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from nonlinear_plants import lower_level, pendulum, tanks
 
 import certidyn as cd
 from certidyn.estimation.structure import Regression
@@ -17,6 +18,7 @@ CASES = {
     for path in sorted(Path(__file__).parent.glob("cases_*.py"))
     for name, case in runpy.run_path(str(path))["CASES"].items()
 }
+DESIGNED = ("linear", "noisy states", "narx, chosen terms", "function", "jump")
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -26,8 +28,22 @@ def case(request):
     return structure, run, cd.fit(run, structure), make_run(1)
 
 
+@pytest.fixture(scope="module")
+def longer(case):
+    """The same form, fitted to four other runs."""
+    make_run = next(make for structure, make in CASES.values() if structure is case[0])
+    return cd.fit([make_run(seed) for seed in range(2, 6)], case[2].structure)
+
+
 def with_measured(run, values):
     return replace(run, **{"states" if run.states is not None else "outputs": values})
+
+
+def free_run(system, run):
+    """An equation starts from its fitted state, since finding another is slow."""
+    if not system.is_output_error:
+        return system.free_run(run)
+    return system.observe(system.rollout(system.initial, run.drive[:-1]), run.drive)
 
 
 def test_fitting_again_gives_the_same_and_leaves_the_data_alone(case):
@@ -52,9 +68,10 @@ def test_the_certificate_is_finite_and_explained(case):
 
 def test_a_missing_row_splits_a_run(case):
     structure, run, _, _ = case
-    cut, holed = len(run) // 2, run.measured.copy()
-    holed[cut] = np.nan
-    joined, apart = cd.fit(with_measured(run, holed), structure), cd.fit([run[:cut], run[cut + 1 :]], structure)
+    cut, holed, inputs = len(run) // 2, run.measured.copy(), run.inputs.copy()
+    holed[cut] = inputs[cut] = np.nan
+    joined = cd.fit(replace(with_measured(run, holed), inputs=inputs), structure)
+    apart = cd.fit([run[:cut], run[cut + 1 :]], structure)
     np.testing.assert_allclose(joined.predict(run), apart.predict(run), atol=1e-4 * run.measured.std())
 
 
@@ -83,7 +100,7 @@ def test_a_saved_result_is_strict_json_and_loads_whole(case, tmp_path):
     text = (tmp_path / "model.json").read_text()
     document = json.loads(text, parse_constant=pytest.fail)
     assert document["certificate"]["grade"] == result.certificate.grade
-    loaded = cd.load(tmp_path / "model.json")
+    loaded = cd.load(tmp_path / "model.json", functions=[tanks, lower_level, pendulum])
     assert str(loaded) == str(result)
     np.testing.assert_array_equal(loaded.simulate(fresh), result.simulate(fresh))
     cd.save(loaded, tmp_path / "again.json")
@@ -114,28 +131,59 @@ def test_a_monitor_of_a_regression_equals_the_batch_fit(case):
     assert monitor.result().rows == batch.rows
 
 
-def test_a_fit_feeds_a_plan(case):
+def test_a_plan_matches_the_fit_to_that_much_data(case, longer):
     result = case[2]
-    tolerance = result.certificate.radius / 4
-    for demand in [tolerance, *[cd.Tolerance(gain=0.02)] * (result.dynamics is not None)]:
-        budget = cd.plan(result, demand)
-        assert 0 < budget.necessary <= budget.expected <= budget.certified < np.inf
-    assert cd.plan(result, tolerance / 2).expected == pytest.approx(
-        4 * cd.plan(result, tolerance).expected, rel=0.05, abs=4
-    )
+    tolerance = cd.Tolerance(gain=0.01) if result.dynamics else cd.Tolerance(1e-3 * result.certificate.radius)
+    stated = cd.plan(result, tolerance, samples=longer.rows)
+    found = tolerance.shortfall(longer.approximate) * (tolerance.gain or tolerance.radius)
+    assert stated.necessary <= stated.expected <= stated.certified
+    assert stated.expected == pytest.approx(found, rel=0.4)
 
 
-def test_a_fit_feeds_a_controller_and_a_design_or_is_refused_in_words(case):
-    result = case[2]
-    assert np.isfinite(cd.lqr(result).cost)
-    if not result.system.modes and result.dynamics is None:
-        assert cd.design_input(result, power=1).power == pytest.approx(1, rel=0.01)
-    elif not result.system.modes:
-        design = cd.design_input(result, power=1)
-        assert np.isfinite(cd.plan(result, result.certificate.radius, inputs=design).expected)
-    else:
-        with pytest.raises(cd.InputError, match="linear"):
-            cd.design_input(result, power=1)
+def test_an_interval_holds_what_other_data_shows(case, longer):
+    _, _, result, fresh = case
+    head = fresh[: 25 if result.system.is_output_error else result.warmup + 60]
+
+    def response(system):
+        return free_run(system, head)[-15:]
+
+    bounds = result.interval(response)
+    # The longer fit has half this one's error, so these are standard errors of their difference.
+    scores = 1.96 * (response(longer.system) - bounds.value) / ((bounds.high - bounds.low) / 2 * 1.25**0.5)
+    assert np.abs(scores).max() < 3.5
+    assert 0.1 < np.sqrt(np.mean(scores**2)) < 2
+
+
+def test_a_linearisation_matches_differences(case):
+    _, run, result, _ = case
+    system, rng = result.system, np.random.default_rng(0)
+    head = run[: system.warmup + 20]
+    state, inputs = head.measured[-1] if system.are_states else system.track(head)[-1], run.drive[len(head)]
+    tangent = system.linearise(state, inputs)
+    states, drives = (point + 1e-5 * rng.standard_normal((6, len(point))) for point in (state, inputs))
+    parts = [system.in_mode(label) for label in system.modes] or [system]
+    shares = system.stationary_distribution if system.modes else [1]
+    for method in ("step", "observe"):
+        exact = np.diff(np.average([getattr(one, method)(states, drives) for one in parts], 0, shares), axis=0)
+        linear = np.diff(getattr(tangent, method)(states, drives), axis=0)
+        np.testing.assert_allclose(linear, exact, atol=1e-3 * np.abs(exact).max())
+
+
+def test_a_fit_feeds_a_controller(case):
+    assert 0 < cd.lqr(case[2]).cost < np.inf
+
+
+@pytest.mark.parametrize("case", DESIGNED, indirect=True)
+def test_a_design_reaches_a_gain_sooner_than_the_pilot(case):
+    _, run, result, _ = case
+    tolerance, limits = cd.Tolerance(gain=0.005), np.column_stack([np.nanmin(run.drive, 0), np.nanmax(run.drive, 0)])
+    if result.system.modes:
+        with pytest.raises(cd.InputError, match="without modes"):
+            cd.design_input(result, limits=limits, tolerance=tolerance)
+        return
+    design = cd.design_input(result, limits=limits, tolerance=tolerance)
+    assert ((limits[:, 0] <= design.waveform) & (design.waveform <= limits[:, 1])).all()
+    assert design.speedup["pilot's input"] > 1.2
 
 
 def test_draws_are_distinct_and_spread_as_the_interval_says(case):
@@ -143,7 +191,7 @@ def test_draws_are_distinct_and_spread_as_the_interval_says(case):
     head = fresh[: result.warmup + 12]
 
     def response(system):
-        return system.free_run(head)[-1, 0]
+        return free_run(system, head)[-1, 0]
 
     values = np.array([response(system) for system in result.sample(200, rng=0)])
     bounds = result.interval(response)

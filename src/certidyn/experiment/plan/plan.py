@@ -94,7 +94,7 @@ def _is_for_regression(pilot: Result, demand: Tolerance, inputs: Any) -> bool:
     certificate = pilot.certificate
     if certificate.blocks:
         return True
-    if not isinstance(pilot.structure, Regression) or pilot.rivals is not None:
+    if not isinstance(pilot.structure, Regression) or (pilot.rivals is not None and demand.is_about_behaviour):
         return False
     if demand.is_about_behaviour and pilot.dynamics is None:
         return False
