@@ -18,6 +18,7 @@ from certidyn.systems.linear_system import LinearSystem
 # Prices are in deviance: a model that costs 2 more is less likely by a factor of e until the data says otherwise.
 PRICE = 3.0  # of each number that is fitted
 SIMPLICITY = 3.0  # the further price of each number in the model that is shown
+SERVES = 10.0  # how far above the best score the model that is shown may be
 COORDINATES = 12.0  # what it is worth to show a model in the user's own states
 COLOUR_PRICE, MOST_COLOUR = 0.25, 8.0
 # Every deviance is divided by at least this. It allows for the forms that are not among the rivals, and for a
@@ -105,9 +106,9 @@ class Contest:
     @property
     def plainest(self) -> Rival:
         """The simplest rival that serves."""
-        return min(
-            self.rivals, key=lambda one: self.score(one) + SIMPLICITY * one.size - COORDINATES * one.keeps_coordinates
-        )
+        scores = {one: self.score(one) for one in self.rivals}
+        serving = [one for one, score in scores.items() if score <= min(scores.values()) + SERVES]
+        return min(serving, key=lambda one: scores[one] + SIMPLICITY * one.size - COORDINATES * one.keeps_coordinates)
 
     @property
     def is_doubtful(self) -> bool:

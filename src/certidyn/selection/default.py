@@ -93,11 +93,11 @@ class _Field:
 
     def of_states(self) -> Result:
         state_model, count = self.simplest, len(self.channels.measured)
-        own = Rival.of(state_model, state_model.certificate.estimate.size, keeps_coordinates=True)
-        self.contest.add([own])
         if not state_model.certificate.checks:  # it is exact, or there are too few rows to tell
             return state_model
         failed = any(name in MISSING_DYNAMICS for name in state_model.certificate.failed)
+        own = Rival.of(state_model, state_model.certificate.estimate.size, keeps_coordinates=not failed)
+        self.contest.add([own])
         if count == 1:
             self._add_transfer_functions()
         else:

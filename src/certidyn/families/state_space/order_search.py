@@ -1,7 +1,7 @@
 """Fit a state-space model of each order, until higher ones bring nothing."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -126,16 +126,19 @@ class OrderSearch:
             found += [OrderChoice(self.whole, model, order) for model in starts]
         return self._completed(found, lambda choice: choice.score, order)
 
+    def free_run_fits(self, iterations: int) -> Iterator[FilterModel]:
+        """For each order in turn, the model of the sample with the least free-run error."""
+        problem, previous = FilterProblem(self.sample, "simulation"), None
+        known = {choice.model.order: [choice.model.theta] for choice in vars(self).get("_predictors", [])}
+        for order in self.orders:
+            previous = best_of(problem, [*self.starts(order, previous), *known.get(order, [])], iterations)
+            yield previous
+
     @cached_property
     def _simulators(self) -> list[OrderChoice]:
         problem, found, best = FilterProblem(self.sample, "simulation"), list[OrderChoice](), None
-        known = {choice.model.order: choice.model.theta for choice in vars(self).get("_predictors", [])}
-        for order in self.orders:
-            starts = [
-                *self.starts(order, found[-1].model if found else None),
-                *([known[order]] if order in known else []),
-            ]
-            if np.isfinite((model := best_of(problem, starts, 30)).cost):
+        for order, model in zip(self.orders, self.free_run_fits(30), strict=True):
+            if np.isfinite(model.cost):
                 found.append(OrderChoice(problem, model, order, math.sqrt(problem.linearise(model, FOLDS).optimism())))
                 if best is None or _held_out(found[-1]) < WORTHWHILE * _held_out(best):
                     best = found[-1]

@@ -134,8 +134,8 @@ class FilterProblem(Predictor[FilterModel]):
             sizes = np.sqrt(np.maximum(values, 1e-12 * values[-1] + 1e-30))
             theta[:, 0] += theta[:, 1 : 1 + order] @ mean
             theta[:order, 0] -= mean
-            theta[:, 1 : 1 + order] = theta[:, 1 : 1 + order] @ (vectors * sizes)
-            theta[:order] = (vectors / sizes).T @ theta[:order]
+            theta[:, 1 : 1 + order] = theta[:, 1 : 1 + order] @ (vectors * sizes @ vectors.T)
+            theta[:order] = (vectors / sizes @ vectors.T) @ theta[:order]
         return self.evaluate(theta, model)
 
     def evaluate(self, theta: Array, near: FilterModel | None = None, head: int | None = None) -> FilterModel:

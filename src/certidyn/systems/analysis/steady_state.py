@@ -32,7 +32,9 @@ class Split:
         if count == 0:
             return cls(np.empty((size, 0)), np.empty((0, size)), np.empty((0, 0)), np.linalg.inv(np.eye(size) - A))
         shifted, change = matrix_balance(A - np.eye(size))
-        form, basis, count = schur(shifted, sort=lambda real, imag: np.hypot(real, imag) < INTEGRATOR_TOLERANCE)
+        # Rounding splits a repeated pole by far more than it moves a single one.
+        reach = max(2 * np.sort(np.abs(np.linalg.eigvals(shifted)))[count - 1], INTEGRATOR_TOLERANCE)
+        form, basis, count = schur(shifted, sort=lambda real, imag: np.hypot(real, imag) < reach)
         right, left = change @ basis, basis.T @ np.linalg.inv(change)
         chain, others = form[:count, :count], form[count:, count:]
         coupling = form[:count, count:]

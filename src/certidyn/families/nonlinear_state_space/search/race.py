@@ -139,7 +139,7 @@ class Race:
         units = FIRST_UNITS if self.units is None else self.units
         search.sample = signals
         search.orders = [one for one in range(1, top + 1) if weight_count(one, units, inputs, outputs) <= MOST_WEIGHTS]
-        for model in search.simulators(15):
+        for model in search.free_run_fits(15):
             order, found = model.order, []
             if np.isfinite(model.cost):
                 M = np.column_stack([model.theta[:, 1 : 1 + order + inputs], model.theta[:, 0]])

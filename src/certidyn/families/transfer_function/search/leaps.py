@@ -7,14 +7,15 @@ import numpy as np
 
 from certidyn.estimation.rivalry import PRICE
 from certidyn.families.transfer_function.choices import MOST_POLES
-from certidyn.families.transfer_function.form import DRIFT, WHITE, OutputForm, PathForm
+from certidyn.families.transfer_function.form import DRIFT, WHITE, NoiseForm, OutputForm, PathForm, lags_of
 from certidyn.families.transfer_function.likelihood import slowness
 from certidyn.families.transfer_function.search.grid import best_on_grid
 from certidyn.families.transfer_function.search.moves import Move, is_slow
 from certidyn.families.transfer_function.search.walk import FormFit, FormSearch
 
 FIRST_DRIFT = 1.5  # as a value of the noise: a level that follows the readings over about ten samples
-CORRELATED = 0.2  # of successive errors that are clearly not white
+SMOOTH = NoiseForm(1, 2, 1)  # a drift behind a lag, as a load makes it on a position that is measured finely
+CORRELATED, STILL_SMOOTH = 0.2, 0.5  # of successive errors that are clearly not white, and that call for that noise
 MUCH_REMOVED = 0.6  # the share of the squared error that is left by a step that no disturbance would explain
 GROWING = ("lag", "fast mode", "slow mode", "zero")  # the moves that raise the order of a path
 
@@ -24,7 +25,9 @@ def seed(search: FormSearch) -> None:
     record, choices = search.record, search.choices
     idle = tuple(PathForm(1, idle=True) for _ in choices.paths)
     shape = np.ravel([(max(record.longest / 100, 1), own.delays[0]) for own in choices.paths])
-    for noise, values in ((WHITE, []), (DRIFT, [FIRST_DRIFT])):
+    for noise, values in ((WHITE, []), (DRIFT, [FIRST_DRIFT]), (SMOOTH, SMOOTH.values_of([0.95], [0, 0]))):
+        if noise == SMOOTH and _memory(min(search.fits.values(), key=lambda one: one.score)) < STILL_SMOOTH:
+            break
         form = OutputForm(idle, noise, choices.at_rest is False)
         if fit := search.fit(Move("seed", None, form, [np.append(shape, values)]), iterations=0):
             regrid(search, fit)
@@ -46,6 +49,8 @@ def leap(search: FormSearch) -> None:
     _try_unstable(search)
     while True:
         search.walk()
+        if search.is_spent and not search.best.distance:
+            return
         best = search.best
         for index in range(len(search.choices.paths)):
             _try_resonance(search, index)
@@ -67,9 +72,11 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
         )
         if (other := search.fit(Move("grid", index, form, [start]))) is None:
             continue
-        lag, *_, delay = other.point.shape[form.spans[index]]
+        *denominator, delay = other.point.shape[form.spans[index]]
+        lag = abs(lags_of(np.array(denominator))[0])
         if own.integrators or (own.integrators is None and is_slow(lag, record.longest)):
-            guesses = [(share * (delay + 1), (1 - share) * delay) for share in (0.2, 0.6)] + [(1, own.delays[0] + 0.5)]
+            guesses = [(share * (delay + 1), (1 - share) * delay) for share in (0.2, 0.6)]
+            guesses += [(new, own.delays[0] + 0.5) for new in (1, lag / 8, lag)]
             starts = [form.spliced(other.point.shape, index, guess) for guess in guesses]
             summed = search.fit(
                 Move("integrator", index, form.with_path(index, PathForm(1, 0, own.integrators or 1)), starts, 2)
@@ -80,13 +87,18 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
     return fit
 
 
+def _memory(fit: FormFit) -> float:
+    """The correlation of successive errors."""
+    return float(fit.point.errors[1:] @ fit.point.errors[:-1] / fit.point.squares)
+
+
 def _climb(search: FormSearch) -> None:
     """Raise the order under white noise while that removes much of the error, and then let that plant drift.
 
     A coloured disturbance can take up what a form lacks, and then holds the delay at a sharp edge of the error.
     """
     first = fit = min((one for one in search.fits.values() if one.form.noise == WHITE), key=lambda one: one.score)
-    while fit.point.errors[1:] @ fit.point.errors[:-1] > CORRELATED * fit.point.squares:
+    while _memory(fit) > CORRELATED:
         goal = fit.score + search.record.count * math.log(MUCH_REMOVED)
         moves = [one for one in search.moves(fit) if one.name in ("start", *GROWING)]
         fits = (search.fit(move, goal) for move in moves if move.has_twin or move.form not in search.fits)

@@ -17,7 +17,7 @@ UNUSUAL = 5.0  # of a start away from rest, each further state of the disturbanc
 EFFECT_PRICE = 10.0  # of a path that acts at all: noise alone fits one of the many lags and delays that are tried
 SLOW_PRICE = 3.0  # times the square of `slowness`, which lets an integrator win where the record cannot tell
 RESONANCE_PRICE = 10.0  # of a light resonance, which can be tuned to whatever peak the noise happens to have
-COLOUR_PRICE = 1.0  # the share by which the price of odd forms rises for each factor of e in `Likelihood.colour`
+USUAL_ROWS = 1000
 CANCELLING_PRICE = 10.0  # in open loop, for each factor of e by which the disturbance's variance exceeds the output's
 DIP_PRICE, MOST_DIP_PRICE = 10.0, 25.0  # real noise has no notch in its spectrum, but one record of it always has some
 
@@ -28,6 +28,7 @@ def least_price(choices: Choices, form: OutputForm, record: OutputRecord) -> flo
     total = PRICE * size * record.count / max(record.count - size, 1) + UNUSUAL * max(form.noise.zeros - 1, 0)
     for path in form.paths:
         total += 0 if path.idle else EFFECT_PRICE - LAG_DISCOUNT * min(max(path.poles - path.zeros - 1, 0), 2)
+        total += PRICE * path.is_direct  # in place of the dead time that it does not fit
     return total + _oddity(choices, form)
 
 
@@ -35,19 +36,23 @@ def price(choices: Choices, likelihood: Likelihood, point: Point) -> float:
     """What is added to the deviance of a fit.
 
     Where the disturbance's filter removes most of the error, what is left is fine detail that no form gets quite
-    right. Odd forms gain much deviance from it and spoil the slow response, so their price rises with that share.
+    right. Odd forms gain much deviance from it and spoil the slow response, so their price rises with that share,
+    and with the rows, over which that gain adds up.
     """
     form, record, values = likelihood.form, likelihood.record, point.shape.tolist()
     oddity = _oddity(choices, form) + RESONANCE_PRICE * sum(
         _sharpness(point.shape[span][:-1]) for span in form.spans[:-1]
     )
+    slow = [slowness(values[span][:-1], record) for span in form.spans[:-1]]
+    # A lag that outlasts the record does an integrator's work, and beside a zero is as odd as one.
+    oddity += UNUSUAL * sum(min(own / math.log(4), 2) for own, path in zip(slow, form.paths, strict=True) if path.zeros)
     total = least_price(choices, form, record) + oddity - _oddity(choices, form)
-    total += SLOW_PRICE * sum(slowness(values[span][:-1], record) ** 2 for span in form.spans[:-1])
+    total += SLOW_PRICE * sum(own**2 for own in slow)
     if form.noise.poles:
         total += min(DIP_PRICE * form.noise.dip(values[form.spans[-1]]) ** 2, MOST_DIP_PRICE)
     for path, span in zip(form.paths, form.weight_spans, strict=False):
         if path.idle and _shows_effect(point, span.start, record):
-            total += EFFECT_PRICE + PRICE * (path.poles + 2)
+            total += 2 * EFFECT_PRICE + 3 * PRICE * (path.poles + 1)  # well above the same path with free dynamics
     if form.paths[0].unstable:
         return total
     left, output = (
@@ -55,7 +60,7 @@ def price(choices: Choices, likelihood: Likelihood, point: Point) -> float:
     )
     if not choices.closed_loop:
         total += CANCELLING_PRICE * math.log(max(left.var() / (output.var() + 1e-300), 1))
-    return total + oddity * likelihood.colour(point) * COLOUR_PRICE
+    return total + oddity * likelihood.colour(point) * max(record.count / USUAL_ROWS, 1)
 
 
 def _oddity(choices: Choices, form: OutputForm) -> float:

@@ -17,8 +17,8 @@ from certidyn.families.transfer_function.search.moves import Move, moves_from
 from certidyn.families.transfer_function.search.prices import least_price, price
 
 FOLLOWED, KEPT = 2.5, 12.0  # how far above the best score a fit's moves are followed, and a fit is still a rival
-MOST_FITS = 40  # in one walk, for each input
-MOST_WORK = 2_000_000  # fits times rows, in one walk
+# A search ends its walks after so many steps of the solver: for each input, and times the rows, but at least so many.
+MOST_STEPS, MOST_STEP_ROWS, FEWEST_STEPS = 500, 3_000_000, 12
 SEARCH_ITERATIONS = 30
 
 
@@ -54,6 +54,7 @@ class FormSearch:
     def __init__(self, record: OutputRecord, choices: Choices) -> None:
         self.record, self.choices = record, choices
         self.fits: dict[OutputForm, FormFit] = {}
+        self._steps = 0
         self._moves: dict[FormFit, list[Move]] = {}
         self._tried: Counter[tuple[str, int]] = Counter()
 
@@ -71,6 +72,11 @@ class FormSearch:
         """The allowed fits that the data leaves, best first."""
         allowed = [fit for fit in self.ranked if not fit.distance]
         return [fit for fit in allowed if fit.score < allowed[0].score + KEPT]
+
+    @property
+    def is_spent(self) -> bool:
+        most = min(MOST_STEPS * len(self.choices.paths), MOST_STEP_ROWS / len(self.record))
+        return self._steps >= max(most, FEWEST_STEPS)
 
     def moves(self, fit: FormFit) -> list[Move]:
         """The moves from a fit that have not been followed yet."""
@@ -92,9 +98,9 @@ class FormSearch:
         iterations = min(iterations, self.choices.iterations)
         for descent, point in sorted(started, key=lambda pair: pair[1].cost)[: move.tries]:
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
-                point = descent.only(move.form.spans[move.part or 0]).minimise(point, iterations, hope).point
+                point = self._descend(descent.only(move.form.spans[move.part or 0]), point, iterations, hope)
             if not is_partial or point.cost < hope - KEPT / 2:
-                point = descent.minimise(point, iterations, hope).point
+                point = self._descend(descent, point, iterations, hope)
             score = point.cost + price(self.choices, likelihood, point)
             if move.form not in self.fits or score < self.fits[move.form].score - 0.2:
                 self.fits[move.form] = FormFit(descent, point, score)
@@ -117,21 +123,24 @@ class FormSearch:
 
         Kinds of move that have been tried least go first.
         """
-        remaining = min(MOST_FITS * len(self.choices.paths), MOST_WORK // len(self.record))
         while True:
             ranked = self.ranked
             distance, least = ranked[0].rank
             near = itertools.takewhile(lambda one: one.rank < (distance, least + FOLLOWED), ranked)  # noqa: B023
             options = ((fit, [one for one in self.moves(fit) if one.form.noise.zeros <= most_noise]) for fit in near)
             fit, moves = next(((fit, moves) for fit, moves in options if moves), (ranked[0], []))
-            if not moves or (remaining <= 0 and not distance):
+            if not moves or (self.is_spent and not distance):
                 return
             move = min(moves, key=lambda one: self._tried[one.name, one.part or 0])
             self._moves[fit] = [one for one in self.moves(fit) if one is not move]
             if self._is_new(move, fit, fit is ranked[0]):
                 self._tried[move.name, move.part or 0] += 1
-                remaining -= 1
                 self.fit(move, math.inf if distance else least)
+
+    def _descend(self, descent: Descent, point: Point, iterations: int, hope: float) -> Point:
+        found = descent.minimise(point, iterations, hope)
+        self._steps += found.iterations + 1
+        return found.point
 
     def _is_new(self, move: Move, parent: FormFit, is_best: bool) -> bool:
         """Whether a move may find what no earlier fit of its form has found."""
