@@ -33,6 +33,13 @@ def command(
     log: LogOptions,
     logs: Annotated[list[Path] | None, typer.Argument(metavar="[LOG]...", help="Logs whose inputs to apply.")] = None,
     horizon: Annotated[int | None, typer.Option(metavar="K", help="Predict K steps ahead, not in free run.")] = None,
+    forecast: Annotated[
+        bool,
+        typer.Option(
+            "--forecast",
+            help="Go on from the log's last reading with bands: for its later inputs, --signal or --steps.",
+        ),
+    ] = False,
     steps: Annotated[int | None, _made("--steps", "N", "Make a synthetic log of N steps, with noise.")] = None,
     signal: Annotated[Path | None, _made("--signal", "FILE", "Play a saved design, or a table of inputs.")] = None,
     level: Annotated[str, _made("--level", "U[,U]", "The constant part of each input; 0 by default.")] = "0",
@@ -45,7 +52,9 @@ def command(
 ) -> None:
     """Run a saved model on a log's inputs, or make a synthetic log from it. Writes CSV."""
     check_destination(output, [model, *(logs or []), *([signal] if signal else [])], "--output")
-    if bool(logs) == (steps is not None or signal is not None):
+    if forecast and (not logs or horizon is not None or initial is not None or (level, excitation) != ("0", "0")):
+        raise InputError("--forecast needs a log to go on from, and takes --signal and --steps only.")
+    if not forecast and bool(logs) == (steps is not None or signal is not None):
         raise InputError("Give either a log whose inputs to apply, or --steps or --signal for a synthetic one.")
     loaded, rng = load_model(model), np.random.default_rng(as_count(seed, "--seed"))
     if not logs:
@@ -54,6 +63,9 @@ def command(
         names, tables = _synthetic(
             loaded, inputs, played.feedback if isinstance(played, Design) else None, initial, rng
         )
+    elif isinstance(loaded, Result) and forecast:
+        played = None if signal is None else load_signal(signal, loaded)
+        names, tables = _forecast(loaded, log.read(logs, loaded, keeps_unmeasured=True)[-1], played, steps)
     elif isinstance(loaded, Result):
         names, tables = _replay(loaded, log.read(logs, loaded, keeps_unmeasured=horizon is None), horizon, initial)
     else:
@@ -68,10 +80,7 @@ def _replay(result: Result, runs: list[Trajectory], horizon: int | None, initial
     tables, errors = [], []
     for run in runs:
         response = result.simulate(_filled(run)) if horizon is None else result.predict(run, horizon)
-        options = run.read_options or ReadOptions()
-        is_timed = options.time or options.dt or run.time_unit
-        time = run.time if is_timed else run.time * result.channels.dt / result.decimation / run.dt
-        tables.append(np.column_stack([time, run.drive, run.measured, response]))
+        tables.append(np.column_stack([_in_model_time(result, run, run.time), run.drive, run.measured, response]))
         errors.append((response - run.measured)[result.warmup :])
         errors[-1] = errors[-1][~has_missing(run.measured[result.warmup :])]
     if len(misses := np.vstack(errors)):
@@ -88,6 +97,27 @@ def _replay(result: Result, runs: list[Trajectory], horizon: int | None, initial
         *runs[0].names,
         *(f"{name} {suffix}" for name in runs[0].names),
     ], tables
+
+
+def _forecast(result: Result, run: Trajectory, signal: Design | Array | None, steps: int | None) -> Table:
+    """From the last reading on. Without a signal, any rows after that reading give the inputs."""
+    end = int(np.flatnonzero(~has_missing(run.measured)).max(initial=0)) + 1
+    inputs = signal.signal(steps) if isinstance(signal, Design) else signal
+    if inputs is None and end < len(run):
+        inputs, steps = run.drive[end:] if run.input_names else None, steps or len(run) - end
+    if inputs is None and steps is None:
+        raise InputError("Say what follows the log: add rows that have inputs only, or give --signal or --steps.")
+    made = result.forecast(_filled(run[:end]), inputs, steps=steps)
+    names = [f"{name} {part}" for name in run.names for part in ("forecast", "low", "high")]
+    bands = np.stack([made.value, made.low, made.high], axis=2).reshape(len(made.time), -1)
+    return ["time", *names], [np.column_stack([_in_model_time(result, run, made.time), bands])]
+
+
+def _in_model_time(result: Result, run: Trajectory, time: Array) -> Array:
+    """Times of a run, which are those of the model's own log if this one has no clock."""
+    options = run.read_options or ReadOptions()
+    is_timed = options.time or options.dt or run.time_unit
+    return time if is_timed else time * result.channels.dt / result.decimation / run.dt
 
 
 def _filled(run: Trajectory) -> Trajectory:

@@ -54,7 +54,8 @@ def _note(symptom: Symptom) -> Note:
         ),
         "wrapped": (
             f"Wrapped angle: {name} jumps by a whole turn of {'2 pi' if size == 2 * math.pi else f'{size:.0f}'}, which "
-            f"no model of its motion can follow. Unwrap it first, with numpy.unwrap(angle, period={size!r})."
+            f"no model of its motion can follow. Unwrap it first, with --unwrap, or "
+            f"numpy.unwrap(angle, period={size!r})."
         ),
         "friction": (
             f"Coulomb friction: a force of fixed size appears to oppose the motion of {name}. Add the sign of the "

@@ -18,6 +18,7 @@ from certidyn.estimation.gaussian import Gaussian
 from certidyn.estimation.linearised import Linearised, LinearisedUncertainty, operating_point
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeResponse
+from certidyn.estimation.results.forecast import Forecast, forecast
 from certidyn.estimation.results.poles import Modes, TimeConstants
 from certidyn.estimation.results.scores import Score, has_diverged
 from certidyn.estimation.results.sections import Printed, Section
@@ -300,6 +301,13 @@ class Result(Printed):
         """Each row as predicted from the measurements `horizon` model steps earlier, shaped like the measurements."""
         steps = as_count(horizon, "horizon", 1)
         return self._at_model_rate(self.compatible(run), lambda part: self.system.predict(part, steps), smooth=False)
+
+    def forecast(self, run: Trajectory, inputs: ArrayLike | None = None, *, steps: int | None = None) -> Forecast:
+        """The readings in the rows after a run, with a band for the noise and the model's error together.
+
+        `inputs` continue the run's own, a row for each step. With `steps`, the last of them are held until then.
+        """
+        return forecast(self, self.compatible(run), inputs, steps)
 
     def compatible(self, run: Trajectory | list[Trajectory]) -> Trajectory:
         """The run, checked to have this model's channels and sample time."""

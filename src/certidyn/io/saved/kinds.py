@@ -60,6 +60,7 @@ KINDS = (
         "value low high windows grade confidence blocks channels reasons",
     ),
     Kind("RandomSteps", "experiment.random_steps.test:RandomSteps", "signs hold limits"),
+    Kind("Forecast", "estimation.results.forecast:Forecast", "value low high time confidence channels"),
     Kind("Symptom", "estimation.symptoms:Symptom", "code channel size"),
     Kind("CheckResult", "selection.check.result:CheckResult", "holds answer=summary findings changes scores rows"),
     Kind("Change", "selection.check.result:Change", "kind output input value low high share"),

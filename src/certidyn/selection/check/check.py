@@ -10,10 +10,11 @@ from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.results.assessment import HORIZONS, TRAINING
 from certidyn.estimation.results.diagnostics import at_model_rate
+from certidyn.estimation.results.draws import draws_of, longest_warmup
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import score
 from certidyn.selection.check.changes import KINDS, Comparison, Explanation, Path
-from certidyn.selection.check.errors import Errors, draws_of, longest_warmup
+from certidyn.selection.check.errors import Errors
 from certidyn.selection.check.findings import change_note, range_notes, unseen_note
 from certidyn.selection.check.result import Change, CheckResult
 from certidyn.systems.linear_system import LinearSystem

@@ -9,39 +9,12 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.results.diagnostics import residuals_of
-from certidyn.guarantees.uncertainty import Uncertainty, apportion
+from certidyn.estimation.results.draws import DRAW_STEP, Draws, longest_warmup
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
 NUDGE = 1e-3  # of a signal's moves, for differences on a nonlinear system
 DECAYS = 4  # time scales of what is left from before the log
-DRAWS = 48
-DRAW_STEP = 0.01
-
-
-@dataclass(frozen=True)
-class Draws:
-    """The estimate of one form of model, and systems a `DRAW_STEP` of the way to its draws.
-
-    Errors are extrapolated from these. Whole draws would leave the curved valley of coefficients that the data allows,
-    and so overstate how little is known of the response.
-    """
-
-    centre: System
-    near: list[System]
-
-
-def draws_of(uncertainty: Uncertainty | None) -> list[Draws]:
-    forms, rng = uncertainty.forms() if uncertainty else [], np.random.default_rng(0)
-    return [
-        Draws(form.at(np.zeros(form.size)), [form.at(DRAW_STEP * z) for z in rng.standard_normal((share, form.size))])
-        for form, share in zip(forms, apportion(forms, DRAWS, 0.5) if forms else [], strict=True)
-        if share
-    ]
-
-
-def longest_warmup(system: System, draws: Sequence[Draws]) -> int:
-    return max([system.warmup, *(one.warmup for form in draws for one in (form.centre, *form.near))])
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ CHARGE = 1.0  # in deviance, for a filter that is not the identity
 SPIKE = 5.0  # in deviations
 WILD = 4.0  # times the median size of a draw's errors
 MOST_LAGS = 6
+BATCH_VALUES = 200_000
 RESOLUTION = 1e-4  # errors below this share of the response count as noise
 
 
@@ -41,8 +42,11 @@ class Regression:
         self.floor = RESOLUTION**2 * np.mean(errors.responses**2 if errors.responses.size else targets**2) + 1e-200
         self.freedom = max(len(targets) - columns.shape[1] - len(errors.edges), 1)
         self._weigh(np.ones(1))
-        self.targets = targets - _spikes(targets - columns @ self.coefficients)
-        self._weigh(_autoregression(self.residuals()) if errors.moves.size else np.ones(1))
+        spikes = _spikes(targets - columns @ self.coefficients)
+        self.targets = targets - spikes
+        autoregression = _autoregression(self.residuals()) if errors.moves.size else np.ones(1)
+        if spikes.any() or len(autoregression) > 1:
+            self._weigh(autoregression)
         if errors.draws.size and columns.size:
             self._allow_for(_tamed(self.cleaned(errors.draws)))
 
@@ -95,7 +99,8 @@ class Regression:
             if self.errors.moves.size  # without inputs, the colour of the noise is the very thing to be checked
         ]
         table = np.column_stack([self.errors.level, self.errors.starts, self.columns, self.targets])
-        fits = [self._fits(table, colour) for colour in colours]
+        batch = max(BATCH_VALUES // (len(self.errors.edges) * table.shape[1] ** 2), 1)
+        fits = [self._fits(table, colours[first : first + batch]) for first in range(0, len(colours), batch)]
         deviances, means, covariances, variances = (np.concatenate(parts) for parts in zip(*fits, strict=True))
         deviances[len(START_SIZES) :] += CHARGE + 2 * np.log(len(colours))
         best = int(np.argmin(deviances))
@@ -106,14 +111,16 @@ class Regression:
         apart = means - self.coefficients
         self.covariance = np.tensordot(weights, covariances, 1) + (weights * apart.T) @ apart
 
-    def _fits(self, table: Array, colour: Colour) -> tuple[Array, Array, Array, Array]:
-        """For each size of the start: the deviance, the coefficients, their covariance and the noise variance."""
-        known = 1 + self.errors.starts.shape[1]
-        parts = np.split(self.errors.filtered(table, colour.numerator, colour.denominator), self.errors.edges[1:-1])
-        grams = np.array([part.T @ part for part in parts])
+    def _fits(self, table: Array, colours: list[Colour]) -> tuple[Array, Array, Array, Array]:
+        """For each filter and size of the start: the deviance, the coefficients, their covariance and the noise."""
+        from scipy.signal import lfilter
+
+        known, parts = 1 + self.errors.starts.shape[1], [part.T.copy() for part in np.split(table, self.errors.edges[1:-1])]
+        whitened = (lfilter(colour.numerator, colour.denominator, part) for colour in colours for part in parts)
+        grams = np.reshape([part @ part.T for part in whitened], (len(colours), 1, len(parts), -1, table.shape[1]))
         sizes = np.ones((len(START_SIZES), 1, table.shape[1]))
         sizes[..., 0], sizes[..., 1:known] = FREE, np.reshape(START_SIZES, (-1, 1, 1))
-        grams = grams * sizes[..., None] * sizes[..., None, :]
+        grams = np.concatenate(grams * sizes[..., None] * sizes[..., None, :])
         own, cross = grams[..., :known, :known], grams[..., :known, known:]
         own = own + np.eye(known) * (1 + 1e-12 * own)
         rest = (grams[..., known:, known:] - cross.mT @ np.linalg.solve(own, cross)).sum(axis=1)
