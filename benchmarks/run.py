@@ -17,6 +17,8 @@ SCRIPTS = [
     "input_design",
     "targeted_design",
     "random_steps",
+    "checking",
+    "forecasts",
     "switching",
     "nonlinear",
     "hidden_states",

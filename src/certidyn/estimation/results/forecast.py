@@ -140,10 +140,12 @@ class _Outlook:
         end = len(self.past)
         initial = run.measured[end - 1] if early else core.track(run[system.warmup - core.warmup : end])[-1]
         inputs, paths = run.drive[end - early :], np.empty((count, self.steps, len(run.names)))
+        kicked = core.observe(initial[None], inputs[:1], np.ones((1, len(core.disturbance_cov))))
+        is_late = np.array_equal(kicked, core.observe(initial[None], inputs[:1]))  # noise shows from the next row on
         for path, modes in zip(paths, self._modes(system, count, rng), strict=True):
             noise = core.scale_noise(noisy * rng.standard_normal((len(inputs), len(core.disturbance_cov))), modes)
             first = initial
-            if core.are_states and not early:  # a state of several rows, whose newest lacks that step's noise
+            if is_late and not early:  # a state of several rows, whose newest lacks that step's noise
                 kick = core.scale_noise(noisy * rng.standard_normal((1, noise.shape[1])), None)
                 first = initial + core.rollout(initial, inputs[:1], kick)[1] - core.rollout(initial, inputs[:1])[1]
             states = core.rollout(first, inputs[:-1], noise[:-1], None if modes is None else modes[:-1])

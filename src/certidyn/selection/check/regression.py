@@ -37,6 +37,9 @@ class Regression:
     the fitted model's own uncertainty causes.
     """
 
+    coefficients: Array
+    covariance: Array
+
     def __init__(self, errors: Errors, columns: Array, targets: Array) -> None:
         self.errors, self.columns, self.targets = errors, columns, targets
         self.floor = RESOLUTION**2 * np.mean(errors.responses**2 if errors.responses.size else targets**2) + 1e-200
@@ -47,8 +50,18 @@ class Regression:
         autoregression = _autoregression(self.residuals()) if errors.moves.size else np.ones(1)
         if spikes.any() or len(autoregression) > 1:
             self._weigh(autoregression)
+        if columns.size:
+            self.covariance *= self._unevenness()
         if errors.draws.size and columns.size:
             self._allow_for(_tamed(self.cleaned(errors.draws)))
+
+    def _unevenness(self) -> float:
+        """How many times larger the noise is in the rows that weigh most, as where a hidden mode scales an input."""
+        squares = self.residuals() ** 2 + self.floor
+        weights = np.square(self.cleaned(self.columns)[: len(squares)])
+        weights /= weights.sum(axis=0) + 1e-300
+        chance = np.sqrt(2 * np.square(weights).sum(axis=0))  # the scatter of each ratio under even noise
+        return float(np.max(squares @ weights / squares.mean() - 1.5 * chance, initial=1.0))
 
     def _allow_for(self, draws: Array) -> None:
         """Estimate again with the model's own error as a random effect, whose covariance is that of the draws.
@@ -115,7 +128,10 @@ class Regression:
         """For each filter and size of the start: the deviance, the coefficients, their covariance and the noise."""
         from scipy.signal import lfilter
 
-        known, parts = 1 + self.errors.starts.shape[1], [part.T.copy() for part in np.split(table, self.errors.edges[1:-1])]
+        known, parts = (
+            1 + self.errors.starts.shape[1],
+            [part.T.copy() for part in np.split(table, self.errors.edges[1:-1])],
+        )
         whitened = (lfilter(colour.numerator, colour.denominator, part) for colour in colours for part in parts)
         grams = np.reshape([part @ part.T for part in whitened], (len(colours), 1, len(parts), -1, table.shape[1]))
         sizes = np.ones((len(START_SIZES), 1, table.shape[1]))
