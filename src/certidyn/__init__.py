@@ -7,6 +7,7 @@ from certidyn.control.lqr.adaptive import AdaptiveLQR
 from certidyn.control.lqr.lqr import lqr
 from certidyn.control.lqr.safe_gain import SafeGain
 from certidyn.control.pid.pid import pid
+from certidyn.control.pid.safe_pid import SafePID
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
@@ -32,6 +33,7 @@ from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.families.nonlinear_state_space.structure import NonlinearStateSpace
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.families.transfer_function.structure import TransferFunction
+from certidyn.io.exporting import export
 from certidyn.io.logs.scan import scan
 from certidyn.io.read import read
 from certidyn.io.saved.saving import load, save
@@ -66,6 +68,7 @@ __all__ = [
     "NonlinearStateSpace",
     "Result",
     "SafeGain",
+    "SafePID",
     "Sparse",
     "StateSpace",
     "Study",
@@ -76,6 +79,7 @@ __all__ = [
     "compare",
     "design_input",
     "explore",
+    "export",
     "fit",
     "leaky_relu",
     "load",

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import certidyn
-from certidyn.cli.commands import check, compare, design, example, fit, lqr, pid, plan, report, simulate, watch
+from certidyn.cli.commands import check, compare, design, example, export, fit, lqr, pid, plan, report, simulate, watch
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.text import printable
 
@@ -24,6 +24,7 @@ app.command("design")(design.command)
 app.command("watch")(watch.command)
 app.command("pid")(pid.command)
 app.command("lqr")(lqr.command)
+app.command("export")(export.command)
 app.command("simulate")(simulate.command)
 app.command("report")(report.command)
 app.command("example")(example.command)

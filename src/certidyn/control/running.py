@@ -50,6 +50,10 @@ class Running(Frozen, Printed):
     def tracked(self) -> Array:
         """The positions of the measured channels that have a set point."""
 
+    @abstractmethod
+    def broken_loops(self) -> Array:
+        """The loop's response, broken at each input in turn, (plants, frequencies, inputs). The model comes first."""
+
     @property
     def certified(self) -> bool:
         """Whether a finite-sample theorem shows that the loop is stable on the true system."""

@@ -11,6 +11,7 @@ from certidyn.data.arrays import Array, as_positive
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.results.assessment import Source, ranges_of
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number, span
 from certidyn.estimation.structure import Regression
@@ -43,7 +44,7 @@ class Subject:
                 f"Got {type(system).__name__}; {verb} needs a fit or a linear system. Any other system has "
                 "linearise(state, inputs)."
             )
-        channels = fit.channels if fit else getattr(system, "channels", None) or _unnamed(system)
+        channels = channels_of(fit or system)
         if not channels.manipulated:
             raise InputError(
                 "This model has no inputs that may be moved, so there is nothing to control. Fit it with inputs."
@@ -91,9 +92,16 @@ class Subject:
     @cached_property
     def levels(self) -> Array | None:
         """The data's operating point: the mean of each measured channel, then of each input."""
-        if self.fit is None:
-            return None
-        return np.array(self.fit.source.means or [sum(ends) / 2 for ends in self.fit.operating_range.values()])
+        return None if self.fit is None else levels_of(self.fit)
+
+    def input_range(self, index: int) -> float:
+        """How far an input moved in the log. A monitor's running fit holds no rows, and has only its spread."""
+        assert self.fit is not None
+        source, certificate, name = self.fit.source, self.fit.certificate, self.channels.inputs[index]
+        if isinstance(source, Source) and not source.runs:
+            terms = zip(certificate.layout.terms, certificate.scales, strict=False)
+            return 2 * max(float(scale) for term, scale in terms if (term.kind, term.channel) == ("input", index))
+        return float(np.ptp((ranges_of(source.runs) if isinstance(source, Source) else source.ranges)[name]))
 
     @property
     def input_levels(self) -> Array:
@@ -129,8 +137,17 @@ def _has_chosen_lags(fit: Result, structure: Regression) -> bool:
     return structure.layout(fit.channels).terms != fit.certificate.layout.terms
 
 
-def _unnamed(system: System) -> Channels:
-    role: dict[str, Any] = {
-        "states" if system.are_states else "outputs": np.zeros((1, system.linear_parts[0].output_size))
-    }
-    return Trajectory(**role, inputs=np.zeros((1, system.input_size)), dt=system.dt).channels
+def levels_of(fit: Result) -> Array:
+    return np.array(fit.source.means or [sum(ends) / 2 for ends in fit.operating_range.values()])
+
+
+def channels_of(source: System | Result) -> Channels:
+    """A system that came from no fit gets the usual names."""
+    if isinstance(source, Result):
+        return source.channels
+    shape = (source.linear_parts[0].output_size, source.input_size)
+    named = source.channels if isinstance(source, LinearSystem) else None
+    if named is not None and (len(named.measured), len(named.inputs)) == shape:
+        return named
+    role: dict[str, Any] = {"states" if source.are_states else "outputs": np.zeros((1, shape[0]))}
+    return Trajectory(**role, inputs=np.zeros((1, shape[1])), dt=source.dt).channels

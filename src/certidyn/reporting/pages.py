@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import singledispatch
 
-from certidyn.control.lqr.controller import Controller
+from certidyn.control.running import Running
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed, Section
@@ -26,7 +26,7 @@ GRADE_TONES = {"proven": "good", "approximate": "caution", "nominal": "caution",
 @singledispatch
 def page(item: object, data: Data) -> Page:
     raise InputError(
-        f"Got {type(item).__name__} to report on. Give the result of fit, check, plan, design_input, explore or "
+        f"Got {type(item).__name__} to report on. Give the result of fit, check, plan, design_input, explore, pid or "
         "lqr, or a Monitor."
     )
 
@@ -89,12 +89,18 @@ def _band(item: StepBand, data: Data) -> Page:
 
 
 @page.register
-def _controller(item: Controller, data: Data) -> Page:
+def _controller(item: Running, data: Data) -> Page:
+    pictures = []
+    if not item.system.modes:
+        caption = "Without noise or limits. The band shows how far the true loop may differ from the model's."
+        pictures.append(pictured(plots.loop_responses(item), "Set point and load", caption))
+        caption = "The further the curves stay from -1, the more error the loop can bear."
+        pictures.append(pictured(plots.nyquist(item), "The Nyquist curve", caption))
     try:
         trial = pictured(plots.closed_loop(item), "The closed loop", "A simulation on the model, with its noise.")
     except InputError as error:  # a gain that does not stabilise the model
         trial = _remark(f"The closed loop cannot be shown. {error}")
-    return _printed("Controller", item, data, GRADE_TONES[item.grade], trial)
+    return _printed("Controller", item, data, GRADE_TONES[item.grade], *pictures, trial)
 
 
 def _remark(text: str) -> Section:

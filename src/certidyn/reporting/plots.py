@@ -3,6 +3,7 @@
 from certidyn.reporting.figures.dynamics import frequency_response, poles, step_response
 from certidyn.reporting.figures.estimates import coefficients, convergence, scores, step_band
 from certidyn.reporting.figures.experiments import closed_loop, design, plan, stopping
+from certidyn.reporting.figures.loops import loop_responses, nyquist
 from certidyn.reporting.figures.signals import modes, residuals, simulation
 
 __all__ = [
@@ -11,7 +12,9 @@ __all__ = [
     "convergence",
     "design",
     "frequency_response",
+    "loop_responses",
     "modes",
+    "nyquist",
     "plan",
     "poles",
     "residuals",

@@ -21,7 +21,7 @@ class ControllerOutputs:
     trial: Annotated[Path | None, _output("--simulate", "FILE", "Write a closed-loop run as CSV.")] = None
     steps: Annotated[int, _output("--steps", "N", "The length of that run.")] = 500
     destination: Annotated[Path | None, _output("--save", "FILE", "Save the controller.")] = None
-    as_json: Annotated[bool, _output("--json", "", "Print the document that --save writes.")] = False
+    as_json: Annotated[bool, _output("--json", None, "Print the document that --save writes.")] = False
 
     def check(self, model: Path) -> None:
         check_destinations({"--save": self.destination, "--simulate": self.trial}, [model])

@@ -1,10 +1,12 @@
 """The options that say how accurate a model must be."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from certidyn.cli.options.groups import panel
 from certidyn.cli.options.values import numbers
+from certidyn.control.pid.safe_pid import SafePID
 from certidyn.data.errors import InputError
 from certidyn.experiment.monitor.tolerance import RELATIVE, Tolerance
 
@@ -27,17 +29,34 @@ class ToleranceOptions:
         list[str] | None, _goal("--within", "[NAME=]SHARE", "The error of a named parameter, or of all. Repeatable.")
     ] = None
     entry: Annotated[list[str] | None, _goal("--entry", "NAME=EPS", "Such as 'B[0,1]=0.02'. Repeat for more.")] = None
+    pid_margin: Annotated[
+        str | None,
+        _goal("--pid-margin", "SHARE", "How far a tuned PI loop's peak sensitivity may rise."),
+    ] = None
+    pid_sensitivity: Annotated[
+        float | None, _goal("--pid-sensitivity", "PEAK", "That loop's peak; 1.6 by default.")
+    ] = None
+    pid_derivative: Annotated[bool, _goal("--pid-derivative", None, "That loop has a derivative.")] = False
+    pid_output: Annotated[str | None, _goal("--pid-output", "NAME", "The channel that it controls.")] = None
+    pid_input: Annotated[str | None, _goal("--pid-input", "NAME", "The input that it moves.")] = None
 
     def criterion(self) -> Tolerance | None:
-        if all(value in (None, []) for value in vars(self).values()):
+        given = {name: value for name, value in vars(self).items() if value not in (None, []) and value is not False}
+        if not given:
             return None
+        loop = {name.removeprefix("pid_"): value for name, value in given.items() if name.startswith("pid_")}
+        kind: Any = Tolerance
+        if loop and "margin" not in loop:
+            raise InputError("The other --pid options describe the loop of --pid-margin. Give that too, such as 5%.")
+        if loop:
+            kind = partial(SafePID, excess=share(loop.pop("margin"), "--pid-margin"), **loop)
         fields = {name: "dead_time_error" if name == "dead_time" else name for name in RELATIVE}
         shares: dict[str, Any] = {
             name: share(getattr(self, field), "--" + field.replace("_", "-")) for name, field in fields.items()
         }
         parameters = _by_name(self.within, "--within")
-        return Tolerance(
-            self.tolerance,
+        return kind(
+            radius=self.tolerance,
             entries=_by_name(self.entry, "--entry"),
             band=numbers(self.response_band, "--response-band"),
             parameters=parameters[""] if list(parameters) == [""] else parameters,

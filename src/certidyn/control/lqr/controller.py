@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from certidyn.control.law import Law, Signals, signal_maps
-from certidyn.control.lqr.loop import Margins
+from certidyn.control.lqr.loop import ClosedLoop, Margins
 from certidyn.control.lqr.observer import settled_estimate
+from certidyn.control.lqr.problem import Weights
 from certidyn.control.plants import rest
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
@@ -99,6 +100,13 @@ class Controller(Running):
             output = output + bias
         idle, nothing = rest(model, signals.measured, near, moved)[1][:moved], signals.state[:0]
         return Law(self.channels, idle, np.vstack([nothing, *starts]), output[None], np.vstack([nothing, *updates]))
+
+    def broken_loops(self) -> Array:
+        assert isinstance(self.system, LinearSystem)
+        weights = Weights.of(1, 1, len(self.channels.measured), len(self.K))
+        weights = replace(weights, tracked=self.tracked[: self.K_integral.shape[1]])
+        loop = ClosedLoop(self.system, np.hstack([self.K, self.K_integral]), weights)
+        return np.array([loop.broken(plant) for plant in (self.system, *self.plants)])
 
     def sections(self) -> list[Section]:
         facts = [

@@ -72,6 +72,14 @@ class ClosedLoop:
         highest = (2 + disk) / (2 - disk) if disk < 2 else math.inf
         return Margins(1 / highest, highest, math.degrees(2 * math.atan(disk / 2)))
 
+    def broken(self, plant: LinearSystem) -> Array:
+        """The loop's response at each input, with the other inputs' loops closed, (frequencies, inputs)."""
+        on_inputs, on_measured, _ = self._controller
+        response = spectrum.plant_response(plant, self.frequencies, reads_first=self.model.are_states)[0]
+        difference = on_inputs + on_measured @ response[..., : len(self.K)]
+        sensitivity = np.linalg.solve(difference, np.broadcast_to(on_inputs, difference.shape))
+        return np.asarray(1 / sensitivity.diagonal(axis1=1, axis2=2) - 1)
+
     @cached_property
     def frequencies(self) -> Array:
         moved = len(self.K)

@@ -8,9 +8,10 @@ import numpy as np
 
 from certidyn.control.law import Law, signal_maps
 from certidyn.control.pid.feedforward import Feedforward
+from certidyn.control.pid.loops import Loops
 from certidyn.control.pid.printing import pid_sections
 from certidyn.control.pid.trial import Trial
-from certidyn.control.plants import rest
+from certidyn.control.plants import part, rest
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
@@ -86,6 +87,11 @@ class PID(Running):
     def unwinding(self) -> float:
         """The share of what a limit cuts off that is taken out of the integral in each step."""
         return min(UNWINDING * self.dt / self.ti, 1)
+
+    def broken_loops(self) -> Array:
+        loops = Loops.of(part(self.system, 0, [0]), self.plants)
+        curves = self.tuned.settings.response(loops.frequencies, self.dt) * loops.responses
+        return np.asarray(curves[:, ~loops.is_blurred[0], None])
 
     def sections(self) -> list[Section]:
         return pid_sections(self)

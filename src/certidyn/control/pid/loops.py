@@ -53,6 +53,12 @@ class Loops:
         """For each plant, the sign that an integral's gain needs for the loop to be stable."""
         return np.asarray(np.sign((self.responses[:, 0] * self.clearing[:, 0]).real))
 
+    @property
+    def has_lasting_effect(self) -> bool:
+        """Whether the model's input moves its output at rest."""
+        sizes = np.abs(self.responses[0])
+        return bool(sizes[0] > 1e-5 * sizes.max())
+
     @cached_property
     def ultimate(self) -> int:
         """The position of the frequency at which the model lags by half a turn, or else lags most."""

@@ -155,7 +155,7 @@ class Pair:
         if noise is not None:
             most = math.inf if noise == math.inf else as_positive(noise, "noise")
         elif fit is not None:
-            most = NOISE_SHARE * float(np.ptp(fit.operating_range[self.channels.inputs[0]]))
+            most = NOISE_SHARE * self.subject.input_range(self.input)
         confidence = 0.95 if fit is None else fit.certificate.confidence
         flags = as_flag(integral, "integral"), as_flag(derivative, "derivative")
         return Demands(as_peak(sensitivity), most, *flags, confidence)
@@ -180,8 +180,8 @@ def _position(choice: str | int | None, names: tuple[str, ...], role: str) -> in
 
 
 def _tuning(pair: Pair, loops: Loops, asked: Demands, *, may_be_noisier: bool) -> Tuning:
-    (output,), input, sizes = pair.channels.measured, pair.channels.inputs[0], np.abs(loops.responses[0])
-    if sizes[0] <= 1e-5 * sizes[1:].max():
+    (output,), input = pair.channels.measured, pair.channels.inputs[0]
+    if not loops.has_lasting_effect:
         raise InputError(
             f"In this model, {input} has no lasting effect on {output}, so it cannot hold it at a set point."
         )

@@ -34,6 +34,7 @@ LINEAR_SYSTEM = (
     "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov disturbance_size "
     "at_rest channels"
 )
+TOLERANCE = "radius entries gain time_constants dead_time frequency damping response band parameters"
 JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
 
 KINDS = (
@@ -221,7 +222,7 @@ KINDS = (
     Kind(
         "Tolerance",
         "experiment.monitor.tolerance:Tolerance",
-        "radius entries gain time_constants dead_time frequency damping response band parameters",
+        TOLERANCE,
     ),
     Kind(
         "Evidence",
@@ -246,6 +247,7 @@ KINDS = (
         "system channels tuned others setpoint_weight feedforward setpoint limits sensitivity confidence "
         "exact_load_error grade reasons levels plants",
     ),
+    Kind("SafePID", "control.pid.safe_pid:SafePID", f"{TOLERANCE} sensitivity excess derivative output input"),
     Kind("PIDSettings", "control.pid.settings:Settings", "kp ti td filter_time"),
     Kind(
         "PIDTrial",

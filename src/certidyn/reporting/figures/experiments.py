@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.control.lqr.controller import Controller
+from certidyn.control.running import Running
 from certidyn.data.arrays import Seed
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.monitor.monitor import Monitor
@@ -92,7 +93,7 @@ def design(design: Design, *, inputs: Names = None) -> Figure:
 
 
 def closed_loop(
-    controller: Controller,
+    controller: Running,
     *,
     steps: int | None = None,
     initial: ArrayLike | None = None,
@@ -104,17 +105,19 @@ def closed_loop(
 
     A regulator without a set point is set against a stable model that is left alone under the same noise.
     """
-    channels, system = canvas.expect(controller, Controller, "the result of lqr").channels, controller.system
+    canvas.expect(controller, Running, "the result of pid or lqr")
+    channels, system = controller.channels, controller.system
     if steps is None:
         steps = max(settling_steps(system), 100) if isinstance(system, LinearSystem) else 100
     seed = int(np.random.default_rng(rng).integers(2**32))
     run = controller.simulate(steps, initial=initial, rng=seed)
     shown, more = canvas.chosen(channels.measured, outputs, 4, "outputs")
-    driving, more_inputs = canvas.chosen(channels.inputs, inputs, 3, "inputs")
+    driving, more_inputs = canvas.chosen(channels.manipulated, inputs, 3, "inputs")
     count = len(shown) + len(driving)
     figure, grid = canvas.panels(count, 1, 1.25 * count + 0.8, sharex=True)
     free = None
-    if controller.setpoint is None and isinstance(system, LinearSystem) and system.is_stable:
+    is_regulator = controller.setpoint is None and isinstance(system, LinearSystem) and system.is_stable
+    if is_regulator and isinstance(controller, Controller):
         free = replace(controller, K=0 * controller.K).simulate(steps, initial=initial, rng=seed)
     for panel, index in zip(grid[:, 0], shown, strict=False):
         if free is not None:

@@ -1,0 +1,1 @@
+"""Controllers as source code, and models in the formats of other tools."""
