@@ -25,6 +25,7 @@ SCRIPTS = [
     "output_models",
     "responses",
     "control_safety",
+    "pid_tuning",
 ]
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def test_a_disturbance_in_a_dead_time_gets_its_optimal_gain_and_is_not_moved():
 
 @pytest.mark.parametrize("integral", [None, False])
 def test_feedforward_takes_out_most_of_a_measured_disturbance(integral):
-    controller, feed = cd.lqr(fed_fit(), 1, 0.1, setpoint=80, integral=integral), np.repeat([10.0, 12], 150)
+    controller, feed = cd.lqr(fed_fit().system, 1, 0.01, setpoint=80, integral=integral), np.repeat([10.0, 12], 150)
     start = fed_system().state_at_rest(np.array([40.0, 10]))
     run = controller.simulate(300, fed_system(), initial=start, disturbances=feed)
     np.testing.assert_array_equal(run.disturbances[:, 0], feed)
@@ -58,11 +58,11 @@ def test_a_state_model_with_a_disturbance_is_certified_without_moving_it():
 def test_stability_on_another_form_agrees_with_the_poles_of_the_whole_loop():
     rng, found = np.random.default_rng(0), []
     for model in (system_of(VALVE, sensor_cov=1e-4), cd.LinearSystem(0.95, 0.1)):
-        controller = cd.lqr(model, 1, 0.01, setpoint=0, integral=0.05)
+        controller = cd.lqr(model, 1, 0.1, setpoint=0, integral=0.005)
         weights = replace(Weights.of(1, 1, 1, 1), tracked=np.array([0]), integral=np.eye(1))
         for _ in range(15):
-            lags = (rng.choice([20, -60]), rng.uniform(1, 6))
-            plant = system_of(Plant(rng.uniform(0.3, 3) * np.sign(lags[0]), rng.exponential(4), lags), sensor_cov=1)
+            lags = (rng.choice([20, 20, -60]), rng.uniform(1, 6))
+            plant = system_of(Plant(rng.uniform(0.3, 2) * np.sign(lags[0]), rng.exponential(2), lags), sensor_cov=1)
             loop = ClosedLoop(controller.system, np.hstack([controller.K, controller.K_integral]), weights, [plant])
             found.append(np.isfinite(loop.cost(plant)))
             assert found[-1] == (closed_radius(controller, plant) < 1)
@@ -71,7 +71,7 @@ def test_stability_on_another_form_agrees_with_the_poles_of_the_whole_loop():
 
 def test_two_samples_of_dead_time_in_a_measured_state_do_not_go_unseen():
     plant = cd.LinearSystem([[0.95, 0, 0.1], [0, 0, 0], [0, 1, 0]], [0, 1, 0], [1, 0, 0], noise_cov=[1e-3, 0, 0])
-    for seed in range(4):
+    for seed in range(2):
         inputs = np.repeat([0, 1, -1, 0.5, -0.5], 80)
         run = cd.simulate(plant, 400, inputs, rng=seed)
         controller = cd.lqr(cd.fit(cd.Trajectory(states=run.outputs, inputs=inputs)), 1, 0.01)

@@ -21,6 +21,7 @@ def command(
     ] = 1.6,
     derivative: Annotated[bool, typer.Option(help="Add a filtered derivative.")] = False,
     integral: Annotated[bool, typer.Option(help="Integral action.")] = True,
+    series: Annotated[bool, typer.Option("--series", help="Keep td short enough for the series form.")] = False,
     noise: Annotated[
         float | None, typer.Option(metavar="SIZE", help="The most standard deviation of the input from sensor noise.")
     ] = None,
@@ -43,6 +44,7 @@ def command(
         sensitivity,
         derivative=derivative,
         integral=integral,
+        series=series,
         noise=noise,
         output=output,
         input=input,

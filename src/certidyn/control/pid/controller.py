@@ -19,7 +19,7 @@ from certidyn.estimation.results.sections import Section
 from certidyn.guarantees.interval import Interval
 from certidyn.systems.linear_system import LinearSystem
 
-UNWINDING = 2  # how many times faster than ti the integral gives up what a limit cuts off
+UNWINDING_TIMES = 0.1, 0.5  # the least and the most, as shares of ti
 
 
 @dataclass(eq=False, repr=False)
@@ -85,8 +85,11 @@ class PID(Running):
 
     @property
     def unwinding(self) -> float:
-        """The share of what a limit cuts off that is taken out of the integral in each step."""
-        return min(UNWINDING * self.dt / self.ti, 1)
+        """The share of what a limit cuts off that is taken out of the integral in each step.
+
+        It is so quick that the input leaves its limit as soon as the set point comes back within reach.
+        """
+        return min(self.dt / self.ti / float(np.clip(self.setpoint_weight, *UNWINDING_TIMES)), 1)
 
     def broken_loops(self) -> Array:
         loops = Loops.of(part(self.system, 0, [0]), self.plants)

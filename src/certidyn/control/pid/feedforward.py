@@ -33,10 +33,11 @@ def design_feedforward(loops: Loops, controller: Array, load: LinearSystem) -> F
     if np.sum(load.poles == 1) != np.sum(loops.model.poles == 1):
         return Feedforward(0.0, 0.0, 0.0, 0.0)
     gain = float(-(effect[0] / plant[0]).real)
-    delay = max(int((load.dead_time - loops.model.dead_time).item() / dt), 0)
+    spare = max((load.dead_time - loops.model.dead_time).item() / dt, 0)
     weight = np.abs(1 / ((1 + controller * plant) * -np.expm1(-1j * frequencies))) ** 2
-    lags = np.geomspace(0.5, 100 / frequencies[loops.ultimate], 60)
-    lagged = gain * plant * np.exp(-1j * delay * frequencies) / (1 + lags[:, None] * rate)
+    choices = np.unique(np.linspace(0, spare, 9).round()), np.geomspace(0.5, 100 / frequencies[loops.ultimate], 50)
+    delays, lags = (one.ravel() for one in np.meshgrid(*choices))
+    lagged = gain * plant * np.exp(-1j * np.outer(delays, frequencies)) / (1 + lags[:, None] * rate)
     left, per_lead = effect + lagged, lagged * rate
 
     def product(first: Array, second: Array) -> Array:
@@ -45,4 +46,4 @@ def design_feedforward(loops: Loops, controller: Array, load: LinearSystem) -> F
     leads = (-product(left, per_lead) / (product(per_lead, per_lead) + 1e-300)).clip(0, MOST_KICK * lags)
     left += leads[:, None] * per_lead
     best = np.argmin(product(left, left))
-    return Feedforward(gain, float(leads[best] * dt), float(lags[best] * dt), delay * dt)
+    return Feedforward(gain, float(leads[best] * dt), float(lags[best] * dt), float(delays[best] * dt))

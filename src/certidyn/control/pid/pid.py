@@ -39,6 +39,7 @@ def pid(
     *,
     derivative: bool = False,
     integral: bool = True,
+    series: bool = False,
     noise: float | None = None,
     output: str | int | None = None,
     input: str | int | None = None,
@@ -52,7 +53,8 @@ def pid(
 
     Its peak sensitivity is at most `sensitivity` on the plants that the data allows, at the fit's confidence level:
     1.2 is gentle and 2 is aggressive. `noise` limits the standard deviation of the input that the sensor's noise
-    causes; it is by default a quarter of the range that the input covered in the log.
+    causes; it is by default a quarter of the range that the input covered in the log. `series` keeps td short
+    enough for a controller in series form.
 
     `output` and `input` choose a pair of a larger plant, whose other inputs are taken to be held. `present` is the kp,
     ti, td and filter time now in use, or the first of these, to check beside the new ones. `setpoint_weight` is by
@@ -68,7 +70,7 @@ def pid(
         raise InputError(" ".join([*reasons, *verdict.findings[:2]]))
     pair = Pair.of(Subject.of(source, dt, "pid"), output, input)
     subject, channels = pair.subject, pair.channels
-    asked = pair.demands(sensitivity, noise, integral, derivative)
+    asked = replace(pair.demands(sensitivity, noise, integral, derivative), series=as_flag(series, "series"))
     goal, bounds = None if setpoint is None else as_setpoint(setpoint, channels), as_limits(limits, 1)
     given = {} if present is None else {"present": Settings.of(present, subject.system.dt)}
     loops = Loops.of(pair.model, [pair.cut(plant) for plant in subject.draws])

@@ -65,7 +65,7 @@ def _settings(pid: "PID", unit: str) -> list[Block]:
             f"(td / {number(own.td / own.filter_time, 2)})."
         )
     if series is None:
-        remarks.append("No series form gives this controller, since td is too long beside ti.")
+        remarks.append("It has no series form, since td is long beside ti. For one, tune with series=True or --series.")
     remarks.append(f"The set point's weight in the proportional part is {number(pid.setpoint_weight, 2)}.")
     return [
         Table([[cell for cell, is_shown in zip(row, shown, strict=True) if is_shown] for row in rows]),

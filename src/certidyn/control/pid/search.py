@@ -29,13 +29,17 @@ BATCH = 16  # candidates whose loops are worked out at a time
 
 @dataclass(frozen=True)
 class Demands:
-    """The `peak` must hold on the share `confidence` of the plants, and the actuator's `noise` on the model."""
+    """The `peak` must hold on the share `confidence` of the plants, and the actuator's `noise` on the model.
+
+    With `series`, the controller must also have a series form.
+    """
 
     peak: float
     noise: float
     integral: bool
     derivative: bool
     confidence: float
+    series: bool = False
 
 
 class Tuning(NamedTuple):
@@ -185,6 +189,10 @@ class _Search:
         """The best of some points. The error is at least 1 / ki, so most of them need no closer look."""
         has_integral, best = self.demands.integral, None
         ki = self._largest_ki(points, plants, peaks) if has_integral else np.zeros(len(points))
+        if self.demands.series and self.demands.derivative:
+            kp, td, filter_time = self._parts(points)
+            shortest_ti = ROUNDING * (np.sqrt(td) + np.sqrt(td + filter_time)) ** 2
+            ki = np.where(np.isfinite(ki), np.minimum(ki, kp / shortest_ti), ki)
         order = np.argsort(-ki)
         order = order[(ki[order] > 0) & np.isfinite(ki[order])] if has_integral else order
         while len(order := order[ki[order] * to_beat > 1] if has_integral else order):

@@ -1,0 +1,88 @@
+"""PID settings from logs of the ordinary experiments, judged on the true plant; and lqr behind an unmodelled delay."""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import certidyn as cd
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from ordinary_plants import SITUATIONS, experiment
+from pid_reference import TrueLoop
+
+PEAK, FIRST_SEED = 1.6, 1000
+
+
+def trials(name, seed):
+    """For PI and PID: the true peak, the load error against its yardstick and the seconds; or None if refused."""
+    known = experiment(name, seed)
+    plant, result = known.plants[0][0], cd.fit(known.run)
+    if not result.verdict.usable:
+        return None
+    truth, found = TrueLoop(plant), []
+    has_lags = len(plant.lags) > 1 and not plant.leads
+    for derivative, yardstick in ((False, truth.best_pi(PEAK)), (True, truth.simc_error(PEAK) if has_lags else np.nan)):
+        start = time.process_time()
+        try:
+            tuned = cd.pid(result, PEAK, derivative=derivative, output=0, input=0)
+        except cd.InputError:
+            return None
+        seconds, settings = time.process_time() - start, (tuned.kp, tuned.ti, tuned.td, tuned.filter_time)
+        ratio = truth.load_error(*settings) / yardstick if np.isfinite(yardstick) else np.nan
+        found.append((truth.peak(*settings), ratio, seconds))
+    return found
+
+
+def row(name, found):
+    tuned = np.array([one for one in found if one]).reshape(-1, 2, 3)
+    cells = [name, f"{len(tuned)} of {len(found)}", str(np.isinf(tuned[..., 0]).sum())]
+    for peaks, ratios, _ in tuned.transpose(1, 2, 0):
+        known = ratios[~np.isnan(ratios)]
+        cells += [
+            f"{np.mean(peaks <= PEAK + 0.05):.1%}" if len(peaks) else "",
+            f"{np.median(known):.2f}" if len(known) else "",
+        ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return tuned
+
+
+def ordinary(seeds):
+    print(
+        "| Situation | Tuned | Unstable | PI: peak holds | Load error / best PI | PID: peak holds | Load error / SIMC |"
+    )
+    print("|---" * 7 + "|")
+    every = []
+    for name in SITUATIONS:
+        every += (found := [trials(name, FIRST_SEED + seed) for seed in range(seeds)])
+        row(name, found)
+    seconds = row("all", every)[..., 2]
+    print(f"\nTuning takes {np.median(seconds):.2f} s of CPU time in the median, and {seconds.max():.2f} s at most.")
+
+
+def unmodelled_delay(runs):
+    """x' = 0.95 x + 0.1 u[t-2] + w, with four steps, logged as a state."""
+    grades = []
+    for seed in range(FIRST_SEED, FIRST_SEED + runs):
+        rng = np.random.default_rng(seed)
+        noise, hold = np.exp(rng.uniform(np.log(0.005), np.log(0.2))), rng.integers(40, 200)
+        plant = cd.LinearSystem(
+            [[0.95, 0, 0.1], [0, 0, 0], [0, 1, 0]], [0, 1, 0], [1, 0, 0], noise_cov=[noise**2, 0, 0]
+        )
+        inputs = np.repeat([0, 1, 0, -1, 0.0], hold)
+        result = cd.fit(cd.Trajectory(states=cd.simulate(plant, len(inputs), inputs, rng=rng).outputs, inputs=inputs))
+        controller = cd.lqr(result, 1, 0.01)
+        own = controller.as_system()
+        closed = np.block([[plant.A + plant.B @ own.D @ plant.C, plant.B @ own.C], [own.B @ plant.C, own.A]])
+        grades.append((controller.grade, np.abs(np.linalg.eigvals(closed)).max() >= 1))
+    print("\n| Grade of lqr | Runs | Unstable |\n|---|---|---|")
+    for grade in ("proven", "approximate", "none"):
+        unstable = [is_unstable for own, is_unstable in grades if own == grade]
+        print(f"| {grade} | {len(unstable)} | {sum(unstable)} |")
+
+
+if __name__ == "__main__":
+    seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 10
+    ordinary(seeds)
+    unmodelled_delay(6 * seeds)
