@@ -31,6 +31,8 @@ from certidyn.families.linear.structure import Linear
 from certidyn.families.narx.structure import NARX
 from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.families.nonlinear_state_space.structure import NonlinearStateSpace
+from certidyn.families.physical.axis import Axis
+from certidyn.families.physical.thermal import Thermal
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.io.exporting import export
@@ -52,6 +54,7 @@ __all__ = [
     "ARX",
     "NARX",
     "AdaptiveLQR",
+    "Axis",
     "Bilinear",
     "BilinearSystem",
     "Explorer",
@@ -72,6 +75,7 @@ __all__ = [
     "Sparse",
     "StateSpace",
     "Study",
+    "Thermal",
     "Tolerance",
     "Trajectory",
     "TransferFunction",

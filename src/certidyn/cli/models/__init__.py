@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from certidyn.cli.models import lifted, linear, nonlinear, outputs, transfer_function
+from certidyn.cli.models import lifted, linear, nonlinear, outputs, physical, transfer_function
 from certidyn.cli.models.choice import option
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.systems.structure import Structure
 
-MODELS = linear.MODELS | outputs.MODELS | lifted.MODELS | nonlinear.MODELS | transfer_function.MODELS
+MODELS = linear.MODELS | outputs.MODELS | lifted.MODELS | nonlinear.MODELS | transfer_function.MODELS | physical.MODELS
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(
+    physical.PhysicalOptions,
     nonlinear.NonlinearOptions,
     lifted.LiftedOptions,
     transfer_function.TransferFunctionOptions,

@@ -11,7 +11,7 @@ from certidyn.families.grey_box.structure import GreyBox
 from certidyn.families.transfer_function.structure import TransferFunction
 
 
-def _limits(text: str, flag: str) -> dict[str, tuple[float, ...]]:
+def parse_limits(text: str, flag: str) -> dict[str, tuple[float, ...]]:
     """A known value for each name, or a range written LOW:HIGH."""
     limits: dict[str, tuple[float, ...]] = {}
     for entry in re.findall(r"(?:\[[^\]]*\]|[^,])+", text):
@@ -24,7 +24,7 @@ def _limits(text: str, flag: str) -> dict[str, tuple[float, ...]]:
 
 
 _SHARED = {
-    "fix": Argument("parameters", _limits),
+    "fix": Argument("parameters", parse_limits),
     "dead_time": Argument("delay"),
     "noise": Argument("noise", lambda text, flag: text.split(",")),
     "input_before": Argument("input_before"),

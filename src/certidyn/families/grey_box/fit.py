@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,67 +17,89 @@ from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, c
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import IterativeResult, unconverged
-from certidyn.estimation.results.result import Result
-from certidyn.estimation.symptoms import first_rows
+from certidyn.estimation.symptoms import fed_back_inputs, first_rows
+from certidyn.families.grey_box.disturbance import bic, is_coloured, with_disturbance
 from certidyn.families.grey_box.structure import GreyBox, OdeSystem
+from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.grading import UNALLOWED_NOISE
-from certidyn.regression.solvers.curve import DEPENDENT, Curve, CurveFit, fit_curve
+from certidyn.guarantees.noise import Noise
+from certidyn.regression.solvers.curve import DEPENDENT, LEAST_WEIGHED, Curve, CurveFit, fit_curve
 from certidyn.regression.solvers.descent import Convergence
+from certidyn.regression.statistics import column_norms
 from certidyn.systems.output_error import held_to_end, usual_warmup
 from certidyn.systems.parameters import Parameter, free_values, with_values
-from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
 
 MOST_SUBSTEPS = 256
 RESTART_ITERATIONS = 60
 FEWEST_PILOTED_ROWS = 20_000
 MOST_REFINED = 8  # times the first number of substeps
-MOST_STEPS = 2 * 10**6  # of the integrator, in one simulation
+FEWEST_SLOW_ROWS = 1000
+FEWEST_DISTURBED_ROWS = 20  # in a stretch, on average
+DECISIVE, MOST_OF_GAIN = 1e-4, 0.9
+MOST_LOSS = 1.25  # the free-run error with a disturbance, over that without
+MOST_STEPS, MOST_COMPILED_STEPS = 2 * 10**6, 5 * 10**7  # of the integrator, in one simulation
 ROUGH, FINEST = 0.02, 1e-7  # integration errors, as shares of the signal's spread
 
 
-def fit_grey_box(structure: GreyBox, runs: Sequence[Trajectory], options: Options) -> Result:
-    own = _OdeFit(structure, runs)
-    model = own.system.model
-    notes: list[str] = [
-        Note(
-            "integration", f"Integrated with {model.substeps} Runge-Kutta step{'s' * (model.substeps != 1)} per sample."
-        )
-    ]
-    if not own.is_accurate:
-        notes.append(
-            Note(
-                "integration error",
-                "The integration error is not negligible next to the noise. Raise substeps, or smooth any switches.",
-            )
-        )
-    # The held-out score starts from the fitted values, which saves most of the time.
-    refit = partial(_refit, replace(model, restarts=0))
-    return simulation_result(
-        model, own.system, own.fit, model.parameters, own.segments, Source(tuple(runs), refit), options, notes
+def fit_grey_box(structure: GreyBox, runs: Sequence[Trajectory], options: Options) -> IterativeResult:
+    return _result(_OdeFit(structure, runs, options.noise), options)
+
+
+def fit_best(structures: Sequence[GreyBox], runs: Sequence[Trajectory], options: Options) -> IterativeResult:
+    """The fit with the least BIC among those that the log determines. A form that cannot be integrated drops out."""
+    fits, refusals = [], []
+    for structure in structures:
+        try:
+            fits.append(_OdeFit(structure, runs, options.noise))
+        except InputError as error:
+            refusals.append(error)
+    if not fits:
+        raise refusals[0]
+    results = [_result(one, options) for one in sorted(fits, key=lambda one: bic(one.weighed))]
+    return next((one for one in results if one.certificate.grade != "none"), results[0])
+
+
+def _result(own: "_OdeFit", options: Options) -> IterativeResult:
+    fit, model, runs = own.weighed, own.system.model, own.runs
+    convergence = Convergence(fit.converged, np.array(own.fit.losses if fit is own.fit else fit.losses))
+    failure = "" if fit.converged else unconverged(convergence, model.iterations, False)
+    checks = () if failure else own.checks(fit)
+    doubt = UNALLOWED_NOISE if options.noise.input is not None and options.noise.input.any() else ""
+    return IterativeResult(
+        model,
+        own.system,
+        certify_parameters(fit, model.parameters, checks, options, failure=failure, doubt=doubt),
+        own.channels,
+        len(fit.residuals),
+        # The held-out score starts from the fitted values, which saves most of the time.
+        Source(tuple(runs), partial(_refit, replace(model, restarts=0))),
+        _notes(own),
+        convergence=convergence,
+        fitted=model.parameters,
     )
 
 
-def simulation_result(
-    structure: Structure,
-    system: System,
-    fit: CurveFit,
-    fitted: tuple[Parameter, ...],
-    segments: list[Trajectory],
-    source: Source,
-    options: Options,
-    notes: list[str],
-) -> Result:
-    """The result of a fit to the simulation error over some stretches. Sensor noise does not bias it."""
-    convergence, rows = Convergence(fit.converged, np.array(fit.losses)), len(fit.residuals)
-    failure = "" if fit.converged else unconverged(convergence, vars(structure)["iterations"], False)
-    inputs = np.vstack([held_to_end(segment.drive) for segment in segments])
-    stated = replace(options.noise, covariance=options.noise.fresh_covariance, sensor=None)
-    checks = () if failure else check_curve(fit, segments[0].names, fit.curve.measured - fit.residuals, inputs, stated)
-    doubt = UNALLOWED_NOISE if options.noise.input is not None and options.noise.input.any() else ""
-    certificate = certify_parameters(fit, fitted, checks, options, failure=failure, doubt=doubt)
-    parts = (system, certificate, segments[0].channels, rows, source, tuple(notes))
-    return IterativeResult(structure, *parts, convergence=convergence, fitted=fitted)
+def _notes(own: "_OdeFit") -> tuple[Note, ...]:
+    model, rows = own.system.model, len(own.fit.residuals)
+    steps = f"{model.substeps} Runge-Kutta step{'s' * (model.substeps != 1)}"
+    notes = [Note("integration", f"Integrated with {steps} per sample.")]
+    if not own.is_accurate:
+        text = "The integration error is not negligible next to the noise. Raise substeps, or smooth any switches."
+        notes.append(Note("integration error", text))
+    if rows >= FEWEST_SLOW_ROWS and not own.system.is_compiled(rows):
+        text = (
+            f"Numba could not compile {model.ode.name}, so it ran in Python, which is far slower. Keep to arithmetic, "
+            "math and NumPy, and mark any function that it calls with numba.njit."
+        )
+        notes.append(Note("not compiled", text))
+    if model.noise != "none":
+        text = (
+            "A disturbance on the outputs was fitted with the parameters, so that drift and feedback do not bias them. "
+            "noise='none' minimises the free-run error alone."
+        )
+        notes.append(Note("disturbance", text))
+    return tuple(notes)
 
 
 def usable_segments(runs: Sequence[Trajectory], states: int, parameters: int) -> list[Trajectory]:
@@ -89,25 +111,25 @@ def usable_segments(runs: Sequence[Trajectory], states: int, parameters: int) ->
     return segments
 
 
-def sensor_covariance(fit: CurveFit) -> Array:
-    rows, channels = fit.residuals.shape
-    return fit.residuals.T @ fit.residuals / (rows - len(fit.theta) / channels)
-
-
 def _refit(structure: GreyBox, runs: Sequence[Trajectory]) -> System:
-    return _OdeFit(structure, runs).system
+    return _OdeFit(structure, runs, Noise()).system
 
 
 class _OdeFit:
-    """The unknowns are the free parameters, and then the free initial states of each stretch."""
+    """The unknowns are the free parameters, and then the free initial states of each stretch.
 
-    def __init__(self, structure: GreyBox, runs: Sequence[Trajectory]) -> None:
+    `fit` minimises the free-run error. `weighed` is the same or, with a disturbance, the fit of the one-step error.
+    """
+
+    def __init__(self, structure: GreyBox, runs: Sequence[Trajectory], stated: Noise) -> None:
+        self.runs, self.stated = runs, replace(stated, covariance=stated.fresh_covariance, sensor=None)
         self.channels = channels = runs[0].channels
         self.count, outputs = len(structure.layout(channels).terms), len(channels.measured)
         initial = structure.initial or tuple(Parameter(name, 0.0) for name in channels.measured)
         self.segments = usable_segments(runs, len(initial), self.count)
         self.starts = [_seen(initial, part) if structure.output is None else initial for part in self.segments]
-        self.model = replace(structure, initial=self.starts[0])
+        rows = sum(map(len, self.segments))
+        self.model = replace(structure, initial=self.starts[0], warmup=usual_warmup(rows, len(initial)))
         unknowns = [*structure.parameters, *(one for start in self.starts for one in start)]
         values, (low, high, typical) = free_values(unknowns), bounds_of(unknowns)
         measured = np.vstack([segment.measured for segment in self.segments])
@@ -124,7 +146,9 @@ class _OdeFit:
             substeps, before = 2 * substeps, self.fit
             after = fit_curve(self._curve(substeps), before.theta, structure.iterations + 1 - len(before.losses))
             self.fit = replace(after, losses=before.losses[:-1] + after.losses)
-        self.is_accurate, found = accurate, self.fit.theta
+        self.is_accurate, self.weighed = accurate, self._weighed()
+        found = self.weighed.theta[: len(values)]
+        residuals = self._free_run_errors(self.weighed)
         begins = self._initial_states(found)
         system = self._system(substeps)
         states = np.vstack(
@@ -138,9 +162,51 @@ class _OdeFit:
             parameters=with_values(structure.parameters, found),
             initial=with_values(initial, found[self.count :]),
             warmup=structure.warmup or usual_warmup(len(measured) // len(self.segments), len(initial)),
+            noise="none" if self.weighed is self.fit else structure.noise or "arma",
         )
         spread = np.sqrt(np.mean(np.square(states - begins[0]), axis=0))
-        self.system = replace(system, model=model, spread=spread, noise_cov=sensor_covariance(self.fit))
+        self.system = replace(
+            system, model=model, spread=spread, noise_cov=residuals.T @ residuals / (rows - len(found) / outputs)
+        )
+
+    @cached_property
+    def is_closed_loop(self) -> bool:
+        return self.runs[0].setpoints is not None or bool(fed_back_inputs(self.runs))
+
+    def checks(self, fit: CurveFit) -> tuple[Check, ...]:
+        inputs = np.vstack([held_to_end(segment.drive) for segment in self.segments])
+        if fit is not self.fit:  # under feedback, a row's input holds that row's noise
+            inputs = np.vstack([inputs[:1], inputs[:-1]])
+        simulated = self.curve.measured - self._free_run_errors(fit)
+        return check_curve(fit, self.channels.measured, simulated, inputs, self.stated)
+
+    def _free_run_errors(self, fit: CurveFit) -> Array:
+        return (fit if fit is self.fit else self.fit.curve.evaluate(fit.theta[: len(self.fit.theta)])).residuals
+
+    def _weighed(self) -> CurveFit:
+        """The fit with a disturbance, if one was asked for or the residuals show one.
+
+        An equation of the wrong form leaves coloured residuals too. Taking those for a disturbance trades the free
+        run for the one-step error, which the highest frequencies decide. So if the checks reject the model even then,
+        the simplest disturbance that does most of the work is kept; in open loop none, if it spoils the free run.
+        """
+        plain, noise = self.fit, self.model.noise
+        if noise == "none" or len(plain.residuals) < FEWEST_DISTURBED_ROWS * len(self.segments):
+            return plain
+        is_exact = (plain.noise < LEAST_WEIGHED * self.curve.spread).all()
+        if noise is None and (is_exact or not is_coloured(plain.residuals)):
+            return plain
+        edges = np.cumsum([0, *map(len, self.segments)])
+        fits = with_disturbance(plain, edges, noise == "drift", self.model.iterations)
+        is_rejected = any(check.biases and check.p_value < DECISIVE for check in self.checks(fits[-1]))
+        enough = plain.cost - MOST_OF_GAIN * (plain.cost - fits[-1].cost)
+        fit = next((one for one in fits if is_rejected and one.cost <= enough), fits[-1])
+        if noise is not None:
+            return fit
+        if not bic(fit) < bic(plain) or (plain.converged and not fit.converged):
+            return plain
+        loss = np.mean(column_norms(self._free_run_errors(fit)) / (plain.noise * math.sqrt(len(plain.residuals))))
+        return plain if is_rejected and loss > MOST_LOSS and not self.is_closed_loop else fit
 
     def _piloted(self, structure: GreyBox, substeps: int, guesses: Array) -> Array:
         """On a long log, the fit of its first tenth, if that simulates all of it better than the guesses do."""
@@ -148,7 +214,7 @@ class _OdeFit:
             return guesses
         runs, start = first_rows(self.segments, len(self.curve.measured) // 10), guesses.copy()
         with suppress(InputError):  # the first rows are too few, or the equation cannot be integrated on the way
-            pilot = _OdeFit(replace(structure, restarts=0, substeps=substeps), runs)
+            pilot = _OdeFit(replace(structure, restarts=0, substeps=substeps, noise="none"), runs, Noise())
             if pilot.fit.converged and weakest_combination(pilot.fit, self.count)[0].strength > DEPENDENT:
                 start[: len(pilot.fit.theta)] = pilot.fit.theta
                 curve = self._curve(substeps)
@@ -180,13 +246,16 @@ class _OdeFit:
         return best
 
     def _system(self, substeps: int) -> OdeSystem:
-        if substeps * len(self.curve.measured) > MOST_STEPS:
+        channels, rows = self.channels, len(self.curve.measured)
+        system = replace(self.model, substeps=substeps).sampled(
+            channels.dt, len(channels.inputs), len(channels.measured)
+        )
+        if substeps * rows > (most := MOST_COMPILED_STEPS if system.is_compiled(rows) else MOST_STEPS):
             raise InputError(
-                f"{len(self.curve.measured)} rows at {substeps} steps each exceed {MOST_STEPS:.0e} steps of the "
-                "integrator. Decimate or shorten the log, or replace the fastest state by its steady value."
+                f"{rows} rows at {substeps} steps each exceed {most:.0e} steps of the integrator. Decimate or shorten "
+                "the log, or replace the fastest state by its steady value."
             )
-        channels = self.channels
-        return replace(self.model, substeps=substeps).sampled(channels.dt, len(channels.inputs), len(channels.measured))
+        return system
 
     def _curve(self, substeps: int) -> Curve:
         system = self._system(substeps)
@@ -205,8 +274,8 @@ class _OdeFit:
         return np.vstack(responses)
 
     def _derivative(self, system: OdeSystem, values: Array) -> Array:
-        """Central differences, with all the nudged copies of a stretch integrated side by side."""
-        result, row = np.zeros((*self.curve.measured.shape, len(values))), 0
+        """Central differences."""
+        result, row = np.moveaxis(np.zeros((len(values), *self.curve.measured.shape)), 0, -1), 0
         (below, above), each = self.curve.nudged(values), (len(values) - self.count) // len(self.segments)
         begins, is_free = self._initial_states(values), [one.is_free for one in self.starts[0]]
         for index, segment in enumerate(self.segments):
@@ -215,10 +284,12 @@ class _OdeFit:
             cases = np.vstack([np.where(chosen, below, values), np.where(chosen, above, values)])
             initial, free = np.tile(begins[index], (len(cases), 1)), cases[:, : self.count]
             initial[:, is_free] = cases[:, columns[self.count :]]
-            states = system.integrate(initial.T, inputs, free.T)[:-1]
-            outputs = [system.measure(states[..., case], inputs, free[case]) for case in range(len(cases))]
-            lower, upper = np.split(np.stack(outputs, axis=2), 2, axis=2)
-            result[row : row + len(segment), :, columns] = (upper - lower) / (above - below)[columns]
+            states = system.integrate_each(initial, inputs, free)
+            for place, column in enumerate(columns):
+                lower, upper = (
+                    system.measure(states(case)[:-1], inputs, free[case]) for case in (place, place + len(columns))
+                )
+                result[row : row + len(segment), :, column] = (upper - lower) / (above - below)[column]
             row += len(segment)
         return result
 

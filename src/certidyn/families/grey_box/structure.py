@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_covariance, as_flag, as_positive, assign
-from certidyn.data.errors import InputError
+from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
+from certidyn.families.grey_box.compiled import compiled
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.regression.layout import Layout
-from certidyn.systems.output_error import corrected_simulation, held_to_end, likeliest_shift
+from certidyn.systems.output_error import corrected_simulation, held_to_end, likeliest_shift, usual_warmup
 from certidyn.systems.parameters import (
     Caller,
     Guesses,
@@ -30,6 +31,8 @@ from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
 
 USUAL_SUBSTEPS = 8
+FEWEST_COMPILED_ROWS = 200  # on fewer, Python is done before the compiler would be
+NOISES = ("none", "arma", "drift")
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -44,6 +47,9 @@ class GreyBox(Structure):
     Inputs are held between samples, unless `interpolate` joins them by lines. The integrator takes `substeps`
     Runge-Kutta steps per sample, and `warmup` rows set the state of a free run; a fit chooses both if left out.
     While the residuals are not white, up to `restarts` other starts around the guesses are tried.
+
+    `noise` is the disturbance on each output: "none" for white sensor noise, "arma" for coloured noise, or "drift" for
+    that with a random walk in it. Left out, it is chosen from the residuals.
     """
 
     ode: UserFunction
@@ -55,6 +61,7 @@ class GreyBox(Structure):
     warmup: int | None
     iterations: int
     restarts: int
+    noise: str | None
 
     def __init__(
         self,
@@ -68,7 +75,10 @@ class GreyBox(Structure):
         warmup: int | None = None,
         iterations: int = 200,
         restarts: int = 4,
+        noise: str | None = None,
     ) -> None:
+        if noise is not None and noise not in NOISES:
+            raise unknown_name("noise", str(noise), NOISES)
         assign(
             self,
             ode=UserFunction.of(ode, "ode"),
@@ -80,6 +90,7 @@ class GreyBox(Structure):
             warmup=None if warmup is None else as_count(warmup, "warmup", 1),
             iterations=as_count(iterations, "iterations", 1),
             restarts=as_count(restarts, "restarts"),
+            noise=noise,
         )
         if output is not None and not self.initial:
             raise InputError("With an output map, name the states and guess their first values: initial={'x': 0.0}.")
@@ -168,11 +179,31 @@ class OdeSystem(System):
             output, (len(self.noise_cov),), *sample
         )
 
+    @cached_property
+    def _pointers(self) -> tuple[Any, Any]:
+        """The compiled equation and output map, each None if it cannot be compiled."""
+        sample = self.initial, np.ones(self.inputs), Values.of(self.model.parameters)
+        rate, output = self._callers
+        # An output map that takes whole arrays is fast as it is.
+        return compiled(rate, *sample), compiled(output, *sample) if output and not output.takes_arrays[False] else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process compiles for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_pointers"}
+
+    def is_compiled(self, rows: int) -> bool:
+        """Whether so many rows are integrated in compiled code. A long warmup shows that the logs are long."""
+        return (
+            rows >= FEWEST_COMPILED_ROWS or self.warmup >= usual_warmup(FEWEST_COMPILED_ROWS, 0)
+        ) and self._pointers[0] is not None
+
     def integrate(self, initial: Array, inputs: Array, free: Array | None = None) -> Array:
         """The states, one row more than `inputs`, by the classical Runge-Kutta rule; infinite once they diverge.
 
         With `initial` of shape (states, cases), `free` gives the free parameters of each case in a column.
         """
+        if initial.ndim == 1 and self.is_compiled(len(inputs)):
+            return self._integrate_compiled(initial, inputs, free)
         values, states = Values.of(self.model.parameters, free), np.full((len(inputs) + 1, *initial.shape), np.inf)
         caller, states[0] = self._callers[0], initial
         if initial.ndim == 1:
@@ -191,13 +222,39 @@ class OdeSystem(System):
                 states[t + 1] = state
         return states
 
+    def integrate_each(self, initials: Array, inputs: Array, frees: Array) -> Callable[[int], Array]:
+        """The states of each case, whose first state and free parameters are a row. Python takes all side by side."""
+        if self.is_compiled(len(inputs)):
+            return lambda case: self._integrate_compiled(initials[case], inputs, frees[case])
+        states = self.integrate(initials.T, inputs, frees.T)
+        return lambda case: states[..., case]
+
+    def _integrate_compiled(self, initial: Array, inputs: Array, free: Array | None) -> Array:
+        from certidyn.families.grey_box.kernels import integrate
+        from certidyn.systems.kernels import frozen
+
+        model, states = self.model, np.full((len(inputs) + 1, len(initial)), np.inf)
+        states[0], values = initial, frozen(np.array(list(Values.of(model.parameters, free))))
+        count = model.substeps or USUAL_SUBSTEPS
+        integrate(self._pointers[0], frozen(inputs), values, self.dt, count, model.interpolate, states)
+        return states
+
     def measure(self, states: Array, inputs: Array, free: Array | None = None) -> Array:
         """The outputs of (rows, states), for the model's free parameters or others."""
         if (caller := self._callers[1]) is None:
             return states[:, : len(self.noise_cov)].copy()
-        with np.errstate(all="ignore"):
-            outputs = caller.many(states.T, inputs.T, Values.of(self.model.parameters, free)).T
-        return np.where(np.isinf(states).any(axis=1, keepdims=True), np.inf, outputs)
+        values = Values.of(self.model.parameters, free)
+        if len(states) >= FEWEST_COMPILED_ROWS and self._pointers[1] is not None:
+            from certidyn.families.grey_box.kernels import apply_to_rows
+            from certidyn.systems.kernels import frozen
+
+            outputs = np.empty((len(states), len(self.noise_cov)))
+            apply_to_rows(self._pointers[1], frozen(states), frozen(inputs), frozen(np.array(list(values))), outputs)
+        else:
+            with np.errstate(all="ignore"):
+                outputs = caller.many(states.T, inputs.T, values).T
+        is_lost = np.isinf(states)
+        return np.where(is_lost.any(axis=1, keepdims=True), np.inf, outputs) if is_lost.any() else outputs
 
     def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
         values = Values.of(self.model.parameters)

@@ -73,6 +73,7 @@ KINDS = (
     Kind("HiddenResult", "families.jump.hidden_fit:HiddenResult", f"{FIT} log_likelihood criteria"),
     Kind("JumpResult", "families.jump.result:JumpResult", FIT),
     Kind("NetworkResult", "families.nonlinear_state_space.result:NetworkResult", FIT),
+    Kind("ThermalResult", "families.physical.thermal:ThermalResult", f"{FIT} convergence fitted"),
     Kind("FilterResult", "families.state_space.fit:FilterResult", FIT),
     Kind(
         "TransferFunctionResult",
@@ -125,7 +126,7 @@ KINDS = (
     Kind(
         "GreyBox",
         "families.grey_box.structure:GreyBox",
-        "ode parameters initial output interpolate substeps warmup iterations restarts",
+        "ode parameters initial output interpolate substeps warmup iterations restarts noise",
     ),
     Kind("Jump", "families.jump.structure:Jump", "A B modes noise offset"),
     Kind("HiddenJump", "families.jump.structure:HiddenJump", "hidden noise restarts rng offset"),
@@ -147,6 +148,8 @@ KINDS = (
         "families.nonlinear_state_space.structure:NonlinearStateSpace",
         "order units delay warmup seconds rng progress",
     ),
+    Kind("Axis", "families.physical.axis:Axis", "measures parameters noise"),
+    Kind("Thermal", "families.physical.thermal:Thermal", "nodes parameters noise"),
     Kind("NoisyStates", "families.state_space.structure:NoisyStates", "offset K"),
     # Constraints
     Kind("Sparse", "regression.constraints:Sparse", "terms"),

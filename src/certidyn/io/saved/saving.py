@@ -12,6 +12,7 @@ from certidyn.data.functions import UserFunction
 from certidyn.estimation.results.response_summary import response_summary
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed
+from certidyn.families.physical import axis, thermal
 from certidyn.guarantees.interval import Interval
 from certidyn.io.files import replacing
 from certidyn.io.saved.codec import decode, encode, function_names
@@ -20,6 +21,7 @@ from certidyn.io.saved.migration import from_version_1
 
 FORMAT = "certidyn"
 VERSION = 2
+OWN_FUNCTIONS = {one.name: one.function for one in (*axis.EQUATIONS.values(), *thermal.EQUATIONS.values())}
 # Endings that would make a person or a program expect something other than JSON.
 OTHER_FORMATS = (
     ".mat .m .slx .npy .npz .pkl .pickle .joblib .pt .pth .onnx .fmu .h5 .hdf5 .nc .parquet .feather .csv .tsv .xls "
@@ -81,7 +83,8 @@ def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
         )
     document.pop("summary", None)
     document.pop("sections", None)
-    supplied = _supplied(functions, list(dict.fromkeys(function_names(document))), name)
+    needed = [one for one in dict.fromkeys(function_names(document)) if one not in OWN_FUNCTIONS]
+    supplied = OWN_FUNCTIONS | _supplied(functions, needed, name)
     try:
         if version == 1:
             document = from_version_1(document)

@@ -1,0 +1,76 @@
+"""Compiled loops around a user's function, which they take as a pointer so that they are compiled only once."""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from certidyn.data.arrays import Array
+
+_POINTER = types.CPointer(types.float64)
+SIGNATURE = types.void(_POINTER, _POINTER, _POINTER, _POINTER)  # x, u, p and the result
+_FUNCTION = types.FunctionType(SIGNATURE)
+_ROW, _TABLE = (types.Array(types.float64, dimensions, "C", readonly=True) for dimensions in (1, 2))
+
+
+@intrinsic
+def untyped(typing_context: Any, pointer: Any) -> Any:
+    """A pointer as void *, so that it can be read as a record at no cost."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(pointer), generate
+
+
+@numba.njit(
+    (_FUNCTION, _TABLE, _ROW, types.float64, types.intp, types.boolean, types.float64[:, ::1]),
+    cache=True,
+    error_model="numpy",
+)
+def integrate(rate, inputs: Array, values: Array, dt: float, count: int, joins: bool, states: Array) -> None:  # type: ignore[no-untyped-def]
+    """Fill in `states` after the first, by `count` classical Runge-Kutta steps a row, until one is not finite.
+
+    The function gets copies of its arguments, since it may write to them.
+    """
+    size, h, p = states.shape[1], dt / count, values.copy()
+    state, total, slope = states[0].copy(), np.empty(size), np.zeros(size)
+    x, u = np.empty(size), np.empty(inputs.shape[1])
+    to_x, to_u, to_p, to_slope = x.ctypes, u.ctypes, p.ctypes, slope.ctypes
+    for t in range(len(inputs)):
+        following = min(t + 1, len(inputs) - 1) if joins else t
+        for step in range(count):
+            for stage in range(4):
+                part = 0.0 if stage == 0 else 1.0 if stage == 3 else 0.5
+                for i in range(size):
+                    x[i] = state[i] + part * h * slope[i] if stage else state[i]
+                for j in range(len(u)):
+                    u[j] = inputs[t, j]
+                    if joins:
+                        u[j] += (inputs[following, j] - inputs[t, j]) * ((step + part) / count)
+                rate(to_x, to_u, to_p, to_slope)
+                for i in range(size):
+                    total[i] = slope[i] if stage == 0 else total[i] + (1 if stage == 3 else 2) * slope[i]
+            for i in range(size):
+                state[i] += h / 6 * total[i]
+        for i in range(size):
+            if not math.isfinite(state[i]):
+                return
+        for i in range(size):
+            states[t + 1, i] = state[i]
+
+
+@numba.njit((_FUNCTION, _TABLE, _TABLE, _ROW, types.float64[:, ::1]), cache=True)
+def apply_to_rows(function, states: Array, inputs: Array, values: Array, results: Array) -> None:  # type: ignore[no-untyped-def]
+    x, u, p, result = np.empty(states.shape[1]), np.empty(inputs.shape[1]), values.copy(), np.empty(results.shape[1])
+    for t in range(len(states)):
+        for i in range(len(x)):
+            x[i] = states[t, i]
+        for j in range(len(u)):
+            u[j] = inputs[t, j]
+        function(x.ctypes, u.ctypes, p.ctypes, result.ctypes)
+        for i in range(len(result)):
+            results[t, i] = result[i]

@@ -1,0 +1,1 @@
+"""Ready physical models. Each is a `GreyBox` whose first guesses come from the log."""
