@@ -15,7 +15,7 @@ def tank(x, u, p):
 
 
 def tank_log(seed, rows=1000, *, drift=0.0, closed_loop=False):
-    """A tank with an unlogged inflow that drifts by `drift` a sample. In closed loop a PI controller holds the level."""
+    """A tank with an unlogged inflow that drifts by `drift` a sample. In closed loop, PI holds the level."""
     rng = np.random.default_rng(seed)
     goals, inflow = 4 + 1.5 * levels(rng, rows, 60)[:, 0], np.cumsum(drift * rng.standard_normal(rows))
     level, integral, log = 4.0, 1.2, np.empty((rows, 2))

@@ -23,6 +23,16 @@ NO_EFFECT = Note(
     "inputs further and hold each move for longer.",
 )
 DIVERGES = Note("divergence", "The free-run simulation diverges. Try fewer terms, or record over a wider range.")
+RUNS_AWAY = Note(
+    "divergence",
+    "The free run diverges when the logged inputs come in another order. Unless the plant is unstable, try fewer "
+    "terms, or NonlinearStateSpace() (--model nonlinear-statespace), which stays bounded.",
+)
+NONLINEAR = Note(
+    "nonlinear",
+    "The plant is not linear over this range. Keep to a narrower one, or fit NonlinearStateSpace() (--model "
+    "nonlinear-statespace).",
+)
 WRONG_FORM = Note(
     "wrong form",
     "Wrong form: the checks reject this model, and its free run is far off. Add the channels that disturb the plant "
@@ -100,6 +110,8 @@ def of(standing: "Standing") -> Iterator[Note]:
     if assessment.cross_check is not None and not assessment.cross_check.passed:
         text = f"Frequency response: {assessment.cross_check.describe()} Try a larger or a nonlinear model."
         yield Note("frequency response", text)
+    if result.dynamics is not None and "nonlinearity" in failed and result.channels.inputs:
+        yield NONLINEAR
     if result.dynamics is not None:
         yield from _stability(result)
 

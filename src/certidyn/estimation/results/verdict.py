@@ -122,6 +122,8 @@ class Standing:
             return self._failing(), "No input shows an effect on the measurements.", findings.NO_EFFECT
         if result.dynamics is None and result.certificate.grade != "proven" and np.isinf(error):
             return "limited", SHORT_TERM, findings.DIVERGES  # nothing shows that the plant itself is unstable
+        if not result.assessment.bounded and not (result.certificate.grade == "proven" and result.assessment.fed_back):
+            return "limited", SHORT_TERM, findings.RUNS_AWAY
         # A disturbance or an unstable plant spoils a free run, however right the model is.
         holds = error < USABLE_ERROR or (not self.is_rejected and self.excess < UNSEEN_EXCESS)
         if not holds:

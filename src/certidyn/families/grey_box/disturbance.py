@@ -26,7 +26,7 @@ class Disturbed:
     """A `plain` curve over stretches that begin at `edges`, with a disturbance of some `order`.
 
     Its unknowns are the plain curve's and then, for each output, those of A and of C. With `drifts`, A has a root at 1.
-    The one-step errors may be far finer than the signals, so the curve states them against a disturbance of this `size`.
+    One-step errors may be far finer than the signals, so the curve states them against a disturbance of this `size`.
     """
 
     plain: Curve

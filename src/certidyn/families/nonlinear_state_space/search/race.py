@@ -10,7 +10,8 @@ from certidyn.families.nonlinear_state_space.network import MOST_WEIGHTS, Networ
 from certidyn.families.nonlinear_state_space.search.budget import Budget
 from certidyn.families.nonlinear_state_space.search.candidate import Candidate
 from certidyn.families.nonlinear_state_space.search.sample import Sample
-from certidyn.families.state_space.order_search import OrderSearch
+from certidyn.families.state_space.order_search import OrderSearch, best_of
+from certidyn.families.state_space.prediction_error import FilterProblem
 
 USUAL_ORDERS = 8  # started from at most, unless there are many outputs
 FIRST_UNITS, MOST_UNITS = 8, 20
@@ -137,10 +138,11 @@ class Race:
         search = OrderSearch(signals, self.order, 1, True)
         top = min(self.order or max(USUAL_ORDERS, outputs + 4), search.subspace.largest_order)
         units = FIRST_UNITS if self.units is None else self.units
-        search.sample = signals
-        search.orders = [one for one in range(1, top + 1) if weight_count(one, units, inputs, outputs) <= MOST_WEIGHTS]
-        for model in search.free_run_fits(15):
-            order, found = model.order, []
+        problem, model = FilterProblem(signals, "simulation"), None
+        for order in range(1, top + 1):
+            if weight_count(order, units, inputs, outputs) > MOST_WEIGHTS:
+                return
+            model, found = best_of(problem, search.starts(order, model), 15), []
             if np.isfinite(model.cost):
                 M = np.column_stack([model.theta[:, 1 : 1 + order + inputs], model.theta[:, 0]])
                 M[:order, :order] *= 1 - 1 / len(signals)
