@@ -62,7 +62,7 @@ def test_stability_on_another_form_agrees_with_the_poles_of_the_whole_loop():
         weights = replace(Weights.of(1, 1, 1, 1), tracked=np.array([0]), integral=np.eye(1))
         for _ in range(15):
             lags = (rng.choice([20, 20, -60]), rng.uniform(1, 6))
-            plant = system_of(Plant(rng.uniform(0.3, 2) * np.sign(lags[0]), rng.exponential(2), lags), sensor_cov=1)
+            plant = system_of(Plant(rng.uniform(0.3, 8) * np.sign(lags[0]), rng.exponential(2), lags), sensor_cov=1)
             loop = ClosedLoop(controller.system, np.hstack([controller.K, controller.K_integral]), weights, [plant])
             found.append(np.isfinite(loop.cost(plant)))
             assert found[-1] == (closed_radius(controller, plant) < 1)
