@@ -117,12 +117,10 @@ def test_too_few_rows_are_refused_with_the_number_needed(case):
         cd.fit(run[:2], structure)
 
 
-def test_a_monitor_of_a_regression_equals_the_batch_fit(case):
+def test_a_monitor_equals_the_batch_fit(case):
     _, run, result, _ = case
     if not isinstance(result.structure, Regression):
-        with pytest.raises(cd.InputError, match="regression"):
-            cd.Monitor(result.structure)
-        return
+        run = run[:99]  # the first fit is at 100 rows, so only the one that is asked for is made
     monitor = cd.Monitor(result.structure, 1e-12, names=run.names, input_names=run.input_names, dt=run.dt)
     for part in (run[:37], run[37:]):
         monitor.update(part.states, part.inputs, outputs=part.outputs, modes=part.modes)

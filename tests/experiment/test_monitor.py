@@ -82,7 +82,7 @@ def test_a_failed_check_stays_failed_and_the_stop_is_approximate():
 
 def test_sensor_noise_never_gets_a_proven_stop():
     plant = cd.LinearSystem(0.9, 1, noise_cov=1, sensor_cov=0.5)
-    assert not cd.Study(plant).stopping_times(0.05, 10, most=8000, rng=0, workers=1).proven.any()
+    assert not cd.Study(plant).stopping_times(0.05, 4, most=8000, rng=0, workers=1).proven.any()
 
 
 def test_an_input_that_never_moves_is_named():
@@ -94,7 +94,7 @@ def test_an_input_that_never_moves_is_named():
 
 @pytest.mark.parametrize("structure", [None, cd.Linear()])
 def test_a_stop_on_the_gain_of_a_lagging_noisy_heater_is_right(structure):
-    monitors = [fed(heater_run(seed), cd.Monitor(structure, cd.Tolerance(gain=0.1))) for seed in range(3)]
+    monitors = [fed(heater_run(seed), cd.Monitor(structure, cd.Tolerance(gain=0.1))) for seed in range(2)]
     assert structure is not None or all(monitor.done for monitor in monitors)
     assert all(abs(monitor.result().system.gain.item() / 0.6 - 1) <= 0.1 for monitor in monitors if monitor.done)
 

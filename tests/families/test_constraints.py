@@ -197,8 +197,9 @@ def test_rank_is_chosen_in_any_units_and_known_entries_stay():
 
 def test_a_monitor_does_not_ignore_a_constraint():
     run = white_run(ring(3), 50)
-    with pytest.raises(cd.InputError, match="Only fit"):
-        cd.Monitor(cd.Linear(constraint=Sparse(2)), tolerance=0.1).update(states=run.states[:-1], inputs=run.inputs)
+    monitor = cd.Monitor(cd.Linear(constraint=Sparse(2)), tolerance=0.1)
+    monitor.update(states=run.states, inputs=run.inputs)
+    np.testing.assert_array_equal(monitor.result().system.A, cd.fit(run, monitor.structure).system.A)
 
 
 def test_a_few_features_are_picked_from_many():

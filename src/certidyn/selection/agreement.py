@@ -7,6 +7,7 @@ import numpy as np
 from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import Contest, Rival, mixed
+from certidyn.guarantees.uncertainty import Uncertainty
 
 LEFT = 6.0  # a rival whose deviance is no more than this above the proven model's explains the data as well
 DRAWS, MOST_OUTSIDE = 60, 0.3
@@ -29,7 +30,7 @@ def with_agreement(contest: Contest, shown: Rival) -> Result:
     left = [one for one in contest.rivals if one is not shown and contest.rows * (one.misfit - shown.misfit) < LEFT]
     if result.certificate.grade != "proven":
         return contest.by_likelihood()
-    dissenting = [one for one in left if _share_outside(result, one) > MOST_OUTSIDE]
+    dissenting = [one for one in left if share_outside(result, one.uncertainty) > MOST_OUTSIDE]
     if not dissenting:
         return result
     weights = {shown: 1 - DISSENTING_WEIGHT} | dict.fromkeys(dissenting, DISSENTING_WEIGHT / len(dissenting))
@@ -39,11 +40,11 @@ def with_agreement(contest: Contest, shown: Rival) -> Result:
     return replace(result, certificate=replace(result.certificate, reasons=(DISPUTED, *result.certificate.reasons)))
 
 
-def _share_outside(proven: Result, rival: Rival) -> float:
+def share_outside(proven: Result, rival: Uncertainty | None) -> float:
     """The share of a rival's draws whose response, or without inputs whose slowest pole, the proof rules out."""
-    if rival.uncertainty is None:
+    if rival is None:
         return 0.0
-    draws, dt = rival.uncertainty.sample(DRAWS, np.random.default_rng(0)), proven.channels.dt
+    draws, dt = rival.sample(DRAWS, np.random.default_rng(0)), proven.channels.dt
     if not proven.channels.inputs:
         times = proven.time_constants
         with np.errstate(divide="ignore"):

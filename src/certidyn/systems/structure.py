@@ -34,6 +34,11 @@ class Structure(Frozen, ABC):
         """
         return False
 
+    @property
+    def is_rate_free(self) -> bool:
+        """Whether its settings and parameters mean the same at any sample time."""
+        return False
+
     def is_complete(self, channels: Channels) -> bool:
         """Whether a regression has no lags or terms left to choose."""
         return True

@@ -80,10 +80,7 @@ class Feeder:
     def _check_channels(self, channels: Channels) -> None:
         self.channels, own = channels, self.monitor.channels
         if own is None:
-            dt, unit = channels.dt, channels.time_unit
-            self.monitor = Monitor(
-                **self.settings, names=channels.measured, input_names=channels.inputs, dt=dt, time_unit=unit
-            )
+            self.monitor = Monitor(**self.settings, channels=channels)
         elif abs(channels.dt / own.dt - 1) > 0.05 or own != replace(channels, dt=own.dt, disturbances=own.disturbances):
             raise InputError(f"{self.state} is of a log with other channels or another sample time. Use a new file.")
 
@@ -105,10 +102,8 @@ class Feeder:
         self.kept_at = time.monotonic()
 
     def _check_resumed(self, row: np.ndarray) -> None:
-        checkpoint = self.monitor.checkpoint
-        if checkpoint and not np.allclose(
-            row, np.append(checkpoint.measured[-1], checkpoint.inputs[-1]), rtol=1e-12, atol=0, equal_nan=True
-        ):
+        last = self.monitor.last_row
+        if last is not None and not np.allclose(row, last, rtol=1e-12, atol=0, equal_nan=True):
             raise self._other_log()
 
     def _other_log(self) -> InputError:

@@ -7,7 +7,11 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.structure import Regression
+from certidyn.experiment.monitor.demand import Demand, Standing
+from certidyn.experiment.monitor.recent import Recent
+from certidyn.experiment.monitor.refitting import MOST_HELD, Refitting
 from certidyn.experiment.monitor.sequential import Sequential
+from certidyn.experiment.monitor.streaming import KEPT, Streaming
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +20,8 @@ class Checkpoint:
 
     The next decision is `due` at that many samples, and the present run began at `run_start`. The arrays hold the
     latest samples, and `structure` has its defaults filled in.
+
+    A monitor that refits has a `standing` in place of statistics. `factor` and `pending` are those of `Recent`.
     """
 
     channels: Channels
@@ -30,6 +36,37 @@ class Checkpoint:
     inputs: Array
     modes: tuple[str, ...] | None
     mode_values: Array | None
+    standing: Standing | None = None
+    factor: int = 1
+    pending: Array | None = None
+
+    @classmethod
+    def of(cls, recent: Recent, follower: Streaming | Refitting, due: int, run_start: int) -> "Checkpoint":
+        measured, inputs, modes = recent.rows()
+        words = None
+        if modes is not None and modes.dtype.kind not in "biuf":
+            words, modes = tuple("" if mode is None else str(mode) for mode in modes), None
+        rows = measured.copy(), inputs.copy(), words, modes
+        if isinstance(follower, Refitting):
+            places = recent.count, 0, 0, due, run_start
+            return cls(recent.channels, None, None, *places, *rows, follower.standing, recent.factor, recent.pending)
+        places = recent.count, follower.recorded, follower.examined, due, run_start
+        return cls(recent.channels, follower.goal.structure if follower.goal else None, follower.state, *places, *rows)
+
+    def restored(self, demand: Demand) -> tuple[Recent, Streaming | Refitting]:
+        modes = self.labels
+        recent = Recent(self.channels, modes is not None, 2 * KEPT if self.standing is None else MOST_HELD)
+        recent.append(self.measured, self.inputs, modes)
+        recent.count, recent.factor = self.count, self.factor
+        if self.pending is not None:
+            recent.pending = self.pending
+        if self.standing is not None:
+            return recent, Refitting(demand, self.standing)
+        follower = Streaming(demand)
+        follower.state, follower.recorded, follower.examined = self.sequential, self.recorded, self.examined
+        if self.structure is not None:
+            follower.goal = follower.goal_for(recent.run(), self.structure)
+        return recent, follower
 
     @property
     def labels(self) -> Array | None:

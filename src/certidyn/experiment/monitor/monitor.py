@@ -1,6 +1,5 @@
 """Follow a live experiment, and say when it can stop."""
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,47 +9,39 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_confidence, as_floats, as_positive
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels, Trajectory, is_bounded
 from certidyn.estimation.options import stated_noise
-from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed, Section
-from certidyn.estimation.rows import complete
-from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.checkpoint import Checkpoint
 from certidyn.experiment.monitor.chernoff import ChernoffRule, as_rule
-from certidyn.experiment.monitor.goal import Goal
+from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.recent import Recent
-from certidyn.experiment.monitor.sequential import Sequential
+from certidyn.experiment.monitor.refitting import MOST_HELD, Refitting
+from certidyn.experiment.monitor.sequential import FEWEST_APPROXIMATE_ROWS
+from certidyn.experiment.monitor.streaming import KEPT, Streaming, is_streamed
 from certidyn.experiment.monitor.tolerance import Criterion, as_criterion
-from certidyn.families.arx.structure import ARX
-from certidyn.families.jump.structure import Jump
-from certidyn.families.linear.structure import Linear
-from certidyn.regression.layout import Rows
-from certidyn.regression.spans import chunk_rows
+from certidyn.systems.structure import Structure
 
 FIRST_LOOK = 24  # samples
-FEWEST_EXAMINED = 200
-LONGEST_STEP, SHORTEST_STEP = 0.2, 0.005  # between decisions, as shares of the samples so far
-DEFAULT_LAGS = 12
 
 
 @dataclass(eq=False, init=False, repr=False)
 class Monitor(Printed):
     """Takes a log as it is recorded, in bounded memory, and stops once the model is within `tolerance`.
 
-    `tolerance` is a bound on the spectral-norm error, or a `Tolerance`. The bound holds at all times at once, so it
-    is valid whenever the experiment stops, under feedback and with inputs that adapt. The checks of `fit` run on the
-    way, and one that fails stays failed: from then on a stop can only be "approximate", and needs a usable verdict.
+    `tolerance` is a bound on the spectral-norm error, or a `Tolerance`. A regression has a bound that holds at all
+    times at once, so its stop is "proven" under feedback and with inputs that adapt, unless a check of `fit` has failed
+    on the way. Any other `structure` is fitted again as the log grows, and its stop is "approximate". No stop is made
+    on a form that the rivals of the default fit contradict.
 
-    Without a `structure`, a log with modes gets `Jump()`, states get `Linear()`, and outputs or a demand on behaviour
-    get ARX. Lags that are not given are 12, with a delay of 1. `rule="jedra-proutiere"` selects that baseline rule,
-    with its `alpha` and `mu`. `names`, `input_names`, `dt` and `time_unit` describe the channels. The other options
-    are those of `fit`.
+    Without a `structure`, the monitor follows the default fit. It starts on `Linear()` for states, and on `Jump()` for
+    a log with modes. A demand on the coefficients of outputs gets ARX, whose lags are 12 unless given, with a delay of
+    1. `rule="jedra-proutiere"` selects that baseline rule, with its `alpha` and `mu`. `names`, `input_names`, `dt` and
+    `time_unit` describe the log, or else `channels` does, as in `run.channels`. The other options are those of `fit`.
     """
 
-    structure: Regression | None
+    structure: Structure | None
     tolerance: Criterion
     confidence: float
     noise_cov: Array | None
@@ -61,7 +52,7 @@ class Monitor(Printed):
 
     def __init__(
         self,
-        structure: Regression | None = None,
+        structure: Structure | None = None,
         tolerance: float | Criterion = 0.05,
         *,
         confidence: float = 0.95,
@@ -75,23 +66,25 @@ class Monitor(Printed):
         input_names: Sequence[str] | None = None,
         dt: float = 1.0,
         time_unit: str = "",
+        channels: Channels | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
-        if structure is not None and not isinstance(structure, Regression):
-            raise InputError(
-                f"Got {structure!r}; a monitor needs a structure that is a regression, such as Linear() or ARX()."
-            )
+        if structure is not None and not isinstance(structure, Structure):
+            raise InputError(f"Got {structure!r} as the structure; give one such as Linear(), or leave it out.")
+        if channels is not None and not isinstance(channels, Channels):
+            raise InputError(f"Got {type(channels).__name__} as the channels; give those of a run, as run.channels.")
         self.structure, self.tolerance, self.confidence = structure, as_criterion(tolerance), as_confidence(confidence)
         self.noise_cov, self.sensor_noise, self.input_noise = (
             None if value is None else as_floats(value, "The stated noise")
             for value in (noise_cov, sensor_noise, input_noise)
         )
         self.rule = as_rule(rule, alpha, mu)
-        self._labels = names, input_names, as_positive(dt, "dt"), time_unit
+        self._labels, self._channels = (names, input_names, as_positive(dt, "dt"), time_unit), channels
+        noises = self.noise_cov, self.sensor_noise, self.input_noise
+        self._demand = Demand(structure, self.tolerance, self.confidence, *noises, self.rule)
         self._recent: Recent | None = None
-        self._goal: Goal | None = None
-        self._state: Sequential | None = None
-        self._recorded, self._examined, self._due, self.run_start = 0, 0, FIRST_LOOK, 0
+        self._follower: Streaming | Refitting = Streaming(self._demand)
+        self._standing, self._due, self.run_start = Standing(), FIRST_LOOK, 0
         if checkpoint is not None:
             self._resume(checkpoint)
 
@@ -108,12 +101,12 @@ class Monitor(Printed):
     @property
     def grade(self) -> str | None:
         """The grade of the stop, "proven" or "approximate"; None until there is one."""
-        return self._state.grade if self._state else None
+        return self._standing.grade
 
     @property
     def stopped_at(self) -> int | None:
         """The transitions that were used up to the stop."""
-        return self._state.rows if self._state and self._state.grade else None
+        return self._standing.rows if self.done else None
 
     @property
     def samples(self) -> int:
@@ -125,23 +118,27 @@ class Monitor(Printed):
         return self._recent.channels if self._recent else None
 
     @property
+    def last_row(self) -> Array | None:
+        """The measurements and then the inputs of the latest sample."""
+        return self._recent.last if self._recent else None
+
+    @property
     def failed(self) -> tuple[str, ...]:
         """The names of the checks that have failed."""
-        return self._state.failed if self._state else ()
+        return self._standing.failed
 
     @property
     def shortfall(self) -> float:
         """How many times too wide the bound was at the last decision."""
-        return self._state.shortfall if self._state else math.inf
+        return self._standing.shortfall
 
     @property
     def samples_left(self) -> int | None:
         """An estimate of the further samples needed, if the experiment goes on as it has; None if there is none."""
-        if self._state is None or math.isinf(self._state.projected):
+        standing = self._standing
+        if math.isinf(standing.projected):
             return None
-        return (
-            0 if self.done else max(round(self._state.projected) - self._state.rows - self.samples + self._recorded, 1)
-        )
+        return 0 if self.done else max(round(standing.projected) - standing.rows - self.samples + standing.samples, 1)
 
     @property
     def progress(self) -> float:
@@ -153,19 +150,20 @@ class Monitor(Printed):
         """One line on where the experiment stands."""
         failed = f" Failed checks: {', '.join(self.failed)}." if self.failed else ""
         if self.done:
-            return f"Stop ({self.grade}) after {self.stopped_at} transitions: {self.tolerance.describe()}.{failed}"
+            goal = self._standing.goal or self.tolerance.describe()
+            return f"Stop ({self.grade}) after {self.stopped_at} transitions: {goal}.{failed}"
         left = "" if self.samples_left is None else f", about {self.samples_left} to go"
-        obstacle = f" {self._state.obstacle}" if self._state and self._state.obstacle else ""
+        obstacle = f" {self._standing.obstacle}" if self._standing.obstacle else ""
         return f"{self.samples} samples{left}.{self._losses()}{failed}{obstacle}"
 
     def _losses(self) -> str:
         """A sentence on missing values, if they cost much of the record."""
-        if self._recent is None or self._state is None or self._state.rows > 0.8 * self._recorded - FIRST_LOOK:
+        if self._recent is None or self._standing.rows > 0.8 * self._standing.samples - FIRST_LOOK:
             return ""
-        channels, (measured, inputs, _) = self._recent.channels, self._recent.between(0, self._recent.count)
+        channels, (measured, inputs, _) = self._recent.channels, self._recent.rows()
         holes = np.append(np.isnan(measured).any(axis=0), np.isnan(inputs).any(axis=0))
         names = ", ".join(name for name, hole in zip(channels.measured + channels.inputs, holes, strict=True) if hole)
-        return f" Only {self._state.rows} rows are usable, for gaps or missing values in {names}." if names else ""
+        return f" Only {self._standing.rows} rows are usable, for gaps or missing values in {names}." if names else ""
 
     def update(
         self,
@@ -184,70 +182,66 @@ class Monitor(Printed):
         return self.done
 
     def _take(self, measured: Array, driven: Array, labels: Array | None) -> None:
-        recent, taken = self._recent, 0
-        while recent is not None and taken < len(measured) and not self.done:
+        taken = 0
+        while (recent := self._recent) is not None and taken < len(measured) and not self.done:
+            if not recent.room:
+                self._follower.make_room(recent)
+                self._standing = self._follower.standing
             span = slice(taken, taken + min(self._due - recent.count, recent.room))
             recent.append(measured[span], driven[span], None if labels is None else labels[span])
             taken = span.stop
             if recent.count == self._due:
                 self._decide(recent)
-            if not recent.room and not self.done:
-                self._caught_up(recent, examine=True)
-                recent.forget()
+
+    def _decide(self, recent: Recent) -> None:
+        follower = self._follower
+        step = follower.decide(recent)
+        if isinstance(follower, Streaming) and follower.is_outgrown:
+            self._follower, self._recent = Refitting(self._demand, Standing()), recent.resized(MOST_HELD)
+            is_early = recent.count < FEWEST_APPROXIMATE_ROWS
+            step = FEWEST_APPROXIMATE_ROWS - recent.count if is_early else self._follower.decide(self._recent)
+        self._standing, self._due = self._follower.standing, recent.count + step
 
     def start_run(self) -> None:
         """Begin a new run, so that no row of the fit spans the break. `run_start` is then the samples before it."""
         if (recent := self._recent) is not None:
-            measured, inputs, modes = recent.between(recent.count - 1, recent.count)
+            measured, inputs, modes = recent.rows(slice(-1, None))
             self._take(measured * np.nan, inputs * np.nan, modes)
-            self.run_start = recent.count
+            self.run_start = self.samples
 
     def result(self) -> Result:
-        """The fit of all rows so far, with a certificate that is valid now. It is scored on the latest rows."""
+        """The fit of the rows so far, with a certificate that is valid now. A regression is scored on the latest."""
         if self._recent is None:
             raise InputError("The monitor has no rows yet. Call update first.")
-        run = self._recent.run()
-        scratch = copy.copy(self)  # looking must not change when the monitor stops
-        state = self._state if self._state and self.done else scratch._caught_up(self._recent, examine=True, final=True)
-        goal = scratch._goal
-        assert goal is not None
-        require_rows([run], state.rows, len(goal.layout.terms), goal.layout.history)
-        notes = (Note("latest rows", f"The scores and the operating range are of the latest {len(run)} samples."),)
-        return replace(state.result(goal, run), notes=notes if len(run) < self.samples else ())
+        return self._follower.result(self._recent)
 
     @property  # type: ignore[no-redef]
     def checkpoint(self) -> Checkpoint | None:
         """All that is needed to carry on. `save` writes it, and `load` gives a monitor that carries on."""
-        if (recent := self._recent) is None:
-            return None
-        measured, inputs, modes = recent.between(recent.first, recent.count)
-        is_text = modes is not None and modes.dtype.kind not in "biuf"
-        words = tuple("" if mode is None else str(mode) for mode in modes) if is_text and modes is not None else None
-        places = recent.count, self._recorded, self._examined, self._due, self.run_start
-        return Checkpoint(
-            recent.channels,
-            self._goal.structure if self._goal else None,
-            self._state,
-            *places,
-            measured.copy(),
-            inputs.copy(),
-            words,
-            None if is_text else modes,
-        )
+        return Checkpoint.of(self._recent, self._follower, self._due, self.run_start) if self._recent else None
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        modes = checkpoint.labels
-        self._recent = Recent(checkpoint.channels, modes is not None, checkpoint.count - len(checkpoint.measured))
-        self._recent.append(checkpoint.measured, checkpoint.inputs, modes)
-        self._state, self._recorded, self._examined, self._due = (
-            checkpoint.sequential,
-            checkpoint.recorded,
-            checkpoint.examined,
-            checkpoint.due,
-        )
-        self.run_start = checkpoint.run_start
-        if checkpoint.structure is not None:
-            self._goal = self._goal_for(self._recent.run(), checkpoint.structure)
+        self._recent, self._follower = checkpoint.restored(self._demand)
+        self._standing, self._due, self.run_start = self._follower.standing, checkpoint.due, checkpoint.run_start
+
+    def _begin(self, run: Trajectory) -> Recent:
+        """Choose how to follow a log with this first row, and refuse bad settings now rather than at a decision."""
+        has_modes, given = run.modes is not None, self._channels
+        if given is None:
+            names, input_names, dt, time_unit = self._labels
+            run = replace(run, names=names, input_names=input_names, dt=dt, time_unit=time_unit)  # type: ignore[arg-type]
+        elif (got := _contents(run.channels, run.modes)) != (named := _contents(given, run.modes)):
+            raise InputError(f"Got {got}, and channels names {named}. Pass 2-D arrays: one row is x[None].")
+        channels = given or run.channels
+        stated_noise(channels, self.noise_cov, self.sensor_noise, self.input_noise)
+        if is_streamed(self._demand, channels, has_modes):
+            if not has_modes:
+                Streaming(self._demand).goal_for(channels.run(run.measured, run.drive))
+            return Recent(channels, has_modes, 2 * KEPT)
+        if self.rule is not None:
+            raise InputError("The baseline rule is for a regression, such as Linear(). Use the default rule.")
+        self._follower, self._due = Refitting(self._demand, Standing()), FEWEST_APPROXIMATE_ROWS
+        return Recent(channels, has_modes, MOST_HELD)
 
     def _checked(
         self, states: ArrayLike | None, inputs: ArrayLike | None, outputs: ArrayLike | None, modes: ArrayLike | None
@@ -269,81 +263,13 @@ class Monitor(Printed):
             return np.empty(0), np.empty(0), None
         run = Trajectory(states, inputs, outputs=outputs, modes=modes)
         if recent is None:
-            names, input_names, dt, time_unit = self._labels
-            named = replace(run[:1], names=names, input_names=input_names, dt=dt, time_unit=time_unit)  # type: ignore[arg-type]
-            stated_noise(named.channels, self.noise_cov, self.sensor_noise, self.input_noise)
-            if modes is None:
-                self._goal_for(named)  # refuse bad settings now, not at the first decision
-            self._recent = recent = Recent(named.channels, modes is not None)
+            self._recent = recent = self._begin(run[:1])
         if (got := _contents(run.channels, modes)) != (had := _contents(recent.channels, recent.modes)):
             raise InputError(f"Got {got}, after rows with {had}. Pass 2-D arrays: one row is x[None].")
         labels = run.modes
         if labels is not None and len(labels) < len(run):
             labels = np.append(labels, np.nan if labels.dtype.kind in "biuf" else None)  # type: ignore[arg-type]
         return run.measured, run.drive, labels
-
-    def _goal_for(self, run: Trajectory, bound: Regression | None = None) -> Goal:
-        structure, channels = self.structure, run.channels
-        if structure is None and run.modes is not None:
-            structure = Jump()
-        elif structure is None:
-            structure = Linear() if channels.are_states and not self.tolerance.is_about_behaviour else ARX()
-        assumed_delay = structure.has_open_delay and not channels.are_states
-        structure = structure.with_lags(DEFAULT_LAGS)
-        given_structure, structure = structure, bound or structure.bind([run])
-        layout, share = structure.layout(channels), 1.0
-        if layout.blocks and given_structure.bind([run]) is not given_structure:
-            # Each number of modes found so far makes a fresh start, and these shares sum to 1.
-            count = len(layout.blocks)
-            share = 0.1 if count == 1 else 1.8 / (count * (count + 1))
-        noise = stated_noise(channels, self.noise_cov, self.sensor_noise, self.input_noise)
-        goal = Goal(structure, layout, channels, self.tolerance, self.confidence, noise, share, assumed_delay)
-        goal.tuning()
-        if self.rule is not None:
-            self.rule.check(goal)
-        return goal
-
-    def _rows(self, goal: Goal, recent: Recent, first: int) -> list[Rows]:
-        """The complete rows whose targets are the samples from `first` on."""
-        layout, size = goal.layout, chunk_rows(goal.layout.width)
-        spans = [
-            (start - layout.history, min(start + size, recent.count)) for start in range(first, recent.count, size)
-        ]
-        return [complete(goal.structure.rows(layout, *recent.between(*span))) for span in spans]
-
-    def _caught_up(self, recent: Recent, *, examine: bool, final: bool = False) -> Sequential:
-        """The state with every sample recorded and, if asked, examined."""
-        if self._goal is None:
-            self._goal = self._goal_for(recent.run())
-        elif recent.modes is not None and not recent.first:
-            # While every sample is still held, a mode that appears for the first time starts the count again.
-            goal = self._goal_for(recent.run())
-            if goal.layout.blocks != self._goal.layout.blocks:
-                self._goal, self._state, self._recorded, self._examined = goal, None, 0, 0
-        state = self._state or Sequential.start(self._goal)
-        for rows in self._rows(self._goal, recent, self._recorded):
-            state = state.extended(self._goal, rows)
-        self._recorded = recent.count
-        if examine:
-            state = state.examined(self._goal, self._rows(self._goal, recent, self._examined), final=final)
-            self._examined = recent.count
-        self._state = state
-        return state
-
-    def _decide(self, recent: Recent) -> None:
-        count = recent.count
-        fewest = max(FEWEST_EXAMINED, 10 * len(recent.channels.measured) ** 2)  # before that, false alarms are common
-        state = self._caught_up(recent, examine=count >= max(2 * self._examined, fewest))
-        assert self._goal is not None
-        self._state = state = state.measured(self._goal, self.rule)
-        if state.shortfall <= 1:
-            state = self._caught_up(recent, examine=True, final=True)
-            state = state.judged(self._goal, recent.run())
-        # Go part of the way to the projected stop, so that decisions are few when it is far and dense when it is near.
-        step = min(
-            max(0.4 * (min(state.shortfall, 9) ** 2 - 1), SHORTEST_STEP * (1 + 5 * bool(state.failed))), LONGEST_STEP
-        )
-        self._state, self._due = state, count + max(int(step * count), 8 if step == LONGEST_STEP else 1)
 
 
 def _contents(channels: Channels, modes: object) -> str:

@@ -8,7 +8,8 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory, as_runs
-from certidyn.experiment.monitor.monitor import SHORTEST_STEP, Monitor
+from certidyn.experiment.monitor.monitor import Monitor
+from certidyn.experiment.monitor.streaming import SHORTEST_STEP
 
 
 class History(NamedTuple):
@@ -40,15 +41,8 @@ def replay(monitor: Monitor, data: Trajectory | Iterable[Trajectory] | None = No
         )
     runs = as_runs(log)
     settings = ("confidence", "noise_cov", "sensor_noise", "input_noise", "rule")
-    fresh = Monitor(
-        monitor.structure,
-        monitor.tolerance,
-        names=runs[0].names,
-        input_names=runs[0].input_names,
-        dt=runs[0].dt,
-        time_unit=runs[0].time_unit,
-        **{name: getattr(monitor, name) for name in settings},
-    )
+    options = {name: getattr(monitor, name) for name in settings}
+    fresh = Monitor(monitor.structure, monitor.tolerance, channels=runs[0].channels, **options)
     decisions: dict[float, int] = {}
     failures: dict[str, int] = {}
     for run in runs:

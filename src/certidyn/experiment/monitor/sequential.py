@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.regress import estimate_system, regression_result
@@ -26,7 +25,6 @@ from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE, FEWEST_SPARE_ROWS
 from certidyn.guarantees.grading import Record, certify
 from certidyn.guarantees.proofs.priors import head_size
 from certidyn.regression.layout import Rows
-from certidyn.selection.fit import fit
 
 INTERIM_SHARE = 0.25  # of the false alarms, for the checks on the way; the check at the stop gets the rest
 APPROXIMATE_SHARE = 0.4  # of delta: a large-sample bound is not made for repeated looks, so it must hold with room
@@ -161,24 +159,24 @@ class Sequential:
             check = Check("goal", False, 0.0, False, objection)
         if check is None:
             return replace(self, grade="proven")
+        return self.failing(check)._judged_approximately(goal, recent)
+
+    def failing(self, check: Check) -> "Sequential":
+        """With one more failed check, which rules out a proof."""
         first = replace(self.blocks[0], checks=(*self.blocks[0].checks, check))
-        return replace(self, blocks=(first, *self.blocks[1:]))._judged_approximately(goal, recent)
+        return replace(self, blocks=(first, *self.blocks[1:]), grade=None)
+
+    def held_up(self, obstacle: str) -> "Sequential":
+        return replace(self, shortfall=math.inf, projected=math.inf, obstacle=obstacle, grade=None)
 
     def _judged_approximately(self, goal: Goal, recent: Trajectory) -> "Sequential":
         """After a failed check: a stop if the robust bound meets the criterion and the model deserves belief."""
         result = self.result(goal, recent, APPROXIMATE_SHARE)
-        shortfall, obstacle = goal.criterion.shortfall(result), ""
         fewest = max(FEWEST_APPROXIMATE_ROWS, 10 * len(goal.layout.terms))
-        shortfall = max(shortfall, math.sqrt(fewest / self.rows))
+        shortfall = max(goal.criterion.shortfall(result), math.sqrt(fewest / self.rows))
         projected = self.rows * shortfall**2
-        if shortfall <= 1:
-            # Without inputs, no model can do more than predict.
-            if not (result.verdict.usable or (result.verdict.level == "limited" and not goal.channels.inputs)):
-                obstacle = f"The bound is met, but the verdict is {result.verdict.level}: {result.verdict.summary}"
-            elif goal.criterion.is_about_behaviour and set(self.failed) & {*MISSING_DYNAMICS, DIRECT_TERM}:
-                obstacle = _second_opinion(goal, result, recent)
-        if obstacle:
-            return replace(self, shortfall=math.inf, projected=math.inf, obstacle=obstacle)
+        if shortfall <= 1 and (obstacle := verdict_obstacle(result)):
+            return self.held_up(obstacle)
         return replace(self, shortfall=shortfall, projected=projected, grade="approximate" if shortfall <= 1 else None)
 
     def result(self, goal: Goal, recent: Trajectory, share: float = 1.0) -> Result:
@@ -209,16 +207,14 @@ def monitor_head(goal: Goal, projected: float) -> float:
     return MONITOR_HEAD * blocks * head_size(int(projected / blocks), len(goal.layout.terms))
 
 
-def _second_opinion(goal: Goal, result: Result, recent: Trajectory) -> str:
-    """Missing dynamics bias a model beyond its bound. So its behaviour must also be within a richer model's."""
-    try:
-        reference = fit(recent, confidence=goal.confidence).approximate
-        ratio = goal.criterion.disagreement(result, reference)
-    except InputError:
-        ratio = math.inf
-    if ratio <= 1:
+def misses_dynamics(failed: Sequence[str]) -> bool:
+    """Whether some failed checks show a bias beyond a model's bound."""
+    return not {*MISSING_DYNAMICS, DIRECT_TERM}.isdisjoint(failed)
+
+
+def verdict_obstacle(result: Result) -> str:
+    """Why a model whose large-sample bound is met does not deserve belief; or nothing."""
+    verdict = result.verdict
+    if verdict.usable or (verdict.level == "limited" and not result.channels.inputs):  # no model can do more then
         return ""
-    return (
-        "The model misses dynamics, and a richer model of the latest rows does not confirm its behaviour within the "
-        "tolerance. If this lasts, use more lags or decimate."
-    )
+    return f"The bound is met, but the verdict is {verdict.level}: {verdict.summary}"

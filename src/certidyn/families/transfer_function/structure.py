@@ -108,6 +108,10 @@ class TransferFunction(Structure):
     def takes_band(self) -> bool:
         return True
 
+    @property
+    def is_rate_free(self) -> bool:
+        return True
+
     def describe(self) -> str:
         counts = {"pole": self.poles, "zero": self.zeros, "integrator": self.integrator}
         shown = [_counted(count, name) for name, count in counts.items() if count is not None and np.any(count)]

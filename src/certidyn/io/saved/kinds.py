@@ -208,7 +208,11 @@ KINDS = (
     Kind(
         "Checkpoint",
         "experiment.monitor.checkpoint:Checkpoint",
-        "channels structure sequential count recorded examined due run_start measured inputs modes mode_values",
+        "channels structure sequential count recorded examined due run_start measured inputs modes mode_values "
+        "standing factor pending",
+    ),
+    Kind(
+        "Standing", "experiment.monitor.demand:Standing", "samples rows shortfall projected failed obstacle grade goal"
     ),
     Kind("ChernoffRule", "experiment.monitor.chernoff:ChernoffRule", "alpha mu"),
     Kind(
