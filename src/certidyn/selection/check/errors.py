@@ -23,7 +23,8 @@ class Errors:
 
     `level` is what an offset adds, and `starts` what a start away from rest may add. `responses` is what doubling each
     input's gain adds. `draws` is what the errors would be if the truth were one of the systems that the fit allows.
-    `moves` holds the inputs, less their first values.
+    `moves` holds the inputs, less their first values. With `has_jumps`, as under hidden modes, rare large errors
+    balance many small ones, so they are no spikes.
     """
 
     values: Array
@@ -33,6 +34,7 @@ class Errors:
     draws: Array
     moves: Array
     edges: Array
+    has_jumps: bool
 
     @classmethod
     def of(
@@ -47,7 +49,8 @@ class Errors:
             ]
         values, level, starts, responses, drawn, moves = map(np.concatenate, zip(*tables, strict=True))
         edges = np.cumsum([0, *(len(table[0]) for table in tables)])
-        return cls(values, level, starts, responses, drawn[..., (np.abs(drawn) < 1e100).all(axis=(0, 1))], moves, edges)
+        drawn = drawn[..., (np.abs(drawn) < 1e100).all(axis=(0, 1))]
+        return cls(values, level, starts, responses, drawn, moves, edges, system.has_hidden_modes)
 
     def output(self, index: int) -> "Errors":
         """The same for one output, without that axis."""

@@ -45,7 +45,7 @@ class Regression:
         self.floor = RESOLUTION**2 * np.mean(errors.responses**2 if errors.responses.size else targets**2) + 1e-200
         self.freedom = max(len(targets) - columns.shape[1] - len(errors.edges), 1)
         self._weigh(np.ones(1))
-        spikes = _spikes(targets - columns @ self.coefficients)
+        spikes = np.zeros(1) if errors.has_jumps else _spikes(targets - columns @ self.coefficients)
         self.targets = targets - spikes
         autoregression = _autoregression(self.residuals()) if errors.moves.size else np.ones(1)
         if spikes.any() or len(autoregression) > 1:
