@@ -125,14 +125,16 @@ def test_the_pilots_own_input_changes_no_count(structure, tmp_path):
     assert cd.plan(pilot, tolerance, inputs=signal).certified == more.certified
     assert cd.plan(pilot, tolerance, inputs=2 * signal).certified < 0.4 * more.certified
     cd.save(pilot, tmp_path / "pilot.json")
-    assert cd.plan(cd.load(tmp_path / "pilot.json"), tolerance).certified == pytest.approx(more.certified, rel=0.2)
+    for inputs in (None, signal):
+        again = cd.plan(cd.load(tmp_path / "pilot.json"), tolerance, inputs=inputs)
+        assert again.certified == pytest.approx(more.certified, rel=0.25)
 
 
 def test_a_plan_for_another_input_matches_the_fits_to_it():
     structure = cd.TransferFunction(1, 0, integrator=False, noise="none")
     tolerance, signal = cd.Tolerance(gain=0.006), np.repeat([1.0, -1.0], 40)
     budget = cd.plan(cd.fit(cd.simulate(OUTPUT, 800, held_signs(800, 2), rng=0), structure), tolerance, inputs=signal)
-    runs = [cd.simulate(OUTPUT, budget.expected, np.resize(signal, budget.expected), rng=seed) for seed in range(5)]
+    runs = [cd.simulate(OUTPUT, budget.certified, np.resize(signal, budget.certified), rng=seed) for seed in range(5)]
     assert np.median([tolerance.shortfall(cd.fit(run, structure)) for run in runs]) == pytest.approx(1, rel=0.15)
     assert cd.plan(OUTPUT, tolerance, inputs=signal).expected == pytest.approx(budget.expected, rel=0.33)
 

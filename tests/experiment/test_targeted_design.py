@@ -126,7 +126,8 @@ def test_a_pilot_that_shows_nothing_gets_a_prbs_and_the_reason():
 def test_the_command_designs_for_a_gain(lag, tmp_path, capsys):
     cd.save(lag[0], tmp_path / "model.json")
     arguments = ["--limits", "49,51", "--gain", "1%", "--output", tmp_path / "u.csv"]
-    assert "gain within 1%" in run_cli(capsys, "design", tmp_path / "model.json", *arguments)[1]
+    printed = run_cli(capsys, "design", tmp_path / "model.json", *arguments)[1]
+    assert "gain within 1%" in printed and "pilot's input" in printed
     signal = np.loadtxt(tmp_path / "u.csv", delimiter=",", skiprows=1)[:, 1:]
     assert rows_needed(lag[1], signal - 50, 0.01) < len(signal)
 

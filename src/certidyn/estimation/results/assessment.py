@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certidyn.data.arrays import Array, column_range
+from certidyn.data.arrays import Array, column_range, has_missing
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.boundedness import stays_bounded
@@ -19,6 +19,7 @@ from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
 TRAINING, HELD_OUT, VALIDATION = "training", "held out", "validation"
+MOST_STEPS = 100
 HELD_OUT_SHARE = 0.25
 HORIZONS = (1, 10, FREE_RUN)
 
@@ -35,7 +36,7 @@ class Assessment:
     contradicts the model, and `largest_change` by what share of the response. `step_band` is what a test of random
     steps proves, and `leaves_band` says that the model's response lies outside it.
     `bounded` is false if a nonlinear model runs away on rearranged inputs.
-    `spectrum` is that of the inputs, as `input_spectrum` gives it.
+    `spectrum` is that of the inputs, as `input_spectrum` gives it, and `steps` is as `steps_of` gives them.
     """
 
     scores: tuple[Score, ...]
@@ -53,6 +54,7 @@ class Assessment:
     leaves_band: bool = False
     bounded: bool = True
     spectrum: Array | None = None
+    steps: Array | None = None
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -102,6 +104,7 @@ class Source:
             bool(self.step_band and isinstance(system, LinearSystem) and self.step_band.misses(system).any()),
             stays_bounded(system, self.runs),
             input_spectrum(self.runs) if self.runs[0].input_names and isinstance(system, LinearSystem) else None,
+            None if fed_back else steps_of(self.runs),
         )
 
     @property
@@ -119,6 +122,19 @@ def ranges_of(runs: Sequence[Trajectory]) -> dict[str, tuple[float, float]]:
     )
     names = runs[0].names + runs[0].input_names
     return {name: (float(first), float(last)) for name, first, last in zip(names, low, high, strict=True)}
+
+
+def steps_of(runs: Sequence[Trajectory]) -> Array | None:
+    """For a test of a few steps: how many rows each lasts, and then its inputs. Plans and designs play them again."""
+    tables = []
+    for run in runs:
+        head = run.drive[: 100 * MOST_STEPS]
+        if not head.size or np.count_nonzero(np.diff(head, axis=0).any(axis=1)) > MOST_STEPS:
+            return None
+        inputs = run.drive[~has_missing(run.drive)]
+        starts = np.flatnonzero(np.diff(inputs, axis=0, prepend=np.inf).any(axis=1))
+        tables.append(np.column_stack([np.diff(starts, append=len(inputs)), inputs[starts]]))
+    return np.vstack(tables) if 0 < sum(map(len, tables)) <= MOST_STEPS else None
 
 
 def split(runs: Sequence[Trajectory], share: float) -> tuple[list[Trajectory], list[Trajectory]]:

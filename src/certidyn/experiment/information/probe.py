@@ -16,7 +16,8 @@ from certidyn.estimation.linearised import Linearised
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.diagnostics import residuals_of
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.symptoms import first_rows
+from certidyn.estimation.symptoms import fed_back_inputs, first_rows
+from certidyn.experiment.information.rig import Rig
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.guarantees.approximate import even_weights, student_stretch
 from certidyn.guarantees.uncertainty import Form, apportion
@@ -66,6 +67,10 @@ class Probe:
     def pilot_variances(self) -> Array:
         return np.asarray(np.square(self.slopes).sum(axis=1) @ self.groups)
 
+    def as_in_pilot(self, rows: int) -> "Progress":
+        """How the variances fall if the data goes on like a pilot of so many rows."""
+        return Progress(np.array([rows]), self.pilot_variances[None], self.widths)
+
     def progress(self, sensitivities: Array, each_row: Array | float = 0.0) -> "Progress":
         """How the variances fall along a run, if every row adds `each_row` to what its `sensitivities` give."""
         rows = np.unique(np.geomspace(min(8, len(sensitivities)), len(sensitivities), CHECKPOINTS).round().astype(int))
@@ -93,7 +98,7 @@ class Progress:
     def rows_until(self, reach: float) -> float:
         """The rows after which bounds of `reach` standard errors meet the tolerance."""
         logs = self._logs(True) + math.log(reach)
-        if logs[-1] > 0:
+        if logs[-1] > 0 or len(logs) == 1:
             return float(self.rows[-1] * np.exp(2 * logs[-1]))
         return float(np.exp(np.interp(0, -logs.clip(max=300), np.log(self.rows))))
 
@@ -138,7 +143,36 @@ class Prober:
         source = self.pilot.source
         return first_rows(source.runs, MOST_PILOT_ROWS) if isinstance(source, Source) and source.runs else []
 
+    @cached_property
+    def inputs(self) -> Array | None:
+        """The pilot's inputs, if they are known and playing them again would give more of the same."""
+        if not self._is_open_loop:
+            return None
+        if self.runs:
+            signal = np.vstack([run.drive for run in self.runs])
+            return np.asarray(signal[np.isfinite(signal).all(axis=1)])
+        steps = self.pilot.assessment.steps
+        return None if steps is None else np.repeat(steps[:, 1:], steps[:, 0].astype(int), axis=0)[:MOST_PILOT_ROWS]
+
+    @property
+    def _is_open_loop(self) -> bool:
+        pilot, runs = self.pilot, self.runs
+        is_fed_back = runs[0].setpoints is not None or fed_back_inputs(runs) if runs else pilot.assessment.fed_back
+        return bool(pilot.channels.inputs) and not is_fed_back and Rig(pilot.channels, np.zeros(0)).holds(pilot.system)
+
+    def _lookalike(self) -> Array | None:
+        """For a saved fit: its inputs if they were steps, or else moves of the same spectrum."""
+        spectrum, rows = self.pilot.assessment.spectrum, min(self.pilot.rows, MOST_PILOT_ROWS)
+        if self.inputs is not None or spectrum is None or not self._is_open_loop:
+            return self.inputs
+        turns = np.outer(np.arange(rows), spectrum[:, 0] * self.pilot.channels.dt)
+        phases = np.exp(2j * np.pi * np.random.default_rng(0).random(spectrum[:, 1:].shape))
+        return np.asarray(np.exp(1j * turns) @ (2 * np.sqrt(spectrum[:, 1:] / rows) * phases)).real
+
     def _calibrated(self, probe: Probe) -> Probe:
+        # Rivals that pass the checks are widened only for the shortness of the pilot, which new data will not share.
+        if self.pilot.rivals is not None and not self.pilot.certificate.failed:
+            return probe
         return replace(probe, slopes=probe.slopes * (probe.groups @ self._inflation)[:, None])
 
     @cached_property
@@ -147,10 +181,13 @@ class Prober:
         own = self if self.fit is self.pilot else Prober(self.pilot, self.tolerance)
         probe = next(probe for form in own.forms if (probe := own._probe(form, np.zeros(form.size))))
         runs = [run for run in self.runs if len(run) > probe.system.warmup]
+        if not runs and (inputs := self._lookalike()) is not None:
+            rig = Rig(self.pilot.channels, inputs[0], near=operating_state(self.pilot))
+            runs = [rig.run(probe.system, inputs - inputs[0], np.random.default_rng(0))]
         if not runs:
             return np.ones(len(probe.widths))
         table = np.vstack([probe.sensitivities(run).reshape(-1, len(probe.neighbours)) for run in runs])
-        share = min(sum(map(len, self.runs)) / self.pilot.rows, 1)
+        share = min(sum(map(len, runs)) / self.pilot.rows, 1)
         return np.sqrt(np.maximum(probe.pilot_variances / (probe.variances(table.T @ table / share) + 1e-300), 1))
 
     def _probe(self, form: Form[Any], point: Array) -> Probe | None:
@@ -192,3 +229,9 @@ class Prober:
             scale = certificate.radius / self.tolerance.radius / (reach * width * np.linalg.norm(bounded))
             blocks.append((qr_root(bounded) * scale, width))
         return blocks or [(np.zeros((1, law.size)), 1.0)]
+
+
+def operating_state(fit: Result) -> Array | None:
+    """The state about which a nonlinear fit is linearised."""
+    point = fit.linearise().structure
+    return point.state if isinstance(point, Linearised) else None

@@ -13,10 +13,9 @@ from certidyn.data.arrays import Array, as_covariance, as_signal
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels
-from certidyn.estimation.linearised import Linearised
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.design.result import Design
-from certidyn.experiment.information.probe import Probe, Prober, Progress
+from certidyn.experiment.information.probe import Probe, Prober, Progress, operating_state
 from certidyn.experiment.information.rehearsal import channels_of, rehearsal_rows, rehearsed, stopping_reach, time_scale
 from certidyn.experiment.information.rig import Rig, static_feedback
 from certidyn.experiment.monitor.tolerance import Tolerance
@@ -66,8 +65,8 @@ def from_information(
     if inputs is None and controller is None:
         rows = pilot.rows * pilot.decimation
         notes.insert(0, Note("more data", f"This is for more data like the pilot's, whose {rows} rows count too."))
-        inputs = _own_input(prober)
-        follow = partial(_scaled, pilot.rows)
+        inputs = prober.inputs
+        follow = partial(Probe.as_in_pilot, rows=pilot.rows)
     if inputs is not None or controller is not None:
         rig, signal = _experiment(prober, inputs, controller)
         if not rig.holds(prober.fit.system):
@@ -115,27 +114,15 @@ def _controller(channels: Channels, inputs: Any, feedback: ArrayLike | None) -> 
     return None if feedback is None else static_feedback(feedback, channels)
 
 
-def _own_input(prober: Prober) -> Array | None:
-    """The pilot's input, if its log is at hand and playing that again would give more of the same."""
-    pilot, runs = prober.pilot, prober.runs
-    if not runs or not pilot.channels.inputs or runs[0].setpoints is not None or pilot.assessment.fed_back:
-        return None
-    if not Rig(pilot.channels, np.zeros(0)).holds(pilot.system):
-        return None
-    signal = np.vstack([run.drive for run in runs])
-    return np.asarray(signal[np.isfinite(signal).all(axis=1)])
-
-
 def _experiment(prober: Prober, inputs: Any, controller: Any) -> tuple[Rig, Array]:
     """The rig, and enough of the signal's moves from its level to show the rate at which they inform."""
     pilot, channels = prober.pilot, prober.pilot.channels
     rows = int(np.clip(SETTLED * time_scale(prober.fit), FEWEST_ROWS, MOST_ROWS))
     level, period = _moves(inputs, input_ranges(pilot), len(channels.manipulated), rows, controller is None)
-    point = prober.fit.linearise().structure
     if prober.fit.dynamics is None:
         rows = FEWEST_ROWS // 4  # a nonlinear model may call the user's code at every row
     rows = min(len(period) * max(-(-rows // len(period)), 2), MOST_ROWS)
-    rig = Rig(channels, level, controller, point.state if isinstance(point, Linearised) else None)
+    rig = Rig(channels, level, controller, operating_state(prober.fit))
     return rig, np.resize(period, (rows, period.shape[1]))
 
 
@@ -157,7 +144,3 @@ def _moves(inputs: Any, ranges: Array, count: int, rows: int, is_direct: bool) -
 
 def _played(rig: Rig, signal: Array, probe: Probe) -> Progress:
     return probe.progress(probe.sensitivities(rig.run(probe.system, signal, np.random.default_rng(0))))
-
-
-def _scaled(rows: int, probe: Probe) -> Progress:
-    return Progress(np.array([rows]), probe.pilot_variances[None], probe.widths)

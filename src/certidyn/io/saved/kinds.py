@@ -53,7 +53,7 @@ KINDS = (
         "Assessment",
         "estimation.results.assessment:Assessment",
         "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change "
-        "step_band leaves_band bounded spectrum",
+        "step_band leaves_band bounded spectrum steps",
     ),
     Kind(
         "StepBand",

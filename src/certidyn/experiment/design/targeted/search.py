@@ -69,7 +69,10 @@ class Search:
                 f"No signal within these limits determines the model well enough for {self._goal.describe()}. Widen "
                 "the band or the limits, or allow a longer duration."
             )
-        return self._described(best, {name: one.rows / best.rows for name, one in usual.items()}, trials)
+        times = {name: one.rows for name, one in usual.items()}
+        if own is None and (rows := self._pilots_time(trials)) is not None:
+            times["pilot's input"] = rows
+        return self._described(best, {name: rows / best.rows for name, rows in times.items()}, trials)
 
     @cached_property
     def linear(self) -> Result:
@@ -212,10 +215,21 @@ class Search:
     @property
     def _pilots_signal(self) -> Array | None:
         runs, count = self._prober.runs, len(self._sizes)
-        if not runs or self.feedback is not None or (self.controller is not None and runs[0].setpoints is None):
+        if self.controller is None:
+            return None if (inputs := self._prober.inputs) is None else inputs[:, :count]
+        setpoints = [run.setpoints for run in runs if run.setpoints is not None and run.setpoints.shape[1] == count]
+        if self.feedback is not None or not setpoints:
             return None
-        signal = np.vstack([run.drive if self.controller is None else run.setpoints for run in runs])[:, :count]  # type: ignore[misc]
-        return np.asarray(signal[np.isfinite(signal).all(axis=1)]) if signal.shape[1] == count else None
+        signal = np.vstack(setpoints)
+        return np.asarray(signal[np.isfinite(signal).all(axis=1)])
+
+    def _pilots_time(self, trials: Trials) -> float | None:
+        """For a pilot whose input is not at hand: the time that its bounds imply, at the size that is allowed."""
+        if self.controller is not None or self.limits.band or np.isfinite(self.limits.outputs).any():
+            return None
+        swings = np.array([np.ptp(self.pilot.operating_range[name]) for name in self.pilot.channels.manipulated]) / 2
+        counts = [one.probe.as_in_pilot(self.pilot.rows).rows_until(trials.reach) for one in trials.pulses]
+        return float(np.exp(np.log(counts).mean()) * np.mean(np.square(swings / self._sizes)))
 
     def _described(self, best: Tried, speedup: dict[str, float], trials: Trials) -> Design:
         steps, notes, goal, rows = self.limits.steps, [], self._goal, best.rows
