@@ -85,3 +85,28 @@ def test_too_few_rows_to_choose_from_are_counted_part_by_part():
     outputs, inputs = np.random.default_rng(0).standard_normal((2, 20))
     with pytest.raises(cd.InputError, match=r"20 rows read.*4 parts.*need 5 usable rows, and the shortest has 3"):
         cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs), cd.NARX())
+
+
+def test_collinear_terms_are_left_out_and_a_poor_input_is_still_undetermined():
+    rng = np.random.default_rng(0)
+    inputs, outputs = rng.choice([-1.0, 1.0], 400), np.zeros(400)
+    for t in range(1, 400):
+        outputs[t] = 0.5 * outputs[t - 1] + inputs[t - 1] * (1 - 0.2 * outputs[t - 1]) + 0.02 * rng.standard_normal()
+    result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs), NARX(1, 1, 1, degree=2))
+    assert (result.certificate.grade, result.verdict.usable) == ("approximate", True)
+    assert [note.code for note in result.notes] == ["collinear"]
+    assert "u[t-1]^2" not in result.certificate.layout.labels
+    steady = cd.Trajectory(outputs=outputs, inputs=np.ones(400))
+    assert cd.fit(steady, NARX(1, 1, 1, degree=2)).verdict.level == "undetermined"
+
+
+def test_a_model_that_runs_away_on_rearranged_inputs_is_not_fit_for_simulation():
+    """The plant escapes under a held input above 0.25, and the log never holds one."""
+    rng = np.random.default_rng(0)
+    inputs, outputs = rng.uniform(0, 0.4, 600) * (-1) ** np.arange(600), np.zeros(600)
+    for t in range(1, 600):
+        outputs[t] = 0.3 * outputs[t - 1] + 0.5 * outputs[t - 1] ** 2 + inputs[t - 1] + 0.005 * rng.standard_normal()
+    result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs), NARX(1, 1, 1, degree=2))
+    assert min(score.fit for score in result.scores) > 90
+    assert result.verdict.level == "limited"
+    assert "divergence" in [finding.code for finding in result.verdict.findings]

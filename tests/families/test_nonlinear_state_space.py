@@ -122,3 +122,8 @@ def test_the_command_fits_and_saves_it(tmp_path, capsys):
     code, out, _ = run_cli(capsys, "fit", log, "--outputs", "y", "--inputs", "u", *options, "--json")
     structure = json.loads(out)["structure"]
     assert (code, structure["type"], structure["order"], structure["units"]) == (0, "NonlinearStateSpace", 2, 2)
+
+
+def test_a_linear_fit_of_a_nonlinear_plant_names_this_model():
+    result = cd.fit(experiment("drive", 0, 600)[0], cd.ARX(3, 3, 1))
+    assert any("NonlinearStateSpace()" in finding for finding in result.verdict.findings)

@@ -6,6 +6,7 @@ from functools import partial
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
@@ -16,6 +17,7 @@ from certidyn.estimation.symptoms import first_rows
 from certidyn.families.narx.search import choose_narx
 from certidyn.families.narx.simulation_error import refined, refit
 from certidyn.families.narx.structure import NARX
+from certidyn.families.narx.term_search import independent_terms
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.checks.evidence import batch_count
@@ -37,12 +39,21 @@ def fit_narx(structure: NARX, runs: Sequence[Trajectory], options: Options) -> R
         notes.append(SATURATES)
     chosen, starts, note = choose_narx(structure, first_rows(runs, MOST_SEARCHED_ROWS))
     result = _fit(chosen, runs, replace(options, objection=options.objection or CHOSEN), starts)
-    return replace(result, notes=(*notes, note))
+    return replace(result, notes=(*notes, note, *result.notes))
 
 
 def _fit(structure: NARX, runs: Sequence[Trajectory], options: Options, starts: list[Array]) -> Result:
     result = fit_regression(structure, runs, options)
     plain = result.certificate
+    if plain.grade == "none":
+        fewer = independent_terms(structure, runs)
+        if dropped := len(plain.layout.terms) - len(fewer.layout(runs[0].channels).terms):
+            reduced = _fit(fewer, runs, replace(options, objection=options.objection or CHOSEN), [])
+            text = (
+                f"{dropped} nonlinear term{'s' * (dropped > 1)} moved together with the others in this log, and had "
+                "to be left out. The model holds for inputs like the logged ones, and at their levels."
+            )
+            return result if reduced.certificate.grade == "none" else replace(reduced, notes=(Note("collinear", text),))
     if structure.focus != "simulation" or plain.grade == "none":
         return result
     system, problem = refined(structure, runs, starts)

@@ -8,6 +8,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.rows import statistics_of
 from certidyn.families.narx.simulation_error import Anchored, FreeRuns
 from certidyn.families.narx.structure import NARX
 from certidyn.families.narx.system import NARXSystem
@@ -18,6 +19,7 @@ from certidyn.regression.statistics import Statistics, column_norms, qr_root
 
 SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)  # the numbers of nonlinear terms that are tried
 DEPENDENT = 1e-6  # what is left of a term, once those already chosen are taken out
+NEARLY_DEPENDENT = 1e-3
 
 
 class FittedTerms(NamedTuple):
@@ -80,7 +82,20 @@ class TermSearch:
         return structure.system(layout, coefficients, np.zeros((outputs, outputs)), self.channels)
 
 
-def _forward(columns: Array, targets: Array, chosen: list[int], count: int, copies: int) -> list[int]:
+def independent_terms(structure: NARX, runs: Sequence[Trajectory]) -> NARX:
+    """The structure without the nonlinear terms that the others reproduce on these runs. The most useful stay."""
+    channels = runs[0].channels
+    layout, products = structure.layout(channels), structure.nonlinear_terms(channels)
+    statistics, size = statistics_of(structure, layout, runs), len(layout.terms)
+    linear = size - len(products)
+    targets = statistics.root[:, size:] / statistics.spread[size:]
+    chosen = _forward(statistics.root[:, :size], targets, list(range(linear)), len(products), 1, NEARLY_DEPENDENT)
+    return replace(structure, terms=tuple(products[index - linear] for index in sorted(chosen[linear:])))
+
+
+def _forward(
+    columns: Array, targets: Array, chosen: list[int], count: int, copies: int, least: float = DEPENDENT
+) -> list[int]:
     """`chosen` and up to `count` more terms, by orthogonal least squares. Each term has `copies` columns."""
     size = columns.shape[1] // copies
     rest, chosen = columns / np.maximum(column_norms(columns), 1e-300), list(chosen)
@@ -97,5 +112,5 @@ def _forward(columns: Array, targets: Array, chosen: list[int], count: int, copi
                 unit = rest[:, column] / length
                 rest, targets = rest - np.outer(unit, unit @ rest), targets - np.outer(unit, unit @ targets)
         if step == 0:  # the constant has now taken the levels out
-            floor = np.maximum(DEPENDENT * column_norms(rest), floor)
+            floor = np.maximum(least * column_norms(rest), floor)
     return chosen
