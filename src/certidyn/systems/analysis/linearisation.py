@@ -60,7 +60,7 @@ def equilibrium(system: System, inputs: Array, near: Array) -> Array | None:
             return system.step(states, np.tile(inputs, (len(states), 1))) - states
 
     state, drift, last = near, change(near[None])[0], 0.0
-    inverse = settles = np.empty(0)
+    inverse, settles = np.empty(0), np.empty(0, bool)
     for _ in range(NEWTON_STEPS):
         # Slopes that are still bringing it in fast serve again.
         if not last or np.linalg.norm(inverse @ drift[settles]) > CONTRACTION * last:
