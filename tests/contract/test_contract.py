@@ -11,7 +11,10 @@ import pytest
 from nonlinear_plants import lower_level, pendulum, tanks
 
 import certidyn as cd
+from certidyn.estimation.streaming.fit import require_streamable
 from certidyn.estimation.structure import Regression
+from certidyn.io.saved.kinds import KINDS
+from certidyn.systems.structure import Structure
 
 CASES = {
     name: case
@@ -33,6 +36,17 @@ def longer(case):
     """The same form, fitted to four other runs."""
     make_run = next(make for structure, make in CASES.values() if structure is case[0])
     return cd.fit([make_run(seed) for seed in range(2, 6)], case[2].structure)
+
+
+def documented_verbs():
+    """The manual's table of verbs by family."""
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
+    lines = page.partition("## Verbs by family")[2].partition("\n## ")[0].splitlines()
+    header, _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|"))
+    return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
+
+
+VERBS = documented_verbs()
 
 
 def with_measured(run, values):
@@ -196,3 +210,33 @@ def test_draws_are_distinct_and_spread_as_the_interval_says(case):
     assert len({bounds.value, *values}) == 201
     assert np.mean((bounds.low <= values) & (values <= bounds.high)) >= 0.87
     assert 0.6 < 2 * 1.96 * values.std() / (bounds.high - bounds.low) < 1.2
+
+
+def test_the_manual_has_a_row_of_verbs_for_each_family():
+    families = [kind.python_class for kind in KINDS if kind.home.startswith("families.")]
+    assert {family.__name__ for family in families if issubclass(family, Structure)} | {"Constrained"} == set(VERBS)
+
+
+def test_the_manuals_row_of_verbs_is_true(case):
+    structure, run, result, _ = case
+    name = type(structure).__name__
+    if structure is not next(one for one, _ in CASES.values() if type(one).__name__ == name):
+        return  # the first case of each family stands for it
+    calls = {
+        "scan": lambda: require_streamable(structure),
+        "Monitor": lambda: cd.Monitor(structure, 1.0),
+        "band": lambda: cd.fit(run, structure, band=(0, 0.3 / run.dt)),
+        "gain": lambda: result.time_constants,
+        "design_input": lambda: cd.design_input(result, power=1),
+        "lqr": lambda: cd.lqr(result),
+    }
+    found = {}
+    for verb in VERBS[name]:
+        try:
+            calls[verb]()
+        except (cd.InputError, AttributeError):
+            found[verb] = "no"
+        else:
+            is_local = verb in ("gain", "design_input", "lqr") and not result.system.linear_parts
+            found[verb] = "linearised" if is_local else "yes"
+    assert found == VERBS[name]

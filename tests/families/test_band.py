@@ -127,3 +127,21 @@ def test_one_rounded_sinusoid_gives_no_gain():
 def test_a_bad_band_is_refused(structure, band, message):
     with pytest.raises(cd.InputError, match=message):
         cd.fit(with_hum(), structure, band=band)
+
+
+def test_a_state_model_within_a_band_has_bounds_and_feeds_a_controller():
+    plant = cd.LinearSystem([[0.9, 0.1], [0, 0.8]], [0, 0.5], noise_cov=1e-4)
+    run = cd.simulate(plant, 1000, np.random.default_rng(0).standard_normal(1000), rng=1)
+    result, whole = cd.fit(run, cd.Linear(), band=(0, 0.2)), cd.fit(run, cd.Linear()).approximate.gain
+    assert (np.abs(result.gain.value - plant.gain) < result.gain.high - result.gain.low).all()
+    assert (result.gain.high - result.gain.low < 2 * (whole.high - whole.low)).all()
+    assert result.verdict.usable
+    assert cd.lqr(result).grade == "approximate"
+
+
+def test_unrelated_noises_have_no_mode_and_a_still_input_is_refused():
+    first, second = np.random.default_rng(0).standard_normal((2, 1000))
+    result = cd.fit(cd.Trajectory(outputs=first, inputs=second), band=(0.05, 0.2))
+    assert (len(result.modes), result.verdict.usable) == (0, False)
+    with pytest.raises(cd.InputError, match="never moves"):
+        cd.fit(cd.Trajectory(outputs=first, inputs=np.ones(1000)), band=(0.05, 0.2))

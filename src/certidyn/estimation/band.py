@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_floats
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
+from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE, Check
 
 FAINT = 1e-2  # of the usual density of power: the edge of an excited band
 ABSENT = 1e-5  # likewise: an input that falls to this within an octave of its edge was cut off there
@@ -17,6 +19,11 @@ SHORTEST_RECORD = 64
 MOST_VALUES = 4_000_000
 SETTLED = 0.2  # at this share of its slowest pole's frequency, a plant's response is within 4% of its gain
 FEWEST_LINES = 10
+NEIGHBOURS = 8  # lines, over which a fault in a response keeps its sign
+MISFIT = Note(
+    "past inputs",
+    "Within the band, the errors still follow the inputs. Use a larger model, state the delay, or narrow the band.",
+)
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,22 @@ def as_band(value: ArrayLike, runs: Sequence[Trajectory]) -> Band:
             f"The longest run resolves only {count} frequencies from {low:g} to {high:g}, and a fit needs "
             f"{FEWEST_LINES}. Widen the band, or record for longer."
         )
+    for name, signals in zip(runs[0].input_names, zip(*(run.drive.T for run in runs), strict=True), strict=True):
+        if not any(np.nanmax(signal) > np.nanmin(signal) for signal in signals):
+            raise InputError(f"The input {name} never moves, so it has no response within a band. Leave it out.")
     return band
+
+
+def misfit_check(errors: Array, weights: Array, inputs: Array) -> Check:
+    """Whether a correction to the response, over each few neighbouring lines, would explain more than chance does.
+
+    All three have a row for each Fourier line. `weights` are the inverse deviations of the errors' real parts.
+    """
+    starts, weighted = np.arange(0, len(errors), NEIGHBOURS), weights[:, :, None] * inputs[:, None]
+    overlaps = np.add.reduceat(weighted.conj() * (weights * errors)[:, :, None], starts)
+    gains = np.abs(overlaps) ** 2 / (np.add.reduceat(np.abs(weighted) ** 2, starts) + 1e-300)
+    chance = float(scipy.special.chdtrc(2 * gains.size, gains.sum()))
+    return Check("past inputs", chance > FALSE_ALARM_RATE, chance, True, "" if chance > FALSE_ALARM_RATE else MISFIT)
 
 
 def excited_band(runs: Sequence[Trajectory]) -> Band:

@@ -156,7 +156,7 @@ def _modes(result: "Result", dynamics: Dynamics) -> Section | None:
     ]
     if _has_shapes(result):
         shapes = [
-            [row[0], *(f"{value:.2f}" for value in shape)] for row, shape in zip(rows, dynamics.shapes, strict=True)
+            [row[0], *(f"{value:z.2f}" for value in shape)] for row, shape in zip(rows, dynamics.shapes, strict=True)
         ]
         blocks.append(Table(shapes, ["shape at", *result.channels.measured], MOST_MODES))
     return Section("modes", "Modes", blocks)
@@ -182,7 +182,7 @@ def _relative_gains(result: "Result", dynamics: Dynamics) -> Section | None:
     if not np.isfinite(array.value).all():
         return None
     rows = [
-        [name, *(f"{value:.2f} ({span(low, high)})" for value, low, high in zip(*cells, strict=True))]
+        [name, *(f"{value:z.2f} ({span(low, high)})" for value, low, high in zip(*cells, strict=True))]
         for name, *cells in zip(result.channels.measured, array.value, array.low, array.high, strict=True)
     ]
     lead = "pair each output with an input whose entry is near 1, and never with a negative one"

@@ -10,7 +10,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.band import Band
+from certidyn.estimation.band import Band, misfit_check
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -24,17 +24,11 @@ from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import MOST_DELAY_STATES, MOST_STATES, StateSpace
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
-from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE, Check
 
 FEWEST_EXCITED_LINES = 15
 MOST_LINE_VALUES = 400_000  # lines times outputs
 BATCHES = 16
 WILD = 1e3  # a deviation of a coefficient, where every signal and state has the size 1
-NEIGHBOURS = 8  # lines, over which a fault in the response keeps its sign
-MISFIT = Note(
-    "band",
-    "Within the band, the errors still follow the inputs. Use a higher order, state the delay, or narrow the band.",
-)
 FEEDBACK = Note("feedback", "Feedback biases a fit within a band, unless the noise there is slight. Leave band out.")
 
 
@@ -55,7 +49,12 @@ def fit_in_band(structure: StateSpace, runs: Sequence[Trajectory], options: Opti
     if structure.drift or structure.focus == "prediction":
         raise InputError("Within a band, the response is fitted and the noise is left free. Leave drift and focus out.")
     found = [_searched(structure, runs, band, delays) for delays in _delays(structure, runs, band)]
-    signals, search, model = min(found, key=lambda one: one[1].score(one[2]) / len(one[1].lines))
+    # A delay is a parameter too.
+    scores = [
+        (search.score(model) + search.price * number) / len(search.lines)
+        for number, (_, search, model) in enumerate(found)
+    ]
+    signals, search, model = found[int(np.argmin(scores))]
     problem = replace(search.problem, template=model.modes)
     sizes = [np.linalg.norm(_swing(mode, search.lines)) / np.sqrt(len(signals)) + 1e-150 for mode in model.modes]
 
@@ -69,7 +68,8 @@ def fit_in_band(structure: StateSpace, runs: Sequence[Trajectory], options: Opti
     filled = replace(structure, order=model.order, delay=signals.delays, focus="simulation")
     layout, units = filled.layout(channels), units_of(signals, filtered)
     local = problem.linearise(model, BATCHES)
-    checks = _checks(search.lines, model)
+    is_exact, inputs = np.abs(model.errors).max() < 100 * NOISE_FLOOR, search.lines.drive[:, : search.lines.inputs]
+    checks = () if is_exact else (misfit_check(model.errors, model.weights, inputs),)
     moves = 1e-4 * local.deviations(robust=not all(check.passed for check in checks))
     deviations = np.array([matrix(model.theta + move) - matrix(model.theta - move) for move in moves]) / 2e-4
     freedom = max(2 * len(search.lines) - len(model.theta) // len(channels.measured), 1)
@@ -152,16 +152,3 @@ def _as_matrix(modes: Sequence[Mode], direct: Array, sizes: Sequence[float], sig
     acts = np.flatnonzero(np.array(signals.delays) == 0)
     theta[order:, 1 + order + acts], theta[order:, -outputs:] = direct[:, : len(acts)], np.eye(outputs)
     return theta
-
-
-def _checks(lines: Lines, model: ModalModel) -> tuple[Check, ...]:
-    """Whether a correction to the response, in each few neighbouring lines, would explain more than chance does."""
-    if np.abs(model.errors).max() < 100 * NOISE_FLOOR:
-        return ()
-    starts, inputs = np.arange(0, len(lines), NEIGHBOURS), lines.drive[:, None, : lines.inputs]
-    weighted = model.weights[:, :, None] * inputs
-    overlaps = np.add.reduceat(weighted.conj() * (model.weights * model.errors)[:, :, None], starts)
-    gains = np.abs(overlaps) ** 2 / (np.add.reduceat(np.abs(weighted) ** 2, starts) + 1e-300)
-    chance = float(scipy.special.chdtrc(2 * gains.size, gains.sum()))
-    passed = chance > FALSE_ALARM_RATE
-    return (Check("past inputs", passed, chance, True, "" if passed else MISFIT),)

@@ -30,7 +30,9 @@ class ModalSearch:
     def best(self) -> ModalModel:
         outputs = self.lines.outputs.shape[1]
         model = self.problem.refined((), np.zeros((outputs, self.lines.direct.shape[1])), 5)
-        best, misses = None, 0
+        # A model needs a state, and one that earns nothing must not pass for a resonance.
+        best = None if self.order else self.problem.refined((next(self._candidates(model)),), model.direct, 25)
+        misses = -1  # the first mode may be that very pole
         while model.order < self.most and misses < PATIENCE:
             model = self._grown(model)
             if not self.order:
