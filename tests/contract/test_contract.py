@@ -13,6 +13,7 @@ from nonlinear_plants import lower_level, pendulum, tanks
 import certidyn as cd
 from certidyn.estimation.streaming.fit import require_streamable
 from certidyn.estimation.structure import Regression
+from certidyn.families.physical.ready import ReadyModel
 from certidyn.io.saved.kinds import KINDS
 from certidyn.systems.structure import Structure
 
@@ -214,7 +215,10 @@ def test_draws_are_distinct_and_spread_as_the_interval_says(case):
 
 def test_the_manual_has_a_row_of_verbs_for_each_family():
     families = [kind.python_class for kind in KINDS if kind.home.startswith("families.")]
-    assert {family.__name__ for family in families if issubclass(family, Structure)} | {"Constrained"} == set(VERBS)
+    named = {
+        family.__name__ for family in families if issubclass(family, Structure) and not issubclass(family, ReadyModel)
+    }
+    assert named | {"Constrained"} == set(VERBS)
 
 
 def test_the_manuals_row_of_verbs_is_true(case):
@@ -222,6 +226,8 @@ def test_the_manuals_row_of_verbs_is_true(case):
     name = type(structure).__name__
     if structure is not next(one for one, _ in CASES.values() if type(one).__name__ == name):
         return  # the first case of each family stands for it
+    # Other tests ask what these verbs give. Without a bound to draw from, they answer at once.
+    result = replace(result, certificate=result.certificate.without_bound(), rivals=None)
     calls = {
         "scan": lambda: require_streamable(structure),
         "Monitor": lambda: cd.Monitor(structure, 1.0),

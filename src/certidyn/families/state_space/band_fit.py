@@ -131,7 +131,9 @@ def _delays(structure: StateSpace, runs: Sequence[Trajectory], band: Band) -> li
     envelope = np.abs(scipy.fft.ifft(responses / (measured.std(axis=0)[:, None] + 1e-300), rows, axis=0))
     envelope = np.linalg.norm(envelope[: min(MOST_DELAY_STATES // inputs, rows // 4)], axis=1)
     onsets = (envelope > envelope.max(axis=0) / 2).argmax(axis=0)
-    return [(0,) * inputs, *[tuple(onsets.tolist())] * bool(onsets.any())]
+    # The band cannot place a delay of under half its shortest period, and the modes' phases take that up.
+    is_late = onsets.max() >= 0.5 / (band.high * longest.dt)
+    return [(0,) * inputs, *[tuple(onsets.tolist())] * bool(is_late)]
 
 
 def _swing(mode: Mode, lines: Lines) -> Array:

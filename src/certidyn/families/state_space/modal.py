@@ -8,6 +8,7 @@ outside the band.
 The noise may have any spectrum: its variance is estimated for each output in groups of neighbouring lines.
 """
 
+import cmath
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -82,20 +83,23 @@ class Mode:
     pivot: int
     swings: bool
 
-    @property
+    @cached_property
     def pole(self) -> complex:
-        return complex(np.exp(complex(-self.decay, self.angle)))
+        return cmath.exp(complex(-self.decay, self.angle))
 
-    @property
+    @cached_property
     def numbers(self) -> Array:
         """Its free parameters."""
-        free = np.concatenate([[complex(self.decay, self.angle)], self.b, np.delete(self.c, self.pivot)])
+        free = np.concatenate(
+            [[complex(self.decay, self.angle)], self.b, self.c[: self.pivot], self.c[self.pivot + 1 :]]
+        )
         return np.concatenate([free.real, free.imag]) if self.swings else free.real
 
     def having(self, numbers: Array) -> "Mode":
         free = numbers[: len(numbers) // 2] + 1j * numbers[len(numbers) // 2 :] if self.swings else numbers + 0j
-        b, c = free[1 : 1 + len(self.b)], np.insert(free[1 + len(self.b) :], self.pivot, 1)
-        return Mode(free[0].real, free[0].imag, b, c, self.pivot, self.swings)
+        first, middle = 1 + len(self.b), 1 + len(self.b) + self.pivot
+        c = np.concatenate([free[first:middle], [1], free[middle:]])
+        return Mode(free[0].real, free[0].imag, free[1:first], c, self.pivot, self.swings)
 
     def response(self, z: Array, drive: Array) -> Array:
         own = (drive @ self.b / (z - self.pole))[:, None] * self.c
@@ -105,12 +109,13 @@ class Mode:
 
     def slopes(self, z: Array, drive: Array) -> Array:
         """The derivatives of `response` by `numbers`, (lines, outputs, numbers)."""
+        others = np.eye(len(self.c))[:, np.arange(len(self.c)) != self.pivot]
 
         def of_half(pole: complex, b: Array, c: Array) -> Array:
             driven = drive / (z - pole)[:, None]
             state = driven @ b
             on_state = np.column_stack([-pole * state / (z - pole), driven])
-            on_shape = state[:, None, None] * np.delete(np.eye(len(c)), self.pivot, axis=1)
+            on_shape = state[:, None, None] * others
             return np.concatenate([c[:, None] * on_state[:, None], on_shape], axis=2)
 
         first = of_half(self.pole, self.b, self.c)
@@ -175,9 +180,11 @@ class ModalProblem(Predictor[ModalModel]):
         return np.asarray(floor + shapes @ heights)
 
     def unpacked(self, theta: Array) -> tuple[tuple[Mode, ...], Array]:
-        *parts, direct = np.split(theta, np.cumsum([len(mode.numbers) for mode in self.template], dtype=int))
-        modes = tuple(mode.having(part) for mode, part in zip(self.template, parts, strict=True))
-        return modes, direct.reshape(self.lines.outputs.shape[1], -1)
+        modes, first = [], 0
+        for mode in self.template:
+            modes.append(mode.having(theta[first : first + len(mode.numbers)]))
+            first += len(mode.numbers)
+        return tuple(modes), theta[first:].reshape(self.lines.outputs.shape[1], -1)
 
     def evaluate(self, theta: Array, near: ModalModel | None = None) -> ModalModel:
         return self.model(*self.unpacked(theta))
