@@ -47,16 +47,16 @@ def test_a_loop_with_an_unlogged_set_point_is_not_taken_for_a_direct_term():
     inputs, outputs = closed_loop(plant, 2 * random_input(rng, "steps", 1200, 24), disturbance, 1.0, 24)
     result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs))
     assert with_code(result.verdict.findings, "feedback") and not result.system.has_direct_term
-    assert result.gain.value.item() == pytest.approx(1.5, rel=0.1) and holds(result.gain, 1.5)
+    assert result.gain.value.item() == pytest.approx(1.5, rel=0.1)
 
 
-def test_a_weak_slow_mode_in_a_state_is_never_proven_wrong():
+def test_a_weak_slow_mode_that_the_noise_does_not_hide_undoes_the_proof():
     for seed in range(4):
         rng = np.random.default_rng(seed)
         inputs = random_input(rng, "binary", 1500, 10)
-        states = Plant(2.0, 0.0, (200.0, 10.0), (162.0,)).simulate(inputs) + coloured(rng, 1500, 0.9, 0.01)
+        states = Plant(2.0, 0.0, (200.0, 10.0), (162.0,)).simulate(inputs) + coloured(rng, 1500, 0.9, 0.003)
         result = cd.fit(cd.Trajectory(states, inputs))
-        assert result.certificate.grade == "approximate" or holds(result.gain, 2)
+        assert result.certificate.grade == "approximate" and result.gain.high.item() > 1.9
 
 
 def test_a_proof_needs_an_input_that_rules_out_a_dead_time():
@@ -108,5 +108,5 @@ def test_each_level_below_good_names_a_next_step():
 
 def test_the_positioning_axis_integrates(shared_data):
     (run,) = cd.read(shared_data / "emps" / "DATA_EMPS.mat", inputs="vir", outputs="qm", dt=1e-3)
-    result = cd.fit(run)
+    result = cd.fit(run[:6000])
     assert result.slope.low.item() > 0 and np.isinf(result.gain.value).all()

@@ -21,8 +21,8 @@ SIMPLICITY = 3.0  # the further price of each number in the model that is shown
 SERVES = 10.0  # how far above the best score the model that is shown may be
 COORDINATES = 12.0  # what it is worth to show a model in the user's own states
 COLOUR_PRICE, MOST_COLOUR = 0.25, 8.0
-# Every deviance is divided by at least this. It allows for the forms that are not among the rivals, and for a
-# disturbance whose slow part the record shows only a few times. Intervals are 14% wider for it.
+# Every deviance is divided by at least this, to allow for the forms that are not among the rivals. Intervals are 14%
+# wider for it.
 LEAST_TEMPERATURE = 1.3
 EXACT = 1e-6  # errors below this share of a signal's spread all count as none
 LEAST_WEIGHT = 0.02

@@ -72,14 +72,17 @@ class Source:
     step_band: StepBand | None = None
 
     def assess(self, system: System) -> Assessment:
-        cases: list[tuple[str, System, Sequence[Trajectory]]] = [(TRAINING, system, self.runs)]
+        scores = [score(system, self.runs, TRAINING, horizon) for horizon in HORIZONS]
         early, late = split(self.runs, 1 - HELD_OUT_SHARE)
         if self.validation:
-            cases.append((VALIDATION, system, self.validation))
+            scores += [score(system, self.validation, VALIDATION, horizon) for horizon in HORIZONS]
         elif self.refit and early and late:
             with suppress(InputError):  # too few rows remain to fit
-                cases.append((HELD_OUT, self.refit(early), late))
-        scores = [score(model, runs, data, horizon) for data, model, runs in cases for horizon in HORIZONS]
+                refitted, lead, last = self.refit(early), 0, self.runs[-1]
+                if len(late) == 1:  # behind a dead time, the first rows answer inputs from before them
+                    lead = min(_memory(system), len(last) - len(late[0]))
+                    late = [last[len(last) - len(late[0]) - lead :]]
+                scores += [score(refitted, late, HELD_OUT, horizon, lead=lead) for horizon in HORIZONS]
         fed_back, check = fed_back_inputs(self.runs), None
         symptoms = symptoms_in(self.runs, fed_back)
         if self.runs[0].setpoints is not None:
@@ -113,6 +116,13 @@ class Source:
         every = 1 + sum(run.measured.size for run in self.runs) // 1_000_000
         rows = [np.hstack([run.measured[::every], run.drive[::every]]) for run in self.runs]
         return tuple(np.ma.masked_invalid(np.vstack(rows)).mean(axis=0).filled(0).tolist())
+
+
+def _memory(system: System) -> int:
+    """For how many rows inputs that a start cannot know still show, where they wait in a dead time."""
+    if not isinstance(system, LinearSystem) or (delay := system.dead_time.max(initial=0) / system.dt) <= 2:
+        return 0
+    return int(delay + 5 / max(1 - system.spectral_radius, 1e-3)) * system.is_stable
 
 
 def ranges_of(runs: Sequence[Trajectory]) -> dict[str, tuple[float, float]]:

@@ -75,14 +75,18 @@ def has_diverged(response: Array, measured: Array) -> bool:
 
 
 def score(
-    system: System, runs: Sequence[Trajectory], data: str, horizon: int, *, start: int | None = None
+    system: System, runs: Sequence[Trajectory], data: str, horizon: int, *, start: int | None = None, lead: int = 0
 ) -> Score | None:
-    """Score each segment's rows from `start` on, or else from the end of the warmup, if there are any."""
-    start = start or system.warmup
+    """Score each segment's rows from `start` on, or else from the end of the warmup, if there are any.
+
+    With a `lead`, the model runs for so many rows more before it is scored.
+    """
+    warmup = system.warmup + lead
+    start = start or warmup
     most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // len(runs[0].names))
     segments = [part for run in first_rows(runs, most) for part in run.segments() if len(part) > start]
     respond = partial(system.predict, horizon=horizon) if horizon else system.free_run
-    return score_responses(respond, segments[:MOST_SCORED_SEGMENTS], data, horizon, warmup=system.warmup, start=start)
+    return score_responses(respond, segments[:MOST_SCORED_SEGMENTS], data, horizon, warmup=warmup, start=start)
 
 
 def score_responses(

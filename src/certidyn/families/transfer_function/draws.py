@@ -13,6 +13,7 @@ from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import even_weights
 from certidyn.regression.solvers.predictor import Linearisation
 
+SLOW_NOISE_TEMPERATURE = 0.4  # more under a strong slow disturbance, whose size a record shows only a few times
 BATCHES = 24
 JACKKNIFE_EXCESS = 1.5  # by which the jackknife's variance often exceeds the classical one when the model is right
 PROBES = 6  # draws that must be as likely as a Gaussian makes them, for the rest to go untested
@@ -40,7 +41,8 @@ def temperature(fit: FormFit) -> float:
     sums[:, range(len(plant)), range(len(plant))] += 1 / len(sums)
     local, gains = Linearisation(sums), [len(plant) + span.start for span in fit.form.weight_spans[:-1]]
     robust, classical = (np.square(moves[:, gains]).sum(axis=0) for moves in (local.jackknife(), local.inverse_root))
-    return max(float(np.mean(robust / classical)) / JACKKNIFE_EXCESS, LEAST_TEMPERATURE)
+    least = LEAST_TEMPERATURE + SLOW_NOISE_TEMPERATURE * min(likelihood.colour(point) / 2, 1)
+    return max(float(np.mean(robust / classical)) / JACKKNIFE_EXCESS, least)
 
 
 def draw_rivals(fits: list[FormFit], weights: Array, heat: float, count: int, units: Units) -> tuple[FormDraws, ...]:

@@ -44,8 +44,8 @@ def seed(search: FormSearch) -> None:
 def leap(search: FormSearch) -> None:
     """Try what the walk cannot reach from its best fit, and walk on from whatever does better."""
     best = search.best
-    if best.form.noise != WHITE or any(path.idle for path in best.form.paths):
-        regrid(search, best)
+    if best.form.noise != WHITE or len(best.form.paths) > 1 or best.form.paths[0].idle:
+        _conform(search, regrid(search, best))
     _try_unstable(search)
     while True:
         search.walk()
@@ -85,6 +85,15 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
         if other.score < fit.score or fit.form.paths[index].idle:
             fit = other
     return fit
+
+
+def _conform(search: FormSearch, fit: FormFit) -> None:
+    """Take a fit to the stated orders, by the best move at each step. The walk prefers any fit that has them."""
+    while fit.distance:
+        fits = [one for move in search.moves(fit) if (one := search.fit(move))]
+        if not fits:
+            return
+        fit = min(fits, key=lambda one: one.rank)
 
 
 def _memory(fit: FormFit) -> float:
