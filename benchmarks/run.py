@@ -23,6 +23,8 @@ SCRIPTS = [
     "nonlinear",
     "hidden_states",
     "output_models",
+    "transfer_functions",
+    "ordinary",
     "responses",
     "control_safety",
     "pid_tuning",

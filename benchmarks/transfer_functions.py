@@ -84,10 +84,8 @@ def measured():
         )
     print_table("The gain of two public step tests", ["log", "default", "first_order()"], rows)
     axis = cd.fit(cd.read(DATA / "emps/DATA_EMPS.mat", inputs="vir", outputs="qm", dt=1e-3))
-    slope = axis.slope
-    print(
-        f"\nEMPS: {axis.structure.describe()}; slope {slope.value.item():.3g} ({slope.low.item():.3g} to {slope.high.item():.3g})"
-    )
+    ends = (one.item() for one in (axis.slope.value, axis.slope.low, axis.slope.high))
+    print(f"\nEMPS: {axis.structure.describe()}; slope", "{:.3g} ({:.3g} to {:.3g})".format(*ends))
 
 
 if __name__ == "__main__":
