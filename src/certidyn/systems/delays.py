@@ -148,7 +148,9 @@ class DelayedSystem(LinearSystem):
     @cached_property
     def prompt(self) -> LinearSystem:
         core = self.core.plant
-        return core.unchecked(B=core.B @ self._to_taps, D=core.D @ self._to_taps)
+        prompt = core.unchecked(B=core.B @ self._to_taps, D=core.D @ self._to_taps)
+        vars(prompt)["poles"] = self.poles  # the same, and costly to find again
+        return prompt
 
     @cached_property
     def dead_time(self) -> Array:

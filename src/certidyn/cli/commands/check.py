@@ -10,6 +10,7 @@ from certidyn.cli.options.log import LogOptions
 from certidyn.cli.options.tolerance import share
 from certidyn.cli.sources import load_model
 from certidyn.data.errors import InputError
+from certidyn.data.waiting import waiting
 from certidyn.estimation.results.result import Result
 from certidyn.io.saved.saving import to_json
 from certidyn.selection.check.check import check
@@ -31,7 +32,8 @@ def command(
     result = load_model(model)
     if not isinstance(result, Result):
         raise InputError(f"{model} holds a system with no bound; a check needs a file from certidyn fit --save.")
-    outcome = check(result, log.read(logs, result), tolerance=share(tolerance, "--tolerance") or 0.0)
+    with waiting("Checking"):
+        outcome = check(result, log.read(logs, result), tolerance=share(tolerance, "--tolerance") or 0.0)
     print(to_json(outcome) if as_json else f"{outcome}\n", end="")
     if not outcome.holds:
         raise typer.Exit(DOES_NOT_HOLD)

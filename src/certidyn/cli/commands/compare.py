@@ -11,6 +11,7 @@ from certidyn.cli.models import ModelOptions
 from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.log import LogOptions, no_columns_text
 from certidyn.data.errors import InputError
+from certidyn.data.waiting import waiting
 from certidyn.estimation.results.result import Result
 from certidyn.io.saved.codec import encode
 from certidyn.io.saved.saving import load
@@ -43,7 +44,8 @@ def command(
         candidates[str(path)] = result = load(path)
         if not isinstance(result, Result):
             raise InputError(f"{path} holds a {type(result).__name__}; --saved needs a file from certidyn fit --save.")
-    table = compare(log.read(logs), candidates, validation=log.read(validation) if validation else None)
+    with waiting("Comparing"):
+        table = compare(log.read(logs), candidates, validation=log.read(validation) if validation else None)
     print(json.dumps(_document(table), allow_nan=False) if as_json else table)
 
 

@@ -15,6 +15,7 @@ from certidyn.cli.sources import load_model, system_in
 from certidyn.data.arrays import Array, as_count
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels
+from certidyn.data.waiting import waiting
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import printable
 from certidyn.experiment.design.design import design_input
@@ -101,7 +102,8 @@ def command(
         structure = ModelOptions(**vars(model)).structure(
             loaded.channels.are_states if isinstance(loaded, Result) else loaded.are_states
         )
-        design = design_input(loaded, structure=structure, **settings)  # type: ignore[arg-type]
+        with waiting("Designing"):
+            design = design_input(loaded, structure=structure, **settings)  # type: ignore[arg-type]
         channels = design.channels
     hint = "" if output else "\nAdd --output FILE to write the signal as CSV.\n"
     text = to_json(design) if as_json else f"{design}\n{hint}"

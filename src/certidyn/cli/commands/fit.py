@@ -14,6 +14,7 @@ from certidyn.cli.options.streaming import StreamOptions
 from certidyn.cli.options.values import check_destinations, numbers
 from certidyn.cli.sources import load_test
 from certidyn.data.errors import InputError
+from certidyn.data.waiting import waiting
 from certidyn.io.saved.saving import save, to_json
 from certidyn.reporting.report import report
 from certidyn.selection.fit import fit
@@ -48,13 +49,15 @@ def command(
     )
     structure, settings = model.structure(bool(log.states)), bound.arguments() | {"band": numbers(band, "--band")}
     settings["test"] = test and load_test(test)
-    data = large.open(logs, log, structure)
-    result = fit(
-        data, structure, client=large.scheduler, validation=log.read(validation) if validation else None, **settings
-    )
-    text = to_json(result) if as_json else f"{result}\n"
+    with waiting("Fitting"):
+        data = large.open(logs, log, structure)
+        result = fit(
+            data, structure, client=large.scheduler, validation=log.read(validation) if validation else None, **settings
+        )
+        text = to_json(result) if as_json else f"{result}\n"
     if destination is not None:
         save(result, destination)
     print(text, end="", flush=True)
     if page is not None:
-        report(result, page, data=data if isinstance(data, list) else None, command=as_typed(context))
+        with waiting("Writing the report"):
+            report(result, page, data=data if isinstance(data, list) else None, command=as_typed(context))

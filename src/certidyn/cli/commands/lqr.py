@@ -9,6 +9,7 @@ from certidyn.cli.options.controller import ControllerOutputs
 from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.values import numbers, per_mode_numbers
 from certidyn.control.lqr.lqr import lqr
+from certidyn.data.waiting import waiting
 from certidyn.io.saved.saving import load
 
 
@@ -32,15 +33,16 @@ def command(
     """Design a controller that is safe for every model the data allows, or check your own gain."""
     outputs.check(model)
     gains = per_mode_numbers(gain, "--gain") if gain else None
-    controller = lqr(
-        load(model),
-        numbers(q, "--q"),
-        numbers(r, "--r"),
-        setpoint=numbers(setpoint, "--setpoint"),
-        integral=False if integral and integral.lower() == "off" else numbers(integral, "--integral"),
-        limits=numbers(limits, "--limits"),
-        gain=gains,
-        robust=not nominal,
-        dt=dt,
-    )
+    with waiting("Designing"):
+        controller = lqr(
+            load(model),
+            numbers(q, "--q"),
+            numbers(r, "--r"),
+            setpoint=numbers(setpoint, "--setpoint"),
+            integral=False if integral and integral.lower() == "off" else numbers(integral, "--integral"),
+            limits=numbers(limits, "--limits"),
+            gain=gains,
+            robust=not nominal,
+            dt=dt,
+        )
     outputs.write(controller)

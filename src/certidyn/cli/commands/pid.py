@@ -9,6 +9,7 @@ from certidyn.cli.options.controller import ControllerOutputs
 from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.values import numbers
 from certidyn.control.pid.pid import pid
+from certidyn.data.waiting import waiting
 from certidyn.io.saved.saving import load
 
 
@@ -39,19 +40,20 @@ def command(
 ) -> None:
     """Tune a PID controller that keeps its margin on the plants the data allows, and check your own settings."""
     outputs.check(model)
-    tuned = pid(
-        load(model),
-        sensitivity,
-        derivative=derivative,
-        integral=integral,
-        series=series,
-        noise=noise,
-        output=output,
-        input=input,
-        present=numbers(present, "--present"),
-        setpoint=setpoint,
-        setpoint_weight=setpoint_weight,
-        limits=numbers(limits, "--limits"),
-        dt=dt,
-    )
+    with waiting("Tuning"):
+        tuned = pid(
+            load(model),
+            sensitivity,
+            derivative=derivative,
+            integral=integral,
+            series=series,
+            noise=noise,
+            output=output,
+            input=input,
+            present=numbers(present, "--present"),
+            setpoint=setpoint,
+            setpoint_weight=setpoint_weight,
+            limits=numbers(limits, "--limits"),
+            dt=dt,
+        )
     outputs.write(tuned)

@@ -12,6 +12,7 @@ from certidyn.cli.options.values import numbers
 from certidyn.cli.sources import load_model, load_signal, system_in
 from certidyn.data.arrays import as_positive
 from certidyn.data.errors import InputError
+from certidyn.data.waiting import waiting
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.plan.plan import plan
 from certidyn.io.saved.saving import to_json
@@ -45,14 +46,15 @@ def command(
         raise InputError(
             "Give a tolerance, such as --gain 10% or --tolerance 0.05; or a budget, with --samples or --duration."
         )
-    answer = plan(
-        source,
-        goal.criterion(),
-        confidence=confidence,
-        structure=model.structure(system.are_states),  # type: ignore[arg-type]
-        inputs=load_signal(signal, source) if signal else excitation and excitation**2,
-        feedback=numbers(feedback, "--feedback"),
-        known_noise=known_noise,
-        samples=samples,
-    )
+    with waiting("Planning"):
+        answer = plan(
+            source,
+            goal.criterion(),
+            confidence=confidence,
+            structure=model.structure(system.are_states),  # type: ignore[arg-type]
+            inputs=load_signal(signal, source) if signal else excitation and excitation**2,
+            feedback=numbers(feedback, "--feedback"),
+            known_noise=known_noise,
+            samples=samples,
+        )
     print(to_json(answer) if as_json else f"{answer}\n", end="")

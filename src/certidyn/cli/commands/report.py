@@ -10,6 +10,7 @@ from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.log import LogOptions
 from certidyn.cli.options.values import check_destination
 from certidyn.data.errors import InputError
+from certidyn.data.waiting import waiting
 from certidyn.estimation.results.text import printable
 from certidyn.io.saved.saving import load
 from certidyn.reporting.report import report
@@ -35,8 +36,9 @@ def command(
     check_destination(destination, [model, *(logs or [])], "--output")
     if not logs and log.arguments():
         raise InputError(f"{shlex.join(log.arguments())} is about a log, and none was given. Name it after the model.")
-    runs = log.read(logs, item) if logs else None
-    report(item, destination, data=runs, title=title, command=as_typed(context))
+    with waiting("Writing the report"):
+        runs = log.read(logs, item) if logs else None
+        report(item, destination, data=runs, title=title, command=as_typed(context))
     print(printable(f"Wrote {destination}"))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory, unchecked
+from certidyn.data.waiting import own_progress
 from certidyn.estimation.streaming.stream import Stream, Window, joined
 from certidyn.io.formats.sources import count_rows, is_divisible, labels_of, log_pieces, reading, source_items
 from certidyn.io.logs.choice import choose
@@ -149,7 +150,7 @@ class Scan(Stream):
         from rich.console import Console
         from rich.progress import Progress
 
-        with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
+        with own_progress(), Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
             task = bar.add_task(f"{label} {rows:,} rows", total=rows)
             yield lambda done: bar.advance(task, done)
             bar.update(task, completed=rows)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from certidyn.data.waiting import own_progress
 from certidyn.families.nonlinear_state_space.network import Network
 
 
@@ -37,7 +38,10 @@ def progress_bar(is_wanted: bool | None) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=is_wanted is None, redirect_stdout=False) as bar:
+    with (
+        own_progress(),
+        Progress(console=Console(stderr=True), transient=is_wanted is None, redirect_stdout=False) as bar,
+    ):
         task = bar.add_task("Fitting a nonlinear model", total=1.0)
         yield lambda share: bar.update(task, completed=share)
         bar.update(task, completed=1.0)
