@@ -48,7 +48,10 @@ def fit_in_band(structure: StateSpace, runs: Sequence[Trajectory], options: Opti
     channels = runs[0].channels
     if structure.drift or structure.focus == "prediction":
         raise InputError("Within a band, the response is fitted and the noise is left free. Leave drift and focus out.")
-    found = [_searched(structure, runs, band, delays) for delays in _delays(structure, runs, band)]
+    first, *others = _delays(structure, runs, band)
+    found = [_searched(structure, runs, band, first, MOST_STATES)]
+    # The right delay needs no more states than none does.
+    found += [_searched(structure, runs, band, delays, found[0][2].order + 1) for delays in others]
     # A delay is a parameter too.
     scores = [
         (search.score(model) + search.price * number) / len(search.lines)
@@ -103,7 +106,7 @@ def fit_in_band(structure: StateSpace, runs: Sequence[Trajectory], options: Opti
 
 
 def _searched(
-    structure: StateSpace, runs: Sequence[Trajectory], band: Band, delays: tuple[int, ...]
+    structure: StateSpace, runs: Sequence[Trajectory], band: Band, delays: tuple[int, ...], most: int
 ) -> tuple[Signals, ModalSearch, ModalModel]:
     signals = Signals.of(runs, delays, structure.offset, 32)
     lines = Lines.of(signals, band, runs[0].dt)
@@ -113,7 +116,7 @@ def _searched(
             f"The band holds {lines.outputs.size} Fourier lines over all outputs; this fit takes from {needed} to "
             f"{MOST_LINE_VALUES}. Change the band, the order or the number of rows."
         )
-    search = ModalSearch(lines, structure.order, MOST_STATES)
+    search = ModalSearch(lines, structure.order, min(most, MOST_STATES))
     return signals, search, search.best()
 
 
