@@ -265,6 +265,10 @@ class LinearSystem(System):
             response[points == 1] = self.gain
         return response
 
+    def magnitude(self, frequencies: Array) -> Array:
+        """The size of the `frequency_response`, or of that in continuous time for a system that was fitted there."""
+        return np.asarray(np.abs(self.frequency_response(frequencies)))
+
     def impulse_response(self, steps: int) -> Array:
         """The response to a unit pulse at time 0, (steps, outputs, inputs): D, C B, C A B and so on."""
         plant, steps = self.plant, as_count(steps, "steps", 1)

@@ -98,8 +98,22 @@ class SampledSystem(DelayedSystem):
         rates = [path.A[0] if len(path.A) == 1 else np.linalg.eigvals(path.A) for path in self.paths]
         return in_order(np.exp(self.dt * np.concatenate([np.empty(0), *rates])))
 
+    def magnitude(self, frequencies: Array) -> Array:
+        response = np.zeros((len(frequencies), self.output_size, self.inputs))
+        for path in self.paths:
+            shifted = 1j * frequencies[:, None, None] * np.eye(len(path.A)) - path.A
+            states = (
+                path.B / shifted[:, 0] if len(path.A) == 1 else np.linalg.solve(shifted, path.B[None, :, None])[..., 0]
+            )
+            response[:, path.output, path.input] = np.abs(states @ path.C + path.D)
+        return response
+
     @property
     def gain(self) -> Array:
+        return self._gain.copy()
+
+    @cached_property
+    def _gain(self) -> Array:
         if 1 in self.poles:
             return super().gain
         gain = np.zeros((self.output_size, self.inputs))

@@ -49,6 +49,10 @@ def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array) -> Ar
         DIFFUSE * size * _unit_columns(slopes, split.integrators * part) for part in (is_plant, ~is_plant)
     )
     usual = np.hstack([levels, covariance_root(system.gramian(min(steps, WARMUPS * system.warmup)))])
+    shift, deviance = likely_shift(slopes, targets, usual)
+    unexplained = np.sum((targets - slopes @ free_shift(slopes, targets)) ** 2)
+    if deviance - likely_shift(slopes, 0 * targets, usual)[1] - unexplained < REST_ODDS:
+        return shift  # no other start could gain its odds
     moves = _unit_columns(slopes, split.settled @ system.B)
     rests = _unit_columns(
         slopes, np.linalg.lstsq(np.eye(system.state_size) - system.A, moves, rcond=1e-10)[0] * is_plant

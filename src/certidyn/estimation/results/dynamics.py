@@ -33,7 +33,7 @@ from certidyn.systems.lagged import selector, shift_register
 from certidyn.systems.linear_system import LinearSystem
 
 Stability = Literal["stable", "unstable", "not established"]
-BANDWIDTH_POINTS = 24
+BANDWIDTH_POINTS = 19
 SLOPE_STEPS = 2048
 UNSEEN = 1.5  # widths of a step response's band, within which its start may hide
 UNDER_WAY = 0.3  # of its rise over one time constant: by then it has begun, however wide the band
@@ -170,12 +170,14 @@ class Dynamics:
         """
         system = self.system
         lowest = max(np.abs(system.poles - 1).min(initial=1) / 30, 1e-7)
-        crossings = _falls(system, np.geomspace(lowest, np.pi, 400) / system.dt)
+        fine = np.geomspace(lowest, np.pi, 400) / system.dt
+        crossings = _falls(_shares(system, fine), fine)
         found = np.unique(crossings[np.isfinite(crossings)])
         near = np.outer(found[:: 1 + len(found) // 8], [0.9, 0.97, 1.03, 1.1]).ravel()
-        grid = np.union1d(np.geomspace(lowest, np.pi, BANDWIDTH_POINTS) / system.dt, near[near < np.pi / system.dt])
-        bounds = self._large_sample(lambda other: _falls(other, grid), is_claimed=self.shows_gain)
-        value, low, high = np.array([crossings, bounds.low, bounds.high]) / (2 * np.pi)
+        grid = np.union1d(fine[:: 399 // BANDWIDTH_POINTS], near[near < fine[-1]])
+        shares = self._large_sample(lambda other: _shares(other, grid), is_claimed=self.shows_gain)
+        ends = _falls(np.maximum(shares.low, 0), grid), _falls(shares.high, grid)
+        value, low, high = np.array([crossings, *ends]) / (2 * np.pi)
         high = high if self.band is None else np.where(self.band.holds(high), high, np.inf)
         return Interval(value, np.fmin(np.maximum(low, 0), value), np.fmax(high, value))
 
@@ -367,16 +369,21 @@ class Dynamics:
 
 
 def _side_of_one(system: LinearSystem) -> int:
-    return int(np.count_nonzero((system.poles.real > 1) & (system.poles.imag == 0)) % 2)
+    return sum(pole.real > 1 and not pole.imag for pole in system.poles.tolist()) % 2
 
 
-def _falls(system: LinearSystem, grid: Array) -> Array:
-    """Where on a rising grid of angular frequencies each response first falls 3 dB below its gain."""
+def _shares(system: LinearSystem, frequencies: Array) -> Array:
+    """Each response's size over its gain; NaN where it has no gain to compare with."""
     gain = np.abs(system.gain)
+    return system.magnitude(frequencies) / np.where((gain > 0) & (gain < np.inf), gain, np.nan)
+
+
+def _falls(shares: Array, grid: Array) -> Array:
+    """Where on a rising grid of frequencies these `_shares` first fall by 3 dB."""
     with np.errstate(all="ignore"):
-        margins = np.log(np.abs(system.frequency_response(grid)) * np.sqrt(2) / gain)
+        margins = np.log(shares * np.sqrt(2))
         after = np.maximum((margins < 0).argmax(axis=0), 1)
         above, below = (np.take_along_axis(margins, index[None], axis=0)[0] for index in (after - 1, after))
-        crossing = grid[after - 1] * (grid[after] / grid[after - 1]) ** np.clip(above / (above - below), 0, 1)
+        crossing = grid[after - 1] * (grid[after] / grid[after - 1]) ** np.nan_to_num(above / (above - below), nan=1)
     crossing = np.where(margins[0] < 0, 0, np.where((margins < 0).any(axis=0), crossing, np.inf))
-    return np.where((gain > 0) & np.isfinite(gain), crossing, np.nan)
+    return np.where(np.isnan(shares[0]), np.nan, crossing)
