@@ -28,6 +28,7 @@ from certidyn.systems.system import System
 STEP = 1e-3  # of a difference, in the pilot's standard errors
 PRIOR = 1e-6  # of the pilot's information, which stands in for directions that a test leaves unseen
 UNSEEN = 1e4  # a variance so many times the pilot's rests on that prior alone
+LIKELIEST_BONUS = 1.5  # beside weights that sum to 1
 CHECKPOINTS = 32
 MOST_PILOT_ROWS = 50_000
 
@@ -128,9 +129,14 @@ class Prober:
         return [(weight, self._calibrated(probe)) for weight, probe in pairs if probe]
 
     def draws(self, count: int, allows: Callable[[System], bool]) -> list[Probe]:
-        """Those of so many draws, from a fixed seed, that are allowed and have the tolerance's quantities."""
-        probes, rng = [], np.random.default_rng(0)
-        for form, share in zip(self.forms, apportion(self.forms, count, 0.5), strict=True):
+        """Those of so many draws, from a fixed seed, that are allowed and have the tolerance's quantities.
+
+        The likeliest form has a further share of them. Near its estimate a rival's spare pole or path is hardly seen
+        by any input, so the rival's information overstates how much that costs.
+        """
+        probes, rng, (first, *others) = [], np.random.default_rng(0), self.forms
+        forms = [replace(first, weight=first.weight + LIKELIEST_BONUS), *others]
+        for form, share in zip(forms, apportion(forms, count, 0.5), strict=True):
             points = even_weights(rng, -(-share // 2), form.size)
             for point in np.vstack([points, -points])[:share]:
                 if allows(form.at(point)) and (probe := self._probe(form, point)):

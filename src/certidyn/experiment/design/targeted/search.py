@@ -62,7 +62,10 @@ class Search:
         if (own := self._pilots_signal) is not None:
             usual["pilot's input"] = candidates.replayed(trials, own, balanced=self._ramps)
         best = min([*squares, *usual.values()], key=lambda one: one.score)
-        best = min([best, *self._polished(trials, best)], key=lambda one: one.score + WORTHWHILE * (one is not best))
+        best = min(
+            [best, *self._polished(trials, min(squares, key=lambda one: one.score), best.rows)],
+            key=lambda one: one.score + WORTHWHILE * (one is not best),
+        )
         best = min([best, *usual.values()], key=lambda one: one.rows)
         if math.isinf(best.rows):
             raise InputError(
@@ -195,10 +198,10 @@ class Search:
         reach = stopping_reach(self.pilot.certificate.confidence)
         return Trials(probes, self.rig, self._allowed, self._centre, self._sizes, rows, reach)
 
-    def _polished(self, trials: Trials, best: Tried) -> list[Tried]:
-        """Periods from about the length of the test down, by factors of 3."""
+    def _polished(self, trials: Trials, start: Tried, rows: float) -> list[Tried]:
+        """Periods from about the `rows` of the test down, by factors of 3."""
         unit, found = self.limits.hold, []
-        half = min(trials.rows, 1.5 * best.rows) / 2
+        half = min(trials.rows, 1.5 * rows) / 2
         turns = np.abs(np.angle(self.rig.poles(self._system) if self.controller is None else np.ones(1)))
         for _ in range(3):
             # A resonance needs some eight values in each of its cycles.
@@ -206,8 +209,8 @@ class Search:
                 int(min(half / MOST_POLISHED + unit, np.pi / 4 / max(turns.max(initial=0), 1e-9)) / unit), 1
             )
             count = min(int(half / hold), 8 * MOST_POLISHED)
-            if count >= 2 * len(self._sizes) and best.moves.any():
-                moves = polished(trials, best.moves, count, hold, self.broadband)
+            if count >= 2 * len(self._sizes) and start.moves.any():
+                moves = polished(trials, start.moves, count, hold, self.broadband)
                 found += [] if moves is None else [trials.tried(moves)]
             half /= 3
         return found
