@@ -8,6 +8,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note, with_code
@@ -16,12 +17,13 @@ from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.recent import Recent
 from certidyn.experiment.monitor.second_opinion import SecondOpinion
 from certidyn.experiment.monitor.sequential import misses_dynamics, verdict_obstacle
+from certidyn.experiment.monitor.slow_mode import slow_mode_shortfall
 from certidyn.experiment.monitor.tolerance import Criterion, Tolerance
 from certidyn.systems.linear_system import LinearSystem
 
 AVERAGED = 3  # rows that become one when the store is full
 MOST_HELD = AVERAGED**11
-LONGEST_STEP, SHORTEST_STEP = 0.4, 0.1  # between fits, as shares of the samples so far
+LONGEST_STEP, SHORTEST_STEP = 0.5, 0.12  # between fits, as shares of the samples so far
 AMPLE_ROWS = 5000  # a fit that is refused on so many, and on all fewer, has bad settings
 FAST_SHARE = 0.05  # of its peak, that a response may keep at half the Nyquist frequency of the averaged rows
 MOST_MISSING = 0.02  # of the rows that are averaged, since each spoils its block
@@ -29,6 +31,7 @@ NO_COEFFICIENTS = (
     "The data rejects a first-order model of these channels, so they have no [A B] to bound. Put the tolerance on the "
     "gain, the time constants or the response."
 )
+SLOW_MODE = "The bound is met, but the log could still hide a slower mode. Hold the input for longer, or go on."
 OUT_OF_REACH = (
     f"The tolerance needs more than the {MOST_HELD:,} rows that this monitor holds. Loosen it, make larger moves, or "
     "give a regression such as ARX(), which has no such limit."
@@ -55,7 +58,8 @@ class Refitting:
         else:
             self.standing = self._judged(result, recent)
         # Go part of the way to the projected stop, so that fits are few when it is far.
-        share = min(max(0.6 * (min(self.standing.shortfall, 9) ** 2 - 1), SHORTEST_STEP), LONGEST_STEP)
+        ahead = self.standing.projected / max(self.standing.rows, 1) - 1
+        share = min(max(0.6 * ahead, SHORTEST_STEP), LONGEST_STEP)
         return math.ceil(share * recent.count)
 
     def make_room(self, recent: Recent) -> None:
@@ -99,13 +103,17 @@ class Refitting:
         if self.demand.structure is None and needs_states and not _keeps_states(result):
             return replace(standing, obstacle=NO_COEFFICIENTS)
         shortfall = criterion.shortfall(result)
+        if shortfall <= 1 and isinstance(criterion, Tolerance) and (limit := _limit_at_rest(criterion)):
+            if (hidden := slow_mode_shortfall(result, recent.run(), limit)) > 1:
+                return replace(standing, shortfall=hidden, projected=rows * min(hidden, 2), obstacle=SLOW_MODE)
         if shortfall <= 1 and (obstacle := verdict_obstacle(result) or self._objection(result, criterion, recent)):
             return replace(standing, obstacle=obstacle)
         if shortfall <= 1:
             return replace(standing, shortfall=shortfall, projected=rows, grade="approximate")
-        if recent.first and shortfall**2 * recent.held > recent.size:
+        typical = min(shortfall, _typical_shortfall(result, criterion))
+        if recent.first and typical**2 * recent.held > recent.size:
             return replace(standing, shortfall=shortfall, obstacle=OUT_OF_REACH)
-        return replace(standing, shortfall=shortfall, projected=rows * shortfall**2)
+        return replace(standing, shortfall=shortfall, projected=rows * max(typical**2, 1 + SHORTEST_STEP))
 
     def _objection(self, result: Result, criterion: Criterion, recent: Recent) -> str:
         if self.demand.structure is None:  # the default fit has allowed for its rivals
@@ -144,3 +152,18 @@ class Refitting:
 def _keeps_states(result: Result) -> bool:
     """Whether the default fit is a model of [A B] in the channels that were given as states."""
     return result.channels.are_states and not with_code(result.notes, "as outputs")
+
+
+def _limit_at_rest(tolerance: Tolerance) -> float | None:
+    """The share within which the steady state is wanted, if it is."""
+    limits = [tolerance.gain, None if tolerance.band else tolerance.response]
+    return min(filter(None, limits), default=None)
+
+
+def _typical_shortfall(result: Result, criterion: Criterion) -> float:
+    """From the quartiles of the rivals. Light rivals set the ends of an interval, and come and go from fit to fit."""
+    if result.rivals is None or not isinstance(criterion, Tolerance):
+        return math.inf
+    middle = replace(result, rivals=replace(result.rivals, confidence=0.5))  # type: ignore[type-var]
+    reach, quartile = scipy.special.ndtri([(1 + result.certificate.confidence) / 2, 0.75])
+    return float(criterion.shortfall(middle) * reach / quartile)

@@ -1,0 +1,121 @@
+"""The monitor and `explore` with no structure, on random plants with one noisy sensor and a dead time.
+
+Run as `python benchmarks/default_monitor.py stops|explore [first seed] [runs] [situation ...]`, or with `hour`.
+The limit is the Cramer-Rao count of the true plant and disturbance, for a 95% interval on the gain.
+"""
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from plants import print_table
+
+import certidyn as cd
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from ordinary_plants import Plant, coloured, experiment, log_uniform, random_input
+from true_information import best_square_wave, rows_needed, square_waves
+
+SITUATIONS = ("random binary", "drift", "weak slow mode", "integrator")
+LONGEST = 8  # times the limit, after which a run counts as never stopping
+
+
+def drawn(situation, seed):
+    """A plant, its time scale, and the rows that the limit is to take: 15 to 60 of those scales, and at least 200."""
+    truth, rng = experiment(situation, seed), np.random.default_rng(seed)
+    plant = truth.plants[0][0]
+    scale = min(plant.lags) * 3 if situation == "weak slow mode" else plant.dominant_lag + plant.dead_time
+    return truth, scale, int(max(scale * log_uniform(rng, 15, 60), 200)), rng
+
+
+def disturbance(truth, rows, rng):
+    return 50 + truth.noise * rng.standard_normal(rows) + sum(coloured(rng, rows, *one) for one in truth.colours)
+
+
+def logged(truth, moves, rng):
+    outputs = truth.plants[0][0].simulate(moves) + disturbance(truth, len(moves), rng)
+    return cd.Trajectory(outputs=outputs, inputs=30 + moves)
+
+
+def is_right(result, truth, share):
+    found = result.slope if truth.plants[0][0].integrates else result.gain
+    return bool(abs(found.value.item() / truth.gain.item() - 1) <= share)
+
+
+def stop(run, share):
+    monitor = cd.Monitor(tolerance=cd.Tolerance(gain=share))
+    monitor.update(outputs=run.outputs, inputs=run.inputs)
+    return monitor
+
+
+def one_stop(situation, seed):
+    """Under a random binary input. The plan is from a pilot of its own, half as long as the limit."""
+    truth, scale, rows, rng = drawn(situation, seed)
+    moves = random_input(rng, "binary", LONGEST * rows, 2 * scale)
+    run = logged(truth, moves, rng)
+    limit = replace(truth, run=run[:rows], moves=moves[:rows, None]).limit().item()
+    share = min(1.96 * limit / abs(truth.gain.item()), 0.2)
+    monitor, needed = stop(run, share), rows_needed(truth, moves[:, None], share)
+    pilot = cd.fit(logged(truth, moves[: max(rows // 2, 150)], rng))
+    try:
+        planned = cd.plan(pilot, monitor.tolerance, inputs=run.inputs).certified
+    except cd.InputError:
+        planned = np.inf
+    if not monitor.done:
+        return np.inf, False, np.nan
+    return monitor.samples / needed, is_right(monitor.result(), truth, share), planned / monitor.samples
+
+
+def one_exploration(situation, seed):
+    """Beside the limit of the best square wave, and beside a monitor under that wave."""
+    truth, _, rows, rng = drawn(situation, seed)
+    share = min(0.01 * np.sqrt(best_square_wave(truth, 0.5, 0.01, rows) / rows), 0.2)
+    periods = np.unique(2 * np.geomspace(2, rows / 2, 25).round())
+    waves = [0.5 * next(square_waves(period, 1, LONGEST * rows)) for period in periods]
+    counts = [rows_needed(truth, wave[: 2 * rows], share) for wave in waves]
+    oracle = stop(logged(truth, np.append(np.zeros(20), waves[np.argmin(counts)]), rng), share)
+    step = truth.plants[0][0].stepper(disturbance(truth, LONGEST * rows, rng), level=30)
+    ending = cd.explore(step, limits=(29.5, 30.5), tolerance=oracle.tolerance, budget=LONGEST * rows - 1, rng=rng)
+    if not ending.done:
+        return np.inf, False, np.nan
+    return len(ending.run) / min(counts), is_right(ending.result, truth, share), len(ending.run) / oracle.samples
+
+
+def table(trial, first, count, situations):
+    for situation in situations:
+        start = time.process_time()
+        ratios, right, others = np.transpose([trial(situation, seed) for seed in range(first, first + count)])
+        stops, seconds = np.isfinite(ratios).sum(), (time.process_time() - start) / count
+        figures = np.median(ratios), np.nanmedian(others), seconds
+        yield situation, f"{stops} of {count}", f"{right.sum():.0f} of {stops}", *(f"{one:.2f}" for one in figures)
+
+
+def hour(lag):
+    """3,600,000 rows in chunks of 100, with a tolerance that is never met."""
+    rng, plant, rows = np.random.default_rng(0), Plant(2.0, 0.3 * lag, (lag, 0.2 * lag)), 3_600_000
+    inputs = random_input(rng, "binary", rows, 3 * lag)[:, None]
+    outputs = plant.simulate(inputs[:, 0])[:, None] + 0.1 * rng.standard_normal((rows, 1))
+    monitor, pauses = cd.Monitor(tolerance=cd.Tolerance(gain=1e-6)), []
+    for first in range(0, rows, 100):
+        start = time.process_time()
+        monitor.update(outputs=outputs[first : first + 100], inputs=inputs[first : first + 100])
+        pauses.append(time.process_time() - start)
+    result = monitor.result()
+    return lag, f"{sum(pauses):.0f}", f"{max(pauses):.1f}", result.decimation, f"{result.gain.value.item():.4f}"
+
+
+if __name__ == "__main__":
+    study, *words = sys.argv[1:] or [""]
+    first, count = (int(word) for word in [*words[:2], *["1000", "30"][len(words[:2]) :]])
+    header = ["Situation", "Stop", "Right", "Samples over the limit"]
+    if study in ("", "stops"):
+        rows = table(one_stop, first, count, words[2:] or SITUATIONS)
+        print_table("The default monitor (medians)", [*header, "Plan over the stop", "Seconds"], rows)
+    if study in ("", "explore"):
+        rows = table(one_exploration, first, count, words[2:] or SITUATIONS[:2])
+        print_table("explore (medians)", [*header, "Over a monitor under the best wave", "Seconds"], rows)
+    if study in ("", "hour"):
+        header = ["Lag in samples", "Seconds", "Longest pause", "Samples averaged", "Gain (true: 2)"]
+        print_table("An hour at 1,000 samples a second", header, map(hour, (2000, 10)))
