@@ -156,26 +156,20 @@ def two_rates(seeds=range(1000, 1100)):
         interval = cd.fit(runs).gain
         return interval.value.item(), interval.low.item(), interval.high.item()
 
-    def row(name, jitter, is_naive):
+    def row(name, jitter):
         outcomes = []
         for seed in seeds:
             plant, full, sparse = two_rate_log(seed, jitter)
             if seed not in of_full:
                 of_full[seed] = gain(cd.read(full, outputs="y", inputs="u", time="t"))
             runs = cd.read(sparse, outputs="y", inputs="u", time="t", resample=True)
-            if is_naive:
-                runs = [cd.Trajectory(outputs=run.outputs, inputs=run.inputs, dt=run.dt) for run in runs]
             (_, low, high), (value, *ends) = gain(runs), of_full[seed]
             outcomes.append((low <= plant.gain <= high, low <= value <= high, (high - low) / np.ptp(ends)))
         holds_truth, holds_full, widths = np.transpose(outcomes)
         return name, f"{holds_truth.mean():.0%}", f"{holds_full.mean():.0%}", f"{np.nanmedian(widths):.1f}"
 
     of_full = {}
-    cases = (
-        ("Even readings", 0, False),
-        ("Readings up to 30 ms off", 3, False),
-        ("Every row taken as a reading", 0, True),
-    )
+    cases = ("Even readings", 0), ("Readings up to 30 ms off", 3)
     header = ["Output at 10 Hz", "Holds the true gain", "Holds the full log's gain", "Width against the full log"]
     print_table(f"The 95% interval of the default fit, {len(seeds)} plants", header, (row(*case) for case in cases))
 
