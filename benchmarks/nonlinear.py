@@ -1,13 +1,15 @@
 """Speed against other solvers, the coverage of the bounds, and physical models of measured logs.
 
-python benchmarks/nonlinear.py [speed sparse coverage measured]
+python benchmarks/nonlinear.py [speed sparse coverage measured axis drift]
 """
 
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 from plants import error, print_table, random_plant, run_studies, white_run
+from scipy.io import loadmat
 from scipy.optimize import minimize
 from thesis_nonlinear import closed_loop_run, exponential
 
@@ -18,6 +20,9 @@ from certidyn.families.grey_box.structure import GreyBox
 from certidyn.families.nonlinear.structure import Nonlinear
 from certidyn.families.nonlinear_system import NonlinearSystem
 from certidyn.regression.constraints import Sparse
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from physical_plants import TANK, tank, tank_log
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -173,5 +178,33 @@ def measured():
     show("Cascaded tanks, on the test record", cd.fit(run, model), fresh)
 
 
+def axis():
+    table = loadmat(DATA / "emps" / "DATA_EMPS.mat")
+    run, start = cd.Trajectory(outputs=table["qm"], inputs=table["gtau"] * table["vir"], dt=0.001), time.process_time()
+    found = cd.fit(run, cd.Axis()).parameters
+    published = {"inertia": 95.1089, "viscous": 203.5034, "coulomb": 20.3935, "offset": -3.1648}
+    rows = [
+        (name, f"{found[name].value:.4g}", f"{found[name].low:.4g} to {found[name].high:.4g}", value)
+        for name, value in published.items()
+    ]
+    print_table(f"EMPS, in {time.process_time() - start:.1f} CPU seconds", ["", "value", "interval", "published"], rows)
+
+
+def drift(seeds=range(1000, 1040)):
+    def row(closed_loop, noise):
+        model, truth = GreyBox(tank, {"pump": 0.3, "drain": 0.2}, noise=noise), np.array(list(TANK.values()))
+        fits = [cd.fit(tank_log(seed, drift=0.004, closed_loop=closed_loop), model).parameters for seed in seeds]
+        value, low, high = np.transpose(
+            [[(one.value, one.low, one.high) for one in fit.values()] for fit in fits]
+        ).swapaxes(1, 2)
+        errors = " and ".join(f"{one:.1%}" for one in np.median(np.abs(value / truth - 1), axis=0))
+        covered = np.mean(((low <= truth) & (truth <= high)).all(axis=1))
+        return "closed" if closed_loop else "open", noise or "default", errors, f"{covered:.0%}"
+
+    header = ["Loop", "noise", "Median error of pump and drain", "Both 95% intervals hold"]
+    rows = (row(closed_loop, noise) for closed_loop in (False, True) for noise in ("none", None))
+    print_table(f"A tank with a drifting inflow, on {len(seeds)} logs", header, rows)
+
+
 if __name__ == "__main__":
-    run_studies(speed, sparse, coverage, measured)
+    run_studies(speed, sparse, coverage, measured, axis, drift)

@@ -4,6 +4,7 @@ import json
 import typing
 
 import pytest
+import saved_samples
 
 import certidyn as cd
 from certidyn.data.functions import UserFunction
@@ -45,3 +46,8 @@ def test_the_format_does_not_follow_python_names(tmp_path, monkeypatch):
         "count": 3,
     }
     assert cd.load(tmp_path / "few.json").terms == 3
+
+
+def test_the_format_is_as_its_page_says():
+    """If it was meant to change, see that old files still open, and run: python tests/saved_samples.py page"""
+    assert saved_samples.page().splitlines() == saved_samples.PAGE.read_text(encoding="utf-8").splitlines()

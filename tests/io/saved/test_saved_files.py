@@ -12,6 +12,7 @@ import pytest
 from released_numbers import FUNCTIONS, numbers_of
 
 import certidyn as cd
+from certidyn.io.saved.codec import encode
 from certidyn.io.saved.migration import from_version_1
 from certidyn.io.saved.saving import to_json
 
@@ -69,3 +70,12 @@ def test_a_fresh_process_loads_every_kind(version_1):
         "    certidyn.load(path, functions=dict.fromkeys(sys.argv[2:], abs))"
     )
     subprocess.run([sys.executable, "-c", program, version_1, *(one.__name__ for one in FUNCTIONS)], check=True)
+
+
+@pytest.mark.parametrize("name", zipfile.ZipFile(HERE / "version2.zip").namelist())
+def test_a_version_2_file_opens_whole(name, tmp_path):
+    with zipfile.ZipFile(HERE / "version2.zip") as files:
+        path = Path(files.extract(name, tmp_path))
+    old = json.loads(path.read_text())
+    written = {"format": "certidyn", "version": 2} | encode(cd.load(path))
+    assert_contains(written, {key: value for key, value in old.items() if key != "sections"})
