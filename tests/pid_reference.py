@@ -41,11 +41,13 @@ class TrueLoop:
         def cost(point):
             kp, ti = sign * np.exp(point[0]), np.exp(point[1])
             own = self.peak(kp, ti)
-            return 1e3 if np.isinf(own) else np.log(self.load_error(kp, ti)) + 30 * max(own - peak, 0)
+            return 1e3 if np.isinf(own) else np.log(self.load_error(kp, ti)) + 5 * max(own - peak, 0)
 
         unit = np.abs(self.response[np.searchsorted(self.frequencies, 1 / self.scale)])
         grid = [
-            (np.log(k / unit), np.log(t * self.scale)) for k in np.geomspace(0.01, 60, 12) for t in (0.03, 0.2, 1, 5)
+            (np.log(k / unit), np.log(t * self.scale))
+            for k in np.geomspace(0.01, 60, 20)
+            for t in (0.03, 0.1, 0.3, 0.5, 1, 2, 5)
         ]
         found = min(grid, key=cost)
         for _ in range(2):

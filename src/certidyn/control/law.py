@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
 from certidyn.systems.linear_system import LinearSystem
+
+MOST_DENSE_STATES = 150
 
 
 class Signals(NamedTuple):
@@ -54,6 +56,15 @@ class Law:
     def places(self) -> Signals:
         return signal_places(self.channels, len(self.update))
 
+    @cached_property
+    def _quick_update(self) -> Any:
+        """A long state is mostly a delay line, which only shifts."""
+        if len(self.update) <= MOST_DENSE_STATES:
+            return self.update
+        from scipy.sparse import csr_array
+
+        return csr_array(self.update)
+
     def begin(self, signals: Array, limits: Array | None, held: Array | None) -> None:
         """Set the state in `signals`, which may have a column for each of several loops."""
         signals[self.places.inputs] = limited(self.idle @ signals, limits) if held is None else held
@@ -62,7 +73,7 @@ class Law:
     def advance(self, signals: Array, limits: Array | None, mode: int = 0) -> Array:
         """The inputs to apply. The state in `signals` moves on by a step."""
         signals[self.places.inputs] = inputs = limited(self.output[mode] @ signals, limits)
-        signals[self.places.state] = self.update @ signals
+        signals[self.places.state] = self._quick_update @ signals
         return inputs
 
     def as_system(self, tracked: Array, dt: float) -> LinearSystem:

@@ -90,7 +90,6 @@ def _returns(controller: Running, state: Array, inputs: Array, starts: Array) ->
         signals[law.places.measured] = model.observe(states, applied).T
         applied[:, :moved] = law.advance(signals, limits).T
         states = model.step(states, applied).clip(state - far, state + far)
-    errors = np.abs(model.observe(states, applied) - at_rest).max(axis=1, initial=0)
-    return np.asarray(
-        errors <= np.abs(model.observe(starts, np.tile(inputs, (len(starts), 1))) - at_rest).max(axis=1, initial=0)
-    )
+    first, last = (np.abs(model.observe(one, applied) - at_rest).max(axis=1, initial=0) for one in (starts, states))
+    # An offset that the controller leaves may be larger than the smallest displacements.
+    return np.asarray(last <= np.maximum(first, first.max(initial=0) / 5))

@@ -1,6 +1,6 @@
 """What a controller is designed for: a model, the plants that its data allows, and where that data was taken."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -58,14 +58,32 @@ class Subject:
             raise InputError(
                 f"A jump system switches every {system.dt:g}, so it cannot run every {dt:g}. Leave dt out."
             )
-        if isinstance(system, LinearSystem):
-            step = system.dt / (fit.decimation if fit else 1) if dt is None else as_positive(dt, "dt")
-            try:
-                system = resampled(system, step)
-            except InputError as error:
-                advice = f"Give dt={system.dt:g}, or a whole multiple of it."
-                raise InputError(f"This model cannot be run every {step:g}. {advice} The cause: {error}") from None
-        return cls(system, channels, fit, tuple(notes))
+        if fit and fit.dynamics and not fit.dynamics.shows_gain:
+            text = "The data covers only a band of frequencies. Outside it, the loop rests on the model's form alone."
+            notes.append(Note("band", text))
+        subject = cls(system, channels, fit, tuple(notes))
+        if dt is not None:
+            return subject._every(as_positive(dt, "dt"))
+        if fit is None or fit.decimation == 1 or system.modes or with_code(fit.notes, "interpolated"):
+            return subject
+        try:
+            return subject._every(system.dt / fit.decimation)
+        except InputError as error:
+            return replace(subject, notes=(*notes, Note("rate", f"The controller runs at the model's rate. {error}")))
+
+    def _every(self, dt: float) -> Self:
+        """The subject at another rate, to which all its draws can be taken too."""
+        if abs(dt / self.system.dt - 1) < SAME_RATE:
+            return self
+        try:
+            subject = replace(self, system=resampled(self.system, dt))
+            vars(subject)["draws"] = [resampled(plant, dt) for plant in self.draws]
+        except InputError as error:
+            raise InputError(
+                f"This model cannot be run every {dt:g}, but only every {self.system.dt:g} or a whole multiple of "
+                f"that. {error}"
+            ) from None
+        return subject
 
     @property
     def moved(self) -> int:
@@ -81,13 +99,7 @@ class Subject:
         """Plants that the data allows, rival forms included. There are none without a bound."""
         if self.fit is None or self.fit.uncertainty is None or self.fit.dynamics is None:
             return []
-        try:
-            return [resampled(plant, self.system.dt) for plant in self.fit.sample(DRAWS, rng=0)]
-        except InputError as error:
-            raise InputError(
-                f"The data allows plants that cannot be run every {self.system.dt:g}. Give dt={self.fit.system.dt:g}, "
-                f"or a whole multiple of it. The cause: {error}"
-            ) from None
+        return self.fit.sample(DRAWS, rng=0)
 
     @cached_property
     def levels(self) -> Array | None:

@@ -173,7 +173,9 @@ def as_peak(sensitivity: float) -> float:
 
 def _position(choice: str | int | None, names: tuple[str, ...], role: str) -> int:
     if choice is None and len(names) > 1:
-        raise InputError(f"A PID controller has one {role}, and this model has {names}. Choose one with {role}=.")
+        raise InputError(
+            f"A PID controller has one {role}, and this model has {names}. Choose one with {role}= or --{role}."
+        )
     if isinstance(choice, str) and choice in names:
         return names.index(choice)
     if choice is not None and choice not in range(len(names)):
@@ -215,7 +217,8 @@ def _shortcomings(pair: Pair, asked: Demands, tuning: Tuning, tuned: Trial) -> l
         text = f"The limit of {number(asked.noise, 3)} on the noise in {input} holds these settings back."
         notes.append(Note("noise", f"{text} Raise it for a smaller load error."))
     if not tuned.is_stable:
-        notes.append(Note("unstable", "No settings could be found for the other plants. Record a longer test."))
+        text = "No settings were found that also hold the others, whose slow response may even have the other sign."
+        notes.append(Note("unstable", f"{text} Longer steps would settle that."))
     if len(own.manipulated) > 1:
         text = "The other inputs are taken to be held. Closing loops on them changes this one's margins."
         notes.append(Note("pair", text))
