@@ -40,6 +40,21 @@ def stacked_root(first: Array, second: Array) -> Array:
     return _alone(first, scipy.linalg.lapack.dtpqrt, len(first), min(len(first), 16), first, second)[0]
 
 
+def pivots(matrix: Array) -> Array:
+    """The size of each column's part that is at right angles to those before it, for a matrix that is not wide."""
+    return np.abs(_alone(matrix, scipy.linalg.lapack.dgeqrf, matrix)[0].diagonal())
+
+
+def complement(matrix: Array) -> Array:
+    """Orthonormal columns that complete those of a tall matrix to a basis."""
+    rows, columns = matrix.shape
+    others = np.eye(rows, rows - columns, -columns, order="F")
+    if not others.size or not columns:
+        return others
+    reflectors, blocks, _ = _alone(matrix, scipy.linalg.lapack.dgeqrt, min(columns, 32), matrix)
+    return _alone(others, scipy.linalg.lapack.dgemqrt, reflectors, blocks, others)[0]
+
+
 def largest_eigenvalue(symmetric: Array) -> float:
     size = len(symmetric)
     values, _, found, _, failure = _alone(symmetric, scipy.linalg.lapack.dsyevr, symmetric, 0, "I", 0, 0, 1, size, size)

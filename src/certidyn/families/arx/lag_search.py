@@ -9,6 +9,7 @@ import numpy as np
 
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.families.arx.structure import ARX
+from certidyn.regression.dense import pivots
 from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics, qr_root
 
@@ -71,15 +72,22 @@ class LagSearch:
         size = len(layout.terms)
         # Residuals at the level of rounding all count as exact.
         floor = 1e-11 * statistics.spread[size:] + 1e-14 * statistics.magnitude[size:]
-        self.floor = np.diag(floor * math.sqrt(statistics.count))
+        floors = np.diag(np.append(np.zeros(size), floor * math.sqrt(statistics.count)))[size:]
+        self.root = np.vstack([statistics.root, floors])
         self.misfits: dict[Orders, tuple[float, int]] = {}
 
     def best(self, penalty: float, fewest_output_lags: int = 0) -> ARX:
         """Coordinate descent from the largest model, with a joint step in the two lag counts."""
 
-        def choose(candidates: Iterable[Orders]) -> Orders:
-            allowed = [orders for orders in candidates if self._is_allowed(orders, fewest_output_lags)]
-            return min(allowed, key=lambda orders: self._criterion(orders, penalty), default=current)
+        def choose(*groups: Iterable[Orders]) -> Orders:
+            allowed = [[one for one in group if self._is_allowed(one, fewest_output_lags)] for group in groups]
+            for group in allowed:
+                self._measure([orders for orders in group if orders not in self.misfits])
+            return min(itertools.chain(*allowed), key=criterion, default=current)
+
+        def criterion(orders: Orders) -> float:
+            misfit, coefficients = self.misfits[orders]
+            return misfit + penalty * coefficients
 
         current, previous = self.largest._replace(input_lags=self.given_lags or self.largest.input_lags), None
         inputs, counts = len(current.delay), range(self.largest.output_lags + 1)
@@ -88,17 +96,18 @@ class LagSearch:
             for channel in range(inputs):
                 current = choose([current, *self._moves(current, channel)])
             lengths = [current.input_lags, *((length,) * inputs for length in range(1, MOST_OUTPUT_LAGS + 2))]
-            current = choose([current, *(Orders(*pair, current.delay) for pair in itertools.product(counts, lengths))])
+            current = choose([current], *([Orders(count, own, current.delay) for count in counts] for own in lengths))
         return ARX(*current, offset=self.structure.offset)
 
     def _moves(self, orders: Orders, channel: int) -> Iterable[Orders]:
         """Move the first lag of one input, or its last, or both."""
-        first, length = orders.delay[channel], orders.input_lags[channel]
-        for lag in range(self.largest.delay[channel], self.largest.delay[channel] + self.largest.input_lags[channel]):
-            for delay, count in ((lag, first + length - lag), (first, lag + 1 - first), (lag, length)):
-                lengths, delays = list(orders.input_lags), list(orders.delay)
-                lengths[channel], delays[channel] = count, delay
-                yield Orders(orders.output_lags, tuple(lengths), tuple(delays))
+        count, lengths, delays = orders
+        first, length, earliest = delays[channel], lengths[channel], self.largest.delay[channel]
+        end = earliest + self.largest.input_lags[channel]
+        for lag in range(earliest, end):
+            for delay, own in ((lag, first + length - lag), (first, lag + 1 - first), (lag, length)):
+                if 0 <= own <= end - delay:
+                    yield Orders(count, _with(lengths, channel, own), _with(delays, channel, delay))
 
     def _is_allowed(self, orders: Orders, fewest_output_lags: int) -> bool:
         largest = self.largest
@@ -111,19 +120,21 @@ class LagSearch:
             and all(delay + length <= first + most for delay, length, first, most in ends)
         )
 
-    def _criterion(self, orders: Orders, penalty: float) -> float:
-        if orders not in self.misfits:
-            first = np.append(orders.delay, 0)[self.owners]
-            last = np.append(np.add(orders.delay, orders.input_lags), orders.output_lags + 1)[self.owners]
-            terms = np.flatnonzero((first <= self.lags) & (self.lags < last))
-            root, size = self.statistics.root, len(self.layout.terms)
-            columns = np.block(
-                [[root[:, terms], root[:, size:]], [np.zeros((len(self.floor), len(terms))), self.floor]]
-            )
-            residual = np.abs(qr_root(columns).diagonal()[len(terms) :])
-            self.misfits[orders] = (
-                2 * self.statistics.count * float(np.log(residual).sum()),
-                len(terms) * len(residual),
-            )
-        misfit, coefficients = self.misfits[orders]
-        return misfit + penalty * coefficients
+    def _measure(self, candidates: list[Orders]) -> None:
+        """Find the misfits of some models. The terms that they all have are taken out once."""
+        if not candidates:
+            return
+        firsts = np.array([(*one.delay, 0) for one in candidates])
+        lasts = firsts + np.array([(*one.input_lags, one.output_lags + 1) for one in candidates])
+        holds = (firsts[:, self.owners] <= self.lags) & (self.lags < lasts[:, self.owners])
+        shared, others = np.flatnonzero(holds.all(axis=0)), np.flatnonzero(holds.any(axis=0) & ~holds.all(axis=0))
+        targets = np.arange(len(self.lags), self.root.shape[1])
+        rest = qr_root(self.root[:, np.concatenate([shared, others, targets])])[len(shared) :, len(shared) :]
+        taken = np.hstack([holds[:, others], np.ones((len(holds), len(targets)), bool)])
+        residuals = [pivots(rest[:, columns])[-len(targets) :] for columns in taken]
+        misfits, sizes = 2 * self.statistics.count * np.log(residuals).sum(axis=1), holds.sum(axis=1) * len(targets)
+        self.misfits.update(zip(candidates, zip(misfits.tolist(), sizes.tolist(), strict=True), strict=True))
+
+
+def _with(values: tuple[int, ...], index: int, value: int) -> tuple[int, ...]:
+    return (*values[:index], value, *values[index + 1 :])

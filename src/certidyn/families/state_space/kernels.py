@@ -3,10 +3,14 @@
 `theta` is [[offset, A, B, K], [output_offset, C, D, I]], which acts on the row z = [1, x, u, e].
 """
 
+import math
+
 import numba
 import numpy as np
 
 from certidyn.data.arrays import Array
+
+TINY = 1e-100  # added to what decays, since arithmetic on subnormal numbers is a hundred times slower
 
 _compiled = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 
@@ -58,41 +62,23 @@ def transient_sums(loop: Array, seen: Array, errors: Array, edges: Array, grams:
 
 
 @_compiled
-def sensitivities(theta: Array, directions: Array, rows: Array, whitener: Array, carry: Array, out: Array) -> None:
-    """Fill `out`, (rows, outputs, columns), with the derivatives of the whitened predictions.
+def all_pass_chain(poles: Array, rows: Array, state: Array, filtered: Array) -> None:
+    """Pass each signal of `rows` through first-order all-pass filters in series, and note their states in `filtered`.
 
-    The first columns are along `directions`, (*theta.shape, count), and the last n along the initial state.
-    `carry` holds the derivatives of the state, (n, columns), and is advanced past `rows`.
+    `poles` holds the real and the imaginary part of each in turn. `state` has the real parts above the imaginary ones
+    and a column for each signal, and is advanced past the rows. Its last column has no signal.
     """
-    n, columns = carry.shape
-    p, count, width = len(whitener), directions.shape[2], theta.shape[1]
-    change = np.empty((n + p, columns))
+    n, width = len(poles) // 2, rows.shape[1]
+    real, imaginary = np.empty(width + 1), np.empty(width + 1)
     for t in range(len(rows)):
-        for i in range(n + p):
-            for c in range(columns):
-                change[i, c] = 0.0
-            for j in range(width):
-                value = rows[t, j]
-                for c in range(count):
-                    change[i, c] += value * directions[i, j, c]
-            for j in range(n):
-                value = theta[i, 1 + j]
-                for c in range(columns):
-                    change[i, c] += value * carry[j, c]
-        for i in range(n):
-            for c in range(columns):
-                carry[i, c] = change[i, c]
-            for k in range(p):
-                value = theta[i, width - p + k]
-                for c in range(columns):
-                    carry[i, c] -= value * change[n + k, c]
-            for c in range(count, columns):  # a decayed transient would go on in slow subnormal numbers
-                if abs(carry[i, c]) < 1e-60:
-                    carry[i, c] = 0.0
-        for i in range(p):
-            for c in range(columns):
-                out[t, i, c] = 0.0
-            for k in range(p):
-                value = whitener[i, k]
-                for c in range(columns):
-                    out[t, i, c] += value * change[n + k, c]
+        for j in range(width):
+            real[j], imaginary[j] = rows[t, j] + TINY, TINY
+        real[width] = imaginary[width] = TINY
+        for k in range(n):
+            a, b = poles[2 * k], poles[2 * k + 1]
+            c = math.sqrt(1 - a * a - b * b)
+            for j in range(width + 1):
+                x, y, u, v = state[k, j], state[n + k, j], real[j], imaginary[j]
+                filtered[t, k, j], filtered[t, n + k, j] = x, y
+                state[k, j], state[n + k, j] = a * x - b * y + c * u, a * y + b * x + c * v
+                real[j], imaginary[j] = c * x - a * u - b * v, c * y - a * v + b * u

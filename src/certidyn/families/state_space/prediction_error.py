@@ -11,8 +11,10 @@ from typing import Literal
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.families.state_space.derivatives import derivative_sums
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import known_entries
+from certidyn.regression.dense import complement, squared_moduli
 from certidyn.regression.solvers.levenberg import minimise
 from certidyn.regression.solvers.predictor import Linearisation, Predictor
 
@@ -20,7 +22,6 @@ INITIAL_PRECISION = 0.1  # of the prior on an initial state, where the states ha
 NOISE_FLOOR = 1e-9  # errors below this share of a signal's size all count as exact
 LARGEST_POLE = 1 - 1e-7
 GAIN_WEIGHT = 1e-6  # of K and the offsets against the plant, in holding the basis for bounds
-CHUNK_VALUES = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,63 +187,50 @@ class FilterProblem(Predictor[FilterModel]):
 
         Otherwise an uncertain K turns the basis, and a finite step along that turn would change the plant.
         """
-        from certidyn.families.state_space.kernels import sensitivities
+        directions, edges = self._directions(model, for_bounds), self.signals.edges
+        grams, owners, stretches, crossed, own = derivative_sums(
+            model.theta, np.moveaxis(directions, 0, -1), model.rows, model.whitener, edges, batches
+        )
+        firsts = np.flatnonzero(np.diff(stretches, prepend=-1))
+        precisions = np.add.reduceat(own, firsts) + INITIAL_PRECISION * np.eye(model.order)
+        follow = _solve(precisions, np.add.reduceat(crossed, firsts))  # how the best initial states follow a change
+        prior = np.concatenate([follow[:, :, :-1], model.states[edges[:, 0], :, None]], axis=2)
+        follow[:, :, -1] = 0
+        follow, size = follow[stretches], grams.shape[1]
+        halves = crossed - own @ follow / 2
+        for batch, gram in enumerate(grams):
+            half = follow[owners == batch].reshape(-1, size).T @ halves[owners == batch].reshape(-1, size)
+            starts = prior[owners[firsts] == batch].reshape(-1, size)
+            gram += INITIAL_PRECISION * starts.T @ starts - half - half.T
+        return Linearisation(grams, directions)
 
-        directions, order, outputs = self._directions(model, for_bounds), model.order, len(model.whitener)
-        count, along = len(directions), np.ascontiguousarray(np.moveaxis(directions, 0, -1))
-        cuts = np.linspace(0, len(self.signals), batches + 1).astype(int)
-        chunk = max(CHUNK_VALUES // (outputs * (count + order)), 4 * count // outputs, 16)
-        sums, kept = np.zeros((batches, count + 1, count + 1)), np.r_[:count, count + order]
-        for first, last in self.signals.edges:
-            carry, grams = np.eye(order, count + order, count), {}
-            bounds = np.clip(cuts, first, last)
-            for batch in np.flatnonzero(np.diff(bounds)):
-                gram = grams[batch] = np.zeros((count + order + 1,) * 2)
-                for start in range(bounds[batch], bounds[batch + 1], chunk):
-                    rows = model.rows[start : min(start + chunk, bounds[batch + 1])]
-                    slopes = np.empty((len(rows), outputs, count + order))
-                    sensitivities(model.theta, along, rows, model.whitener, carry, slopes)
-                    flat, errors = slopes.reshape(-1, count + order), (rows[:, -outputs:] @ model.whitener.T).ravel()
-                    gram[:-1, :-1] += flat.T @ flat
-                    gram[-1] += np.append(errors @ flat, errors @ errors)
-                gram[:, -1] = gram[-1]
-            own = sum(gram[count:-1, :-1] for gram in grams.values()) + np.zeros(1)
-            follow = np.zeros((order, count + 1))  # how the best initial state follows each parameter
-            follow[:, :-1] = _solve(own[:, count:] + INITIAL_PRECISION * np.eye(order), own[:, :count])
-            prior = np.column_stack([follow[:, :-1], model.states[first]])
-            sums[min(grams)] += INITIAL_PRECISION * prior.T @ prior
-            for batch, gram in grams.items():
-                half = gram[:, kept] - gram[:, count:-1] @ follow
-                sums[batch] += half[kept] - follow.T @ half[count:-1]
-        return Linearisation(sums, directions)
-
-    def refine(self, model: FilterModel, iterations: int = 40) -> FilterModel:
+    def refine(self, model: FilterModel, iterations: int = 40, hope: float = np.inf) -> FilterModel:
+        """The model after some steps downhill, which end early where its cost is not going to fall to `hope`."""
         # Correlated errors make the cost of a simulation far larger than the evidence that it holds.
         tolerance = 0.05 + (5e-4 * len(self.signals) if self.goal == "simulation" else 0)
-        best = minimise(self, model, iterations=iterations, tolerance=tolerance).point
-        return self.normalised(best)
+        best = minimise(self, model, iterations=iterations, tolerance=tolerance, hope=hope).point
+        return model if best is model else self.normalised(best)
 
     def on(self, signals: Signals) -> "FilterProblem":
         return replace(self, signals=signals)
 
     def _directions(self, model: FilterModel, for_bounds: bool) -> Array:
         theta, order, free = model.theta, model.order - self.drifts(), self.free(model.order)
-        basis = np.eye(free.sum())
+        tangent = np.empty((0, free.sum()))
         if self.goal in ("prediction", "simulation"):
             # The change of basis x + E [1, x] adds E [1, x'] to the state rows, and takes E [1, x] from their x.
             following = np.vstack([np.eye(1, theta.shape[1]), theta[:order]])
             gauge = np.zeros((order, order + 1, *theta.shape))
-            for state in range(order):
-                gauge[state, :, state] = following
-                for term in range(order + 1):
-                    gauge[state, term, :, term] -= theta[:, 1 + state]
+            states, terms = np.arange(order), np.arange(order + 1)
+            gauge[states, :, states] = following
+            gauge[:, terms, :, terms] -= theta[:, 1 : 1 + order].T
             if for_bounds:
                 slow = np.linalg.pinv((1 + 1 / len(self.signals)) * np.eye(order) - theta[:order, 1 : 1 + order])
                 gauge[:, :, :order] = slow.T @ slow @ gauge[:, :, :order]
                 gauge[..., model.order - len(theta) :] *= GAIN_WEIGHT
                 gauge[..., 0] *= GAIN_WEIGHT
-            tangent = gauge[:, 1 - self.signals.offset :, free].reshape(-1, len(basis))
-            basis = np.linalg.qr(tangent.T, mode="complete")[0][:, len(tangent) :]
+            tangent = gauge[:, 1 - self.signals.offset :, free].reshape(-1, free.sum())
+        basis = complement(tangent.T)
         directions = np.zeros((basis.shape[1], *theta.shape))
         directions[:, free] = basis.T
         return directions
@@ -254,7 +242,7 @@ def _loop(theta: Array, order: int) -> Array:
 
 
 def _radius(matrix: Array) -> float:
-    return float(np.abs(np.linalg.eigvals(matrix)).max())
+    return float(np.sqrt(squared_moduli(matrix).max()))
 
 
 def _solve(grams: Array, targets: Array) -> Array:
@@ -264,8 +252,8 @@ def _solve(grams: Array, targets: Array) -> Array:
 
 def _within(matrix: Array, radius: float, *, reflect: bool = False) -> Array:
     """The matrix with each eigenvalue beyond `radius` moved onto that circle, or mirrored in it."""
-    values, vectors = np.linalg.eig(matrix)
-    if np.abs(values).max() <= radius:
+    if _radius(matrix) <= radius:
         return matrix
+    values, vectors = np.linalg.eig(matrix)
     shrink = (radius / np.maximum(np.abs(values), radius)) ** (2 if reflect else 1)
     return np.asarray((vectors * (values * shrink) @ np.linalg.pinv(vectors)).real)

@@ -6,7 +6,6 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.regression.dense import largest_eigenvalue
 from certidyn.regression.solvers.predictor import Predictor, Trial
 
 MOST_TRIALS = 14  # of ever shorter steps from one point
@@ -14,6 +13,7 @@ MOST_TRIALS = 14  # of ever shorter steps from one point
 # least-squares minimization"), repeated: how often a step is corrected, and by what share of its length at most.
 MOST_BENDS, SHARPEST_BEND = 3, 0.75
 NEAR, APPROACH = 0.01, 0.8  # until it is so many units from a bound, a step covers only this share of the way there
+PROSPECT = 3.0  # what further steps may yet gain, over what the last two did
 SHORTER, LONGER = 0.6, 3.0  # the longest next step, as a share of one that failed and of one that gained
 
 
@@ -38,17 +38,20 @@ def minimise(
     units: Array | None = None,
     reach: float = math.inf,
     damping: float = 1e-7,
+    hope: float = math.inf,
 ) -> Minimum[Trial]:
     """Go downhill from a `start` until a step could gain, or two in a row gain, under `tolerance` in cost.
 
     `bounds` hold the lowest and highest value of each entry of a flat theta, and may be infinite. The length of a step
     is measured in the `units` of each entry, or else by each entry's effect on the errors. The first step is no longer
-    than `reach`. Where the linearisation has directions of its own, all are damped alike, by a share of the largest
-    curvature, and a step has no other limit.
+    than `reach`. Where the linearisation has directions of its own, all are damped alike, by a share of about the
+    largest curvature, and a step has no other limit. The descent is given up where the cost shows no sign of coming
+    down to `hope`.
     """
     from certidyn.regression.solvers.levenberg_kernels import bounded_step
 
     point, steps, stalls, sizes = start, 0, 0, None
+    earlier = start.cost  # of the point before this one
     for _ in range(iterations if math.isfinite(start.cost) else 0):
         sums = predictor.linearise(point)
         count = len(sums.total) - 1
@@ -57,7 +60,7 @@ def minimise(
             sizes = np.zeros(count) if units is None else 1 / units
             below, above = np.full(count, -np.inf), np.full(count, np.inf)
         if sums.directions is not None:
-            sizes[:] = math.sqrt(max(largest_eigenvalue(sums.information), 1e-300))
+            sizes[:] = math.sqrt(max(float(np.linalg.norm(sums.information)), 1e-300))
         if bounds is not None:
             below, above = bounds[0] - point.theta, bounds[1] - point.theta
             if units is not None:  # at a bound, as where a gain is zero, the other entries may lose their effect
@@ -88,8 +91,9 @@ def minimise(
         else:
             break
         stalls = stalls + 1 if point.cost - trial.cost < tolerance else 0
-        point, damping, reach = trial, damping / 10, max(reach, LONGER * length)
+        is_hopeless = trial.cost - PROSPECT * (earlier - trial.cost) > hope
+        earlier, point, damping, reach = point.cost, trial, damping / 10, max(reach, LONGER * length)
         steps += 1
-        if stalls == 2:
+        if stalls == 2 or (is_hopeless and steps > 1):
             break
     return Minimum(point, steps, False)

@@ -18,7 +18,6 @@ NOISE_BOUND, NOISE_REACH = 9.0, 1.5
 STEP = 1e-6  # of a forward difference, as a share of the reach
 RESTRAINT = 0.3  # the deviance that a step of a whole reach is taken to cost, so that an idle number stays where it is
 TOLERANCE = 0.1  # in deviance
-FIRST_ITERATIONS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,17 +88,9 @@ class Descent(Predictor[Point]):
 
     def minimise(self, point: Point, iterations: int, hope: float = math.inf) -> Minimum[Point]:
         """Go downhill, but give up early where the cost shows no sign of coming down to `hope`."""
-        done, count = 0, FIRST_ITERATIONS if hope < math.inf else iterations
-        while len(self.free) and iterations:
-            found = minimise(
-                self, point, iterations=min(count, iterations - done), tolerance=TOLERANCE, bounds=self.bounds
-            )
-            done += found.iterations
-            is_hopeless = found.point.cost - 3 * (point.cost - found.point.cost) > hope
-            if found.iterations < count or done >= iterations or is_hopeless:
-                return found._replace(iterations=done)
-            point, count = found.point, 2 * count
-        return Minimum(point, 0, True)
+        if not (len(self.free) and iterations):
+            return Minimum(point, 0, True)
+        return minimise(self, point, iterations=iterations, tolerance=TOLERANCE, bounds=self.bounds, hope=hope)
 
     def only(self, part: slice) -> "Descent":
         return replace(self, part=part)
