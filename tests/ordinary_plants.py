@@ -298,20 +298,47 @@ def _several(name, rng, later):
     return Experiment(run, plants, noise, colours, moves=moves)
 
 
+def _heaters(name, rng, later):
+    """Two slightly nonlinear heaters that warm each other, with fine sensors, a few steps and a short record."""
+    slow, gains = log_uniform(rng, 40, 160), rng.uniform(0.3, 0.7, 2)
+    quick, sensor = slow * rng.uniform(0.5, 0.8), slow * rng.uniform(0.08, 0.2)
+    coupling, lead = (slow - quick) / (slow + quick), 2 * slow * quick / (slow + quick)
+    plants = [
+        [
+            Plant(gain * (1 if own == other else coupling), 0.01, (slow, quick, sensor), (lead,) * (own == other))
+            for other, gain in enumerate(gains)
+        ]
+        for own in range(2)
+    ]
+    if later:
+        plants[0][0], rng = later(plants[0][0]), rng.spawn(1)[0]
+    rows, counts = int(slow * rng.uniform(4, 8)), rng.integers(3, 10, 2)
+    moves = np.zeros((rows, 2))
+    for signal_, count, first in zip(moves.T, counts, (rng.choice([0, 10]), rows // 6), strict=True):
+        for index, edge in enumerate(np.linspace(first, rows, count, endpoint=False).astype(int)):
+            signal_[edge:] = rng.uniform(0, 40) + 60 * (index % 2 == 0)
+    rises = np.column_stack([sum(one.simulate(own) for one, own in zip(row, moves.T, strict=True)) for row in plants])
+    bend, noise = rng.uniform(0.02, 0.06), log_uniform(rng, 0.03, 0.15)
+    measured = rises - bend * (rises - rises.mean(axis=0)) ** 2 / np.ptp(rises) + noise * rng.standard_normal((rows, 2))
+    measured += np.column_stack([coloured(rng, rows, 0.98, noise / 4) for _ in range(2)])
+    return Experiment(cd.Trajectory(outputs=21 + measured, inputs=moves), plants, noise, has_limit=False, moves=moves)
+
+
 SITUATIONS = (
     *("random binary", "few steps", "one step", "drift", "slow noise", "load steps"),
     *("loop", "loop, set points", "loop, drift", "loop, drift, set points"),
     *("weak slow mode", "oversampled", "long dead time"),
     *("integrator", "resonance", "inverse response", "unstable in a loop"),
     *("spikes and steps", "nearly noise-free", "far from rest", "several channels", "several channels, drift"),
-    *("ten equal lags", "heat conduction", "mild nonlinearity", "noisy input", "compressed"),
+    *("ten equal lags", "heat conduction", "mild nonlinearity", "noisy input", "compressed", "coupled heaters"),
 )
 
 
 def experiment(name, seed, later=None):
     """With `later`, another experiment with fresh inputs, levels and noise, on the plant `later(plant)`."""
     rng = np.random.default_rng([SITUATIONS.index(name), seed])
-    return (_several if name.startswith("several") else _one_loop)(name, rng, later)
+    build = _several if name.startswith("several") else _heaters if name == "coupled heaters" else _one_loop
+    return build(name, rng, later)
 
 
 def outcome(test, result):

@@ -11,7 +11,7 @@ import numpy as np
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.scores import FREE_RUN, relative, score
+from certidyn.estimation.results.scores import free_run_error
 from certidyn.guarantees.uncertainty import Rivals, Uncertainty
 from certidyn.systems.linear_system import LinearSystem
 
@@ -28,7 +28,8 @@ EXACT = 1e-6  # errors below this share of a signal's spread all count as none
 LEAST_WEIGHT = 0.02
 DECISIVE = 1e-4  # the p-value of a check at which likelihoods are no longer trusted alone
 CLEARLY_BETTER, AS_GOOD = 0.8, 1.05  # ratios of free-run errors
-AVERAGED_BY_ERROR, AVERAGED_BY_SCORE, AVERAGED_EXCESS = 4, 2, 2.0
+MOST_AVERAGED, AVERAGED_EXCESS = 6, 2.0
+NEVER_LINEAR = 0.04  # of the spread: a smaller free-run error is mostly nonlinearity, which a large model can mimic
 MOST_MIXED = 3
 
 
@@ -90,8 +91,7 @@ class Contest:
     def error(self, rival: Rival) -> float:
         """The free-run error on the fitted rows, as a share of the signals' spread."""
         if rival not in self._errors:
-            found = score(rival.system, self.runs, "", FREE_RUN)
-            self._errors[rival] = math.inf if found is None else relative(found.rmse, found.spread)
+            self._errors[rival] = free_run_error(rival.system, self.runs)
         return self._errors[rival]
 
     def score(self, rival: Rival) -> float:
@@ -99,7 +99,8 @@ class Contest:
         price = PRICE
         if rival.shares_poles and math.isfinite(rival.misfit) and rival.system.input_size:
             near = float(np.mean(np.sqrt(rival.system.noise_cov.diagonal()) / self._spreads)) + 1e-150
-            price *= 1 + COLOUR_PRICE * min(2 * math.log(max(self.error(rival) / near, 1)), MOST_COLOUR)
+            far = math.hypot(self.error(rival), NEVER_LINEAR)
+            price *= 1 + COLOUR_PRICE * min(2 * math.log(max(far / near, 1)), MOST_COLOUR)
         exact = 2 * float(np.log(EXACT * self._spreads[np.isfinite(self._spreads)]).sum())
         return self.rows * max(rival.misfit, exact) + price * rival.size
 
@@ -140,29 +141,31 @@ class Contest:
             return self.by_likelihood()
         best = min(ranked, key=self._held_out)
         # A fit of the free-run error follows slow disturbances, which reach across folds: its optimism counts twice.
-        if math.isinf(shown.misfit) or best.optimism * self._held_out(best) < CLEARLY_BETTER * self.error(shown):
+        wary = self._optimism(best) * self._held_out(best)
+        if math.isinf(shown.misfit) or wary < CLEARLY_BETTER * self._held_out(shown):
             near = [one for one in ranked if self._held_out(one) <= AS_GOOD * self._held_out(best)]
             shown = min(near, key=lambda one: one.size)
             notes.append(Note("chosen", "The model was chosen by its free-run error, in cross-validation."))
         # A model of the plant alone already allows for a wrong form, by its jackknife, unless another does better.
-        bar = math.inf if shown.shares_poles else CLEARLY_BETTER * self.error(shown)
+        bar = math.inf if shown.shares_poles else CLEARLY_BETTER * self._held_out(shown)
         others = [one for one in sorted(ranked, key=self._held_out) if self._settles(one) and self._held_out(one) < bar]
         others = others[:MOST_MIXED]
         weights = {one: weight for one, weight in self.weights().items() if one is shown or self.error(one) < 1}
         for one in dict.fromkeys([shown, *others]):
             weights[one] = weights.get(one, 0) + 1 / (len(others) + 1)
         result = mixed(shown, weights)
-        likeliest = sorted((one for one in ranked if math.isfinite(one.misfit)), key=self.score)[:AVERAGED_BY_SCORE]
-        members = [
-            one
-            for one in ranked[:AVERAGED_BY_ERROR] + likeliest
-            if self.error(one) < AVERAGED_EXCESS * self.error(ranked[0])
-        ]
-        if averages and len(set(members)) > 1:
-            text = f"No form fits exactly, so simulate gives the mean of the {len(set(members))} best models."
-            notes.append(Note("averaged", text))
+        members = self._worth_averaging(ranked)
+        if averages and len(members) > 1:
+            notes.append(averaging_note(len(members)))
             result = replace(result, averaged=tuple(one.system for one in members))
         return replace(result, notes=(*result.notes, *notes))
+
+    def _worth_averaging(self, ranked: list[Rival]) -> list[Rival]:
+        """Of those that simulate nearly as well as the first, the best of each focus. Their errors partly cancel."""
+        near = [one for one in ranked if self.error(one) < AVERAGED_EXCESS * self.error(ranked[0])]
+        simulators = sorted((one for one in near if math.isinf(one.misfit)), key=self._held_out)
+        predictors = sorted((one for one in near if math.isfinite(one.misfit)), key=self.score)
+        return simulators[:MOST_AVERAGED] + predictors[:MOST_AVERAGED]
 
     @cached_property
     def _spreads(self) -> np.ndarray:
@@ -170,11 +173,22 @@ class Contest:
         return np.where(spreads > 0, spreads, np.inf)
 
     def _held_out(self, rival: Rival) -> float:
-        return rival.optimism * self.error(rival)
+        return math.hypot(self._optimism(rival) * self.error(rival), NEVER_LINEAR)
+
+    def _optimism(self, rival: Rival) -> float:
+        """A black box that was fitted to predict is taken to be as optimistic as a simulator of its order."""
+        known = sorted((len(one.system.poles), one.optimism) for one in self.rivals if one.optimism > 1)
+        if rival.optimism > 1 or not (rival.shares_poles and known):
+            return rival.optimism
+        return float(np.interp(len(rival.system.poles), *np.transpose(known)))
 
     def _settles(self, rival: Rival) -> bool:
         """Whether the record outlasts a model's slowest mode. If not, that mode fits the drift, and takes any gain."""
         return bool(max(map(len, self.runs)) * np.abs(1 - rival.system.poles).min(initial=1) > 4)
+
+
+def averaging_note(count: int) -> Note:
+    return Note("averaged", f"No form fits exactly, so simulate gives the mean of the {count} best models.")
 
 
 def mixed(shown: Rival, weights: dict[Rival, float]) -> Result:

@@ -71,6 +71,7 @@ class _Field:
         )
         self.transfer_function: Rival | None = None
         self.is_final = False  # whether the transfer functions left out rows that would mislead every other family
+        self.is_strained = False  # whether they needed odd forms
         self.is_long_enough = self.contest.rows >= max(
             FEWEST_ROWS, FEWEST_RUN_ROWS * sum(len(run.segments()) for run in runs)
         )
@@ -119,7 +120,7 @@ class _Field:
         contest = self.contest
         if not self.channels.are_states:
             self._add_transfer_functions()
-        if self.is_final or (contest.rivals and not self._leaves_room() and not contest.is_doubtful):
+        if self.is_final or (contest.rivals and not (self.is_strained or self._leaves_room() or contest.is_doubtful)):
             return contest.by_likelihood()
         try:
             self._add_black_boxes([self._rival_of(self.pilot)])
@@ -195,6 +196,7 @@ class _Field:
             with suppress(InputError):  # there are too few rows for so many paths
                 found = TransferFunctionFit(TransferFunction(), self.runs, self.others, self.prospects.closed_loop)
                 self.is_final, self.transfer_function = found.discounts_stretches, found.rival
+                self.is_strained = found.is_strained
                 self.contest.rivals = [*([] if self.is_final else self.contest.rivals), self.transfer_function]
 
     def _add_delayed(self) -> None:

@@ -11,12 +11,15 @@ from certidyn.estimation.band import Band, as_band, excited_band
 from certidyn.estimation.band_regression import fit_regression_in_band
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.scores import free_run_error
+from certidyn.estimation.rivalry import AVERAGED_EXCESS, averaging_note
 from certidyn.estimation.structure import Regression
 from certidyn.families.state_space.band_fit import fit_in_band, suits_band
 from certidyn.families.state_space.structure import StateSpace
 from certidyn.systems.structure import Structure
 
 Fitter = Callable[[Structure | None, Sequence[Trajectory], Options], Result]
+MOST_COMPARED_ROWS = 5000
 NOT_STREAMED = "A fit within a band needs the whole log in memory. Load it (--no-stream), or leave band out."
 
 
@@ -30,6 +33,8 @@ def fit_within(
     options, result = replace(options, band=band if band.is_confined else None), None
     if band.is_confined and structure is None:
         result = _of_modes(runs, options, band)
+        if result and result.certificate.failed and not band.is_stated and sum(map(len, runs)) <= MOST_COMPARED_ROWS:
+            result = _beside(result, fit(None, runs, options), runs)
     elif band.is_confined and band.is_stated and isinstance(structure, Regression):
         result = fit_regression_in_band(structure, runs, options, band)
     result = result or fit(structure, runs, options)
@@ -60,3 +65,14 @@ def _of_modes(runs: Sequence[Trajectory], options: Options, band: Band) -> Resul
         return None
     result = replace(fit_in_band(structure, runs, options, band), band=band)
     return result if band.is_stated or len(result.time_constants.period) > 1 else None
+
+
+def _beside(modal: Result, other: Result, runs: Sequence[Trajectory]) -> Result:
+    """Where the checks reject the modes, they stay only if they simulate about as well as the default of all rows."""
+    own, theirs = (free_run_error(one.system, runs) for one in (modal, other))
+    if own > AVERAGED_EXCESS * theirs and other.certificate.grade != "none":
+        return other
+    if not other.averaged or theirs > AVERAGED_EXCESS * own:
+        return modal
+    averaged = (modal.system, *other.averaged)
+    return replace(modal, averaged=averaged, notes=(*modal.notes, averaging_note(len(averaged))))

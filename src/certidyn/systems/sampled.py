@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_floats, assign
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels
+from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.systems import conversions
 from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.linear_system import LinearSystem, in_order
+from certidyn.systems.start import WARMUPS
 
+RETURN_SHARE = 0.3  # of the fitted log, in which a drift comes most of the way back
 WHOLE_SAMPLE = 1e-9  # a dead time this near to a whole number of samples is one
 
 
@@ -106,6 +108,26 @@ class SampledSystem(DelayedSystem):
                 path.B / shifted[:, 0] if len(path.A) == 1 else np.linalg.solve(shifted, path.B[None, :, None])[..., 0]
             )
             response[:, path.output, path.input] = np.abs(states @ path.C + path.D)
+        return response
+
+    def free_run(self, run: Trajectory) -> Array:
+        """A drift that starts near the fitted level is expected to return to it, since real loads do not wander off.
+
+        One that starts further away than it went in the fitted log stays where it is.
+        """
+        response, head = super().free_run(run), run[: self.warmup]
+        if self.disturbance is None or 1 in self.poles or len(run) <= self.warmup or head.missing_rows:
+            return response
+        core, tapped = self.working_form(head)
+        split, rows = core.whole_split, WARMUPS * self.warmup
+        if not split.integrators.size or not self.is_stable:
+            return response
+        drifting = core.C @ split.integrators @ split.share
+        offsets, shocks = drifting @ core.track(tapped)[0], drifting @ core.K
+        usual = 3 * np.sqrt(rows * np.diag(shocks @ self.noise_cov @ shocks.T)) + 1e-150
+        returning = offsets * np.exp(-(np.minimum(np.abs(offsets / usual), 9) ** 4))
+        fading = -np.expm1(-np.arange(len(run) - self.warmup) / (RETURN_SHARE * rows))
+        response[self.warmup :] -= np.outer(fading, returning)
         return response
 
     @property

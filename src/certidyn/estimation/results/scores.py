@@ -89,6 +89,12 @@ def score(
     return score_responses(respond, segments[:MOST_SCORED_SEGMENTS], data, horizon, warmup=warmup, start=start)
 
 
+def free_run_error(system: System, runs: Sequence[Trajectory]) -> float:
+    """The free-run error as a share of the signals' spread."""
+    free_run = score(system, runs, "", FREE_RUN)
+    return np.inf if free_run is None else relative(free_run.rmse, free_run.spread)
+
+
 def score_responses(
     respond: Callable[[Trajectory], Array],
     segments: Sequence[Trajectory],

@@ -103,9 +103,9 @@ class Refitting:
         if self.demand.structure is None and needs_states and not _keeps_states(result):
             return replace(standing, obstacle=NO_COEFFICIENTS)
         shortfall = criterion.shortfall(result)
-        if shortfall <= 1 and isinstance(criterion, Tolerance) and (limit := _limit_at_rest(criterion)):
-            if (hidden := slow_mode_shortfall(result, recent.run(), limit)) > 1:
-                return replace(standing, shortfall=hidden, projected=rows * min(hidden, 2), obstacle=SLOW_MODE)
+        limit = _limit_at_rest(criterion) if isinstance(criterion, Tolerance) else None
+        if shortfall <= 1 and limit and (hidden := slow_mode_shortfall(result, recent.run(), limit)) > 1:
+            return replace(standing, shortfall=hidden, projected=rows * min(hidden, 2), obstacle=SLOW_MODE)
         if shortfall <= 1 and (obstacle := verdict_obstacle(result) or self._objection(result, criterion, recent)):
             return replace(standing, obstacle=obstacle)
         if shortfall <= 1:

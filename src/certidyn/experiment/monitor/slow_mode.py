@@ -11,7 +11,6 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.diagnostics import residuals_of
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.monitor.targets import Gain
-from certidyn.systems.kernels import propagate
 from certidyn.systems.linear_system import LinearSystem
 
 SLOWER = 10  # than the plant's own lag: as a sensor's mounting or a vessel's wall may be
@@ -61,7 +60,7 @@ def _own_lags(system: LinearSystem) -> Array:
 def _lagged(inputs: Array, lag: float) -> Array:
     """The response of a lag with a gain of 1, from rest on the first input."""
     moves, pole = np.nan_to_num(inputs - inputs[np.isfinite(inputs)][0]), np.exp(-1 / lag)
-    return propagate(np.array([[pole]]), np.array([[1 - pole]]), np.zeros(1), np.zeros(1), moves[:-1, None])[:, 0]
+    return LinearSystem(pole, 1 - pole).rollout(np.zeros(1), moves[:-1, None])[:, 0]
 
 
 def _estimate(table: Array, weights: Array) -> tuple[float, float]:

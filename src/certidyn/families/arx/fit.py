@@ -11,7 +11,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import estimate_system, fit_regression, require_rows
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.scores import FREE_RUN, relative, score
+from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.rows import statistics_of
 from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.families.arx.lag_search import LagSearch, largest_candidate
@@ -23,7 +23,6 @@ from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import solve
 from certidyn.regression.statistics import Statistics
-from certidyn.systems.system import System
 
 WORTHWHILE = 0.95  # a larger model must cut the free-run error to this share
 PENALTIES = (400, 100, 25, 2, 0.5, 0)  # per coefficient, for the rivals of BIC
@@ -128,12 +127,6 @@ def is_noise_free(result: Result) -> bool:
     """Whether a regression predicts some channel all but exactly."""
     spread = result.certificate.scales[len(result.certificate.layout.terms) :]
     return bool(np.any(result.system.noise_cov.diagonal() < (NOISE_FREE * spread) ** 2))
-
-
-def free_run_error(system: System, runs: Sequence[Trajectory]) -> float:
-    """The free-run error as a share of the signals' spread."""
-    free_run = score(system, runs, "", FREE_RUN)
-    return math.inf if free_run is None else relative(free_run.rmse, free_run.spread)
 
 
 def _best_in_free_run(candidates: list[ARX], runs: Sequence[Trajectory]) -> ARX:

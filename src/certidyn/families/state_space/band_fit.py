@@ -28,6 +28,7 @@ from certidyn.guarantees.certificate import Certificate
 FEWEST_EXCITED_LINES = 15
 MOST_LINE_VALUES = 400_000  # lines times outputs
 BATCHES = 16
+RIDGES = (1e-12, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)  # as shares of the information on each number
 WILD = 1e3  # a deviation of a coefficient, where every signal and state has the size 1
 FEEDBACK = Note("feedback", "Feedback biases a fit within a band, unless the noise there is slight. Leave band out.")
 
@@ -70,10 +71,13 @@ def fit_in_band(structure: StateSpace, runs: Sequence[Trajectory], options: Opti
         raise InputError("No model within this band simulates the log. Widen the band, or leave it out.")
     filled = replace(structure, order=model.order, delay=signals.delays, focus="simulation")
     layout, units = filled.layout(channels), units_of(signals, filtered)
-    local = problem.linearise(model, BATCHES)
     is_exact, inputs = np.abs(model.errors).max() < 100 * NOISE_FLOOR, search.lines.drive[:, : search.lines.inputs]
     checks = () if is_exact else (misfit_check(model.errors, model.weights, inputs),)
-    moves = 1e-4 * local.deviations(robust=not all(check.passed for check in checks))
+    robust = not all(check.passed for check in checks)
+    local = problem.linearise(model, BATCHES if robust else 1)
+    if structure.order is None:
+        local = problem.restrained(model, local, np.outer(RIDGES, local.information.diagonal()))
+    moves = 1e-4 * local.deviations(robust=robust)
     deviations = np.array([matrix(model.theta + move) - matrix(model.theta - move) for move in moves]) / 2e-4
     freedom = max(2 * len(search.lines) - len(model.theta) // len(channels.measured), 1)
     # The estimated variances are too small by what the fit took, and weigh the lines a little unevenly.

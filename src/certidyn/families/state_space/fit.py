@@ -34,8 +34,9 @@ from certidyn.systems.linear_system import LinearSystem
 
 PRIOR_WIDTH = 4  # the variance of the initial state's prior, over that of the states in the data
 DRIFT_REACH = 10  # in standard deviations of an output
-PROBES, MOST_PROBED_ROWS = 5, 50_000
-RIDGES = (0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6)  # on entries of a model whose signals and states have unit size
+MOST_PROBED_ROWS = 50_000
+FEWEST_BATCHES, MOST_BATCH_WORK = 10, 2e7  # a batch of the jackknife costs the cube of the parameters
+RIDGES = (1, 30, 1e3, 3e4, 1e6)  # on entries of a model whose signals and states have unit size
 BASIS = Note(
     "basis",
     "The coefficients and the radius depend on the choice of state basis. Gains, poles "
@@ -118,23 +119,13 @@ class StateSpaceFit:
         return FilterResult(structure, system, certificate, channels, len(signals), source, notes)
 
     def _local(self, *, robust: bool) -> Linearisation:
-        """The sums at the estimate, with a ridge where the order was chosen and has weak states to spare.
-
-        A pole that all but cancels a zero can move far, but the Gaussian law does not move the zero along. The ridge is
-        the least under which draws fit the data about as well as that law says.
-        """
+        """The sums at the estimate, with a ridge where the order was chosen and has weak states to spare."""
         problem, model = self.choice[:2]
-        local = problem.linearise(model, batch_count(len(problem.signals)) if robust else 1, for_bounds=True)
-        size, batches = len(local.score), local.batches
+        batches = min(batch_count(len(problem.signals)), max(MOST_BATCH_WORK // self.choice.size**3, FEWEST_BATCHES))
+        local = problem.linearise(model, int(batches) if robust else 1, for_bounds=True)
         if self.stated.order or len(problem.signals) > MOST_PROBED_ROWS:
             return local
-        normals = np.random.default_rng(0).standard_normal((PROBES, size))
-        for ridge in RIDGES:
-            local = Linearisation(batches + np.diag([ridge / len(batches)] * size + [0]), local.directions)
-            draws = model.theta + np.tensordot(normals, local.deviations(robust=False), 1)
-            if np.median([problem.evaluate(theta, model).cost for theta in draws]) - model.cost < 2 * size + 4:
-                break
-        return local
+        return problem.restrained(model, local, RIDGES)
 
     def _spread(self, filtered: FilterModel, local: Linearisation) -> Spread:
         (problem, model), channels = self.choice[:2], self.runs[0].channels

@@ -148,18 +148,20 @@ class ModalProblem(Predictor[ModalModel]):
     """The likelihood on some `lines` of modes like the `template`. Every mode decays.
 
     The noise may peak at each of the poles in `peaks`, as it does where a force that is not logged shakes the modes.
+    The share `even` of the mean variance is added to that of each group.
     """
 
     lines: Lines
     peaks: tuple[complex, ...] = ()
     template: tuple[Mode, ...] = ()
+    even: float = 0.0
 
     def model(self, modes: tuple[Mode, ...], direct: Array) -> ModalModel:
         lines, edges = self.lines, self.lines.group_edges
         errors = lines.outputs - lines.direct @ direct.T - sum(mode.response(lines.z, lines.drive) for mode in modes)
         counts = np.diff(edges)
         variances = np.add.reduceat(np.abs(errors) ** 2, edges[:-1]) / counts[:, None] + NOISE_FLOOR**2
-        variances = np.repeat(variances, counts, axis=0)
+        variances = np.repeat(variances + self.even * variances.mean(axis=0), counts, axis=0)
         if self.peaks:
             variances = self._peaked(np.abs(errors) ** 2 + NOISE_FLOOR**2, variances)
         cost = 2 * np.sum(np.log(variances) + (np.abs(errors) ** 2 + NOISE_FLOOR**2) / variances - 1)

@@ -13,6 +13,8 @@ SCANNED_LINES = 1500
 SCANNED_ANGLES = {0.006: 240, 0.03: 60, 0.15: 16, 0.6: 8}  # how many, for each damping ratio
 PATIENCE = 2  # modes in a row that earn nothing
 STARTS = 3
+EVEN = 0.3
+MAIN = 0.6  # of deviance for each line, which a mode earns by removing a quarter of the squared error
 
 
 class ModalSearch:
@@ -28,27 +30,39 @@ class ModalSearch:
         return model.cost + self.price * len(model.theta)
 
     def best(self) -> ModalModel:
-        outputs = self.lines.outputs.shape[1]
+        """A mode that is still missing passes for strong noise, and its lines then hardly count beside quiet ones.
+
+        So the main modes are first sought under nearly even weights.
+        """
+        outputs, self.problem = self.lines.outputs.shape[1], ModalProblem(self.lines, even=EVEN)
         model = self.problem.refined((), np.zeros((outputs, self.lines.direct.shape[1])), 5)
         # A model needs a state, and one that earns nothing must not pass for a resonance.
-        best = None if self.order else self.problem.refined((next(self._candidates(model)),), model.direct, 25)
-        misses = -1  # the first mode may be that very pole
-        while model.order < self.most and misses < PATIENCE:
-            model = self._grown(model)
-            if not self.order:
-                model = self._pruned(model, len(model.modes) - 1)
-            is_better = best is None or self.order or self.score(model) < self.score(best) - 1
-            best, misses = (model, 0) if is_better else (best, misses + 1)
-            is_exact = np.abs(model.errors).max() < 100 * NOISE_FLOOR
-            if not self.order and (is_exact or 2 * len(model.theta) > self.lines.outputs.size):
-                break
-        assert best is not None
+        lag = None if self.order else self.problem.refined((next(self._candidates(model)),), model.direct, 25)
+        best = self._grown_from(model, lag, 1, MAIN * self.lines.outputs.size)
+        self.problem = ModalProblem(self.lines)
+        best = self.problem.refined(best.modes, best.direct, 25)
+        best = self._grown_from(best, best, PATIENCE, 1)
         # Noise that peaks at a resonance can pass for a second mode beside it, until the peak is allowed for.
         peaked = ModalProblem(self.lines, tuple(mode.pole for mode in best.modes if mode.swings))
         if peaked.model(best.modes, best.direct).cost < best.cost - self.price * outputs:
             self.problem = peaked
         best = self.problem.refined(best.modes, best.direct, 60)
         return best if self.order else self._pruned(best, len(best.modes))
+
+    def _grown_from(self, model: ModalModel, best: ModalModel | None, patience: int, least: float) -> ModalModel:
+        """The best model on the way, as modes are added until so many in a row have not earned the `least`."""
+        misses = 0 if model.modes else -1  # the first mode may be that of `best`
+        while model.order < self.most and misses < patience:
+            is_exact = np.abs(model.errors).max() < 100 * NOISE_FLOOR
+            if model.modes and not self.order and (is_exact or 2 * len(model.theta) > self.lines.outputs.size):
+                break
+            model = self._grown(model)
+            if not self.order:
+                model = self._pruned(model, len(model.modes) - 1)
+            is_better = best is None or self.order or self.score(model) < self.score(best) - least
+            best, misses = (model, 0) if is_better else (best, misses + 1)
+        assert best is not None
+        return best
 
     def _grown(self, model: ModalModel) -> ModalModel:
         trials = [self.problem.refined((*model.modes, mode), model.direct, 6) for mode in self._candidates(model)]

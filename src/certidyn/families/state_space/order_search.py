@@ -11,6 +11,7 @@ from certidyn.data.arrays import Array
 from certidyn.families.state_space.prediction_error import NOISE_FLOOR, FilterModel, FilterProblem
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.subspace import SubspaceModels
+from certidyn.regression.solvers.levenberg import PROSPECT
 
 USUAL_ORDERS = 16  # searched at most, unless there are more outputs
 MOST_PARAMETERS = 1000
@@ -22,6 +23,9 @@ UNEXPLAINED = 0.3  # a log determinant this far above a long ARX model's keeps t
 MEMORY_CHARGE = 10  # in parameters: such a predictor fits a level with its initial state, and makes a poor observer
 MOST_COMPLETED = 2
 FOLDS = 8
+RACED, RACE_ITERATIONS, SEARCH_ITERATIONS = 2, 2, 20
+IDLE = 0.5  # in deviance
+RIVAL = 10.0  # in deviance: an order that stays further above the best is no rival
 WORTHWHILE = 0.95  # a larger model must cut the cross-validated error to this share
 
 
@@ -106,11 +110,14 @@ class OrderSearch:
     @cached_property
     def _predictors(self) -> list[OrderChoice]:
         problem, found = self.whole.on(self.sample), list[OrderChoice]()
+        least = self._least_score(problem) if self.orders[1:] else math.inf
         for order in self.orders:
-            model = best_of(
-                problem, self.starts(order, found[-1].model if found else None), 25 if self.orders[1:] else 80
-            )
+            starts = [problem.start(theta) for theta in self.starts(order, found[-1].model if found else None)]
+            first = OrderChoice(problem, min(starts, key=lambda model: model.cost), order)
+            hope = first.model.cost + len(self.sample) * (least - first.score) + RIVAL
+            model = descended(problem, starts, SEARCH_ITERATIONS if self.orders[1:] else 80, hope)
             found.append(OrderChoice(problem, model, order))
+            least = min(least, found[-1].score)
             best = min(found, key=lambda choice: choice.score)
             # A lightly damped plant can gain nothing for several orders, and then much.
             is_near = best.model.cost / len(self.sample) < self.subspace.floor + UNEXPLAINED
@@ -126,6 +133,16 @@ class OrderSearch:
             found += [OrderChoice(self.whole, model, order) for model in starts]
         return self._completed(found, lambda choice: choice.score, order)
 
+    def _least_score(self, problem: FilterProblem) -> float:
+        """That of the best subspace model. An order that is not going to come near it needs few steps."""
+        scores: list[float] = []
+        for order in self.orders[::2]:
+            model = problem.start(next(iter(self.starts(order, None))))
+            scores.append(OrderChoice(problem, model, order).score if np.isfinite(model.cost) else math.inf)
+            if len(scores) > np.argmin(scores) + 2:
+                break
+        return min(scores)
+
     def free_run_fits(self, iterations: int) -> Iterator[FilterModel]:
         """For each order in turn, the model of the sample with the least free-run error."""
         problem, previous = FilterProblem(self.sample, "simulation"), None
@@ -137,7 +154,7 @@ class OrderSearch:
     @cached_property
     def _simulators(self) -> list[OrderChoice]:
         problem, found, best = FilterProblem(self.sample, "simulation"), list[OrderChoice](), None
-        for order, model in zip(self.orders, self.free_run_fits(30), strict=True):
+        for order, model in zip(self.orders, self.free_run_fits(SEARCH_ITERATIONS), strict=True):
             if np.isfinite(model.cost):
                 found.append(OrderChoice(problem, model, order, math.sqrt(problem.linearise(model, FOLDS).optimism())))
                 if best is None or _held_out(found[-1]) < WORTHWHILE * _held_out(best):
@@ -150,7 +167,9 @@ class OrderSearch:
         self, found: list[OrderChoice], key: Callable[[OrderChoice], float], tried: int
     ) -> list[OrderChoice]:
         """The best models, refined on all the rows and to the end."""
-        ranked = sorted((one for one in found if np.isfinite(one.model.cost)), key=key)
+        costs = [math.inf, *(one.model.cost for one in found)]
+        ranked = [one for one, before in zip(found, costs, strict=False) if _is_new(one.model.cost, before)]
+        ranked.sort(key=key)
         completed = [one._replace(tried=tried) for one in ranked[: None if self._is_whole else MOST_COMPLETED]]
         for index, choice in enumerate(completed[: 1 if self._is_whole else None]):
             problem = choice.problem.on(self.signals)
@@ -164,9 +183,25 @@ class OrderSearch:
 
 
 def best_of(problem: FilterProblem, starts: Iterable[Array], iterations: int) -> FilterModel:
-    """Take a few steps from each start, and go on from the best."""
-    models = [problem.refine(problem.start(theta), 3) for theta in starts]
-    return problem.refine(min(models, key=lambda model: model.cost), iterations)
+    """The model to which the most promising of some starts leads."""
+    return descended(problem, [problem.start(theta) for theta in starts], iterations)
+
+
+def descended(
+    problem: FilterProblem, starts: list[FilterModel], iterations: int, hope: float = math.inf
+) -> FilterModel:
+    """Take a few steps from the best starts, and go on from the best of those while it may come down to `hope`."""
+    starts = sorted(starts, key=lambda model: model.cost)[:RACED]
+    models = [problem.refine(model, RACE_ITERATIONS, roughly=True) for model in starts]
+    first, best = min(zip(starts, models, strict=True), key=lambda pair: pair[1].cost)
+    if best.cost - PROSPECT * (first.cost - best.cost) > hope:
+        return best
+    return problem.refine(best, iterations, hope, roughly=True)
+
+
+def _is_new(cost: float, before: float) -> bool:
+    """Whether a model is allowed, and is more than that of the order below with an idle state."""
+    return math.isfinite(cost) and abs(cost - before) > IDLE
 
 
 def _held_out(choice: OrderChoice) -> float:

@@ -21,6 +21,7 @@ from certidyn.regression.solvers.predictor import Linearisation, Predictor
 INITIAL_PRECISION = 0.1  # of the prior on an initial state, where the states have unit variance
 NOISE_FLOOR = 1e-9  # errors below this share of a signal's size all count as exact
 LARGEST_POLE = 1 - 1e-7
+ROUGH = 8  # times the usual tolerance, for each output
 GAIN_WEIGHT = 1e-6  # of K and the offsets against the plant, in holding the basis for bounds
 
 
@@ -204,10 +205,16 @@ class FilterProblem(Predictor[FilterModel]):
             gram += INITIAL_PRECISION * starts.T @ starts - half - half.T
         return Linearisation(grams, directions)
 
-    def refine(self, model: FilterModel, iterations: int = 40, hope: float = np.inf) -> FilterModel:
-        """The model after some steps downhill, which end early where its cost is not going to fall to `hope`."""
+    def refine(
+        self, model: FilterModel, iterations: int = 40, hope: float = np.inf, *, roughly: bool = False
+    ) -> FilterModel:
+        """The model after some steps downhill, which end early where its cost is not going to fall to `hope`.
+
+        `roughly` is near enough to tell orders apart.
+        """
         # Correlated errors make the cost of a simulation far larger than the evidence that it holds.
         tolerance = 0.05 + (5e-4 * len(self.signals) if self.goal == "simulation" else 0)
+        tolerance *= ROUGH * len(model.covariance) if roughly else 1
         best = minimise(self, model, iterations=iterations, tolerance=tolerance, hope=hope).point
         return model if best is model else self.normalised(best)
 

@@ -12,9 +12,10 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.rivalry import DECISIVE, Contest, Rival
 from certidyn.estimation.symptoms import is_closed_loop
-from certidyn.families.arx.fit import NO_DIRECT_TERM, fit_arx, free_run_error
+from certidyn.families.arx.fit import NO_DIRECT_TERM, fit_arx
 from certidyn.families.arx.structure import ARX
 from certidyn.families.state_space.drift import DriftSearch
 from certidyn.families.state_space.fit import StateSpaceFit, parameter_count

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from certidyn.families.transfer_function.form import NoiseForm, OutputForm, PathForm
+from certidyn.families.transfer_function.form import NoiseForm, OutputForm, PathForm, Start
 
 MOST_CHOSEN_LAGS = 5  # beyond these, only resonances are added
 MOST_POLES = 16
@@ -36,14 +36,22 @@ class Choices:
     at_rest: bool | None
     closed_loop: bool
     iterations: int
+    has_lead_in: bool = False
 
     @property
     def unstated(self) -> "Choices":
         """The same choices with every order left to the data."""
         return replace(self, paths=tuple(PathChoices(None, None, None, own.delays) for own in self.paths))
 
+    @property
+    def starts(self) -> tuple[Start, ...]:
+        """No one makes a step in the first row and then waits only briefly for the next."""
+        if self.at_rest is not None:
+            return (Start.AT_REST if self.at_rest else Start.MOVING,)
+        return (Start.AT_REST, Start.MOVING) if self.has_lead_in else tuple(Start)
+
     def distance(self, form: OutputForm) -> int:
         """Zero for a form that may be returned, and otherwise about the number of moves to one."""
         noise = min(abs(one.zeros - form.noise.zeros) + abs(one.sums - form.noise.sums) for one in self.noises)
         paths = sum(own.distance(path) for own, path in zip(self.paths, form.paths, strict=True))
-        return paths + noise + (self.at_rest == form.moving and not form.paths[0].unstable)
+        return paths + noise + (form.start not in self.starts and not form.paths[0].unstable)

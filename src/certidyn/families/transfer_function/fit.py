@@ -14,12 +14,13 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.residual_checks import FORM_RULES, check_residuals
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import unconverged
-from certidyn.estimation.rivalry import Rival, log_determinant
+from certidyn.estimation.rivalry import PRICE, Rival, log_determinant
 from certidyn.estimation.symptoms import is_closed_loop
 from certidyn.families.transfer_function import remarks
 from certidyn.families.transfer_function.naming import named_values
 from certidyn.families.transfer_function.output_fit import OutputFit, require_known_names
 from certidyn.families.transfer_function.result import TransferFunctionResult
+from certidyn.families.transfer_function.search.prices import EFFECT_PRICE
 from certidyn.families.transfer_function.search.screening import NEARLY_EXACT
 from certidyn.families.transfer_function.structure import NOISES, TransferFunction
 from certidyn.families.transfer_function.systems import system_of
@@ -111,7 +112,23 @@ class TransferFunctionFit:
         for fit, own in zip(self.fits, best, strict=True):
             spikes = SPIKE_PRICE * len(fit.discounted.get("spikes", ()))
             misfit += (own.point.cost + spikes) / own.descent.likelihood.freedom + 2 * math.log(fit.units.size)
-        return Rival(self.system, misfit, sum(own.form.size for own in best), self.result)
+        rows, size = min(fit.record.count for fit in self.fits), sum(own.form.size for own in best)
+        return Rival(self.system, misfit + self.strain / rows, size, self.result)
+
+    @cached_property
+    def strain(self) -> float:
+        """What the forms of several paths paid for being odd, beyond the usual price of their numbers.
+
+        Paths that each have their own lags and dead time can follow much that is no response to the inputs.
+        """
+        best = [fit.rivals[0] for fit in self.fits]
+        paid = sum(own.score - own.point.cost - PRICE * own.form.size - EFFECT_PRICE for own in best)
+        return max(paid, 0) if len(best) * len(self.channels.inputs) > 1 else 0.0
+
+    @property
+    def is_strained(self) -> bool:
+        """Whether more was paid than plain paths would have cost."""
+        return self.strain > EFFECT_PRICE * len(self.fits) * len(self.channels.inputs)
 
     @property
     def discounts_stretches(self) -> bool:
@@ -152,7 +169,7 @@ class TransferFunctionFit:
         forms = [fit.shown.form for fit in self.fits]
         poles, zeros, integrators = np.array([[path[:3] for path in form.paths] for form in forms]).transpose(2, 0, 1)
         noise = tuple(kind for form in forms for kind, members in NOISES.items() if form.noise in members)
-        starts = {not form.moving for form in forms}
+        starts = {not form.start for form in forms}
         at_rest = starts.pop() if len(starts) == 1 and self.structure.input_before is None else self.structure.at_rest
         return replace(self.structure, poles=poles, zeros=zeros, integrator=integrators, noise=noise, at_rest=at_rest)
 

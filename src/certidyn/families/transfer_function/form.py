@@ -4,6 +4,7 @@ import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -104,9 +105,21 @@ class NoiseForm(NamedTuple):
 WHITE, DRIFT, COLOURED = NoiseForm(), NoiseForm(0, 1, 1), NoiseForm(1, 1)
 
 
+class Start(IntEnum):
+    """How each stretch of a log begins: at rest on its first inputs, at rest on unknown others, or in any state."""
+
+    AT_REST = 0
+    STEPPED = 1
+    MOVING = 2
+
+    def unknowns(self, path: PathForm) -> int:
+        """How many numbers a path needs for it in each stretch."""
+        return (0, 1, path.states + 1)[self]
+
+
 @dataclass(frozen=True)
 class OutputForm:
-    """A path from each input, and the disturbance. Each stretch of the log starts at rest, unless it starts `moving`.
+    """A path from each input, the disturbance, and the start.
 
     Its `shape` vector holds the numbers that enter nonlinearly, with time in samples: for each path the coefficients of
     s, s^2 and so on in D, whose constant is 1, and then the delay; and last the values of the noise. Its `weights`
@@ -115,7 +128,7 @@ class OutputForm:
 
     paths: tuple[PathForm, ...]
     noise: NoiseForm
-    moving: bool = False
+    start: Start = Start.AT_REST
 
     @cached_property
     def spans(self) -> tuple[slice, ...]:

@@ -181,7 +181,7 @@ class Likelihood:
         record, path = self.record, self.form.paths[index]
         carry, read, shift = sampled(path, np.array(values[:-1]), values[-1])
         size, edges = path.states, record.edges
-        local = size + 1 if self.form.moving else 0
+        local = self.form.start.unknowns(path)
         table, start = np.empty((local + path.zeros + 1 + path.unstable, len(record))), np.zeros((len(edges), size + 1))
         if path.unstable:
             mirror = np.eye(size + 1)  # from [x; u] to [x; u - K x]
@@ -194,6 +194,7 @@ class Likelihood:
             silence = np.zeros(len(record))
             start[:, path.integrators] = start[:, size] = 1
             kernels.respond(carry, read[:1], start, silence, shift, edges, table[:1])
+        if local > 1:
             start[:] = np.arange(size + 1) == size - 1
             kernels.respond(carry, np.eye(size, size + 1), start, silence, 0, edges, table[1:local])
         return local, table

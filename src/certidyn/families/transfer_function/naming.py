@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.transfer_function.form import OutputForm, PathForm, denominator_of, lags_of
+from certidyn.families.transfer_function.form import OutputForm, PathForm, lags_of
 
 
 class Units(NamedTuple):
@@ -62,20 +62,21 @@ def named_values(form: OutputForm, values: Array, units: Units, like: tuple[Outp
     With `like`, they are those of that other form, from the lags that lie nearest to the ones of its values.
     """
     shown, reference = like or (form, values)
-    weights, named = values[form.spans[-1].stop :], []
+    numbers, named = values.tolist(), []
+    weights = numbers[form.spans[-1].stop :]
     offset = weights[-1] / units.dt**form.integrators
     for index, (path, own) in enumerate(zip(form.paths, shown.paths, strict=True)):
-        *denominator, delay = values[form.spans[index]]
-        lags = lags_of(np.array(denominator))
+        *denominator, delay = numbers[form.spans[index]]
+        lags = lags_of(np.array(denominator)).tolist()
         if path.poles != own.poles:
-            lags = _nearest(lags, lags_of(reference[shown.spans[index]][:-1]))
-        gain, *leads = np.append(weights[form.weight_spans[index]], np.zeros(own.zeros))[: own.zeros + 1]
+            lags = _nearest(lags, lags_of(reference[shown.spans[index]][:-1]).tolist())
+        gain, *leads = (weights[form.weight_spans[index]] + [0.0] * own.zeros)[: own.zeros + 1]
         leads = [lead * units.dt ** (power + 1) / (gain or math.inf) for power, lead in enumerate(leads)]
         gain /= units.dt**path.integrators
         offset -= gain * units.levels[index] * (path.integrators == form.integrators)
         if path.integrators != own.integrators:
             gain = math.copysign(math.inf, gain) if path.integrators > own.integrators else 0.0
-        factors = list(_factors(lags * units.dt))
+        factors = list(_factors([lag * units.dt for lag in lags]))
         named += [gain, *factors[:1], delay * units.dt, *factors[1:], *leads]
     return np.array([*named, offset if form.integrators == shown.integrators else math.nan])
 
@@ -99,23 +100,25 @@ def form_values(form: OutputForm, named: Array, noise: Array, units: Units) -> A
     return np.array([*shape, *noise, *weights, offset * units.dt**form.integrators])
 
 
-def _factors(lags: Array) -> Iterator[float]:
+def _factors(lags: list[complex]) -> Iterator[float]:
     """The time constant and damping of each resonance and then each pair of lags, and last any lag left over."""
-    swings = [lag for one in lags[lags.imag > 0] for lag in (one, np.conj(one))]
-    ordered = [*swings, *lags[lags.imag == 0]]
-    for start in range(0, len(ordered), 2):
-        first, *second = denominator_of(ordered[start : start + 2])
-        time = math.sqrt(abs(second[0])) if second else 0
-        yield from [math.copysign(time, second[0]), first / (2 * time) if time else math.inf] if second else [first]
+    swings = [lag for one in lags if one.imag > 0 for lag in (one, one.conjugate())]
+    ordered = swings + [lag for lag in lags if not lag.imag]
+    for first, second in zip(ordered[::2], ordered[1::2], strict=False):
+        product = (first * second).real
+        time = math.sqrt(abs(product))
+        yield from (math.copysign(time, product), (first + second).real / (2 * time) if time else math.inf)
+    if len(ordered) % 2:
+        yield ordered[-1].real
 
 
-def _nearest(lags: Array, wanted: Array) -> Array:
+def _nearest(lags: list[complex], wanted: list[complex]) -> list[complex]:
     """For each wanted lag, the nearest of those left, or zero once there is none. Half a resonance becomes real."""
     left, chosen = list(lags), []
     for one in wanted:
-        distances = [abs(lag - one) / (abs(lag) + abs(one)) for lag in left]
-        chosen.append(left.pop(int(np.argmin(distances))) if left else 0.0)
-    return np.array([lag if np.conj(lag) in chosen else abs(lag) for lag in chosen], complex)
+        distances = [abs(lag - one) / (abs(lag) + abs(one) + 1e-300) for lag in left]
+        chosen.append(left.pop(distances.index(min(distances))) if left else 0j)
+    return [lag if lag.conjugate() in chosen else abs(lag) for lag in chosen]
 
 
 def _numbered(name: str, index: int) -> str:

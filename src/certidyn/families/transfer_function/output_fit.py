@@ -53,6 +53,7 @@ class OutputFit:
             record = replace(record, band=(band.low * self.channels.dt, band.high * self.channels.dt))
         needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
         require_rows(runs, record.count, needed, 0)
+        choices = replace(choices, has_lead_in=record.has_lead_in)
         found = identify(record, choices)
         self.discounted, self.rejection = found.discounted, found.rejection
         self.rivals = sorted((self._within_limits(fit, self.units) for fit in found.rivals), key=lambda fit: fit.score)
@@ -65,7 +66,7 @@ class OutputFit:
                 f"No transfer function with these settings could be fitted to {self.channels.measured[output]}. Leave "
                 "the orders to the data, or widen the bounds."
             )
-        self.shown = shown
+        self.shown, self.units = shown, self._levelled(shown, self.units)
 
     @property
     def record(self) -> OutputRecord:
@@ -107,9 +108,16 @@ class OutputFit:
         point = descent.minimise(descent.evaluate(descent.start), 0 if self.rejection else 10).point
         if not math.isfinite(point.cost):
             raise InputError("The model cannot be refitted to these runs.")
-        return self.shown.form, units.in_log_units(
-            self.shown.form, self._within_limits(FormFit(descent, point, 0), units).point.values
-        )
+        fit = self._within_limits(FormFit(descent, point, 0), units)
+        return fit.form, self._levelled(fit, units).in_log_units(fit.form, fit.point.values)
+
+    def _levelled(self, fit: FormFit, units: Units) -> Units:
+        """A drift leaves the offset to its first rows. With these units, it is the mean level over the record."""
+        is_free = self.structure.offset and not any("offset" in one.name for one in self.structure.parameters)
+        if not (is_free and fit.form.noise.sums) or fit.form.integrators or fit.form.paths[0].unstable:
+            return units
+        drift = fit.descent.likelihood.disturbance(fit.point)[fit.record.used]
+        return units._replace(level=units.level + units.size * float(drift.mean()))
 
     def _within_limits(self, fit: FormFit, units: Units) -> FormFit:
         """The search itself keeps to the limits on dead times."""
@@ -132,7 +140,7 @@ class OutputFit:
             for one, value in zip(self.structure.limits(fit.form, self.channels, self.output), named, strict=True)
         )
         point = within(fit, limits, self.units).point
-        form = replace(fit.form, noise=preferred.form.noise, moving=preferred.form.moving)
+        form = replace(fit.form, noise=preferred.form.noise, start=preferred.form.start)
         shape = np.append(point.shape, preferred.point.shape[preferred.form.spans[-1]])
         descent = Descent(Likelihood(preferred.record, form), choices, shape)
         point = descent.likelihood.at(shape, None, point.weights)
@@ -152,7 +160,7 @@ class OutputFit:
 
 
 def _plainness(fit: FormFit) -> float:
-    return fit.score + SIMPLICITY * (fit.form.size + 2 * fit.form.moving)
+    return fit.score + SIMPLICITY * (fit.form.size + fit.form.start)
 
 
 def require_known_names(structure: TransferFunction, fits: Sequence[OutputFit]) -> None:

@@ -101,6 +101,12 @@ class OutputRecord:
         """The inputs, less their values before each stretch."""
         return self.inputs - np.repeat(self.before.T, np.diff(self.edges).ravel(), axis=1)
 
+    @property
+    def has_lead_in(self) -> bool:
+        """Whether the log opens with a wait that is short beside its steps, as when a test starts from rest."""
+        moves = np.flatnonzero(np.diff(self.inputs[:, : self.edges[0, 1]]).any(axis=0))
+        return bool(len(moves) and FEWEST_ROWS <= moves[0] < self.edges[0, 1] / len(moves) / 3)
+
     @cached_property
     def lines(self) -> list[Array]:
         """For each stretch, which of its Fourier lines count."""

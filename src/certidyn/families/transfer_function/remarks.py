@@ -19,7 +19,7 @@ DEPENDENT = 1e-6  # of inputs of unit size, in a combination that does not vary
 
 def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
     name, form = fit.channels.measured[fit.output], fit.shown.form
-    if form.moving and not form.paths[0].unstable:
+    if form.start and not form.paths[0].unstable:
         yield Note("start", f"{name} does not start at rest, so its first state was estimated.")
     if form.noise.sums:
         yield Note(
@@ -49,7 +49,7 @@ def undetermined(fits: Sequence[OutputFit]) -> Iterator[Note]:
     signals = signals - signals.mean(axis=1, keepdims=True) * record.offset
     sizes = np.linalg.norm(signals, axis=1)
     moves_later = np.abs(np.diff(record.inputs))[:, record.time[1:] > 2].any(axis=1)
-    if (is_still := (sizes < 1e-9) | (~moves_later & fits[0].shown.form.moving)).any():
+    if (is_still := (sizes < 1e-9) | (~moves_later & bool(fits[0].shown.form.start))).any():
         still = ", ".join(names[is_still])
         yield Note("not excited", f"The data does not determine the gain of {still}, which does not move in the log.")
         yield FROM_REST

@@ -1,6 +1,7 @@
 """What every iterative fit minimises, and what its derivatives say of the error."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
@@ -11,6 +12,7 @@ from certidyn.data.arrays import Array
 from certidyn.regression.dense import range_inverse_root
 
 UNDETERMINED = 1e-14  # information in one direction, as a share of the most in any
+PROBES = 5
 UNSEEN = 1e-4  # a batch with a smaller share of the information in some direction does not see it
 LEAST_REMAINING_INFORMATION = 0.2  # a batch that holds nearly all that is known of a direction counts as holding 80%
 
@@ -46,6 +48,27 @@ class Predictor(ABC, Generic[Trial]):
         With it the solver bends its steps along a curved valley. The point's linearisation must have no directions.
         """
         return None
+
+    def restrained(self, point: Trial, local: "Linearisation", ridges: Iterable[Array | float]) -> "Linearisation":
+        """The sums with the first of some `ridges` under which draws fit the data about as well as their law says.
+
+        A pole that all but cancels a zero can move far, but a Gaussian law does not move the zero along.
+        """
+        batches, size, held = local.batches, len(local.score), local
+        normals = np.random.default_rng(0).standard_normal((PROBES, size + len(batches)))
+        for ridge in ridges:
+            held = Linearisation(
+                batches + np.diag(np.append(ridge * np.ones(size), 0)) / len(batches), local.directions
+            )
+            moves = held.moves(robust=len(batches) > 1)
+            steps, excesses = normals[:, : len(moves)] @ moves, []
+            for step in steps:
+                change = step if local.directions is None else np.tensordot(step, local.directions, 1)
+                rise = self.evaluate(point.theta + change, point).cost - point.cost
+                excesses.append(rise - 2 * step @ held.information @ step)
+            if np.median(np.nan_to_num(excesses, nan=np.inf)) < 4:
+                break
+        return held
 
 
 class Linearisation:
@@ -97,12 +120,16 @@ class Linearisation:
         scores = (self.score / len(self.batches) - self.batches[:, :-1, -1]) @ root.T
         return left_out(root @ self.batches[:, :-1, :-1] @ root.T, scores[..., None])[..., 0] @ root
 
-    def deviations(self, *, robust: bool) -> Array:
-        """Errors of theta, to be summed with standard Gaussian weights.
+    def moves(self, *, robust: bool) -> Array:
+        """Errors along the columns of J, to be summed with standard Gaussian weights.
 
         They follow the classical law. `robust` adds a block jackknife, for residuals that are not white noise.
         """
-        moves = np.vstack([self.inverse_root, self.jackknife()]) if robust else self.inverse_root
+        return np.vstack([self.inverse_root, self.jackknife()]) if robust else self.inverse_root
+
+    def deviations(self, *, robust: bool) -> Array:
+        """The `moves` as errors of theta."""
+        moves = self.moves(robust=robust)
         return moves if self.directions is None else np.tensordot(moves, self.directions, 1)
 
     def drift(self) -> float:

@@ -17,7 +17,7 @@ FASTEST_LAG = 0.03  # samples; anything quicker is part of the dead time
 NOISE_BOUND, NOISE_REACH = 9.0, 1.5
 STEP = 1e-6  # of a forward difference, as a share of the reach
 RESTRAINT = 0.3  # the deviance that a step of a whole reach is taken to cost, so that an idle number stays where it is
-TOLERANCE = 0.1  # in deviance
+TOLERANCE = 0.1  # in deviance, for each path
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,8 @@ class Descent(Predictor[Point]):
         """Go downhill, but give up early where the cost shows no sign of coming down to `hope`."""
         if not (len(self.free) and iterations):
             return Minimum(point, 0, True)
-        return minimise(self, point, iterations=iterations, tolerance=TOLERANCE, bounds=self.bounds, hope=hope)
+        tolerance = TOLERANCE * len(self.choices.paths)
+        return minimise(self, point, iterations=iterations, tolerance=tolerance, bounds=self.bounds, hope=hope)
 
     def only(self, part: slice) -> "Descent":
         return replace(self, part=part)

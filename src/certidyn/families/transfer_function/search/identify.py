@@ -82,7 +82,8 @@ def _screened(record: OutputRecord, choices: Choices) -> Identified:
         spikes = screening.spikes(search.best, record.used & ~filled)
         used = record.used & ~(filled | start | spikes)
         if changed := np.count_nonzero(used != search.record.used):
-            earlier, search = search.ranked, FormSearch(replace(record, used=used), choices)
+            earlier, work, search = search.ranked, search.work, FormSearch(replace(record, used=used), choices)
+            search.work = work * bool(attempt)
             for fit in earlier[: 1 if is_long else 2]:
                 search.adopt(fit)
             if not search.fits or (not is_long and (not attempt or changed > 2)):

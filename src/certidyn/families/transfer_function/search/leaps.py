@@ -1,13 +1,15 @@
 """Fits that no neighbour leads to: the first ones, and those of integrators, growing poles and further resonances."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import PRICE
 from certidyn.families.transfer_function.choices import MOST_POLES
-from certidyn.families.transfer_function.form import DRIFT, WHITE, NoiseForm, OutputForm, PathForm, lags_of
+from certidyn.families.transfer_function.form import DRIFT, WHITE, NoiseForm, OutputForm, PathForm, Start, lags_of
 from certidyn.families.transfer_function.likelihood import slowness
 from certidyn.families.transfer_function.search.grid import best_on_grid
 from certidyn.families.transfer_function.search.moves import Move, is_slow
@@ -28,15 +30,17 @@ def seed(search: FormSearch) -> None:
     for noise, values in ((WHITE, []), (DRIFT, [FIRST_DRIFT]), (SMOOTH, SMOOTH.values_of([0.95], [0, 0]))):
         if noise == SMOOTH and _memory(min(search.fits.values(), key=lambda one: one.score)) < STILL_SMOOTH:
             break
-        form = OutputForm(idle, noise, choices.at_rest is False)
+        form = OutputForm(idle, noise, choices.starts[0])
         if fit := search.fit(Move("seed", None, form, [np.append(shape, values)]), iterations=0):
             regrid(search, fit)
+        if len(idle) > 1 and noise != SMOOTH:
+            _try_one_lag(search, noise, values)
     _climb(search)
     for _ in range(3):
         before = fit = min(search.fits.values(), key=lambda one: one.score)
-        if choices.at_rest is None and not fit.form.moving:
-            moved = search.fit(Move("start", None, replace(fit.form, moving=True), [fit.point.shape]), fit.score)
-            fit = min(fit, moved or fit, key=lambda one: one.score)
+        for start in choices.starts[1:] if not fit.form.start else ():
+            other = search.fit(Move("start", None, replace(before.form, start=start), [before.point.shape]), fit.score)
+            fit = min(fit, other or fit, key=lambda one: one.score)
         if (fit is before and len(idle) == 1) or regrid(search, fit).score > fit.score - PRICE:
             break
 
@@ -70,7 +74,7 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
             fit.form.with_path(index, PathForm(len(values) - 1)),
             fit.form.spliced(fit.point.shape, index, values),
         )
-        if (other := search.fit(Move("grid", index, form, [start]))) is None:
+        if (other := search.fit(Move("grid", index, form, [start], is_interim=index + 1 < len(form.paths)))) is None:
             continue
         *denominator, delay = other.point.shape[form.spans[index]]
         lag = abs(lags_of(np.array(denominator))[0])
@@ -78,13 +82,21 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
             guesses = [(share * (delay + 1), (1 - share) * delay) for share in (0.2, 0.6)]
             guesses += [(new, own.delays[0] + 0.5) for new in (1, lag / 8, lag)]
             starts = [form.spliced(other.point.shape, index, guess) for guess in guesses]
-            summed = search.fit(
-                Move("integrator", index, form.with_path(index, PathForm(1, 0, own.integrators or 1)), starts, 2)
-            )
+            move = Move("integrator", index, form.with_path(index, PathForm(1, 0, own.integrators or 1)), starts, 2)
+            summed = search.fit(move, other.score if len(form.paths) > 1 and not own.integrators else math.inf)
             other = min(other, summed or other, key=lambda one: one.score)
         if other.score < fit.score or fit.form.paths[index].idle:
             fit = other
     return fit
+
+
+def _try_one_lag(search: FormSearch, noise: NoiseForm, values: Sequence[float] | Array) -> None:
+    """Start all paths on the same lag. Taken one at a time, the first may explain what the others do."""
+    own, lags = search.choices.paths, search.record.longest / 3.0 ** np.arange(6)
+    shapes = [np.append([(lag, min(one.delays[0] + lag / 10, one.delays[1])) for one in own], values) for lag in lags]
+    for start in search.choices.starts[:-1] or search.choices.starts:
+        hope = min(fit.score for fit in search.fits.values())
+        search.fit(Move("one lag", None, OutputForm((PathForm(1),) * len(own), noise, start), shapes), hope)
 
 
 def _conform(search: FormSearch, fit: FormFit) -> None:
@@ -129,7 +141,7 @@ def _try_unstable(search: FormSearch) -> None:
         return
     lags = record.longest / 3.0 ** np.arange(1, 7)
     starts = [np.array([-lag, one]) for lag in lags[lags > 1] for one in {0.5, 2.5, 6.5, delay}]
-    form = OutputForm((PathForm(1, unstable=True),), WHITE, True)
+    form = OutputForm((PathForm(1, unstable=True),), WHITE, Start.MOVING)
     if fit := search.fit(Move("unstable", None, form, starts), best.score + record.count / 4):
         start = np.append(fit.point.shape, FIRST_DRIFT)
         search.fit(Move("drift", None, replace(form, noise=DRIFT), [start]), best.score)

@@ -26,7 +26,7 @@ NEW_DRIFTS = (0.5, 0.9, 0.98, 0.997)  # the zero beside a new sum
 class Move(NamedTuple):
     """`part` is the path that changes, -1 for the disturbance, or None for all.
 
-    Of the `starts`, the `tries` that fit best are followed.
+    Of the `starts`, the `tries` that fit best are followed. A move that `is_interim` fits its own part alone.
     """
 
     name: str
@@ -34,6 +34,7 @@ class Move(NamedTuple):
     form: OutputForm
     starts: list[Array]
     tries: int = 1
+    is_interim: bool = False
 
     @property
     def has_twin(self) -> bool:
@@ -48,7 +49,8 @@ def is_slow(lag: float, longest: int) -> bool:
 
 def moves_from(form: OutputForm, shape: Array, choices: Choices, longest: int) -> Iterator[Move]:
     """Every move that leads no further from what is stated. `longest` is the length of the longest stretch."""
-    moves = [] if form.paths[0].unstable else [Move("start", None, replace(form, moving=not form.moving), [shape])]
+    others = [] if form.paths[0].unstable else [start for start in choices.starts if start != form.start]
+    moves = [Move("start", None, replace(form, start=start), [shape]) for start in others]
     for noise, starts in _noises(form.noise, shape[form.spans[-1]], bool(form.integrators)):
         shapes = [form.spliced(shape, -1, start) for start in starts]
         moves.append(Move(f"noise {noise}", -1, replace(form, noise=noise), shapes))

@@ -17,6 +17,9 @@ UNUSUAL = 5.0  # of a start away from rest, each further state of the disturbanc
 EFFECT_PRICE = 10.0  # of a path that acts at all: noise alone fits one of the many lags and delays that are tried
 SLOW_PRICE = 3.0  # times the square of `slowness`, which lets an integrator win where the record cannot tell
 RESONANCE_PRICE = 10.0  # of a light resonance, which can be tuned to whatever peak the noise happens to have
+SHARPNESS = np.log([0.01, 0.2, 0.7]), [2, 1, 0]  # the multiple of that price at these dampings
+LATE_PRICE, SHORT_DELAY = 2.0, 10.0  # for each factor of e by which a dead time exceeds the lags and so many samples
+LINEAR_WITHIN, MOST_FINENESS = 0.05, 6.0  # errors under this share of the output's spread count as fine detail
 USUAL_ROWS = 1000
 CANCELLING_PRICE = 10.0  # in open loop, for each factor of e by which the disturbance's variance exceeds the output's
 DIP_PRICE, MOST_DIP_PRICE = 10.0, 25.0  # real noise has no notch in its spectrum, but one record of it always has some
@@ -24,7 +27,7 @@ DIP_PRICE, MOST_DIP_PRICE = 10.0, 25.0  # real noise has no notch in its spectru
 
 def least_price(choices: Choices, form: OutputForm, record: OutputRecord) -> float:
     """What is added to a form's deviance, whatever its numbers."""
-    size = form.size + form.moving * len(record.edges) * sum(path.states + 1 for path in form.paths)
+    size = form.size + _start_size(form) * len(record.edges)
     total = PRICE * size * record.count / max(record.count - size, 1) + UNUSUAL * max(form.noise.zeros - 1, 0)
     for path in form.paths:
         total += 0 if path.idle else EFFECT_PRICE - LAG_DISCOUNT * min(max(path.poles - path.zeros - 1, 0), 2)
@@ -35,14 +38,12 @@ def least_price(choices: Choices, form: OutputForm, record: OutputRecord) -> flo
 def price(choices: Choices, likelihood: Likelihood, point: Point) -> float:
     """What is added to the deviance of a fit.
 
-    Where the disturbance's filter removes most of the error, what is left is fine detail that no form gets quite
-    right. Odd forms gain much deviance from it and spoil the slow response, so their price rises with that share,
-    and with the rows, over which that gain adds up.
+    Where the disturbance's filter removes most of the error, or the sensor is very fine, what is left is detail that no
+    form gets quite right, since no plant is quite linear. Odd forms gain much deviance from it and spoil the slow
+    response, so their price rises with that detail, and with the rows, over which that gain adds up.
     """
     form, record, values = likelihood.form, likelihood.record, point.shape.tolist()
-    oddity = _oddity(choices, form) + RESONANCE_PRICE * sum(
-        _sharpness(point.shape[span][:-1]) for span in form.spans[:-1]
-    )
+    oddity = _oddity(choices, form) + sum(_odd_shape(point.shape[span], len(form.paths)) for span in form.spans[:-1])
     slow = [slowness(values[span][:-1], record) for span in form.spans[:-1]]
     # A lag that outlasts the record does an integrator's work, and beside a zero is as odd as one.
     oddity += UNUSUAL * sum(min(own / math.log(4), 2) for own, path in zip(slow, form.paths, strict=True) if path.zeros)
@@ -60,12 +61,20 @@ def price(choices: Choices, likelihood: Likelihood, point: Point) -> float:
     )
     if not choices.closed_loop:
         total += CANCELLING_PRICE * math.log(max(left.var() / (output.var() + 1e-300), 1))
-    return total + oddity * likelihood.colour(point) * max(record.count / USUAL_ROWS, 1)
+    fineness = math.log(max(LINEAR_WITHIN**2 * output.var() * record.count / point.squares, 1))
+    extras = PRICE * sum(path.zeros + max(path.poles - 2, 0) for path in form.paths)
+    detail = (oddity and oddity * likelihood.colour(point)) + (oddity + extras) * min(fineness, MOST_FINENESS)
+    return total + detail * max(record.count / USUAL_ROWS, 1)
+
+
+def _start_size(form: OutputForm) -> int:
+    return sum(map(form.start.unknowns, form.paths))
 
 
 def _oddity(choices: Choices, form: OutputForm) -> float:
     """The price of what few plants have, unless it is stated."""
-    total = UNUSUAL * form.moving
+    total = UNUSUAL * (bool(form.start) + max(_start_size(form) - 2 * len(form.paths), 0) / 2)
+    total += UNUSUAL * (len({path.integrators for path in form.paths if not path.idle}) > 1)
     for path, own in zip(form.paths, choices.paths, strict=True):
         total += PRICE * (own.poles is None) * max(path.poles - 3, 0) + PRICE * (own.zeros is None) * max(
             path.zeros - 1, 0
@@ -83,7 +92,10 @@ def _shows_effect(point: Point, index: int, record: OutputRecord) -> bool:
     return bool(abs(point.weights[index]) > 3 * spread)
 
 
-def _sharpness(denominator: Array) -> float:
-    """The sum over the resonances of a share that grows from 0 to 1 as their damping falls from 0.7 to 0.2."""
-    dampings = [lag.real / abs(lag) for lag in lags_of(denominator).tolist() if lag.imag > 0]
-    return sum(min(max((0.7 - damping) / 0.5, 0), 1) for damping in dampings)
+def _odd_shape(values: Array, paths: int) -> float:
+    """The price of a path's resonances, and of a long dead time, with which one path of several can mend another."""
+    lags = lags_of(values[:-1]).tolist()
+    dampings = [max(lag.real / abs(lag), 1e-9) for lag in lags if lag.imag > 0]
+    sharpness = sum(np.interp(math.log(damping), *SHARPNESS) for damping in dampings)
+    waiting = values[-1] / (sum(map(abs, lags)) + SHORT_DELAY)
+    return float(RESONANCE_PRICE * sharpness + LATE_PRICE * math.log(max(waiting, 1)) * (paths > 1))

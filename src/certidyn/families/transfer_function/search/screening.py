@@ -75,6 +75,6 @@ def unexplained_start(fit: FormFit) -> Array:
     delay = max(fit.point.shape[span.stop - 1] for span in fit.form.spans[:-1])
     head = record.time <= math.ceil(delay)
     count, squares = int((head & record.used).sum()), np.square(fit.point.errors)
-    if not fit.form.moving or not 2 * len(record.edges) < count < record.count / 2:
+    if not fit.form.start or not 2 * len(record.edges) < count < record.count / 2:
         return np.zeros(len(record), bool)
     return head & (squares[head].sum() > (count + 4 * math.sqrt(2 * count)) * squares[~head & record.used].mean())

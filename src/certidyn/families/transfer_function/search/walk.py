@@ -17,8 +17,10 @@ from certidyn.families.transfer_function.search.moves import Move, moves_from
 from certidyn.families.transfer_function.search.prices import least_price, price
 
 FOLLOWED, KEPT = 2.5, 12.0  # how far above the best score a fit's moves are followed, and a fit is still a rival
-# A search ends its walks after so many steps of the solver: for each input, and times the rows, but at least so many.
-MOST_STEPS, MOST_STEP_ROWS, FEWEST_STEPS = 500, 3_000_000, 12
+# A search ends its walks after so many derivatives: for each input, and times the rows, but at least so many. Where the
+# errors stay far from white, no form is right, and a long walk would only chase detail.
+MOST_SLOPES, MOST_SLOPE_ROWS, FEWEST_SLOPES = 2500, 12_000_000, 50
+SLOPES_IF_COLOURED, COLOUR_LAGS, COLOURED = 700, 20, 65.0  # the last is a value of the Box-Pierce statistic
 SEARCH_ITERATIONS = 30
 
 
@@ -43,6 +45,13 @@ class FormFit:
         """How far the form is from what is stated."""
         return self.descent.choices.distance(self.form)
 
+    @cached_property
+    def is_coloured(self) -> bool:
+        """Whether the errors are decisively not white."""
+        errors, lags = self.point.errors, range(1, COLOUR_LAGS + 1)
+        correlations = np.array([errors[lag:] @ errors[:-lag] for lag in lags]) / self.point.squares
+        return bool(self.record.count * correlations @ correlations > COLOURED)
+
     @property
     def rank(self) -> tuple[int, float]:
         return self.distance, self.score
@@ -54,7 +63,7 @@ class FormSearch:
     def __init__(self, record: OutputRecord, choices: Choices) -> None:
         self.record, self.choices = record, choices
         self.fits: dict[OutputForm, FormFit] = {}
-        self._steps = 0
+        self.work = 0  # the derivatives that were taken
         self._moves: dict[FormFit, list[Move]] = {}
         self._tried: Counter[tuple[str, int]] = Counter()
 
@@ -75,8 +84,13 @@ class FormSearch:
 
     @property
     def is_spent(self) -> bool:
-        most = min(MOST_STEPS * len(self.choices.paths), MOST_STEP_ROWS / len(self.record))
-        return self._steps >= max(most, FEWEST_STEPS)
+        most = min(MOST_SLOPES * len(self.choices.paths), MOST_SLOPE_ROWS / len(self.record))
+        return self.work >= max(most, FEWEST_SLOPES)
+
+    @property
+    def is_in_vain(self) -> bool:
+        """Whether walking on is not worth its cost."""
+        return self.is_spent or (self.work > SLOPES_IF_COLOURED * len(self.choices.paths) and self.best.is_coloured)
 
     def moves(self, fit: FormFit) -> list[Move]:
         """The moves from a fit that have not been followed yet."""
@@ -99,7 +113,7 @@ class FormSearch:
         for descent, point in sorted(started, key=lambda pair: pair[1].cost)[: move.tries]:
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
                 point = self._descend(descent.only(move.form.spans[move.part or 0]), point, iterations, hope)
-            if not is_partial or point.cost < hope - KEPT / 2:
+            if not is_partial or (point.cost < hope - KEPT / 2 and not move.is_interim):
                 point = self._descend(descent, point, iterations, hope)
             score = point.cost + price(self.choices, likelihood, point)
             if move.form not in self.fits or score < self.fits[move.form].score - 0.2:
@@ -112,7 +126,7 @@ class FormSearch:
         for path, span in zip(form.paths, form.spans, strict=False):
             shape[span] *= float(factor) ** np.append(np.arange(1, path.poles + 1), 1)
         if fit.descent.choices.at_rest != self.choices.at_rest and not form.paths[0].unstable:
-            form = replace(form, moving=False)
+            form = replace(form, start=self.choices.starts[0])
         starts = [shape]
         if factor > 1:
             starts.append(form.spliced(shape, -1, form.noise.slowed(shape[form.spans[-1]].tolist(), factor)))
@@ -129,7 +143,7 @@ class FormSearch:
             near = itertools.takewhile(lambda one: one.rank < (distance, least + FOLLOWED), ranked)  # noqa: B023
             options = ((fit, [one for one in self.moves(fit) if one.form.noise.zeros <= most_noise]) for fit in near)
             fit, moves = next(((fit, moves) for fit, moves in options if moves), (ranked[0], []))
-            if not moves or (self.is_spent and not distance):
+            if not moves or (self.is_in_vain and not distance):
                 return
             move = min(moves, key=lambda one: self._tried[one.name, one.part or 0])
             self._moves[fit] = [one for one in self.moves(fit) if one is not move]
@@ -139,7 +153,7 @@ class FormSearch:
 
     def _descend(self, descent: Descent, point: Point, iterations: int, hope: float) -> Point:
         found = descent.minimise(point, iterations, hope)
-        self._steps += found.iterations + 1
+        self.work += (found.iterations + 1) * len(descent.free)
         return found.point
 
     def _is_new(self, move: Move, parent: FormFit, is_best: bool) -> bool:
