@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -40,6 +42,9 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Show the v
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends in one message and exit code 2."""
+    if arguments is None:  # full collections of the libraries' own objects would take a fifth of a short command
+        gc.set_threshold(2000, 10, 500)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold letters that the console lacks
     try:

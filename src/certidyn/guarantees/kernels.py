@@ -116,58 +116,6 @@ def add_slow_products(
                 lagged[index, scale] += rates[scale] * (mean - rows * value) / block
 
 
-@numba.njit(cache=True, nogil=True, fastmath=SUMMING)
-def normalise(series: Array, rows: Array, count: int, centred: bool, target: Array) -> None:
-    """Write the first samples of some `rows`, at unit length and, if `centred`, less their mean."""
-    for index in range(len(rows)):
-        source, total, squares = series[rows[index]], 0.0, 0.0
-        for t in range(count):
-            total += source[t]
-        mean = centred * total / count
-        for t in range(count):
-            squares += (source[t] - mean) ** 2
-        scale = 1 / (math.sqrt(squares) + 1e-20)
-        for t in range(count):
-            target[index, t] = (source[t] - mean) * scale
-
-
-@numba.njit(cache=True, nogil=True, fastmath=SUMMING)
-def lagged_sums(series: Array, count: int, sums: Array) -> None:
-    """For each lag from 0 on, add the products of the first samples of every series with its own earlier ones."""
-    for row in range(len(series)):
-        for lag in range(min(len(sums), count)):
-            later, total = series[row, lag:], 0.0
-            for t in range(count - lag):
-                total += series[row, t] * later[t]
-            sums[lag] += total
-
-
-@numba.njit(cache=True)
-def bartlett(squares: Array, counts: Array, rank: int, statistics: Array) -> int:
-    """Bartlett's statistic for each residual, from the sums of `squares` of the whitened table in each stretch.
-
-    A stretch loses as many rows as its leverage. It returns the degrees of freedom.
-    """
-    rows, used, total, inverses = 0.0, 0, 0.0, 0.0
-    for stretch in range(len(counts)):
-        rows += counts[stretch]
-    for stretch in range(len(counts)):
-        for term in range(rank):
-            counts[stretch] -= squares[stretch, term] / rows
-        if counts[stretch] >= 2:
-            used, total, inverses = used + 1, total + counts[stretch], inverses + 1 / counts[stretch]
-    for index in range(len(statistics) if used > 1 else 0):
-        pooled, statistic = 1e-30, 0.0
-        for stretch in range(len(counts)):
-            pooled += squares[stretch, rank + index] * (counts[stretch] >= 2)
-        for stretch in range(len(counts)):
-            if counts[stretch] >= 2:
-                ratio = squares[stretch, rank + index] / counts[stretch] * total / pooled
-                statistic -= counts[stretch] * math.log(max(ratio, 1e-30))
-        statistics[index] = max(statistic, 0.0) / (1 + (inverses - 1 / total) / (3 * (used - 1)))
-    return used - 1
-
-
 @numba.njit(cache=True)
 def log_mixture(beta: float, targets: float) -> tuple[float, float]:
     """The value and slope in beta of log 1F1(1/2; n/2; beta/2), for n `targets`.

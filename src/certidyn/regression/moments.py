@@ -4,7 +4,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.regression.dense import cholesky_root, triangular_inverse
-from certidyn.regression.products import MOST_NARROW_SERIES, add_products
+from certidyn.regression.products import add_products, is_narrow
 
 # Normal equations lose the square of the condition number, so up to here they keep nine digits.
 GRAM_CONDITION_LIMIT = 3e3
@@ -34,14 +34,14 @@ class Moments:
                 self.origin[1:] = table[0, 1:]
             self.marks[1:3], self.marks[3] = table[0], np.abs(table[0] - self.origin)
         self.count += count
-        is_narrow = width <= MOST_NARROW_SERIES
-        if self._scratch.shape[1] < (samples := TILE if is_narrow else min(count, MOST_COPIED_ROWS)):
+        narrow = is_narrow(width, self.count)
+        if self._scratch.shape[1] < (samples := TILE if narrow else min(count, MOST_COPIED_ROWS)):
             self._scratch = np.empty((width, samples))
-        block, size = np.array([[0, width] * 2]), count if is_narrow and table.flags.f_contiguous else MOST_COPIED_ROWS
+        block, size = np.array([[0, width] * 2]), count if narrow and table.flags.f_contiguous else MOST_COPIED_ROWS
         for first in range(0, count, size):
             series = np.ascontiguousarray(table[first : first + size].T, float)
             edges = np.array([0, series.shape[1]])
-            if is_narrow:
+            if narrow:
                 add_narrow_moments(series, self.marks, self._scratch, block, edges, self._gram)
             else:
                 shift(series, 0, series.shape[1], self.marks, self._scratch)

@@ -5,6 +5,14 @@ import itertools
 from certidyn.data.arrays import Array
 
 MOST_NARROW_SERIES = 192
+FEWEST_NARROW_SAMPLES = (
+    3000  # on fewer, the compiled loop saves less than a tenth of a fit, and takes seconds to compile
+)
+
+
+def is_narrow(series: int, samples: int) -> bool:
+    """Whether our own loop sums the products of a table faster than BLAS."""
+    return series <= MOST_NARROW_SERIES and samples >= FEWEST_NARROW_SAMPLES
 
 
 def add_products(series: Array, blocks: Array, edges: Array, totals: Array) -> None:
@@ -12,11 +20,11 @@ def add_products(series: Array, blocks: Array, edges: Array, totals: Array) -> N
 
     A block (top, bottom, left, right) is a square on the diagonal, or lies below it.
     """
-    if totals.shape[1] <= MOST_NARROW_SERIES:
+    if is_narrow(totals.shape[1], series.shape[1]):
         from certidyn.regression.kernels import add_narrow_products
 
         add_narrow_products(series, blocks, edges, totals)
         return
-    for total, (first, last) in zip(totals, itertools.pairwise(edges), strict=True):
-        for top, bottom, left, right in blocks:
+    for total, (first, last) in zip(totals, itertools.pairwise(edges.tolist()), strict=True):
+        for top, bottom, left, right in blocks.tolist():
             total[top:bottom, left:right] += series[top:bottom, first:last] @ series[left:right, first:last].T

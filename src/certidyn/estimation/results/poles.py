@@ -105,6 +105,12 @@ def swing_in_discs(poles: Array, radii: Array, largest: Array) -> tuple[Array, A
 
 
 def _assignment(costs: Array) -> tuple[Array, Array]:
+    """The cheapest pairing of rows with columns. It is mostly plain to see, which spares the import."""
+    rows, columns = costs.shape
+    if 0 < rows <= columns and len(set(nearest := costs.argmin(axis=1).tolist())) == rows:
+        return np.arange(rows), np.array(nearest)
+    if 0 < columns < rows and len(set(nearest := costs.argmin(axis=0).tolist())) == columns:
+        return np.sort(nearest), np.argsort(nearest)
     from scipy.optimize import linear_sum_assignment
 
     return linear_sum_assignment(costs)

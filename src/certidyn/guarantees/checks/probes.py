@@ -126,8 +126,6 @@ class Prober:
 
         The number of scores follows it.
         """
-        from certidyn.guarantees.kernels import normalise
-
         plan, rows = self.plan, min(count, DISTANT_ROWS)
         inputs, lags = len(plan.oldest), rows // 3
         if not (inputs and plan.residuals and lags >= 16):
@@ -135,8 +133,10 @@ class Prober:
         errors = min(plan.residuals, max(DISTANT_PAIRS // inputs, 1))
         size = scipy.fft.next_fast_len(rows + lags, True)
         series = np.zeros((errors + inputs + -(errors + inputs) % 4, size), np.float32)  # the FFT takes four at a time
-        normalise(self._values, np.arange(plan.rank, plan.rank + errors), rows, False, series)
-        normalise(self._standard, plan.oldest, rows, True, series[errors:])
+        own = series[: errors + inputs, :rows]
+        own[:errors], own[errors:] = self._values[plan.rank :][:errors, :rows], self._standard[plan.oldest, :rows]
+        own[errors:] -= own[errors:].sum(axis=1, keepdims=True) / rows
+        own /= np.sqrt(np.vecdot(own, own))[:, None] + 1e-20
         spectra = np.fft.rfft(series, norm="ortho")  # with no factor, NumPy would work in double precision
         correlations = np.fft.irfft(spectra[:errors, None] * spectra[errors : errors + inputs].conj(), size)[
             ..., 1:lags
@@ -145,8 +145,7 @@ class Prober:
 
     def echoes(self, count: int) -> Array:
         """For the last chunk: the sum over the whitened terms of their autocorrelation, at each lag that is probed."""
-        from certidyn.guarantees.kernels import lagged_sums
-
-        sums = np.zeros(self.plan.lags + 1)
-        lagged_sums(self._values[: self.plan.rank], min(count, DISTANT_ROWS), sums)
+        terms = self._values[: self.plan.rank, : min(count, DISTANT_ROWS)]
+        pairs = ((terms[:, lag:], terms[:, : max(terms.shape[1] - lag, 0)]) for lag in range(self.plan.lags + 1))
+        sums = np.array([np.vecdot(later, earlier).sum() for later, earlier in pairs], float)
         return sums[1:] * (self.plan.rank / max(sums[0], 1e-20))

@@ -156,12 +156,15 @@ class _Tests:
 
     def changing_variance(self) -> Outcome | None:
         """Bartlett's test across eighths of the record, with the rows that the fit used up taken off."""
-        from certidyn.guarantees.kernels import bartlett
-
-        joined, statistics = self.evidence.stretches(8), np.zeros(self.size)
-        sums = joined @ self.evidence.batches.diagonal(0, 1, 2)
-        freedom = bartlett(sums, joined @ self.evidence.counts, self.rank, statistics)
-        return self.either(statistics, freedom) if freedom > 0 else None
+        joined = self.evidence.stretches(8)
+        squares, counts = joined @ self.evidence.batches.diagonal(0, 1, 2), joined @ self.evidence.counts
+        counts = counts - squares[:, : self.rank].sum(axis=1) / self.evidence.count
+        squares, counts = squares[counts >= 2, self.rank :] + 1e-30, counts[counts >= 2]
+        if len(counts) < 2:
+            return None
+        total, freedom = counts.sum(), len(counts) - 1
+        statistics = total * np.log(squares.sum(axis=0) / total) - counts @ np.log(squares / counts[:, None])
+        return self.either(statistics.clip(0) / (1 + ((1 / counts).sum() - 1 / total) / (3 * freedom)), freedom)
 
     @cached_property
     def kurtosis_scores(self) -> Array:
