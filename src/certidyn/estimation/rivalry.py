@@ -64,6 +64,11 @@ class Rival:
     def result(self) -> Result:
         return self.fit()
 
+    @property
+    def is_rejected(self) -> bool:
+        """Whether a check is decisive against it."""
+        return any(one.biases and not one.passed and one.p_value < DECISIVE for one in self.result.certificate.checks)
+
     @cached_property
     def uncertainty(self) -> Uncertainty[Any] | None:
         return self.bound() if self.bound and "result" not in vars(self) else self.result.uncertainty
@@ -114,8 +119,7 @@ class Contest:
     @property
     def is_doubtful(self) -> bool:
         """Whether even the best form is decisively rejected, so that the likelihoods are too sure of themselves."""
-        checks = self.plainest.result.certificate.checks
-        return any(check.biases and not check.passed and check.p_value < DECISIVE for check in checks)
+        return self.plainest.is_rejected
 
     def weights(self) -> dict[Rival, float]:
         """The probability of each rival that the data leaves."""

@@ -17,6 +17,7 @@ from certidyn.systems.system import System
 
 OVERSAMPLED = 32  # samples for the fastest channel to make a sizeable part of its swing
 TRIMMED_ROWS = 5000
+LONG_PAST, LONG_PAST_ROWS = 120, 20_000
 FEEDBACK_ROWS = 50_000
 SYMPTOM_ROWS, SYMPTOM_CHANNELS = 5000, 12  # wider logs are not searched for late inputs or friction
 LONGEST_LEAD = 16
@@ -84,6 +85,8 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     alone = _regress(inputs[2:], own_past[2:])
     unpredictable = alone.residual_squares.diagonal() > 1e-6 * len(table) * inputs.var(axis=0)
     reacts = unpredictable & _improves(alone, _regress(inputs[2:], own_past[2:], *earlier), 1e-4)
+    if reacts.any():
+        reacts &= _reacts_despite_long_past(inputs[2:], np.hstack(earlier))
     level, static, causal, whole = (
         _regress(inputs, *parts) for parts in ([constant], [constant, measured], [past], [past, measured])
     )
@@ -105,6 +108,18 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
         for name, flag, signal in zip(channels.inputs, flags, inputs.T, strict=True)
         if flag and not _is_foretold(signal)
     )
+
+
+def _reacts_despite_long_past(inputs: Array, disturbances: Array) -> Array:
+    """Whether each input still follows the disturbances when a long past of all inputs is known.
+
+    A short model leaves the response to old inputs among its residuals, and those foretell an input that has a rhythm.
+    """
+    inputs, disturbances = inputs[:LONG_PAST_ROWS], disturbances[:LONG_PAST_ROWS]
+    lags = max(min(LONG_PAST // inputs.shape[1], len(inputs) // (25 * inputs.shape[1])), 1)
+    past = sliding_window_view(inputs[:-1], lags, axis=0).reshape(len(inputs) - lags, -1)
+    known = np.ones((len(past), 1)), past
+    return _improves(_regress(inputs[lags:], *known), _regress(inputs[lags:], *known, disturbances[lags:]), 1e-3)
 
 
 def _follows_but_for_jumps(signal: Array, measured: Array, past: Array) -> bool:

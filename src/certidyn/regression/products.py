@@ -5,9 +5,7 @@ import itertools
 from certidyn.data.arrays import Array
 
 MOST_NARROW_SERIES = 192
-FEWEST_NARROW_SAMPLES = (
-    3000  # on fewer, the compiled loop saves less than a tenth of a fit, and takes seconds to compile
-)
+FEWEST_NARROW_SAMPLES = 3000  # on fewer, our loop saves under a tenth of a fit, and takes seconds to compile
 
 
 def is_narrow(series: int, samples: int) -> bool:

@@ -15,6 +15,7 @@ from certidyn.estimation.options import STATE_MODEL_SHARE, Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import PRICE, Contest, Rival, log_determinant
+from certidyn.estimation.symptoms import first_rows
 from certidyn.families.arx.fit import fit_arx
 from certidyn.families.arx.structure import ARX
 from certidyn.families.jump.structure import Jump
@@ -33,10 +34,11 @@ from certidyn.systems.linear_system import LinearSystem
 MOST_PAIRS = 40
 MOST_PARAMETERS = 600
 MOST_NOISY_WORK = 400_000  # rows times states squared, where nothing speaks against the state model
-MOST_DELAYED_ROWS = 100_000
+MOST_DELAYED_ROWS = MOST_PILOT_ROWS = 100_000
 FEWEST_ROWS = 60
 FEWEST_RUN_ROWS = 25  # on average: each run costs a model of outputs an initial state
 WORTHWHILE = 0.9  # the share of a transfer function's free-run error that a black box must come under
+SPARE = 4  # numbers, by which a black box of the same order may exceed a transfer function
 DELAYS = (2, 4)  # of the state model's rivals, in samples
 AS_OUTPUTS = Note(
     "as outputs",
@@ -85,7 +87,7 @@ class _Field:
             )
             if not (is_suspect and self.is_long_enough and self.state_spaces.is_undetermined):
                 return None
-            result = self.pilot
+            result = self.whole_pilot
         if self.prospects.has_still_input:
             result = replace(
                 result, certificate=result.certificate.without_bound(*result.certificate.reasons, FROM_REST)
@@ -123,14 +125,13 @@ class _Field:
         if self.is_final or (contest.rivals and not (self.is_strained or self._leaves_room() or contest.is_doubtful)):
             return contest.by_likelihood()
         try:
-            self._add_black_boxes([self._rival_of(self.pilot)])
+            self._add_black_boxes([self._rival_of(self.whole_pilot)])
         except InputError:  # there are too few rows to choose lags
             if not contest.rivals:
                 raise
             return contest.by_likelihood()
-        is_too_large = parameter_count(self._lowest_order, self.channels) > MOST_PARAMETERS
         is_unbeaten = math.isinf(contest.rivals[-1].misfit) and not contest.is_doubtful
-        if not self.is_long_enough or is_too_large or is_unbeaten:
+        if not self.is_long_enough or self._is_too_large or is_unbeaten:
             return contest.by_likelihood()
         with suppress(InputError):  # the delays leave too few rows
             self._add_black_boxes(self.state_spaces.predictors())
@@ -150,13 +151,15 @@ class _Field:
     def _add_black_boxes(self, rivals: Iterable[Rival]) -> None:
         """One that simulates a single output no better than the transfer function has only fitted its noise better.
 
-        In open loop that says nothing of the plant, so it may take part as a simulator and no more.
+        In open loop that says nothing of the plant, so it may take part as a simulator and no more. One that is no
+        larger than a rejected transfer function is a true rival: not every plant is sampled from continuous time.
         """
         contest, known = self.contest, self.transfer_function
         is_guarded = known is not None and len(self.channels.measured) == 1 and not self.prospects.closed_loop
         for rival in rivals:
             if is_guarded and known is not None and contest.error(rival) > WORTHWHILE * contest.error(known):
-                rival.misfit = math.inf
+                is_rival = rival.size <= known.size + SPARE and known.is_rejected
+                rival.misfit = rival.misfit if is_rival else math.inf
             contest.add([rival])
 
     @cached_property
@@ -168,11 +171,24 @@ class _Field:
     @cached_property
     def pilot(self) -> Result:
         """The ARX model with chosen lags, which is quick, finds long delays, and starts the state-space search."""
-        return fit_arx(ARX(), self.runs, self.others)
+        is_sampled = self.contest.rows > MOST_PILOT_ROWS and not self._is_too_large
+        return fit_arx(ARX(), first_rows(self.runs, MOST_PILOT_ROWS) if is_sampled else self.runs, self.others)
+
+    @cached_property
+    def whole_pilot(self) -> Result:
+        """That model on all the rows."""
+        if self.contest.rows <= MOST_PILOT_ROWS or self._is_too_large:
+            return self.pilot
+        return replace(fit_regression(self.pilot.structure, self.runs, self.others).approximate, notes=self.pilot.notes)  # type: ignore[arg-type]
 
     @cached_property
     def state_spaces(self) -> StateSpaceRivals:
         return StateSpaceRivals(StateSpace(), self.runs, self.others, self.pilot, self._lowest_order)
+
+    @property
+    def _is_too_large(self) -> bool:
+        """For a state-space model."""
+        return parameter_count(self._lowest_order, self.channels) > MOST_PARAMETERS
 
     @property
     def _lowest_order(self) -> int:
@@ -203,7 +219,7 @@ class _Field:
         """The state model behind a short delay, and the best longer regression."""
         with suppress(InputError):  # there are too few rows
             if self.pilot.system.warmup > 1 and self.pilot.certificate.grade != "none":
-                self.contest.add([self._rival_of(self.pilot)])
+                self.contest.add([self._rival_of(self.whole_pilot)])
             for delay in DELAYS if self.channels.inputs and self.contest.rows <= MOST_DELAYED_ROWS else ():
                 delayed = fit_regression(ARX(1, 1, delay), self.runs, self.others)
                 self.contest.add([Rival.of(delayed.approximate, delayed.certificate.estimate.size + 1)])

@@ -11,7 +11,7 @@ from certidyn.data.arrays import Array, as_count, as_floats, assign
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.systems import conversions
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.linear_system import FEW_STATES, LinearSystem
 
 MOST_DENSE_STATES = 10_000
 MOST_FOLDED_STATES = 500  # beyond this, a loop in Python is faster than a compiled one over the whole matrices
@@ -149,7 +149,8 @@ class DelayedSystem(LinearSystem):
     def prompt(self) -> LinearSystem:
         core = self.core.plant
         prompt = core.unchecked(B=core.B @ self._to_taps, D=core.D @ self._to_taps)
-        vars(prompt)["poles"] = self.poles  # the same, and costly to find again
+        if len(core.A) <= FEW_STATES or "poles" in vars(self):
+            vars(prompt)["poles"] = self.poles  # the same, and costly to find again
         return prompt
 
     @cached_property

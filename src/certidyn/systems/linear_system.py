@@ -24,6 +24,7 @@ from certidyn.systems import conversions, start
 from certidyn.systems.analysis.steady_state import INTEGRATOR_TOLERANCE, Split
 from certidyn.systems.system import System
 
+FEW_STATES = 12  # with more, the poles cost far more than an inverse
 BATCH_ENTRIES = 2**20  # of the matrices that one call of NumPy is given
 
 
@@ -202,6 +203,8 @@ class LinearSystem(System):
     @cached_property
     def whole_split(self) -> Split:
         """All the states, the disturbance's too, taken apart into those that integrate and those that settle."""
+        if self.state_size > FEW_STATES and (split := Split.if_settling(self.A)):
+            return split
         poles = np.linalg.eigvals(self.A) if self.disturbance_size else self.poles
         return Split.of(self.A, int(np.sum(np.abs(poles - 1) < INTEGRATOR_TOLERANCE)))
 
@@ -217,10 +220,22 @@ class LinearSystem(System):
 
         It is zero where the plant settles, and infinite behind two integrators.
         """
-        if 1 not in self.poles:
+        if not self._integrates:
             return np.zeros((self.output_size, self.input_size))
         plant = self.prompt
         return plant.whole_split.rate(plant.B, plant.C) / self.dt
+
+    @property
+    def _integrates(self) -> bool:
+        return bool(self.prompt.whole_split.integrators.size)
+
+    @property
+    def is_past_integrator(self) -> bool:
+        """Whether an odd number of real poles lie above 1, so that the gain has passed through infinity."""
+        A = self.prompt.A
+        if len(A) > FEW_STATES and not self._integrates:
+            return bool(np.linalg.slogdet(np.eye(len(A)) - A)[0] < 0)
+        return odd_above_one(self.poles)
 
     def state_at_rest(self, inputs: Array) -> Array:
         """The state that stays as it is under these constant inputs. An integrator starts from zero, and may ramp."""
@@ -259,7 +274,9 @@ class LinearSystem(System):
             shifted = part[:, None, None] * identity - plant.A
             if 1 in part and 1 in self.poles:  # an integrator's response at frequency 0 is its infinite gain
                 shifted[part == 1] = identity
-            responses.append(plant.C @ np.linalg.solve(shifted, plant.B[None]) + plant.D)
+            responses.append(
+                np.linalg.solve(shifted.swapaxes(1, 2), plant.C.T[None]).swapaxes(1, 2) @ plant.B + plant.D
+            )
         response = np.concatenate(responses)
         if 1 in points:
             response[points == 1] = self.gain
@@ -480,6 +497,10 @@ class LinearSystem(System):
         assert self.K is not None
         gains, offset = np.hstack([self.B - self.K @ self.D, self.K]), self.offset - self.K @ self.output_offset
         return propagate(self._loop, gains, offset, initial, np.hstack([run.drive, run.measured]))
+
+
+def odd_above_one(poles: Array) -> bool:
+    return bool(sum(pole.real > 1 and not pole.imag for pole in poles.tolist()) % 2)
 
 
 def in_order(poles: Array) -> Array:

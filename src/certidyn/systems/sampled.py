@@ -13,7 +13,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.systems import conversions
 from certidyn.systems.delays import DelayedSystem
-from certidyn.systems.linear_system import LinearSystem, in_order
+from certidyn.systems.linear_system import LinearSystem, in_order, odd_above_one
 from certidyn.systems.start import WARMUPS
 
 RETURN_SHARE = 0.3  # of the fitted log, in which a drift comes most of the way back
@@ -129,6 +129,14 @@ class SampledSystem(DelayedSystem):
         fading = -np.expm1(-np.arange(len(run) - self.warmup) / (RETURN_SHARE * rows))
         response[self.warmup :] -= np.outer(fading, returning)
         return response
+
+    @property
+    def _integrates(self) -> bool:
+        return 1 in self.poles
+
+    @property
+    def is_past_integrator(self) -> bool:
+        return odd_above_one(self.poles)
 
     @property
     def gain(self) -> Array:

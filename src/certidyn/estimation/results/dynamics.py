@@ -6,9 +6,10 @@ On an `EllipsoidSet` the bounds hold for every member, so all at once. On an `Un
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import scipy
 
 from certidyn.data.arrays import Array, Frozen, assign
 from certidyn.estimation.band import Band
@@ -34,6 +35,7 @@ from certidyn.systems.linear_system import LinearSystem
 
 Stability = Literal["stable", "unstable", "not established"]
 BANDWIDTH_POINTS = 19
+MANY_POLES, FEW_DRAWS = 60, 10
 SLOPE_STEPS = 2048
 UNSEEN = 1.5  # widths of a step response's band, within which its start may hide
 UNDER_WAY = 0.3  # of its rise over one time constant: by then it has begun, however wide the band
@@ -108,10 +110,10 @@ class Dynamics:
             for centre, radius in self._discs(self.region, 1.0):
                 low, high = np.maximum(low, centre - radius), np.minimum(high, centre + radius)
         elif self.region is not None and value.size:
-            side = _side_of_one(self.system)
+            side = self.system.is_past_integrator
             # Once a pole crosses 1, the gain has passed through infinity.
             beyond = np.copysign(np.inf, value)
-            low, high = self.region.interval(lambda other: other.gain if _side_of_one(other) == side else beyond)
+            low, high = self.region.interval(lambda other: other.gain if other.is_past_integrator == side else beyond)
         return Interval(value, np.minimum(low, value), np.maximum(high, value))
 
     @property
@@ -201,11 +203,19 @@ class Dynamics:
                 if matrix.avoids_circle(0, 1):
                     return "stable" if np.abs(np.linalg.eigvals(matrix.A)).max() < 1 else "unstable"
         elif self.region is not None:
-            low, high = self.region.interval(lambda other: np.array(other.spectral_radius))
+            low, high = self._radius_range(self.region)
             # Large samples take many time constants: on fewer, least squares makes a slow pole look faster.
             if high < 1 - 3 / self.region.freedom or low > 1:
                 return "stable" if high < 1 else "unstable"
         return "not established"
+
+    def _radius_range(self, uncertainty: Uncertainty[LinearSystem]) -> tuple[Any, Any]:
+        """The poles of a large system cost so much that a few draws and their spread must serve."""
+        if len(self.system.poles) <= MANY_POLES:
+            return uncertainty.interval(lambda other: np.array(other.spectral_radius))
+        radii = [other.spectral_radius for other in uncertainty.sample(FEW_DRAWS, np.random.default_rng(0))]
+        reach = scipy.special.stdtrit(FEW_DRAWS - 1, (1 + uncertainty.confidence) / 2) * np.std(radii, ddof=1)
+        return np.mean(radii) - reach, np.mean(radii) + reach
 
     @cached_property
     def time_constants(self) -> TimeConstants:
@@ -366,10 +376,6 @@ class Dynamics:
                 nearest = np.argmin(np.abs(values - pole))
                 radii[index] = matrix.enclosure(pole, abs(values[nearest] - pole), 1.02 * moves[nearest], radii[index])
         return radii, min(largest, 1 - 1e-12) if self.stability == "stable" else largest
-
-
-def _side_of_one(system: LinearSystem) -> int:
-    return sum(pole.real > 1 and not pole.imag for pole in system.poles.tolist()) % 2
 
 
 def _shares(system: LinearSystem, frequencies: Array) -> Array:

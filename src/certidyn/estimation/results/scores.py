@@ -13,6 +13,7 @@ from certidyn.regression.statistics import column_squares
 from certidyn.systems.system import System
 
 MOST_SCORED_ROWS, MOST_SCORED_VALUES = 100_000, 4_000_000
+MOST_SCORED_WORK = 10**8  # rows times states squared
 MOST_SCORED_SEGMENTS = 200
 DIVERGED = 1e3  # an error of this many times the signal's size
 FREE_RUN = 0
@@ -84,6 +85,8 @@ def score(
     warmup = system.warmup + lead
     start = start or warmup
     most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // len(runs[0].names))
+    states = system.working_form(runs[0][:1])[0].state_size
+    most = min(most, max(MOST_SCORED_WORK // (states + 1) ** 2, 20 * start, 2000))
     segments = [part for run in first_rows(runs, most) for part in run.segments() if len(part) > start]
     respond = partial(system.predict, horizon=horizon) if horizon else system.free_run
     return score_responses(respond, segments[:MOST_SCORED_SEGMENTS], data, horizon, warmup=warmup, start=start)

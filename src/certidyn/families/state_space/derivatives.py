@@ -121,7 +121,7 @@ def _signal_sums(expansion: _Expansion, rows: Array, pieces: Array, batches: int
     width, size = rows.shape[1], len(expansion.matrices)
     squares, products = np.zeros((batches, width, width)), np.zeros((batches, width, size, width))
     pulses, ends = np.zeros((len(pieces), width, size)), np.empty((len(pieces), size, width + 1))
-    chunk = max(CHUNK_VALUES // ends[0].size, 64)
+    chunk = max(CHUNK_VALUES // ends[0].size, 8 * width)
     filtered, start = np.empty((min(chunk, len(rows)), size, width + 1)), expansion.start(width)
     for index, (stretch, batch, first, last) in enumerate(pieces.tolist()):
         ends[index] = ends[index - 1] if index and pieces[index - 1, 0] == stretch else start

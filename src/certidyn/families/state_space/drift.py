@@ -40,7 +40,7 @@ class DriftSearch(OrderSearch):
 
         sample = self.sample
         return SubspaceModels(
-            replace(sample, inputs=high_passed(sample.inputs), outputs=high_passed(sample.outputs)), self.orders[0]
+            replace(sample, inputs=high_passed(sample.inputs), outputs=high_passed(sample.outputs)), self.allowed[0]
         )
 
     def starts(self, order: int, previous: FilterModel | None) -> Iterator[Array]:
@@ -55,7 +55,9 @@ class DriftSearch(OrderSearch):
                 theta[:order, -outputs:], theta[order:-outputs, -outputs:] = 0, gain * np.eye(outputs)
                 theta[-outputs:, 0] = 0
                 yield theta
-        if previous is not None:  # one more state, which the inputs drive and no output shows yet
+        if (
+            previous is not None and previous.order == order + outputs - 1
+        ):  # one more state, which the inputs drive and no output shows yet
             theta = np.insert(np.insert(previous.theta, 0, 0.0, axis=0), 1, 0.0, axis=1)
             theta[0, 1], theta[0, 1 + order + outputs : -outputs] = 0.7, 0.3
             yield theta

@@ -182,7 +182,9 @@ def _refit(structure: StateSpace, coefficients: Array, runs: Sequence[Trajectory
         signals, structure.focus or "prediction", structure.stable
     )
     units = Units(signals, order + problem.drifts(), drifts=problem.drifts())
-    model = problem.refine(problem.start(units.standardised(coefficients)))
+    model = problem.refine(
+        problem.start(units.standardised(coefficients)), 10 if len(signals) < 5000 else 3, roughly=True
+    )
     if not np.isfinite(model.cost):
         raise InputError("The model cannot be refitted to these runs.")
     return system_of(structure, with_gain(problem, model), signals, channels)

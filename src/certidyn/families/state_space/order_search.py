@@ -13,11 +13,12 @@ from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.subspace import SubspaceModels
 from certidyn.regression.solvers.levenberg import PROSPECT
 
-USUAL_ORDERS = 16  # searched at most, unless there are more outputs
+USUAL_ORDERS = 16  # searched one by one, or more where there are more outputs
+MOST_ORDER, HIGH_ORDERS = 40, 4  # beyond those, only so many even ones around the best subspace model
 MOST_PARAMETERS = 1000
 ROWS_PER_PARAMETER = 4
 SEARCH_ROWS = 12_000
-SEARCH_WORK = 3e9  # rows times outputs times parameters squared, for one derivative
+SEARCH_WORK = 1e10  # rows times outputs times parameters squared
 PATIENCE = 3  # orders in a row that bring nothing, before the search ends
 UNEXPLAINED = 0.3  # a log determinant this far above a long ARX model's keeps the search going
 MEMORY_CHARGE = 10  # in parameters: such a predictor fits a level with its initial state, and makes a poor observer
@@ -78,11 +79,20 @@ class OrderSearch:
         outputs, self.whole = signals.outputs.shape[1], FilterProblem(signals, "prediction", stable)
         self.subspace = SubspaceModels(signals, order or lowest)
         most = min(len(signals) * outputs // ROWS_PER_PARAMETER, MOST_PARAMETERS)
-        top = min(max(USUAL_ORDERS, lowest + 4, outputs + 4), self.subspace.largest_order)
-        allowed = [size for size in range(lowest + 1, top + 1) if self.whole.parameters(size) <= most]
-        self.orders = [order] if order else [lowest, *allowed]
+        self.usual = max(USUAL_ORDERS, lowest + 4, outputs + 4)
+        top = min(max(self.usual, MOST_ORDER), self.subspace.largest_order)
+        sizes = [size for size in range(lowest + 1, top + 1) if size <= self.usual or not size % 2]
+        self.allowed = [order] if order else [lowest, *(size for size in sizes if self.whole.parameters(size) <= most)]
         work = outputs * self.whole.parameters(order or max(outputs, 4)) ** 2
         self.sample = signals.sample(int(np.clip(SEARCH_WORK / work, 2000, SEARCH_ROWS)))
+
+    @cached_property
+    def orders(self) -> list[int]:
+        """Those that are fitted."""
+        best = min(self._surveyed, key=self._surveyed.__getitem__, default=0)
+        if best <= self.usual:
+            return [size for size in self.allowed if size <= self.usual] or self.allowed
+        return sorted(sorted(self.allowed, key=lambda size: abs(size - best))[:HIGH_ORDERS])
 
     def predictors(self) -> list[OrderChoice]:
         """The model of each order that minimises the one-step error. Of a long record, only those near the best."""
@@ -105,12 +115,15 @@ class OrderSearch:
 
     def starts(self, order: int, previous: FilterModel | None) -> Iterable[Array]:
         """First guesses for an order, given the model of the order below."""
-        return [*self.subspace.models(order), *_extended(previous)]
+        return [
+            *self.subspace.models(order),
+            *(_extended(previous) if previous and previous.order == order - 1 else []),
+        ]
 
     @cached_property
     def _predictors(self) -> list[OrderChoice]:
         problem, found = self.whole.on(self.sample), list[OrderChoice]()
-        least = self._least_score(problem) if self.orders[1:] else math.inf
+        least = min(self._surveyed.values(), default=math.inf)
         for order in self.orders:
             starts = [problem.start(theta) for theta in self.starts(order, found[-1].model if found else None)]
             first = OrderChoice(problem, min(starts, key=lambda model: model.cost), order)
@@ -133,15 +146,16 @@ class OrderSearch:
             found += [OrderChoice(self.whole, model, order) for model in starts]
         return self._completed(found, lambda choice: choice.score, order)
 
-    def _least_score(self, problem: FilterProblem) -> float:
-        """That of the best subspace model. An order that is not going to come near it needs few steps."""
-        scores: list[float] = []
-        for order in self.orders[::2]:
+    @cached_property
+    def _surveyed(self) -> dict[int, float]:
+        """The scores of some subspace models. An order that is not going to come near the best needs few steps."""
+        problem, scores = self.whole.on(self.sample), dict[int, float]()
+        for order in (size for size in self.allowed if self.allowed[1:] and (size == self.allowed[0] or not size % 2)):
             model = problem.start(next(iter(self.starts(order, None))))
-            scores.append(OrderChoice(problem, model, order).score if np.isfinite(model.cost) else math.inf)
-            if len(scores) > np.argmin(scores) + 2:
+            scores[order] = OrderChoice(problem, model, order).score if np.isfinite(model.cost) else math.inf
+            if order >= min(scores, key=scores.__getitem__) + 2 * PATIENCE:
                 break
-        return min(scores)
+        return scores
 
     def free_run_fits(self, iterations: int) -> Iterator[FilterModel]:
         """For each order in turn, the model of the sample with the least free-run error."""
@@ -173,7 +187,8 @@ class OrderSearch:
         completed = [one._replace(tried=tried) for one in ranked[: None if self._is_whole else MOST_COMPLETED]]
         for index, choice in enumerate(completed[: 1 if self._is_whole else None]):
             problem = choice.problem.on(self.signals)
-            model = problem.refine(problem.adopt(choice.model), 60 if self._is_whole else 4 if index else 8)
+            iterations = 60 if self._is_whole else 2 if index or problem.goal == "simulation" else 6
+            model = problem.refine(problem.adopt(choice.model), iterations, roughly=not self._is_whole)
             completed[index] = choice._replace(problem=problem, model=model)
         return completed
 

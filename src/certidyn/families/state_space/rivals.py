@@ -132,9 +132,9 @@ class StateSpaceRivals:
             structure, kind = self.structure, DriftSearch if self.structure.drift else OrderSearch
             signals = Signals.of(self.runs, delays, structure.offset)
             search = self._by_delays[delays] = kind(signals, structure.order, self.lowest_order, structure.stable)
-            if search.orders[0] > search.subspace.largest_order:
+            if search.allowed[0] > search.subspace.largest_order:
                 raise InputError(
-                    f"Runs of about {signals.typical_length} rows are too short for order {search.orders[0]}. "
+                    f"Runs of about {signals.typical_length} rows are too short for order {search.allowed[0]}. "
                     "Record longer runs, use a lower order, or fit ARX."
                 )
         return self._by_delays[delays]

@@ -22,7 +22,7 @@ from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search.bounded import within
 from certidyn.families.transfer_function.search.descent import Descent
 from certidyn.families.transfer_function.search.identify import identify, reduced
-from certidyn.families.transfer_function.search.walk import FormFit
+from certidyn.families.transfer_function.search.walk import MOST_STEP_ROWS, FormFit
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import student_stretch
@@ -148,13 +148,13 @@ class OutputFit:
 
     def _finish(self, fit: FormFit) -> Convergence:
         """Take a fit the rest of the way, and say whether it then stands at a minimum."""
-        points, limit = [fit.point], self.structure.iterations
+        points, limit = [fit.point], min(self.structure.iterations, max(5 * MOST_STEP_ROWS // len(fit.record), 3))
         while len(points) <= limit and (step := fit.descent.minimise(points[-1], 1)).iterations:
             points.append(step.point)
             if points[-2].cost - points[-1].cost < REMAINDER / 10:
                 break
         fit.score, fit.point = fit.score + points[-1].cost - fit.point.cost, points[-1]
-        gained = points[-2].cost - points[-1].cost if len(points) > limit else 0
+        gained = points[-2].cost - points[-1].cost if len(points) > self.structure.iterations else 0
         losses = [point.squares * self.units.size**2 / (2 * fit.record.count) for point in points]
         return Convergence(bool(gained < REMAINDER * fit.form.size), np.array(losses))
 

@@ -1,5 +1,6 @@
 """Where a linear system settles under constant inputs, or how fast it ramps if it integrates."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,14 @@ class Split:
         settled = (right[:, count:] + right[:, :count] @ coupling) @ np.linalg.solve(-others, left[count:])
         chain = np.where(np.abs(chain) < INTEGRATOR_TOLERANCE, 0, chain)
         return cls(right[:, :count], left[:count] - coupling @ left[count:], chain, settled)
+
+    @classmethod
+    def if_settling(cls, A: Array) -> "Split | None":
+        """The parts of a matrix, if the size of its steady state shows that no pole is near 1."""
+        with suppress(np.linalg.LinAlgError):
+            split = cls.of(A, 0)
+            return split if np.abs(split.settled).sum() * INTEGRATOR_TOLERANCE < 0.1 else None
+        return None
 
     def rate(self, B: Array, C: Array) -> Array:
         """The final change per sample of each output after a unit step of each input; infinite if it keeps growing."""

@@ -107,7 +107,8 @@ def _start_from_part(search: FormSearch) -> None:
     factor = min(factor, max(int(0.25 / part.band[1]), 1)) if part.band else factor
     part = part.averaged(factor) if factor > 1 else part
     if len(part) > 1.5 * SEARCH_ROWS:
-        part, choices = part.sample(SEARCH_ROWS), replace(choices, at_rest=False)
+        rows = SEARCH_ROWS * (1 + 7 * (len(part) > 30 * SEARCH_ROWS))  # a very long record is searched in two stages
+        part, choices = part.sample(rows), replace(choices, at_rest=False)
     paths = tuple(own._replace(delays=(own.delays[0] / factor, own.delays[1] / factor)) for own in choices.paths)
     if part.count > len(part) / 10:
         rivals = _screened(part, replace(choices, paths=paths)).rivals

@@ -19,8 +19,10 @@ from certidyn.families.transfer_function.search.prices import least_price, price
 FOLLOWED, KEPT = 2.5, 12.0  # how far above the best score a fit's moves are followed, and a fit is still a rival
 # A search ends its walks after so many derivatives: for each input, and times the rows, but at least so many. Where the
 # errors stay far from white, no form is right, and a long walk would only chase detail.
-MOST_SLOPES, MOST_SLOPE_ROWS, FEWEST_SLOPES = 2500, 12_000_000, 50
+MOST_SLOPES, MOST_SLOPE_ROWS, FEWEST_SLOPES = 2500, 12_000_000, 20
 SLOPES_IF_COLOURED, COLOUR_LAGS, COLOURED = 700, 20, 65.0  # the last is a value of the Box-Pierce statistic
+MOST_STEP_ROWS = 600_000  # steps of one fit, times the rows
+MOST_KEPT_ROWS = 100_000
 SEARCH_ITERATIONS = 30
 
 
@@ -109,7 +111,7 @@ class FormSearch:
             if (point := descent.evaluate(start.clip(*descent.bounds), near)).cost < math.inf:
                 started.append((descent, near := point))
         hope += KEPT - least_price(self.choices, move.form, self.record)
-        iterations = min(iterations, self.choices.iterations)
+        iterations = min(iterations, self.choices.iterations, max(MOST_STEP_ROWS // len(self.record), 2))
         for descent, point in sorted(started, key=lambda pair: pair[1].cost)[: move.tries]:
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
                 point = self._descend(descent.only(move.form.spans[move.part or 0]), point, iterations, hope)
@@ -118,7 +120,10 @@ class FormSearch:
             score = point.cost + price(self.choices, likelihood, point)
             if move.form not in self.fits or score < self.fits[move.form].score - 0.2:
                 self.fits[move.form] = FormFit(descent, point, score)
-        return self.fits.get(move.form)
+        found = self.fits.get(move.form)
+        if len(self.record) > MOST_KEPT_ROWS:
+            self._forget_beaten()
+        return found
 
     def adopt(self, fit: FormFit, factor: int = 1) -> None:
         """Start from a fit of another record of the same plant, whose rows each stand for `factor` of these."""
@@ -150,6 +155,13 @@ class FormSearch:
             if self._is_new(move, fit, fit is ranked[0]):
                 self._tried[move.name, move.part or 0] += 1
                 self.fit(move, math.inf if distance else least)
+
+    def _forget_beaten(self) -> None:
+        """Each fit holds several signals as long as the record."""
+        for fit in self.ranked[1:]:
+            if fit.rank > (self.best.distance, self.best.score + KEPT):
+                del self.fits[fit.form]
+                self._moves.pop(fit, None)
 
     def _descend(self, descent: Descent, point: Point, iterations: int, hope: float) -> Point:
         found = descent.minimise(point, iterations, hope)
