@@ -1,6 +1,7 @@
 """Ordinary experiments on random plants, with the truth and the Cramer-Rao limit of each. None of it uses certidyn's
 own simulation."""
 
+from collections import deque
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -69,6 +70,18 @@ class Plant:
         for row in reversed(range(len(A))):
             states[row] = signal.lfilter([0, 1], [1, -T[row, row]], drive[row] + T[row, row + 1 :] @ states[row + 1 :])
         return (C @ Z @ states).real
+
+    def stepper(self, disturbance, level):
+        """A rig that rests on the input `level`. Each call applies an input and returns the next reading."""
+        A, C, late, early, delay = self.sampled()
+        state, past, readings = np.zeros(len(A)), deque([0.0] * (delay + 2), delay + 2), iter(disturbance)
+
+        def step(inputs):
+            past.append(inputs[0] - level)
+            state[:] = A @ state + late * past[1] + early * past[0]
+            return C @ state + next(readings)
+
+        return step
 
     def step_response(self, steps):
         return self.simulate(np.ones(steps))

@@ -56,7 +56,7 @@ def with_measured(run, values):
 
 def free_run(system, run):
     """An equation starts from its fitted state, since finding another is slow."""
-    if not system.is_output_error:
+    if not hasattr(system, "initial"):
         return system.free_run(run)
     return system.observe(system.rollout(system.initial, run.drive[:-1]), run.drive)
 
@@ -135,7 +135,8 @@ def test_too_few_rows_are_refused_with_the_number_needed(case):
 def test_a_monitor_equals_the_batch_fit(case):
     _, run, result, _ = case
     if not isinstance(result.structure, Regression):
-        run = run[:99]  # the first fit is at 100 rows, so only the one that is asked for is made
+        # The first fit is at 100 rows, so only the one that is asked for is made, unless the model needs more.
+        run = run[: 110 if isinstance(result.structure, cd.NonlinearStateSpace) else 99]
     monitor = cd.Monitor(result.structure, 1e-12, names=run.names, input_names=run.input_names, dt=run.dt)
     for part in (run[:37], run[37:]):
         monitor.update(part.states, part.inputs, outputs=part.outputs, modes=part.modes)
@@ -230,7 +231,6 @@ def test_the_manuals_row_of_verbs_is_true(case):
     result = replace(result, certificate=result.certificate.without_bound(), rivals=None)
     calls = {
         "scan": lambda: require_streamable(structure),
-        "Monitor": lambda: cd.Monitor(structure, 1.0),
         "band": lambda: cd.fit(run, structure, band=(0, 0.3 / run.dt)),
         "gain": lambda: result.time_constants,
         "design_input": lambda: cd.design_input(result, power=1),

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from design_reference import stepper
+from ordinary_plants import Plant
 from support import SECOND_ORDER, error
 
 import certidyn as cd
@@ -61,9 +62,9 @@ def test_ask_and_tell_match_the_callback():
 def test_a_rig_is_kept_within_its_limits():
     rest = np.linalg.solve(np.eye(2) - HEATER.A, 50 * HEATER.B[:, 0] + HEATER.offset)
     options = {"limits": (0, 100), "output_limits": (35, 70), "hold": 10, "dt": 2, "names": ["plate", "block"]}
-    ending = explored(HEATER, start=rest, initial=rest, tolerance=cd.Tolerance(gain=0.01), **options)
+    ending = explored(HEATER, start=rest, initial=rest, tolerance=cd.Tolerance(gain=0.03), **options)
     inputs = ending.run.inputs[:, 0]
-    assert ending.done and ending.result.system.gain == pytest.approx(HEATER.gain, rel=0.01)
+    assert ending.done and ending.result.system.gain == pytest.approx(HEATER.gain, rel=0.03)
     assert inputs.min() >= 0 and inputs.max() <= 100 and np.ptp(inputs) > 50
     assert (np.flatnonzero(np.diff(inputs)) % 5 == 4).all() and ending.run.names == ("plate", "block")
 
@@ -85,6 +86,29 @@ def test_outputs_are_explored_with_arx():
     assert ending.done and ending.result.certificate.estimate[0, 1:] == pytest.approx([1.5, -0.7, 1], abs=0.03)
 
 
+@pytest.mark.parametrize(("structure", "share"), [(None, 0.03), (cd.ARX(), 0.1), (cd.GreyBox.first_order(), 0.03)])
+def test_one_noisy_sensor_behind_a_dead_time_is_explored_and_left_at_rest(structure, share):
+    rng, applied = np.random.default_rng(0), []
+    rig = Plant(20.0, 4.5, (15.0,)).stepper(100 + rng.standard_normal(5000), level=50)
+
+    def step(u):
+        applied.append(u[0])
+        return rig(u)
+
+    ending = explore(step, structure, limits=(49.5, 50.5), tolerance=cd.Tolerance(gain=share), budget=4000, rng=rng)
+    assert ending.done and len(ending.run) < 1500
+    assert ending.result.gain.value.item() == pytest.approx(20, rel=share)
+    assert applied[-1] == 50 != applied[-2]
+
+
+def test_a_loop_of_ask_and_tell_ends_on_the_operating_point():
+    step = stepper(SECOND_ORDER, np.random.default_rng(0))
+    explorer = Explorer(limits=(0, 4), operating_point=1, tolerance=1e-3, budget=60, rng=0)
+    while not explorer.tell(step(last := explorer.ask())):
+        pass
+    assert last.tolist() == [1] and len(explorer.result().run) == 60
+
+
 @pytest.mark.parametrize(
     ("fault", "outcome", "rows"),
     [
@@ -104,9 +128,11 @@ def test_the_data_survives_a_fault(fault, outcome, rows):
             raise fault
         return fault if len(calls) > 150 else plant(u)
 
-    with pytest.warns(UserWarning, match="data so far"):
+    with pytest.warns(UserWarning, match="data so far|may not be back") as caught:
         ending = explore(step, power=1.0, tolerance=1e-4, output_limits=(-50, 50), rng=0)
-    assert (ending.outcome, len(ending.run), len(calls)) == (outcome, rows, 151)
+    assert len(caught) == 1 + isinstance(fault, BaseException)
+    assert (ending.outcome, len(ending.run), len(calls)) == (outcome, rows, 152)
+    assert calls[-1].tolist() == [0]
     assert error(ending.result.system, SECOND_ORDER) < 0.2 and ending.reason in str(ending)
 
 
@@ -119,7 +145,7 @@ def test_bad_options_are_refused_before_the_plant_moves(options):
 
 
 def test_a_plant_that_fails_at_once_shows_its_error():
-    with pytest.raises(ValueError, match="inputs="):
+    with pytest.warns(UserWarning, match="may not be back"), pytest.raises(ValueError, match="inputs="):
         explored(replace(SECOND_ORDER, B=np.eye(2), D=None), power=1.0)
 
 

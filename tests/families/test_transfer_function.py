@@ -193,7 +193,7 @@ def test_a_long_log_is_searched_on_a_part_and_fitted_whole():
     plant, rng = Plant(2.0, 130.5, (400.0,)), np.random.default_rng(0)
     moves = random_input(rng, "binary", 50_000, 1000)
     run = cd.Trajectory(outputs=plant.simulate(moves) + 0.1 * rng.standard_normal(50_000), inputs=moves)
-    result = cd.fit(run, cd.TransferFunction())
+    result = cd.fit(run, cd.TransferFunction(), confidence=0.99)
     assert (result.rows, result.system.dt) == (50_000, 1) and result.warmup <= 50
     assert holds(result.gain, 2) and holds(result.dead_time, 130.5)
     assert result.gain.high - result.gain.low < 0.02

@@ -41,6 +41,10 @@ class Constrained(Structure):
 
         return fit_constrained(self, runs, options)
 
+    @property
+    def needs_states(self) -> bool:  # type: ignore[override]
+        return self.structure.needs_states
+
     def describe(self) -> str:
         return f"{self.structure.describe()} under {self.constraint!r}"
 

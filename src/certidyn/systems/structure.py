@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError
@@ -15,6 +15,8 @@ MOST_TERMS = 2000
 
 class Structure(Frozen, ABC):
     """A model family with its settings. It names a model's coefficients and turns them into a system."""
+
+    needs_states: ClassVar[bool] = False  # whether the whole state must be measured
 
     @property
     def kept(self) -> tuple[str, ...]:

@@ -38,6 +38,11 @@ WRONG_FORM = Note(
     "Wrong form: the checks reject this model, and its free run is far off. Add the channels that disturb the plant "
     "(--disturbances), or try other models (certidyn compare).",
 )
+WRONG_AND_SLOW = Note(
+    "wrong form",
+    "Wrong form: the checks reject this model, and its gains rest on a lag that the record is too short to show. Leave "
+    "the model to the data or try others (certidyn compare), and hold the steps for longer.",
+)
 INEXACT = Note(
     "inexact form",
     "The model's form is not exact: a check rejects it. Keep to the logged range, or try others (certidyn compare).",
@@ -114,6 +119,9 @@ def of(standing: "Standing") -> Iterator[Note]:
         yield NONLINEAR
     if result.dynamics is not None:
         yield from _stability(result)
+    if standing.outlasts_record:
+        text = "The record is shorter than two of the slowest time constant, so the gains are extrapolated."
+        yield Note("short record", text)
 
 
 def _stability(result: "Result") -> Iterator[Note]:
@@ -131,9 +139,6 @@ def _stability(result: "Result") -> Iterator[Note]:
     elif dynamics.stability != "stable":
         text = "Stability not established: the data allows a pole that does not decay. A longer record will tell."
         yield Note("stability", text)
-    if dynamics.system.input_size and np.abs(dynamics.system.poles - 1).min(initial=1) < 2 / result.assessment.longest:
-        text = "The record is shorter than two of the slowest time constant, so the gains are extrapolated."
-        yield Note("short record", text)
 
 
 def _pairs(result: "Result", chosen: Array) -> str:

@@ -114,6 +114,14 @@ class Standing:
             self.footing.shows_effect & ~known[0] & ~known[1] & ~self._has_no_gain() & dynamics.shows_gain
         )
 
+    @cached_property
+    def outlasts_record(self) -> bool:
+        """Whether a linear model that does not integrate has a time constant of over half the longest run."""
+        dynamics = self.result.dynamics
+        if dynamics is None or not dynamics.system.input_size or not dynamics.system.is_stable:
+            return False
+        return bool(np.abs(dynamics.system.poles - 1).min(initial=1) < 2 / self.result.assessment.longest)
+
     def level(self) -> tuple[Level, str, Note | None]:
         """The level, its summary, and below "good" its cause with the next step."""
         result, footing, error = self.result, self.footing, self.error
@@ -134,6 +142,8 @@ class Standing:
                 SHORT_TERM if level == "limited" else "It predicts no better than repeating the last value.",
                 cause,
             )
+        if self.is_rejected and self.outlasts_record:  # a wrong form has bent its slowest pole to fit
+            return "limited", SHORT_TERM, findings.WRONG_AND_SLOW
         is_sharp, is_usable = self._sharpness()
         doubt = None if footing is None else footing.doubt
         if not is_usable or not is_checked:

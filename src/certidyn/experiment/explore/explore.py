@@ -22,8 +22,7 @@ from certidyn.experiment.design.limits import Limits, as_ranges
 from certidyn.experiment.explore.schedules import SCHEDULES, Setting
 from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.experiment.monitor.tolerance import Criterion
-from certidyn.families.arx.structure import ARX
-from certidyn.families.linear.structure import Linear
+from certidyn.systems.structure import Structure
 
 Outcome = Literal["running", "certified", "budget", "limits", "error", "interrupted"]
 
@@ -59,7 +58,9 @@ class Explorer:
     """`explore` for a rig that owns its loop: until `finished`, apply `ask()` and `tell` the next measurement.
 
     The experiment ends when a `Monitor` finds the model within `tolerance`, after `budget` samples, or when a
-    measurement leaves the `output_limits`. Every opening stretch obeys `power`, and every sample `limits`.
+    measurement leaves the `output_limits`. The last input that is asked for is then the operating point, so that the
+    rig is left there. Every opening stretch obeys `power`, and every sample `limits`. Any `structure` without modes
+    will do; with none, the default fit is followed.
 
     The number of `inputs` is read from the structure, the limits or the feedback, and is otherwise 1. `initial` is the
     measurement before the first input; without it, that input is the operating point. With a `feedback` gain K, the
@@ -69,7 +70,7 @@ class Explorer:
 
     def __init__(
         self,
-        structure: Linear | ARX | None = None,
+        structure: Structure | None = None,
         *,
         tolerance: float | Criterion = 0.05,
         power: float | None = None,
@@ -88,9 +89,6 @@ class Explorer:
         rng: Seed = None,
         **options: Any,
     ) -> None:
-        structure = Linear() if structure is None else structure
-        if not isinstance(structure, Regression) or structure.linear_in is None:
-            raise InputError(f"Got {structure!r}; an input is designed for the structures Linear and ARX.")
         for kind, name, valid in (("schedule", schedule, SCHEDULES), ("criterion", criterion, EXPONENTS)):
             if name not in valid:
                 raise unknown_name(kind, str(name), valid)
@@ -105,16 +103,27 @@ class Explorer:
         self._budget, self._rng = as_count(budget, "budget", 1), np.random.default_rng(rng)
         self._given: dict[str, Any] = {"outputs": output_limits, "feedback": feedback, "setpoint": setpoint}
         self._schedule, self._criterion = SCHEDULES[schedule], criterion
-        self._role = structure.linear_in
+        self._role = "states" if structure is None or structure.needs_states else "outputs"
         self._log, self._count, self._applied = np.empty((0, 0)), 0, 0
         self._input, self._is_asked = self._level, False
         self._outcome: Outcome = "running"
-        self._reason = ""
+        self._reason, self._is_at_rest = "", False
         if initial is not None:
             self._take(initial)
 
     @property
     def finished(self) -> bool:
+        """Whether the experiment has ended, and the rig has been sent back to its operating point."""
+        return self._is_at_rest
+
+    @property
+    def operating_point(self) -> Array:
+        """The input to leave the rig on, if your own loop ends early."""
+        return self._level.copy()
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether all that is left is to send the rig back."""
         return self._outcome != "running"
 
     def ask(self) -> Array:
@@ -122,7 +131,7 @@ class Explorer:
         if self.finished:
             raise InputError(f"The experiment is over. {self._reason} Call result().")
         self._is_asked = True
-        return self._input.copy()
+        return (self._level if self.has_ended else self._input).copy()
 
     def tell(self, measurement: ArrayLike) -> bool:
         """Take the state or output that followed the input, and return `finished`. NaN marks a missing value.
@@ -131,11 +140,14 @@ class Explorer:
         """
         if not self._is_asked:
             raise InputError("Each tell needs an ask before it. Give a first measurement as initial=...")
+        if self.has_ended:
+            self._is_asked, self._is_at_rest = False, True
+            return True
         self._take(measurement)
         self._is_asked, self._applied = False, self._applied + 1
-        if self._applied >= self._budget and not self.finished:
+        if self._applied >= self._budget and not self.has_ended:
             self._end("budget", f"The budget of {self._budget} samples is spent. {self.monitor.status()}")
-        return self.finished
+        return False
 
     def result(self) -> Exploration:
         """The data so far and its fit, with a certificate that is valid now."""
@@ -161,7 +173,7 @@ class Explorer:
             measured[np.abs(measured) > LARGEST_VALUE] = np.nan
             channel = int(is_outside.argmax())
             self._end("limits", f"Measurement {channel} left its limits after {self._count} samples.")
-        self._input = self._level if self.finished else self._next_input(measured)
+        self._input = self._level if self.has_ended else self._next_input(measured)
         if self._count == len(self._log):
             self._log = np.vstack([self._log, np.empty_like(self._log)])
         row = self._log[self._count : self._count + 1]
@@ -170,7 +182,7 @@ class Explorer:
             row = np.full_like(row, np.nan)
         is_done = self.monitor.update(inputs=row[:, len(low) :], **{self._role: row[:, : len(low)]})
         self._count += 1
-        if is_done and not self.finished:
+        if is_done and not self.has_ended:
             self._end("certified", self.monitor.status())
 
     def _begin(self, size: int) -> None:
@@ -209,19 +221,22 @@ class Explorer:
         self._outcome, self._reason = outcome, reason
 
 
-def explore(step: Callable[[Array], ArrayLike], structure: Linear | ARX | None = None, **options: Any) -> Exploration:
+def explore(step: Callable[[Array], ArrayLike], structure: Structure | None = None, **options: Any) -> Exploration:
     """Excite a plant with inputs that are redesigned as its model improves, until the model is within a tolerance.
 
-    `step(u)` applies one input and returns the next state, or the next output for ARX. The options are those of
-    `Explorer`, such as `power` or `limits`, `tolerance` and `budget`. If the plant raises or leaves its limits, or the
-    run is interrupted, the data so far is returned with a warning.
+    `step(u)` applies one input and returns the next measurement. The options are those of `Explorer`, such as `power`
+    or `limits`, `tolerance` and `budget`. If the plant raises or leaves its limits, or the run is interrupted, the data
+    so far is returned with a warning. However the run ends, the last call of `step` applies the operating point.
     """
     if not callable(step):
         raise InputError(f"Got {type(step).__name__}; explore needs a function that applies an input to the plant.")
     explorer = Explorer(structure, **options)
     try:
-        while not explorer.tell(step(explorer.ask())):
-            pass
+        try:
+            while not explorer.has_ended:
+                explorer.tell(step(explorer.ask()))
+        finally:
+            _send_back(step, explorer.operating_point)
         ending = explorer.result()
     except (Exception, KeyboardInterrupt) as error:
         if not explorer.monitor.samples:
@@ -235,8 +250,17 @@ def explore(step: Callable[[Array], ArrayLike], structure: Linear | ARX | None =
     return ending
 
 
-def _input_count(structure: Regression, limits: ArrayLike | None, feedback: ArrayLike | None) -> int:
-    if structure.input_count is not None:
+def _send_back(step: Callable[[Array], ArrayLike], level: Array) -> None:
+    """A failure here must not cost the data, nor hide the error that ended the run."""
+    try:
+        step(level)
+    except (Exception, KeyboardInterrupt) as error:
+        text = f"The rig may not be back at its operating point {level.tolist()}: step raised {error!r}. Check it now."
+        warnings.warn(printable(text), stacklevel=3)
+
+
+def _input_count(structure: Structure | None, limits: ArrayLike | None, feedback: ArrayLike | None) -> int:
+    if isinstance(structure, Regression) and structure.input_count is not None:
         return structure.input_count
     for given, name in ((limits, "limits"), (feedback, "feedback")):
         if given is not None and (matrix := as_floats(given, name)).ndim == 2:

@@ -215,6 +215,10 @@ class Monitor(Printed):
             raise InputError("The monitor has no rows yet. Call update first.")
         return self._follower.result(self._recent)
 
+    def criterion(self, result: Result) -> Criterion:
+        """What the tolerance demands of a fit by this monitor. A number may have come to mean the response."""
+        return self._follower.criterion(result) if isinstance(self._follower, Refitting) else self.tolerance
+
     @property  # type: ignore[no-redef]
     def checkpoint(self) -> Checkpoint | None:
         """All that is needed to carry on. `save` writes it, and `load` gives a monitor that carries on."""

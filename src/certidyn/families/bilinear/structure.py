@@ -24,6 +24,8 @@ class Bilinear(Regression):
     thesis. The certificate's `radii` bound each matrix on its own, as "A0", "A1" and so on.
     """
 
+    needs_states = True
+
     input_term: bool = True
     offset: bool = True
 

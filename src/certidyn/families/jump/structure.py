@@ -43,6 +43,8 @@ class Jump(Regression):
     describes `hidden`, `restarts` and `rng`.
     """
 
+    needs_states = True
+
     A: Array | None
     B: Array | None
     modes: tuple[Label, ...] | None

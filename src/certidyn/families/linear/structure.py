@@ -29,6 +29,8 @@ class Linear(Regression):
     A `constraint`, such as `Sparse(3)`, applies to the unknown part of [A B].
     """
 
+    needs_states = True
+
     A: Array | None
     B: Array | None
     offset: bool

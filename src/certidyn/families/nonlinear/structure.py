@@ -39,6 +39,8 @@ class Nonlinear(Structure):
     descent (2.2.4) on half the mean loss, from zero or the guesses, with `learning_rate` or a safe one.
     """
 
+    needs_states = True
+
     activation: Activation | None
     A: Array | None
     B: Array | None

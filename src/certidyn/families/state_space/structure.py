@@ -154,6 +154,8 @@ class NoisyStates(Structure):
     with C = I. `fit` fills in its Kalman gain `K`, which the certificate does not cover.
     """
 
+    needs_states = True
+
     offset: bool = True
     K: Array | None = None
 

@@ -27,7 +27,7 @@ MOST_INPUTS, MOST_PATHS = 12, 200
 FROM_REST = Note(
     "from rest",
     "If the log begins with its step or pulse, give the input from before it, as TransferFunction(input_before=...) or "
-    "--input-before, to fit it from rest.",
+    "--input-before, to find the gain from rest.",
 )
 _STATES = range(1, NOISE_STATES + 1)
 NOISES = {

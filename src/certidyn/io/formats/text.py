@@ -42,7 +42,7 @@ class TextFormat:
         self.heading = "".join(lines[: self.above])
         self.line_length = max(sum(map(len, head)) // len(head), 1)
 
-    def table(self, path: Path, *, skip: int, above: int) -> QueryTable:
+    def table(self, path: Path, *, skip: int, above: int, is_whole: bool = True) -> QueryTable:
         """The rows of a UTF-8 file, past `skip` lines. In the log, they stand below `above` lines."""
         layout, header = self.layout, self.layout.header
         query, ragged = _query(path, layout, skip)
@@ -57,9 +57,7 @@ class TextFormat:
             notes=header.notes(self.label),
             ignored=blank + header.ignored(),
             ragged=ragged,
-            locate=partial(
-                _locate, path, skip, above, None if by_line else layout.separator, is_whole=above == self.above
-            ),
+            locate=partial(_locate, path, skip, above, None if by_line else layout.separator, is_whole=is_whole),
             estimated_rows=path.stat().st_size // (2 * self.line_length),
         )
 
@@ -113,7 +111,7 @@ class TextPieces:
         """The table of the next lines. Call `passed` once they are taken."""
         cut = self.text.cut_line(self._ending + rows) if last else ""
         self._piece.write_text(rows.removesuffix(cut), encoding="utf-8", newline="")
-        table = self.text.table(self._piece, skip=0, above=self.above)
+        table = self.text.table(self._piece, skip=0, above=self.above, is_whole=False)
         notes = table.notes + self.text.cut_note(cut)
         return replace(table, opening=self._opening, goes_on=not last, notes=notes)
 
