@@ -6,9 +6,10 @@ python benchmarks/certificate.py [width] [coverage] [violations] [approximate]
 from functools import partial
 
 import numpy as np
-from plants import error, geometric_mean, print_table, random_plant, run_studies, white_run
+from plants import error, geometric_mean, random_plant, white_run
 from scipy.linalg import solve_discrete_lyapunov
 from scipy.signal import lfilter
+from tables import print_table, run_studies
 
 import certidyn as cd
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from plants import print_table
 from scipy.special import ndtr
+from tables import print_table
 
 import certidyn as cd
 

@@ -7,7 +7,8 @@ import time
 from functools import partial
 
 import numpy as np
-from plants import print_table, random_plant, run_studies, white_run
+from plants import random_plant, white_run
+from tables import print_table, run_studies
 
 import certidyn as cd
 

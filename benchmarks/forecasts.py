@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from plants import print_table
+from tables import print_table
 
 import certidyn as cd
 

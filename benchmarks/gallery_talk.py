@@ -2,8 +2,8 @@
 
 import numpy as np
 from gallery_style import legends, panels
-from plants import print_table
 from stopping import MATRICES, NO_OFFSET
+from tables import print_table
 
 import certidyn as cd
 

@@ -4,7 +4,7 @@ import numpy as np
 import thesis_nonlinear
 import thesis_switching
 from gallery_style import legends, panels, shaded
-from plants import print_table
+from tables import print_table
 
 PRINTED_6_1 = [[2.07, 1.85, 1.12, 0.65, *pair] for pair in ((1.79, 1.56), (1.84, 1.60), (1.92, 1.70), (2.07, 1.85))]
 PRINTED_CORRELATIONS = {20: 0.969, 60: 0.982, 200: 0.991}

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from plants import print_table, run_studies
 from scipy.io import loadmat
+from tables import print_table, run_studies
 
 import certidyn as cd
 

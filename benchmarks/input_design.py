@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from plants import error, print_table, random_plant
+from plants import error, random_plant
+from tables import print_table
 
 import certidyn as cd
 from certidyn.examples.heater import HEATER

@@ -8,9 +8,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from plants import error, print_table, random_plant, run_studies, white_run
+from plants import error, random_plant, white_run
 from scipy.io import loadmat
 from scipy.optimize import minimize
+from tables import print_table, run_studies
 from thesis_nonlinear import closed_loop_run, exponential
 
 import certidyn as cd

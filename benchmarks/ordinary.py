@@ -9,12 +9,19 @@ import time
 from pathlib import Path
 
 import numpy as np
-from plants import print_table
+from tables import print_table
 
 import certidyn as cd
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from ordinary_plants import SITUATIONS, experiment, outcome
+
+SLOW = ("several channels", "several channels, drift", "coupled heaters")  # each run has four or nine gains
+TITLES = {
+    "default": "The default fit",
+    "states": "The default fit, with the channels given as states",
+    "stated": "TransferFunction with the true orders stated",
+}
 
 
 def stated(test):
@@ -39,6 +46,7 @@ def row(name, outcomes):
     medians = [pooled(key) for key in ("width", "error", "seconds")]
     return [
         name,
+        len(outcomes),
         *(f"{100 * one.mean():.{1 if name == 'all' else 0}f}" if len(one) else "" for one in shares),
         *(f"{np.median(one):.2f}" if len(one) else "" for one in medians),
     ]
@@ -47,9 +55,9 @@ def row(name, outcomes):
 def table(way, seeds, names):
     everything = []
     for name in names:
-        if way == "stated" and name in ("ten equal lags", "heat conduction"):
+        if way == "stated" and name in ("ten equal lags", "heat conduction", "coupled heaters"):
             continue
-        outcomes = [trial(way, name, seed) for seed in seeds]
+        outcomes = [trial(way, name, seed) for seed in seeds[: len(seeds) // (1 + (name in SLOW))]]
         everything += outcomes
         yield row(name, outcomes)
     yield row("all", everything)
@@ -59,6 +67,7 @@ if __name__ == "__main__":
     way, runs, first = (*sys.argv[1:4], *["default", 40, 1000][len(sys.argv[1:4]) :])
     header = [
         "situation",
+        "runs",
         "gain",
         "step",
         "lag",
@@ -71,4 +80,4 @@ if __name__ == "__main__":
         "s",
     ]
     seeds = range(int(first), int(first) + int(runs))
-    print_table(f"Ordinary experiments, {way}, {runs} runs each", header, table(way, seeds, sys.argv[4:] or SITUATIONS))
+    print_table(TITLES[way], header, table(way, seeds, sys.argv[4:] or SITUATIONS))

@@ -7,8 +7,9 @@ import time
 
 import numpy as np
 from output_models import DAISY, DATA
-from plants import geometric_mean, print_table
+from plants import geometric_mean
 from scipy.signal import lfilter
+from tables import print_table
 
 import certidyn as cd
 

@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from plants import error, geometric_mean, print_table, random_plant, white_run
+from plants import error, geometric_mean, random_plant, white_run
+from tables import print_table
 
 import certidyn as cd
 from certidyn import NARX

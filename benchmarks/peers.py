@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from plants import best, peak_megabytes, print_table, random_plant, run_studies, white_run
+from plants import best, peak_megabytes, random_plant, white_run
+from tables import print_table, run_studies
 
 import certidyn as cd
 from certidyn.estimation.regress import estimate_system

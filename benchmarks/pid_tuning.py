@@ -1,10 +1,14 @@
-"""PID settings from logs of the ordinary experiments, judged on the true plant; and lqr behind an unmodelled delay."""
+"""PID settings from logs of the ordinary experiments, judged on the true plant; and lqr behind an unmodelled delay.
+
+python benchmarks/pid_tuning.py [plants in each situation] [first seed] [situation ...]
+"""
 
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+from tables import print_table
 
 import certidyn as cd
 
@@ -12,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from ordinary_plants import SITUATIONS, experiment
 from pid_reference import TrueLoop
 
-PEAK, FIRST_SEED = 1.6, 1000
+PEAK = 1.6
 
 
 def trials(name, seed):
@@ -44,27 +48,25 @@ def row(name, found):
             f"{np.mean(peaks <= PEAK + 0.05):.1%}" if len(peaks) else "",
             f"{np.median(known):.2f}" if len(known) else "",
         ]
-    print(f"| {' | '.join(cells)} |", flush=True)
-    return tuned
+    return [*cells, f"{np.median(tuned[..., 2]):.2f}" if len(tuned) else ""]
 
 
-def ordinary(seeds):
-    print(
-        "| Situation | Tuned | Unstable | PI: peak holds | Load error / best PI | PID: peak holds | Load error / SIMC |"
-    )
-    print("|---" * 7 + "|")
-    every = []
-    for name in SITUATIONS:
-        every += (found := [trials(name, FIRST_SEED + seed) for seed in range(seeds)])
-        row(name, found)
-    seconds = row("all", every)[..., 2]
-    print(f"\nTuning takes {np.median(seconds):.2f} s of CPU time in the median, and {seconds.max():.2f} s at most.")
+def ordinary(seeds, names):
+    def rows():
+        every = []
+        for name in names:
+            every += (found := [trials(name, seed) for seed in seeds])
+            yield row(name, found)
+        yield row("all", every)
+
+    header = ["Situation", "Tuned", "Unstable", "PI: peak holds", "Load error / best PI", "PID: peak holds"]
+    print_table("PI and PID settings on the true plant", [*header, "Load error / SIMC", "Seconds"], rows())
 
 
-def unmodelled_delay(runs):
+def unmodelled_delay(seeds):
     """x' = 0.95 x + 0.1 u[t-2] + w, with four steps, logged as a state."""
     grades = []
-    for seed in range(FIRST_SEED, FIRST_SEED + runs):
+    for seed in seeds:
         rng = np.random.default_rng(seed)
         noise, hold = np.exp(rng.uniform(np.log(0.005), np.log(0.2))), rng.integers(40, 200)
         plant = cd.LinearSystem(
@@ -76,13 +78,12 @@ def unmodelled_delay(runs):
         own = controller.as_system()
         closed = np.block([[plant.A + plant.B @ own.D @ plant.C, plant.B @ own.C], [own.B @ plant.C, own.A]])
         grades.append((controller.grade, np.abs(np.linalg.eigvals(closed)).max() >= 1))
-    print("\n| Grade of lqr | Runs | Unstable |\n|---|---|---|")
-    for grade in ("proven", "approximate", "none"):
-        unstable = [is_unstable for own, is_unstable in grades if own == grade]
-        print(f"| {grade} | {len(unstable)} | {sum(unstable)} |")
+    unstable = {grade: [one for own, one in grades if own == grade] for grade in ("proven", "approximate", "none")}
+    rows = ((grade, len(own), sum(own)) for grade, own in unstable.items())
+    print_table("lqr on a state that hides a delay", ["Grade", "Runs", "Unstable"], rows)
 
 
 if __name__ == "__main__":
-    seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 10
-    ordinary(seeds)
-    unmodelled_delay(6 * seeds)
+    count, first = (int(word) for word in [*sys.argv[1:3], *["10", "1000"][len(sys.argv[1:3]) :]])
+    ordinary(range(first, first + count), sys.argv[3:] or SITUATIONS)
+    unmodelled_delay(range(first, first + 6 * count))

@@ -1,6 +1,5 @@
 """Simulated plants and error measures that the studies share."""
 
-import sys
 import time
 import tracemalloc
 
@@ -46,17 +45,3 @@ def peak_megabytes(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return f"{peak / 1e6:.1f}"
-
-
-def print_table(title, header, rows):
-    """A Markdown table, printed row by row as the rows are computed."""
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
-
-
-def run_studies(*studies):
-    """Run the studies that the command line names, or all of them."""
-    named = {study.__name__: study for study in studies}
-    for name in sys.argv[1:] or named:
-        named[name]()

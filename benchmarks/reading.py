@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import polars as pl
-from plants import print_table, run_studies
+from tables import print_table, run_studies
 
 import certidyn as cd
 

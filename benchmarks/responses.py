@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from tables import print_table
 
 import certidyn as cd
 
@@ -25,9 +26,6 @@ STRUCTURES = {
 
 
 def modes(seeds):
-    print(
-        "| Structure | Band | Six within 1%, no others | Worst error | Frequency covered | Damping covered | Seconds |"
-    )
     for name, settings in STRUCTURES.items():
         for band in (BAND, None):
             errors, covered, start = [], [], time.process_time()
@@ -40,15 +38,12 @@ def modes(seeds):
                     covered.append([np.mean((own.low < true) & (true < own.high)) for own, true in pairs])
             seconds = (time.process_time() - start) / len(seeds)
             frequency, damping = np.mean(covered, axis=0)
-            print(
-                f"| {name} | {'stated' if band else 'found'} | {np.sum(np.array(errors) < 0.01)} of {len(seeds)} | "
-                f"{max(errors):.2%} | {frequency:.0%} | {damping:.0%} | {seconds:.1f} |",
-                flush=True,
-            )
+            found = f"{np.sum(np.array(errors) < 0.01)} of {len(seeds)}"
+            shares = f"{max(errors):.2%}", f"{frequency:.0%}", f"{damping:.0%}"
+            yield name, "stated" if band else "found", found, *shares, f"{seconds:.1f}"
 
 
 def drift(seeds):
-    print("| Structure | Gain covered | Median error | Dead time covered |")
     for structure in (cd.StateSpace(), cd.StateSpace(drift=True)):
         rows = []
         for seed in seeds:
@@ -63,11 +58,22 @@ def drift(seeds):
                 ]
             )
         covered, errors, timed = np.reshape(rows, (-1, 3)).T
-        print(
-            f"| {structure.describe()} | {covered.mean():.0%} | {np.median(errors):.1%} | {timed.mean():.0%} |",
-            flush=True,
-        )
+        yield structure.describe(), f"{covered.mean():.0%}", f"{np.median(errors):.1%}", f"{timed.mean():.0%}"
 
+
+MODES = [
+    "Structure",
+    "Band",
+    "Six within 1%, no others",
+    "Worst error",
+    "Frequency covered",
+    "Damping covered",
+    "Seconds",
+]
+TABLES = {
+    "modes": (modes, "Six lightly damped modes", MODES),
+    "drift": (drift, "A drifting load", ["Structure", "Gain covered", "Median error", "Dead time covered"]),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -76,4 +82,5 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=1000)
     arguments = parser.parse_args()
     for part in arguments.parts:
-        {"modes": modes, "drift": drift}[part](range(arguments.first, arguments.first + arguments.runs))
+        study, title, header = TABLES[part]
+        print_table(title, header, study(range(arguments.first, arguments.first + arguments.runs)))

@@ -7,7 +7,8 @@ import sys
 from functools import partial
 
 import numpy as np
-from plants import best, peak_megabytes, print_table, random_plant, white_run
+from plants import best, peak_megabytes, random_plant, white_run
+from tables import print_table
 
 import certidyn as cd
 from certidyn.families.nonlinear_system import NonlinearSystem

@@ -7,7 +7,8 @@ import itertools
 import time
 
 import numpy as np
-from plants import geometric_mean, print_table, random_plant, run_studies
+from plants import geometric_mean, random_plant
+from tables import print_table, run_studies
 
 import certidyn as cd
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-from plants import error, print_table, random_plant, run_studies, white_run
+from plants import error, random_plant, white_run
+from tables import print_table, run_studies
 
 import certidyn as cd
 from certidyn.io.logs.scan import scan

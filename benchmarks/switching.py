@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from plants import print_table, run_studies, white_run
+from plants import white_run
+from tables import print_table, run_studies
 from thesis_switching import TWO_MODES, section_6_2_plant
 
 import certidyn as cd

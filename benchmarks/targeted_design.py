@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from plants import print_table
+from tables import print_table
 
 import certidyn as cd
 

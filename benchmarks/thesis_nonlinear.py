@@ -9,8 +9,8 @@ import sys
 import warnings
 
 import numpy as np
-from plants import print_table
 from scipy.linalg import solve_discrete_are
+from tables import print_table
 
 import certidyn as cd
 from certidyn.estimation.best_linear import BestLinearModel

@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-from plants import print_table
+from tables import print_table
 
 import certidyn as cd
 
