@@ -147,7 +147,9 @@ def test_a_monitor_equals_the_batch_fit(case):
 
 def test_a_plan_matches_the_fit_to_that_much_data(case, longer):
     result = case[2]
-    tolerance = cd.Tolerance(gain=0.01) if result.dynamics else cd.Tolerance(1e-3 * result.certificate.radius)
+    # A network has weights to spare, which no amount of data pins down.
+    is_on_gain = result.dynamics or isinstance(result.structure, cd.NonlinearStateSpace)
+    tolerance = cd.Tolerance(gain=0.01) if is_on_gain else cd.Tolerance(1e-3 * result.certificate.radius)
     stated = cd.plan(result, tolerance, samples=longer.rows)
     found = tolerance.shortfall(longer.approximate) * (tolerance.gain or tolerance.radius)
     assert stated.necessary <= stated.expected <= stated.certified

@@ -14,12 +14,18 @@ from certidyn.experiment.monitor.sequential import APPROXIMATE_SHARE
 from certidyn.selection.fit import fit
 from certidyn.systems.linear_system import LinearSystem
 
+# New rivals come up as a log grows, and more so beside a disturbance, which can hide a slow mode. They widen the bounds
+# by about these factors, which `benchmarks/default_monitor.py` measures.
+AMONG_RIVALS, AMID_DISTURBANCE = 1.1, 1.35
 REHEARSED_SCALES, FEWEST_REHEARSED, MOST_REHEARSED = 200, 4000, 40_000
 
 
-def stopping_reach(confidence: float) -> float:
-    """How many standard errors the bounds reach on which a monitor makes an approximate stop."""
-    return float(-scipy.special.ndtri(APPROXIMATE_SHARE * (1 - confidence) / 2))
+def stopping_reach(pilot: Result, confidence: float) -> float:
+    """How many standard errors of the pilot's form the bounds reach on which a monitor makes an approximate stop."""
+    reach = float(-scipy.special.ndtri(APPROXIMATE_SHARE * (1 - confidence) / 2))
+    if pilot.rivals is None or pilot.dynamics is None:
+        return reach
+    return reach * (AMID_DISTURBANCE if pilot.dynamics.system.disturbance_size else AMONG_RIVALS)
 
 
 def time_scale(model: Result | LinearSystem) -> float:

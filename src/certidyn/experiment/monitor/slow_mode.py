@@ -13,7 +13,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.experiment.monitor.targets import Gain
 from certidyn.systems.linear_system import LinearSystem
 
-SLOWER = 10  # than the plant's own lag: as a sensor's mounting or a vessel's wall may be
+SLOWER = 16  # than the plant's own lag: as a sensor's mounting or a vessel's wall may be
 SEEN_LAGS = 4  # in a record that shows a mode
 WEAK = 0.1  # of the gain; a tighter tolerance than this exposes such a mode by itself
 # A rival with this mode would have about a tenth of the weight, so the quartiles of its gain set a 95% interval.

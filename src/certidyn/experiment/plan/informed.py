@@ -32,12 +32,16 @@ NOT_EXCITED = Note("not excited", "This input does not determine what the tolera
 
 @dataclass(frozen=True, eq=False)
 class Informed:
-    """The shortfall of a `tolerance` after any number of rows: a mean over the `progress` of forms with `weights`."""
+    """The shortfall of a `tolerance` after any number of rows: a mean over the `progress` of forms with `weights`.
+
+    A monitor's bounds `reach` so many standard errors.
+    """
 
     progress: list[Progress]
     weights: Array
     tolerance: Tolerance
     confidence: float
+    reach: float
 
     def necessary(self, rows: float) -> float:
         return math.sqrt(divergence(self.confidence) / 2) * min(one.error(rows) for one in self.progress)
@@ -46,7 +50,7 @@ class Informed:
         return float(scipy.special.ndtri((1 + self.confidence) / 2)) * self._mean(rows, False)
 
     def certified(self, rows: float) -> float:
-        return stopping_reach(self.confidence) * self._mean(rows, True)
+        return self.reach * self._mean(rows, True)
 
     def _mean(self, rows: float, bounded: bool) -> float:
         logs = np.log([one.error(rows, bounded=bounded) for one in self.progress])
@@ -79,11 +83,12 @@ def from_information(
     pairs = [(weight, one) for weight, one in pairs if math.isfinite(one.rows_until(1))]
     if sum(weight for weight, _ in pairs) <= sum(weight for weight, _ in estimates) / 2:
         return Outlook(pilot.channels, "none", (NEVER, NOT_EXCITED))
-    forecast = Informed([one for _, one in pairs], np.array([weight for weight, _ in pairs]), tolerance, confidence)
+    reach, weights = stopping_reach(pilot, confidence), np.array([weight for weight, _ in pairs])
+    forecast = Informed([one for _, one in pairs], weights, tolerance, confidence, reach)
 
     def uncertainty() -> tuple[float, float]:
         """The counts scatter over the plausible systems, and with the noise's variance as the pilot shows it."""
-        counts = [follow(probe).rows_until(stopping_reach(confidence)) for probe in prober.draws(DRAWS, allows)]
+        counts = [follow(probe).rows_until(reach) for probe in prober.draws(DRAWS, allows)]
         logs = np.log([count for count in counts if math.isfinite(count)] or [1])
         factor = math.exp(Z_90 * math.sqrt(float(logs.var()) + 2 / pilot.rows))
         return 1 / factor, factor if len(logs) > DRAWS / 2 else math.inf

@@ -5,50 +5,25 @@ import math
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.rivalry import LEAST_TEMPERATURE
 from certidyn.families.transfer_function.form import lags_of
 from certidyn.families.transfer_function.likelihood import Point
 from certidyn.families.transfer_function.naming import Units
 from certidyn.families.transfer_function.search.walk import FormFit
 from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import even_weights
-from certidyn.regression.solvers.predictor import Linearisation
 
-SLOW_NOISE_TEMPERATURE = 0.4  # more under a strong slow disturbance, whose size a record shows only a few times
-BATCHES = 24
-JACKKNIFE_EXCESS = 1.5  # by which the jackknife's variance often exceeds the classical one when the model is right
 PROBES = 6  # draws that must be as likely as a Gaussian makes them, for the rest to go untested
 MOST_TESTED_ROWS = 3_000_000  # draws times rows, for one output
 SLOW_MODE, USUAL_SHARE, CANDIDATES = 3.0, 0.4, 60  # times the next lag; of the rest of the gain; to pick a draw from
-STEP = 1e-6
 
 
-def temperature(fit: FormFit) -> float:
-    """The factor by which the variance of the gains exceeds what the likelihood says, by a block jackknife.
+def draw_rivals(
+    fits: list[FormFit], weights: Array, heat: float, bends: Array, count: int, units: Units
+) -> tuple[FormDraws, ...]:
+    """Share `count` draws among the fits by their weights. Those too light for a draw are left out.
 
-    It is large where the innovations are not the white noise of one size that the likelihood takes them for.
+    `bends` holds a further standard deviation of each path's size, as a share of it.
     """
-    descent, point, likelihood = fit.descent, fit.point, fit.descent.likelihood
-    plant = np.flatnonzero([not path.idle for path in fit.form.paths for _ in range(path.poles + 1)])
-    reach = np.append(descent.shape_reach(point.shape), np.full(len(point.weights), 1 / STEP))
-    moved = np.append(plant, len(point.shape) + np.arange(len(point.weights)))
-    errors = likelihood.scaled_errors(point, point)
-    table = np.zeros((len(moved) + 1, len(errors)))
-    table[-1] = errors
-    for row, index in enumerate(moved):
-        shape, weights = np.split(point.values + STEP * reach * (np.arange(len(reach)) == index), [len(point.shape)])
-        if (other := likelihood.at(shape, point, weights)).cost < math.inf:
-            table[row] = (errors - likelihood.scaled_errors(other, point)) / STEP
-    sums = Linearisation.of(table.T, min(BATCHES, len(errors) // 5 + 1)).batches
-    sums[:, range(len(plant)), range(len(plant))] += 1 / len(sums)
-    local, gains = Linearisation(sums), [len(plant) + span.start for span in fit.form.weight_spans[:-1]]
-    robust, classical = (np.square(moves[:, gains]).sum(axis=0) for moves in (local.jackknife(), local.inverse_root))
-    least = LEAST_TEMPERATURE + SLOW_NOISE_TEMPERATURE * min(likelihood.colour(point) / 2, 1)
-    return max(float(np.mean(robust / classical)) / JACKKNIFE_EXCESS, least)
-
-
-def draw_rivals(fits: list[FormFit], weights: Array, heat: float, count: int, units: Units) -> tuple[FormDraws, ...]:
-    """Share `count` draws among the fits by their weights. Those too light for a draw are left out."""
     rng, found = np.random.default_rng(0), []
     shares = np.diff(np.round(count * np.append(0, weights.cumsum()))).astype(int).tolist()
     tested = min(MOST_TESTED_ROWS / (count * len(fits[0].record)), 1)
@@ -56,10 +31,20 @@ def draw_rivals(fits: list[FormFit], weights: Array, heat: float, count: int, un
         if share:
             form, sampler = fit.form, _Sampler(fit, heat, rng)
             draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
+            sizes = _size_changes(fit, bends)
+            draws = draws + rng.standard_normal((len(draws), len(sizes))) @ sizes
             centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
-            paths, root = np.array(form.paths, int), sampler.root * units.factors(form)
+            paths, root = np.array(form.paths, int), np.vstack([sampler.root, sizes]) * units.factors(form)
             found.append(FormDraws(paths, (*form.noise,), share / count, centre, root, draws, is_gaussian))
     return tuple(found)
+
+
+def _size_changes(fit: FormFit, bends: Array) -> Array:
+    """For each path that bends, the change in the values that scales its numerator by that share."""
+    changes, first = np.zeros((len(bends), len(fit.point.values))), len(fit.point.shape)
+    for change, bend, span in zip(changes, bends, fit.form.weight_spans, strict=False):
+        change[first:][span] = bend * fit.point.weights[span]
+    return changes[bends > 0]
 
 
 class _Sampler:

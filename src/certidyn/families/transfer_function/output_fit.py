@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.band import Band
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.rivalry import SIMPLICITY
+from certidyn.families.transfer_function.allowances import Allowances
 from certidyn.families.transfer_function.choices import Choices
-from certidyn.families.transfer_function.draws import draw_rivals, temperature
+from certidyn.families.transfer_function.draws import draw_rivals
 from certidyn.families.transfer_function.form import OutputForm
 from certidyn.families.transfer_function.likelihood import Likelihood
 from certidyn.families.transfer_function.naming import Units, named_values
@@ -86,16 +86,14 @@ class OutputFit:
     def limits(self) -> tuple[Parameter, ...]:
         return self.structure.limits(self.shown.form, self.channels, self.output)
 
-    @cached_property
-    def heat(self) -> float:
-        return temperature(self.rivals[0])
-
     def draws(self, confidence: float) -> tuple[FormDraws, ...]:
         """Those of every rival, likeliest first."""
         level, scores = min(confidence, MOST_LEVEL), np.array([fit.score for fit in self.rivals])
-        weights = np.exp((scores.min() - scores) / (2 * self.heat))
-        heat = self.heat * student_stretch(max(self.record.count - self.shown.form.size, 1), confidence, level) ** 2
-        return draw_rivals(self.rivals, weights / weights.sum(), heat, max(round(10 / (1 - level)), 200), self.units)
+        allowances, freedom = Allowances(self.rivals[0]), max(self.record.count - self.shown.form.size, 1)
+        weights = np.exp((scores.min() - scores) / (2 * allowances.temperature))
+        stretch, count = student_stretch(freedom, confidence, level), max(round(10 / (1 - level)), 200)
+        heat, bends = allowances.temperature * stretch**2, allowances.bends * stretch
+        return draw_rivals(self.rivals, weights / weights.sum(), heat, bends, count, self.units)
 
     def refitted(self, runs: Sequence[Trajectory]) -> tuple[OutputForm, Array]:
         """The form that is shown, refined on the first rows of its runs."""

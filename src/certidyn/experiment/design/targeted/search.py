@@ -195,7 +195,7 @@ class Search:
             )
         rows = min(rows, MOST_VALUES // each)
         probes = probes[:: math.ceil(len(probes) * each * rows / MOST_VALUES)]
-        reach = stopping_reach(self.pilot.certificate.confidence)
+        reach = stopping_reach(self.pilot, self.pilot.certificate.confidence)
         return Trials(probes, self.rig, self._allowed, self._centre, self._sizes, rows, reach)
 
     def _polished(self, trials: Trials, start: Tried, rows: float) -> list[Tried]:

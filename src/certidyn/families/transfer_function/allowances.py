@@ -1,0 +1,92 @@
+"""What the likelihood leaves out of the gains' error: noise that is not as it assumes, and a plant that bends."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.estimation.rivalry import LEAST_TEMPERATURE
+from certidyn.families.transfer_function.likelihood import Likelihood
+from certidyn.families.transfer_function.search.walk import FormFit
+from certidyn.regression.solvers.predictor import Linearisation
+
+SLOW_NOISE_TEMPERATURE = 0.4  # more under a strong slow disturbance, whose size a record shows only a few times
+BATCHES = 24
+JACKKNIFE_EXCESS = 1.5  # by which the jackknife's variance often exceeds the classical one when the model is right
+BENT = 2.0  # standard errors, from which a curvature is believed
+MOST_BEND = 0.25
+STEP = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Allowances:
+    fit: FormFit
+
+    @cached_property
+    def temperature(self) -> float:
+        """The factor by which the variance of the gains exceeds what the likelihood says, by a block jackknife.
+
+        It is large where the innovations are not the white noise of one size that the likelihood takes them for.
+        """
+        fit, sums, plant = self.fit, self._sums, len(self._plant)
+        kept = np.r_[: plant + len(fit.point.weights), -1]
+        local = Linearisation(sums[:, kept[:, None], kept])
+        gains = [plant + span.start for span in fit.form.weight_spans[:-1]]
+        robust, classical = (np.square(one[:, gains]).sum(axis=0) for one in (local.jackknife(), local.inverse_root))
+        least = LEAST_TEMPERATURE + SLOW_NOISE_TEMPERATURE * min(fit.descent.likelihood.colour(fit.point) / 2, 1)
+        return max(float(np.mean(robust / classical)) / JACKKNIFE_EXCESS, least)
+
+    @cached_property
+    def bends(self) -> Array:
+        """For each path, a quarter of the share by which its gain changes over the input's range, if that shows.
+
+        The fitted gain is a chord. With this deviation, its interval holds the slope anywhere in that range.
+        """
+        local, paths = Linearisation(self._sums), len(self.fit.form.paths)
+        root = local.inverse_root
+        shares, errors = (root.T @ (root @ local.score))[-paths:], np.linalg.norm(root[:, -paths:], axis=0)
+        is_shown = np.abs(shares) > BENT * errors * math.sqrt(self.temperature / LEAST_TEMPERATURE)
+        return np.where(is_shown & self._may_bend, np.minimum(np.abs(shares), MOST_BEND), 0)
+
+    @cached_property
+    def _may_bend(self) -> Array:
+        """An input with two levels cannot show it."""
+        inputs, paths = self.fit.record.inputs, self.fit.form.paths
+        has_levels = ((inputs > inputs.min(axis=1)[:, None]) & (inputs < inputs.max(axis=1)[:, None])).any(axis=1)
+        return np.asarray(has_levels & [not (path.idle or path.unstable) for path in paths])
+
+    @cached_property
+    def _plant(self) -> Array:
+        return np.flatnonzero([not path.idle for path in self.fit.form.paths for _ in range(path.poles + 1)])
+
+    @cached_property
+    def _sums(self) -> Array:
+        """For each batch, over the plant's shape, the weights, the curvature of each input, and the errors."""
+        descent, point, likelihood = self.fit.descent, self.fit.point, self.fit.descent.likelihood
+        reach = np.append(descent.shape_reach(point.shape), np.full(len(point.weights), 1 / STEP))
+        moved = np.append(self._plant, len(point.shape) + np.arange(len(point.weights)))
+        errors = likelihood.scaled_errors(point, point)
+        table = np.zeros((len(moved) + len(self._may_bend) + 1, len(errors)))
+        table[-1] = errors
+        for row, index in enumerate(moved):
+            values = point.values + STEP * reach * (np.arange(len(reach)) == index)
+            if (other := likelihood.at(values[: len(point.shape)], point, values[len(point.shape) :])).cost < math.inf:
+                table[row] = (errors - likelihood.scaled_errors(other, point)) / STEP
+        for index in np.flatnonzero(self._may_bend):
+            other = self._with_curvature(index).at(point.shape, None, point.weights)
+            table[len(moved) + index] = errors - likelihood.scaled_errors(other, point)
+        sums = Linearisation.of(table.T, min(BATCHES, len(errors) // 5 + 1)).batches
+        loose = np.r_[: len(self._plant), len(moved) : len(table) - 1]
+        sums[:, loose, loose] += 1 / len(sums)
+        return sums
+
+    def _with_curvature(self, index: int) -> Likelihood:
+        """The likelihood with one input, on a scale from -1 to 1, raised by its square."""
+        record = self.fit.record
+        inputs, before = record.inputs.copy(), record.before.copy()
+        middle, half = (inputs[index].max() + inputs[index].min()) / 2, np.ptp(inputs[index]) / 2
+        for values in (inputs[index], before[:, index]):
+            values += (values - middle) ** 2 / half
+        return Likelihood(replace(record, inputs=inputs, before=before), self.fit.form)
