@@ -16,6 +16,7 @@ from certidyn.estimation.rivalry import AVERAGED_EXCESS, averaging_note
 from certidyn.estimation.structure import Regression
 from certidyn.families.state_space.band_fit import fit_in_band, suits_band
 from certidyn.families.state_space.structure import StateSpace
+from certidyn.selection.default import WORTHWHILE
 from certidyn.systems.structure import Structure
 
 Fitter = Callable[[Structure | None, Sequence[Trajectory], Options], Result]
@@ -33,7 +34,7 @@ def fit_within(
     options, result = replace(options, band=band if band.is_confined else None), None
     if band.is_confined and structure is None:
         result = _of_modes(runs, options, band)
-        if result and result.certificate.failed and not band.is_stated and sum(map(len, runs)) <= MOST_COMPARED_ROWS:
+        if result and not band.is_stated and sum(map(len, runs)) <= MOST_COMPARED_ROWS:
             result = _beside(result, fit(None, runs, options), runs)
     elif band.is_confined and band.is_stated and isinstance(structure, Regression):
         result = fit_regression_in_band(structure, runs, options, band)
@@ -68,11 +69,12 @@ def _of_modes(runs: Sequence[Trajectory], options: Options, band: Band) -> Resul
 
 
 def _beside(modal: Result, other: Result, runs: Sequence[Trajectory]) -> Result:
-    """Where the checks reject the modes, they stay only if they simulate about as well as the default of all rows."""
-    own, theirs = (free_run_error(one.system, runs) for one in (modal, other))
+    """The modes stay unless the default of all frequencies simulates far better. If a little, both are averaged."""
+    own = free_run_error(modal.system, runs)
+    theirs = min(free_run_error(system, runs) for system in (other.system, *other.averaged))
     if own > AVERAGED_EXCESS * theirs and other.certificate.grade != "none":
         return other
-    if not other.averaged or theirs > AVERAGED_EXCESS * own:
+    if not other.averaged or theirs > WORTHWHILE * own:
         return modal
     averaged = (modal.system, *other.averaged)
     return replace(modal, averaged=averaged, notes=(*modal.notes, averaging_note(len(averaged))))

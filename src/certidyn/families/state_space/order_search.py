@@ -14,7 +14,7 @@ from certidyn.families.state_space.subspace import SubspaceModels
 from certidyn.regression.solvers.levenberg import PROSPECT
 
 USUAL_ORDERS = 16  # searched one by one, or more where there are more outputs
-MOST_ORDER, HIGH_ORDERS = 40, 4  # beyond those, only so many even ones around the best subspace model
+MOST_ORDER, HIGH_ORDERS = 40, 2  # beyond those, only so many even ones around the best subspace model
 MOST_PARAMETERS = 1000
 ROWS_PER_PARAMETER = 4
 SEARCH_ROWS = 12_000
@@ -104,7 +104,7 @@ class OrderSearch:
 
     def predictors_from_simulators(self) -> list[OrderChoice]:
         """A fit of the free-run error finds modes that a search by the one-step error misses, so it is a start."""
-        if not self._simulators:
+        if not self._simulators or self.orders[0] > self.usual:
             return []
         best, problem, found = min(self._simulators, key=_held_out), self.whole.on(self.sample), []
         starts = [best.model.theta]
@@ -187,7 +187,13 @@ class OrderSearch:
         completed = [one._replace(tried=tried) for one in ranked[: None if self._is_whole else MOST_COMPLETED]]
         for index, choice in enumerate(completed[: 1 if self._is_whole else None]):
             problem = choice.problem.on(self.signals)
-            iterations = 60 if self._is_whole else 2 if index or problem.goal == "simulation" else 6
+            iterations = (
+                (60 if choice.model.order <= self.usual else 10)
+                if self._is_whole
+                else 2
+                if index or problem.goal == "simulation"
+                else 6
+            )
             model = problem.refine(problem.adopt(choice.model), iterations, roughly=not self._is_whole)
             completed[index] = choice._replace(problem=problem, model=model)
         return completed
@@ -207,6 +213,7 @@ def descended(
 ) -> FilterModel:
     """Take a few steps from the best starts, and go on from the best of those while it may come down to `hope`."""
     starts = sorted(starts, key=lambda model: model.cost)[:RACED]
+    iterations = round(iterations * min(USUAL_ORDERS / starts[0].order, 1) ** 2)  # a step costs order to the sixth
     models = [problem.refine(model, RACE_ITERATIONS, roughly=True) for model in starts]
     first, best = min(zip(starts, models, strict=True), key=lambda pair: pair[1].cost)
     if best.cost - PROSPECT * (first.cost - best.cost) > hope:
