@@ -36,7 +36,9 @@ def case(request):
 def longer(case):
     """The same form, fitted to four other runs."""
     make_run = next(make for structure, make in CASES.values() if structure is case[0])
-    return cd.fit([make_run(seed) for seed in range(2, 6)], case[2].structure)
+    form = case[2].structure
+    form = replace(form, seconds=4 * form.seconds) if isinstance(form, cd.NonlinearStateSpace) else form
+    return cd.fit([make_run(seed) for seed in range(2, 6)], form)
 
 
 def documented_verbs():
@@ -213,7 +215,8 @@ def test_draws_are_distinct_and_spread_as_the_interval_says(case):
     bounds = result.interval(response)
     assert len({bounds.value, *values}) == 201
     assert np.mean((bounds.low <= values) & (values <= bounds.high)) >= 0.87
-    assert 0.6 < 2 * 1.96 * values.std() / (bounds.high - bounds.low) < 1.2
+    spread = np.ptp(np.quantile(values, [0.16, 0.84])) / 2  # a light rival may have a few draws far out
+    assert 0.6 < 2 * 1.96 * spread / (bounds.high - bounds.low) < 1.2
 
 
 def test_the_manual_has_a_row_of_verbs_for_each_family():

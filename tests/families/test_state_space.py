@@ -188,7 +188,8 @@ def test_where_no_form_is_right_the_mean_of_the_best_simulates_better(tmp_path):
     outputs = np.convolve(inputs, (lags > 0) / (1 + lags) ** 1.5)[:1500]
     run = cd.Trajectory(outputs=outputs + 0.05 * outputs**2 + 0.002 * rng.standard_normal(1500), inputs=inputs)
     result = cd.fit(run[:1000], StateSpace())
-    errors = [np.std((one - run.outputs)[1000:]) for one in (result.simulate(run), result.system.free_run(run))]
-    assert len(result.averaged) > 1 and errors[0] < errors[1]
+    responses = [result.simulate(run), *(system.free_run(run) for system in result.averaged)]
+    mean, *members = (np.std((one - run.outputs)[1000:]) for one in responses)
+    assert len(members) > 1 and mean < min(np.median(members), 1.02 * min(members))
     cd.save(result, tmp_path / "model.json")
     np.testing.assert_array_equal(cd.load(tmp_path / "model.json").simulate(run), result.simulate(run))

@@ -10,7 +10,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import LARGEST_VALUE
 
 MOST_STEPS = 20_000
-SETTLED = 0.02  # the share of its range within which a response has stayed for the last quarter of the time
+SETTLED = 0.02  # the share of its range within which a response has stayed for the last half of the time
 
 
 class LoopResponses(NamedTuple):
@@ -34,7 +34,7 @@ def step_responses(controller: Running, *, setpoint: int | None = None, load: in
         signals[law.places.setpoint[setpoint]] = 1
     loads = np.arange(moved) == load
     measured, applied = np.zeros((MOST_STEPS, *C.shape[:2])), np.zeros((depth + MOST_STEPS, len(A), moved))
-    due = 2 * depth + 20
+    due = 2.0 * depth + 20
     for t in range(MOST_STEPS):
         # The sensors are read before the input moves, so a direct term shows the last one.
         taps = applied[depth + t - np.maximum(lags, 1), plants, sources][..., None]
@@ -45,7 +45,7 @@ def step_responses(controller: Running, *, setpoint: int | None = None, load: in
             values.clip(-(LARGEST_VALUE**0.5), LARGEST_VALUE**0.5, out=values)
         if t >= due:
             own, due = measured[: t + 1, 0], 1.1 * t
-            if (np.ptp(own[-t // 4 :], axis=0) <= SETTLED * np.ptp(own, axis=0)).all() or np.abs(own[-1]).max() > 1e20:
+            if (np.ptp(own[-t // 2 :], axis=0) <= SETTLED * np.ptp(own, axis=0)).all() or np.abs(own[-1]).max() > 1e20:
                 break
     return LoopResponses(controller.dt * np.arange(t + 1), measured[: t + 1], applied[depth : depth + t + 1] - loads)
 

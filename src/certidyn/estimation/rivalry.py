@@ -103,10 +103,10 @@ class Contest:
         """The further a free run is from the one-step error, the more a shared pole gains by fitting detail."""
         price = PRICE
         if rival.shares_poles and math.isfinite(rival.misfit) and rival.system.input_size:
-            near = float(np.mean(np.sqrt(rival.system.noise_cov.diagonal()) / self._spreads)) + 1e-150
+            near = float(np.mean(np.sqrt(rival.system.noise_cov.diagonal()) / self.spreads)) + 1e-150
             far = math.hypot(self.error(rival), NEVER_LINEAR)
             price *= 1 + COLOUR_PRICE * min(2 * math.log(max(far / near, 1)), MOST_COLOUR)
-        exact = 2 * float(np.log(EXACT * self._spreads[np.isfinite(self._spreads)]).sum())
+        exact = 2 * float(np.log(EXACT * self.spreads[np.isfinite(self.spreads)]).sum())
         return self.rows * max(rival.misfit, exact) + price * rival.size
 
     @property
@@ -148,8 +148,11 @@ class Contest:
         wary = self._optimism(best) * self._held_out(best)
         if math.isinf(shown.misfit) or wary < CLEARLY_BETTER * self._held_out(shown):
             near = [one for one in ranked if self._held_out(one) <= AS_GOOD * self._held_out(best)]
-            shown = min(near, key=lambda one: one.size)
-            notes.append(Note("chosen", "The model was chosen by its free-run error, in cross-validation."))
+            # The gain that a simulator gets afterwards changes how it starts, which a very slow mode never forgets.
+            sound = (one for one in sorted(near, key=lambda one: one.size)[:2] if self._keeps_its_error(one))
+            if (better := next(sound, best if math.isinf(shown.misfit) else None)) is not None:
+                shown = better
+                notes.append(Note("chosen", "The model was chosen by its free-run error, in cross-validation."))
         # A model of the plant alone already allows for a wrong form, by its jackknife, unless another does better.
         bar = math.inf if shown.shares_poles else CLEARLY_BETTER * self._held_out(shown)
         others = [one for one in sorted(ranked, key=self._held_out) if self._settles(one) and self._held_out(one) < bar]
@@ -164,6 +167,9 @@ class Contest:
             result = replace(result, averaged=tuple(one.system for one in members))
         return replace(result, notes=(*result.notes, *notes))
 
+    def _keeps_its_error(self, rival: Rival) -> bool:
+        return CLEARLY_BETTER * free_run_error(rival.result.system, self.runs) <= self.error(rival) + EXACT
+
     def _worth_averaging(self, ranked: list[Rival]) -> list[Rival]:
         """Of those that simulate nearly as well as the first, the best of each focus. Their errors partly cancel."""
         near = [one for one in ranked if self.error(one) < AVERAGED_EXCESS * self.error(ranked[0])]
@@ -172,7 +178,7 @@ class Contest:
         return simulators[:MOST_AVERAGED] + predictors[:MOST_AVERAGED]
 
     @cached_property
-    def _spreads(self) -> np.ndarray:
+    def spreads(self) -> np.ndarray:
         spreads = np.nanstd(np.vstack([run.measured[:: len(run) // 50_000 + 1] for run in self.runs]), axis=0)
         return np.where(spreads > 0, spreads, np.inf)
 

@@ -2,6 +2,8 @@
 
 import itertools
 
+import numpy as np
+
 from certidyn.data.arrays import Array
 
 MOST_NARROW_SERIES = 192
@@ -13,6 +15,7 @@ def is_narrow(series: int, samples: int) -> bool:
     return series <= MOST_NARROW_SERIES and samples >= FEWEST_NARROW_SAMPLES
 
 
+@np.errstate(over="ignore", invalid="ignore")  # sums that leave floating point are refused by the caller
 def add_products(series: Array, blocks: Array, edges: Array, totals: Array) -> None:
     """Add some `blocks` of S S' to each of the `totals`, where S holds the samples of `series` between two `edges`.
 

@@ -14,7 +14,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import STATE_MODEL_SHARE, Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.rivalry import PRICE, Contest, Rival, log_determinant
+from certidyn.estimation.rivalry import EXACT, PRICE, Contest, Rival, log_determinant
 from certidyn.estimation.symptoms import first_rows
 from certidyn.families.arx.fit import fit_arx
 from certidyn.families.arx.structure import ARX
@@ -122,7 +122,14 @@ class _Field:
         contest = self.contest
         if not self.channels.are_states:
             self._add_transfer_functions()
-        if self.is_final or (contest.rivals and not (self.is_strained or self._leaves_room() or contest.is_doubtful)):
+        is_exact = any(
+            (np.sqrt(one.system.noise_cov.diagonal()) < EXACT * contest.spreads).all() for one in contest.rivals
+        )
+        if (
+            self.is_final
+            or is_exact
+            or (contest.rivals and not (self.is_strained or self._leaves_room() or contest.is_doubtful))
+        ):
             return contest.by_likelihood()
         try:
             self._add_black_boxes([self._rival_of(self.whole_pilot)])

@@ -49,7 +49,7 @@ class ToleranceOptions:
         if loop and "margin" not in loop:
             raise InputError("The other --pid options describe the loop of --pid-margin. Give that too, such as 5%.")
         if loop:
-            kind = partial(SafePID, excess=share(loop.pop("margin"), "--pid-margin"), **loop)
+            kind = partial(SafePID, excess=share(loop.pop("margin"), "--pid-margin") or 0.0, **loop)
         fields = {name: "dead_time_error" if name == "dead_time" else name for name in RELATIVE}
         shares: dict[str, Any] = {
             name: share(getattr(self, field), "--" + field.replace("_", "-")) for name, field in fields.items()

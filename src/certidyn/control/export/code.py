@@ -58,7 +58,7 @@ def _pid(pid: PID) -> dict[str, Any]:
 
 def _linear(controller: Running) -> dict[str, Any]:
     law, moved = controller.law, len(controller.channels.manipulated)
-    maps = {"idle": law.idle, "start": law.start, "output": np.vstack(law.output), "update": law.update}
+    maps = {"idle": law.idle, "start": law.start, "output": np.vstack(list(law.output)), "update": law.update}
     low, high = np.full((2, moved), [[-np.inf], [np.inf]]) if controller.limits is None else controller.limits
     return {
         "maps": {name: _by_rows(matrix) for name, matrix in maps.items()},

@@ -87,7 +87,7 @@ def _pointer(
         try:
             with warnings.catch_warnings(action="ignore"):
                 scope: dict[str, Any] = {
-                    "function": numba.njit(
+                    "function": numba.njit(  # type: ignore[call-overload]
                         _returning_tuples(function),
                         error_model="numpy",
                         boundscheck=True,

@@ -52,7 +52,7 @@ class Disturbed:
             longer = np.pad(polynomials, ((0, 0), (0, 0), (0, 1)))
             polynomials = longer - reflection[..., None] * longer[..., ::-1]
         columns = np.ascontiguousarray(signal.reshape(len(signal), outputs, -1))
-        return np.asarray(filtered(*polynomials, columns, self.edges)).reshape(signal.shape)
+        return np.asarray(filtered(polynomials[0], polynomials[1], columns, self.edges)).reshape(signal.shape)
 
     def _predict(self, values: Array) -> Array:
         own, reflections = np.split(values, [len(self.plain.low)])

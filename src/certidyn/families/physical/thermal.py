@@ -119,7 +119,7 @@ class Thermal(ReadyModel):
             initial["wall"] = first.measured[0, 0]
         if "heater" in network:
             guesses["heater_lag"] = (max(lag / 30, dt), dt / 4, np.inf)
-            initial["heat_flow"] = np.nanmean(first.drive[:, 0])
+            initial["heat_flow"] = float(np.nanmean(first.drive[:, 0]))
         return GreyBox(EQUATIONS[network], self.with_given(guesses), initial=initial, noise=self.noise, restarts=2)
 
 

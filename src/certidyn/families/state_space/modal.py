@@ -85,7 +85,7 @@ class Mode:
 
     @cached_property
     def pole(self) -> complex:
-        return cmath.exp(complex(-self.decay, self.angle))
+        return cmath.exp(complex(min(-self.decay, FASTEST_DECAY), self.angle))
 
     @cached_property
     def numbers(self) -> Array:

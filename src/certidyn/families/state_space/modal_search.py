@@ -13,6 +13,7 @@ SCANNED_LINES = 1500
 SCANNED_ANGLES = {0.006: 240, 0.03: 60, 0.15: 16, 0.6: 8}  # how many, for each damping ratio
 PATIENCE = 2  # modes in a row that earn nothing
 STARTS = 3
+HARDLY_SWINGS = 0.2  # radians for each factor of e
 EVEN = 0.3
 MAIN = 0.6  # of deviance for each line, which a mode earns by removing a quarter of the squared error
 
@@ -40,8 +41,8 @@ class ModalSearch:
         lag = None if self.order else self.problem.refined((next(self._candidates(model)),), model.direct, 25)
         best = self._grown_from(model, lag, 1, MAIN * self.lines.outputs.size)
         self.problem = ModalProblem(self.lines)
-        best = self.problem.refined(best.modes, best.direct, 25)
-        best = self._grown_from(best, best, PATIENCE, 1)
+        best = min((self.problem.refined(one.modes, one.direct, 25) for one in (best, lag) if one), key=self.score)
+        best = self._unpaired(self._grown_from(best, best, PATIENCE, 1))
         # Noise that peaks at a resonance can pass for a second mode beside it, until the peak is allowed for.
         peaked = ModalProblem(self.lines, tuple(mode.pole for mode in best.modes if mode.swings))
         if peaked.model(best.modes, best.direct).cost < best.cost - self.price * outputs:
@@ -68,6 +69,15 @@ class ModalSearch:
         trials = [self.problem.refined((*model.modes, mode), model.direct, 6) for mode in self._candidates(model)]
         leader = min(trials, key=self.score)
         return self.problem.refined(leader.modes, leader.direct, 25)
+
+    def _unpaired(self, model: ModalModel) -> ModalModel:
+        """With one real pole in place of a pair that hardly swings, where that serves as well."""
+        for index in range(0 if self.order else len(model.modes)):
+            if (pair := model.modes[index]).swings and pair.angle < HARDLY_SWINGS * pair.decay:
+                others = self.problem.model(model.modes[:index] + model.modes[index + 1 :], model.direct)
+                modes = (*others.modes[:index], self._mode(others, complex(-pair.decay)), *others.modes[index:])
+                model = min(model, self.problem.refined(modes, model.direct, 25), key=self.score)
+        return model
 
     def _pruned(self, model: ModalModel, count: int) -> ModalModel:
         """Without those of the first `count` modes that the others have made needless, as Wald's test suggests."""

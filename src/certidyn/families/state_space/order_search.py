@@ -138,12 +138,12 @@ class OrderSearch:
                 break
         if not self._is_whole:  # all the rows may show weak dynamics that the sample does not
             larger = [size for size in self.orders if best.tried < size <= best.tried + PATIENCE]
-            starts = (self.whole.start(next(iter(self.starts(size, None)))) for size in larger)
+            unrefined = (self.whole.start(next(iter(self.starts(size, None)))) for size in larger)
             found = [
                 one._replace(problem=self.whole, model=self.whole.adopt(one.model))
                 for one in found[max(len(found) - PATIENCE - 2, 0) :]
             ]
-            found += [OrderChoice(self.whole, model, order) for model in starts]
+            found += [OrderChoice(self.whole, model, order) for model in unrefined]
         return self._completed(found, lambda choice: choice.score, order)
 
     @cached_property

@@ -74,7 +74,7 @@ class Allowances:
             values = point.values + STEP * reach * (np.arange(len(reach)) == index)
             if (other := likelihood.at(values[: len(point.shape)], point, values[len(point.shape) :])).cost < math.inf:
                 table[row] = (errors - likelihood.scaled_errors(other, point)) / STEP
-        for index in np.flatnonzero(self._may_bend):
+        for index in np.flatnonzero(self._may_bend).tolist():
             other = self._with_curvature(index).at(point.shape, None, point.weights)
             table[len(moved) + index] = errors - likelihood.scaled_errors(other, point)
         sums = Linearisation.of(table.T, min(BATCHES, len(errors) // 5 + 1)).batches

@@ -66,7 +66,7 @@ class Predictor(ABC, Generic[Trial]):
                 change = step if local.directions is None else np.tensordot(step, local.directions, 1)
                 rise = self.evaluate(point.theta + change, point).cost - point.cost
                 excesses.append(rise - 2 * step @ held.information @ step)
-            if np.median(np.nan_to_num(excesses, nan=np.inf)) < 4:
+            if np.sort(excesses)[-2] < 4:
                 break
         return held
 

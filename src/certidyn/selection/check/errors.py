@@ -137,6 +137,7 @@ class _RestingStretch(_Stretch):
 
         assert isinstance(system, LinearSystem)
         core, run = system.working_form(self.changed(measured, inputs))
+        assert isinstance(core, LinearSystem)
         K = np.zeros(core.C.T.shape) if system.is_output_error else core.innovation_form().K
         assert K is not None
         rest, signals = np.zeros(core.state_size), np.hstack([run.drive, run.measured])

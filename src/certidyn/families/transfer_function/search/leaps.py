@@ -19,7 +19,7 @@ FIRST_DRIFT = 1.5  # as a value of the noise: a level that follows the readings 
 SMOOTH = NoiseForm(1, 2, 1)  # a drift behind a lag, as a load makes it on a position that is measured finely
 CORRELATED, STILL_SMOOTH = 0.2, 0.5  # of successive errors that are clearly not white, and that call for that noise
 MUCH_REMOVED = 0.6  # the share of the squared error that is left by a step that no disturbance would explain
-GROWING = ("lag", "fast mode", "slow mode", "zero")  # the moves that raise the order of a path
+GROWING = ("lag", "fast mode", "slow mode", "far mode", "zero")  # the moves that raise the order of a path
 
 
 def seed(search: FormSearch) -> None:

@@ -62,7 +62,8 @@ def moves_from(form: OutputForm, shape: Array, choices: Choices, longest: int) -
             if path.is_direct and own.zeros is None:  # behind a dead time, a quick lag does as well
                 guesses = [(lags, 0.0) for lags, _ in guesses]
             shapes = [form.spliced(shape, index, np.append(denominator_of(lags), delay)) for lags, delay in guesses]
-            moves.append(Move(name, index, form.with_path(index, path), shapes, 1 + (name == "zero")))
+            other = replace(form.with_path(index, path), variant=int(name == "far mode"))
+            moves.append(Move(name, index, other, shapes, 1 + (name == "zero")))
     distance = choices.distance(form)
     return (move for move in moves if move.starts and choices.distance(move.form) < max(distance, 1))
 
@@ -85,9 +86,11 @@ def _paths(
         news = [min(share * (delay + 0.3), slowest) for share in (0.15, 0.5, 0.9)]
         longer = path._replace(poles=poles + 1)
         yield "lag", longer, [(_shortened(lags, new / 4, new), max(delay - 0.75 * new, 0)) for new in news]
-        slow = [min(ratio * slowest, max(SLOWEST_SHARE * longest, 2 * slowest)) for ratio in (4, 12, 50)]
+        slow = [min(ratio * slowest, max(SLOWEST_SHARE * longest, 2 * slowest)) for ratio in (4, 10, 25, 60)]
         longer = longer._replace(zeros=zeros + 1)
-        yield "slow mode", longer, [(np.append(lags, new), delay) for new in slow]
+        yield "slow mode", longer, [(np.append(lags, new), delay) for new in slow[:2]]
+        if slow[2] > 2 * slow[1]:
+            yield "far mode", longer, [(np.append(lags, new), delay) for new in slow[2:]]
         quick = [(0.1, 1), (0.4, 1), (0.4, 0.6), (0.4, 0.3), (0.4, 0.05)]  # an inverse response looks like a delay
         yield "fast mode", longer, [(np.append(lags, new * fastest), kept * delay) for new, kept in quick]
     if zeros + 1 < path.states:
