@@ -36,9 +36,7 @@ def case(request):
 def longer(case):
     """The same form, fitted to four other runs."""
     make_run = next(make for structure, make in CASES.values() if structure is case[0])
-    form = case[2].structure
-    form = replace(form, seconds=4 * form.seconds) if isinstance(form, cd.NonlinearStateSpace) else form
-    return cd.fit([make_run(seed) for seed in range(2, 6)], form)
+    return cd.fit([make_run(seed) for seed in range(2, 6)], case[2].structure)
 
 
 def documented_verbs():

@@ -241,6 +241,10 @@ class LinearSystem(System):
         """The state that stays as it is under these constant inputs. An integrator starts from zero, and may ramp."""
         return np.asarray(self.whole_split.settled @ (self.offset + self.B @ inputs))
 
+    @property
+    def usual_start(self) -> Array:
+        return self.state_at_rest(np.zeros(self.input_size)) if self.at_rest else super().usual_start
+
     def gramian(
         self, steps: int | None = None, *, noise_cov: ArrayLike | None = None, input_cov: ArrayLike = 0.0
     ) -> Array:

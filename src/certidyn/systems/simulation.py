@@ -21,13 +21,15 @@ def simulate(
     steps: int,
     inputs: ArrayLike | Policy | None = None,
     *,
-    initial: ArrayLike = 0.0,
+    initial: ArrayLike | None = None,
     feedback: ArrayLike | None = None,
     modes: ArrayLike | None = None,
     noise: ArrayLike | Sampler | None = None,
     rng: Seed = None,
 ) -> Trajectory:
     """Run a system for `steps` steps from the state `initial`.
+
+    Without it the state starts at zero, except that a transfer function starts at rest on zero inputs.
 
     The result has `steps + 1` rows of states, or `steps` rows of outputs where the state is not measured.
 
@@ -49,7 +51,7 @@ def simulate(
         raise InputError(
             f"{steps} steps of {system.state_size} states exceed {MOST_VALUES:.0e} values. Simulate in parts."
         )
-    state = as_vector(initial, "initial", system.state_size)
+    state = system.usual_start if initial is None else as_vector(initial, "initial", system.state_size)
     modes = system.draw_modes(steps, generator) if modes is None else _given_modes(system, modes, steps)
     disturbances = _disturbances(system, steps + 1, noise, generator, modes)
     policy = inputs if callable(inputs) else None

@@ -116,6 +116,11 @@ class System(Frozen, ABC):
         starts = [np.zeros(self.state_size), np.ones(self.state_size)] if near is None else [near]
         return next((state for start in starts if (state := equilibrium(self, inputs, start)) is not None), None)
 
+    @property
+    def usual_start(self) -> Array:
+        """The state that a simulation starts from unless it is given another."""
+        return np.zeros(self.state_size)
+
     def as_feedback(self, feedback: ArrayLike) -> Array:
         """A checked gain from the measurements to the inputs. A system with modes has one for each."""
         width = self.observe(np.zeros((1, self.state_size)), np.zeros((1, self.input_size))).shape[1]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_signal
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.results.draws import DRAW_STEP, draws_of, longest_warmup
+from certidyn.estimation.results.draws import DRAW_STEP, Draws, draws_of, longest_warmup
 from certidyn.estimation.results.sections import Printed, Section, Table
 from certidyn.estimation.results.text import number, span
 from certidyn.guarantees.interval import Interval
@@ -25,6 +25,7 @@ SIMULATED_VALUES = 2_000_000  # over all paths of a linear system, where that le
 NONLINEAR_COST = 20
 MOST_VALUES = 200_000  # in one forecast
 SHOWN_ROWS = 8
+PROBES, MOST_STRETCH = 8, 3.0  # paths that show how a draw changes the noise's reach; the largest factor on it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +52,11 @@ class Forecast(Interval, Printed):
 
 
 def forecast(result: "Result", run: Trajectory, inputs: ArrayLike | None, steps: int | None) -> Forecast:
-    """Quantiles of simulations with fresh noise from each rival form, plus the effect of that form's own error."""
+    """Quantiles of simulations with fresh noise from each rival form, plus the effects of that form's own error.
+
+    That error moves the expected readings, and stretches the noise about them: a short log leaves open how fast a
+    disturbance drifts.
+    """
     future = _future_inputs(run, inputs, steps)
     if not result.is_at_model_rate(run):
         run, future = _decimated(run, future, result.decimation)
@@ -70,7 +75,9 @@ def forecast(result: "Result", run: Trajectory, inputs: ArrayLike | None, steps:
             centre = outlook.expected(form.centre)
             errors = np.array([outlook.expected(near) - centre for near in form.near]) / DRAW_STEP
             mixes = rng.standard_normal((share, len(errors))) / np.sqrt(len(errors))
-            paths.append(outlook.paths(form.centre, share, rng) + np.tensordot(mixes, errors, 1))
+            stretches = np.exp(np.tensordot(mixes, outlook.spread_errors(form), 1)).clip(1 / MOST_STRETCH, MOST_STRETCH)
+            noise = outlook.paths(form.centre, share, rng) - centre
+            paths.append(centre + stretches * noise + np.tensordot(mixes, errors, 1))
     low, high = value - np.inf, value + np.inf
     if paths:
         ordered = np.concatenate(paths)
@@ -130,6 +137,15 @@ class _Outlook:
     def expected(self, system: System) -> Array:
         """The readings without noise. A system that switches takes one fixed path of modes."""
         return self.paths(system, 1, np.random.default_rng(0), noisy=False)[0]
+
+    def spread_errors(self, form: Draws) -> Array:
+        """For each draw, the logarithm of the factor by which it changes the spread of the readings."""
+        if form.centre.modes:
+            return np.zeros((len(form.near), self.steps, len(self.past.names)))
+        centre, *others = (
+            self.paths(system, PROBES, np.random.default_rng(0)).std(axis=0) for system in (form.centre, *form.near)
+        )
+        return np.asarray(np.nan_to_num(np.log(others / centre), posinf=0, neginf=0) / DRAW_STEP)
 
     def paths(self, system: System, count: int, rng: np.random.Generator, *, noisy: bool = True) -> Array:
         if isinstance(system, LinearSystem) and not (system.are_states or system.is_output_error):
