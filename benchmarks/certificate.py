@@ -1,6 +1,6 @@
 """Coverage, width and blind spots of the certificate.
 
-python benchmarks/certificate.py [width] [coverage] [violations] [approximate]
+python benchmarks/certificate.py [width] [coverage] [violations] [approximate] [default]
 """
 
 from functools import partial
@@ -189,5 +189,53 @@ def approximate():
     print_table("Coverage of approximate bounds", header, rows())
 
 
+def default(runs=100):
+    """The default fit of states: how often it is proven where it should be, and where it should not."""
+
+    def exact(rng):
+        plant = random_plant(rng, rng.integers(1, 5), 1)
+        return white_run(plant, 1000, rng), plant.gain
+
+    def weak_slow_mode(rng):
+        lag, share = rng.uniform(2, 10), rng.uniform(0.1, 0.3)
+        poles, noise = np.exp(-1 / (lag * np.array([1, rng.uniform(5, 20)]))), 0.02 * 25 ** rng.random()
+        B, variance = (1 - poles) * [1 - share, share], lag * (noise * (1 - poles[0])) ** 2
+        plant = cd.LinearSystem(np.diag(poles), B, [1, 1], K=[poles[0], 0], noise_cov=variance)
+        inputs = rng.choice([-1.0, 1], 2000).repeat(int(rng.choice([1, lag])))[:2000]
+        return cd.Trajectory(cd.simulate(plant, 2000, inputs, rng=rng).outputs, inputs), plant.gain
+
+    def sensor_noise(rng):
+        plant = cd.LinearSystem(0.3, 1, noise_cov=1, sensor_cov=0.6**2)
+        return white_run(plant, 5000, rng), plant.gain
+
+    def dropped_extremes(rng):
+        plant = cd.LinearSystem(0.8, 1, noise_cov=1)
+        run = white_run(plant, 300, rng)
+        is_extreme = np.abs(run.states) > np.quantile(np.abs(run.states), 0.9)
+        return cd.Trajectory(np.where(is_extreme, np.nan, run.states), run.inputs), plant.gain
+
+    def trial(make, seed):
+        run, truth = make(np.random.default_rng(seed))
+        result = cd.fit(run)
+        is_proven, holds = (
+            result.certificate.grade == "proven",
+            (result.gain.low <= truth) & (truth <= result.gain.high),
+        )
+        return is_proven, is_proven and not holds.all(), holds.mean()
+
+    cases = {
+        "an exact model of 1 to 4 states, white input": exact,
+        "a weak slow mode, with an exact sensor and a quick input": weak_slow_mode,
+        "sensor noise behind a pole of 0.3": sensor_noise,
+        "the most extreme tenth of 300 readings dropped": dropped_extremes,
+    }
+    rows = (
+        [name, *(f"{share:.0%}" for share in np.mean([trial(make, 1000 + seed) for seed in range(runs)], axis=0))]
+        for name, make in cases.items()
+    )
+    header = ["Case", "Proven", "Proven, with a wrong gain", "The gain's interval holds"]
+    print_table(f"The default fit of states, {runs} runs", header, rows)
+
+
 if __name__ == "__main__":
-    run_studies(width, coverage, violations, approximate)
+    run_studies(width, coverage, violations, approximate, default)

@@ -26,7 +26,7 @@ def share_held(name, seed):
     return np.mean((made.low <= later.measured) & (later.measured <= made.high))
 
 
-def rows(count=40, first=1000):
+def rows(count=100, first=1000):
     for name in SITUATIONS:
         yield name, f"{np.mean([share_held(name, seed) for seed in range(first, first + count)]):.1%}"
 

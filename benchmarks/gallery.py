@@ -6,13 +6,13 @@ Pictures go to docs/images, or with --quick to build/gallery. Tables are printed
 """
 
 import argparse
-from importlib.resources import as_file, files
 from pathlib import Path
 
 import gallery_talk
 import gallery_thesis
 
 import certidyn as cd
+from certidyn.examples.rigs import step_test
 from certidyn.reporting import plots
 from certidyn.reporting.figures.canvas import plain_ticks
 
@@ -20,9 +20,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def example(quick):
-    with as_file(files("certidyn.examples") / "simulated_heater.csv") as path:
-        (run,) = cd.read(path, states=["plate", "block"], inputs="heater", time=0)
-    figure = plots.simulation(cd.fit(run), run[:400])
+    _, valve, temperature = step_test().values()
+    run = cd.Trajectory(
+        outputs=temperature, inputs=valve, dt=2, time_unit="s", names=["temperature"], input_names=["valve"]
+    )
+    figure = plots.simulation(cd.fit(run))
     figure.set_size_inches(8, 3.8)
     return {"example": figure}
 

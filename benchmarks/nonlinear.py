@@ -38,8 +38,7 @@ def timed(work, repeats):
 
 
 def speed(activations=("leaky_relu", "softplus", "relu")):
-    def row(activation):
-        plant, run = closed_loop_run(np.random.default_rng(0), activation)
+    def row(name, activation, plant, run):
         terms, following, phi = np.hstack([run.states[:-1], run.inputs]), run.states[1:], plant.activation
 
         def loss(flat):
@@ -50,10 +49,31 @@ def speed(activations=("leaky_relu", "softplus", "relu")):
         own, result = timed(lambda: cd.fit(run, Nonlinear(activation, offset=False)), 15)
         peer, found = timed(lambda: minimize(loss, np.zeros(80 * 130), jac=True, method="L-BFGS-B"), 2)
         excess = loss(result.certificate.estimate.ravel())[0] / found.fun - 1
-        return repr(phi), result.certificate.grade, f"{own:.3f}", f"{peer:.2f}", f"{peer / own:.1f}", f"{excess:.1e}"
+        return (
+            name,
+            repr(phi),
+            result.certificate.grade,
+            f"{own:.3f}",
+            f"{peer:.2f}",
+            f"{peer / own:.1f}",
+            f"{excess:.1e}",
+        )
 
-    header = ["activation", "grade", "fit, s", "L-BFGS-B, s", "ratio", "loss over L-BFGS-B's, less 1"]
-    print_table("Section 6.1's problem", header, map(row, activations))
+    def cases():
+        rng = np.random.default_rng(0)
+        for activation in activations:
+            yield "section 6.1", activation, *closed_loop_run(np.random.default_rng(0), activation)
+        A, B = 0.5 * np.linalg.qr(rng.standard_normal((80, 80)))[0], rng.standard_normal((80, 50)) / 50**0.5
+        plant = NonlinearSystem(A, B, activation=activations[0], noise_cov=1)
+        yield (
+            "well conditioned",
+            activations[0],
+            plant,
+            cd.simulate(plant, 2000, rng.standard_normal((2000, 50)), rng=rng),
+        )
+
+    header = ["plant", "activation", "grade", "fit, s", "L-BFGS-B, s", "ratio", "loss over L-BFGS-B's, less 1"]
+    print_table("An activation fit of 80 states, 50 inputs and 2,000 rows", header, (row(*case) for case in cases()))
 
 
 def sparse():
@@ -152,10 +172,10 @@ def level_sensor(x, u, p):
 def measured():
     def show(title, result, fresh):
         rmse = np.sqrt(np.mean(np.square(result.simulate(fresh) - fresh.measured)[result.warmup :], axis=0))
-        title += f": {result.certificate.grade}, {result.verdict.level}, free-run RMSE {rmse.round(3)}"
         rows = [
             (name, *(f"{end:.4g}" for end in (one.value, one.low, one.high))) for name, one in result.parameters.items()
         ]
+        rows.append(("free-run RMSE", ", ".join(f"{one:.3f}" for one in rmse), "", ""))
         print_table(title, ["parameter", "value", "low", "high"], rows)
 
     (run,) = cd.read(DATA / "tclab" / "mimo_data.txt", time=0, inputs=[1, 2], outputs=[3, 4])
@@ -188,7 +208,8 @@ def axis():
         (name, f"{found[name].value:.4g}", f"{found[name].low:.4g} to {found[name].high:.4g}", value)
         for name, value in published.items()
     ]
-    print_table(f"EMPS, in {time.process_time() - start:.1f} CPU seconds", ["", "value", "interval", "published"], rows)
+    rows.append(("CPU seconds", f"{time.process_time() - start:.1f}", "", ""))
+    print_table("The EMPS axis", ["", "value", "interval", "published"], rows)
 
 
 def drift(seeds=range(1000, 1040)):

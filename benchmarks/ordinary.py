@@ -17,6 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from ordinary_plants import SITUATIONS, experiment, outcome
 
 SLOW = ("several channels", "several channels, drift", "coupled heaters")  # each run has four or nine gains
+RUNS = {"default": 40, "states": 20, "stated": 30}
 TITLES = {
     "default": "The default fit",
     "states": "The default fit, with the channels given as states",
@@ -64,7 +65,6 @@ def table(way, seeds, names):
 
 
 if __name__ == "__main__":
-    way, runs, first = (*sys.argv[1:4], *["default", 40, 1000][len(sys.argv[1:4]) :])
     header = [
         "situation",
         "runs",
@@ -79,5 +79,6 @@ if __name__ == "__main__":
         "error",
         "s",
     ]
-    seeds = range(int(first), int(first) + int(runs))
-    print_table(TITLES[way], header, table(way, seeds, sys.argv[4:] or SITUATIONS))
+    for way in sys.argv[1:2] or TITLES:
+        runs, first = map(int, (*sys.argv[2:4], *[RUNS[way], 1000][len(sys.argv[2:4]) :]))
+        print_table(TITLES[way], header, table(way, range(first, first + runs), sys.argv[4:] or SITUATIONS))

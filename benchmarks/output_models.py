@@ -3,7 +3,6 @@
 Run as `python benchmarks/output_models.py PART...`, with parts from PARTS. "speed" needs SIPPY (sippy_unipi).
 """
 
-import resource
 import sys
 import time
 import timeit
@@ -149,16 +148,7 @@ def speed():
     print_table("The subspace step on 30,000 rows, in seconds", ["certidyn", "SIPPY N4SID", "ratio"], rows)
 
 
-def scale():
-    rng = np.random.default_rng(0)
-    run, start = white_run(hidden_plant(rng, 6, 2, 2), 1_000_000, rng), time.perf_counter()
-    result = cd.fit(run)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    rows = [[f"{seconds:.1f}", f"{peak:.0f}", result.structure.describe()]]
-    print_table("The default fit of 1,000,000 rows", ["seconds", "peak MB", "model"], rows)
-
-
-PARTS = {part.__name__: part for part in (scale, linear, nonlinear, noisy_states, coverage, speed)}
+PARTS = {part.__name__: part for part in (linear, nonlinear, noisy_states, coverage, speed)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

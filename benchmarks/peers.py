@@ -17,7 +17,7 @@ from tables import print_table, run_studies
 import certidyn as cd
 from certidyn.estimation.regress import estimate_system
 
-SIZES = [(1000, 4, 2), (1_000_000, 4, 2), (1_000_000, 20, 5), (100_000, 200, 20)]
+SIZES = [(1000, 4, 2), (1_000_000, 5, 2), (1_000_000, 16, 4), (100_000, 200, 20)]
 
 
 def against(own, *peers):
@@ -35,7 +35,15 @@ def fitting():
     def row(size):
         run = run_of(*size)
         terms = np.column_stack([np.ones(size[0]), run.states[:-1], run.inputs])
-        own, lstsq = partial(cd.fit, run, cd.Linear()), partial(np.linalg.lstsq, terms, run.states[1:])
+        states, inputs, lstsq = (
+            np.array(run.states),
+            np.array(run.inputs),
+            partial(np.linalg.lstsq, terms, run.states[1:]),
+        )
+
+        def own():
+            return cd.fit(cd.Trajectory(states, inputs), cd.Linear())
+
         drive = np.vstack([run.inputs[:1], run.inputs])
         times = best([own, lstsq, lambda: VAR(run.states, exog=drive).fit(1)], 200 if size[0] < 10**4 else 4)
         gap = np.abs(own().certificate.estimate - lstsq()[0].T).max()

@@ -1,7 +1,7 @@
-"""Run every benchmark, one after another, and print its tables. It takes about an hour.
+"""Run every benchmark, one after another, and print its tables. It takes about three hours.
 
 pip install ".[benchmarks]"
-python benchmarks/run.py
+python benchmarks/run.py [--write]
 """
 
 import subprocess
@@ -11,9 +11,12 @@ from pathlib import Path
 SCRIPTS = [
     "peers",
     "scaling",
+    "default_speed",
+    "reading",
     "streaming",
     "certificate",
     "stopping",
+    "default_monitor",
     "input_design",
     "targeted_design",
     "random_steps",
@@ -31,5 +34,6 @@ SCRIPTS = [
 ]
 
 if __name__ == "__main__":
-    failed = [name for name in SCRIPTS if subprocess.call([sys.executable, Path(__file__).with_name(f"{name}.py")])]
+    folder = Path(__file__).parent
+    failed = [name for name in SCRIPTS if subprocess.call([sys.executable, folder / f"{name}.py", *sys.argv[1:]])]
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -85,7 +85,8 @@ def measured():
     print_table("The gain of two public step tests", ["log", "default", "first_order()"], rows)
     axis = cd.fit(cd.read(DATA / "emps/DATA_EMPS.mat", inputs="vir", outputs="qm", dt=1e-3))
     ends = (one.item() for one in (axis.slope.value, axis.slope.low, axis.slope.high))
-    print(f"\nEMPS: {axis.structure.describe()}; slope", "{:.3g} ({:.3g} to {:.3g})".format(*ends))
+    row = axis.structure.describe(), "{:.3g} ({:.3g} to {:.3g})".format(*ends)
+    print_table("The default fit of the EMPS axis", ["model", "slope"], [row])
 
 
 if __name__ == "__main__":

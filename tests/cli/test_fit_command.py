@@ -1,13 +1,12 @@
 import csv
 import json
-from importlib.resources import files
 
 import numpy as np
 import pytest
 from support import SECOND_ORDER, run_cli, white_run, write_log
 
 import certidyn as cd
-from certidyn.examples.heater import HEATER, heater_log
+from certidyn.examples.heater import HEATER
 
 COLUMNS = ("--states", "x0,x1", "--inputs", "u", "--time", "t")
 
@@ -17,13 +16,20 @@ def log(tmp_path):
     return write_log(tmp_path / "log.csv", white_run(SECOND_ORDER, 500))
 
 
-def test_the_example_is_its_simulation_and_is_fitted_right(capsys, tmp_path):
-    assert (files("certidyn.examples") / "simulated_heater.csv").read_text() == heater_log()
+def test_the_example_is_called_simulated_and_is_fitted_right(capsys, tmp_path):
     code, out, _ = run_cli(capsys, "example", "--copy", tmp_path / "heater.csv")
     assert code == 0
     assert "simulated" in out
     gain = cd.fit(cd.read(tmp_path / "heater.csv", states=[2, 3], inputs=1, time=0)).gain
     assert ((gain.low < HEATER.gain) & (gain.high > HEATER.gain)).all()
+
+
+def test_a_synthetic_log_starts_at_rest_at_the_level_of_the_data(capsys, tmp_path):
+    log, model = tmp_path / "steps.csv", tmp_path / "model.json"
+    run_cli(capsys, "example", "step-test", "--copy", log, "--no-fit")
+    run_cli(capsys, "fit", log, "--outputs", "temperature", "--inputs", "valve", "--save", model)
+    lines = run_cli(capsys, "simulate", model, "--steps", 50, "--level", 45)[1].splitlines()
+    np.testing.assert_allclose(np.loadtxt(lines[1:], delimiter=",")[:, 2], 65 + 0.8 * 5, atol=1)
 
 
 def test_json_is_the_saved_document_and_equals_the_python_fit(capsys, log, tmp_path):

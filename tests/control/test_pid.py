@@ -90,6 +90,13 @@ def test_the_noise_limit_holds_in_a_run():
     assert with_code(quiet.reasons, "noise")
 
 
+def test_an_axis_gets_no_vanishing_derivative_and_no_vanishing_margin():
+    axis = cd.LinearSystem.from_continuous([[0, 1], [0, -8]], [0, 0.2], [1, 0], dt=0.01, sensor_cov=4e-10)
+    tuned = cd.pid(axis, derivative=True, noise=0.1)
+    assert tuned.td == 0 or tuned.td > 1e-4
+    assert tuned.tuned.lower_gain_margin.value == 0
+
+
 def test_it_starts_without_a_bump_follows_a_set_point_and_does_not_wind_up():
     tuned = cd.pid(system_of(VALVE, output_offset=20), derivative=True, setpoint=30, limits=(0, 10))
     tuned.reset(7.5)

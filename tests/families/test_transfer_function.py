@@ -164,6 +164,13 @@ def test_a_log_that_begins_with_its_step_is_fitted_on_request():
     assert cd.fit(run, cd.TransferFunction(input_before=5)).gain.value.item() == pytest.approx(2, rel=0.02)
 
 
+def test_an_unknown_input_before_the_log_does_not_hide_a_slow_mode():
+    plant = cd.LinearSystem(np.diag([0.83, 0.99]), [0.85 * 0.17, 0.15 * 0.01], [1, 1], K=[0.83, 0], noise_cov=0.01**2)
+    inputs = np.random.default_rng(0).choice([-1.0, 1], 400).repeat(5)
+    result = cd.fit(cd.simulate(plant, 2000, inputs, rng=0), cd.TransferFunction())
+    assert result.gain.low < 1 < result.gain.high and result.time_constants.value[0] > 50
+
+
 def test_runs_that_are_cut_from_a_moving_plant_share_one_model():
     plant = Plant(2.0, 25.3, (8.0,))
     run = run_of(plant, 900)

@@ -95,7 +95,7 @@ def certify_parameters(
     resolution = 30 * EXACT * np.max(fit.curve.spread / fit.deviations)
     variance = sums.total[-1, -1] / freedom + resolution**2
     spread = Spread.of_parameters(estimate[0], Linearisation(sums.batches / variance), freedom, options.confidence)
-    if weak.strength < NEARLY_DEPENDENT:
+    if weak.strength < NEARLY_DEPENDENT and len(weak.terms) > 1:
         reasons.append(f"The data can hardly tell {names} apart: they are known far better together than one by one.")
     if pinned := [label for label, is_pinned in zip(layout.labels, fit.pinned, strict=False) if is_pinned]:
         reasons.append(f"At a bound: {', '.join(pinned)}. The data asks for more room, and intervals there are rough.")

@@ -1,4 +1,4 @@
-"""The plant behind simulated_heater.csv. `python -m certidyn.examples.heater` prints that log."""
+"""A simulated heater whose two states are both measured."""
 
 import numpy as np
 
@@ -19,7 +19,3 @@ def heater_log() -> str:
         f"{t:g},{u:g},{x[0]:.3f},{x[1]:.3f}" for t, (u,), x in zip(run.time, run.drive[:-1], run.measured, strict=False)
     ]
     return "\n".join(["# Simulated data, not a measurement", "time (s),heater,plate,block", *lines, ""])
-
-
-if __name__ == "__main__":
-    print(heater_log(), end="")

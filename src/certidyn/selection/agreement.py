@@ -1,5 +1,6 @@
 """A theorem holds for a given form. Where the form was chosen, its proof stands only if the rivals agree with it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,11 @@ from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import Contest, Rival, mixed
 from certidyn.guarantees.uncertainty import Uncertainty
+from certidyn.systems.linear_system import LinearSystem
 
 LEFT = 6.0  # a rival whose deviance is no more than this above the proven model's explains the data as well
-DRAWS, MOST_OUTSIDE = 60, 0.3
+DRAWS, MOST_OUTSIDE = 100, 0.3
+MOST_LARGER = 0.13  # of a rival's draws, with a gain beyond the proof's: that is what a hidden slow mode looks like
 DISSENTING_WEIGHT = 0.3
 FREQUENCIES = 8
 # A rival agrees within the proven band and this share of the response: little for the gain, and at the Nyquist
@@ -30,7 +33,7 @@ def with_agreement(contest: Contest, shown: Rival) -> Result:
     left = [one for one in contest.rivals if one is not shown and contest.rows * (one.misfit - shown.misfit) < LEFT]
     if result.certificate.grade != "proven":
         return contest.by_likelihood()
-    dissenting = [one for one in left if share_outside(result, one.uncertainty) > MOST_OUTSIDE]
+    dissenting = [one for one in left if _dissents(one.uncertainty, result)]
     if not dissenting:
         return result
     weights = {shown: 1 - DISSENTING_WEIGHT} | dict.fromkeys(dissenting, DISSENTING_WEIGHT / len(dissenting))
@@ -40,11 +43,28 @@ def with_agreement(contest: Contest, shown: Rival) -> Result:
     return replace(result, certificate=replace(result.certificate, reasons=(DISPUTED, *result.certificate.reasons)))
 
 
-def share_outside(proven: Result, rival: Uncertainty | None) -> float:
-    """The share of a rival's draws whose response, or without inputs whose slowest pole, the proof rules out."""
+def _dissents(rival: Uncertainty | None, proven: Result) -> bool:
     if rival is None:
+        return False
+    draws = draws_from(rival)
+    return share_outside(proven, draws) > MOST_OUTSIDE or _share_larger(proven, draws) > MOST_LARGER
+
+
+def draws_from(rival: Uncertainty) -> list[LinearSystem]:
+    return rival.sample(DRAWS, np.random.default_rng(0))
+
+
+def _share_larger(proven: Result, draws: Sequence[LinearSystem]) -> float:
+    if not proven.channels.inputs:
         return 0.0
-    draws, dt = rival.sample(DRAWS, np.random.default_rng(0)), proven.channels.dt
+    gain = proven.gain
+    largest = np.maximum(np.abs(gain.low), np.abs(gain.high)) + SLOW_SLACK * np.abs(gain.value)
+    return float(np.mean([np.any(np.abs(one.gain) > largest) for one in draws]))
+
+
+def share_outside(proven: Result, draws: Sequence[LinearSystem]) -> float:
+    """The share of a rival's draws whose response, or without inputs whose slowest pole, the proof rules out."""
+    dt = proven.channels.dt
     if not proven.channels.inputs:
         times = proven.time_constants
         with np.errstate(divide="ignore"):

@@ -216,8 +216,11 @@ class _Field:
         inputs, outputs = len(self.channels.inputs), len(self.channels.measured)
         is_allowed = 1 <= inputs <= MOST_INPUTS and inputs * outputs <= MOST_PAIRS
         if is_allowed and self.is_long_enough and not self.prospects.are_outputs_coupled:
+            tests_a_proof = self.channels.are_states and self.simplest.certificate.grade == "proven"
             with suppress(InputError):  # there are too few rows for so many paths
-                found = TransferFunctionFit(TransferFunction(), self.runs, self.others, self.prospects.closed_loop)
+                found = TransferFunctionFit(
+                    TransferFunction(), self.runs, self.others, self.prospects.closed_loop, is_wary=tests_a_proof
+                )
                 self.is_final, self.transfer_function = found.discounts_stretches, found.rival
                 self.is_strained = found.is_strained
                 self.contest.rivals = [*([] if self.is_final else self.contest.rivals), self.transfer_function]

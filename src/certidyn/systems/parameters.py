@@ -143,8 +143,9 @@ class Caller:
 
     def _apart(self, x: Array, u: Array, p: Values) -> Array:
         results = np.empty((*self.shape, x.shape[1]))
+        is_shared = not any(map(np.ndim, p))
         for index in range(x.shape[1]):
-            results[..., index] = self.one(x[:, index], u[:, index], _case(p, index))
+            results[..., index] = self.one(x[:, index], u[:, index], p if is_shared else _case(p, index))
         return results
 
 

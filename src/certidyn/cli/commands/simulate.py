@@ -20,6 +20,7 @@ from certidyn.estimation.results.text import number, printable
 from certidyn.experiment.design.result import Design
 from certidyn.io.export import write_csv
 from certidyn.io.files import replacing
+from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.simulation import simulate
 from certidyn.systems.system import System
 
@@ -45,7 +46,7 @@ def command(
     level: Annotated[str, _made("--level", "U[,U]", "The constant part of each input; 0 by default.")] = "0",
     excitation: Annotated[str, _made("--excitation", "SD[,SD]", "White noise to add to each input.")] = "0",
     initial: Annotated[
-        str | None, _made("--initial", "X[,X]", "The first state, or the outputs before; 0 by default.")
+        str | None, _made("--initial", "X[,X]", "The first state, or the outputs before the first row.")
     ] = None,
     seed: Annotated[int, _made("--seed", "N", "The seed of the noise; 0 by default.")] = 0,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the CSV here, not to the screen.")] = None,
@@ -154,7 +155,9 @@ def _synthetic(
 ) -> Table:
     system, steps = system_in(model), len(inputs)
     state = numbers(initial or "0", "--initial")
-    if isinstance(model, Result) and not system.are_states:
+    if initial is None and isinstance(system, LinearSystem) and not system.are_states:
+        state = system.state_at_rest(inputs.mean(axis=0))
+    elif isinstance(model, Result) and not system.are_states:
         rest = as_vector(state, "--initial", len(model.channels.measured))
         past = Trajectory(
             outputs=np.tile(rest, (system.warmup, 1)), inputs=np.zeros((system.warmup, system.input_size))

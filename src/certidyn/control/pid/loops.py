@@ -94,6 +94,7 @@ class Loops:
         sizes = np.hstack([reversed_at, np.where(at_ends, size, np.nan)])
         rise = np.exp(-np.where(sizes < 0, sizes, -np.inf).max(axis=1))
         fall = np.exp(-np.where(sizes > 0, sizes, np.inf).min(axis=1))
+        fall[fall < 1e-8] = 0  # the lowest frequency stands for 0, where two integrators have an infinite gain
         is_crossing, room = size[:, 1:] * size[:, :-1] <= 0, _at_zero(size, np.unwrap(phase)) % (2 * np.pi)
         degrees = np.degrees(np.where(is_crossing, np.minimum(room, 2 * np.pi - room), np.inf).min(axis=1))
         crossing = _at_zero(size, np.broadcast_to(self.frequencies, size.shape))

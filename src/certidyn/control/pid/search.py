@@ -23,6 +23,7 @@ RAISE = 1.2  # the steps in which a bound that is out of reach is raised
 MOST_ROUNDS, MOST_MOVES = 16, 30
 SCATTER = 96  # candidates about the best so far
 FINEST = 0.004  # the last spacing of the logarithm of the gain
+LEAST_TD = 0.01  # samples; where the noise limit leaves less, there is no derivative
 ROUNDING = 1 + 1e-9
 BATCH = 16  # candidates whose loops are worked out at a time
 
@@ -157,7 +158,7 @@ class _Search:
     def _parts(self, points: Array) -> tuple[Array, Array, Array]:
         """The gain, td and the filter's time. A filter faster than half a sample would ring."""
         kp, td, ratio = np.exp(points.T)
-        return kp, td * self.demands.derivative, np.maximum(td / ratio, 0.5)
+        return kp, td * (td > LEAST_TD) * self.demands.derivative, np.maximum(td / ratio, 0.5)
 
     def _responses(self, points: Array, ki: Array, frequencies: Array) -> Array:
         (kp, td, filter_time), rate = (one[:, None] for one in self._parts(points)), tustin(frequencies)

@@ -110,7 +110,7 @@ def of(standing: "Standing") -> Iterator[Note]:
         yield Note(
             "oversampling",
             f"Oversampling: the signals take about {assessment.swing_samples} samples to move, so one-step scores "
-            "flatter any model. Judge it by its free run.",
+            "flatter any model. Judge it by its intervals.",
         )
     if assessment.cross_check is not None and not assessment.cross_check.passed:
         text = f"Frequency response: {assessment.cross_check.describe()} Try a larger or a nonlinear model."

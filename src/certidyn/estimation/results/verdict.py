@@ -156,7 +156,8 @@ class Standing:
                 None,
             )
         known = f"its response is known to within {doubt:.0%}" if doubt else ""
-        off = f"its free-run error is {error:.0%} of the signal's spread" if error < USABLE_ERROR else ""
+        share = "under 1%" if error < 0.01 else f"{error:.0%}"
+        off = f"its free-run error is {share} of the signal's spread" if error < USABLE_ERROR else ""
         summary = "Fit for simulation and cautious control design within the operating range"
         summary += f": {' and '.join(filter(None, [known, off]))}." if known or off else "."
         return (

@@ -10,7 +10,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.tolerance import Criterion
-from certidyn.selection.agreement import share_outside
+from certidyn.selection.agreement import draws_from, share_outside
 from certidyn.selection.fit import fit
 from certidyn.systems.structure import Structure
 
@@ -53,7 +53,8 @@ class SecondOpinion:
         if criterion.is_about_behaviour and (misses_dynamics or result.dynamics is not None):
             is_against = not self._confirms(result, criterion, is_in_doubt=misses_dynamics)
         elif misses_dynamics and result.dynamics is not None and self.reference is not None:
-            is_against = share_outside(result, self.reference.uncertainty) > MOST_OUTSIDE
+            rivals = self.reference.uncertainty
+            is_against = rivals is not None and share_outside(result, draws_from(rivals)) > MOST_OUTSIDE
         else:
             return ""
         if not is_against:

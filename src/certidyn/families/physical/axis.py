@@ -27,11 +27,11 @@ SPAN_SHARES = (1 / 2000, 1 / 500, 1 / 120, 1 / 30)  # of a stretch
 
 
 def position_rates(x: Array, u: Array, p: Any) -> list[float]:
-    return [x[1], (u[0] - p.viscous * x[1] - p.coulomb * math.tanh(x[1] / p.creep) - p.offset) / p.inertia]
+    return [x[1], (u[0] - p.viscous * x[1] - p.coulomb * np.tanh(x[1] / p.creep) - p.offset) / p.inertia]
 
 
 def speed_rate(x: Array, u: Array, p: Any) -> list[float]:
-    return [(u[0] - p.viscous * x[0] - p.coulomb * math.tanh(x[0] / p.creep) - p.offset) / p.inertia]
+    return [(u[0] - p.viscous * x[0] - p.coulomb * np.tanh(x[0] / p.creep) - p.offset) / p.inertia]
 
 
 def guided_position_rates(x: Array, u: Array, p: Any) -> list[float]:

@@ -116,6 +116,10 @@ class Start(IntEnum):
         """How many numbers a path needs for it in each stretch."""
         return (0, 1, path.states + 1)[self]
 
+    def signals(self, path: PathForm) -> int:
+        """How many it is fitted with. An unknown input meets each weight, and their products are left free."""
+        return (0, path.zeros + 1, path.states + 1)[self]
+
 
 @dataclass(frozen=True)
 class OutputForm:

@@ -13,7 +13,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function import kernels
-from certidyn.families.transfer_function.form import OutputForm, PathForm, is_stable, lags_of, mirroring_gain
+from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, is_stable, lags_of, mirroring_gain
 from certidyn.families.transfer_function.record import OutputRecord
 
 EXACT = 1e-8  # errors below this share of the output's size all count as exact
@@ -181,7 +181,7 @@ class Likelihood:
         record, path = self.record, self.form.paths[index]
         carry, read, shift = sampled(path, np.array(values[:-1]), values[-1])
         size, edges = path.states, record.edges
-        local = self.form.start.unknowns(path)
+        local = self.form.start.signals(path)
         table, start = np.empty((local + path.zeros + 1 + path.unstable, len(record))), np.zeros((len(edges), size + 1))
         if path.unstable:
             mirror = np.eye(size + 1)  # from [x; u] to [x; u - K x]
@@ -193,8 +193,9 @@ class Likelihood:
         if local:  # another input before the stretch, and then each free response
             silence = np.zeros(len(record))
             start[:, path.integrators] = start[:, size] = 1
-            kernels.respond(carry, read[:1], start, silence, shift, edges, table[:1])
-        if local > 1:
+            count = local if self.form.start == Start.STEPPED else 1
+            kernels.respond(carry, read[:count], start, silence, shift, edges, table[:count])
+        if self.form.start == Start.MOVING and size:
             start[:] = np.arange(size + 1) == size - 1
             kernels.respond(carry, np.eye(size, size + 1), start, silence, 0, edges, table[1:local])
         return local, table

@@ -45,6 +45,7 @@ class OutputFit:
         closed_loop: bool,
         band: Band | None,
         levels: Array | None,
+        is_wary: bool,
     ) -> None:
         self.structure, self.channels, self.output = structure, runs[0].channels, output
         choices = structure.choices(self.channels, output, closed_loop)
@@ -53,7 +54,7 @@ class OutputFit:
             record = replace(record, band=(band.low * self.channels.dt, band.high * self.channels.dt))
         needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
         require_rows(runs, record.count, needed, 0)
-        choices = replace(choices, has_lead_in=record.has_lead_in)
+        choices = replace(choices, has_lead_in=record.has_lead_in, is_wary=is_wary)
         found = identify(record, choices)
         self.discounted, self.rejection = found.discounted, found.rejection
         self.rivals = sorted((self._within_limits(fit, self.units) for fit in found.rivals), key=lambda fit: fit.score)
