@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links lead somewhere."""
 
 import re
 import shlex
@@ -8,21 +8,42 @@ import pytest
 from support import run_cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL) for page in PAGES
+    str(page.relative_to(ROOT)): re.findall(r"```(python|sh|text)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    for page in PAGES
 }
+NUMBER = r"-?\d+\.?\d*"
+
+
+def is_shown(line, output):
+    """Whether the output has this line. Its numbers may differ by what another processor's rounding leads to."""
+
+    def parts(text):
+        return re.sub(NUMBER, "#", text).split(), [float(number) for number in re.findall(NUMBER, text)]
+
+    words, numbers = parts(line)
+    return any(own == words and found == pytest.approx(numbers, rel=0.05) for own, found in map(parts, output))
 
 
 @pytest.mark.parametrize("name", [name for name, blocks in EXAMPLES.items() if blocks])
-def test_the_examples_of_a_page_run_in_order(name, tmp_path, monkeypatch):
+def test_the_examples_of_a_page_run_in_order(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(EXAMPLES[name]), name, "exec"), {"__name__": "example"})
+    scope, out = {"__name__": "example"}, ""
+    for language, text in EXAMPLES[name]:
+        if language == "python":
+            exec(compile(text, name, "exec"), scope)
+        elif language == "sh":
+            for line in text.splitlines():
+                code, out, err = run_cli(capsys, *shlex.split(line, comments=True)[1:])
+                assert code == int(line.partition("# exits with")[2] or 0), (line, err)
+        else:
+            assert [line for line in text.splitlines() if not is_shown(line, out.splitlines())] == [], out
 
 
 def test_links_lead_to_files_and_headings():
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
         for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*\.\w+|)(?:#([^)]*))?\)", prose):
             path = page.parent / target if target else page
@@ -35,17 +56,3 @@ def test_links_lead_to_files_and_headings():
             if not path.exists() or (anchor and anchor not in slugs):
                 broken.append(f"{page.name}: {target}#{anchor}")
     assert not broken
-
-
-def test_the_tutorials_commands_succeed_in_order(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
-    for line in "".join(blocks).splitlines():
-        code, out, err = run_cli(capsys, *shlex.split(line)[1:])
-        assert code == 0, (line, err)
-    assert out.startswith("Controller: certified")
-
-
-def test_the_readme_shows_the_examples_real_output(capsys):
-    shown = re.search(r"```text\n(.*?)\.\.\.\n```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
-    assert shown in run_cli(capsys, "example")[1]

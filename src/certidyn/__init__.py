@@ -48,7 +48,7 @@ from certidyn.selection.fit import fit
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.simulation import simulate
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 __all__ = [
     "ARX",
