@@ -15,7 +15,7 @@ from certidyn.systems.linear_system import LinearSystem
 
 SLOWER = 16  # than the plant's own lag: as a sensor's mounting or a vessel's wall may be
 SEEN_LAGS = 4  # in a record that shows a mode
-WEAK = 0.1  # of the gain; a tighter tolerance than this exposes such a mode by itself
+WEAK = 0.05  # of the gain; a tighter tolerance than this exposes such a mode by itself
 # A rival with this mode would have about a tenth of the weight, so the quartiles of its gain set a 95% interval.
 REACH = 0.67
 STEP = 1e-3  # of a difference, in standard errors
