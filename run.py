@@ -31,7 +31,7 @@ if __name__ == "__main__":
         install("[test]")
         # The workers already fill the cores.
         threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        command = [PYTHON, "-m", "pytest", "-q", "-n", "auto", *sys.argv[2:]]
+        command = [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", *sys.argv[2:]]
         sys.exit(subprocess.call(command, cwd=ROOT, env=os.environ | threads))
     install("")
     sys.exit(subprocess.call([PYTHON, "-m", "certidyn", *sys.argv[1:]]))

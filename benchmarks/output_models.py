@@ -109,7 +109,7 @@ def hidden_plant(rng, states, inputs, outputs):
     return cd.LinearSystem(plant.A, plant.B, rng.standard_normal((outputs, states)), noise_cov=0.1, sensor_cov=0.1)
 
 
-def coverage(trials=150):
+def coverage(trials=60):
     def row(name, make, feedback):
         hits, frequencies = [], np.geomspace(0.02, 3, 6)
         for seed in range(trials):
@@ -121,7 +121,8 @@ def coverage(trials=150):
             cases = [(result.gain, plant.gain, ...), (step, plant.step_response(20), slice(1, None))]
             hits.append([np.mean(((one.low <= truth) & (truth <= one.high))[kept]) for one, truth, kept in cases])
             hits[-1].append(np.mean(np.abs(band.value - plant.frequency_response(frequencies)) <= band.radius))
-            hits[-1].append(result.time_constants.low[0] <= slowest <= result.time_constants.high[0])
+            lags = result.time_constants
+            hits[-1].append(np.any((lags.low[:1] <= slowest) & (slowest <= lags.high[:1])))
         return [name, *(f"{share:.0%}" for share in np.mean(hits, axis=0))]
 
     loop = cd.LinearSystem([[1.5, 1], [-0.7, 0]], [1, 0.5], [1, 0], K=[0.5, -0.5], noise_cov=1)

@@ -78,7 +78,7 @@ TABLES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["modes", "drift"])
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=15)
     parser.add_argument("--first", type=int, default=1000)
     arguments = parser.parse_args()
     for part in arguments.parts:

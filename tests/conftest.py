@@ -1,8 +1,15 @@
 """Fixtures for the whole suite."""
 
+import gc
 from pathlib import Path
 
 import pytest
+
+
+def pytest_collection_finish():
+    """The libraries and the collected tests stay to the end, so the garbage collector need not go over them again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

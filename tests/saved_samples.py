@@ -108,10 +108,14 @@ def samples():
     yield "thermal", cd.fit(house_log(0, 100, has_wall=False), cd.Thermal(1))
     yield "ready_structure", cd.Axis("speed", parameters={"inertia": 2.0})
     with tempfile.TemporaryDirectory() as folder:
-        table = np.column_stack([run.time, run.inputs, rng.standard_normal(len(run)), run.outputs])
+        table = np.column_stack([run.time, run.inputs, later.inputs, run.outputs + later.outputs])
         np.savetxt(log := Path(folder) / "log.csv", table, delimiter=",", header="t,u,d,y", comments="")
         read = cd.read(log, time="t", inputs="u", disturbances="d", outputs="y")
     yield "from_a_file", cd.fit(read, cd.ARX(1, 2, 3), validation=read)
+    yield "feedforward", cd.pid(cd.fit(read, cd.GreyBox.first_order()))
+    yield "rivals", cd.fit(run, cd.StateSpace())
+    yield "margin_monitor", cd.Monitor(tolerance=cd.SafePID())
+    yield "thermal_structure", cd.Thermal(2)
 
 
 def write_archive():

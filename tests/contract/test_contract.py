@@ -213,8 +213,7 @@ def test_draws_are_distinct_and_spread_as_the_interval_says(case):
     bounds = result.interval(response)
     assert len({bounds.value, *values}) == 201
     assert np.mean((bounds.low <= values) & (values <= bounds.high)) >= 0.87
-    spread = np.ptp(np.quantile(values, [0.16, 0.84])) / 2  # a light rival may have a few draws far out
-    assert 0.6 < 2 * 1.96 * spread / (bounds.high - bounds.low) < 1.2
+    assert 0.6 < np.ptp(np.quantile(values, [0.025, 0.975])) / (bounds.high - bounds.low) < 1.2
 
 
 def test_the_manual_has_a_row_of_verbs_for_each_family():

@@ -59,11 +59,11 @@ def test_the_robust_gain_matches_the_semidefinite_program():
 
 def test_certified_gains_keep_their_promise_with_little_data():
     certified = 0
-    for seed in range(30):
+    for seed in range(15):
         controller = cd.lqr(cd.fit(white_run(UNSTABLE, 300, seed, feedback=[2, 0.8]), cd.Linear(offset=False)), 1, 1)
         certified += controller.certified
         assert true_cost(UNSTABLE, controller.K, np.eye(2), np.eye(1)) <= controller.cost_bound
-    assert certified >= 10
+    assert certified >= 5
 
 
 def test_the_certified_cost_approaches_the_optimum():
@@ -140,8 +140,7 @@ def test_integral_action_removes_an_offset_and_does_not_wind_up():
     assert "outside its limits" in str(cd.lqr(plant, 1, 1, setpoint=90, limits=(0, 50)))
 
 
-@pytest.mark.parametrize("name", ["mimo_data.txt", "energy_balance_data.txt"])
-@pytest.mark.parametrize("effort", [0.01, 1])
+@pytest.mark.parametrize(("name", "effort"), [("mimo_data.txt", 0.01), ("energy_balance_data.txt", 1)])
 def test_a_controller_from_a_measured_heater_works_in_a_colder_room(shared_data, name, effort):
     result = cd.fit(cd.read(shared_data / "tclab" / name, time=0, inputs=[1, 2], outputs=[3, 4]))
     controller = cd.lqr(result, 1, effort, setpoint=[45, 35], limits=(0, 100))

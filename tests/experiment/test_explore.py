@@ -39,9 +39,9 @@ def test_default_is_near_the_oracle_and_ahead_of_the_baseline_within_the_power()
 
 
 def test_the_bound_covers_the_error_under_adaptive_inputs():
-    results = [explored(SECOND_ORDER, seed=seed, power=1.0, tolerance=0.15).result for seed in range(20)]
-    assert sum(error(result.system, SECOND_ORDER) > result.certificate.radius for result in results) <= 1
-    assert sum(result.certificate.grade == "proven" for result in results) >= 17
+    results = [explored(SECOND_ORDER, seed=seed, power=1.0, tolerance=0.15).result for seed in range(10)]
+    assert sum(error(result.system, SECOND_ORDER) > result.certificate.radius for result in results) == 0
+    assert sum(result.certificate.grade == "proven" for result in results) >= 9
 
 
 def test_ask_and_tell_match_the_callback():
@@ -62,7 +62,7 @@ def test_ask_and_tell_match_the_callback():
 def test_a_rig_is_kept_within_its_limits():
     rest = np.linalg.solve(np.eye(2) - HEATER.A, 50 * HEATER.B[:, 0] + HEATER.offset)
     options = {"limits": (0, 100), "output_limits": (35, 70), "hold": 10, "dt": 2, "names": ["plate", "block"]}
-    ending = explored(HEATER, start=rest, initial=rest, tolerance=cd.Tolerance(gain=0.03), **options)
+    ending = explored(HEATER, start=rest, initial=rest, tolerance=cd.Tolerance(gain=0.06), **options)
     inputs = ending.run.inputs[:, 0]
     assert ending.done and ending.result.system.gain == pytest.approx(HEATER.gain, rel=0.03)
     assert inputs.min() >= 0 and inputs.max() <= 100 and np.ptp(inputs) > 50

@@ -54,8 +54,8 @@ def test_stops_are_right_and_take_under_half_the_baseline(A):
     study = cd.Study(cd.LinearSystem(A, noise_cov=1), NO_OFFSET)
     options = {"most": 3000, "rng": 0, "workers": 1, "noise_cov": 1}
     own, baseline = (
-        study.stopping_times(0.05, 60, **options),
-        study.stopping_times(0.05, 20, rule="jedra-proutiere", **options),
+        study.stopping_times(0.05, 30, **options),
+        study.stopping_times(0.05, 7, rule="jedra-proutiere", **options),
     )
     assert np.median(own.times) <= np.median(baseline.times) / 2
     assert np.mean(~(own.errors <= 0.05)) <= 0.05

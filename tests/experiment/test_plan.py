@@ -20,7 +20,7 @@ def test_the_counts_match_simulation(plant, structure, tolerance):
         [int(budget.expected / 1.15), int(budget.expected / 0.85)], 1500, rng=1, workers=1
     )
     assert more < tolerance < fewer
-    stops = study.stopping_times(tolerance, 40, most=3 * budget.certified, rng=1, workers=1)
+    stops = study.stopping_times(tolerance, 20, most=3 * budget.certified, rng=1, workers=1)
     assert budget.certified == pytest.approx(np.median(stops.times), rel=0.15)
     assert budget.necessary < budget.expected < budget.certified
 

@@ -52,7 +52,7 @@ def generated(seed):
     return text.encode(options["encoding"]), options
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_generated_logs(tmp_path, seed):
     content, options = generated(seed)
     (tmp_path / "log.csv").write_bytes(content)

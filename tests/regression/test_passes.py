@@ -17,7 +17,9 @@ from certidyn.regression.threads import in_threads, shared_blas
 
 
 def blas_threads():
-    return [library["num_threads"] for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"]
+    """Of NumPy's and SciPy's libraries. Peers that other tests load bring their own."""
+    libraries = [one for one in threadpoolctl.threadpool_info() if one["user_api"] == "blas"]
+    return [one["num_threads"] for one in libraries if "scipy_openblas" in one["filepath"] or len(libraries) <= 2]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

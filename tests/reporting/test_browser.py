@@ -18,8 +18,7 @@ CASES = {
     for path in sorted((Path(__file__).parents[1] / "contract").glob("cases_*.py"))
     for name, case in runpy.run_path(str(path))["CASES"].items()
 }
-FAMILIES = "arx", "bilinear", "jump", "jump, hidden", "features", "leaky relu", "first order plus dead time"
-FAMILIES += "state space", "narx"
+FAMILIES = "jump, hidden", "leaky relu", "first order plus dead time", "narx"  # between them they have every figure
 NAMES = "<script>x=1</script>", '_$\\frac{$ =1+1 a"; [red] ' + "long " * 12
 HOSTILE = replace(white_run(SECOND_ORDER, 400), names=NAMES, input_names=["<img src=x>"], time_unit="$<b>$")
 

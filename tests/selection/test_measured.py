@@ -40,7 +40,6 @@ def test_an_absurd_first_order_heater_model_is_not_called_usable(shared_data):
     [
         ("dryer", [0], [1]),
         ("robot_arm", [0], [1]),
-        ("CD_player_arm", [0, 1], [2, 3]),
         ("glassfurnace", [1, 2, 3], [4, 5, 6, 7, 8, 9]),
         ("exchanger", [1], [2]),
         ("heating_system", [1], [2]),

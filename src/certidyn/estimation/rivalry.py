@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from certidyn.data.notes import Note
+from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import free_run_error
@@ -66,8 +66,9 @@ class Rival:
 
     @property
     def is_rejected(self) -> bool:
-        """Whether a check is decisive against it."""
-        return any(one.biases and not one.passed and one.p_value < DECISIVE for one in self.result.certificate.checks)
+        """Whether a check is decisive against it. A drift takes up most of what a form lacks, so beside one any is."""
+        level = 1 if with_code(self.result.notes, "drift") else DECISIVE
+        return any(one.biases and not one.passed and one.p_value < level for one in self.result.certificate.checks)
 
     @cached_property
     def uncertainty(self) -> Uncertainty[Any] | None:

@@ -47,7 +47,8 @@ def resonances() -> Columns:
     force, motions = np.asarray(scipy.signal.chirp(time, 2, time[-1], 15, phi=-90)), []
     for frequency, damping in ((4, 0.02), (7.5, 0.03), (12, 0.015)):
         rate = 2 * np.pi * frequency
-        mode = LinearSystem.from_continuous([[0, 1], [-(rate**2), -2 * damping * rate]], [0, rate**2], [1, 0], dt=0.01)
+        A = np.array([[0, 1], [-(rate**2), -2 * damping * rate]])
+        mode = LinearSystem.from_continuous(A, [0, rate**2], [1, 0], dt=0.01)
         motions.append(_response(mode, force))
     tip, middle = np.array([[1, 0.6, 0.3], [0.5, -0.5, -0.4]]) @ motions + 0.2 * rng.standard_normal((2, len(time)))
     return {"time (s)": time, "force": force, "tip": tip, "middle": middle}

@@ -58,7 +58,7 @@ def fit_page(result: Result, data: Data, opening: Sequence[Section] = (), *, is_
     runs = runs_of(result, data) if data is not None or isinstance(source, Source) else []
     printed = result.sections()
     numbers = [section for section in printed if section.code not in ("verdict", "model", "bound")]
-    bound = [section for section in printed if section.code == "bound"]
+    bound = [Section(one.code, one.headline, one.blocks) for one in printed if one.code == "bound"]
     parts = {
         "": [
             Section("model", "What the model is", lead=_description(result)),
