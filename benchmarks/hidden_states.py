@@ -112,23 +112,23 @@ def jax_sysid(run, tests, warmup, order, units=8):
     import jax
     from jax_sysid.models import Model
 
-    def state(x, u, weights):
-        A, B, _, W1, W2, W3, b1, b2, *_ = weights
+    def state(x, u, params):
+        A, B, _, W1, W2, W3, b1, b2, *_ = params
         return A @ x + B @ u + W3 @ jax.nn.sigmoid(W1 @ x + W2 @ u + b1) + b2
 
-    def output(x, u, weights):
-        C, (W4, W5, b3, b4) = weights[2], weights[8:]
+    def output(x, u, params):
+        C, (W4, W5, b3, b4) = params[2], params[8:]
         return C @ x + W5 @ jax.nn.sigmoid(W4 @ x + b3) + b4
 
     def scaled(part):
         return (part.drive - run.drive.mean()) / run.drive.std(), (part.measured - centre) / scale
 
     draw, centre, scale = np.random.default_rng(0).standard_normal, run.measured.mean(), run.measured.std()
-    weights = [0.5 * np.eye(order), 0.1 * draw((order, 1)), 0.1 * draw((1, order)), 0.1 * draw((units, order))]
-    weights += [0.5 * draw((units, 1)), 0.5 * draw((order, units)), np.zeros(units), np.zeros(order)]
-    weights += [0.5 * draw((units, order)), 0.5 * draw((1, units)), np.zeros(units), np.zeros(1)]
+    params = [0.5 * np.eye(order), 0.1 * draw((order, 1)), 0.1 * draw((1, order)), 0.1 * draw((units, order))]
+    params += [0.5 * draw((units, 1)), 0.5 * draw((order, units)), np.zeros(units), np.zeros(order)]
+    params += [0.5 * draw((units, order)), 0.5 * draw((1, units)), np.zeros(units), np.zeros(1)]
     start, model = time.process_time(), Model(order, 1, 1, state_fcn=state, output_fcn=output)
-    model.init(params=weights)
+    model.init(params=params)
     model.loss(rho_x0=1e-4, rho_th=1e-4)
     model.optimization(adam_epochs=1000, lbfgs_epochs=1000, iprint=-1)
     model.fit(*scaled(run)[::-1])

@@ -37,7 +37,7 @@ def timed(work, repeats):
     return min(times), outcome
 
 
-def speed(activations=("leaky_relu", "softplus", "relu")):
+def speed(activations=("leaky_relu", "softplus")):
     def row(name, activation, plant, run):
         terms, following, phi = np.hstack([run.states[:-1], run.inputs]), run.states[1:], plant.activation
 
