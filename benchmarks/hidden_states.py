@@ -76,10 +76,10 @@ def listed(values):
     return " / ".join(f"{value:.3g}" for value in values)
 
 
-def ours(training, tests, warmup, seed=0):
+def ours(training, tests, warmup, seed=0, budget=None):
     """The test errors after the record's official warm-up, the processor time, and the result."""
     start = time.process_time()
-    result = cd.fit(training, cd.NonlinearStateSpace(rng=seed))
+    result = cd.fit(training, cd.NonlinearStateSpace(rng=seed, seconds=budget))
     seconds = time.process_time() - start
     assert result.warmup <= warmup
     return [rmse((result.simulate(run) - run.measured)[warmup:]) for run in tests], seconds, result
@@ -142,8 +142,8 @@ def jax_sysid(run, tests, warmup, order, units=8):
 def peer():
     def row(name, order, rows):
         training, tests, warmup = RECORDS[name]()
-        errors, seconds, _ = ours(training, tests, warmup)
         theirs, their_seconds = jax_sysid(training[0][:rows], tests, warmup, order)
+        errors, seconds, _ = ours(training, tests, warmup, budget=their_seconds / 2)
         return name, listed(errors), f"{seconds:.0f}", listed(theirs), f"{their_seconds:.0f}", rows
 
     if importlib.util.find_spec("jax_sysid") is None:

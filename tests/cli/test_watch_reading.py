@@ -1,4 +1,4 @@
-"""`watch` reads as `fit` does, and keeps its work however the log or the session ends."""
+"""`watch` reads as `fit` does, and keeps its work however the log or its terminal ends."""
 
 import json
 import os

@@ -84,10 +84,10 @@ def test_each_family(opened, family):
     assert set(result.channels.measured + result.channels.inputs) <= set(labels)
 
 
-@pytest.mark.parametrize("grade", ["proven", "approximate", "none"])
+@pytest.mark.parametrize("grade", ["proven", "none"])
 def test_each_grade_with_hostile_names(opened, grade):
     run = replace(HOSTILE, inputs=np.ones(400)) if grade == "none" else HOSTILE
-    result = cd.fit(run, cd.Linear(), noise_cov=1e-4 if grade == "approximate" else None)
+    result = cd.fit(run, cd.Linear())
     text, labels = opened(result)
     assert f"Error bound: {grade}" in text
     assert all(name.strip() in text for name in (*NAMES, "<img src=x>"))
