@@ -29,8 +29,6 @@ def install(extras: str) -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["test"]:
         install("[test]")
-        # Many tests start a process, and each would compile the package anew where Python keeps no bytecode.
-        subprocess.run([PYTHON, "-m", "compileall", "-q", ROOT / "src"], check=True)
         # The workers already fill the cores.
         threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         command = [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", *sys.argv[2:]]
