@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from certidyn.examples import rigs
-from certidyn.examples.heater import heater_log
 
 
 class Example(NamedTuple):
@@ -22,11 +21,17 @@ def _as_text(rig: Callable[[], rigs.Columns]) -> Callable[[], str]:
     return text
 
 
+def _heater_text() -> str:
+    from certidyn.examples.heater import heater_log  # it samples its plant, which no other command should wait for
+
+    return heater_log()
+
+
 EXAMPLES = {
     "heater": Example(
         "a heater that warms a plate, which warms a block",
         {"states": "plate,block", "inputs": "heater"},
-        heater_log,
+        _heater_text,
     ),
     "step-test": Example(
         "steps on a heat exchanger with a gain of 0.8, lags of 60 and 15 s and a dead time of 17 s",

@@ -8,25 +8,25 @@ from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.simulation import simulate
 
 Columns = dict[str, Array]
-EXCHANGER = LinearSystem.from_continuous([[-1 / 60, 0], [1 / 15, -1 / 15]], [0.8 / 60, 0], [0, 1], dt=2, delay=17)
 
 
 def step_test() -> Columns:
     rng, valve = np.random.default_rng(0), np.repeat([40.0, 50, 40, 30, 45, 40], [30, 150, 140, 160, 150, 120])
     load = 0.01 * rng.standard_normal(len(valve)).cumsum()
-    temperature = 65 + _response(EXCHANGER, valve - 40) + load + 0.15 * rng.standard_normal(len(valve))
+    temperature = 65 + _response(_exchanger(), valve - 40) + load + 0.15 * rng.standard_normal(len(valve))
     return {"time (s)": 2.0 * np.arange(len(valve)), "valve": valve, "temperature": temperature}
 
 
 def closed_loop() -> Columns:
     rng, setpoint = np.random.default_rng(0), np.repeat([65.0, 69, 65, 61, 67, 65], [50, 250, 200, 250, 250, 200])
     disturbance = 65 + 0.02 * rng.standard_normal(len(setpoint)).cumsum() + 0.15 * rng.standard_normal(len(setpoint))
-    state, integral, rows = np.zeros(EXCHANGER.state_size), 0.0, []
+    plant = _exchanger()
+    state, integral, rows = np.zeros(plant.state_size), 0.0, []
     for wanted, added in zip(setpoint, disturbance, strict=True):
-        temperature = (EXCHANGER.C @ state).item() + added
-        integral += (wanted - temperature) * EXCHANGER.dt / 150
+        temperature = (plant.C @ state).item() + added
+        integral += (wanted - temperature) * plant.dt / 150
         move = 0.6 * (wanted - temperature + integral)
-        state = EXCHANGER.A @ state + EXCHANGER.B[:, 0] * move
+        state = plant.A @ state + plant.B[:, 0] * move
         rows.append((40 + move, temperature))
     valve, measured = np.transpose(rows)
     return {"time (s)": 2.0 * np.arange(len(valve)), "setpoint": setpoint, "valve": valve, "temperature": measured}
@@ -71,6 +71,10 @@ def valve() -> Columns:
     lag = LinearSystem.from_continuous(-1 / 5, 1 / 5, 1, dt=1)
     flow = 5 + _response(lag, 30 ** (opening / 100) - 5) + 0.1 * rng.standard_normal(len(opening))
     return {"time (s)": np.arange(len(flow), dtype=float), "opening": opening, "flow": flow}
+
+
+def _exchanger() -> LinearSystem:
+    return LinearSystem.from_continuous([[-1 / 60, 0], [1 / 15, -1 / 15]], [0.8 / 60, 0], [0, 1], dt=2, delay=17)
 
 
 def _response(plant: LinearSystem, inputs: Array) -> Array:
