@@ -18,6 +18,7 @@ from certidyn.estimation.results.sections import Printed
 from certidyn.estimation.results.text import number
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.simulation import simulate
+from certidyn.systems.switching import SwitchingSystem
 from certidyn.systems.system import System
 
 Setpoint = ArrayLike | Mapping[str, float]
@@ -173,7 +174,7 @@ class Running(Frozen, Printed):
         return replace(run, **names, disturbance_names=own.disturbances, time_unit=own.time_unit)
 
     def _mode_index(self, mode: Any) -> int:
-        if not self.system.modes:
+        if not isinstance(self.system, SwitchingSystem):
             if mode is not None:
                 raise InputError(f"Got the mode {mode!r}, and this model has none. Write step(y, setpoint=...).")
             return 0

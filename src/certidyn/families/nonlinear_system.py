@@ -1,8 +1,9 @@
 """Nonlinear state equations: an activation around a linear map, or a function that the user wrote."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +13,24 @@ from certidyn.data.errors import unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.families.activations import BUILT_IN, Activation, as_activation
 from certidyn.systems.analysis.differences import jacobian
+from certidyn.systems.analysis.linearisation import SmoothSystem
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.parameters import Caller, Parameter, Values, free_values, with_values
-from certidyn.systems.system import LossSurface, System
 
 FORMS = ("inside", "outside")
+
+
+class LossSurface(NamedTuple):
+    """The noise-free one-step loss about a system's parameters, which are the matrix `centre`.
+
+    The first and last rows of `axes` are the directions in which it is flattest and steepest, in either order.
+    `bounded` moves a point within the parameters' bounds.
+    """
+
+    centre: Array
+    axes: Array
+    gradient: Callable[[Array], Array]
+    bounded: Callable[[Array], Array]
 
 
 def as_form(form: str) -> str:
@@ -26,7 +40,7 @@ def as_form(form: str) -> str:
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class NonlinearSystem(System):
+class NonlinearSystem(SmoothSystem):
     """x[t+1] = phi(A x[t] + B u[t] + offset) + w[t] or, with `form="outside"`, phi(A x[t] + offset) + B u[t] + w[t]."""
 
     A: Array
@@ -104,7 +118,7 @@ class NonlinearSystem(System):
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionSystem(System):
+class FunctionSystem(SmoothSystem):
     """x[t+1] = function(x[t], u[t], parameters) + w[t], with a number of `inputs`. `typical` is any valid state."""
 
     function: UserFunction

@@ -423,6 +423,7 @@ class LinearSystem(System):
         return states, added - (states[:-1] @ self.C.T + self.output_offset) @ gain.T
 
     def name_channels(self, channels: Channels) -> None:
+        """Remember the names and the unit of time of the log behind this system, which its exports use."""
         self.keep(channels=channels)
 
     def track(self, run: Trajectory) -> Array:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, Seed, as_count, as_signal, as_vector
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import LARGEST_VALUE, Trajectory
+from certidyn.systems.switching import SwitchingSystem
 from certidyn.systems.system import System
 
 Policy = Callable[..., ArrayLike]
@@ -52,7 +53,7 @@ def simulate(
             f"{steps} steps of {system.state_size} states exceed {MOST_VALUES:.0e} values. Simulate in parts."
         )
     state = system.usual_start if initial is None else as_vector(initial, "initial", system.state_size)
-    modes = system.draw_modes(steps, generator) if modes is None else _given_modes(system, modes, steps)
+    modes = _modes(system, modes, steps, generator)
     disturbances = _disturbances(system, steps + 1, noise, generator, modes)
     policy = inputs if callable(inputs) else None
     applied = np.zeros((steps, system.input_size))
@@ -90,10 +91,13 @@ def _sequence(value: ArrayLike, name: str, steps: int, width: int) -> Array:
     return signal[:steps]
 
 
-def _given_modes(system: System, modes: ArrayLike, steps: int) -> Array:
+def _modes(system: System, modes: ArrayLike | None, steps: int, rng: np.random.Generator) -> Array | None:
+    """The label of each step's mode, as given or else drawn; None for a system that has no modes."""
+    if modes is None:
+        return system.draw_modes(steps, rng) if isinstance(system, SwitchingSystem) else None
+    if not isinstance(system, SwitchingSystem):
+        raise InputError(f"modes were given, but a {type(system).__name__} has none. Leave them out.")
     labels = np.asarray(modes)
-    if not system.modes:
-        system.indices(labels)  # which refuses them
     if labels.shape not in ((steps,), (steps + 1,)) or (system.indices(labels[:steps]) < 0).any():
         raise InputError(f"modes has shape {labels.shape}; {steps} steps need {steps} labels, with none missing.")
     return labels[:steps]
@@ -132,7 +136,7 @@ def _policy_loop(
 ) -> tuple[Array, Array]:
     states = np.full((len(inputs) + 1, len(state)), np.inf)
     states[0] = state
-    positions = system.indices(modes) if system.modes else np.empty(0, int)
+    positions = system.indices(modes) if isinstance(system, SwitchingSystem) else np.empty(0, int)
     told = modes.tolist() if modes is not None and policy is not None and _takes_mode(policy) else []
     for t in range(len(inputs)):
         now = slice(t, t + 1)

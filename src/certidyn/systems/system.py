@@ -1,15 +1,14 @@
 """What every system offers, and the free runs and predictions that follow from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, Frozen, as_matrix, as_vector, assign, has_missing
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.data.trajectory import Trajectory
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems.modes import Label
 
@@ -17,25 +16,12 @@ if TYPE_CHECKING:
     from certidyn.systems.linear_system import LinearSystem
 
 
-class LossSurface(NamedTuple):
-    """The noise-free one-step loss about a system's parameters, which are the matrix `centre`.
-
-    The first and last rows of `axes` are the directions in which it is flattest and steepest, in either order.
-    `bounded` moves a point within the parameters' bounds.
-    """
-
-    centre: Array
-    axes: Array
-    gradient: Callable[[Array], Array]
-    bounded: Callable[[Array], Array]
-
-
 class System(Frozen, ABC):
     """A discrete-time system. A family writes `step` and `rollout`, and the rest where its state is not measured.
 
     `warmup` is the number of measured rows that fix the state. As an argument, `modes` are a run's labels, or None.
-    The system's own `modes` are the labels that it knows, and are empty unless it switches. It `is_output_error` if all
-    its noise is on its measurements, so that its residuals are those of the free run.
+    The system's own `modes` are the labels that it knows, and are empty unless it is a `SwitchingSystem`. It
+    `is_output_error` if all its noise is on its measurements, so that its residuals are those of the free run.
     """
 
     dt: float
@@ -43,7 +29,6 @@ class System(Frozen, ABC):
     are_states: bool = True
     warmup: int = 1
     modes: tuple[Label, ...] = ()
-    has_hidden_modes = False
     is_output_error = False
 
     @property
@@ -75,18 +60,6 @@ class System(Frozen, ABC):
         """Draws of unit variance, scaled to be that `noise`. They may be changed in place."""
         return coloured(draws, self.disturbance_cov)
 
-    def draw_modes(self, steps: int, rng: np.random.Generator) -> Array | None:
-        """A random sequence of modes, for a system that has them."""
-        return None
-
-    def indices(self, modes: Array | None) -> Array:
-        """The position of each label among the system's `modes`, and -1 for a missing one."""
-        raise InputError(f"modes were given, but a {type(self).__name__} has none. Leave them out.")
-
-    def mode_chances(self, run: Trajectory) -> Array:
-        """The probability of each mode in the step from each row; 0 or 1 where the modes are logged."""
-        return np.asarray(self.indices(run.modes)[:, None] == np.arange(len(self.modes)), float)
-
     @property
     def linear_parts(self) -> "list[LinearSystem]":
         """The linear system of each mode, or the system itself if it is linear; otherwise nothing."""
@@ -103,18 +76,13 @@ class System(Frozen, ABC):
             raise InputError(f"No steady state was found under the inputs {held.tolist()}. Give the state as well.")
         return self.tangent(point, held)
 
+    @abstractmethod
     def tangent(self, state: Array, inputs: Array) -> "LinearSystem":
-        """`linearise` for checked arguments. A family that knows its derivatives gives them here."""
-        from certidyn.systems.analysis.linearisation import by_differences
+        """`linearise` for checked arguments."""
 
-        return by_differences(self, state, inputs)
-
+    @abstractmethod
     def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
         """A state that these constant inputs leave as it is, sought from `near`; None if none is found."""
-        from certidyn.systems.analysis.linearisation import equilibrium
-
-        starts = [np.zeros(self.state_size), np.ones(self.state_size)] if near is None else [near]
-        return next((state for start in starts if (state := equilibrium(self, inputs, start)) is not None), None)
 
     @property
     def usual_start(self) -> Array:
@@ -137,25 +105,9 @@ class System(Frozen, ABC):
         """The states and the inputs under u = added - gain y, if the family has a faster way than step by step."""
         return None
 
-    def recommended_strength(self, *, input_mean: ArrayLike = 0.0) -> float | None:
-        """The standard deviation of the most telling white input, in a family where a strong one destabilises."""
-        return None
-
-    def plainest_structure(self) -> Any:
-        """The plainest `Regression` that holds this system, if its family has one."""
-        return None
-
-    def loss_surface(self, states: Array, inputs: Array) -> LossSurface:
-        """The loss on these rows, in a family that is fitted by descent."""
-        raise InputError(f"Got {type(self).__name__}; this needs the system of a Nonlinear model.")
-
     def keep(self, **fields: Any) -> None:
         """Set fields that coefficients do not, on a system that has just been built. Nothing is checked."""
         assign(self, **fields)
-
-    def name_channels(self, channels: Channels) -> None:
-        """Remember the names and the unit of time of the log behind this system, if it has exports that use them."""
-        return
 
     def track(self, run: Trajectory) -> Array:
         """The state at each row from `warmup` on, and after the last, given the measurements before it.

@@ -5,6 +5,7 @@ These sample a few directions and times. So they can refute an assumption, and n
 
 import math
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, Frozen, Seed, as_count, as_matrix, as_positive
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
+from certidyn.families.nonlinear_system import LossSurface
 from certidyn.systems.system import System
 
 FORGOTTEN = 1e-10  # a smaller share of the first difference is rounding
@@ -49,6 +51,13 @@ class OnePoint:
     @property
     def holds(self) -> bool:
         return self.convexity > 0
+
+
+@runtime_checkable
+class FittedByDescent(Protocol):
+    """A system that can give its one-step loss on some rows, as a function of its parameters."""
+
+    def loss_surface(self, states: Array, inputs: Array) -> LossSurface: ...
 
 
 class _Replay:
@@ -144,6 +153,8 @@ def one_point_convexity(
     """
     states, inputs = _Replay(system, run, None).states[:-1], run.drive[:-1]
     generator, radius, trials = np.random.default_rng(rng), as_positive(radius, "radius"), as_count(trials, "trials", 1)
+    if not isinstance(system, FittedByDescent):
+        raise InputError(f"Got {type(system).__name__}; this needs the system of a Nonlinear model.")
     centre, axes, gradient, bounded = system.loss_surface(states, inputs)
     ratios = []
     for trial in range(trials):

@@ -11,6 +11,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import has_diverged
 from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.switching import SwitchingSystem
 from certidyn.systems.system import System
 
 MOST_DRAWS, FEWEST_DRAWS = 200, 40
@@ -86,9 +87,8 @@ def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None
 def _noisy_run(system: System, run: Trajectory, rng: np.random.Generator) -> Array:
     """The rows after the warmup, simulated with noise."""
     start, modes = system.warmup, None
-    if run.modes is None or system.has_hidden_modes:
-        drawn = system.draw_modes(len(run), rng)
-        run = run if drawn is None else replace(run, modes=drawn)
+    if isinstance(system, SwitchingSystem) and (run.modes is None or system.has_hidden_modes):
+        run = replace(run, modes=system.draw_modes(len(run), rng))
     if run.modes is not None:  # the last row's mode acts on nothing and may be missing, so another stands in for it
         modes = np.append(run.modes[start : len(run) - 1], run.modes[0])
     system, run = system.working_form(run)

@@ -67,7 +67,8 @@ class Result(Printed):
     band: Band | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        self.system.name_channels(self.channels)
+        if isinstance(self.system, LinearSystem):
+            self.system.name_channels(self.channels)
 
     def __repr__(self) -> str:
         return f"Result({self.structure.describe()}, {self.rows} rows, {self.certificate!r})"
@@ -139,7 +140,8 @@ class Result(Printed):
             raise InputError(f"This fit has no bound to draw systems from. {' '.join(next(causes, ()))}")
         systems = self.uncertainty.sample(count, np.random.default_rng(rng))
         for system in systems:
-            system.name_channels(self.channels)
+            if isinstance(system, LinearSystem):
+                system.name_channels(self.channels)
         return systems
 
     def interval(self, quantity: Callable[[Any], ArrayLike]) -> Interval:

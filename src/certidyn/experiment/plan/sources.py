@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,13 +21,12 @@ from certidyn.experiment.plan.forecast import Forecast, statistics_behind
 from certidyn.experiment.plan.outlook import Outlook
 from certidyn.experiment.plan.simulated import Simulated
 from certidyn.experiment.study.study import Study
-from certidyn.families.arx.structure import ARX
-from certidyn.families.linear.structure import Linear
 from certidyn.guarantees.checks.excitation import weakest_direction
 from certidyn.guarantees.grading import Record
 from certidyn.guarantees.noise import Noise
 from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
+from certidyn.selection.plainest import plainest_structure
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
@@ -35,6 +34,13 @@ NEVER = Note("never", "No amount of such data meets a tolerance.")
 APPROXIMATE = Note("approximate", "The pilot's bound is approximate, so these counts are too.")
 UNCERTAINTY_DRAWS = 20
 Z_90 = 1.645
+
+
+@runtime_checkable
+class DestabilisedByInput(Protocol):
+    """A system that a strong input makes unstable, so that one standard deviation of a white input tells the most."""
+
+    def recommended_strength(self, *, input_mean: ArrayLike = 0.0) -> float: ...
 
 
 def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noise: bool) -> Outlook:
@@ -66,7 +72,7 @@ def study_of(source: System | Result, structure: Regression | None, inputs: Any,
     """The experiment that the arguments of `plan` describe. A white input varies about a pilot's middle."""
     pilot, system = (source, source.system) if isinstance(source, Result) else (None, source)
     if structure is None:
-        structure = pilot.structure if pilot and isinstance(pilot.structure, Regression) else default_structure(system)
+        structure = pilot.structure if pilot and isinstance(pilot.structure, Regression) else plainest_structure(system)
     if not isinstance(structure, Regression):
         raise InputError(
             f"Got {structure!r}; plan needs a structure that is a regression, such as Linear() or ARX(2, 2, 1)."
@@ -75,10 +81,9 @@ def study_of(source: System | Result, structure: Regression | None, inputs: Any,
     if pilot is not None:
         ranges = input_ranges(pilot)
         study = replace(study, level=ranges.mean(axis=1), input_cov=np.ptp(ranges, axis=1) ** 2 / 12)
-    if inputs is None and 0 < (strength := system.recommended_strength(input_mean=study.level) or 0) < math.inf:
-        study = replace(study, input_cov=strength**2)
     if inputs is None:
-        return study
+        strength = system.recommended_strength(input_mean=study.level) if isinstance(system, DestabilisedByInput) else 0
+        return replace(study, input_cov=strength**2) if 0 < strength < math.inf else study
     is_variance = not hasattr(inputs, "signal") and np.ndim(inputs) == 0
     return replace(study, input_cov=inputs) if is_variance else replace(study, inputs=inputs)
 
@@ -89,8 +94,9 @@ def input_ranges(pilot: Result) -> Array:
 
 def advice(system: System, level: ArrayLike) -> list[str]:
     """What to say of the input's strength, where stronger inputs learn faster only up to instability."""
-    if (strength := system.recommended_strength(input_mean=level)) is None:
+    if not isinstance(system, DestabilisedByInput):
         return []
+    strength = system.recommended_strength(input_mean=level)
     if not strength:
         return ["No white input keeps this system mean-square stable."]
     if math.isinf(strength):
@@ -98,18 +104,6 @@ def advice(system: System, level: ArrayLike) -> list[str]:
     return [
         f"Recommended input strength: a standard deviation of {number(strength)}, just below mean-square instability."
     ]
-
-
-def default_structure(system: System) -> Regression:
-    """The plainest structure that holds a system."""
-    if isinstance(own := system.plainest_structure(), Regression):
-        return own
-    if not isinstance(system, LinearSystem):
-        raise InputError(f"Say what will be fitted to this {type(system).__name__}: give plan a structure.")
-    if system.are_states:
-        return Linear()
-    lags, direct = max(2 * system.state_size // len(system.C), 4), int(system.D.any())
-    return ARX(lags, lags + direct, 1 - direct)
 
 
 def from_study(

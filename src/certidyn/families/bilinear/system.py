@@ -1,7 +1,6 @@
 """The bilinear system, whose state matrix depends on the input."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,14 +8,14 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_covariance, as_matrix, as_positive, as_vector, assign
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems import moments
+from certidyn.systems.analysis.linearisation import SmoothSystem
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.system import System
 
 RECOMMENDED_SHARE = 0.8  # of the largest strength: errors are within 25% of their limit, and the state stays moderate
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class BilinearSystem(System):
+class BilinearSystem(SmoothSystem):
     """x[t+1] = (A[0] + sum_k u_k[t] A[k]) x[t] + B u[t] + offset + w[t].
 
     `A` is (inputs + 1, states, states), and `B` is zero unless given. `noise_cov` is the covariance of w. The
@@ -70,11 +69,6 @@ class BilinearSystem(System):
 
     def tangent(self, state: Array, inputs: Array) -> LinearSystem:
         return self.linearised(inputs, state)
-
-    def plainest_structure(self) -> Any:
-        from certidyn.families.bilinear.structure import Bilinear
-
-        return Bilinear()
 
     def mean_square_radius(self, input_cov: ArrayLike = 1.0, *, input_mean: ArrayLike = 0.0) -> float:
         """The spectral radius of the augmented matrix (3.2.8): the growth per step of the state's second moment."""

@@ -17,6 +17,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.families.grey_box.compiled import compiled
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.regression.layout import Layout
+from certidyn.systems.analysis.linearisation import SmoothSystem
 from certidyn.systems.output_error import corrected_simulation, held_to_end, likeliest_shift, usual_warmup
 from certidyn.systems.parameters import (
     Caller,
@@ -28,7 +29,6 @@ from certidyn.systems.parameters import (
     with_values,
 )
 from certidyn.systems.structure import Structure
-from certidyn.systems.system import System
 
 USUAL_SUBSTEPS = 8
 FEWEST_COMPILED_ROWS = 200  # on fewer, Python is done before the compiler would be
@@ -139,7 +139,7 @@ class GreyBox(Structure):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OdeSystem(System):
+class OdeSystem(SmoothSystem):
     """A `GreyBox` sampled every `dt`, with a number of `inputs` and sensor noise of covariance `noise_cov`.
 
     A free run starts at the model's initial state, moved by about `spread` as its first measurements suggest.

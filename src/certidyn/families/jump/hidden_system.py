@@ -12,7 +12,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.families.bilinear.system import BilinearSystem
 from certidyn.families.jump.mixture import Mixture
 from certidyn.families.jump.system import JumpSystem
-from certidyn.systems.system import System
+from certidyn.systems.analysis.linearisation import SmoothSystem
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -78,7 +78,7 @@ class HiddenJumpSystem(JumpSystem):
                 yield slice(first, first + count), columns, np.arange(count) == 0
 
 
-class _ModeAverage(System):
+class _ModeAverage(SmoothSystem):
     """The mean of a jump system. For each mode, its state holds E[x; the mode is that one] and then the mode's chance.
 
     Those follow a bilinear system exactly, since the input acts through the chances.

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,11 +12,12 @@ from certidyn.data.errors import InputError
 from certidyn.systems import moments
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.modes import Label, as_labels, as_transition, mixing_time, mode_indices, stationary_distribution
-from certidyn.systems.system import System, coloured
+from certidyn.systems.switching import SwitchingSystem
+from certidyn.systems.system import coloured
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class JumpSystem(System):
+class JumpSystem(SwitchingSystem):
     """x[t+1] = A[m] x[t] + B[m] u[t] + offset[m] + w[t], where the mode m at time t follows a Markov chain.
 
     `A` is (modes, states, states) and `B` is (modes, states, inputs). `transition[i, j]` is the chance that mode j
@@ -124,11 +124,6 @@ class JumpSystem(System):
             inputs[rows] -= states[rows] @ gain[index].T
         return states, inputs
 
-    def plainest_structure(self) -> Any:
-        from certidyn.families.jump.structure import Jump
-
-        return Jump(modes=self.modes)
-
     @cached_property
     def stationary_distribution(self) -> Array:
         """The long-run share of each mode."""
@@ -203,15 +198,6 @@ class JumpSystem(System):
         for index, rows in self._groups(self.indices(modes)):
             draws[rows] = coloured(draws[rows], covariances[index])
         return draws
-
-    def indices(self, modes: Array | None) -> Array:
-        """The position of each label among `modes`. A missing one is -1, and acts as the average of the modes."""
-        if modes is None:
-            raise InputError(
-                "This jump model needs the mode of each row, and the run has none. Give Trajectory(modes=...), "
-                "read(mode=...) or --mode."
-            )
-        return mode_indices(self.modes, modes)
 
     def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
         indices = self.indices(modes)

@@ -6,10 +6,10 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.lagged.program import Program, windows
-from certidyn.systems.system import System
+from certidyn.systems.analysis.linearisation import SmoothSystem
 
 
-class LaggedSystem(System):
+class LaggedSystem(SmoothSystem):
     """The state is the last `warmup` measurements, newest first, and then the past inputs likewise."""
 
     coefficients: Array

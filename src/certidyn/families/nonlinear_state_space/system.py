@@ -9,14 +9,14 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.nonlinear_state_space.network import Network
 from certidyn.families.nonlinear_state_space.starts import likeliest_starts
+from certidyn.systems.analysis.linearisation import SmoothSystem
 from certidyn.systems.output_error import corrected_simulation, held_to_end
-from certidyn.systems.system import System
 
 SETTLING_ROWS = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NetworkSystem(System):
+class NetworkSystem(SmoothSystem):
     """[x[t+1]; y[t]] = M [z; tanh(W z)] with z = [x[t]; u[t - shifts]; 1], and noise on y alone.
 
     Here u and y are standardised: the log's inputs, and then its outputs, are `centre` + `scale` times them. The

@@ -21,6 +21,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import has_diverged
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, PALE, RED, Axes, Figure, Names, plain
+from certidyn.systems.switching import SwitchingSystem
 
 Data: TypeAlias = Trajectory | Iterable[Trajectory] | None
 MOST_LAGS = 25
@@ -173,7 +174,7 @@ def _distribution(panel: Axes, values: Array, limits: tuple[float, float]) -> No
 def modes(result: Result, data: Data = None, *, outputs: Names = None) -> Figure:
     """The measurements above a strip for each mode: when it was logged or, for hidden modes, how likely it was."""
     runs, system = [at_model_rate(result, run) for run in runs_of(result, data)], result.system
-    if not system.modes:
+    if not isinstance(system, SwitchingSystem):
         raise InputError(f"This is a {result.structure.describe()}, which has no modes. Fit Jump to get some.")
     shown, more = canvas.chosen(result.channels.measured, outputs, 2, "outputs")
     names = system.modes[:20]

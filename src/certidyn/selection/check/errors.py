@@ -11,6 +11,7 @@ from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.results.diagnostics import residuals_of
 from certidyn.estimation.results.draws import DRAW_STEP, Draws, longest_warmup
 from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.switching import SwitchingSystem
 from certidyn.systems.system import System
 
 NUDGE = 1e-3  # of a signal's moves, for differences on a nonlinear system
@@ -50,7 +51,8 @@ class Errors:
         values, level, starts, responses, drawn, moves = map(np.concatenate, zip(*tables, strict=True))
         edges = np.cumsum([0, *(len(table[0]) for table in tables)])
         drawn = drawn[..., (np.abs(drawn) < 1e100).all(axis=(0, 1))]
-        return cls(values, level, starts, responses, drawn, moves, edges, system.has_hidden_modes)
+        has_jumps = isinstance(system, SwitchingSystem) and system.has_hidden_modes
+        return cls(values, level, starts, responses, drawn, moves, edges, has_jumps)
 
     def output(self, index: int) -> "Errors":
         """The same for one output, without that axis."""

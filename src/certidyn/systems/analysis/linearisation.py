@@ -13,6 +13,17 @@ NEWTON_STEPS = 40
 CONTRACTION = 0.05
 
 
+class SmoothSystem(System):
+    """A nonlinear system whose slopes follow by differences, and whose steady states by Newton's method."""
+
+    def tangent(self, state: Array, inputs: Array) -> LinearSystem:
+        return by_differences(self, state, inputs)
+
+    def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
+        starts = [np.zeros(self.state_size), np.ones(self.state_size)] if near is None else [near]
+        return next((state for start in starts if (state := equilibrium(self, inputs, start)) is not None), None)
+
+
 def by_differences(system: System, state: Array, inputs: Array) -> LinearSystem:
     """The linearisation in the system's own coordinates, with its noise."""
     size, point = system.state_size, np.append(state, inputs)
