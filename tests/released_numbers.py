@@ -3,6 +3,7 @@
 Run under the release that wrote the archives, this records their numbers:
 
     python tests/released_numbers.py tests/io/saved/version1*.zip > tests/io/saved/numbers1.json
+    python tests/released_numbers.py tests/io/saved/version2.zip > tests/io/saved/numbers2.json
 """
 
 import json
@@ -87,16 +88,33 @@ def of_controller(controller):
     }
 
 
+def of_pid(pid):
+    loads = waves(12, len(pid.channels.disturbances), 3)
+    return {
+        "grade": pid.grade,
+        "settings": [pid.kp, pid.ti, pid.td],
+        "inputs": [
+            pid.step(row, disturbances=load if load.size else None)
+            for row, load in zip(waves(12, 1, 0), loads, strict=True)
+        ],
+    }
+
+
 def numbers_of(item):
     if isinstance(item, cd.Result):
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             return of_fit(item)
     if isinstance(item, cd.Monitor):
-        return of_monitor(item)
+        if item.samples and item.result().channels.are_states:
+            return of_monitor(item)
+        return {"samples": item.samples} | (numbers_of(item.result()) if item.samples else {})
+    if hasattr(item, "kp"):
+        return of_pid(item)
     if hasattr(item, "cost_bound"):
         return of_controller(item)
     names = ("A", "B", "necessary", "expected", "certified", "waveform", "level", "information")
-    return {name: getattr(item, name) for name in names if hasattr(item, name)}
+    names += ("value", "low", "high", "holds", "signs")
+    return {name: value for name in names if (value := getattr(item, name, None)) is not None}
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from certidyn.io.saved.saving import to_json
 
 HERE = Path(__file__).parent
 NUMBERS = json.loads((HERE / "numbers1.json").read_text())
+NUMBERS_2 = json.loads((HERE / "numbers2.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -53,14 +54,18 @@ def test_a_version_1_file_opens_whole(version_1, name):
     assert_contains(json.loads(to_json(item)), migrated)
 
 
-@pytest.mark.parametrize("name", NUMBERS)
-def test_a_version_1_file_gives_the_numbers_that_its_release_gave(version_1, name):
-    numbers = numbers_of(cd.load(version_1 / name, functions=FUNCTIONS))
-    for key, expected in NUMBERS[name].items():
+def assert_gives(path, released):
+    numbers = numbers_of(cd.load(path, functions=FUNCTIONS))
+    for key, expected in released.items():
         if isinstance(expected, str):
             assert numbers[key] == expected
         else:
             np.testing.assert_allclose(numbers[key], expected, rtol=1e-7, atol=1e-10, err_msg=key)
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+def test_a_version_1_file_gives_the_numbers_that_its_release_gave(version_1, name):
+    assert_gives(version_1 / name, NUMBERS[name])
 
 
 def test_a_fresh_process_loads_every_kind(version_1):
@@ -79,3 +84,9 @@ def test_a_version_2_file_opens_whole(name, tmp_path):
     old = json.loads(path.read_text())
     written = {"format": "certidyn", "version": 2} | encode(cd.load(path))
     assert_contains(written, {key: value for key, value in old.items() if key != "sections"})
+
+
+@pytest.mark.parametrize("name", zipfile.ZipFile(HERE / "version2.zip").namelist())
+def test_a_version_2_file_gives_the_numbers_that_its_release_gave(name, tmp_path):
+    with zipfile.ZipFile(HERE / "version2.zip") as files:
+        assert_gives(files.extract(name, tmp_path), NUMBERS_2[name])
