@@ -11,9 +11,10 @@ from support import run_cli, write_log
 
 import certidyn as cd
 from certidyn.data.notes import with_code
-from certidyn.families.transfer_function.form import NoiseForm, OutputForm, PathForm, is_stable
+from certidyn.families.transfer_function.form import OutputForm, PathForm, is_stable
 from certidyn.families.transfer_function.likelihood import Likelihood
 from certidyn.families.transfer_function.record import OutputRecord
+from certidyn.systems.disturbance import DisturbanceForm
 
 LAG = Plant(2.0, 3.4, (8.0,))
 
@@ -31,7 +32,11 @@ def holds(interval, truth):
 
 @pytest.mark.parametrize(
     ("noise", "poles", "zeros"),
-    [(NoiseForm(), [], []), (NoiseForm(1, 1), [0.9], [0.5]), (NoiseForm(1, 2, 1), [0.6], [0.9, -0.3])],
+    [
+        (DisturbanceForm(), [], []),
+        (DisturbanceForm(1, 1), [0.9], [0.5]),
+        (DisturbanceForm(1, 2, 1), [0.6], [0.9, -0.3]),
+    ],
 )
 def test_the_likelihood_is_that_of_the_dense_covariance(noise, poles, zeros):
     """Readings are missing, so the filter must carry on through them."""

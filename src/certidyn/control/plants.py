@@ -7,8 +7,9 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.systems.conversions import reach
 from certidyn.systems.delays import DelayedSystem
+from certidyn.systems.disturbance import Disturbance
 from certidyn.systems.linear_system import LinearSystem
-from certidyn.systems.sampled import Disturbance, SampledSystem
+from certidyn.systems.sampled import SampledSystem
 
 SAME_RATE = 1e-6  # the relative difference up to which two sample times are one
 

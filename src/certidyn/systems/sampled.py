@@ -13,6 +13,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.systems import conversions
 from certidyn.systems.delays import DelayedSystem
+from certidyn.systems.disturbance import Disturbance
 from certidyn.systems.linear_system import LinearSystem, in_order, odd_above_one
 from certidyn.systems.start import WARMUPS
 
@@ -37,15 +38,6 @@ class Path:
     delay: float = 0.0
     level: float = 0.0
     K: Array | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Disturbance:
-    """w[t+1] = A w[t] + K e[t], which adds C w[t] + e[t] to the outputs. A pole at 1 is a drift."""
-
-    A: Array
-    C: Array
-    K: Array
 
 
 class SampledSystem(DelayedSystem):

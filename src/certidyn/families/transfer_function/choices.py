@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from certidyn.families.transfer_function.form import NoiseForm, OutputForm, PathForm, Start
+from certidyn.families.transfer_function.form import OutputForm, PathForm, Start
+from certidyn.systems.disturbance import WHITE, DisturbanceForm
 
 MOST_CHOSEN_LAGS = 5  # beyond these, only resonances are added
 MOST_POLES = 16
@@ -33,7 +34,7 @@ class Choices:
     """
 
     paths: tuple[PathChoices, ...]
-    noises: tuple[NoiseForm, ...]
+    noises: tuple[DisturbanceForm, ...]
     at_rest: bool | None
     closed_loop: bool
     iterations: int
@@ -54,6 +55,7 @@ class Choices:
 
     def distance(self, form: OutputForm) -> int:
         """Zero for a form that may be returned, and otherwise about the number of moves to one."""
-        noise = min(abs(one.zeros - form.noise.zeros) + abs(one.sums - form.noise.sums) for one in self.noises)
+        noise = form.noise.tones * (self.noises == (WHITE,))
+        noise += min(abs(one.zeros - form.noise.zeros) + abs(one.sums - form.noise.sums) for one in self.noises)
         paths = sum(own.distance(path) for own, path in zip(self.paths, form.paths, strict=True))
         return paths + noise + (form.start not in self.starts and not form.paths[0].unstable)

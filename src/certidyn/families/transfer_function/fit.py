@@ -22,7 +22,7 @@ from certidyn.families.transfer_function.output_fit import OutputFit, require_kn
 from certidyn.families.transfer_function.result import TransferFunctionResult
 from certidyn.families.transfer_function.search.prices import EFFECT_PRICE
 from certidyn.families.transfer_function.search.screening import NEARLY_EXACT
-from certidyn.families.transfer_function.structure import NOISES, TransferFunction
+from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.families.transfer_function.systems import system_of
 from certidyn.families.transfer_function.uncertainty import FormDraws, RivalTransferFunctions
 from certidyn.guarantees.approximate import Spread
@@ -177,7 +177,7 @@ class TransferFunctionFit:
     def _filled(self) -> TransferFunction:
         forms = [fit.shown.form for fit in self.fits]
         poles, zeros, integrators = np.array([[path[:3] for path in form.paths] for form in forms]).transpose(2, 0, 1)
-        noise = tuple(kind for form in forms for kind, members in NOISES.items() if form.noise in members)
+        noise = tuple("drift" if form.noise.sums else "arma" if form.noise.size else "none" for form in forms)
         starts = {not form.start for form in forms}
         at_rest = starts.pop() if len(starts) == 1 and self.structure.input_before is None else self.structure.at_rest
         return replace(self.structure, poles=poles, zeros=zeros, integrator=integrators, noise=noise, at_rest=at_rest)

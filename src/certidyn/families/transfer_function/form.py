@@ -1,7 +1,6 @@
 """The forms among which a transfer-function fit chooses, for one output, and the numbers that fill them in."""
 
 import cmath
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -11,9 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
-
-NOISE_STATES = 3
-DIP_FREQUENCIES = np.array([2.5, 2.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.0])  # radians per sample
+from certidyn.systems.disturbance import DisturbanceForm, from_roots
 
 
 class PathForm(NamedTuple):
@@ -36,73 +33,6 @@ class PathForm(NamedTuple):
     @property
     def is_direct(self) -> bool:
         return self.zeros == self.states
-
-
-class NoiseForm(NamedTuple):
-    """An ARMA disturbance with `poles` and `zeros`, summed `sums` times. Summed once, it drifts."""
-
-    poles: int = 0
-    zeros: int = 0
-    sums: int = 0
-
-    @property
-    def size(self) -> int:
-        return self.poles + self.zeros
-
-    def polynomials(self, values: Sequence[float]) -> tuple[Array, Array]:
-        """The denominator and the numerator in powers of 1/z, without their leading ones, from unbounded values.
-
-        Those are the inverse hyperbolic tangents of reflection coefficients, so any values give stable roots.
-        """
-        sides = []
-        for own, sums in ((values[: self.poles], self.sums), (values[self.poles :], 0)):
-            side: list[float] = []
-            for reflection in map(math.tanh, own):
-                side = [*(a - reflection * b for a, b in zip(side, side[::-1], strict=True)), -reflection]
-            for _ in range(sums):
-                side = [a - b for a, b in zip([*side, 0], [1, *side], strict=True)]
-            sides.append(np.array(side + [0.0] * (NOISE_STATES - len(side))))
-        return sides[0], sides[1]
-
-    def spectrum(self, values: Sequence[float], frequencies: Array) -> Array:
-        """The power over that of the innovations, at frequencies in radians per sample."""
-        poles, zeros = self.polynomials(values)
-        powers = np.exp(-1j * np.outer(frequencies, np.arange(1, NOISE_STATES + 1)))
-        return np.asarray(np.abs((1 + powers @ zeros) / (1 + powers @ poles)) ** 2)
-
-    def dip(self, values: Sequence[float]) -> float:
-        """The logarithm of the factor by which the spectrum falls, anywhere, below its level at fast frequencies."""
-        notches = np.abs(np.angle(self.roots(values)[1] if self.zeros > 1 else []))
-        frequencies = np.append(DIP_FREQUENCIES, notches).clip(1e-4)
-        levels = np.log(self.spectrum(values, frequencies))
-        return float(max(levels[:2].min() - levels[frequencies < DIP_FREQUENCIES[0]].min(), 0))
-
-    def roots(self, values: Sequence[float]) -> tuple[list[complex], list[complex]]:
-        """The poles, sums aside, and the zeros, with those nearest to 1 first."""
-        poles, zeros = (
-            sorted(np.roots(np.append(1, side[:count])) if count > 1 else -side[:count], key=lambda root: abs(1 - root))
-            for side, count in zip(self._replace(sums=0).polynomials(values), self, strict=False)
-        )
-        return poles, zeros
-
-    def slowed(self, values: Sequence[float], factor: int) -> Array:
-        """The values of about the same disturbance, sampled `factor` times as often."""
-        poles, zeros = ([z ** (1 / factor) if z.real > 0 else 0 for z in roots] for roots in self.roots(values))
-        return self.values_of(poles, zeros)
-
-    def values_of(self, poles: Sequence[complex], zeros: Sequence[complex]) -> Array:
-        """The values that give these stable roots."""
-        values = []
-        for roots in (poles, zeros):
-            side, own = from_roots(roots)[1:], []
-            while len(side):
-                own.append(min(max(-side[-1], -1 + 1e-9), 1 - 1e-9))
-                side = (side[:-1] + own[-1] * side[:-1][::-1]) / (1 - own[-1] ** 2)
-            values += own[::-1]
-        return np.arctanh(values)
-
-
-WHITE, DRIFT, COLOURED = NoiseForm(), NoiseForm(0, 1, 1), NoiseForm(1, 1)
 
 
 class Start(IntEnum):
@@ -131,7 +61,7 @@ class OutputForm:
     """
 
     paths: tuple[PathForm, ...]
-    noise: NoiseForm
+    noise: DisturbanceForm
     start: Start = Start.AT_REST
     variant: int = 0  # keeps apart two minima of one form
 
@@ -153,7 +83,7 @@ class OutputForm:
     def size(self) -> int:
         """How many numbers the data must determine. An integrator adds one: the input at which it is in balance."""
         own = sum(1 if path.idle else path.poles + path.zeros + 2 - path.is_direct for path in self.paths)
-        return own + self.noise.size + 1 + self.integrators
+        return own + self.noise.unknowns + 1 + self.integrators
 
     def with_path(self, index: int, path: PathForm) -> "OutputForm":
         return replace(self, paths=(*self.paths[:index], path, *self.paths[index + 1 :]))
@@ -162,14 +92,6 @@ class OutputForm:
         """A shape of this form, with other values for one path or, at index -1, for the noise."""
         span = self.spans[index]
         return np.concatenate([shape[: span.start], values, shape[span.stop :]])
-
-
-def from_roots(roots: Sequence[complex] | Array) -> Array:
-    """The product of 1 - root x, from the constant up."""
-    side: list[complex] = [1.0]
-    for root in roots:
-        side = [a - root * b for a, b in zip([*side, 0], [0, *side], strict=True)]
-    return np.real(side)
 
 
 def lags_of(denominator: Array) -> Array:

@@ -15,18 +15,20 @@ from certidyn.data.arrays import Array
 from certidyn.families.transfer_function import kernels
 from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, is_stable, lags_of, mirroring_gain
 from certidyn.families.transfer_function.record import OutputRecord
+from certidyn.regression.elimination_kernels import eliminate
+from certidyn.systems.disturbance import Whitener
 
 EXACT = 1e-8  # errors below this share of the output's size all count as exact
 SLOWEST_SHARE = 0.25  # of the record: a slower lag cannot be told from an integrator, and takes any gain
 SLOW_PRIOR, SLOW_MODE_PRIOR = 0.5, 2.0  # standard deviations for each factor of e beyond that; the second with zeros
 
 
-class Whitener(NamedTuple):
-    """The disturbance's filter, the whitened offset and output, and what the filter adds to the deviance."""
+class NoiseSignals(NamedTuple):
+    """The disturbance's filter, its whitened `waves`, the whitened offset and output, and its part of the deviance."""
 
     values: list[float]
-    poles: Array
-    gains: Array
+    whitener: Whitener
+    waves: Array
     ends: Array
     logarithm: float
 
@@ -58,14 +60,14 @@ class Point:
     stretch: float
     priors: list[float]
     root: Array
-    whitener: Whitener
+    noise: NoiseSignals
     paths: list[PathSignals]
 
     @classmethod
     def ruled_out(cls, shape: Array) -> "Point":
         empty = np.empty(0)
-        whitener = Whitener([math.nan], empty, empty, empty, 0)
-        return cls(shape, shape, math.inf, empty, empty, math.inf, 1, [], empty, whitener, [])
+        noise = NoiseSignals([math.nan], Whitener(empty, empty, empty, 0), empty, empty, 0)
+        return cls(shape, shape, math.inf, empty, empty, math.inf, 1, [], empty, noise, [])
 
     @property
     def values(self) -> Array:
@@ -84,10 +86,10 @@ class Likelihood:
         Given `weights` are taken as they are.
         """
         form, record, values = self.form, self.record, shape.tolist()
-        whitener = near.whitener if near else None
-        if whitener is None or whitener.values != values[form.spans[-1]]:
-            whitener = self._whitener(values[form.spans[-1]])
-        if whitener is None:
+        noise = near.noise if near else None
+        if noise is None or noise.values != values[form.spans[-1]]:
+            noise = self._noise(values[form.spans[-1]])
+        if noise is None:
             return Point.ruled_out(shape)
         paths, priors = [], []
         for index, path in enumerate(form.paths):
@@ -99,11 +101,11 @@ class Likelihood:
             else:
                 local, raw = self._signals(index, own)
                 known = None
-            if known is None or near is None or whitener is not near.whitener:
-                known = PathSignals(own, local, raw, whitened(record, whitener.poles, whitener.gains, raw))
+            if known is None or near is None or noise is not near.noise:
+                known = PathSignals(own, local, raw, record.passed(noise.whitener(raw)))
             paths.append(known)
             priors.append((SLOW_MODE_PRIOR if path.zeros else SLOW_PRIOR) * slowness(own[:-1], record))
-        return self._regress(shape, whitener, paths, priors, weights)
+        return self._regress(shape, noise, paths, priors, weights)
 
     def scaled_errors(self, point: Point, base: Point) -> Array:
         """The errors and priors of a point, in units in which their squares are the deviance near a `base` point."""
@@ -122,7 +124,7 @@ class Likelihood:
         if not self.form.noise.size:
             return 0.0
         frequencies = np.pi * (2 / max(self.record.longest, 4)) ** np.linspace(1, 0, 24)
-        spectrum = self.form.noise.spectrum(point.whitener.values, frequencies)
+        spectrum = self.form.noise.spectrum(point.noise.values, frequencies)
         return math.log(max(np.trapezoid(spectrum, frequencies) / np.pi, 1))
 
     @cached_property
@@ -131,25 +133,25 @@ class Likelihood:
         return self.record.count - self.record.offset
 
     def _regress(
-        self, shape: Array, whitener: Whitener, paths: list[PathSignals], priors: list[float], weights: Array | None
+        self, shape: Array, noise: NoiseSignals, paths: list[PathSignals], priors: list[float], weights: Array | None
     ) -> Point:
-        ends, levels = whitener.ends, self.form.integrators
-        local = [ends[:levels], *(one.white[: one.local] for one in paths)]
+        ends, levels = noise.ends, self.form.integrators
+        local = [ends[:levels], noise.waves, *(one.white[: one.local] for one in paths)]
         shared = [*(one.white[one.local :] for one in paths), ends[-2:]]
         if self.form.paths[0].unstable:  # its signals end in the output, after the filter that they all have passed
             shared = [shared[0][:-1], ends[-2:-1] * _passed_level(paths[0].values[:-1]), shared[0][-1:]]
         if weights is not None:
             shared = [np.append(-weights, 1)[None] @ np.concatenate(shared)]
         table = np.concatenate(local + shared)
-        root, solved = kernels.eliminate(table, sum(map(len, local)), self.record.edges)
+        root, solved = eliminate(table, sum(map(len, local)), self.record.edges)
         errors = table[-1]
         squares = float(errors @ errors) + self.freedom * EXACT**2
-        cost = self.freedom * math.log(squares / self.freedom) + whitener.logarithm + sum(one * one for one in priors)
+        cost = self.freedom * math.log(squares / self.freedom) + noise.logarithm + sum(one * one for one in priors)
         if not math.isfinite(cost):
             return Point.ruled_out(shape)
-        stretch = math.exp(whitener.logarithm / (2 * self.freedom))
+        stretch = math.exp(noise.logarithm / (2 * self.freedom))
         weights = solved if weights is None else weights
-        return Point(shape, shape, cost, weights, errors, squares, stretch, priors, root[:, :-1], whitener, paths)
+        return Point(shape, shape, cost, weights, errors, squares, stretch, priors, root[:, :-1], noise, paths)
 
     @cached_property
     def _ends(self) -> Array:
@@ -158,24 +160,23 @@ class Likelihood:
         powers = [record.time**power / math.factorial(power) for power in range(count + 1)]
         return np.array([*powers[:-1], powers[-1] * record.offset, record.output])
 
-    def _whitener(self, values: list[float]) -> Whitener | None:
+    def _noise(self, values: list[float]) -> NoiseSignals | None:
         """The level is integrated out (restricted likelihood), or a slow drift would too often be estimated as none."""
-        record, gains = self.record, np.empty((len(self.record), 4))
-        poles, zeros = self.form.noise.polynomials(values)
-        logarithm = kernels.kalman_gains(poles, zeros, record.edges, record.used, gains)
-        if not math.isfinite(logarithm):
+        record, form = self.record, self.form.noise
+        whitener = Whitener.of(form, values, record.edges, record.used)
+        if not math.isfinite(logarithm := whitener.logarithm):
             return None
-        ends = whitened(record, poles, gains, self._ends)
+        ends = record.passed(whitener(self._ends))
+        waves = record.passed(whitener(form.waves(values, record.time))) if form.tones else ends[:0]
         if record.band:
             lines = [
                 np.flatnonzero(own)[1:] / (last - first)
                 for own, (first, last) in zip(record.lines, record.edges, strict=True)
             ]
-            logarithm = 2 * float(np.log(self.form.noise.spectrum(values, 2 * np.pi * np.concatenate(lines))).sum())
-            return Whitener(values, poles, gains, ends, logarithm)
-        if record.offset:
+            logarithm = 2 * float(np.log(form.spectrum(values, 2 * np.pi * np.concatenate(lines))).sum())
+        elif record.offset:
             logarithm += math.log(float(ends[0] @ ends[0]) / record.count + 1e-300)
-        return Whitener(values, poles, gains, ends, logarithm)
+        return NoiseSignals(values, whitener, waves, ends, logarithm)
 
     def _signals(self, index: int, values: list[float]) -> tuple[int, Array]:
         record, path = self.record, self.form.paths[index]
@@ -199,11 +200,6 @@ class Likelihood:
             start[:] = np.arange(size + 1) == size - 1
             kernels.respond(carry, np.eye(size, size + 1), start, silence, 0, edges, table[1:local])
         return local, table
-
-
-def whitened(record: OutputRecord, poles: Array, gains: Array, table: Array) -> Array:
-    """The innovations of some signals, within the record's band."""
-    return record.passed(kernels.whiten(poles, gains, record.edges, table))
 
 
 def _is_allowed(path: PathForm, denominator: list[float]) -> bool:

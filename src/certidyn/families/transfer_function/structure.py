@@ -15,10 +15,11 @@ from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
 from certidyn.families.transfer_function.choices import MOST_POLES, Choices, PathChoices
-from certidyn.families.transfer_function.form import NOISE_STATES, WHITE, NoiseForm, OutputForm, PathForm
+from certidyn.families.transfer_function.form import OutputForm, PathForm
 from certidyn.families.transfer_function.naming import Units, form_values, output_names
 from certidyn.families.transfer_function.systems import system_of
 from certidyn.regression.layout import Layout
+from certidyn.systems.disturbance import MOST_STATES, WHITE, DisturbanceForm
 from certidyn.systems.parameters import Guesses, Parameter, as_parameters, parameter_layout, with_values
 from certidyn.systems.sampled import SampledSystem
 from certidyn.systems.structure import Structure
@@ -29,11 +30,11 @@ FROM_REST = Note(
     "If the log begins with its step or pulse, give the input from before it, as TransferFunction(input_before=...) or "
     "--input-before, to find the gain from rest.",
 )
-_STATES = range(1, NOISE_STATES + 1)
+_STATES = range(1, MOST_STATES + 1)
 NOISES = {
     "none": (WHITE,),
-    "arma": tuple(NoiseForm(size, size) for size in _STATES),
-    "drift": tuple(NoiseForm(size - sums, size, sums) for size in _STATES for sums in (1, 2) if sums <= size),
+    "arma": tuple(DisturbanceForm(size, size) for size in _STATES),
+    "drift": tuple(DisturbanceForm(size - sums, size, sums) for size in _STATES for sums in (1, 2) if sums <= size),
 }
 
 

@@ -7,16 +7,15 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function.form import OutputForm, PathForm, mirroring_gain
-from certidyn.systems.sampled import Disturbance, Path, SampledSystem
+from certidyn.systems.disturbance import Disturbance, side_by_side
+from certidyn.systems.sampled import Path, SampledSystem
 
 
 def system_of(
     outputs: Sequence[tuple[OutputForm, Array]], levels: Array, noise_cov: Array, dt: float, warmup: int
 ) -> SampledSystem:
     """Each output comes as its form with its shape and weights, which act on the inputs less their `levels`."""
-    size = sum(form.noise.zeros for form, _ in outputs)
-    A, C, K = np.zeros((size, size)), np.zeros((len(outputs), size)), np.zeros((size, len(outputs)))
-    paths, offsets, first = [], np.zeros(len(outputs)), 0
+    paths, disturbances, offsets = [], [], np.zeros(len(outputs))
     for output, (form, vector) in enumerate(outputs):
         values = vector.tolist()
         weights, balances = values[form.spans[-1].stop :], levels.tolist()
@@ -30,15 +29,10 @@ def system_of(
             *denominator, delay = values[span]
             matrices = _matrices(path, denominator, numerators[index], dt)
             paths.append(Path(output, index, *matrices, delay * dt, balances[index]))
-        own = slice(first, first := first + form.noise.zeros)
-        if count := form.noise.zeros:
-            poles, zeros = form.noise.polynomials(values[form.spans[-1]])
-            A[own, own], C[output, own.start], K[own, output] = np.eye(count, k=1), 1, (zeros - poles)[:count]
-            A[own, own.start] = -poles[:count]
+        disturbances.append(form.noise.model(values[form.spans[-1]]))
         if form.paths[0].unstable:
-            paths[-1], seen = _observed(paths[-1], Disturbance(A[own, own], C[output, own], K[own, output]), dt)
-            C[output, own] = seen
-    disturbance = Disturbance(A, C, K) if size else None
+            paths[-1], disturbances[-1] = _observed(paths[-1], disturbances[-1], dt)
+    disturbance = side_by_side(disturbances)
     return SampledSystem(
         paths, len(levels), level=offsets, noise_cov=noise_cov, dt=dt, disturbance=disturbance, warmup=warmup
     )
@@ -60,8 +54,8 @@ def _matrices(
     return A, B, np.array([own + seen[-1] * one for own, one in zip(seen, last, strict=False)]), seen[-1] / leading
 
 
-def _observed(path: Path, disturbance: Disturbance, dt: float) -> tuple[Path, Array]:
-    """An unstable path with the gain that mirrors its growing poles, and the disturbance's row of C beside it.
+def _observed(path: Path, disturbance: Disturbance, dt: float) -> tuple[Path, Disturbance]:
+    """An unstable path with the gain that mirrors its growing poles, and the disturbance beside it.
 
     The whole disturbance drives that gain. A change of state takes the two apart again.
     """
@@ -70,6 +64,6 @@ def _observed(path: Path, disturbance: Disturbance, dt: float) -> tuple[Path, Ar
     A = expm(path.A * dt)
     gain = mirroring_gain(A.T, path.C)
     if not len(disturbance.A):
-        return replace(path, K=gain), disturbance.C
+        return replace(path, K=gain), disturbance
     mixing = solve_sylvester(A, -disturbance.A, np.outer(gain, disturbance.C))
-    return replace(path, K=gain + mixing @ disturbance.K), disturbance.C - path.C @ mixing
+    return replace(path, K=gain + mixing @ disturbance.K[:, 0]), replace(disturbance, C=disturbance.C - path.C @ mixing)

@@ -9,9 +9,10 @@ from typing import Self
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.families.transfer_function.form import NoiseForm, OutputForm, PathForm, is_stable
+from certidyn.families.transfer_function.form import OutputForm, PathForm, is_stable
 from certidyn.families.transfer_function.systems import system_of
 from certidyn.guarantees.uncertainty import Form, Uncertainty
+from certidyn.systems.disturbance import DisturbanceForm
 from certidyn.systems.sampled import SampledSystem
 
 MOST_FORMS = 12
@@ -27,7 +28,7 @@ class FormDraws(Frozen):
     """
 
     paths: Array
-    noise: tuple[int, int, int]
+    noise: tuple[int, ...]
     weight: float
     centre: Array
     root: Array
@@ -37,7 +38,7 @@ class FormDraws(Frozen):
     @cached_property
     def form(self) -> OutputForm:
         paths = (PathForm(row[0], row[1], row[2], bool(row[3]), bool(row[4])) for row in self.paths.tolist())
-        return OutputForm(tuple(paths), NoiseForm(*self.noise))
+        return OutputForm(tuple(paths), DisturbanceForm(*self.noise))
 
     def moved(self, step: Array) -> Array:
         """The estimate after a step, which is shortened as far as the form needs."""

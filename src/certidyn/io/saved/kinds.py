@@ -189,7 +189,7 @@ KINDS = (
         "SampledSystem", "systems.sampled:SampledSystem", "paths inputs level noise_cov dt disturbance warmup channels"
     ),
     Kind("Path", "systems.sampled:Path", "output input A B C D delay level K"),
-    Kind("Disturbance", "systems.sampled:Disturbance", "A C K"),
+    Kind("Disturbance", "systems.disturbance:Disturbance", "A C K"),
     Kind("Parameter", "systems.parameters:Parameter", "name value low high"),
     # Plans and designs
     Kind(

@@ -14,7 +14,6 @@ from certidyn.regression.solvers.levenberg import Minimum, minimise
 from certidyn.regression.solvers.predictor import Linearisation, Predictor
 
 FASTEST_LAG = 0.03  # samples; anything quicker is part of the dead time
-NOISE_BOUND, NOISE_REACH = 9.0, 1.5
 STEP = 1e-6  # of a forward difference, as a share of the reach
 RESTRAINT = 0.3  # the deviance that a step of a whole reach is taken to cost, so that an idle number stays where it is
 TOLERANCE = 0.1  # in deviance, for each path
@@ -32,7 +31,8 @@ class Descent(Predictor[Point]):
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         form, start = self.likelihood.form, self.start
-        low, high = np.full(len(start), -NOISE_BOUND), np.full(len(start), NOISE_BOUND)
+        low, high = np.empty((2, len(start)))
+        low[form.spans[-1]], high[form.spans[-1]] = form.noise.bounds
         is_held = np.zeros(len(start), bool)
         for path, span, own in zip(form.paths, form.spans, self.choices.paths, strict=False):
             delay = span.stop - 1
@@ -55,8 +55,9 @@ class Descent(Predictor[Point]):
         return self.shape_reach(theta)
 
     def shape_reach(self, shape: Array) -> Array:
-        reach = [NOISE_REACH] * len(shape)
-        for span in self.likelihood.form.spans[:-1]:
+        form, reach = self.likelihood.form, [0.0] * len(shape)
+        reach[form.spans[-1]] = form.noise.reach(self.likelihood.record.longest)
+        for span in form.spans[:-1]:
             sizes = [1.0, *map(abs, shape[span].tolist()[:-1])]
             time = max([size ** (1 / power) for power, size in enumerate(sizes) if power], default=0)
             reach[span] = [*(size + lower * time / 4 for lower, size in itertools.pairwise(sizes)), time + 1]

@@ -7,7 +7,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function import kernels
 from certidyn.families.transfer_function.form import PathForm
-from certidyn.families.transfer_function.likelihood import Whitener, sampled, whitened
+from certidyn.families.transfer_function.likelihood import NoiseSignals, sampled
 from certidyn.families.transfer_function.record import OutputRecord
 
 LAG_RATIO, FREQUENCY_RATIO = 2.8, 1.8  # between neighbours on the grid
@@ -16,7 +16,7 @@ LONGEST_DELAY = 0.4  # of the record
 
 
 def best_on_grid(
-    record: OutputRecord, index: int, whitener: Whitener, target: Array, delays: tuple[float, float]
+    record: OutputRecord, index: int, noise: NoiseSignals, target: Array, delays: tuple[float, float]
 ) -> list[tuple[float, Array]]:
     """The best lag and the best resonance from one input to a whitened `target`, with a delay between `delays`.
 
@@ -31,11 +31,9 @@ def best_on_grid(
     for row, denominator in enumerate(denominators):
         carry, read, shift = sampled(PathForm(len(denominator)), denominator, delays[0])
         kernels.respond(carry, read, start, record.moves[index], shift, record.edges, table[row : row + 1])
-    # The filter in its steady state commutes with a delay.
-    steady = np.tile(whitener.gains[np.flatnonzero(record.used)[-1]], (len(record), 1))
-    table = whitened(record, whitener.poles, steady, table).astype(np.float32)
+    table = record.passed(noise.whitener.steady(table)).astype(np.float32)  # which commutes with a delay
 
-    level = whitener.ends[0] / (np.linalg.norm(whitener.ends[0]) + 1e-300)
+    level = noise.ends[0] / (np.linalg.norm(noise.ends[0]) + 1e-300)
     target = target - (target @ level) * level
     unit = np.linalg.norm(target) + 1e-300
     count = int(max(min(delays[1], LONGEST_DELAY * record.longest) - delays[0], 0)) + 1

@@ -8,10 +8,10 @@ from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import swing_samples
 from certidyn.families.transfer_function.choices import Choices
-from certidyn.families.transfer_function.form import WHITE
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search import leaps, screening
 from certidyn.families.transfer_function.search.walk import KEPT, FormFit, FormSearch
+from certidyn.systems.disturbance import WHITE
 
 SEARCH_ROWS = 8000
 MOST_LEAPING_ROWS = 40_000

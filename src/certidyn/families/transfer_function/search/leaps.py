@@ -9,14 +9,15 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import PRICE
 from certidyn.families.transfer_function.choices import MOST_POLES
-from certidyn.families.transfer_function.form import DRIFT, WHITE, NoiseForm, OutputForm, PathForm, Start, lags_of
+from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, lags_of
 from certidyn.families.transfer_function.likelihood import slowness
 from certidyn.families.transfer_function.search.grid import best_on_grid
 from certidyn.families.transfer_function.search.moves import Move, is_slow
 from certidyn.families.transfer_function.search.walk import FormFit, FormSearch
+from certidyn.systems.disturbance import DRIFT, WHITE, DisturbanceForm, values_of
 
 FIRST_DRIFT = 1.5  # as a value of the noise: a level that follows the readings over about ten samples
-SMOOTH = NoiseForm(1, 2, 1)  # a drift behind a lag, as a load makes it on a position that is measured finely
+SMOOTH = DisturbanceForm(1, 2, 1)  # a drift behind a lag, as a load makes it on a position that is measured finely
 CORRELATED, STILL_SMOOTH = 0.2, 0.5  # of successive errors that are clearly not white, and that call for that noise
 MUCH_REMOVED = 0.6  # the share of the squared error that is left by a step that no disturbance would explain
 GROWING = ("lag", "fast mode", "slow mode", "far mode", "zero")  # the moves that raise the order of a path
@@ -27,7 +28,7 @@ def seed(search: FormSearch) -> None:
     record, choices = search.record, search.choices
     idle = tuple(PathForm(1, idle=True) for _ in choices.paths)
     shape = np.ravel([(max(record.longest / 100, 1), own.delays[0]) for own in choices.paths])
-    for noise, values in ((WHITE, []), (DRIFT, [FIRST_DRIFT]), (SMOOTH, SMOOTH.values_of([0.95], [0, 0]))):
+    for noise, values in ((WHITE, []), (DRIFT, [FIRST_DRIFT]), (SMOOTH, values_of([0.95], [0, 0]))):
         if noise == SMOOTH and _memory(min(search.fits.values(), key=lambda one: one.score)) < STILL_SMOOTH:
             break
         form = OutputForm(idle, noise, choices.starts[0])
@@ -68,7 +69,7 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
     for index, own in enumerate(search.choices.paths):
         signals, weights = fit.point.paths[index], fit.point.weights[fit.form.weight_spans[index]]
         target = fit.point.errors + weights @ signals.white[signals.local :][: len(weights)]
-        found = best_on_grid(record, index, fit.point.whitener, target, own.delays)
+        found = best_on_grid(record, index, fit.point.noise, target, own.delays)
         values = max(found[: 1 + (own.poles is None or own.poles > 1)], key=lambda one: one[0])[1]
         form, start = (
             fit.form.with_path(index, PathForm(len(values) - 1)),
@@ -90,7 +91,7 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
     return fit
 
 
-def _try_one_lag(search: FormSearch, noise: NoiseForm, values: Sequence[float] | Array) -> None:
+def _try_one_lag(search: FormSearch, noise: DisturbanceForm, values: Sequence[float] | Array) -> None:
     """Start all paths on the same lag. Taken one at a time, the first may explain what the others do."""
     own, lags = search.choices.paths, search.record.longest / 3.0 ** np.arange(6)
     shapes = [np.append([(lag, min(one.delays[0] + lag / 10, one.delays[1])) for one in own], values) for lag in lags]
@@ -153,7 +154,7 @@ def _try_resonance(search: FormSearch, index: int) -> None:
     path, values = best.form.paths[index], best.point.shape[best.form.spans[index]]
     if path.idle or path.poles + 2 > (MOST_POLES if own.poles is None else own.poles):
         return
-    explained, found = best_on_grid(record, index, best.point.whitener, best.point.errors, (values[-1], values[-1]))[1]
+    explained, found = best_on_grid(record, index, best.point.noise, best.point.errors, (values[-1], values[-1]))[1]
     if explained * record.count > 3 * PRICE * best.point.squares:
         denominator = np.convolve(np.append(1, values[:-1]), np.append(1, found[:-1]))[1:]
         larger = path._replace(poles=path.poles + 2, zeros=path.zeros + 2 * (own.zeros is None))

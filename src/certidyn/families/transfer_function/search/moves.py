@@ -10,17 +10,12 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function.choices import MOST_CHOSEN_LAGS, Choices, PathChoices
 from certidyn.families.transfer_function.form import (
-    NOISE_STATES,
-    NoiseForm,
     OutputForm,
     PathForm,
     denominator_of,
     lags_of,
 )
 from certidyn.families.transfer_function.likelihood import SLOWEST_SHARE
-
-NEW_COLOURS = ((0.6, 0.4), (0.4, 0.6), (0.9, 0.2), (0.92, 0.85), (0.985, 0.97))  # a pole and a zero each
-NEW_DRIFTS = (0.5, 0.9, 0.98, 0.997)  # the zero beside a new sum
 
 
 class Move(NamedTuple):
@@ -51,7 +46,7 @@ def moves_from(form: OutputForm, shape: Array, choices: Choices, longest: int) -
     """Every move that leads no further from what is stated. `longest` is the length of the longest stretch."""
     others = [] if form.paths[0].unstable else [start for start in choices.starts if start != form.start]
     moves = [Move("start", None, replace(form, start=start), [shape]) for start in others]
-    for noise, starts in _noises(form.noise, shape[form.spans[-1]], bool(form.integrators)):
+    for noise, starts in form.noise.neighbours(shape[form.spans[-1]].tolist(), 1 + bool(form.integrators)):
         shapes = [form.spliced(shape, -1, start) for start in starts]
         moves.append(Move(f"noise {noise}", -1, replace(form, noise=noise), shapes))
     for index, own in enumerate(choices.paths):
@@ -137,30 +132,3 @@ def _shortened(lags: Array, cut: float, new: float) -> Array:
     if len(lags) > 1 and not lags[0].imag:
         lags[0] -= cut
     return lags
-
-
-def _noises(noise: NoiseForm, values: Array, integrates: bool) -> Iterator[tuple[NoiseForm, list[Array]]]:
-    """Disturbance models with a state more or less, and those in which a slow pole becomes a sum or the reverse."""
-    poles, zeros = noise.roots(values.tolist())
-    states, sums = noise.zeros, noise.sums
-    options: list[tuple[int, list[tuple[list[complex], list[complex]]]]] = []
-    if states < NOISE_STATES:
-        options.append((sums, [([*poles, pole], [*zeros, zero]) for pole, zero in NEW_COLOURS]))
-        if sums <= integrates:
-            options.append((sums + 1, [(poles, [*zeros, zero]) for zero in NEW_DRIFTS]))
-    if poles:
-        fewer = [(_without(poles, i), _without(zeros, j)) for i in range(len(poles)) for j in range(states)]
-        options.append((sums, fewer))
-        if sums <= integrates:
-            options.append((sums + 1, [(_without(poles, 0), zeros)]))
-    if sums:
-        options.append((sums - 1, [(poles, _without(zeros, 0))]))
-        options.append((sums - 1, [([*poles, 1 - share * abs(1 - zeros[0])], zeros) for share in (0.02, 0.2)]))
-    for count, guesses in options:
-        other = NoiseForm(len(guesses[0][0]), len(guesses[0][1]), count)
-        yield other, [other.values_of(*guess) for guess in guesses]
-
-
-def _without(roots: list[complex], index: int) -> list[complex]:
-    """The other roots, with the partner of a complex one made real."""
-    return [root.real if root == np.conj(roots[index]) else root for place, root in enumerate(roots) if place != index]

@@ -9,12 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.families.transfer_function.choices import Choices
-from certidyn.families.transfer_function.form import NOISE_STATES, OutputForm
+from certidyn.families.transfer_function.form import OutputForm
 from certidyn.families.transfer_function.likelihood import Likelihood, Point
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search.descent import Descent
 from certidyn.families.transfer_function.search.moves import Move, moves_from
 from certidyn.families.transfer_function.search.prices import least_price, price
+from certidyn.systems.disturbance import MOST_STATES
 
 FOLLOWED, KEPT = 2.5, 12.0  # how far above the best score a fit's moves are followed, and a fit is still a rival
 # A search ends its walks after so many derivatives: for each input, and times the rows, but at least so many. Where the
@@ -137,7 +138,7 @@ class FormSearch:
             starts.append(form.spliced(shape, -1, form.noise.slowed(shape[form.spans[-1]].tolist(), factor)))
         self.fit(Move("adopted", None, form, starts))
 
-    def walk(self, most_noise: int = NOISE_STATES) -> None:
+    def walk(self, most_noise: int = MOST_STATES) -> None:
         """Follow the moves of the best fit, and of those near it, to disturbances of at most so many states.
 
         Kinds of move that have been tried least go first.
