@@ -14,7 +14,7 @@ from certidyn.data.notes import with_code
 from certidyn.families.transfer_function.form import OutputForm, PathForm, is_stable
 from certidyn.families.transfer_function.likelihood import Likelihood
 from certidyn.families.transfer_function.record import OutputRecord
-from certidyn.systems.disturbance import DisturbanceForm
+from certidyn.systems.disturbance import DisturbanceForm, values_of
 
 LAG = Plant(2.0, 3.4, (8.0,))
 
@@ -44,7 +44,7 @@ def test_the_likelihood_is_that_of_the_dense_covariance(noise, poles, zeros):
     outputs = run.outputs.copy()
     outputs[[17, 18, 60]] = np.nan
     record = OutputRecord.of([replace(run, outputs=outputs)], 0, offset=True, before=None)
-    shape = np.append([12, 27, 2.6], noise.values_of(poles, zeros))
+    shape = np.append([12, 27, 2.6], values_of(poles, zeros))
     point = Likelihood(record, OutputForm((PathForm(2),), noise)).at(shape)
 
     past, used = 2**12, record.used

@@ -43,3 +43,11 @@ def interpolated(signal: Array, longest: int) -> Array:
             column[lost] = np.interp(lost, known, column[known])
     result.setflags(write=False)
     return result
+
+
+def latest(signal: Array) -> Array:
+    """A signal with each missing value replaced by the last that is known, if there is one."""
+    if not (is_missing := np.isnan(signal)).any():
+        return signal
+    rows = np.maximum.accumulate(np.where(is_missing, 0, np.arange(len(signal))[:, None]), axis=0)
+    return np.take_along_axis(signal, rows, axis=0)

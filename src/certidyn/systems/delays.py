@@ -69,6 +69,7 @@ class DelayedSystem(LinearSystem):
     are_states = False
     dt, at_rest, channels = _of_core("dt"), _of_core("at_rest"), _of_core("channels")
     output_offset, sensor_cov = _of_core("output_offset"), _of_core("sensor_cov")
+    skips_readings = _of_core("skips_readings")
     disturbance_size, poles = _of_core("disturbance_size"), _of_core("poles")
 
     @cached_property
@@ -133,6 +134,7 @@ class DelayedSystem(LinearSystem):
         for name in fields:
             vars(self).pop(name, None)
         vars(self).pop("plant", None)
+        vars(self).pop("skips_readings", None)
         if "warmup" in fields:
             assign(self, lead_in=min(self.lead_in, fields["warmup"] - 1))
             fields["warmup"] -= self.lead_in

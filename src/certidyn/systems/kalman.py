@@ -13,8 +13,8 @@ DIFFUSE = 1e8  # in deviations of the noise: how far an unknown state may move t
 class Filtered(NamedTuple):
     """The `states` that are predicted for each row and for the next, and the `errors` with their `variances`.
 
-    The errors are (rows, outputs), and NaN where a reading is missing. `slopes` holds their derivatives by the first
-    state, (rows, outputs, states), if those were asked for.
+    The errors are (rows, outputs), and NaN where a reading is missing. `slopes` holds the derivatives of the
+    predictions by the first state, (rows, outputs, states), if those were asked for.
     """
 
     states: Array
@@ -64,6 +64,19 @@ class KalmanFilter:
         found = self._advance(system, self.state, inputs @ system.B.T + system.offset, targets, size * with_slopes)
         self.state = found.states[-1].copy()
         return found
+
+    def states(self, measured: Array, inputs: Array) -> Array:
+        """The states of `run` for a linear system. With no doubt and no missing reading, that is a plain recursion."""
+        from certidyn.systems.kernels import propagate
+
+        system = self.system
+        if system.K is None or self._root.any() or np.isnan(measured.sum()):
+            return self.run(measured, inputs).states
+        gains = np.hstack([system.B - system.K @ system.D, system.K])
+        offset = system.offset - system.K @ system.output_offset
+        states = propagate(system.A - system.K @ system.C, gains, offset, self.state, np.hstack([inputs, measured]))
+        self.state = states[-1].copy()
+        return states
 
     def _advance(self, linear: Any, first: Array, drive: Array, targets: Array, slopes: int) -> Filtered:
         from certidyn.systems.kalman_kernels import filter_rows

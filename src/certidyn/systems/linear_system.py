@@ -22,6 +22,7 @@ from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems import conversions, start
 from certidyn.systems.analysis.steady_state import INTEGRATOR_TOLERANCE, Split
+from certidyn.systems.kalman import KalmanFilter
 from certidyn.systems.system import System
 
 FEW_STATES = 12  # with more, the poles cost far more than an inverse
@@ -429,8 +430,14 @@ class LinearSystem(System):
     def track(self, run: Trajectory) -> Array:
         if self.are_states:
             return self.step(run.measured, run.drive)
-        states = self._predicted_states(run, np.zeros(self.state_size)) if self._forgets else self.filter(run)
-        return states[self.warmup :]
+        if self._forgets and not np.isnan(run.measured[: self.warmup]).any():
+            return KalmanFilter(self, np.zeros(self.state_size)).states(run.measured, run.drive)[self.warmup :]
+        return self.filter(run)[self.warmup :]
+
+    @property
+    def skips_readings(self) -> bool:  # type: ignore[override]
+        """A prior makes up for what the first rows lack."""
+        return not self.are_states and (self.at_rest or self.state_cov is not None)
 
     def innovation_form(self) -> "LinearSystem":
         """The system with the same outputs in law, driven through its steady-state Kalman gain K."""
@@ -451,34 +458,29 @@ class LinearSystem(System):
         return replace(self, K=gain, noise_cov=innovations, sensor_cov=None, are_states=False)
 
     def filter(self, run: Trajectory) -> Array:
-        """The Kalman predictor's state at each row of a run without missing values, and after the last.
+        """The Kalman predictor's state at each row of a run, and after the last. Readings may be missing.
 
         From row `warmup` on, each state uses only the measurements before it.
         """
         form = self.innovation_form()
-        return form._predicted_states(run, form.initial_state(run))
+        return KalmanFilter(form, form.initial_state(run)).states(run.measured, run.drive)
 
     def initial_state(self, run: Trajectory) -> Array:
-        """The state at a run's first row that best explains its first `warmup` measurements, given any prior."""
+        """The state at a run's first row that best explains its first `warmup` rows, given any prior."""
         form, head = self.innovation_form(), run[: self.warmup]
+        if np.isnan(head.drive[:-1]).any():
+            raise InputError(f"The first {self.warmup} rows set the initial state, and lack an input. Cut them off.")
         mean = np.zeros(self.state_size) if self.state_mean is None else self.state_mean
         if self.at_rest:
             mean = self.state_at_rest(np.nan_to_num(head.drive[0]))
-        known = len(head) - bool(np.isnan(head.drive[-1, self.D.any(axis=0)]).any())
-        errors = (head.measured - form.observe(form._predicted_states(head, mean)[:-1], head.drive))[:known]
-        if not np.isfinite(errors).all():
-            raise InputError(
-                f"The first {self.warmup} rows set the initial state, and hold a missing value. Cut it off."
-            )
-        sizes = np.sqrt(form.noise_cov.diagonal())
-        if not sizes.all():
-            sizes = np.full(len(sizes), 1e-8 * np.abs(errors).max(initial=0) if self.at_rest and errors.any() else 1)
-        seen = [self.C / sizes[:, None]]
-        for _ in range(known - 1):
-            seen.append(seen[-1] @ form._loop)
-        slopes, targets = np.vstack(seen)[: errors.size], (errors / sizes).ravel()
-        if not slopes.size:
+        found = KalmanFilter(form, mean).run(head.measured, head.drive, with_slopes=True)
+        is_read = ~np.isnan(found.errors)
+        errors, sizes = found.errors[is_read], np.sqrt(found.variances[is_read])
+        if not errors.size or not self.state_size:
             return mean
+        if not form.noise_cov.diagonal().all() and self.at_rest and errors.any():
+            sizes *= 1e-8 * np.abs(errors).max()
+        slopes, targets = found.slopes[is_read] / sizes[:, None], errors / sizes
         if self.state_cov is not None:
             return mean + start.likely_shift(slopes, targets, covariance_root(self.state_cov))[0]
         return mean + (
@@ -486,22 +488,9 @@ class LinearSystem(System):
         )
 
     @cached_property
-    def _loop(self) -> Array:
-        """A - K C, which governs the predictor."""
-        assert self.K is not None
-        return self.A - self.K @ self.C
-
-    @cached_property
     def _forgets(self) -> bool:
         """Whether the predictor's state after the warmup is the same from every start, as an ARX model's is."""
-        return self.K is not None and not np.linalg.matrix_power(self._loop, self.warmup).any()
-
-    def _predicted_states(self, run: Trajectory, initial: Array) -> Array:
-        from certidyn.systems.kernels import propagate
-
-        assert self.K is not None
-        gains, offset = np.hstack([self.B - self.K @ self.D, self.K]), self.offset - self.K @ self.output_offset
-        return propagate(self._loop, gains, offset, initial, np.hstack([run.drive, run.measured]))
+        return self.K is not None and not np.linalg.matrix_power(self.A - self.K @ self.C, self.warmup).any()
 
 
 def odd_above_one(poles: Array) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.gaps import latest
 from certidyn.data.trajectory import Trajectory
 from certidyn.systems.system import System
 
@@ -46,13 +47,13 @@ def likeliest_shift(misfit: Callable[[Array], Array], spread: Array, noise_cov: 
 
 
 def corrected_simulation(system: System, run: Trajectory, horizon: int) -> Array:
-    """A prediction: the free run, shifted by its error `horizon` rows earlier, as if a constant disturbance acted."""
+    """A prediction: the free run, shifted by its last error `horizon` rows earlier, as if a constant load acted."""
     predictions = run.measured.copy()
-    for segment in run.segments():
-        response, first = system.free_run(segment), run.row_of(segment)
+    for stretch in system.stretches(run):
+        response, first = system.free_run(stretch), run.row_of(stretch)
         with np.errstate(invalid="ignore"):
-            response[horizon:] += (segment.measured - response)[:-horizon]
-        predictions[first : first + len(segment)] = response
+            response[horizon:] += np.nan_to_num(latest(stretch.measured - response))[:-horizon]
+        predictions[first : first + len(stretch)] = response
     return predictions
 
 

@@ -108,7 +108,7 @@ class SampledSystem(DelayedSystem):
         One that starts further away than it went in the fitted log stays where it is.
         """
         response, head = super().free_run(run), run[: self.warmup]
-        if self.disturbance is None or 1 in self.poles or len(run) <= self.warmup or head.missing_rows:
+        if self.disturbance is None or 1 in self.poles or len(run) <= self.warmup or np.isnan(head.drive).any():
             return response
         core, tapped = self.working_form(head)
         split, rows = core.whole_split, WARMUPS * self.warmup

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, Frozen, as_matrix, as_vector, assign, has_missing
+from certidyn.data import gaps
+from certidyn.data.arrays import Array, Frozen, as_matrix, as_vector, assign
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.guarantees.noise import covariance_root
@@ -21,7 +22,8 @@ class System(Frozen, ABC):
 
     `warmup` is the number of measured rows that fix the state. As an argument, `modes` are a run's labels, or None.
     The system's own `modes` are the labels that it knows, and are empty unless it is a `SwitchingSystem`. It
-    `is_output_error` if all its noise is on its measurements, so that its residuals are those of the free run.
+    `is_output_error` if all its noise is on its measurements, so that its residuals are those of the free run. It
+    `skips_readings` if it can start and be tracked where some are missing.
     """
 
     dt: float
@@ -30,6 +32,7 @@ class System(Frozen, ABC):
     warmup: int = 1
     modes: tuple[Label, ...] = ()
     is_output_error = False
+    skips_readings = False
 
     @property
     @abstractmethod
@@ -112,7 +115,7 @@ class System(Frozen, ABC):
     def track(self, run: Trajectory) -> Array:
         """The state at each row from `warmup` on, and after the last, given the measurements before it.
 
-        The run has no missing values, except perhaps in its last inputs and mode.
+        The run is one of the `stretches`, so only its last inputs and mode may be missing, and readings that it skips.
         """
         rows = len(run) if run.modes is None else len(run.modes)
         return self.step(run.measured[:rows], run.drive[:rows], run.modes)
@@ -124,51 +127,62 @@ class System(Frozen, ABC):
         """
         return self, run
 
+    def stretches(self, run: Trajectory) -> list[Trajectory]:
+        """The parts of a run that `track` can follow without a break, each from the rows that set its state."""
+        return self._started(run) if self.skips_readings else run.segments()
+
     def free_run(self, run: Trajectory) -> Array:
         """The response to a run's inputs, from the state that its first `warmup` measurements fix.
 
-        Those rows are returned as measured. After a missing input, the response starts again in the same way.
+        Those rows are returned as measured. After a long gap in an input, the response starts again in the same way.
         """
         response = run.measured.copy()
-        gaps = np.flatnonzero(has_missing(run.drive[:-1])) + 1
-        present = ~has_missing(run.measured)
-        system, run = self.working_form(run)
-        for first, last in zip([0, *gaps], [*gaps, len(run)], strict=True):
-            totals = np.cumsum(np.append(0, present[first:last]))
-            ready = np.flatnonzero(totals[self.warmup :] - totals[: -self.warmup] == self.warmup)
-            start = first + int(ready[0]) + self.warmup if ready.size else last
-            if start < last:
-                initial = system.track(run[start - system.warmup : start])[0]
-                modes = None if run.modes is None else run.modes[start : last - 1]
-                states = system.rollout(initial, run.drive[start : last - 1], modes=modes)
-                with np.errstate(over="ignore", invalid="ignore"):
-                    response[start:last] = system.observe(states, run.drive[start:last])
+        for stretch in self._started(run):
+            first = run.row_of(stretch)
+            system, driven = self.working_form(stretch)
+            initial = system.track(driven[self.warmup - system.warmup : self.warmup])[0]
+            modes = None if driven.modes is None else driven.modes[self.warmup : len(driven) - 1]
+            inputs = driven.drive[self.warmup :]
+            states = system.rollout(initial, inputs[:-1], modes=modes)
+            with np.errstate(over="ignore", invalid="ignore"):
+                response[first + self.warmup : first + len(stretch)] = system.observe(states, inputs)
         return response
 
     def predict(self, run: Trajectory, horizon: int) -> Array:
         """Each row as predicted from the measurements up to `horizon` rows earlier, and all the inputs.
 
-        The first `warmup` rows of each stretch without missing values are returned as measured, and the next
-        ones are predicted from those.
+        The first `warmup` rows of each of the `stretches` are returned as measured, and the next ones are predicted
+        from those.
         """
         predictions = run.measured.copy()
-        system, driven = self.working_form(run)
-        lead_in = self.warmup - system.warmup
-        for segment in run.segments():
-            first = run.row_of(segment)
-            if driven is not run:
-                segment = driven[first : first + len(segment)]
-            count = len(segment) - self.warmup
+        for stretch in self.stretches(run):
+            first, count = run.row_of(stretch), len(stretch) - self.warmup
             if count <= 0:
                 continue
-            states = system.track(segment[lead_in:] if lead_in else segment)[:count].copy()
-            inputs = segment.drive[self.warmup :]
-            modes = None if segment.modes is None else segment.modes[self.warmup : len(segment) - 1]
+            system, driven = self.working_form(stretch)
+            lead_in = self.warmup - system.warmup
+            states = system.track(driven[lead_in:] if lead_in else driven)[:count].copy()
+            inputs = driven.drive[self.warmup :]
+            modes = None if driven.modes is None else driven.modes[self.warmup : len(driven) - 1]
             with np.errstate(over="ignore", invalid="ignore"):
                 for _ in range(min(horizon, count) - 1):
                     states[1:] = system.step(states[:-1], inputs[:-1], modes)
-                predictions[first + self.warmup : first + len(segment)] = system.observe(states, inputs)
+                predictions[first + self.warmup : first + len(stretch)] = system.observe(states, inputs)
         return predictions
+
+    def _started(self, run: Trajectory) -> list[Trajectory]:
+        """Each stretch of known inputs, from the first `warmup` rows that can set the state, if more rows follow."""
+        found = []
+        for part in gaps.stretches(run):
+            first = 0
+            if len(part) > self.warmup and np.isnan(part.measured[: self.warmup]).any():
+                totals = np.cumsum(np.pad(~np.isnan(part.measured[:-1]), ((1, 0), (0, 0))), axis=0)
+                readings = totals[self.warmup :] - totals[: -self.warmup]  # of each output, in each window
+                quality = (readings > 0).sum(axis=1) if self.skips_readings else (readings == self.warmup).all(axis=1)
+                first = int(quality.argmax()) if quality.any() else len(part)
+            if len(part) - first > self.warmup:
+                found.append(part[first:] if first else part)
+        return found
 
 
 def coloured(draws: Array, covariance: Array) -> Array:

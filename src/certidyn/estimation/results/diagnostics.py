@@ -31,7 +31,7 @@ def residuals_of(system: System, run: Trajectory) -> Array:
     """The errors that a system takes to be white, with NaN in the rows that only set the state."""
     errors = run.measured - (system.free_run(run) if system.is_output_error else system.predict(run, 1))
     scored = np.zeros(len(run), bool)
-    for segment in run.segments():
+    for segment in system.stretches(run):
         first = run.row_of(segment)
         scored[first + system.warmup : first + len(segment)] = True
     return np.where(scored[:, None] & np.isfinite(errors), errors, np.nan)
@@ -66,7 +66,7 @@ def free_run_bands(result: Result, runs: list[Trajectory]) -> list[Array] | None
         replace(run, **{"outputs" if run.states is None else "states": response})  # type: ignore[arg-type]
         for run, response in zip(runs, responses, strict=True)
     ]
-    parts = [run.segments() for run in filled]
+    parts = [result.system.stretches(run) for run in filled]
     count = min(SIMULATED_VALUES // (cost + SEGMENT_COST * sum(map(len, parts))), MOST_DRAWS)
     if count < FEWEST_DRAWS:
         return None

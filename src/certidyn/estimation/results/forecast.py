@@ -61,7 +61,7 @@ def forecast(result: "Result", run: Trajectory, inputs: ArrayLike | None, steps:
     if not result.is_at_model_rate(run):
         run, future = _decimated(run, future, result.decimation)
     draws, rng = draws_of(result.uncertainty), np.random.default_rng(0)
-    outlook = _Outlook(run, future, longest_warmup(result.system, draws))
+    outlook = _Outlook(result.system, run, future, longest_warmup(result.system, draws))
     cost = len(future) * len(run.names) * (1 if isinstance(result.system, LinearSystem) else NONLINEAR_COST)
     count = int(np.clip(SIMULATED_VALUES // cost, FEWEST_PATHS, MOST_PATHS))
     tail, paths = (1 - result.certificate.confidence) / 2, []
@@ -119,14 +119,15 @@ def _decimated(run: Trajectory, future: Array, factor: int) -> tuple[Trajectory,
 class _Outlook:
     """The end of a run, joined to the inputs that follow it."""
 
-    def __init__(self, run: Trajectory, future: Array, warmup: int) -> None:
+    def __init__(self, system: System, run: Trajectory, future: Array, warmup: int) -> None:
         recent = run[-max(HISTORY_ROWS, 2 * warmup) :]
-        self.past = next(reversed(recent.segments()), recent[-1:])
-        is_at_end = recent.row_of(self.past) + len(self.past) == len(recent) and not self.past.missing_rows
+        parts = system.stretches(recent) if recent.missing_rows else [recent]
+        self.past = parts[-1] if parts else recent[:0]
+        is_at_end = recent.row_of(self.past) + len(self.past) == len(recent)
         if not is_at_end or len(self.past) < warmup:
             raise InputError(
-                f"A forecast with this model starts from the run's last {warmup} rows, which must have no missing "
-                "value. Give a longer run, or cut it at a complete stretch."
+                f"A forecast with this model starts from the run's last {warmup} rows, and those lack "
+                "too many values. Give a longer run, or cut it at a complete stretch."
             )
         # If the run's last input is missing, the first that is given takes its place.
         known = self.past.drive[: len(self.past) - bool(np.isnan(self.past.drive[-1]).any())]

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
+from certidyn.data.gaps import latest
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import first_rows
 from certidyn.regression.statistics import column_squares
@@ -36,12 +37,14 @@ class Score(Frozen):
     @classmethod
     def of(cls, data: str, horizon: int, errors: list[Array], baselines: list[Array], values: list[Array]) -> "Score":
         """From the model's errors, the baseline's and the measurements, each given segment by segment."""
-        count, origin = sum(map(len, values)), next(part[0] for part in values if len(part))
-        moves = [part - origin for part in values]
-        mean = sum(np.einsum("ij->j", part) for part in moves) / count
+        error, baseline, moves = map(np.concatenate, (errors, baselines, values))
+        is_missing = np.isnan(moves)
+        counts = np.maximum(len(moves) - is_missing.sum(axis=0), 1)
+        moves -= moves[is_missing.argmin(axis=0), np.arange(moves.shape[1])]  # a channel that never moves gets zeros
+        moves -= np.nansum(moves, axis=0) / counts
         rmse, baseline, spread = (
-            np.sqrt(sum(map(column_squares, parts)) / count)
-            for parts in (errors, baselines, [part - mean for part in moves])
+            np.sqrt(column_squares(np.where(is_missing, 0, table)) / counts)
+            for table in (error, np.nan_to_num(baseline), moves)
         )
         return cls(data, horizon, np.where(np.isnan(rmse), np.inf, rmse), baseline, spread)
 
@@ -87,7 +90,7 @@ def score(
     most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // len(runs[0].names))
     states = system.working_form(runs[0][:1])[0].state_size
     most = min(most, max(MOST_SCORED_WORK // (states + 1) ** 2, 20 * start, 2000))
-    segments = [part for run in first_rows(runs, most) for part in run.segments() if len(part) > start]
+    segments = [part for run in first_rows(runs, most) for part in system.stretches(run) if len(part) > start]
     respond = partial(system.predict, horizon=horizon) if horizon else system.free_run
     return score_responses(respond, segments[:MOST_SCORED_SEGMENTS], data, horizon, warmup=warmup, start=start)
 
@@ -118,7 +121,7 @@ def score_responses(
             response = np.full(response.shape, np.inf)
         values.append(segment.measured[start : start + len(rows)])
         errors.append(response[: len(rows)] - values[-1])
-        baselines.append(segment.measured.take(last_given, axis=0) - values[-1])
-    if sum(map(len, values)) < 2:
+        baselines.append(latest(segment.measured).take(last_given, axis=0) - values[-1])
+    if sum(np.count_nonzero(~np.isnan(part).all(axis=1)) for part in values) < 2:
         return None
     return Score.of(data, horizon, errors, baselines, values)

@@ -6,8 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from certidyn.data.arrays import Array, has_missing
+from certidyn.data.arrays import Array
+from certidyn.data.gaps import stretches
 from certidyn.data.trajectory import Trajectory
+from certidyn.systems.output_error import held_to_end
 
 FEWEST_ROWS = 3  # of a stretch
 SAMPLED_STRETCHES = 2
@@ -43,20 +45,16 @@ class OutputRecord:
         before: Array | None,
         levels: Array | None = None,
     ) -> "OutputRecord":
-        """A stretch ends where an input is missing. `before` is the input before each run, if not its first one.
+        """A stretch ends at a long gap in an input. `before` is the input before each run, if not its first one.
 
         `levels` are the centres of the inputs, where several records must share them.
         """
         tables, origins = [], []
         for number, run in enumerate(runs):
-            table = np.column_stack([run.drive, run.measured[:, channel]])
-            if len(run) > 1 and has_missing(run.drive[-1:])[0]:
-                table[-1, :-1] = table[-2, :-1]
-            known = ~has_missing(table[:, :-1])
-            for first, last in np.flatnonzero(np.diff(known, prepend=False, append=False)).reshape(-1, 2):
-                if np.isfinite(table[first:last, -1]).sum() >= FEWEST_ROWS:
-                    tables.append(table[first:last])
-                    origins.append((number, first))
+            for part in stretches(run):
+                if np.isfinite(part.measured[:, channel]).sum() >= FEWEST_ROWS:
+                    tables.append(np.column_stack([held_to_end(part.drive), part.measured[:, channel]]))
+                    origins.append((number, run.row_of(part)))
         width = len(runs[0].input_names) + 1
         columns = np.concatenate([np.zeros((width, 0)), *(table.T for table in tables)], axis=1)
         columns = np.ascontiguousarray(columns)
