@@ -1,62 +1,51 @@
-"""A sign of life on a terminal while a long step runs."""
+"""Progress on standard error while a long step runs. A step within another adds its line to the same display."""
 
 import sys
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import Any
 
-PATIENCE, TICK = 2.0, 0.5  # seconds
-CLEAR_LINE = "\r\x1b[K"
-
-
-class _Line:
-    """The terminal's last line, which a step with a progress bar of its own may take over."""
-
-    lock = threading.Lock()
-    is_shown = False
-    is_taken = False
-
-    @classmethod
-    def show(cls, text: str) -> None:
-        with cls.lock, suppress(OSError):  # the terminal may have hung up
-            if not cls.is_taken and (text or cls.is_shown):
-                print(CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
-                cls.is_shown = bool(text)
+PATIENCE = 2.0  # seconds
+_displays: list[Any] = []
 
 
-@contextmanager
-def waiting(label: str) -> Iterator[None]:
+def waiting(label: str) -> AbstractContextManager[object]:
     """Show the label and the time on a terminal once the block has run for a while. The block must print nothing."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    start, is_over = time.monotonic(), threading.Event()
-
-    def tick() -> None:
-        pause = PATIENCE
-        while not is_over.wait(pause):
-            _Line.show(f"{label}, {time.monotonic() - start:.0f} s so far")
-            pause = TICK
-
-    ticker = threading.Thread(target=tick, daemon=True)
-    ticker.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        ticker.join()
-        _Line.show("")
+    return progress_bar(label, None, is_shown=sys.stderr.isatty(), is_kept=False, delay=PATIENCE)
 
 
 @contextmanager
-def own_progress() -> Iterator[None]:
-    """Keep `waiting` quiet while a progress bar is shown."""
-    with _Line.lock:
-        if _Line.is_shown:
-            print(CLEAR_LINE, end="", file=sys.stderr, flush=True)
-        _Line.is_shown, _Line.is_taken = False, True
+def progress_bar(
+    label: str, total: float | None, *, is_shown: bool, is_kept: bool, delay: float = 0.0
+) -> Iterator[Callable[..., None]]:
+    """A function that moves the bar, given `completed` or `advance`. The bar `is_kept` on the screen at the end."""
+    if not is_shown:
+        yield lambda **amount: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    if not _displays:
+        columns = *Progress.get_default_columns(), TimeElapsedColumn()
+        display = Progress(*columns, console=Console(stderr=True), transient=not is_kept, redirect_stdout=False)
+    else:
+        display = _displays[-1]
+    _displays.append(display)
+    task, timer = display.add_task(label, total=total), threading.Timer(delay, display.start)
+    timer.start()
     try:
-        yield
+        if not delay:
+            timer.join()
+        yield partial(display.update, task)
+        display.update(task, completed=total)
     finally:
-        _Line.is_taken = False
+        timer.cancel()
+        timer.join()
+        _displays.pop()
+        if _displays:
+            display.remove_task(task)
+        elif display.live.is_started:
+            with suppress(OSError):  # the terminal may have hung up
+                display.stop()

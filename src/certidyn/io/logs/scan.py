@@ -10,7 +10,7 @@ from typing import Any
 from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory, unchecked
-from certidyn.data.waiting import own_progress
+from certidyn.data.waiting import progress_bar
 from certidyn.estimation.streaming.stream import Stream, Window, joined
 from certidyn.io.formats.sources import count_rows, is_divisible, labels_of, log_pieces, reading, source_items
 from certidyn.io.logs.choice import choose
@@ -144,13 +144,6 @@ class Scan(Stream):
 
     @contextmanager
     def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:
-        if not (sys.stderr.isatty() if self._progress is None else self._progress):
-            yield lambda rows: None
-            return
-        from rich.console import Console
-        from rich.progress import Progress
-
-        with own_progress(), Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
-            task = bar.add_task(f"{label} {rows:,} rows", total=rows)
-            yield lambda done: bar.advance(task, done)
-            bar.update(task, completed=rows)
+        is_shown = sys.stderr.isatty() if self._progress is None else self._progress
+        with progress_bar(f"{label} {rows:,} rows", rows, is_shown=is_shown, is_kept=True) as move:
+            yield lambda done: move(advance=done)

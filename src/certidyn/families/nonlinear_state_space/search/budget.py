@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from certidyn.data.waiting import own_progress
+from certidyn.data import waiting
 from certidyn.families.nonlinear_state_space.network import Network
 
 
@@ -32,16 +32,7 @@ class Budget:
 @contextmanager
 def progress_bar(is_wanted: bool | None) -> Iterator[Callable[[float], None]]:
     """A function that shows a share on standard error. With None, it shows only on a terminal or in a notebook."""
-    if not (is_wanted or (is_wanted is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())))):
-        yield lambda share: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with (
-        own_progress(),
-        Progress(console=Console(stderr=True), transient=is_wanted is None, redirect_stdout=False) as bar,
-    ):
-        task = bar.add_task("Fitting a nonlinear model", total=1.0)
-        yield lambda share: bar.update(task, completed=share)
-        bar.update(task, completed=1.0)
+    is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    is_shown = is_watched if is_wanted is None else is_wanted
+    with waiting.progress_bar("Fitting a nonlinear model", 1.0, is_shown=is_shown, is_kept=bool(is_wanted)) as move:
+        yield lambda share: move(completed=share)
