@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,14 @@ LAYERS = [
     "io",
 ]
 SAME_LAYER = {"theory": "experiment", "signals": "experiment", "reporting": "io", "cli": "io", "examples": "io"}
+# The imports within `systems` that still close a circle. Add none.
+REMAINING = [
+    ("system", "linear_system"),
+    ("start", "linear_system"),
+    ("conversions", "linear_system"),
+    ("linear_system", "delays"),
+    ("linear_system", "sampled"),
+]
 
 
 def layer(name):
@@ -34,6 +43,46 @@ def test_imports_point_up_the_layers_only():
                 if layer(used) > layer(path.relative_to(root).parts[0]):
                     wrong.append(f"{path.relative_to(root)} imports {node.module}")
     assert not wrong
+
+
+def imports_of(sources):
+    """The modules that each one imports: at its top, within a function, or only for its annotations."""
+    graph = {name: set() for name in sources}
+    for name, text in sources.items():
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.ImportFrom):
+                whole = [f"{node.module}.{one.name}" for one in node.names]
+                graph[name] |= {one if one in sources else node.module for one in whole}
+            elif isinstance(node, ast.Import):
+                graph[name] |= {one.name for one in node.names}
+    return graph
+
+
+def circle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1][::-1]
+    return []
+
+
+def test_a_circle_is_found_wherever_its_imports_stand():
+    sources = {"p.a": "from p.b import B", "p.b": "def f():\n from p import c", "p.c": "if TYPE_CHECKING:\n import p.a"}
+    assert set(circle_in(imports_of(sources))) == set(sources)
+    assert not circle_in(imports_of(sources | {"p.c": ""}))
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    source = Path(certidyn.__file__).parent.parent
+    graph = imports_of(
+        {
+            ".".join(path.relative_to(source).with_suffix("").parts).removesuffix(".__init__"): path.read_text("utf-8")
+            for path in source.glob("certidyn/**/*.py")
+        }
+    )
+    for importer, imported in REMAINING:
+        graph[f"certidyn.systems.{importer}"].discard(f"certidyn.systems.{imported}")
+    assert not circle_in(graph)
 
 
 def test_importing_loads_nothing_heavy():

@@ -10,6 +10,7 @@ from certidyn.control.pid.pid import pid
 from certidyn.control.pid.safe_pid import SafePID
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
+from certidyn.data.version import __version__ as __version__
 from certidyn.estimation.results.result import Result
 from certidyn.experiment import signals
 from certidyn.experiment.design.design import design_input
@@ -47,8 +48,6 @@ from certidyn.selection.comparison import compare
 from certidyn.selection.fit import fit
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.simulation import simulate
-
-__version__ = "0.2.0"
 
 __all__ = [
     "ARX",

@@ -1,7 +1,6 @@
 """Least squares on the frequencies within a band (Engle, "Band Spectrum Regression")."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -30,10 +29,10 @@ BIASED = Note(
 )
 
 
-def fit_regression_in_band(structure: Regression, runs: Sequence[Trajectory], options: Options, band: Band) -> Result:
-    """The lags are chosen on all frequencies, and the offset matches the means."""
-    whole = structure.fit(runs, replace(options, band=None)).approximate
-    structure, channels, dt = whole.structure, whole.channels, runs[0].dt  # type: ignore[assignment]
+def fit_regression_in_band(whole: Result, runs: Sequence[Trajectory], options: Options, band: Band) -> Result:
+    """The lags are those of the `whole` fit, which is on all frequencies, and the offset matches the means."""
+    structure, channels, dt = whole.structure, whole.channels, runs[0].dt
+    assert isinstance(structure, Regression)
     layout = structure.layout(channels)
     if whole.rows * layout.width > MOST_VALUES:
         raise InputError(f"A fit within a band takes {MOST_VALUES:.0e} rows times terms. Use fewer rows or lags.")

@@ -1,6 +1,5 @@
 """A fit of any family, seen through its linearisation at an operating point."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.data.trajectory import Channels
 from certidyn.guarantees.uncertainty import Form, Uncertainty
 from certidyn.regression.layout import Layout
 from certidyn.systems.linear_system import LinearSystem
@@ -27,9 +26,6 @@ class Linearised(Structure):
     state: Array
     inputs: Array
     is_steady: bool
-
-    def fit(self, runs: Sequence[Trajectory], options: Any) -> Any:
-        return self.structure.fit(runs, options).linearise(None if self.is_steady else self.state, self.inputs)
 
     def layout(self, channels: Channels) -> Layout:
         return self.structure.layout(channels)

@@ -1,19 +1,16 @@
 """The structures that are regressions, which is what streaming and proofs need."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.options import Options
+from certidyn.estimation.results.result import Result
 from certidyn.regression.layout import Layout, Rows
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
-
-if TYPE_CHECKING:
-    from certidyn.estimation.results.result import Result
 
 
 class Regression(Structure):
@@ -46,16 +43,9 @@ class Regression(Structure):
         """The number of inputs, if the settings imply it."""
         return None
 
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> "Result":
-        from certidyn.estimation.regress import fit_regression
-
-        return fit_regression(self, runs, options)
-
     @property
-    def result_type(self) -> "type[Result]":
+    def result_type(self) -> type[Result]:
         """The kind of result that a least-squares fit returns."""
-        from certidyn.estimation.results.result import Result
-
         return Result
 
     def bind(self, runs: Sequence[Trajectory]) -> Self:

@@ -7,8 +7,6 @@ from typing import Self
 from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.regression.constraints import Constraint, as_constraint
 from certidyn.regression.layout import Layout
@@ -35,11 +33,6 @@ class Constrained(Structure):
         if getattr(self.structure, "constraint", None) is not None:
             raise InputError("This structure has a constraint already, and only one can apply.")
         assign(self, constraint=as_constraint(self.constraint))
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.constrained_fit import fit_constrained
-
-        return fit_constrained(self, runs, options)
 
     @property
     def needs_states(self) -> bool:  # type: ignore[override]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy
 import scipy
 
-import certidyn
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import as_runs
+from certidyn.data.version import __version__
 from certidyn.estimation.results.sections import Formula, Section
 from certidyn.estimation.results.text import printable
 from certidyn.io.files import replacing
@@ -52,7 +52,7 @@ class Report:
             lstrip_blocks=True,
         )
         environment.filters["printable"] = printable
-        versions = ", ".join(f"{package.__name__} {package.__version__}" for package in (certidyn, numpy, scipy))
+        versions = f"certidyn {__version__}, numpy {numpy.__version__}, scipy {scipy.__version__}"
         return environment.get_template(template).render(page=self.page, versions=versions)
 
 

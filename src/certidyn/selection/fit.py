@@ -23,6 +23,7 @@ from certidyn.estimation.symptoms import is_transposed
 from certidyn.selection.check.check import check
 from certidyn.selection.check.findings import CHANGES
 from certidyn.selection.default import fit_default
+from certidyn.selection.fitters import fit_structure
 from certidyn.selection.in_band import NOT_STREAMED, fit_within
 from certidyn.systems.structure import Structure
 
@@ -134,9 +135,7 @@ def _in_memory(structure: Structure | None, runs: Sequence[Trajectory], options:
         raise InputError(f"Got {len(runs[0])} row(s) of {len(runs[0].names)} channels. {TRANSPOSED}")
     if structure is None:
         return fit_default(runs, options)
-    if not isinstance(structure, Structure):
-        raise InputError(f"Got {structure!r} as the structure; give one such as Linear() or ARX(), or leave it out.")
-    return structure.fit(runs, options)
+    return fit_structure(structure, runs, options)
 
 
 def _missing_values(runs: Sequence[Trajectory]) -> list[Note]:

@@ -37,7 +37,8 @@ def fit_within(
         if result and not band.is_stated and sum(map(len, runs)) <= MOST_COMPARED_ROWS:
             result = _beside(result, fit(None, runs, options), runs)
     elif band.is_confined and band.is_stated and isinstance(structure, Regression):
-        result = fit_regression_in_band(structure, runs, options, band)
+        whole = fit(structure, runs, replace(options, band=None)).approximate
+        result = fit_regression_in_band(whole, runs, options, band)
     result = result or fit(structure, runs, options)
     return result if result.certificate.grade == "proven" else replace(result, band=band)
 

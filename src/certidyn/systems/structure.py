@@ -1,12 +1,11 @@
 """What to fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.data.trajectory import Channels
 from certidyn.regression.layout import Layout
 from certidyn.systems.system import System
 
@@ -48,10 +47,6 @@ class Structure(Frozen, ABC):
     def for_streaming(self) -> "Structure":
         """This structure, with any open choice that would rule out streaming made the other way."""
         return self
-
-    @abstractmethod
-    def fit(self, runs: Sequence[Trajectory], options: Any) -> Any:
-        """The `Result` for these runs under the `Options` of a fit. Both types belong to the estimation layer."""
 
     @abstractmethod
     def layout(self, channels: Channels) -> Layout:

@@ -9,16 +9,23 @@ import numpy as np
 from certidyn.control.law import Law, signal_maps
 from certidyn.control.pid.feedforward import Feedforward
 from certidyn.control.pid.loops import Loops
-from certidyn.control.pid.printing import pid_sections
+from certidyn.control.pid.printing import comparison_blocks, longer_test, margins_table, settings_blocks
 from certidyn.control.pid.trial import Trial
 from certidyn.control.plants import part, rest
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
-from certidyn.estimation.results.sections import Section
+from certidyn.estimation.results.sections import Bullets, Section, Table
+from certidyn.estimation.results.text import number
 from certidyn.guarantees.interval import Interval
 from certidyn.systems.linear_system import LinearSystem
 
+HEADLINES = {
+    "proven": "certified. It stabilises every model that the data allows.",
+    "approximate": "approximate. It stabilises all {drawn} plants drawn from the fit, which is no guarantee.",
+    "nominal": "nominal. It is tuned for the system as given, with no allowance for error.",
+    "none": "not certified. It stabilises only {stable} of {drawn} plants drawn from the fit.",
+}
 UNWINDING_TIMES = 0.1, 0.5  # the least and the most, as shares of ti
 
 
@@ -97,7 +104,32 @@ class PID(Running):
         return np.asarray(curves[:, ~loops.is_blurred[0], None])
 
     def sections(self) -> list[Section]:
-        return pid_sections(self)
+        tuned, channels = self.tuned, self.channels
+        headline = HEADLINES[self.grade].format(drawn=tuned.drawn, stable=tuned.stable)
+        unit = channels.time_unit or ("samples" if channels.dt == 1 else "time units")
+        loop = f"{channels.manipulated[0]} controls {channels.measured[0]}, every {self.period}."
+        sections = [
+            Section("grade", f"{tuned.settings.kind} controller", [Bullets(self.reasons)], headline),
+            Section(
+                "settings", "Settings", settings_blocks(tuned.settings, self.setpoint_weight, channels, unit), loop
+            ),
+            Section("margins", "Margins", [margins_table(tuned, unit, self.confidence)]),
+            Section(
+                "comparison", "Compared with other settings", comparison_blocks([tuned, *self.others], channels, unit)
+            ),
+        ]
+        if self.feedforward:
+            rows = [
+                [name, *map(number, (one.gain, one.lead, one.lag, one.delay))]
+                for name, one in zip(channels.disturbances, self.feedforward, strict=True)
+            ]
+            header = ["from", "gain", *(f"{name} ({unit})" for name in ("lead", "lag", "dead time"))]
+            sections.append(Section("feedforward", "Feedforward, added to the input", [Table(rows, header)]))
+        if tuned.drawn:
+            sections.append(
+                Section("longer test", "A longer test", lead=longer_test(tuned.load_error, self.exact_load_error))
+            )
+        return sections
 
     @cached_property
     def law(self) -> Law:

@@ -1,20 +1,17 @@
 """The findings of a verdict: each cause of a level below "good" with its next step, and what else to know."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.notes import Note, with_code
+from certidyn.estimation.results.fitted import Fitted
+from certidyn.estimation.results.footing import Footing
 from certidyn.estimation.results.scores import FREE_RUN
 from certidyn.estimation.results.text import number
 from certidyn.estimation.symptoms import OVERSAMPLED
 from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
-
-if TYPE_CHECKING:
-    from certidyn.estimation.results.result import Result
-    from certidyn.estimation.results.verdict import Standing
 
 MOST_PAIRS = 6
 NO_EFFECT = Note(
@@ -71,7 +68,7 @@ def unseen(excess: float) -> Note:
     )
 
 
-def time_scales(result: "Result") -> str:
+def time_scales(result: Fitted) -> str:
     """A sentence on the lags that a linear model's record can show."""
     if result.dynamics is None:
         return ""
@@ -80,18 +77,17 @@ def time_scales(result: "Result") -> str:
     return f" The record speaks for time scales from {number(dt, 2)} to about {slowest}."
 
 
-def of(standing: "Standing") -> Iterator[Note]:
+def of(result: Fitted, footing: Footing | None, open_gains: Array, *, outlasts_record: bool) -> Iterator[Note]:
     """What holds whatever the level."""
-    result = standing.result
     assessment, failed = result.assessment, result.certificate.failed
-    if standing.footing is not None and standing.footing.shows_effect.any():
-        if (idle := ~standing.footing.shows_effect).any():
+    if footing is not None and footing.shows_effect.any():
+        if (idle := ~footing.shows_effect).any():
             yield Note("no effect", f"No effect shows for {_pairs(result, idle)}.")
-        if standing.open_gains.any():
-            settled = standing.footing.shows_effect & ~standing.open_gains
+        if open_gains.any():
+            settled = footing.shows_effect & ~open_gains
             yield Note(
                 "open gain",
-                f"The gain is not established for {_pairs(result, standing.open_gains)}"
+                f"The gain is not established for {_pairs(result, open_gains)}"
                 + (f"; it is for {_pairs(result, settled)}" if settled.any() else "")
                 + ". Hold each step until the response has settled, and repeat it.",
             )
@@ -119,12 +115,12 @@ def of(standing: "Standing") -> Iterator[Note]:
         yield NONLINEAR
     if result.dynamics is not None:
         yield from _stability(result)
-    if standing.outlasts_record:
+    if outlasts_record:
         text = "The record is shorter than two of the slowest time constant, so the gains are extrapolated."
         yield Note("short record", text)
 
 
-def _stability(result: "Result") -> Iterator[Note]:
+def _stability(result: Fitted) -> Iterator[Note]:
     dynamics = result.dynamics
     assert dynamics is not None
     if any(score.diverged for score in result.scores if score.horizon == FREE_RUN):
@@ -141,7 +137,7 @@ def _stability(result: "Result") -> Iterator[Note]:
         yield Note("stability", text)
 
 
-def _pairs(result: "Result", chosen: Array) -> str:
+def _pairs(result: Fitted, chosen: Array) -> str:
     channels = result.channels
     names = [f"{channels.inputs[column]} -> {channels.measured[row]}" for row, column in np.argwhere(chosen)]
     rest = f" and {len(names) - MOST_PAIRS} more" if len(names) > MOST_PAIRS else ""

@@ -1,7 +1,7 @@
 """The readings to expect after a run, with a band for the noise and the model's error together."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,14 +10,12 @@ from certidyn.data.arrays import Array, as_count, as_signal
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.draws import DRAW_STEP, Draws, draws_of, longest_warmup
+from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.sections import Printed, Section, Table
 from certidyn.estimation.results.text import number, span
 from certidyn.guarantees.interval import Interval
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
-
-if TYPE_CHECKING:
-    from certidyn.estimation.results.result import Result
 
 HISTORY_ROWS = 5000
 MOST_PATHS, FEWEST_PATHS = 1000, 200
@@ -51,7 +49,7 @@ class Forecast(Interval, Printed):
         return [Section("forecast", "Forecast", [Table(cells, header)], lead)]
 
 
-def forecast(result: "Result", run: Trajectory, inputs: ArrayLike | None, steps: int | None) -> Forecast:
+def forecast(result: Fitted, run: Trajectory, inputs: ArrayLike | None, steps: int | None) -> Forecast:
     """Quantiles of simulations with fresh noise from each rival form, plus the effects of that form's own error.
 
     That error moves the expected readings, and stretches the noise about them: a short log leaves open how fast a

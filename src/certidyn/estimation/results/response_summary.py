@@ -1,18 +1,16 @@
 """The printed sections on a linear model's response."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.dynamics import Dynamics
+from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.poles import swing_of
 from certidyn.estimation.results.sections import Block, Formula, Section, Table, Text
 from certidyn.estimation.results.text import number, span
 from certidyn.guarantees.interval import Interval
-
-if TYPE_CHECKING:
-    from certidyn.estimation.results.result import Result
 
 MOST_POLES = 4
 MOST_MODES = 20
@@ -20,7 +18,7 @@ MOST_PAIRS = 9  # of an input and an output, for the sections that only help wit
 MOST_FACTORS = 8
 
 
-def response_sections(result: "Result") -> list[Section]:
+def response_sections(result: Fitted) -> list[Section]:
     dynamics = result.dynamics
     if dynamics is None or result.certificate.grade == "none":
         return []
@@ -38,7 +36,7 @@ def response_sections(result: "Result") -> list[Section]:
     return [section for part in parts if (section := part(result, dynamics)) is not None]
 
 
-def response_summary(result: "Result") -> dict[str, Any]:
+def response_summary(result: Fitted) -> dict[str, Any]:
     """The quantities that are printed, by name, for other programs."""
     dynamics = result.dynamics
     if dynamics is None:
@@ -68,7 +66,7 @@ def _columns(dynamics: Dynamics, name: str) -> tuple[list[str], list[Any]]:
     return headings, intervals
 
 
-def _band(result: "Result", dynamics: Dynamics) -> Section | None:
+def _band(result: Fitted, dynamics: Dynamics) -> Section | None:
     band = dynamics.band
     if band is None or not band.is_confined:
         return None
@@ -77,7 +75,7 @@ def _band(result: "Result", dynamics: Dynamics) -> Section | None:
     return Section("band", "Fitted band" if band.is_stated else "Excited band", [Text(f"{limit}.")], ends)
 
 
-def _transfer_functions(result: "Result", dynamics: Dynamics) -> Section | None:
+def _transfer_functions(result: Fitted, dynamics: Dynamics) -> Section | None:
     is_large = len(dynamics.system.poles) > MOST_FACTORS * max(dynamics.gain.value.size, 1)
     if not 0 < dynamics.gain.value.size <= MOST_PAIRS or is_large or not dynamics.shows_gain:
         return None
@@ -89,7 +87,7 @@ def _transfer_functions(result: "Result", dynamics: Dynamics) -> Section | None:
     return Section("transfer function", "Transfer function", blocks, f"gains are in output per input, and {variable}")
 
 
-def _gains(result: "Result", dynamics: Dynamics) -> Section | None:
+def _gains(result: Fitted, dynamics: Dynamics) -> Section | None:
     if not result.channels.inputs or not dynamics.shows_gain or dynamics.system.slope.all():
         return None
     headings, gains = _columns(dynamics, "gain")
@@ -101,21 +99,21 @@ def _gains(result: "Result", dynamics: Dynamics) -> Section | None:
     return Section("gain", "Steady-state gain", [Table(rows, ["", *headings])])
 
 
-def _slopes(result: "Result", dynamics: Dynamics) -> Section | None:
+def _slopes(result: Fitted, dynamics: Dynamics) -> Section | None:
     if not (integrates := dynamics.system.slope != 0).any():
         return None
     lead = f"the plant integrates, so it has no steady state. In output per input, {_per_time(result)}"
     return Section("slope", "Slope", [_pair_table(result, dynamics.slope, integrates)], lead)
 
 
-def _dead_times(result: "Result", dynamics: Dynamics) -> Section | None:
+def _dead_times(result: Fitted, dynamics: Dynamics) -> Section | None:
     if not dynamics.system.dead_time.any():
         return None
     table = _pair_table(result, dynamics.dead_time, dynamics.system.gain != 0)
     return Section("dead time", f"Dead time, in {_time_unit(result)}", [table])
 
 
-def _time_constants(result: "Result", dynamics: Dynamics) -> Section | None:
+def _time_constants(result: Fitted, dynamics: Dynamics) -> Section | None:
     """Those of oscillating modes are left to the table of modes, and an integrator to the slope."""
     poles = dynamics.time_constants.poles
     is_lag = (poles.imag == 0) & (poles != 1)
@@ -136,7 +134,7 @@ def _time_constants(result: "Result", dynamics: Dynamics) -> Section | None:
     return Section("time constants", heading, [Table(rows, [*headings, ""], MOST_POLES)])
 
 
-def _modes(result: "Result", dynamics: Dynamics) -> Section | None:
+def _modes(result: Fitted, dynamics: Dynamics) -> Section | None:
     if not len(dynamics.time_constants.period):
         return None
     grade, (frequency, damping) = dynamics.certificate.grade, dynamics.swings
@@ -162,7 +160,7 @@ def _modes(result: "Result", dynamics: Dynamics) -> Section | None:
     return Section("modes", "Modes", blocks)
 
 
-def _bandwidths(result: "Result", dynamics: Dynamics) -> Section | None:
+def _bandwidths(result: Fitted, dynamics: Dynamics) -> Section | None:
     """Its bounds come from draws, which a proven fit has no other need to make."""
     gain = dynamics.gain
     is_known = np.isfinite(gain.value) & ((gain.low > 0) | (gain.high < 0))
@@ -174,7 +172,7 @@ def _bandwidths(result: "Result", dynamics: Dynamics) -> Section | None:
     return Section("bandwidth", f"Bandwidth (-3 dB), in {_frequency_unit(result)}", [table])
 
 
-def _relative_gains(result: "Result", dynamics: Dynamics) -> Section | None:
+def _relative_gains(result: Fitted, dynamics: Dynamics) -> Section | None:
     size = len(result.channels.measured)
     if not 1 < size == len(result.channels.manipulated) <= 4 or result.channels.are_states or not dynamics.shows_gain:
         return None
@@ -189,15 +187,15 @@ def _relative_gains(result: "Result", dynamics: Dynamics) -> Section | None:
     return Section("relative gain", "Relative gain array", [Table(rows, ["", *result.channels.manipulated])], lead)
 
 
-def _has_shapes(result: "Result") -> bool:
+def _has_shapes(result: Fitted) -> bool:
     return 1 < len(result.channels.measured) <= MOST_FACTORS and not result.channels.are_states
 
 
-def _pairs(result: "Result") -> list[str]:
+def _pairs(result: Fitted) -> list[str]:
     return [f"{source} -> {output}" for output in result.channels.measured for source in result.channels.inputs]
 
 
-def _pair_table(result: "Result", bounds: Interval, is_shown: Array) -> Table:
+def _pair_table(result: Fitted, bounds: Interval, is_shown: Array) -> Table:
     rows = [
         [name, number(bounds.value.item(index)), span(bounds.low.item(index), bounds.high.item(index))]
         for name, index in zip(_pairs(result), np.ndindex(is_shown.shape), strict=True)
@@ -206,17 +204,17 @@ def _pair_table(result: "Result", bounds: Interval, is_shown: Array) -> Table:
     return Table(rows, ["", "value", _interval_name(result, "approximate")])
 
 
-def _interval_name(result: "Result", grade: str) -> str:
+def _interval_name(result: Fitted, grade: str) -> str:
     return f"{result.certificate.confidence * 100:g}% interval, {grade}"
 
 
-def _time_unit(result: "Result") -> str:
+def _time_unit(result: Fitted) -> str:
     return result.channels.time_unit or ("samples" if result.channels.dt == 1 else "the log's time unit")
 
 
-def _per_time(result: "Result") -> str:
+def _per_time(result: Fitted) -> str:
     return "per " + (result.channels.time_unit or ("sample" if result.channels.dt == 1 else "unit of time"))
 
 
-def _frequency_unit(result: "Result") -> str:
+def _frequency_unit(result: Fitted) -> str:
     return "Hz" if result.channels.time_unit == "s" else f"cycles {_per_time(result)}"

@@ -26,7 +26,6 @@ from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.results.summary import fit_sections
 from certidyn.estimation.results.text import number
 from certidyn.estimation.results.verdict import Verdict, judge
-from certidyn.estimation.structure import Regression
 from certidyn.guarantees.approximate import Spread
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.ellipsoid import EllipsoidSet
@@ -74,7 +73,7 @@ class Result(Printed):
         return f"Result({self.structure.describe()}, {self.rows} rows, {self.certificate!r})"
 
     def sections(self) -> list[Section]:
-        return fit_sections(self)
+        return fit_sections(self, self.verdict)
 
     @property
     def equations_heading(self) -> str:
@@ -197,7 +196,7 @@ class Result(Printed):
     def approximate(self) -> "Result":
         """This result with large-sample bounds in place of proven ones: narrower, and no guarantee."""
         certificate, spread = self.certificate, self.certificate.spread
-        if spread is not None and certificate.grade == "proven" and isinstance(self.structure, Regression):
+        if spread is not None and certificate.grade == "proven":
             # A proof for chosen lags is about a larger model, whose further terms can now go.
             layout, targets = self.structure.layout(self.channels), certificate.scales[len(certificate.layout.terms) :]
             select = np.eye(len(certificate.layout.terms))[:, list(map(certificate.layout.terms.index, layout.terms))]

@@ -1,37 +1,38 @@
 """The sections of a printed fit: the verdict first, then what engineers ask for, then the evidence."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.assessment import HELD_OUT, HELD_OUT_SHARE
+from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.response_summary import response_sections
 from certidyn.estimation.results.scores import Score
 from certidyn.estimation.results.sections import Block, Bullets, Formula, Section, Table, Text
 from certidyn.estimation.results.text import number, span
+from certidyn.estimation.results.verdict import Verdict
 from certidyn.guarantees.certificate import Certificate
 from certidyn.regression.layout import Layout
-
-if TYPE_CHECKING:
-    from certidyn.estimation.results.result import Result
 
 LEADING = ("transfer function", "parameters")  # the details of a family that come before the gains
 MOST_EQUATIONS = 8
 MOST_TERMS = 16
 
 
-def fit_sections(result: "Result") -> list[Section]:
-    verdict, channels, details = result.verdict, result.channels, result.details()
+def fit_sections(result: Fitted, verdict: Verdict) -> list[Section]:
+    channels, details = result.channels, result.details()
     step = f"{number(channels.dt)} {channels.time_unit}".strip()
     model = f"{result.structure.describe()}, from {result.rows} rows, sample time {step}"
-    ranges = [[name, span(*ends)] for name, ends in result.operating_range.items()]
+    ranges = [[name, span(*ends)] for name, ends in result.assessment.ranges.items()]
     return [
         Section("verdict", "Verdict", [Bullets(verdict.findings)], f"{verdict.level}. {verdict.summary}"),
         Section("model", "Model", [Bullets(result.notes)], model),
         *(section for section in details if section.code in LEADING),
         *response_sections(result),
-        *(result.step_band.sections(result.dynamics.system if result.dynamics else None) if result.step_band else []),
+        *(
+            result.assessment.step_band.sections(result.dynamics.system if result.dynamics else None)
+            if result.assessment.step_band
+            else []
+        ),
         *(section for section in details if section.code not in LEADING),
         *score_sections(result.scores),
         Section("operating range", "Operating range", [Table(ranges)]),
@@ -59,7 +60,7 @@ def score_sections(scores: tuple[Score, ...]) -> list[Section]:
     return [Section("scores", "Fit in %", blocks, lead)]
 
 
-def _equations(result: "Result") -> list[Section]:
+def _equations(result: Fitted) -> list[Section]:
     if not result.equations_heading:
         return []
     layout = result.certificate.layout

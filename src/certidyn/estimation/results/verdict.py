@@ -6,7 +6,7 @@ rows that it has not seen, and whether the checks reject its form.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,11 +15,9 @@ from certidyn.data.notes import Note, as_notes
 from certidyn.estimation.results import findings
 from certidyn.estimation.results.assessment import TRAINING
 from certidyn.estimation.results.causes import cause_notes, objection
+from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.footing import Footing
 from certidyn.estimation.results.scores import FREE_RUN, relative
-
-if TYPE_CHECKING:
-    from certidyn.estimation.results.result import Result
 
 Level = Literal["good", "fair", "limited", "poor", "undetermined"]
 GOOD_DOUBT, USABLE_DOUBT = 0.2, 0.65  # of the response; beyond the second, even its sign is close to open
@@ -51,7 +49,7 @@ class Verdict:
         return "\n".join([f"{self.level.capitalize()}: {self.summary}", *self.findings])
 
 
-def judge(result: "Result") -> Verdict:
+def judge(result: Fitted) -> Verdict:
     certificate, assessment = result.certificate, result.assessment
     causes = cause_notes(assessment, is_linear=result.dynamics is not None)
     if certificate.grade == "none":
@@ -62,14 +60,15 @@ def judge(result: "Result") -> Verdict:
         return Verdict("poor", summary, tuple(causes))
     standing = Standing(result)
     level, summary, cause = standing.level()
-    return Verdict(level, summary, (*causes, *filter(None, [cause]), *findings.of(standing)))
+    others = findings.of(result, standing.footing, standing.open_gains, outlasts_record=standing.outlasts_record)
+    return Verdict(level, summary, (*causes, *filter(None, [cause]), *others))
 
 
 @dataclass(frozen=True, eq=False)
 class Standing:
     """The numbers on which a result is judged."""
 
-    result: "Result"
+    result: Fitted
 
     @cached_property
     def is_rejected(self) -> bool:
@@ -101,7 +100,8 @@ class Standing:
     @cached_property
     def open_gains(self) -> Array:
         """(outputs, inputs): whether an input shows an effect, and yet its gain or slope is not established."""
-        assert self.footing is not None and self.result.dynamics is not None
+        if self.footing is None or self.result.dynamics is None:
+            return np.zeros((0, 0), bool)
         dynamics = self.result.dynamics.typical
         with np.errstate(invalid="ignore"):
             known = [

@@ -8,9 +8,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, as_count, as_flag, assign
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
+from certidyn.data.trajectory import Channels
 from certidyn.estimation.structure import Regression
 from certidyn.regression.layout import CONSTANT, Layout
 from certidyn.systems.delays import DelayedSystem
@@ -49,11 +47,6 @@ class ARX(Regression):
         output_lags = None if output_lags is None else as_count(output_lags, "output_lags")
         input_lags, delay = as_counts(input_lags, "input_lags"), as_counts(delay, "delay")
         assign(self, output_lags=output_lags, input_lags=input_lags, delay=delay, offset=as_flag(offset, "offset"))
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.arx.fit import fit_arx
-
-        return fit_arx(self, runs, options)
 
     def describe(self) -> str:
         settings = {"output lags": self.output_lags, "input lags": self.input_lags, "delay": self.delay}

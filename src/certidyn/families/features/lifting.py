@@ -9,6 +9,7 @@ from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
 from certidyn.families.lagged.program import Program, Reading, windows
+from certidyn.families.lagged.system import evaluate_terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,7 @@ class Lifting(Frozen):
             raise InputError(
                 f"The functions return {written} features in all, which is not what the model was made for."
             )
-        return self.program.evaluate(np.hstack([variables, *columns]) if columns else variables)
+        return evaluate_terms(self.program, np.hstack([variables, *columns]) if columns else variables)
 
 
 def recent_samples(measured: Array, inputs: Array, delays: int) -> Array:

@@ -17,7 +17,7 @@ from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory, as_run
 from certidyn.estimation.structure import Regression
 from certidyn.families.features.lifting import Lifting, recent_samples, written_features
 from certidyn.families.features.system import FeatureSystem
-from certidyn.families.features.terms import Catalogue
+from certidyn.families.features.terms import Catalogue, FeatureSettings
 from certidyn.regression.layout import Layout, Rows, Term
 from certidyn.systems.structure import check_size
 
@@ -27,7 +27,7 @@ SAMPLED_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Features(Regression):
+class Features(FeatureSettings, Regression):
     """y[t+1] = A psi[t] + B u[t] + offset + w[t], for states or outputs y, where psi is y with features of it.
 
     psi holds y[t], the `delays` samples of y and u before it, and these features of the channels named in `of` (the
@@ -41,22 +41,6 @@ class Features(Regression):
     `inputs="bilinear"` adds u_k[t] A_k psi[t] for each input. With a `schedule`, every coefficient is a polynomial of
     `schedule_degree` in that channel. `placed` records that the centres were taken from the data.
     """
-
-    degree: int
-    harmonics: int
-    period: Array
-    centres: Array | int | None
-    width: Array | None
-    functions: tuple[UserFunction, ...]
-    of: tuple[str, ...] | None
-    about: dict[str, float]
-    delays: int
-    lifted_delays: int
-    inputs: str
-    schedule: str | None
-    schedule_degree: int
-    offset: bool
-    placed: bool
 
     def __init__(
         self,

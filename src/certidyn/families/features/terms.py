@@ -3,20 +3,40 @@
 import itertools
 import math
 from collections import Counter
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from certidyn.data.arrays import Array, as_matrix, as_vector
 from certidyn.data.errors import InputError, unknown_name
+from certidyn.data.functions import UserFunction
 from certidyn.families.features.lifting import Lifting, written_features
 from certidyn.regression.layout import CONSTANT, Term
 from certidyn.systems.structure import check_size
 
-if TYPE_CHECKING:
-    from certidyn.families.features.structure import Features
-
 Product = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class FeatureSettings:
+    """The settings of `Features`, which explains them."""
+
+    degree: int
+    harmonics: int
+    period: Array
+    centres: Array | int | None
+    width: Array | None
+    functions: tuple[UserFunction, ...]
+    of: tuple[str, ...] | None
+    about: dict[str, float]
+    delays: int
+    lifted_delays: int
+    inputs: str
+    schedule: str | None
+    schedule_degree: int
+    offset: bool
+    placed: bool
 
 
 class Variable(NamedTuple):
@@ -37,7 +57,7 @@ class Variable(NamedTuple):
 class Catalogue:
     """The terms of some features for a log with these channels. Factors are numbered as in `Lifting`."""
 
-    def __init__(self, features: "Features", measured: tuple[str, ...], inputs: tuple[str, ...]) -> None:
+    def __init__(self, features: FeatureSettings, measured: tuple[str, ...], inputs: tuple[str, ...]) -> None:
         self.features, self.targets, delays = features, len(measured), features.delays
         check_size((len(measured) + len(inputs)) * (delays + 1), self.targets)
         self.variables = [

@@ -1,6 +1,6 @@
 """The user's physics: an ordinary differential equation with named parameters, and the system that samples it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,6 @@ from certidyn.data.arrays import Array, as_count, as_covariance, as_flag, as_pos
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
 from certidyn.families.grey_box.compiled import compiled
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.regression.layout import Layout
@@ -104,11 +102,6 @@ class GreyBox(Structure):
     def second_order(**settings: Any) -> TransferFunction:
         """gain e^(-dead_time s) / (time_constant^2 s^2 + 2 damping time_constant s + 1) from each input."""
         return TransferFunction(2, 0, integrator=False, **settings)
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.grey_box.fit import fit_grey_box
-
-        return fit_grey_box(self, runs, options)
 
     @property
     def kept(self) -> tuple[str, ...]:

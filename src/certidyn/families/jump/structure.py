@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_flag, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.families.jump.hidden_system import HiddenJumpSystem
@@ -157,11 +156,6 @@ class HiddenJump(Structure):
     def observed(self) -> Jump:
         """The largest of these models, with its modes in the log."""
         return Jump(modes=int(np.max(self.hidden)), noise=self.noise, offset=self.offset)
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.jump.hidden_fit import fit_hidden
-
-        return fit_hidden(self, runs, options)
 
     @property
     def kept(self) -> tuple[str, ...]:

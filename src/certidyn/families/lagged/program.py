@@ -69,13 +69,6 @@ class Program(NamedTuple):
             raise InputError("The terms name a channel or a lag that does not exist.")
         return program
 
-    def evaluate(self, windows: Array) -> Array:
-        """The terms for each row of `windows`."""
-        from certidyn.families.lagged.kernels import evaluate
-        from certidyn.systems.kernels import frozen
-
-        return np.asarray(evaluate(self, frozen(windows)))
-
 
 def windows(measured: Array, inputs: Array, history: int, input_lags: range | list[int] | None = None) -> Array:
     """The last `history` measurements, newest first, and the inputs at their lags, by default the same.

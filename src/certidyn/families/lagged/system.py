@@ -9,6 +9,14 @@ from certidyn.families.lagged.program import Program, windows
 from certidyn.systems.analysis.linearisation import SmoothSystem
 
 
+def evaluate_terms(program: Program, windows: Array) -> Array:
+    """The terms for each row of `windows`."""
+    from certidyn.families.lagged.kernels import evaluate
+    from certidyn.systems.kernels import frozen
+
+    return np.asarray(evaluate(program, frozen(windows)))
+
+
 class LaggedSystem(SmoothSystem):
     """The state is the last `warmup` measurements, newest first, and then the past inputs likewise."""
 
@@ -21,7 +29,7 @@ class LaggedSystem(SmoothSystem):
 
     def terms_of(self, windows: Array) -> Array:
         """The terms, for each row of states beside inputs."""
-        return self.program.evaluate(windows)
+        return evaluate_terms(self.program, windows)
 
     def next_measurement(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
         outputs = self.terms_of(np.hstack([states, inputs])) @ self.coefficients.T

@@ -1,6 +1,5 @@
 """The structure for a linear model of measured states."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -9,11 +8,8 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_flag, as_floats, as_matrix, assign
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
+from certidyn.data.trajectory import Channels
 from certidyn.estimation.structure import Regression
-from certidyn.families.constrained import Constrained
 from certidyn.regression.constraints import Constraint, as_constraint
 from certidyn.regression.layout import CONSTANT, Layout
 from certidyn.systems.lagged import lagged_terms
@@ -41,11 +37,6 @@ class Linear(Regression):
     ) -> None:
         A, B = (None if given is None else as_floats(given, name) for name, given in (("A", A), ("B", B)))
         assign(self, A=A, B=B, offset=as_flag(offset, "offset"), constraint=as_constraint(constraint))
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        if self.constraint is None:
-            return super().fit(runs, options)
-        return Constrained(replace(self, constraint=None), self.constraint).fit(runs, options)
 
     linear_in = "states"
 

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
+from certidyn.data.trajectory import Channels
 from certidyn.estimation.structure import Regression
 from certidyn.families.arx.structure import ARX, PerInput
 from certidyn.families.lagged.program import FUNCTIONS, windows
+from certidyn.families.lagged.system import evaluate_terms
 from certidyn.families.narx.system import NARXSystem
 from certidyn.families.narx.terms import Product, compile_products, factors_of, nonlinear_products, product_label
 from certidyn.families.state_space.structure import Focus, as_focus
@@ -75,11 +74,6 @@ class NARX(Regression):
         """The linear part."""
         return ARX(self.output_lags, self.input_lags, self.delay, offset=self.offset)
 
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.narx.fit import fit_narx
-
-        return fit_narx(self, runs, options)
-
     def describe(self) -> str:
         shown = [self.linear.describe().removeprefix("ARX").strip(" ()"), ", ".join(self.functions)]
         shown += [f"degree {self.degree}" if self.degree else "", f"focus {self.focus}" if self.focus else ""]
@@ -124,7 +118,7 @@ class NARX(Regression):
         products = self.nonlinear_terms(Channels(layout.targets, ("",) * inputs.shape[1], False))
         program = compile_products(products, measured.shape[1], inputs.shape[1], history)
         table = np.hstack([windows(measured, inputs, history)[:-1], inputs[history:]])
-        rows.table[:, len(layout.terms) - len(products) : len(layout.terms)] = program.evaluate(table)
+        rows.table[:, len(layout.terms) - len(products) : len(layout.terms)] = evaluate_terms(program, table)
         return rows
 
     def system(self, layout: Layout, coefficients: Array, noise_cov: Array, channels: Channels) -> NARXSystem:

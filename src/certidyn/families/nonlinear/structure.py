@@ -1,6 +1,6 @@
 """The structure for a nonlinear equation of measured states (Sattar's thesis, chapter 2)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_positive, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
-from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
+from certidyn.data.trajectory import Channels
 from certidyn.families.activations import Activation, as_activation
 from certidyn.families.linear.structure import Linear
 from certidyn.families.nonlinear_system import FunctionSystem, NonlinearSystem, as_form
@@ -101,11 +99,6 @@ class Nonlinear(Structure):
     def linear(self) -> Linear:
         """The structure with the same terms and no activation."""
         return Linear(self.A, self.B, offset=self.offset)
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.nonlinear.fit import fit_nonlinear
-
-        return fit_nonlinear(self, runs, options)
 
     @property
     def kept(self) -> tuple[str, ...]:

@@ -7,9 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, as_count, as_flag, as_positive, assign
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
+from certidyn.data.trajectory import Channels
 from certidyn.families.arx.structure import PerInput, for_each_input
 from certidyn.families.nonlinear_state_space.system import NetworkSystem
 from certidyn.families.state_space.structure import StateSpace, shifts
@@ -59,11 +57,6 @@ class NonlinearStateSpace(Structure):
             rng=as_count(rng, "rng"),
             progress=None if progress is None else as_flag(progress, "progress"),
         )
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.nonlinear_state_space.fit import fit_network
-
-        return fit_network(self, runs, options)
 
     @property
     def kept(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
+from certidyn.families.grey_box.fit import fit_grey_box
 from certidyn.families.grey_box.structure import GreyBox
 from certidyn.families.physical.ready import FEWEST_ROWS, ReadyModel
 from certidyn.systems.parameters import Guesses, Parameter, as_parameters
@@ -103,17 +104,19 @@ class Axis(ReadyModel):
         initial = {"position": 0.0} | speed if measures == "position" else speed
         model = GreyBox(EQUATIONS[measures], self.with_given(guesses), initial=initial, noise="none", restarts=0)
         if self.noise == "none":
-            return model.fit(runs, options)
-        free_run: Any = replace(model, iterations=FIRST_ITERATIONS).fit(runs, options)
+            return fit_grey_box(model, runs, options)
+        free_run: Any = fit_grey_box(replace(model, iterations=FIRST_ITERATIONS), runs, options)
         if self.noise is None and free_run.converged and "whiteness" not in free_run.certificate.failed:
             return free_run
         # Under a disturbance the free run turns at the wrong times, so the moves are taken one by one as measured.
         moves = [move for part in parts for move in _moves(part, measures, share, MOVING * top)]
         moves = sorted(moves, key=len)[-MOST_MOVES:]
         if len({move.drive[0, 1] for move in moves}) < 2 - is_one_way:
-            return replace(model, noise=self.noise).fit(runs, options)
+            return fit_grey_box(replace(model, noise=self.noise), runs, options)
         ode = UserFunction.of(GUIDED[measures], "ode")
-        guided: Any = replace(model, ode=ode, parameters=free_run.fitted, noise=self.noise).fit(moves, options)
+        guided: Any = fit_grey_box(
+            replace(model, ode=ode, parameters=free_run.fitted, noise=self.noise), moves, options
+        )
         structure = replace(free_run.structure, parameters=guided.fitted, noise=guided.structure.noise)
         result: Result = replace(
             guided,

@@ -17,6 +17,7 @@ from certidyn.estimation.results.iterative import IterativeResult
 from certidyn.estimation.results.response_summary import response_sections
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Section
+from certidyn.families.grey_box.fit import fit_best
 from certidyn.families.grey_box.structure import GreyBox
 from certidyn.families.physical.ready import ReadyModel
 from certidyn.systems.parameters import Guesses, Parameter, as_parameters
@@ -93,8 +94,6 @@ class Thermal(ReadyModel):
         return "thermal model"
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.grey_box.fit import fit_best
-
         parts = self.stretches(runs, [1, 2], "one temperature, the heating power and perhaps the ambient temperature")
         result = fit_best([self._grey_box(network, parts) for network in self._networks], runs, options)
         return ThermalResult(**{field.name: getattr(result, field.name) for field in fields(result)})

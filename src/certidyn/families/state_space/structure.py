@@ -8,9 +8,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array, as_count, as_flag, assign
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
+from certidyn.data.trajectory import Channels
 from certidyn.families.arx.structure import PerInput, as_counts, for_each_input
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import CONSTANT, Layout, Term
@@ -78,15 +76,6 @@ class StateSpace(Structure):
             drift=bool(drift),
             offset=as_flag(offset, "offset"),
         )
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.state_space.band_fit import fit_in_band, suits_band
-        from certidyn.families.state_space.rivals import fit_state_space
-
-        band = options.band
-        if band is not None and (band.is_stated or suits_band(self, runs, band)):
-            return fit_in_band(self, runs, options, band)
-        return fit_state_space(self, runs, options)
 
     @property
     def takes_band(self) -> bool:
@@ -161,11 +150,6 @@ class NoisyStates(Structure):
 
     def __post_init__(self) -> None:
         assign(self, offset=as_flag(self.offset, "offset"), K=self.K)
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.state_space.noisy_states import fit_noisy_states
-
-        return fit_noisy_states(self, runs, options)
 
     @property
     def kept(self) -> tuple[str, ...]:

@@ -11,9 +11,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_flag, as_floats, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.notes import Note
-from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import Options
-from certidyn.estimation.results.result import Result
+from certidyn.data.trajectory import Channels
 from certidyn.families.transfer_function.choices import MOST_POLES, Choices, PathChoices
 from certidyn.families.transfer_function.form import OutputForm, PathForm
 from certidyn.families.transfer_function.naming import Units, form_values, output_names
@@ -95,11 +93,6 @@ class TransferFunction(Structure):
             input_before=before,
             iterations=as_count(iterations, "iterations", 1),
         )
-
-    def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
-        from certidyn.families.transfer_function.fit import TransferFunctionFit
-
-        return TransferFunctionFit(self, runs, options).result()
 
     @property
     def kept(self) -> tuple[str, ...]:
