@@ -28,6 +28,8 @@ SCRIPTS = [
     "output_models",
     "transfer_functions",
     "ordinary",
+    "blemishes",
+    "rigs",
     "responses",
     "control_safety",
     "pid_tuning",

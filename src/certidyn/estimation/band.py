@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_floats
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE, Check
@@ -123,7 +124,7 @@ def excited_band(runs: Sequence[Trajectory]) -> Band:
     far from their main frequencies. An edge is drawn only where an input has no power to speak of beyond it.
     """
     dt = runs[0].dt
-    parts = [part.drive[:-1] for run in runs for part in run.segments() if len(part) > SHORTEST_RECORD]
+    parts = [part.drive[:-1] for run in runs for part in stretches(run) if len(part) > SHORTEST_RECORD]
     edges = []
     if parts and sum(part.size for part in parts) <= MOST_VALUES:
         signals = ([part[:, index] for part in parts] for index in range(len(runs[0].input_names)))

@@ -92,7 +92,7 @@ class Contest:
 
     @cached_property
     def rows(self) -> int:
-        return sum(len(run) - run.missing_rows for run in self.runs)
+        return round(sum(np.isfinite(run.measured).sum() for run in self.runs) / len(self.runs[0].names))
 
     def error(self, rival: Rival) -> float:
         """The free-run error on the fitted rows, as a share of the signals' spread."""

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import STATE_MODEL_SHARE, Options
@@ -75,7 +76,7 @@ class _Field:
         self.is_final = False  # whether the transfer functions left out rows that would mislead every other family
         self.is_strained = False  # whether they needed odd forms
         self.is_long_enough = self.contest.rows >= max(
-            FEWEST_ROWS, FEWEST_RUN_ROWS * sum(len(run.segments()) for run in runs)
+            FEWEST_ROWS, FEWEST_RUN_ROWS * sum(len(stretches(run)) for run in runs)
         )
 
     def refusal(self) -> Result | None:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from certidyn.data.arrays import column_range
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.rivalry import log_determinant
@@ -31,7 +32,7 @@ class Prospects:
     @property
     def has_still_input(self) -> bool:
         """Whether an input makes no move after the first rows of each run."""
-        ranges = [np.nan_to_num(np.ptp(run.drive[2:-1], axis=0)) for run in self.runs if len(run) > 3]
+        ranges = [np.diff(column_range(run.drive[2:-1]), axis=0)[0] > 0 for run in self.runs if len(run) > 3]
         return bool(ranges) and not np.max(ranges, axis=0).all()
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.gaps import stretches
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.dynamics import Dynamics
 from certidyn.estimation.symptoms import first_rows
@@ -19,7 +20,7 @@ SHARE_WITHIN = 0.9  # of the draws
 
 def input_spectrum(runs: Sequence[Trajectory]) -> Array:
     """For bands that are even in the logarithm: a frequency in radians per unit of time, and each input's power."""
-    parts = [part.drive[:-1] for run in first_rows(runs, MOST_ROWS) for part in run.segments() if len(part) > 2]
+    parts = [part.drive[:-1] for run in first_rows(runs, MOST_ROWS) for part in stretches(run) if len(part) > 2]
     longest, inputs = max(map(len, parts), default=2), len(runs[0].input_names)
     table = np.zeros((BANDS, 1 + inputs))
     weights, level = np.zeros(BANDS), np.vstack([*parts, np.zeros((0 if parts else 1, inputs))]).mean(axis=0)

@@ -61,10 +61,13 @@ def check_innovations(model: FilterModel, signals: Signals, names: Sequence[str]
     if model.error < 1e-7:
         return ()
     # Under feedback, an input without a direct term holds its own row's noise.
-    inputs = np.where(np.array(signals.delays) == 0, signals.inputs[1:], signals.inputs[:-1])
-    errors = model.rows[1:, -len(names) :]
-    predictions = signals.outputs[1:] - errors
-    return check_residuals(errors, model.states[1:], inputs, names, Noise(), INNOVATION_RULES, predictions=predictions)
+    rows = 1 + np.flatnonzero(signals.is_read[1:].all(axis=1))
+    inputs = np.where(np.array(signals.delays) == 0, signals.inputs[rows], signals.inputs[rows - 1])
+    errors = model.rows[rows, -len(names) :]
+    predictions = signals.outputs[rows] - errors
+    return check_residuals(
+        errors, model.states[rows], inputs, names, Noise(), INNOVATION_RULES, predictions=predictions
+    )
 
 
 def caveats(signals: Signals, options: Options) -> list[str]:

@@ -16,8 +16,13 @@ _compiled = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 
 
 @_compiled
-def run_filter(theta: Array, inputs: Array, outputs: Array, edges: Array, initial: Array, rows: Array) -> None:
-    """Fill `rows` with z over each (first, last) in `edges`, from that stretch's `initial` state."""
+def run_filter(
+    theta: Array, inputs: Array, outputs: Array, is_read: Array, edges: Array, initial: Array, rows: Array
+) -> None:
+    """Fill `rows` with z over each (first, last) in `edges`, from that stretch's `initial` state.
+
+    This is the Kalman filter at its steady gain, which passes over a missing reading.
+    """
     n, m, p = initial.shape[1], inputs.shape[1], outputs.shape[1]
     for stretch in range(len(edges)):
         first, last = edges[stretch]
@@ -36,11 +41,13 @@ def run_filter(theta: Array, inputs: Array, outputs: Array, edges: Array, initia
                 total = outputs[t, i]
                 for j in range(1 + n + m):
                     total -= theta[n + i, j] * rows[t, j]
-                rows[t, 1 + n + m + i] = total
+                rows[t, 1 + n + m + i] = total if is_read[t, i] else 0.0
 
 
 @_compiled
-def transient_sums(loop: Array, seen: Array, errors: Array, edges: Array, grams: Array, scores: Array) -> None:
+def transient_sums(
+    loop: Array, seen: Array, errors: Array, is_read: Array, edges: Array, grams: Array, scores: Array
+) -> None:
     """Add, for each stretch, O'O to `grams` and O' errors to `scores`, where O stacks seen @ loop^t."""
     p, n = seen.shape
     for stretch in range(len(edges)):
@@ -50,9 +57,9 @@ def transient_sums(loop: Array, seen: Array, errors: Array, edges: Array, grams:
             for k in range(p):
                 for i in range(n):
                     scores[stretch, i] += now[k, i] * errors[t, k]
-                    total = 0.0
+                    total, weight = 0.0, now[k, i] if is_read[t, k] else 0.0
                     for j in range(n):
-                        grams[stretch, i, j] += now[k, i] * now[k, j]
+                        grams[stretch, i, j] += weight * now[k, j]
                         total += now[k, j] * loop[j, i]
                     later[k, i] = total
                     size += total * total

@@ -57,7 +57,9 @@ class OrderChoice(NamedTuple):
         """The deviance for each row in the log's units, so that fits which lose different rows to a delay compare."""
         signals = self.problem.signals
         units = 2 * np.log(signals.scale[signals.inputs.shape[1] :]).sum()
-        return math.inf if self.problem.goal == "simulation" else float(self.model.cost / len(signals) + units)
+        return (
+            math.inf if self.problem.goal == "simulation" else float(self.model.cost / signals.readings.mean() + units)
+        )
 
     @property
     def score(self) -> float:

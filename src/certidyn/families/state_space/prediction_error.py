@@ -161,16 +161,16 @@ class FilterProblem(Predictor[FilterModel]):
         rows, initial = np.zeros((len(signals), theta.shape[1])), np.zeros((len(edges), order))
         reach = head or int(20 * order + 60 / max(1 - radius, 1e-12))
         heads = np.minimum(edges, edges[:, :1] + reach)
-        run_filter(theta, signals.inputs, signals.outputs, heads, initial, rows)
+        run_filter(theta, signals.inputs, signals.outputs, signals.is_read, heads, initial, rows)
         grams = np.tile(INITIAL_PRECISION * np.eye(order), (len(edges), 1, 1))
         seen = whitener @ theta[order:, 1 : 1 + order]
-        transient_sums(loop, seen, rows[: heads[-1, 1], -outputs:] @ whitener.T, heads, grams, initial)
+        transient_sums(loop, seen, rows[: heads[-1, 1], -outputs:] @ whitener.T, signals.is_read, heads, grams, initial)
         if not np.isfinite(grams.sum() + initial.sum()):
             return refused
         initial = _solve(grams, initial[:, :, None])[:, :, 0].copy()
-        run_filter(theta, signals.inputs, signals.outputs, edges, initial, rows)
+        run_filter(theta, signals.inputs, signals.outputs, signals.is_read, edges, initial, rows)
         errors = rows[:, -outputs:]
-        covariance = errors.T @ errors / len(rows)
+        covariance = errors.T @ errors / np.sqrt(np.outer(signals.readings, signals.readings))
         if not covariance.trace() < 1e12:
             return refused
         covariance += np.diag(NOISE_FLOOR**2 + 1e-13 * covariance.diagonal())
@@ -180,7 +180,7 @@ class FilterProblem(Predictor[FilterModel]):
         else:
             root = np.linalg.cholesky(covariance)
             whitener, misfit = np.linalg.inv(root), np.log(root.diagonal()).sum()
-        cost = 2 * len(rows) * misfit + INITIAL_PRECISION * np.square(initial).sum()
+        cost = 2 * signals.readings.mean() * misfit + INITIAL_PRECISION * np.square(initial).sum()
         return FilterModel(theta, rows, covariance, whitener, float(cost))
 
     def linearise(self, model: FilterModel, batches: int = 1, *, for_bounds: bool = False) -> Linearisation:
@@ -192,6 +192,9 @@ class FilterProblem(Predictor[FilterModel]):
         grams, owners, stretches, crossed, own = derivative_sums(
             model.theta, np.moveaxis(directions, 0, -1), model.rows, model.whitener, edges, batches
         )
+        share = self.signals.readings.mean() / len(self.signals)  # the sums take every row to have its readings
+        for products in (grams[:, :-1, :-1], crossed[:, :, :-1], own):
+            products *= share
         firsts = np.flatnonzero(np.diff(stretches, prepend=-1))
         precisions = np.add.reduceat(own, firsts) + INITIAL_PRECISION * np.eye(model.order)
         follow = _solve(precisions, np.add.reduceat(crossed, firsts))  # how the best initial states follow a change

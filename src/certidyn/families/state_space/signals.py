@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.gaps import interpolated, stretches
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.regress import require_rows
 from certidyn.families.state_space.structure import shifts
@@ -15,10 +17,11 @@ SAMPLED_STRETCHES = 4
 
 @dataclass(frozen=True, eq=False)
 class Signals:
-    """`edges` holds the first row and one past the last of each stretch without missing values.
+    """`edges` holds the first row and one past the last of each stretch.
 
     An input with a delay beyond 1 is moved later by the excess. `centre` and `scale` undo the standardisation of the
-    inputs and then the outputs. Without an `offset`, nothing is centred.
+    inputs and then the outputs. Without an `offset`, nothing is centred. Where a reading is missing, `is_read` is false,
+    and the output is interpolated for the first guesses.
     """
 
     inputs: Array
@@ -28,29 +31,38 @@ class Signals:
     scale: Array
     delays: tuple[int, ...]
     offset: bool
+    is_read: Array
 
     @classmethod
     def of(cls, runs: Sequence[Trajectory], delays: Sequence[int], offset: bool, needed: int = 2) -> "Signals":
         """The rows of some runs, of which there must be `needed`."""
         moved = shifts(delays)
         skip, parts = max(moved, default=0), []
-        for part in (part for run in runs for part in run.segments()):
+        for part in (part for run in runs for part in stretches(run)):
             last = len(part) - bool(np.isnan(part.drive[-1]).any())
-            if last - skip >= 2:
+            if np.isfinite(part.measured[skip:last]).sum(axis=0).min() >= 2:
                 inputs = [part.drive[skip - shift : last - shift, channel] for channel, shift in enumerate(moved)]
                 parts.append(np.column_stack([*inputs, part.measured[skip:last]]))
-        require_rows(runs, sum(map(len, parts)), needed, skip + 1)
-        table, ends = np.vstack(parts), np.cumsum([0, *map(len, parts)])
+        is_read = ~np.isnan(np.vstack([runs[0].measured[:0], *(part[:, len(moved) :] for part in parts)]))
+        require_rows(runs, int(is_read.sum(axis=0).min()), needed, skip + 1)
+        table = np.vstack(parts if is_read.all() else [interpolated(part, len(part)) for part in parts])
+        ends = np.cumsum([0, *map(len, parts)])
         centre = table.mean(axis=0) * offset
         table -= centre
         scale = np.sqrt(np.einsum("ij,ij->j", table, table) / len(table))
         scale[scale <= 1e-14 * np.abs(centre)] = 1
         table /= scale
         driven, measured = (np.ascontiguousarray(part) for part in np.hsplit(table, [len(moved)]))
-        return cls(driven, measured, np.column_stack([ends[:-1], ends[1:]]), centre, scale, tuple(delays), offset)
+        edges = np.column_stack([ends[:-1], ends[1:]])
+        return cls(driven, measured, edges, centre, scale, tuple(delays), offset, is_read)
 
     def __len__(self) -> int:
         return len(self.outputs)
+
+    @cached_property
+    def readings(self) -> Array:
+        """How many each output has."""
+        return np.asarray(np.maximum(self.is_read.sum(axis=0), 1))
 
     @property
     def typical_length(self) -> int:
@@ -69,4 +81,6 @@ class Signals:
         kept = np.concatenate([np.arange(*span) for span in spans])
         ends = np.cumsum([0, *(last - first for first, last in spans)])
         edges = np.column_stack([ends[:-1], ends[1:]])
-        return replace(self, inputs=self.inputs[kept], outputs=self.outputs[kept], edges=edges)
+        return replace(
+            self, inputs=self.inputs[kept], outputs=self.outputs[kept], edges=edges, is_read=self.is_read[kept]
+        )
