@@ -9,11 +9,10 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.regression.solvers.levenberg import minimise
 from certidyn.regression.solvers.predictor import Linearisation, Predictor
-from certidyn.systems.disturbance import WHITE, DisturbanceForm, Whitener, strongest_tone
+from certidyn.systems.disturbance import MOST_TONES, WHITE, DisturbanceForm, Whitener, new_tone
 
 STEP = 1e-6  # of a forward difference, as a share of a value's reach
 ITERATIONS, TOLERANCE = 20, 0.1
-MOST_TONES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +54,7 @@ def fit_disturbance(signals: Signals, *, most_sums: int = 1, most_tones: int = M
     best, count = None, int(signals.used.sum())
     while best is not (best := min(fits.values(), key=lambda fit: fit.score)) and math.isfinite(best.score):
         moves = list(best.form.neighbours(best.theta.tolist(), most_sums))
-        frequency, share = strongest_tone(best.errors)
-        if best.form.tones < most_tones and count * share > 3 * math.log(count):
+        if best.form.tones < most_tones and (frequency := new_tone(best.form, best.errors, count)):
             moves.append((best.form._replace(tones=best.form.tones + 1), [np.append(best.theta, frequency)]))
         for form, guesses in moves:
             if form not in fits and form.unknowns < count / 4:

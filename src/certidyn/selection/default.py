@@ -11,6 +11,7 @@ import numpy as np
 from certidyn.data.errors import InputError
 from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
+from certidyn.data.readings import reading_factor
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import STATE_MODEL_SHARE, Options
 from certidyn.estimation.regress import fit_regression
@@ -28,6 +29,7 @@ from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.families.transfer_function.structure import FROM_REST, MOST_INPUTS, TransferFunction
 from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
 from certidyn.selection.agreement import with_agreement
+from certidyn.selection.fitters import fit_structure
 from certidyn.selection.prospects import Prospects
 from certidyn.systems.linear_system import LinearSystem
 
@@ -56,10 +58,18 @@ def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
     """The simplest model that serves, with intervals that allow for every rival that the data leaves."""
     if runs[0].modes is not None:
         return fit_regression(Jump(), runs, options)
+    if reading_factor(runs) > 1:
+        return fit_structure(TransferFunction(), runs, options)
     field = _Field(runs, options)
     if (refusal := field.refusal()) is not None:
         return refusal
     return field.of_states() if runs[0].channels.are_states else field.of_outputs()
+
+
+def takes_sparse_readings(runs: Sequence[Trajectory]) -> bool:
+    """Whether transfer functions can be tried, which need no reading in most rows."""
+    inputs, outputs = len(runs[0].input_names), len(runs[0].names)
+    return runs[0].modes is None and 1 <= inputs <= MOST_INPUTS and inputs * outputs <= MOST_PAIRS
 
 
 class _Field:
@@ -214,9 +224,7 @@ class _Field:
     def _add_transfer_functions(self) -> None:
         from certidyn.families.transfer_function.fit import TransferFunctionFit  # it loads the compiler
 
-        inputs, outputs = len(self.channels.inputs), len(self.channels.measured)
-        is_allowed = 1 <= inputs <= MOST_INPUTS and inputs * outputs <= MOST_PAIRS
-        if is_allowed and self.is_long_enough and not self.prospects.are_outputs_coupled:
+        if takes_sparse_readings(self.runs) and self.is_long_enough and not self.prospects.are_outputs_coupled:
             tests_a_proof = self.channels.are_states and self.simplest.certificate.grade == "proven"
             with suppress(InputError):  # there are too few rows for so many paths
                 found = TransferFunctionFit(

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import as_confidence
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note, as_notes, with_code
 from certidyn.data.readings import at_readings, reading_factor, readings_note
 from certidyn.data.trajectory import Trajectory, as_runs
@@ -22,7 +24,7 @@ from certidyn.estimation.streaming.stream import Stream
 from certidyn.estimation.symptoms import is_transposed
 from certidyn.selection.check.check import check
 from certidyn.selection.check.findings import CHANGES
-from certidyn.selection.default import fit_default
+from certidyn.selection.default import fit_default, takes_sparse_readings
 from certidyn.selection.fitters import fit_structure
 from certidyn.selection.in_band import NOT_STREAMED, fit_within
 from certidyn.systems.structure import Structure
@@ -71,11 +73,13 @@ def fit(
     else:
         runs, is_whole = as_runs(data), True
     step_band = None if test is None else _step_band(test, runs, confidence, is_whole=is_whole)
-    factor = reading_factor(runs)
+    skips_readings = takes_sparse_readings(runs) if structure is None else getattr(structure, "skips_readings", False)
+    factor = 1 if skips_readings and is_whole else reading_factor(runs)
     if factor > 1 and isinstance(data, Stream) and not is_whole:
         data = data.decimated(factor)
         runs, is_whole = data.sample()
-    runs = at_readings(runs)
+    if factor > 1:
+        runs = at_readings(runs)
     options = Options(as_confidence(confidence), stated_noise(runs[0].channels, noise_cov, sensor_noise, input_noise))
     with connected(client) as workers:
         if is_whole or not isinstance(data, Stream):
@@ -92,7 +96,7 @@ def fit(
     notes = [
         *as_notes((note for run in runs for note in run.notes), "log"),
         *readings_note(factor),
-        *_missing_values(runs),
+        *_missing_values(runs, result.system.skips_readings),
         *as_notes(result.notes),
     ]
     checked_names = {one.name for one in result.certificate.checks}
@@ -138,10 +142,12 @@ def _in_memory(structure: Structure | None, runs: Sequence[Trajectory], options:
     return fit_structure(structure, runs, options)
 
 
-def _missing_values(runs: Sequence[Trajectory]) -> list[Note]:
-    count = sum(run.missing_rows for run in runs)
-    return (
-        [Note("missing values", f"{count} rows with a missing value were dropped, and no row of the fit spans one.")]
-        if count
-        else []
-    )
+def _missing_values(runs: Sequence[Trajectory], skips_readings: bool) -> list[Note]:
+    if not (count := sum(run.missing_rows for run in runs)):
+        return []
+    text = f"{count} rows with a missing value were dropped, and no row of the fit spans one."
+    if skips_readings:
+        text = f"{count} rows have a missing value. The model runs on through them."
+        if any(np.isnan(run.drive[:-1]).any() for run in runs):
+            text += f" A gap in an input is bridged by a straight line, if it is at most {LONGEST_BRIDGE} rows long."
+    return [Note("missing values", text)]

@@ -14,6 +14,7 @@ BOUND, REACH = 9.0, 1.5  # of a value of the random part: its largest size, and 
 NEW_COLOURS = ((0.6, 0.4), (0.4, 0.6), (0.9, 0.2), (0.92, 0.85), (0.985, 0.97))  # first guesses of a pole and a zero
 NEW_DRIFTS = (0.5, 0.9, 0.98, 0.997)  # of the zero beside a new sum
 TONE_DECAY, TONE_TRACKING = 1e-6, 0.02  # for each radian of a sinusoid: how it fades, and how a filter follows it
+MOST_TONES, FEWEST_CYCLES, PADDING = 4, 3, 4  # the last is the points of a spectrum for each of its lines
 DIP_FREQUENCIES = np.array([2.5, 2.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.0])  # radians per sample
 
 
@@ -183,15 +184,18 @@ class Whitener(NamedTuple):
         return self._replace(gains=np.tile(last, (len(self.gains), 1)))(table)
 
 
-def strongest_tone(errors: Array) -> tuple[float, float]:
-    """The frequency of the sinusoid that best explains some white errors, and the share of their squares in it."""
+def new_tone(form: DisturbanceForm, errors: Array, count: int) -> float | None:
+    """The frequency of a further tone, if one line of the spectrum of `count` errors towers over its neighbours."""
     from scipy.fft import next_fast_len, rfft
 
-    size = next_fast_len(4 * len(errors), True)
+    size = next_fast_len(PADDING * len(errors), True)
     powers = np.abs(rfft(errors, size)) ** 2
-    powers[: 3 * size // len(errors)] = 0  # fewer than three cycles are a drift
-    line = int(powers.argmax())
-    return 2 * math.pi * line / size, 2 * float(powers[line] / (len(errors) * (errors @ errors) + 1e-300))
+    first = FEWEST_CYCLES * PADDING
+    if form.tones >= MOST_TONES or len(powers) <= first:
+        return None
+    line = first + int(powers[first:].argmax())
+    floor = np.median(powers[max(line - 15 * PADDING, line // 2) : line + 15 * PADDING]) / math.log(2)
+    return 2 * math.pi * line / size if powers[line] > 2 * math.log(count) * floor else None
 
 
 def values_of(poles: Sequence[complex], zeros: Sequence[complex], frequencies: Sequence[float] = ()) -> Array:

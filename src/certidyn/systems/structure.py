@@ -16,6 +16,7 @@ class Structure(Frozen, ABC):
     """A model family with its settings. It names a model's coefficients and turns them into a system."""
 
     needs_states: ClassVar[bool] = False  # whether the whole state must be measured
+    skips_readings: ClassVar[bool] = False  # whether it fits at the inputs' rate where only some rows have a reading
 
     @property
     def kept(self) -> tuple[str, ...]:

@@ -20,8 +20,8 @@ class Signals:
     """`edges` holds the first row and one past the last of each stretch.
 
     An input with a delay beyond 1 is moved later by the excess. `centre` and `scale` undo the standardisation of the
-    inputs and then the outputs. Without an `offset`, nothing is centred. Where a reading is missing, `is_read` is false,
-    and the output is interpolated for the first guesses.
+    inputs and then the outputs. Without an `offset`, nothing is centred. Where a reading is missing, `is_read` is
+    false, and the output is interpolated for the first guesses.
     """
 
     inputs: Array

@@ -84,7 +84,8 @@ class TransferFunctionFit:
     @cached_property
     def system(self) -> SampledSystem:
         record, states = self.fits[0].record, max(path.states for fit in self.fits for path in fit.shown.form.paths)
-        warmup = usual_warmup(len(record) // len(record.edges), states + 1)
+        spacing = round(max(len(fit.record) / fit.record.used.sum() for fit in self.fits))  # rows for each reading
+        warmup = spacing * usual_warmup(len(record) // len(record.edges) // spacing, states + 1)
         outputs = [(fit.shown.form, fit.values) for fit in self.fits]
         return system_of(outputs, self.fits[0].units.levels, self.noise_cov, self.channels.dt, warmup)
 

@@ -8,6 +8,7 @@ import scipy
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
+from certidyn.estimation.results.text import number
 from certidyn.families.transfer_function.output_fit import OutputFit
 from certidyn.families.transfer_function.structure import FROM_REST, TransferFunction
 from certidyn.guarantees.checks.rules import Check
@@ -25,6 +26,10 @@ def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
         yield Note(
             "drift", f"{name} drifts. The drift was modelled apart from the plant, and the intervals allow for it."
         )
+    if form.noise.tones:
+        frequencies = form.noise.frequencies(fit.shown.point.shape[form.spans[-1]].tolist())
+        periods = ", ".join(number(2 * np.pi * fit.channels.dt / one) for one in frequencies)
+        yield Note("cycle", f"{name} holds a cycle of period {periods}, which was modelled apart from the plant.")
     if (rows := fit.discounted.get("spikes")) is not None:
         places = fit.record.places(rows[:MOST_NAMED_ROWS])
         listed = ", ".join(f"{row}" if len(runs) == 1 else f"{row} of run {run}" for run, row in places)

@@ -52,6 +52,8 @@ class TransferFunction(Structure):
     or on `input_before` for a log that begins with its step.
     """
 
+    skips_readings = True
+
     poles: Array | int | None
     zeros: Array | int | None
     delay: Array | float | None

@@ -10,11 +10,11 @@ from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import PRICE
 from certidyn.families.transfer_function.choices import MOST_POLES
 from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, lags_of
-from certidyn.families.transfer_function.likelihood import slowness
+from certidyn.families.transfer_function.likelihood import Likelihood, slowness
 from certidyn.families.transfer_function.search.grid import best_on_grid
 from certidyn.families.transfer_function.search.moves import Move, is_slow
 from certidyn.families.transfer_function.search.walk import FormFit, FormSearch
-from certidyn.systems.disturbance import DRIFT, WHITE, DisturbanceForm, values_of
+from certidyn.systems.disturbance import DRIFT, WHITE, DisturbanceForm, new_tone, values_of
 
 FIRST_DRIFT = 1.5  # as a value of the noise: a level that follows the readings over about ten samples
 SMOOTH = DisturbanceForm(1, 2, 1)  # a drift behind a lag, as a load makes it on a position that is measured finely
@@ -59,6 +59,7 @@ def leap(search: FormSearch) -> None:
         best = search.best
         for index in range(len(search.choices.paths)):
             _try_resonance(search, index)
+        _try_tone(search)
         if search.best is best:
             return
 
@@ -160,3 +161,19 @@ def _try_resonance(search: FormSearch, index: int) -> None:
         larger = path._replace(poles=path.poles + 2, zeros=path.zeros + 2 * (own.zeros is None))
         shape = best.form.spliced(best.point.shape, index, np.append(denominator, values[-1]))
         search.fit(Move("resonance", index, best.form.with_path(index, larger), [shape]), best.score)
+
+
+def _try_tone(search: FormSearch) -> None:
+    """Try the sinusoid that best explains what the best fit leaves, such as hum or a daily cycle."""
+    best = search.best
+    if search.record.band or search.choices.noises == (WHITE,) or best.form.paths[0].unstable:
+        return
+    noise, span = best.form.noise, best.form.spans[-1]
+    # A coloured disturbance may have taken up much of a tone, so it is sought under plainer ones too.
+    for plain, values in {WHITE: [], DRIFT: [FIRST_DRIFT], noise._replace(tones=0): best.point.shape[span]}.items():
+        form = replace(best.form, noise=plain._replace(tones=noise.tones))
+        kept = np.append(values[: plain.size], noise.frequencies(best.point.shape[span].tolist()))
+        point = Likelihood(search.record, form).at(best.form.spliced(best.point.shape, -1, kept), best.point)
+        if point.cost < math.inf and (frequency := new_tone(form.noise, point.errors, search.record.count)):
+            form = replace(form, noise=form.noise._replace(tones=noise.tones + 1))
+            search.fit(Move("tone", None, form, [np.append(point.shape, frequency)]), best.score)

@@ -29,6 +29,7 @@ def least_price(choices: Choices, form: OutputForm, record: OutputRecord) -> flo
     """What is added to a form's deviance, whatever its numbers."""
     size = form.size + _start_size(form) * len(record.edges)
     total = PRICE * size * record.count / max(record.count - size, 1) + UNUSUAL * max(form.noise.zeros - 1, 0)
+    total += 2 * math.log(record.count) * form.noise.tones  # each could have been at any line of the spectrum
     for path in form.paths:
         total += 0 if path.idle else EFFECT_PRICE - LAG_DISCOUNT * min(max(path.poles - path.zeros - 1, 0), 2)
         total += PRICE * path.is_direct  # in place of the dead time that it does not fit
