@@ -41,7 +41,7 @@ def test_the_format_does_not_follow_python_names(tmp_path, monkeypatch):
     cd.save(cd.Sparse(3), tmp_path / "few.json")
     assert json.loads((tmp_path / "few.json").read_text()) == {
         "format": "certidyn",
-        "version": 2,
+        "version": 3,
         "type": "Few",
         "count": 3,
     }

@@ -20,7 +20,7 @@ from certidyn.io.saved.kinds import kind_of
 from certidyn.io.saved.migration import from_version_1
 
 FORMAT = "certidyn"
-VERSION = 2
+VERSION = 3
 OWN_FUNCTIONS = {one.name: one.function for one in (*axis.EQUATIONS.values(), *thermal.EQUATIONS.values())}
 # Endings that would make a person or a program expect something other than JSON.
 OTHER_FORMATS = (
@@ -77,9 +77,9 @@ def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
         raise InputError(f"{name} is not JSON ({error}). Give a file written by save or --save.") from error
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise InputError(f"{name} is not a certidyn file. Give a file written by save or --save.")
-    if (version := document.get("version")) not in (1, VERSION):
+    if (version := document.get("version")) not in range(1, VERSION + 1):
         raise InputError(
-            f"{name} has format version {version}, and this release reads 1 and {VERSION}. Upgrade certidyn."
+            f"{name} has format version {version}, and this release reads 1 to {VERSION}. Upgrade certidyn."
         )
     document.pop("summary", None)
     document.pop("sections", None)

@@ -170,9 +170,10 @@ def _try_tone(search: FormSearch) -> None:
         return
     noise, span = best.form.noise, best.form.spans[-1]
     # A coloured disturbance may have taken up much of a tone, so it is sought under plainer ones too.
-    for plain, values in {WHITE: [], DRIFT: [FIRST_DRIFT], noise._replace(tones=0): best.point.shape[span]}.items():
+    own: list[float] = best.point.shape[span].tolist()
+    for plain, values in {DRIFT: [FIRST_DRIFT], WHITE: [], noise._replace(tones=0): own}.items():
         form = replace(best.form, noise=plain._replace(tones=noise.tones))
-        kept = np.append(values[: plain.size], noise.frequencies(best.point.shape[span].tolist()))
+        kept = values[: plain.size] + noise.frequencies(own)
         point = Likelihood(search.record, form).at(best.form.spliced(best.point.shape, -1, kept), best.point)
         if point.cost < math.inf and (frequency := new_tone(form.noise, point.errors, search.record.count)):
             form = replace(form, noise=form.noise._replace(tones=noise.tones + 1))
