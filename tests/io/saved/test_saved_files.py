@@ -14,7 +14,7 @@ from released_numbers import FUNCTIONS, numbers_of
 import certidyn as cd
 from certidyn.io.saved.codec import encode
 from certidyn.io.saved.migration import from_version_1
-from certidyn.io.saved.saving import to_json
+from certidyn.io.saved.saving import VERSION, to_json
 
 HERE = Path(__file__).parent
 NUMBERS = json.loads((HERE / "numbers1.json").read_text())
@@ -51,7 +51,7 @@ def test_a_version_1_file_opens_whole(version_1, name):
     assert old == untouched
     item = cd.load(version_1 / name, functions=FUNCTIONS)
     assert str(item)
-    assert_contains(json.loads(to_json(item)), migrated)
+    assert_contains(json.loads(to_json(item)), migrated | {"version": VERSION})
 
 
 def assert_gives(path, released):
