@@ -12,6 +12,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.systems import conversions
 from certidyn.systems.linear_system import FEW_STATES, LinearSystem
+from certidyn.systems.output_error import corrected_simulation
 
 MOST_DENSE_STATES = 10_000
 MOST_FOLDED_STATES = 500  # beyond this, a loop in Python is faster than a compiled one over the whole matrices
@@ -30,7 +31,8 @@ class DelayedSystem(LinearSystem):
 
     Before the first row of a run, each input is taken to have had its first value. The warmup begins with
     `lead_in` rows whose measurements are passed over, so that a start need not rest on that guess. A system that was
-    sampled from a `continuous` one keeps it.
+    sampled from a `continuous` one keeps it. If it `is_output_error`, a prediction is the free run, shifted by its last
+    error.
     """
 
     core: LinearSystem
@@ -40,6 +42,7 @@ class DelayedSystem(LinearSystem):
     by_input: bool
     lead_in: int
     continuous: conversions.ContinuousSystem | None
+    is_output_error: bool = False
 
     def __new__(cls, *arguments: Any, **fields: Any) -> Any:
         """`dataclasses.replace` passes the whole matrices, and gets the plain system that has them."""
@@ -55,6 +58,7 @@ class DelayedSystem(LinearSystem):
         by_input: bool = True,
         lead_in: int = 0,
         continuous: conversions.ContinuousSystem | None = None,
+        is_output_error: bool = False,
     ) -> None:
         sources, lags, inputs = np.array(sources, int), np.array(lags, int), as_count(inputs, "inputs")
         is_shaped = sources.shape == lags.shape == (core.input_size,)
@@ -64,7 +68,7 @@ class DelayedSystem(LinearSystem):
                 f"inputs needs a source below {inputs} and a lag of 0 or more."
             )
         assign(self, core=core, sources=sources, lags=lags, inputs=inputs)
-        assign(self, by_input=by_input, lead_in=lead_in, continuous=continuous)
+        assign(self, by_input=by_input, lead_in=lead_in, continuous=continuous, is_output_error=is_output_error)
 
     are_states = False
     dt, at_rest, channels = _of_core("dt"), _of_core("at_rest"), _of_core("channels")
@@ -240,6 +244,9 @@ class DelayedSystem(LinearSystem):
             core.track(tapped[self.lead_in :]), self._earlier(run, *self.slots, self.warmup, len(run) + 1)
         )
 
+    def predict(self, run: Trajectory, horizon: int) -> Array:
+        return corrected_simulation(self, run, horizon) if self.is_output_error else super().predict(run, horizon)
+
     def innovation_form(self) -> LinearSystem:
         return self if self.core.K is not None else self._around(self.core.innovation_form())
 
@@ -256,7 +263,7 @@ class DelayedSystem(LinearSystem):
 
     def _around(self, core: LinearSystem) -> Any:
         """The same delays around another core."""
-        settings = {name: getattr(self, name) for name in ("by_input", "lead_in", "continuous")}
+        settings = {name: getattr(self, name) for name in ("by_input", "lead_in", "continuous", "is_output_error")}
         return DelayedSystem(core, self.sources, self.lags, self.inputs, **settings)
 
     def _continuous_after(self, core: LinearSystem, lags: Array, delays: Array) -> conversions.ContinuousSystem:

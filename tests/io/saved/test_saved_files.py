@@ -13,7 +13,7 @@ from released_numbers import FUNCTIONS, numbers_of
 
 import certidyn as cd
 from certidyn.io.saved.codec import encode
-from certidyn.io.saved.migration import from_version_1
+from certidyn.io.saved.migration import migrated
 from certidyn.io.saved.saving import VERSION, to_json
 
 HERE = Path(__file__).parent
@@ -47,11 +47,11 @@ def assert_contains(new, old):
 def test_a_version_1_file_opens_whole(version_1, name):
     old = json.loads((version_1 / name).read_text())
     untouched = copy.deepcopy(old)
-    migrated = from_version_1(old)
+    present = migrated(old)
     assert old == untouched
     item = cd.load(version_1 / name, functions=FUNCTIONS)
     assert str(item)
-    assert_contains(json.loads(to_json(item)), migrated | {"version": VERSION})
+    assert_contains(json.loads(to_json(item)), present | {"version": VERSION})
 
 
 def assert_gives(path, released):
@@ -90,3 +90,16 @@ def test_a_version_2_file_opens_whole(name, tmp_path):
 def test_a_version_2_file_gives_the_numbers_that_its_release_gave(name, tmp_path):
     with zipfile.ZipFile(HERE / "version2.zip") as files:
         assert_gives(files.extract(name, tmp_path), NUMBERS_2[name])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_process_system_with_two_inputs_keeps_its_responses(version, tmp_path):
+    A, B = np.zeros((7, 7)), np.zeros((7, 2))
+    A[:2, :2], B[:2, 0], A[:2, 2], B[2, 0] = [[0.9, 0.2], [-0.1, 0.7]], [0.1, 0.3], [0.2, 0.1], 1
+    A[3, [3, 5, 6]], A[5, 4], A[6, 5], B[4, 1] = [0.8, 0.3, 0.4], 1, 1, 1
+    old = cd.LinearSystem(A, B, np.eye(7)[[0]] + np.eye(7)[[3]], K=np.zeros(7), noise_cov=1, warmup=20)
+    document = json.loads(to_json(old)) | {"type": "ProcessSystem", "version": version}
+    (tmp_path / "old.json").write_text(json.dumps(document))
+    system = cd.load(tmp_path / "old.json")
+    np.testing.assert_allclose(system.step_response(30), old.step_response(30), atol=1e-12)
+    assert system.warmup == 20 and system.is_output_error

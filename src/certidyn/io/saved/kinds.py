@@ -167,7 +167,6 @@ KINDS = (
         "delays about arguments frequencies centres widths functions products",
     ),
     Kind("FeatureSystem", "families.features.system:FeatureSystem", "coefficients terms lifting noise_cov dt"),
-    Kind("ProcessSystem", "io.saved.process_system:ProcessSystem", LINEAR_SYSTEM),
     Kind("OdeSystem", "families.grey_box.structure:OdeSystem", "model inputs spread noise_cov dt"),
     Kind("HiddenJumpSystem", "families.jump.hidden_system:HiddenJumpSystem", JUMP_SYSTEM),
     Kind("JumpSystem", "families.jump.system:JumpSystem", JUMP_SYSTEM),
@@ -183,7 +182,11 @@ KINDS = (
         "FunctionSystem", "families.nonlinear_system:FunctionSystem", "function parameters typical inputs noise_cov dt"
     ),
     Kind("LinearSystem", "systems.linear_system:LinearSystem", LINEAR_SYSTEM),
-    Kind("DelayedSystem", "systems.delays:DelayedSystem", "core sources lags inputs by_input lead_in continuous"),
+    Kind(
+        "DelayedSystem",
+        "systems.delays:DelayedSystem",
+        "core sources lags inputs by_input lead_in continuous is_output_error",
+    ),
     Kind("ContinuousSystem", "systems.conversions:ContinuousSystem", "A B C D offset output_offset delay channels"),
     Kind(
         "SampledSystem", "systems.sampled:SampledSystem", "paths inputs level noise_cov dt disturbance warmup channels"

@@ -1,7 +1,9 @@
-"""Turn a document of format version 1 into one of version 2. Only JSON values are touched, and none is changed."""
+"""Turn a document that an earlier release wrote into the one that this release writes for the same item."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
+
+import numpy as np
 
 Node: TypeAlias = dict[str, Any]
 
@@ -12,23 +14,41 @@ def _process(node: Node) -> Node:
     return settings | {"type": "TransferFunction", "poles": node["order"], "zeros": 0, "integrator": 0, "noise": "none"}
 
 
-# For a tag of version 1: the function that gives the object of version 2. The objects inside it are already converted.
+def _process_system(node: Node) -> Node:
+    """For each input, its states were the lags, which have poles, and then that input's past values, newest first.
+
+    The later half of the warmup sets the state of the lags, by when the earlier half has filled the delays.
+    """
+    A, B, C, offset, K = (np.array(node[key]) for key in ("A", "B", "C", "offset", "K"))
+    own, inputs, lead_in = A.diagonal() != 0, B.shape[1], node["warmup"] // 2
+    taps = [(source, 0) for source in range(inputs)]
+    for row in B[~own]:
+        source, lag = taps[-1]
+        taps.append((int(row.argmax()), 1) if row.any() else (source, lag + 1))
+    drive = np.hstack([B[own], A[np.ix_(own, ~own)]])
+    is_used = drive.any(axis=0)
+    sources, lags = np.array(taps)[is_used].T.tolist()
+    arrays = {"A": A[np.ix_(own, own)], "B": drive[:, is_used], "C": C[:, own], "offset": offset[own], "K": K[own]}
+    core = node | {key: array.tolist() for key, array in arrays.items()}
+    core |= {"type": "LinearSystem", "D": [[0.0] * len(lags)], "warmup": node["warmup"] - lead_in}
+    delays = {"sources": sources, "lags": lags, "inputs": inputs, "lead_in": lead_in}
+    return {"type": "DelayedSystem", "core": core, "is_output_error": True} | delays
+
+
+# For a tag that is no longer written: the function that gives the present object. The objects inside it are already
+# converted.
 STEPS: dict[str, Callable[[Node], Node]] = {
     "Process": _process,
+    "ProcessSystem": _process_system,
 }
 
 
-def from_version_1(document: Node) -> Node:
-    """The document that version 2 has for the same item."""
-    converted: Node = _converted(document)
-    return converted | {"version": 2}
-
-
-def _converted(value: Any) -> Any:
+def migrated(value: Any) -> Any:
+    """A value in the present format. A file of version 2 may hold a system that was first saved in version 1."""
     if isinstance(value, list):
-        return [_converted(item) if isinstance(item, dict | list) else item for item in value]
+        return [migrated(item) if isinstance(item, dict | list) else item for item in value]
     if not isinstance(value, dict):
         return value
-    node = {key: _converted(item) for key, item in value.items()}
+    node = {key: migrated(item) for key, item in value.items()}
     tag = node.get("type")
     return STEPS[tag](node) if isinstance(tag, str) and tag in STEPS else node

@@ -17,7 +17,7 @@ from certidyn.guarantees.interval import Interval
 from certidyn.io.files import replacing
 from certidyn.io.saved.codec import decode, encode, function_names
 from certidyn.io.saved.kinds import kind_of
-from certidyn.io.saved.migration import from_version_1
+from certidyn.io.saved.migration import migrated
 
 FORMAT = "certidyn"
 VERSION = 3
@@ -77,7 +77,7 @@ def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
         raise InputError(f"{name} is not JSON ({error}). Give a file written by save or --save.") from error
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise InputError(f"{name} is not a certidyn file. Give a file written by save or --save.")
-    if (version := document.get("version")) not in range(1, VERSION + 1):
+    if (version := document.pop("version", None)) not in range(1, VERSION + 1):
         raise InputError(
             f"{name} has format version {version}, and this release reads 1 to {VERSION}. Upgrade certidyn."
         )
@@ -86,10 +86,7 @@ def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
     needed = [one for one in dict.fromkeys(function_names(document)) if one not in OWN_FUNCTIONS]
     supplied = OWN_FUNCTIONS | _supplied(functions, needed, name)
     try:
-        if version == 1:
-            document = from_version_1(document)
-        del document["version"]
-        return decode(document, Result, supplied)
+        return decode(migrated(document), Result, supplied)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{name} is damaged ({type(error).__name__}: {error}). Save the model again.") from error
 
