@@ -173,6 +173,12 @@ class Running(Frozen, Printed):
         names: dict[str, Any] = {"names": own.measured, "input_names": own.inputs}
         return replace(run, **names, disturbance_names=own.disturbances, time_unit=own.time_unit)
 
+    @property
+    def may_not_recover(self) -> bool:
+        """Whether the plant is unstable and an input has a limit, so that a large upset cannot be brought back."""
+        is_limited = self.limits is not None and bool(np.isfinite(self.limits).any())
+        return is_limited and isinstance(self.system, LinearSystem) and self.system.spectral_radius > 1 + 1e-9
+
     def _mode_index(self, mode: Any) -> int:
         if not isinstance(self.system, SwitchingSystem):
             if mode is not None:

@@ -64,7 +64,7 @@ class Subject:
         subject = cls(system, channels, fit, tuple(notes))
         if dt is not None:
             return subject._every(as_positive(dt, "dt"))
-        if fit is None or fit.decimation == 1 or system.modes or with_code(fit.notes, "interpolated"):
+        if fit is None or fit.decimation == 1 or system.modes or fit.is_at_reading_rate:
             return subject
         try:
             return subject._every(system.dt / fit.decimation)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from certidyn.data.notes import Note, with_code
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import free_run_error
@@ -40,7 +40,7 @@ class Rival:
     `misfit` is the deviance of its one-step errors for each row: the log determinant of their covariance. It is
     infinite for a model that was fitted to simulate, and `optimism` is then its cross-validated error over its own. A
     model that `shares_poles` between plant and disturbance can spend them on detail in the noise. `bound` gives its
-    uncertainty, if that is quicker than `fit`.
+    uncertainty, if that is quicker than `fit`. It `has_drift` if a drift was modelled apart from the plant.
     """
 
     system: LinearSystem
@@ -49,6 +49,7 @@ class Rival:
     fit: Callable[[], Result]
     keeps_coordinates: bool = False
     shares_poles: bool = False
+    has_drift: bool = False
     optimism: float = 1.0
     bound: Callable[[], Uncertainty[Any] | None] | None = None
 
@@ -67,7 +68,7 @@ class Rival:
     @property
     def is_rejected(self) -> bool:
         """Whether a check is decisive against it. A drift takes up most of what a form lacks, so beside one any is."""
-        level = 1 if with_code(self.result.notes, "drift") else DECISIVE
+        level = 1 if self.has_drift else DECISIVE
         return any(one.biases and not one.passed and one.p_value < level for one in self.result.certificate.checks)
 
     @cached_property

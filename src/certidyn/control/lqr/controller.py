@@ -14,7 +14,6 @@ from certidyn.control.lqr.problem import Weights
 from certidyn.control.plants import rest
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
-from certidyn.data.notes import with_code
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.sections import Bullets, Section, Table, Text
 from certidyn.estimation.results.text import number
@@ -117,7 +116,7 @@ class Controller(Running):
             phase = f"{self.margins.phase:.0f} degrees"
             facts.append(Text(f"Disk margins: gain factors of {gains}, or a phase change of {phase}."))
         headline = HEADLINES[self.grade]
-        if self.certified and with_code(self.reasons, "recovery"):
+        if self.certified and self.may_not_recover:
             headline = "certified only while no input is at a limit. " + headline.removeprefix("certified. ")
         sections = [
             Section("grade", "Controller", [Bullets(self.reasons)], headline),

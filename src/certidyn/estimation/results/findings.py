@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.notes import Note, with_code
+from certidyn.data.notes import Note
 from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.footing import Footing
 from certidyn.estimation.results.scores import FREE_RUN
@@ -97,7 +97,7 @@ def of(result: Fitted, footing: Footing | None, open_gains: Array, *, outlasts_r
             "Missing dynamics: the residuals are not pure noise, so the gains and time constants may be further off "
             "than their intervals say. Try a larger model, or add the channels that disturb the plant.",
         )
-    if result.decimation > 1 and not with_code(result.notes, "interpolated"):
+    if result.decimation > 1 and not result.is_at_reading_rate:
         text = (
             f"Oversampling: the log is much faster than its dynamics, so each {result.decimation} rows were averaged."
         )

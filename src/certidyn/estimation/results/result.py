@@ -326,6 +326,12 @@ class Result(Printed):
             )
         return run
 
+    @property
+    def is_at_reading_rate(self) -> bool:
+        """Whether the log was resampled more finely than it was read, so that `decimation` averaged no readings."""
+        options = self.channels.read_options
+        return self.decimation > 1 and options is not None and options.resample
+
     def is_at_model_rate(self, run: Trajectory) -> bool:
         """Whether a compatible run needs no decimation."""
         return self.decimation == 1 or abs(run.dt / self.system.dt - 1) <= SAMPLE_TIME_TOLERANCE

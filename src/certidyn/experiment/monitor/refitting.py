@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note, with_code
+from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.recent import Recent
@@ -88,7 +88,7 @@ class Refitting:
         """A number bounds [A B]. Where the given states have no such matrices, it bounds the response."""
         tolerance = self.demand.tolerance
         is_number = isinstance(tolerance, Tolerance) and tolerance.is_radius
-        if self.demand.structure is None and is_number and result.channels.inputs and not _keeps_states(result):
+        if self.demand.structure is None and is_number and result.channels.inputs and not result.structure.needs_states:
             assert isinstance(tolerance, Tolerance) and tolerance.radius
             return Tolerance(response=min(tolerance.radius, 1))
         return tolerance
@@ -100,7 +100,7 @@ class Refitting:
         if certificate.grade == "none":
             return replace(standing, obstacle=" ".join(certificate.reasons))
         needs_states = isinstance(criterion, Tolerance) and (criterion.radius or criterion.entries)
-        if self.demand.structure is None and needs_states and not _keeps_states(result):
+        if self.demand.structure is None and needs_states and not result.structure.needs_states:
             return replace(standing, obstacle=NO_COEFFICIENTS)
         shortfall = criterion.shortfall(result)
         limit = _limit_at_rest(criterion) if isinstance(criterion, Tolerance) else None
@@ -147,11 +147,6 @@ class Refitting:
         frequencies = np.union1d(frequencies, np.abs(np.angle(system.poles)).clip(1 / len(run)) / run.dt)
         sizes = np.abs(system.frequency_response(frequencies))
         return bool(np.all(sizes[frequencies > fastest] <= FAST_SHARE * sizes.max(axis=0)))
-
-
-def _keeps_states(result: Result) -> bool:
-    """Whether the default fit is a model of [A B] in the channels that were given as states."""
-    return result.channels.are_states and not with_code(result.notes, "as outputs")
 
 
 def _limit_at_rest(tolerance: Tolerance) -> float | None:

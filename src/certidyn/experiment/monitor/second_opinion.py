@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from certidyn.data.errors import InputError
-from certidyn.data.notes import with_code
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
@@ -39,10 +38,12 @@ class SecondOpinion:
         """Whether the channels need more than a first-order model with no sensor noise."""
         return self.reference is not None and not is_state_model(self.reference.structure)
 
-    @property
+    @cached_property
     def disputes_states(self) -> bool:
         """Whether other forms explain the rows as well as that model, and lie outside its proof."""
-        return self.reference is not None and bool(with_code(self.reference.certificate.reasons, "disputed"))
+        if self.reference is None or self.rejects_states or self.reference.rivals is None:
+            return False
+        return fit(self.run, self.reference.structure, confidence=self.confidence).certificate.grade == "proven"
 
     def objection(self, result: Result, criterion: Criterion, *, misses_dynamics: bool) -> str:
         """Why the rivals stand in the way of a stop on a `result` whose own bound meets the criterion; or nothing.

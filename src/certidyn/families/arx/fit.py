@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from certidyn.data.notes import Note
-from certidyn.data.trajectory import Trajectory
+from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import estimate_system, fit_regression, require_rows
 from certidyn.estimation.results.result import Result
@@ -51,7 +51,7 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest
     if structure.is_complete(channels):
         return fit_regression(structure, runs, options)
     notes, first_lag = [], int(channels.are_states)
-    is_open = structure.delay is None and bool(channels.inputs) and not channels.are_states
+    is_open = may_have_direct_term(structure, channels)
     if is_open and (runs[0].setpoints is not None or fed_back_inputs(runs)):
         first_lag = 1
         notes.append(NO_DIRECT_TERM)
@@ -85,6 +85,11 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest
     elif channels.inputs:
         result = _despite_dependence(result, runs, options, cover, statistics)
     return replace(result, notes=tuple(notes) + result.notes)
+
+
+def may_have_direct_term(structure: ARX, channels: Channels) -> bool:
+    """Whether the data must say if an input acts within its own sample."""
+    return structure.delay is None and bool(channels.inputs) and not channels.are_states
 
 
 def _despite_dependence(

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note, with_code
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import split
 from certidyn.estimation.results.scores import FREE_RUN, relative, score
 from certidyn.estimation.rows import statistics_of
-from certidyn.estimation.symptoms import first_rows
-from certidyn.families.arx.fit import NO_DIRECT_TERM, fit_arx
+from certidyn.estimation.symptoms import fed_back_inputs, first_rows
+from certidyn.families.arx.fit import fit_arx, may_have_direct_term
 from certidyn.families.arx.structure import ARX
 from certidyn.families.narx.pools import ROWS_PER_TERM, pools_for, union
 from certidyn.families.narx.simulation_error import refit
@@ -91,7 +91,8 @@ def choose_narx(structure: NARX, runs: Sequence[Trajectory]) -> tuple[NARX, list
     found = pilot.structure.per_input("delay", channels) or ()
     # A response that starts slowly can look delayed, and a nonlinearity can look like feedback.
     delays = [found] if structure.delay is not None else [tuple(min(delay, 1) for delay in found), found]
-    suspects_feedback = bool(with_code(pilot.notes, NO_DIRECT_TERM.code)) and runs[0].setpoints is None
+    is_open = may_have_direct_term(structure.linear, channels)
+    suspects_feedback = is_open and runs[0].setpoints is None and bool(fed_back_inputs(runs))
     pools = pools_for(structure, runs, delays + [(0,) * len(found)] * suspects_feedback)
     # Without inputs there is nothing to simulate from, and under feedback a free run is a biased judge.
     one_step = structure.focus != "simulation" and (not channels.inputs or runs[0].setpoints is not None)

@@ -123,7 +123,8 @@ class TransferFunctionFit:
             spikes = SPIKE_PRICE * len(fit.discounted.get("spikes", ()))
             misfit += (own.point.cost + spikes) / own.descent.likelihood.freedom + 2 * math.log(fit.units.size)
         rows, size = min(fit.record.count for fit in self.fits), sum(own.form.size for own in best)
-        return Rival(self.system, misfit + self.strain / rows, size, self.result)
+        has_drift = any(fit.shown.form.noise.sums for fit in self.fits)
+        return Rival(self.system, misfit + self.strain / rows, size, self.result, has_drift=has_drift)
 
     @cached_property
     def strain(self) -> float:
