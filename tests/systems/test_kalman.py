@@ -92,3 +92,11 @@ def test_each_kind_of_disturbance_is_told_apart_through_missing_readings(colour,
     assert best.form == form
     assert best.coefficients[0] == pytest.approx(3, abs=0.1)
     assert best.form.frequencies(best.theta) == pytest.approx([1.234] * form[-1], abs=1e-4)
+
+
+def test_a_model_with_tones_has_them_as_poles_and_a_stable_filter():
+    model = DisturbanceForm(0, 1, 1, 2).model([1.0, 0.01, 2.0])
+    poles, zeros = (np.linalg.eigvals(one) for one in (model.A, model.A - model.K @ model.C))
+    for roots in (poles, zeros):
+        np.testing.assert_allclose(np.sort(np.abs(np.angle(roots))), [0, 0.01, 0.01, 2, 2], atol=1e-9)
+    assert np.abs(poles).min() > 1 - 1e-5 and np.abs(zeros).max() < 1 - 1e-4

@@ -13,7 +13,7 @@ MOST_STATES = 3  # of the random part
 BOUND, REACH = 9.0, 1.5  # of a value of the random part: its largest size, and how far its effect is about linear
 NEW_COLOURS = ((0.6, 0.4), (0.4, 0.6), (0.9, 0.2), (0.92, 0.85), (0.985, 0.97))  # first guesses of a pole and a zero
 NEW_DRIFTS = (0.5, 0.9, 0.98, 0.997)  # of the zero beside a new sum
-TONE_DECAY, TONE_TRACKING = 1e-6, 0.02  # for each radian of a sinusoid: how it fades, and how a filter follows it
+TONE_DECAY, TONE_TRACKING = 1e-6, 0.02  # how a slow sinusoid fades in one radian, and how a filter follows it
 MOST_TONES, FEWEST_CYCLES, PADDING = 4, 3, 4  # the last is the points of a spectrum for each of its lines
 DIP_FREQUENCIES = np.array([2.5, 2.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.0])  # radians per sample
 
@@ -92,16 +92,15 @@ class DisturbanceForm(NamedTuple):
         return np.vstack([np.cos(angles), np.sin(angles)])
 
     def model(self, values: Sequence[float]) -> Disturbance:
-        """The disturbance in state space. A tone is a pair of poles all but on the unit circle, with zeros nearby."""
+        """The disturbance in state space. Its shocks pass each tone in turn, and then the random part."""
         below, above = (side[: self.zeros] for side in self.polynomials(values))
-        for frequency in self.frequencies(values):
-            below, above = (
-                np.convolve(np.append(1, side), [1, -2 * radius * math.cos(frequency), radius**2])[1:]
-                for side, radius in ((below, 1 - TONE_DECAY * frequency), (above, 1 - TONE_TRACKING * frequency))
-            )
-        A = np.eye(len(below), k=1)
+        A = np.eye(self.zeros, k=1)
         A[:, :1] = -below[:, None]
-        return Disturbance(A, np.eye(1, len(A)), (above - below)[:, None])
+        model = Disturbance(A, np.eye(1, self.zeros), (above - below)[:, None])
+        for tone in map(_tone, self.frequencies(values)):
+            A = np.block([[model.A, model.K @ tone.C], [np.zeros((2, len(model.A))), tone.A]])
+            model = Disturbance(A, np.hstack([model.C, tone.C]), np.vstack([model.K, tone.K]))
+        return model
 
     def spectrum(self, values: Sequence[float], frequencies: Array) -> Array:
         """The power of the random part over that of its innovations, at frequencies in radians per sample."""
@@ -216,6 +215,15 @@ def from_roots(roots: Sequence[complex] | Array) -> Array:
     for root in roots:
         side = [a - root * b for a, b in zip([*side, 0], [0, *side], strict=True)]
     return np.real(side)
+
+
+def _tone(frequency: float) -> Disturbance:
+    """A pair of poles all but on the unit circle, with zeros just inside them, so that a filter follows its phase."""
+    cosine, sine = math.cos(frequency), math.sin(frequency)
+    pole, zero = 1 - TONE_DECAY * sine, 1 - TONE_TRACKING * sine
+    gain = 2 * cosine * (pole - zero)
+    across = (pole**2 - zero**2 - pole * cosine * gain) / (pole * sine) if sine else 0.0
+    return Disturbance(pole * np.array([[cosine, -sine], [sine, cosine]]), np.eye(1, 2), np.array([[gain], [across]]))
 
 
 def _without(roots: list[complex], index: int) -> list[complex]:
