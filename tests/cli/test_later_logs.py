@@ -31,13 +31,13 @@ def test_the_models_options_apply_unless_they_are_declined(capsys, tmp_path):
     words = "--time", "time", "--missing", "-999", "--decimate", 2, "--encoding", "utf-16"
     model = fitted(capsys, tmp_path, frame, *words, encoding="utf-16")
     table = replay(capsys, model, frame, encoding="utf-16")
-    assert table["time"].tolist() == list(range(200)) and table["x"].isna().sum() == 1
+    assert table["time"].tolist() == list(range(200)) and table["x"][50] == pytest.approx(FRAME["x"][101])
     assert len(replay(capsys, model, FRAME[::2], encoding="utf-16")) == 200  # it has the model's rate already
     assert len(replay(capsys, model, FRAME, "--like", "none", "--decimate", 2)) == 200
     assert len(replay(capsys, model, FRAME, "--encoding", "utf-8")) == 200
     assert "with encoding='utf-16'" in replay(capsys, model, FRAME)
-    [first, second] = cd.read(tmp_path / "first.csv", like=cd.load(model))
-    assert (len(first), len(second), first.dt) == (50, 149, 1)
+    [run] = cd.read(tmp_path / "first.csv", like=cd.load(model))
+    assert (len(run), run.dt) == (200, 1)
 
 
 @pytest.mark.parametrize("words", [("--time", 0), ("--dt", 0.5)])

@@ -111,7 +111,9 @@ def test_refusals_name_the_place_in_the_whole_file(tmp_path, frame):
     for row in (600, 650):  # on the edge of a piece, and inside one
         repeated = frame.copy()
         repeated.loc[row, "t"] -= 0.5
-        with pytest.raises(cd.InputError, match=rf"row {row} \(counting from 0\) is repeated"):
+        assert_as_read(write(repeated, tmp_path / "log.parquet"), **COLUMNS, time="t")
+        repeated.loc[row, "t"] -= 0.25
+        with pytest.raises(cd.InputError, match=rf"row {row} \(counting from 0\) is out of order"):
             streamed(write(repeated, tmp_path / "log.parquet"), **COLUMNS, time="t")
     frame.loc[999, "a"] = 1e200
     with pytest.raises(cd.InputError, match="values must stay below"):

@@ -72,7 +72,7 @@ def test_the_result_is_whole(logs, tmp_path):
     assert streamed.certificate.grade == "proven"
     assert error(streamed.system, SECOND_ORDER) < streamed.certificate.radius
     assert streamed.operating_range == loaded.operating_range
-    assert "run3.parquet: dropped 4 of 6000 rows with missing values (4 in 'x0')." in streamed.notes
+    assert "run3.parquet: values are missing (4 in 'x0')." in streamed.notes
     assert "the scores use the first" in " ".join(streamed.notes)
     cd.save(streamed, tmp_path / "model.json")
     assert str(cd.load(tmp_path / "model.json")) == str(streamed)

@@ -33,7 +33,7 @@ def test_a_log_is_filtered_alike_whole_in_pieces_and_by_the_command(tmp_path, ca
     rng, path = np.random.default_rng(0), tmp_path / "log.csv"
     run = cd.simulate(cd.LinearSystem(0.95, 0.1, 1, sensor_cov=1e-4), 3000, rng.standard_normal(3000), rng=rng)
     table = np.column_stack([TIME, run.measured[:, 0] + tone(1.5, 4), run.inputs])
-    np.savetxt(path, np.delete(table, [1500, 1550], axis=0), delimiter=",", header="t,y,u", comments="")
+    np.savetxt(path, np.delete(table, np.r_[1500:1520, 1530:1551], axis=0), delimiter=",", header="t,y,u", comments="")
     options = {"outputs": "y", "inputs": "u", "time": "t", "decimate": 4, "antialias": True}
     runs = cd.read(path, **options)
     expected = cd.Trajectory(outputs=table[:1500, 1]).decimate(4, antialias=True)

@@ -46,15 +46,21 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_two_rates_go_onto_one_clock_and_keep_a_real_gap(tmp_path, layout):
-    frames, options = LAYOUTS[layout](FAST, SLOW.drop(index=range(101, 120)))
+def test_two_rates_go_onto_one_clock_and_only_a_gap_in_the_inputs_ends_the_run(tmp_path, layout):
+    frames, options = LAYOUTS[layout](
+        FAST.drop(index=range(1001, 1200)), SLOW.drop(index=[*range(101, 120), *range(200, 250)])
+    )
     for source in (saved(tmp_path, *frames), frames):
         first, second = cd.read(source, **OPTIONS | options)
-        assert (first.dt, len(first), second.start, len(second), first.rows_per_reading) == (0.01, 1001, 12, 1791, 10)
-        np.testing.assert_allclose(second.outputs[:, 0], np.interp(second.time, T[::10], Y[::10]), atol=1e-9)
-        np.testing.assert_array_equal(second.inputs[:, 0], U[1200:2991])
-    with pytest.raises(cd.InputError, match=r"--resample|repeated"):
-        cd.read(frames, **OPTIONS | options | {"resample": False})
+        assert (first.dt, len(first), second.start, len(second), first.rows_per_reading) == (0.01, 1001, 12, 1800, 10)
+        is_read = np.isin(np.arange(3000), np.r_[0:2000:10, 2500:3000:10])
+        np.testing.assert_allclose(second.outputs[:, 0], np.where(is_read, Y, np.nan)[1200:], atol=1e-9)
+        np.testing.assert_array_equal(second.inputs[:, 0], U[1200:])
+    if layout in ("sparse columns", "a row for each reading"):  # one even clock, which needs no option
+        np.testing.assert_allclose(cd.read(frames, **OPTIONS | {"resample": False})[1].outputs, second.outputs)
+    else:
+        with pytest.raises(cd.InputError, match=r"--resample|repeated"):
+            cd.read(frames, **OPTIONS | options | {"resample": False})
 
 
 @pytest.mark.parametrize("layout", ["a row for each reading", "tags"])
@@ -67,23 +73,24 @@ def test_the_fit_counts_readings_and_not_rows(tmp_path):
     [path] = saved(tmp_path, FAST.merge(SLOW, how="outer"))
     [run] = cd.read(path, **OPTIONS)
     means = U.reshape(-1, 10).mean(axis=1)
-    expected = cd.fit(cd.Trajectory(outputs=Y[:2990:10], inputs=means[:-1], dt=0.1), cd.ARX(4, 4, 1))
+    expected = cd.fit(cd.Trajectory(outputs=Y[::10], inputs=means, dt=0.1), cd.ARX(4, 4, 1))
     for data in (run, cd.scan(path, chunk_rows=100, **OPTIONS)):
         result = cd.fit(data, cd.ARX(4, 4, 1))
         assert (result.rows, result.decimation) == (expected.rows, 10)
         np.testing.assert_allclose(result.gain.value, expected.gain.value)
     assert cd.fit(run[7:], cd.ARX(4, 4, 1)).rows == expected.rows - 1
-    np.testing.assert_allclose(run.decimate(20).outputs[:, 0], Y[:2980:10].reshape(-1, 2).mean(axis=1))
-    np.testing.assert_allclose(result.simulate(run)[50:2990:10], expected.simulate(run.decimate(10))[5:])
+    np.testing.assert_allclose(run.decimate(20).outputs[:, 0], Y[::10].reshape(-1, 2).mean(axis=1))
+    np.testing.assert_allclose(result.simulate(run[7:])[503::10], result.simulate(run[10:])[500::10])
+    np.testing.assert_allclose(result.simulate(run)[50::10], expected.simulate(run.decimate(10))[5:])
 
 
 def test_an_input_that_is_logged_on_change_is_held_through_filters(tmp_path):
     changes = pd.DataFrame({"t": [0, 4.03, 21.5], "u": [0.0, 5.0, 7.0]})
     for frames, options in (LAYOUTS[name](changes, SLOW) for name in ("sparse columns", "two files", "tags")):
-        [run] = cd.read(frames, **OPTIONS | options, time_range=(10, None))
+        [run] = cd.read(frames, **OPTIONS | options, dt=0.1, time_range=(10, None))
         assert (run.start, run.dt, run.inputs[:, 0].tolist()) == (10, 0.1, [5] * 115 + [7] * 85)
-        [run] = cd.read(frames, **OPTIONS | options, where="u == 5")
-        assert (run.start, len(run)) == (pytest.approx(4.1), 174)
+        [run] = cd.read(frames, **OPTIONS | options, dt=0.1, where="u == 5")
+        assert (run.start, len(run), set(run.inputs[:, 0])) == (pytest.approx(4.1), 174, {5})
 
 
 def test_a_held_input_is_not_late_on_a_large_clock():
@@ -99,7 +106,8 @@ def test_a_historian_export_with_bad_readings(write):
     path = write("Timestamp,TagName,Value,Quality\n" + "\n".join(rows) + "\n")
     for resample in (False, True):
         runs = cd.read(path, outputs="ti 101.pv", inputs="FV101", where="Quality == Good", resample=resample)
-        assert [run.outputs[:, 0].tolist() for run in runs] == [[1, 2, 3, 4], [6, 7, 8, 9, 10, 11]]
+        readings = [run.outputs[~np.isnan(run.outputs)].tolist() for run in runs]
+        assert readings == [[1, 2, 3, 4], [6, 7, 8, 9, 10, 11]]
     assert [(one.name, one.rate) for one in describe(path)[0].columns[4:]] == [
         ("FV101", "every 60 s"),
         ("TI 101.PV", "every 60 s"),
@@ -127,7 +135,8 @@ def test_local_time_through_a_change_of_clocks_in_either_order(tmp_path, spellin
 
 def test_an_hour_that_is_missing_on_another_night_is_a_gap():
     stamps = pd.date_range("2024-04-20 00:00", periods=40, freq="10min").delete(range(12, 18))
-    assert [len(run) for run in cd.read(pd.DataFrame({"t": stamps, "y": Y[:34]}), outputs="y", time="t")] == [12, 22]
+    [run] = cd.read(pd.DataFrame({"t": stamps, "y": Y[:34]}), outputs="y", time="t")
+    np.testing.assert_array_equal(run.outputs[:, 0], np.insert(Y[:34], [12] * 6, np.nan))
 
 
 @pytest.mark.parametrize("day", ["2024-03-30", "2024-10-26"])

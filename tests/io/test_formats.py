@@ -49,9 +49,9 @@ def test_mdf_groups_at_two_rates_with_invalid_readings(tmp_path):
         path = file.save(tmp_path / "log.mf4")
     with pytest.raises(cd.InputError, match="--resample"):
         cd.read(path, outputs="y", inputs="u")
-    first, second = cd.read(path, outputs="y", inputs="u", resample=True)
-    np.testing.assert_allclose(second.outputs[:, 0], 1 + 0.25 * np.arange(22, 59))
-    assert (len(first), second.inputs[:, 0].tolist()) == (19, U[22:59].tolist())
+    [run] = cd.read(path, outputs="y", inputs="u", resample=True)
+    np.testing.assert_allclose(run.outputs[::2, 0], np.where(invalid, np.nan, 1 + 0.5 * counts))
+    assert np.isnan(run.outputs[1::2]).all() and run.inputs[:, 0].tolist() == U.tolist()
 
 
 def test_tdms_channels_keep_their_start_times(tmp_path):
@@ -64,7 +64,8 @@ def test_tdms_channels_keep_their_start_times(tmp_path):
         file.write_segment([ChannelObject("rig", "u", U, timing | {"wf_start_time": start}), late])
         file.write_segment([ChannelObject("plain", "z", Y)])
     [run] = cd.read(tmp_path / "log.tdms", outputs="y", inputs="u", resample=True)
-    assert (run.start, run.inputs[:, 0].tolist()) == (3, U[6:].tolist())
+    assert (run.start, run.inputs[:, 0].tolist()) == (0, U.tolist())
+    np.testing.assert_array_equal(run.outputs[:, 0], [np.nan] * 6 + Y[:-6].tolist())
     assert cd.read(tmp_path / "log.tdms", outputs="z")[0].dt == 1
 
 
@@ -80,11 +81,14 @@ def test_px4_agrees_with_pyulog(shared_data, capsys):
     runs = cd.read(path, outputs="sensor_combined.gyro_rad[0]", inputs="actuator_controls_0.control[0]", resample=True)
     times = runs[0].time * 1e6
     assert sum(map(len, runs)) > 2500
-    np.testing.assert_allclose(
-        runs[0].outputs[:, 0], np.interp(times, sensors["timestamp"], sensors["gyro_rad[0]"]), atol=1e-9
-    )
-    held = np.searchsorted(commands["timestamp"], times + 0.1) - 1
-    np.testing.assert_array_equal(runs[0].inputs[:, 0], commands["control[0]"][held])
+    [run], step = runs, runs[0].dt * 1e6
+    rows = np.round((sensors["timestamp"] - times[0]) / step).astype(int)
+    inside = (rows >= 0) & (rows < len(run))
+    assert np.flatnonzero(~np.isnan(run.outputs[:, 0])).tolist() == rows[inside].tolist()
+    np.testing.assert_allclose(run.outputs[rows[inside], 0], sensors["gyro_rad[0]"][inside], atol=1e-9)
+    stamps, values = commands["timestamp"].astype(float), commands["control[0]"].astype(float)
+    integral = np.interp(times, stamps, np.append(0, np.cumsum(values[:-1] * np.diff(stamps))))
+    np.testing.assert_allclose(run.inputs[1:-2, 0], np.diff(integral)[1:-1] / step, atol=1e-5)
     listing = run_cli(capsys, "fit", path)[2]
     assert "204.6 Hz" in next(line for line in listing.splitlines() if "sensor_combined.gyro_rad[0]" in line)
     assert "--resample" in shlex.split(listing.splitlines()[-1])

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import typer
 from typer.testing import CliRunner
 
@@ -34,7 +35,7 @@ def test_every_argument_of_read_has_an_option():
 def test_options_reach_the_reader(write):
     words = "--states 'Temp, inner,3' --inputs 'heater 1' --time 0 --time-range 1.. --rows :4 --missing -200"
     [run] = invoke([write(LOG), *shlex.split(words)])
-    assert run.states.tolist() == [[21, 31], [22, 32]]
+    assert np.array_equal(run.states, [[21, 31], [22, 32], [np.nan, 33]], equal_nan=True)
     assert (run.names, run.input_names, run.time_unit) == (("Temp, inner", "Temp 2"), ("Heater 1",), "s")
 
 
@@ -43,4 +44,5 @@ def test_the_suggested_call_runs(write):
     words = shlex.split(text.splitlines()[-1])
     assert words[:2] == ["certidyn", "fit"]
     [run] = invoke(words[2:])
-    assert (run.names, run.input_names, len(run)) == (("Temp, inner", "Temp 2"), ("Heater 1",), 3)
+    assert (run.names, run.input_names, len(run)) == (("Temp, inner", "Temp 2"), ("Heater 1",), 4)
+    assert run.missing_rows == 1

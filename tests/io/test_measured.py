@@ -12,17 +12,17 @@ def test_air_quality_reads_the_same_three_ways(shared_data):
         read(shared_data / "air_quality" / name, outputs="C6H6(GT),T,RH,AH", time="Date,Time", missing=-200)
         for name in names
     )
-    assert (text[0].start, text[0].dt, sum(map(len, text))) == (1078941600, 3600, 8990)
+    assert (text[0].start, text[0].dt, len(text[0]), text[0].missing_rows) == (1078941600, 3600, 9357, 366)
     for a, b, c in zip(text, mac, sheet, strict=True):
         assert np.array_equal(a.time, b.time) and np.array_equal(a.time, c.time)
-        assert np.array_equal(a.outputs, b.outputs)
-        assert np.abs(a.outputs - c.outputs).max() < 0.0501
+        assert np.array_equal(a.outputs, b.outputs, equal_nan=True)
+        np.testing.assert_allclose(a.outputs, c.outputs, rtol=0, atol=0.0501)
 
 
 @pytest.mark.parametrize(
     ("name", "lengths", "dt"),
     [
-        ("data_no_headers.csv", [447, 152], 1),
+        ("data_no_headers.csv", [600], 1),
         ("data_step_test.csv", [571], 1.0038),
         ("energy_balance_data.txt", [599], 1.0014),
         ("mimo_data.txt", [201], 3.003),

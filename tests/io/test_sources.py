@@ -63,8 +63,8 @@ def test_formats_give_the_same_run(tmp_path, make):
 def test_frames_with_durations_and_holes():
     frame = pd.DataFrame({"t": pd.to_timedelta(range(5), unit="ms"), "y": pd.array([1, 2, None, 4, 5], "Int16")})
     for source in (frame, pl.DataFrame({"t": frame["t"].to_numpy(), "y": [1, 2, None, 4, 5]})):
-        runs = read(source, states="y", time="t")
-        assert [(run.states[:, 0].tolist(), run.dt) for run in runs] == [([1, 2], 0.001), ([4, 5], 0.001)]
+        [run] = read(source, states="y", time="t")
+        assert run.dt == 0.001 and np.array_equal(run.states[:, 0], [1, 2, np.nan, 4, 5], equal_nan=True)
 
 
 def test_sheet_by_name(tmp_path):

@@ -4,6 +4,7 @@ import gzip
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from certidyn.data.errors import InputError
@@ -58,16 +59,16 @@ def test_gzip_and_encoding(tmp_path, write):
 
 
 @pytest.mark.parametrize("hole", ["NaN,NaN", ",", "-200,0", "n/a,0", "inf,0"])
-def test_a_missing_row_splits_the_run(write, hole):
+def test_a_run_goes_on_through_a_missing_row(write, hole):
     path = write(f"x,u\n8,0\n4,0\n2,0\n1,0\n{hole}\n-8,0\n-4,0\n-2,0\n-1,0\n")
-    first, second = read(path, states="x", inputs="u", missing=-200)
-    assert (first.states[:, 0].tolist(), second.states[:, 0].tolist()) == ([8, 4, 2, 1], [-8, -4, -2, -1])
-    assert second.start == 5 and first.notes == second.notes and "dropped 1 of 9 rows" in first.notes[0]
+    [run] = read(path, states="x", inputs="u", missing=-200)
+    np.testing.assert_array_equal(run.states[:, 0], [8, 4, 2, 1, np.nan, -8, -4, -2, -1])
+    assert "values are missing (1 in 'x'" in run.notes[0]
 
 
 def test_one_column(write):
-    runs = read(write("x\n1,5\n2\n\n3,25\n4\n"), states="x")
-    assert [run.states[:, 0].tolist() for run in runs] == [[1.5, 2], [3.25, 4]]
+    [run] = read(write("x\n1,5\n2\n\n3,25\n4\n"), states="x")
+    np.testing.assert_array_equal(run.states[:, 0], [1.5, 2, np.nan, 3.25, 4])
 
 
 def test_an_undeclared_marker_is_pointed_out(write):
@@ -88,7 +89,7 @@ def test_doubtful_thousands_need_the_option(write):
         ("", "is empty"),
         ("t,y\n", "0 read, 0 dropped, and at least 2"),
         ("t,y\n0,1\n", "1 read, 1 dropped"),
-        ("t,y\n0,1\n1,NaN\n2,1\n3,NaN\n", "4 read, 4 dropped"),
+        ("t,y\n0,NaN\n1,NaN\n2,NaN\n3,NaN\n", "4 read, 4 dropped"),
         ("t,yy\n0,1\n1,2\n", "Did you mean 'yy'"),
         ("Y,Y\n0,1\n1,2\n", "position: 0 or 1"),
         ("t,y\n0,1\n\n1,2\n2,oops\n3,4\n", "line 5 .* 'oops'"),

@@ -36,9 +36,9 @@ def test_rounded_times_are_even(timed, times, dt, tolerance):
     assert run.dt == pytest.approx(dt, rel=tolerance, abs=0)
 
 
-def test_a_dropped_row_is_a_gap(timed):
-    first, second = timed(np.delete(K / 10, 100))
-    assert (len(first), len(second), second.start, second.dt) == (100, 299, 10.1, 0.1)
+def test_a_long_gap_ends_a_run(timed):
+    first, second = timed(np.delete(K / 10, range(100, 111)))
+    assert (len(first), len(second), second.start, second.dt) == (100, 289, 11.1, 0.1)
     assert "1 gap" in first.notes[0]
 
 
@@ -46,7 +46,7 @@ def test_a_dropped_row_is_a_gap(timed):
     ("times", "message"),
     [
         ([0, 1, 3, 2, 4], r"line 5 \(data row 3.* out of order"),
-        ([0, 1, 1, 2], "line 4 .* repeated"),
+        ([0, 1, 1, 2, 2, 3, 3], "line 4 .* repeated"),
         (np.cumsum(RNG.uniform(0.5, 1.5, 400)), "unevenly sampled.*--resample"),
         (np.cumsum(np.where(K < 200, 1, 1.2)), "rate changes"),
         (np.cumsum(np.where(K < 380, 1, 3)), "rate changes"),
@@ -65,10 +65,10 @@ def test_a_stated_dt_must_agree_with_the_times(timed):
         timed(K, dt=2)
 
 
-def test_resampling_interpolates_measurements_and_holds_inputs(timed):
+def test_resampling_places_readings_and_averages_inputs(timed):
     first, second = timed([0, 0.5, 2.5, 3, 50, 51.5, 52], resample=True, dt=1)
-    assert first.outputs[:, 0].tolist() == [0, 1.25, 1.75, 3]
-    assert first.inputs[:, 0].tolist() == [0, 1, 1, 1]
+    np.testing.assert_array_equal(first.outputs[:, 0], [0, 1, np.nan, 2.5])
+    assert first.inputs[:, 0].tolist() == [0.5, 1, 0.5, 1]
     assert (second.start, len(second)) == (50, 3)
     with pytest.raises(InputError, match="the limit is"):
         timed([0, 1, 2], resample=True, dt=1e-12)

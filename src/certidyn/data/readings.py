@@ -1,15 +1,15 @@
-"""Take interpolated runs back to the rate of their readings, which is all that a fit may count on."""
+"""Take runs to the rate of their readings, for a structure that needs a reading in every row."""
 
 from collections.abc import Sequence
 
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
-from certidyn.data.trajectory import Trajectory
+from certidyn.data.trajectory import Trajectory, reading_steps
 
 
 def reading_factor(runs: Sequence[Trajectory]) -> int:
-    """How many rows make one with a new reading in every run."""
-    return max(run.rows_per_reading for run in runs)
+    """The usual number of rows from one reading of the slowest measurement to the next."""
+    return int(reading_steps(runs).max())
 
 
 def at_readings(runs: Sequence[Trajectory]) -> list[Trajectory]:

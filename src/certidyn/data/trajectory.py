@@ -59,8 +59,8 @@ class Trajectory:
     """A run: row t holds the state or output at time t, with the input and mode that act on it.
 
     Time is axis 0, and a 1-D array is one channel. Give `states` when they are the whole state of the
-    system, and `outputs` otherwise. `inputs` and `modes` may be one row shorter. NaN marks a missing value:
-    no fit uses a row that touches one. The arrays are copied and read-only.
+    system, and `outputs` otherwise. `inputs` and `modes` may be one row shorter. NaN marks a missing value,
+    also between the readings of a slow sensor. The arrays are copied and read-only.
 
     `disturbances` are measured and act on the plant, but are not ours to move. They become the last columns of
     `inputs`, and their `disturbance_names` the last of `input_names`. Given alone, `disturbance_names` marks those.
@@ -70,9 +70,6 @@ class Trajectory:
     `names`, `input_names` and `setpoint_names` label the channels, `dt` is the sample time in `time_unit`, `start`
     is the time of the first row, and `notes` say what a reader dropped or changed, and `read_options` how
     it read the log.
-
-    Where the measurements were interpolated, only one row in `rows_per_reading` holds a new reading, from the row
-    `first_reading` on. Fits and decimation use those rows alone.
     """
 
     states: Array | None
@@ -88,8 +85,6 @@ class Trajectory:
     setpoints: Array | None
     setpoint_names: tuple[str, ...]
     disturbance_names: tuple[str, ...]
-    rows_per_reading: int
-    first_reading: int
     read_options: ReadOptions | None
 
     def __init__(
@@ -109,8 +104,6 @@ class Trajectory:
         setpoint_names: Sequence[str] | None = None,
         disturbances: ArrayLike | None = None,
         disturbance_names: Sequence[str] | None = None,
-        rows_per_reading: int = 1,
-        first_reading: int = 0,
         read_options: ReadOptions | None = None,
     ) -> None:
         if (states is None) == (outputs is None):
@@ -157,8 +150,6 @@ class Trajectory:
             notes=tuple(notes),
             setpoints=references if loops else None,
             setpoint_names=_names(setpoint_names if loops and setpoint_names else None, loops, "r", "setpoint_names"),
-            rows_per_reading=as_count(rows_per_reading, "rows_per_reading", 1),
-            first_reading=as_count(first_reading, "first_reading") % int(rows_per_reading),
             read_options=read_options,
         )
         if is_whole and is_driven and has_loads:
@@ -180,8 +171,7 @@ class Trajectory:
             raise TypeError("Take a range of rows, such as run[:500]; to thin a run, use run.decimate(factor).")
         first, last, _ = rows.indices(len(self))
         start, owned = self.start + first * self.dt, getattr(self.measured.base, "size", self.measured.size)
-        changes = self._changed(lambda array: array[first:last])
-        changes |= {"start": start, "first_reading": (self.first_reading - first) % self.rows_per_reading}
+        changes: dict[str, Any] = self._changed(lambda array: array[first:last]) | {"start": start}
         if 16 * self.measured[first:last].size < owned:  # a view would keep far more alive than it shows
             return replace(self, **changes)
         return unchecked(self, **changes)
@@ -232,6 +222,19 @@ class Trajectory:
         missing[:-1] |= has_missing(self.drive[:-1])
         return int(missing.sum())
 
+    @cached_property
+    def rows_per_reading(self) -> int:
+        """The usual number of rows from one reading of the slowest measurement to the next."""
+        return int(reading_steps([self]).max())
+
+    @property
+    def first_reading(self) -> int:
+        """The first row that is in step with the readings of the slowest measurement."""
+        if self.rows_per_reading == 1:
+            return 0
+        slowest = self.measured[:, reading_steps([self]).argmax()]
+        return int(np.isnan(slowest).argmin()) % self.rows_per_reading
+
     def segments(self) -> list["Trajectory"]:
         """The stretches without missing values. The input on the last row of a stretch may be missing."""
         if not self.missing_rows:
@@ -252,8 +255,7 @@ class Trajectory:
         band. With `antialias`, a low-pass filter takes its place, which passes up to 70% of the new Nyquist frequency
         and stops all that would fold below 90% of it. It has no delay, and uses up 10 blocks at either end.
 
-        A block takes the mode of its first row. Of interpolated measurements, its mean is that of its readings, if
-        every block has one.
+        A block takes the mode of its first row, and the mean of the values that are there. Without any, it has NaN.
         """
         factor = as_count(factor, "The decimation factor", 1)
         span = FILTER_BLOCKS if as_flag(antialias, "antialias") and factor > 1 else 1
@@ -265,25 +267,32 @@ class Trajectory:
             count = len(blocks) - span + 1
             if array.ndim == 1:
                 return blocks[span // 2 : span // 2 + count, 0]
+            means = blocks.mean(axis=1)
+            if np.isnan(means).any():
+                counts = np.count_nonzero(~np.isnan(blocks), axis=1)
+                means = np.nansum(blocks, axis=1) / np.where(counts, counts, np.nan)
+                blocks = blocks if span == 1 else np.where(np.isnan(blocks), means[:, None], blocks)
             if span == 1:
-                return np.asarray(blocks.mean(axis=1))
+                return np.asarray(means)
             return np.asarray(sum(taps @ blocks[first : first + count] for first, taps in enumerate(_low_pass(factor))))
 
         if factor == 1:
             return self
-        changes, spacing = self._changed(thin), self.rows_per_reading
-        if 1 < spacing <= factor and span == 1:
-            blocks = len(self) // factor
-            readings = self.measured[self.first_reading : blocks * factor : spacing]
-            firsts = -((self.first_reading - factor * np.arange(blocks)) // spacing)
-            means = np.add.reduceat(readings, firsts) / np.diff(firsts, append=len(readings))[:, None]
-            changes["outputs" if self.states is None else "states"] = means
-        changes |= {"rows_per_reading": -(-spacing // factor), "first_reading": self.first_reading // factor}
-        return replace(self, **changes, dt=self.dt * factor, start=self.start + span // 2 * factor * self.dt)
+        start = self.start + span // 2 * factor * self.dt
+        return replace(self, **self._changed(thin), dt=self.dt * factor, start=start)
 
     def _changed(self, change: Callable[[Array], Array]) -> dict[str, Any]:
         """The arrays that this run has, each after a change."""
         return {name: change(array) for name in ARRAYS if (array := getattr(self, name)) is not None}
+
+
+def reading_steps(runs: Sequence[Trajectory]) -> Array:
+    """The median number of rows from one reading to the next, for each measurement."""
+    steps = np.ones(len(runs[0].names), int)
+    for channel in range(len(steps)) if any(run.missing_rows for run in runs) else ():
+        own = np.concatenate([np.diff(np.flatnonzero(~np.isnan(run.measured[:, channel]))) for run in runs])
+        steps[channel] = np.quantile(own, 0.5, method="lower") if len(own) else 1
+    return steps
 
 
 def _low_pass(factor: int) -> Array:

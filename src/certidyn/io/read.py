@@ -26,7 +26,7 @@ def read(
     mode: Key | None = None,
     tags: Keys | None = None,
     dt: float | None = None,
-    time_range: Sequence[Moment] | None = None,
+    time_range: Sequence[Moment] | Sequence[Sequence[Moment]] | None = None,
     rows: Sequence[int | None] | slice | None = None,
     where: str | Sequence[str] | None = None,
     missing: str | float | Sequence[str | float] | None = None,
@@ -45,8 +45,9 @@ def read(
     variable: str | None = None,
     like: Any = None,
 ) -> list[Trajectory]:
-    """Read a log as evenly sampled runs, split at missing values and gaps in time.
+    """Read a log as evenly sampled runs, with NaN for what is missing.
 
+    Only a long gap in the inputs or in time ends a run, and files that follow each other in time are one.
     Each run's `notes` say what was dropped or changed. Bad or ambiguous input raises InputError.
 
     Args:
@@ -60,13 +61,13 @@ def read(
             that time their channels need none.
         tags: The tag and the value column of a table with one reading a row, where they cannot be found from it.
         dt: The sample time: without `time`, or as the step to resample to.
-        time_range: The first and last time to keep, both included. None leaves an end open.
+        time_range: The first and last time to keep, both included. None leaves an end open. Or a list of such pairs.
         rows: The data rows to keep, as in a slice: (first, one past the last), from 0.
         where: Conditions such as "valve > 0" that a row must all meet.
         missing: Numbers or words that mark a missing value, besides empty cells, NaN and the like.
         unwrap: Chosen channels that are angles in radians or degrees, or the size of a full turn for each.
-        resample: Put uneven or separate clocks on one: measurements are interpolated, and the rest is held.
-        max_gap: The longest step that resampling bridges.
+        resample: Put uneven or separate clocks on one. Each measurement keeps its rate, and inputs are averaged.
+        max_gap: The longest step across which a run goes on, with its inputs held.
         decimate: Average blocks of this many rows.
         antialias: Decimate with a sharp low-pass filter in place of the average, as vibrations need.
         join: Put the sources side by side, instead of taking them as separate runs.
@@ -77,24 +78,20 @@ def read(
         like: A fit or a run. Its channels and the options with which its log was read stand in for those left out,
             and a log at another rate is refused.
     """
-    return read_with(source, {name: value for name, value in locals().items() if name != "source"})
-
-
-DEFAULTS: dict[str, Any] = dict(read.__kwdefaults__ or {})
-
-
-def read_with(source: Any, given: Mapping[str, Any], *, keeps_unmeasured: bool = False) -> list[Trajectory]:
-    """`read` for a value of each option. With `keeps_unmeasured`, a row that lacks only measurements stays."""
+    given = {name: value for name, value in locals().items() if name != "source"}
     items = source_items(source)
     like = None if given["like"] is None else Like(given)
     request = like.request if like else request_for(items, given)
     try:
         with open_logs(items, request.options, request.wanted) as logs:
-            return like.read(logs, keeps_unmeasured=keeps_unmeasured) if like else read_logs(logs, request)
+            return like.read(logs) if like else read_logs(logs, request)
     except InputError as error:
         if like is None:
             raise
         raise like.explained(error) from error.__cause__
+
+
+DEFAULTS: dict[str, Any] = dict(read.__kwdefaults__ or {})
 
 
 def request_for(source: Any, given: Mapping[str, Any]) -> Request:

@@ -13,6 +13,7 @@ from certidyn.cli.options.values import check_destination, numbers
 from certidyn.cli.sources import load_model, load_signal, system_in
 from certidyn.data.arrays import Array, as_count, as_vector, has_missing
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import interpolated
 from certidyn.data.read_options import ReadOptions
 from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.results.result import Result
@@ -66,9 +67,9 @@ def command(
         )
     elif isinstance(loaded, Result) and forecast:
         played = None if signal is None else load_signal(signal, loaded)
-        names, tables = _forecast(loaded, log.read(logs, loaded, keeps_unmeasured=True)[-1], played, steps)
+        names, tables = _forecast(loaded, log.read(logs, loaded)[-1], played, steps)
     elif isinstance(loaded, Result):
-        names, tables = _replay(loaded, log.read(logs, loaded, keeps_unmeasured=horizon is None), horizon, initial)
+        names, tables = _replay(loaded, log.read(logs, loaded), horizon, initial)
     else:
         raise InputError(f"{model} holds a system with no channel names. Replaying a log needs a saved fit.")
     with replacing(output or "-") as file:
@@ -80,7 +81,7 @@ def _replay(result: Result, runs: list[Trajectory], horizon: int | None, initial
         raise InputError("With a log, its first measurements set the initial condition. Leave --initial out.")
     tables, errors = [], []
     for run in runs:
-        response = result.simulate(_filled(run)) if horizon is None else result.predict(run, horizon)
+        response = result.simulate(_filled(result, run)) if horizon is None else result.predict(run, horizon)
         tables.append(np.column_stack([_in_model_time(result, run, run.time), run.drive, run.measured, response]))
         errors.append((response - run.measured)[result.warmup :])
         errors[-1] = errors[-1][~has_missing(run.measured[result.warmup :])]
@@ -108,7 +109,7 @@ def _forecast(result: Result, run: Trajectory, signal: Design | Array | None, st
         inputs, steps = run.drive[end:] if run.input_names else None, steps or len(run) - end
     if inputs is None and steps is None:
         raise InputError("Say what follows the log: add rows that have inputs only, or give --signal or --steps.")
-    made = result.forecast(_filled(run[:end]), inputs, steps=steps)
+    made = result.forecast(_filled(result, run[:end]), inputs, steps=steps)
     names = [f"{name} {part}" for name in run.names for part in ("forecast", "low", "high")]
     bands = np.stack([made.value, made.low, made.high], axis=2).reshape(len(made.time), -1)
     return ["time", *names], [np.column_stack([_in_model_time(result, run, made.time), bands])]
@@ -121,20 +122,11 @@ def _in_model_time(result: Result, run: Trajectory, time: Array) -> Array:
     return time if is_timed else time * result.channels.dt / result.decimation / run.dt
 
 
-def _filled(run: Trajectory) -> Trajectory:
-    """The run with its missing measurements interpolated, since a free run takes its initial condition from them."""
-    if not run.missing_rows:
+def _filled(result: Result, run: Trajectory) -> Trajectory:
+    """The run with stray missing readings interpolated, for a model that would start afresh after each."""
+    if result.system.skips_readings or not run.missing_rows or run.rows_per_reading > 1:
         return run
-    rows, present = np.arange(len(run)), ~np.isnan(run.measured.T)
-    if not present.any(axis=1).all():
-        raise InputError(
-            f"The run from time {run.start:g} on has no measurement to start from. Leave it out with --time-range, or "
-            "play the inputs alone with --signal and --initial."
-        )
-    filled = [
-        np.interp(rows, rows[known], values[known]) for values, known in zip(run.measured.T, present, strict=True)
-    ]
-    return unchecked(run, **{"outputs" if run.states is None else "states": np.column_stack(filled)})
+    return unchecked(run, **{"outputs" if run.states is None else "states": interpolated(run.measured, len(run))})
 
 
 def _inputs(

@@ -113,7 +113,8 @@ def command(
 @contextmanager
 def _opened(source: Path | None, request: Request, idle: float) -> Iterator[tuple[Follower, LiveLog]]:
     with ExitStack() as stack:
-        live = LiveLog(source.name if source else "standard input", request, stack.enter_context(Workspace()))
+        label = source.name if source else "standard input"
+        live = LiveLog(label, request, stack.enter_context(Workspace()), at_readings=True)
         try:
             file = stack.enter_context(source.open("rb", buffering=0)) if source else sys.stdin.buffer
         except OSError as error:
@@ -129,8 +130,7 @@ def _request(log: LogOptions) -> Request:
     if unusable := LogOptions(join=log.join, sheet=log.sheet, variable=log.variable).arguments():
         raise InputError(f"{unusable[0]} is not for a text log, so watch cannot take it. Leave it out.")
     given = DEFAULTS | log.keywords()
-    request = Request.of(given) if given["like"] is None else Like(given).request
-    return replace(request, thinning=None)
+    return Request.of(given) if given["like"] is None else Like(given).request
 
 
 def _follow(follower: Follower, live: LiveLog, feeder: Feeder, display: Display) -> None:
@@ -152,5 +152,5 @@ def _keep(feeder: Feeder, live: LiveLog, destination: Path | None) -> None:
     if destination is not None and feeder.monitor.samples:
         result = feeder.monitor.result()
         channels = replace(feeder.channels or result.channels, dt=result.channels.dt)
-        decimation = result.decimation * live.reader.thinning
+        decimation = result.decimation * live.rows_per_reading
         save(replace(result, channels=channels, decimation=decimation, notes=live.notes + result.notes), destination)

@@ -45,13 +45,13 @@ class LogOptions:
     unwrap: Annotated[Texts, _columns("--unwrap", "A[=TURN]", "Angles whose jumps of a full turn to take out.")] = None
     dt: Annotated[float | None, _rows("--dt", "STEP", "The sample time, or the step to resample to.")] = None
     time_range: Annotated[
-        str | None, _rows("--time-range", "FIRST..LAST", "The times to keep. Either end may be left out.")
+        Texts, _rows("--time-range", "FIRST..LAST", "The times to keep. Either end may be left out. Repeat for more.")
     ] = None
     rows: Annotated[str | None, _rows("--rows", "START:STOP", "The data rows to keep, from 0 and without STOP.")] = None
     where: Annotated[Texts, _rows("--where", "TEST", "Keep rows such as 'valve > 0'. Repeat to combine.")] = None
     missing: Annotated[Texts, _rows("--missing", "VALUE", "A mark for a missing value. Repeat for more.")] = None
     resample: Annotated[bool, _rows("--resample", None, "Put uneven or separate clocks on one.")] = False
-    max_gap: Annotated[float | None, _rows("--max-gap", "TIME", "The longest step to resample across.")] = None
+    max_gap: Annotated[float | None, _rows("--max-gap", "TIME", "The longest step to hold the inputs across.")] = None
     decimate: Annotated[int | None, _rows("--decimate", "N", "Average blocks of N rows.")] = None
     antialias: Annotated[bool, _rows("--antialias", None, "Decimate with a sharp filter, for vibrations.")] = False
     join: Annotated[bool, _format("--join", None, "Put the files side by side, not as separate runs.")] = False
@@ -74,11 +74,11 @@ class LogOptions:
         """Whether the measured columns were named."""
         return bool(self.states or self.outputs or self.like not in (None, "none"))
 
-    def read(self, paths: Paths, model: Any = None, *, keeps_unmeasured: bool = False) -> "list[Trajectory]":
+    def read(self, paths: Paths, model: Any = None) -> "list[Trajectory]":
         """The runs in these files. What the options leave open is as in the log of `model`, if it names channels."""
-        from certidyn.io.read import DEFAULTS, read_with
+        from certidyn.io.read import read
 
-        return read_with(list(paths), DEFAULTS | self.keywords(model), keeps_unmeasured=keeps_unmeasured)
+        return read(list(paths), **self.keywords(model))
 
     def scan(self, paths: Paths) -> "Scan":
         """These files, to be streamed."""
@@ -91,8 +91,8 @@ class LogOptions:
         arguments = {
             name: value for name, value in vars(self).items() if value not in (None, []) and value is not False
         }
-        if self.time_range is not None:
-            arguments["time_range"] = _ends(self.time_range, "..", "--time-range")
+        if self.time_range:
+            arguments["time_range"] = [_ends(text, "..", "--time-range") for text in self.time_range]
         if self.rows is not None:
             ends = _ends(self.rows.replace("..", ":"), ":", "--rows")
             arguments["rows"] = [int(end) if end and end.isdecimal() else end for end in ends]

@@ -24,6 +24,7 @@ def at_model_rate(result: Result, run: Trajectory) -> Trajectory:
     """A compatible run, decimated as the fitted log was. Each row has the time of the middle of its block."""
     if result.is_at_model_rate(run):
         return run
+    run = run[run.first_reading % result.decimation :]
     return replace(run.decimate(result.decimation), start=run.start + run.dt * (result.decimation - 1) / 2)
 
 

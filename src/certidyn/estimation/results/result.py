@@ -343,9 +343,10 @@ class Result(Printed):
         """
         if self.is_at_model_rate(run):
             return respond(run)
-        slow, rows = respond(run.decimate(self.decimation)), np.arange(len(run))
+        first = run.first_reading % self.decimation
+        slow, rows = respond(run[first:].decimate(self.decimation)), np.maximum(np.arange(len(run)) - first, 0)
         if smooth:
-            middle = run.first_reading + max(self.decimation - run.rows_per_reading, 0) / 2  # of a block's readings
+            middle = max(self.decimation - run.rows_per_reading, 0) / 2  # of a block's readings
             centres = np.arange(len(slow)) * self.decimation + middle
             response = np.column_stack([np.interp(rows, centres, channel) for channel in slow.T])
         else:

@@ -10,12 +10,12 @@ from typing import Protocol
 
 import numpy as np
 
-from certidyn.data.trajectory import ARRAYS, Trajectory, unchecked
+from certidyn.data.trajectory import ARRAYS, FILTER_BLOCKS, Trajectory, unchecked
 
 
 @dataclass(frozen=True)
 class Window:
-    """Successive runs of a log, of bounded size in all, with no missing value.
+    """Successive runs of a log, of bounded size in all.
 
     If it `continues`, the first run goes on from the last run of the windows before, and starts with its last row.
     `rows_read` counts the log's rows behind this window. A part's `notes` come with its last window.
@@ -48,7 +48,7 @@ class Stream(ABC):
 
     @abstractmethod
     def decimated(self, factor: int) -> "Stream":
-        """The same log, with its runs decimated further."""
+        """The same log, with one row for each reading, where those are `factor` rows apart."""
 
     @abstractmethod
     def condense(self, notes: Iterable[str]) -> tuple[str, ...]:
@@ -68,6 +68,33 @@ def joined(earlier: Trajectory, later: Trajectory) -> Trajectory:
     names = [name for name in ARRAYS if getattr(earlier, name, None) is not None]
     arrays = {name: np.concatenate([getattr(earlier, name), getattr(later, name)[1:]]) for name in names}
     return unchecked(earlier, **arrays)
+
+
+class Decimator:
+    """Decimates successive windows as if their runs were whole, in blocks that are in step with the readings."""
+
+    def __init__(self, factor: int, *, antialias: bool = False) -> None:
+        self.factor, self.antialias = factor, antialias
+        self._rest: Trajectory | None = None  # the rows behind the last row that was given, and those after them
+        self._has_begun = False
+
+    def take(self, window: Window) -> Window:
+        if self.factor == 1:
+            return window
+        span, runs, continues = FILTER_BLOCKS if self.antialias else 1, list[Trajectory](), False
+        for number, run in enumerate(window.runs):
+            if window.continues and not number and self._rest is not None:
+                run = joined(self._rest, run)
+            else:
+                run = run[run.first_reading % self.factor :]
+                self._has_begun = False
+            if (blocks := len(run) // self.factor) > span:
+                runs.append(run.decimate(self.factor, antialias=self.antialias))
+                continues |= self._has_begun
+                self._has_begun = True
+                run = run[(blocks - span) * self.factor :]
+            self._rest = run
+        return replace(window, runs=runs, continues=continues)
 
 
 def bridged(windows: Iterable[Window], history: int) -> Iterator[Window]:

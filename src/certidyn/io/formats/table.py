@@ -34,6 +34,7 @@ class Table(ABC):
     workspace: Workspace
     units: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
+    end_notes: list[str] = field(default_factory=list)  # on its last line, which a read may not reach
     clock: "Column | None" = None
     group: str = ""
     listed: Sequence[int] | None = None

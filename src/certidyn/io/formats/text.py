@@ -86,7 +86,7 @@ def open_text(path: Path, label: str, options: FileOptions, workspace: Workspace
     cut = text.cut_line(ending)
     os.truncate(copy, copy.stat().st_size - len(cut.encode()))
     table = text.table(copy, skip=0, above=text.above)
-    table.notes += text.cut_note(cut)
+    table.end_notes += text.cut_note(cut)
     return table
 
 
@@ -112,8 +112,7 @@ class TextPieces:
         cut = self.text.cut_line(self._ending + rows) if last else ""
         self._piece.write_text(rows.removesuffix(cut), encoding="utf-8", newline="")
         table = self.text.table(self._piece, skip=0, above=self.above, is_whole=False)
-        notes = table.notes + self.text.cut_note(cut)
-        return replace(table, opening=self._opening, goes_on=not last, notes=notes)
+        return replace(table, opening=self._opening, goes_on=not last, end_notes=self.text.cut_note(cut))
 
     def passed(self, rows: str) -> None:
         self.above += rows.count("\n")

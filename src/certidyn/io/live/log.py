@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from certidyn.data.errors import InputError
-from certidyn.estimation.streaming.stream import Window
+from certidyn.data.readings import reading_factor
+from certidyn.estimation.streaming.stream import Decimator, Window
 from certidyn.io.formats.lines import LineDecoder, split_text
 from certidyn.io.formats.sources import reading
 from certidyn.io.formats.table import SAMPLE_ROWS, Log
@@ -21,12 +22,14 @@ OPENING_ROWS = 24  # from which the layout is learnt, and the sample time if the
 class LiveLog:
     """Gives the runs of a log in windows, as its bytes arrive. A file that follows a rotation is a further log.
 
-    Where the lines are refused, the rows above the first bad one are given before the error is raised.
+    Where the lines are refused, the rows above the first bad one are given before the error is raised. With
+    `at_readings`, the runs have one row for each reading, which is one in `rows_per_reading`.
     """
 
-    def __init__(self, label: str, request: Request, workspace: Workspace) -> None:
+    def __init__(self, label: str, request: Request, workspace: Workspace, *, at_readings: bool = False) -> None:
         self.label, self.request, self.workspace = label, request, workspace
         self.reader = LogReader(label, request, fewest=OPENING_ROWS)
+        self._decimator = None if at_readings else Decimator(1)
         self._earlier_notes: list[str] = []
         self._heading = ""  # that of the file before
         self._begin()
@@ -40,10 +43,14 @@ class LiveLog:
     def notes(self) -> tuple[str, ...]:
         return condensed([*self._earlier_notes, *self.reader.notes()], [self.label], self.request)
 
+    @property
+    def rows_per_reading(self) -> int:
+        return self._decimator.factor if self._decimator else 1
+
     def take(self, block: bytes) -> Iterator[Window]:
         with reading(self.label):
             self._waiting += self.decoder.decode(block)
-            yield from self._windows(last=False)
+            yield from map(self._decimated, self._windows(last=False))
 
     def finish(self, *, is_closed: bool) -> Iterator[Window]:
         """The rows that were held back. If the log `is_closed`, a last line without a line end will get none."""
@@ -51,7 +58,7 @@ class LiveLog:
             self._waiting += self.decoder.decode(b"", last=True)
             if is_closed:
                 self._waiting, self.decoder.unfinished = self._waiting + self.decoder.unfinished, ""
-            yield from self._windows(last=True)
+            yield from map(self._decimated, self._windows(last=True))
 
     def rotate(self) -> Iterator[Window]:
         """Finish this file, and expect the start of the next."""
@@ -60,6 +67,11 @@ class LiveLog:
         self._earlier_notes += self.reader.notes()
         self.reader = LogReader(self.label, self.request, self.reader.model, OPENING_ROWS)
         self._begin()
+
+    def _decimated(self, window: Window) -> Window:
+        if self._decimator is None and window.runs:
+            self._decimator = Decimator(reading_factor(window.runs))
+        return self._decimator.take(window) if self._decimator else window
 
     def _windows(self, *, last: bool) -> Iterator[Window]:
         pieces = self._pieces = self._pieces or self._opened(last)

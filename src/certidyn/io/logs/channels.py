@@ -1,4 +1,4 @@
-"""Follow one chosen column through the pieces of a log: its values, what is missing, its labels or its turns."""
+"""Follow one chosen column through the pieces of a log: its values, its labels or its turns."""
 
 import math
 import re
@@ -26,16 +26,15 @@ from certidyn.io.parsing.numerals import (
 from certidyn.io.parsing.selection import fold, named
 
 USUAL_MARKERS = (-200, -999, -999.9, -999.25, -9999, -99999, -32768, 9999, 99999)
+Labels = dict[str, tuple[int, str]]  # the number and the first spelling of each mode
 _TURN = 2 * math.pi
 
 
 class Channel:
-    """A column of numbers. `missing` counts its holes in the rows that were taken."""
+    """A column of numbers."""
 
     def __init__(self, column: Column, spelling: Spelling) -> None:
         self.label, self.name, self.spelling = column.table.label, column.name, spelling
-        self.missing = 0
-        self.unwrapping: Unwrapping | None = None
         self._markers: dict[float, int] = {}
         self._low, self._high = math.inf, -math.inf  # of the values that are no marker
 
@@ -47,16 +46,14 @@ class Channel:
     def numbers(self, cells: Array) -> Array:
         return as_numbers(cells, self.spelling)
 
-    def take(self, cells: Array) -> tuple[Array, Array | None]:
-        """The values of the next rows in use, and where they are missing, if anywhere."""
-        values, absent = np.ma.getdata(cells), None
+    def take(self, cells: Array) -> Array:
+        """The values of the next rows in use."""
+        values = np.ma.getdata(cells)
         if (extremes := plain_range(cells, self.spelling)) is None:
             values = self.numbers(cells)
-            absent = np.isnan(values)
-            self.missing += int(absent.sum())
             extremes = np.fmin.reduce(values, initial=math.inf), np.fmax.reduce(values, initial=-math.inf)
         self._note_extremes(values, *extremes)
-        return self.unwrapping(values) if self.unwrapping else values, absent
+        return values
 
     def _note_extremes(self, values: Array, low: float, high: float) -> None:
         if max(-low, high) > LARGEST_VALUE:
@@ -72,7 +69,7 @@ class Channel:
         self._low, self._high = min(self._low, low), max(self._high, high)
 
     def notes(self) -> list[Note]:
-        """A warning for a usual missing-value code that stands apart from the other readings, and any unwrapping."""
+        """A warning for a usual missing-value code that stands apart from the other readings."""
         notes = []
         for marker, count in sorted(self._markers.items()):
             distance = self._low - marker if marker < 0 else marker - self._high
@@ -82,20 +79,16 @@ class Channel:
                     f"values. If that marks a missing value, give {option('missing', f'{marker:g}')}."
                 )
                 notes.append(Note("undeclared marker", text))
-        if self.unwrapping and self.unwrapping.jumps:
-            text = f"{self.label}: took {self.unwrapping.jumps} jump(s) of {self.unwrapping.period:.6g} out of"
-            notes.append(Note("unwrapped", f"{text} {self.name!r}."))
         return notes
 
 
 class Mode(Channel):
     """The column of modes. Until runs are made, a label stands as its number among the `labels`."""
 
-    def __init__(self, column: Column, spelling: Spelling) -> None:
+    def __init__(self, column: Column, spelling: Spelling, labels: Labels) -> None:
         super().__init__(column, spelling)
         self.is_numbered = holds_numbers(column, spelling) and any(column.sample)
-        self.labels: list[str] = []  # each in its first spelling
-        self._codes: dict[str, int] = {}
+        self.labels = labels
 
     def ask(self, column: Column, batch: Batch) -> Callable[[], Array]:
         if self.is_numbered:
@@ -109,7 +102,7 @@ class Mode(Channel):
     def modes(self, values: Array) -> Array:
         """The modes that some values stand for. Numbers become integers if they are whole."""
         if not self.is_numbered:
-            return np.array(self.labels, dtype=str)[values.astype(np.intp)]
+            return np.array([label for _, label in self.labels.values()], dtype=str)[values.astype(np.intp)]
         is_whole = (values == np.round(values)).all() and np.abs(values).max(initial=0) < 2**53
         return values.astype(np.int64) if is_whole else values.copy()
 
@@ -119,9 +112,7 @@ class Mode(Channel):
     def _coded(self, labels: Array) -> Array:
         codes = {"": math.nan}
         for label in filter(None, dict.fromkeys(labels)):
-            codes[label] = self._codes.setdefault(fold(label), len(self.labels))
-            if codes[label] == len(self.labels):
-                self.labels.append(label)
+            codes[label] = self.labels.setdefault(fold(label), (len(self.labels), label))[0]
         return np.fromiter(map(codes.__getitem__, labels), float, len(labels))
 
 
@@ -141,6 +132,10 @@ class Unwrapping:
         self.jumps += int(np.count_nonzero(jumps))
         self._turns, self._latest = self._turns + jumps.sum(), filled[-1]
         return values - self.period * turns
+
+    def notes(self, label: str) -> list[Note]:
+        text = f"{label}: took {self.jumps} jump(s) of {self.period:.6g} out of {self.name!r}."
+        return [Note("unwrapped", text)] if self.jumps else []
 
     def _judge(self, size: float) -> None:
         if size > 1.01 * self.period:

@@ -61,9 +61,9 @@ class Like:
             return replace(request, time=[column.name for column in times])
         return replace(request, resample=False, max_gap=None) if "resample" in self.taken else request
 
-    def read(self, logs: list[Log], *, keeps_unmeasured: bool = False) -> list[Trajectory]:
+    def read(self, logs: list[Log]) -> list[Trajectory]:
         """The runs of some logs, in the model's unit of time. Logs that have its rate are not decimated again."""
-        request = replace(self.fitted_to(logs[0]), keeps_unmeasured=keeps_unmeasured)
+        request = self.fitted_to(logs[0])
         try:
             runs = read_logs(logs, request)
         except WrongRateError as error:

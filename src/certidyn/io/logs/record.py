@@ -18,23 +18,26 @@ from certidyn.io.parsing.filters import carried_forward, in_time_range
 
 @dataclass(frozen=True)
 class Record:
-    """Successive rows in use. `rows` holds their positions, and `incomplete` marks those with a hole, if any has."""
+    """Successive rows in use. `rows` holds their positions, and `left_out` how many a filter took out above each."""
 
     rows: Array
+    left_out: Array
     times: Array | None
     channels: list[Array]
-    incomplete: Array | None
+
+    def __getitem__(self, rows: slice | Array) -> "Record":
+        times = None if self.times is None else self.times[rows]
+        return Record(self.rows[rows], self.left_out[rows], times, [channel[rows] for channel in self.channels])
 
 
 def joined(records: Sequence[Record]) -> Record:
     if len(records) == 1:
         return records[0]
-    holes = [np.zeros(len(one.rows), bool) if one.incomplete is None else one.incomplete for one in records]
     return Record(
         np.concatenate([record.rows for record in records]),
+        np.concatenate([record.left_out for record in records]),
         None if records[0].times is None else np.concatenate([record.times for record in records]),
         [np.concatenate(parts) for parts in zip(*(record.channels for record in records), strict=True)],
-        np.concatenate(holes),
     )
 
 
@@ -42,14 +45,13 @@ class Recorder:
     """Makes a record of each piece of a group, and counts what it leaves out.
 
     The first `measured` of its `channels` are measurements. A group without any keeps all its rows, since a value may
-    be held for long; its conditions become one more channel, which is missing wherever they fail.
+    be held for long; its conditions become one more channel, which is 1 where they hold and 0 elsewhere.
     """
 
     def __init__(self, label: str, request: Request, channels: list[Channel], measured: int, stamps: Stamps) -> None:
         self.label, self.request, self.channels, self.measured, self.stamps = label, request, channels, measured, stamps
-        self.rows_read = 0
-        self._counts = dict.fromkeys(("lines", "rows", "left out", "kept", "incomplete"), 0)
-        self._blank_end = self._blank_end_kept = 0  # empty rows that count only if data follows
+        self.rows_read = self.filtered = 0
+        self._rows = self._left_out = self._skipped_lines = 0  # as the notes count them
         self._table_notes: dict[str, None] = {}
         self._verdicts: dict[int, float] = {}  # the last one of each condition
         self._skipped: dict[int, float] = {}  # the last value of each held channel, if its row was left out
@@ -65,25 +67,28 @@ class Recorder:
         rows = np.arange(self.rows_read, self.rows_read + batch.size)[:: -1 if self.stamps.is_reversed else 1]
         holds = self._holds(tests, batch.size)
         asked = self._asked(rows, times) & holds if self.measured else np.ones(batch.size, bool)
-        # Where there are times, they show whether an empty row stands for a missing sample.
-        used = asked if times is None or batch.blank is None else asked & ~batch.blank
+        filled = np.ones(batch.size, bool) if batch.blank is None else ~batch.blank
+        used = asked if times is None else asked & filled  # times show whether an empty row stands for a sample
         take = slice(None) if used.all() else used
         fetched = [cell() for cell in cells]
         batch.check(used)
         if request.resample and self.measured:
             for place in range(self.measured, len(fetched)):
                 fetched[place] = self._with_skipped(place, self.channels[place].numbers(fetched[place]), used)
-        taken = [channel.take(array[take]) for channel, array in zip(self.channels, fetched, strict=True)]
-        channels, holes = [values for values, _ in taken], [absent for _, absent in taken]
+        channels = [channel.take(array[take]) for channel, array in zip(self.channels, fetched, strict=True)]
         if tests and not self.measured:
-            channels.append(np.where(holds[take], 0.0, np.nan))
+            channels.append(holds[take].astype(float))
         untimed = None
         if times is not None:
-            times, untimed = self.stamps.checked(group.clocks, batch, used, holes if request.resample else [None])
-        needed = [hole for hole in (*holes[self.measured * request.keeps_unmeasured :], untimed) if hole is not None]
-        incomplete = np.logical_or.reduce(needed) if needed else None
-        self._count(batch, rows, asked, used, incomplete)
-        return Record(rows[take], times, channels, incomplete)
+            series = channels if request.resample else []
+            times, untimed = self.stamps.checked(group.clocks, batch, used, series, self.measured)
+        left_out = np.broadcast_to(self.filtered, batch.size)
+        if not asked.all():
+            left_out = left_out + np.cumsum(~asked if times is None else ~asked & filled)
+            self.filtered = int(left_out[-1])
+        self._count(batch, rows, ~asked & filled, filled)
+        record = Record(rows[take], left_out[take], times, channels)
+        return record if untimed is None else record[~untimed]
 
     def _holds(self, tests: list[Callable[[], Array]], size: int) -> Array:
         """Where all conditions are met. With resampling, a column that has no value in a row keeps its last."""
@@ -115,44 +120,28 @@ class Recorder:
         waiting = np.append(before, waiting[:-1])
         return np.where(used & ~present & (waiting < np.inf), waiting, values)
 
-    def _count(self, batch: Batch, rows: Array, asked: Array, used: Array, incomplete: Array | None) -> None:
+    def _count(self, batch: Batch, rows: Array, left_out: Array, filled: Array) -> None:
         """Count nothing past the last row that is asked for, since a stream is not read any further."""
-        last, counts = self.request.rows[1], self._counts
-        size = int(np.clip(last - self.rows_read, 0, batch.size))
-        counted = slice(None) if size == batch.size else rows < last
-        blank = np.zeros(size, bool) if batch.blank is None else batch.blank[counted]
-        if size and not blank.all():
-            self._blank_end = self._blank_end_kept = 0
-        if end := 0 if not size else size if blank.all() else int(blank[::-1].argmin()):
-            self._blank_end += end
-            self._blank_end_kept += int(np.count_nonzero(used[counted][-end:]))
-        counts["lines"] += sum(int(np.count_nonzero(above + self.rows_read < last)) for above in batch.ignored)
-        counts["rows"] += size
-        counts["left out"] += size - int(np.count_nonzero(asked[counted] | blank))
-        counts["kept"] += int(np.count_nonzero(used))
-        counts["incomplete"] += 0 if incomplete is None else int(np.count_nonzero(incomplete))
+        last = self.request.rows[1]
+        counted = slice(None) if self.rows_read + batch.size <= last else rows < last
+        self._skipped_lines += sum(int(np.count_nonzero(above + self.rows_read < last)) for above in batch.ignored)
+        self._rows += int(np.count_nonzero(filled[counted]))
+        self._left_out += int(np.count_nonzero(left_out[counted]))
         self.rows_read += batch.size
         self._table_notes |= dict.fromkeys(batch.notes)
+        if self.rows_read < last:
+            self._table_notes |= dict.fromkeys(batch.end_notes)
 
-    def notes(self, *, with_holes: bool) -> list[str]:
-        """What was left out so far. Empty cells are no holes in columns that have their own clocks."""
-        label, counts, spare = self.label, self._counts, self._blank_end_kept
-        has_stopped = self.rows_read >= self.request.rows[1]
-        notes: list[str] = [
-            n for n in as_notes(self._table_notes, "file") if not (has_stopped and n.code == "cut line")
-        ]
-        if counts["lines"]:
-            text = f"skipped {counts['lines']} line(s) that are empty, comments, totals or a repeated header"
+    def notes(self) -> list[str]:
+        """What was left out so far."""
+        label = self.label
+        notes: list[str] = list(as_notes(self._table_notes, "file"))
+        if self._skipped_lines:
+            text = f"skipped {self._skipped_lines} line(s) that are empty, comments, totals or a repeated header"
             notes.append(Note("skipped lines", f"{label}: {text}."))
         notes += self.stamps.notes(label)
-        if counts["left out"]:
-            text = f"left out {counts['left out']} of {counts['rows'] - self._blank_end} rows as asked"
-            notes.append(Note("left out", f"{label}: {text}."))
-        if has_stopped:
+        if self._left_out:
+            notes.append(Note("left out", f"{label}: left out {self._left_out} of {self._rows} rows as asked."))
+        if self.rows_read >= self.request.rows[1]:
             notes.append(Note("left out", f"{label}: stopped before data row {self.request.rows[1]} as asked."))
-        if with_holes and counts["incomplete"] > spare:
-            holes = [(channel.name, channel.missing - spare) for channel in self.channels] + self.stamps.holes
-            listed = ", ".join(f"{count} in {name!r}" for name, count in holes if count > 0)
-            text = f"dropped {counts['incomplete'] - spare} of {counts['kept'] - spare} rows with missing values"
-            notes.append(Note("missing values", f"{label}: {text} ({listed})."))
         return notes + [note for channel in self.channels for note in channel.notes()]

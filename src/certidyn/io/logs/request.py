@@ -1,5 +1,6 @@
 """The options of `read`, checked. Every way of reading a log starts from them."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -8,9 +9,9 @@ from certidyn.data.arrays import as_count, as_flag, as_positive
 from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
 from certidyn.data.trajectory import FILTER_BLOCKS
-from certidyn.io.formats.options import FileOptions, option
+from certidyn.io.formats.options import FileOptions
 from certidyn.io.logs.timing.model_rate import ModelRate
-from certidyn.io.parsing.filters import Condition, Moment, row_span
+from certidyn.io.parsing.filters import Condition, Moment, row_span, time_ranges
 from certidyn.io.parsing.numerals import Spelling
 from certidyn.io.parsing.selection import Key, as_keys
 
@@ -19,9 +20,7 @@ from certidyn.io.parsing.selection import Key, as_keys
 class Request:
     """What to take from a log, and how. `time` is None where a format's own times, if any, are to be used.
 
-    `thinning` is a further factor of decimation, which takes interpolated runs back to their readings; None finds it
-    from the log. With `keeps_unmeasured`, a row whose measurements are missing stays in its run. A log that does not
-    suit the `model_rate` is refused.
+    A log that does not suit the `model_rate` is refused.
     """
 
     measured: list[Key]
@@ -33,7 +32,7 @@ class Request:
     time: list[Key] | None
     dt: float | None
     rows: tuple[int, float]
-    time_range: Sequence[Moment] | None
+    time_range: list[Sequence[Moment]] | None
     where: list[Condition]
     unwrap: list[str]
     resample: bool
@@ -42,8 +41,6 @@ class Request:
     antialias: bool
     spelling: Spelling
     options: FileOptions
-    thinning: int | None = 1
-    keeps_unmeasured: bool = False
     model_rate: ModelRate | None = None
 
     @classmethod
@@ -56,8 +53,6 @@ class Request:
             raise InputError("The list of states or outputs is empty; name at least one column.")
         resample = given["resample"] is not None and as_flag(given["resample"], "resample")
         dt, max_gap = (None if given[name] is None else as_positive(given[name], name) for name in ("dt", "max_gap"))
-        if max_gap is not None and not resample:
-            raise InputError(f"max_gap applies only with {option('resample')}; add that, or leave max_gap out.")
         unwrap = given["unwrap"]
         if isinstance(unwrap, Mapping):
             unwrap = [f"{name}={period}" for name, period in unwrap.items()]
@@ -71,7 +66,7 @@ class Request:
             time=None if given["time"] is None else [key for key in as_keys(given["time"]) if key != ""],
             dt=dt,
             rows=row_span(given["rows"]),
-            time_range=given["time_range"],
+            time_range=time_ranges(given["time_range"]),
             where=[Condition(text) for text in _listed(given["where"])],
             unwrap=list(map(str, _listed(unwrap))),
             resample=resample,
@@ -90,6 +85,10 @@ class Request:
     def span(self) -> int:
         """How many blocks of rows go into one row of a run."""
         return FILTER_BLOCKS if self.antialias and self.decimate > 1 else 1
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.where or self.time_range or self.rows != (0, math.inf))
 
     @property
     def wanted(self) -> list[str]:

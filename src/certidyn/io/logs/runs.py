@@ -1,123 +1,122 @@
-"""Make runs of the unbroken stretches of a log, as they come."""
+"""Make runs of evenly sampled rows, as they come. A run goes on through missing readings and short gaps in inputs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note
 from certidyn.io.formats.options import option
 
-MAX_RUNS = 100_000  # per log, or per piece of one
+MAX_RUNS = 100_000  # per log
 
 
 @dataclass(frozen=True)
-class Stretches:
-    """Evenly sampled rows without holes. Each stretch has a first row and an end in `spans`, and a time in `starts`.
+class Stretch:
+    """Rows one sample time apart, with NaN for what is missing. It `continues` if it goes on from the one before."""
 
-    If it `continues`, the first stretch directly follows the last one that came before.
-    """
-
+    times: Array
     channels: list[Array]
-    spans: Array
-    starts: Array
-    continues: bool
-
-
-@dataclass(frozen=True)
-class Block:
-    """Rows of a stretch that began at `start`, from its row `first` on: those `held` from before, then the `new`."""
-
-    held: Array  # a column for each channel
-    new: list[Array]
-    start: float
-    first: int
     continues: bool
 
     def __len__(self) -> int:
-        return len(self.held) + len(self.new[0])
+        return len(self.times)
 
-    def values(self, channels: slice, order: Literal["C", "F"]) -> Array:
-        """A column for each of some channels. One alone is not copied."""
-        new = self.new[channels]
-        if len(new) == 1 and not len(self.held):
-            return np.ascontiguousarray(new[0])[:, None]
-        values = np.empty((len(self), len(new)), order=order)
-        values[: len(self.held)] = self.held[:, channels]
-        for column, channel in zip(values.T, new, strict=True):
-            column[len(self.held) :] = channel
-        return values
+    def __getitem__(self, rows: slice) -> "Stretch":
+        return Stretch(
+            self.times[rows], [channel[rows] for channel in self.channels], self.continues and not rows.start
+        )
 
-    def before(self, row: int) -> "Block":
-        """The rows before one that is not among the held."""
-        return replace(self, new=[channel[: row - len(self.held)] for channel in self.new])
-
-    def held_from(self, row: int, *, continues: bool) -> "Block":
-        """A copy of the rows from one on, to wait for those that follow."""
-        new = np.column_stack([channel[max(row - len(self.held), 0) :] for channel in self.new])
-        return Block(np.vstack([self.held[row:], new]), [], self.start, self.first + row, continues)
+    def __add__(self, later: "Stretch") -> "Stretch":
+        channels = [np.concatenate(pair) for pair in zip(self.channels, later.channels, strict=True)]
+        return Stretch(np.concatenate([self.times, later.times]), channels, self.continues)
 
 
-def spans_of(present: Array, linked: Array) -> Array:
-    """The first row and the end of each stretch of present rows, where `linked` ties each row to the next."""
-    if len(present) and present[0] and linked.all():
-        return np.array([[0, len(present)]])
-    edge = np.ones(min(len(present), 1), bool)
-    firsts = np.flatnonzero(present & np.concatenate([edge, ~linked]))
-    return np.column_stack([firsts, np.flatnonzero(present & np.concatenate([~linked, edge])) + 1])
+def longest_bridge(max_gap: float | None, dt: float) -> int:
+    """How many rows in succession may be unknown within a run."""
+    return LONGEST_BRIDGE if max_gap is None else max(math.floor(max_gap / dt + 1e-6) - 1, 0)
 
 
-class Blocks:
-    """Gives the rows of each stretch in whole multiples of a decimation factor, once they make two rows of a run.
+def spans_of(present: Array, bridge: float = 0) -> Array:
+    """The first row and the end of each stretch of present rows, with up to `bridge` absent ones in succession."""
+    firsts, ends = np.flatnonzero(np.diff(present, prepend=False, append=False)).reshape(-1, 2).T
+    is_far = firsts[1:] - ends[:-1] > bridge
+    return np.column_stack([np.append(firsts[:1], firsts[1:][is_far]), np.append(ends[:-1][is_far], ends[-1:])])
 
-    A row of a run is made of `span` times `factor` rows. A block that continues a stretch starts with that many rows of
-    the block before, so their runs share one row.
+
+class Runs:
+    """Cuts stretches where an input is unknown for more than `bridge` rows, and trims their ends to known inputs.
+
+    The first `measured` of the channels in `names` are measurements. A run needs `fewest` rows, and a reading of
+    each measurement. A part that continues a run starts with the last row of the part before.
     """
 
-    def __init__(self, label: str) -> None:
-        self.label, self.runs = label, 0
-        self._short = 0  # rows in stretches that ended too soon
-        self._rest: Block | None = None
+    def __init__(self, label: str, names: Sequence[str], measured: int, bridge: int, fewest: int) -> None:
+        self.label, self.names, self.measured, self.fewest = label, names, measured, fewest
+        self.bridge = bridge if len(names) > measured else math.inf
+        self.count = 0
+        self.missing = np.zeros(len(names), np.int64)
+        self._dropped = 0  # rows that hold a value and are in no run so far
+        self._empty_end = 0  # rows without any value, which count as missing only if others follow
+        self._waiting: Stretch | None = None  # the rows whose fate the next ones decide
 
-    def take(self, stretches: Stretches, factor: int, span: int) -> Iterator[Block]:
-        spans, rest = stretches.spans, self._rest
-        if not stretches.continues:
-            self._short, rest = self._short + self._waiting(), None
-        lengths = spans[:, 1] - spans[:, 0]
-        if rest is not None:
-            lengths[0] += len(rest.held)
-        is_long = lengths >= (span + 1) * factor
-        if is_long.sum() > MAX_RUNS:
-            raise InputError(
-                f"Gaps and missing values cut {self.label} into {is_long.sum():,} runs; the limit is "
-                f"{MAX_RUNS:,}. Leave out the columns with many holes, or take a part with {option('rows')}."
-            )
-        is_given = rest is not None and rest.continues
-        self._short += int(lengths[is_given:-1][~is_long[is_given:-1]].sum())
-        self._rest = None
-        for number in sorted({*np.flatnonzero(is_long).tolist(), *range(len(spans))[-1:]}):
-            new = [channel[spans[number, 0] : spans[number, 1]] for channel in stretches.channels]
-            block = Block(np.empty((0, len(new))), new, stretches.starts[number], 0, False)
-            if rest is not None and not number:
-                block = replace(rest, new=new)
-            if is_long[number]:
-                whole = len(block) // factor * factor
-                self.runs += not block.continues
-                yield block.before(whole)
-                self._rest = block.held_from(whole - span * factor, continues=True)
-            else:
-                self._rest = block.held_from(0, continues=block.continues)
+    def take(self, stretch: Stretch) -> Iterator[Stretch]:
+        new = len(stretch)
+        if stretch.continues and self._waiting is not None:
+            stretch = self._waiting + stretch
+        else:
+            stretch = Stretch(stretch.times, stretch.channels, False)
+        present = np.array([~np.isnan(channel) for channel in stretch.channels])
+        filled: Array = np.logical_or.reduce(present)
+        self._count(present[:, -new:], filled[-new:])
+        usable: Array = np.logical_and.reduce(present[self.measured :]) & filled
+        self._waiting = None
+        for first, end in spans_of(usable, self.bridge).tolist():
+            part = rest = stretch[first:end]
+            if part.continues or self._is_enough(present[: self.measured, first:end]):
+                self._dropped -= int(np.count_nonzero(filled[first + part.continues : end]))
+                self._count_run(part)
+                if len(part) > 1:
+                    yield part
+                last = part[-1:]
+                rest = Stretch(last.times, last.channels, True)
+            if len(stretch) - end <= self.bridge:
+                self._waiting = rest + stretch[end:]
 
-    def notes(self) -> list[Note]:
+    def notes(self, *, with_readings: bool) -> list[Note]:
+        """Missing readings are worth no note where each measurement keeps its own rate."""
         notes = []
-        if short := self._short + self._waiting():
-            notes.append(Note("short runs", f"{self.label}: dropped {short} row(s) in stretches too short to use."))
-        if self.runs > 1:
-            notes.append(Note("runs", f"{self.label}: split into {self.runs} runs; no fit spans a break between them."))
+        counts = list(zip(self.names, self.missing, strict=True))[0 if with_readings else self.measured :]
+        if listed := ", ".join(f"{count} in {name!r}" for name, count in counts if count):
+            notes.append(Note("missing values", f"{self.label}: values are missing ({listed})."))
+        if self._dropped:
+            text = f"dropped {self._dropped} row(s) without inputs, or in stretches too short or without a reading"
+            notes.append(Note("short runs", f"{self.label}: {text}."))
+        if self.count > 1:
+            notes.append(
+                Note("runs", f"{self.label}: split into {self.count} runs; no fit spans a break between them.")
+            )
         return notes
 
-    def _waiting(self) -> int:
-        return 0 if self._rest is None or self._rest.continues else len(self._rest.held)
+    def _is_enough(self, readings: Array) -> bool:
+        return readings.shape[1] >= self.fewest and bool(readings.any(axis=1).all())
+
+    def _count(self, present: Array, filled: Array) -> None:
+        self._dropped += int(np.count_nonzero(filled))
+        if filled.any():
+            end = len(filled) - int(filled[::-1].argmax())
+            self.missing += [self._empty_end + end - np.count_nonzero(channel) for channel in present]
+            self._empty_end = -end
+        self._empty_end += len(filled)
+
+    def _count_run(self, part: Stretch) -> None:
+        self.count += not part.continues
+        if self.count > MAX_RUNS:
+            raise InputError(
+                f"Gaps cut {self.label} into too many runs; the limit is {MAX_RUNS:,}. Leave out the inputs with many "
+                f"holes, or take a part with {option('rows')}."
+            )

@@ -11,12 +11,21 @@ from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.data.waiting import progress_bar
-from certidyn.estimation.streaming.stream import Stream, Window, joined
-from certidyn.io.formats.sources import count_rows, is_divisible, labels_of, log_pieces, reading, source_items
+from certidyn.estimation.streaming.stream import Decimator, Stream, Window, joined
+from certidyn.io.formats.sources import (
+    count_rows,
+    is_divisible,
+    labels_of,
+    log_pieces,
+    open_logs,
+    reading,
+    source_items,
+)
 from certidyn.io.logs.choice import choose
 from certidyn.io.logs.like import Like
 from certidyn.io.logs.reader import LogReader, Model, condensed, nothing_left, unused_note
 from certidyn.io.logs.request import Request
+from certidyn.io.logs.whole import read_logs
 from certidyn.io.read import DEFAULTS, request_for
 
 CHUNK_VALUES = 3_000_000  # rows times chosen columns
@@ -65,17 +74,18 @@ def divisible_bytes(source: Iterable[Any], encoding: str) -> int:
 
 @dataclass(frozen=True)
 class File:
-    """One file of a scan, and the `model` of the first."""
+    """One file of a scan, and the `model` of the first. One row is made of `rows_per_reading`."""
 
     path: Path
     label: str
     request: Request
     chunk_rows: int
     model: Model | None = None
+    rows_per_reading: int = 1
 
     @property
     def factor(self) -> int:
-        return self.request.decimate * (self.request.thinning or 1)
+        return self.request.decimate * self.rows_per_reading
 
     def count(self) -> int:
         first, last = self.request.rows
@@ -86,10 +96,10 @@ class File:
         request = self.request
         reader = reader or LogReader(self.label, request, self.model)
         pieces = log_pieces(self.path, self.label, request.options, request.wanted, self.chunk_rows)
-        has_runs = False
+        decimator, has_runs = Decimator(self.rows_per_reading), False
         with reading(self.label), closing(pieces):
             for log in pieces:
-                window = reader.take(log, last=not log.tables[0].goes_on)
+                window = decimator.take(reader.take(log, last=not log.tables[0].goes_on))
                 has_runs = has_runs or bool(window.runs)
                 yield replace(window, rows_read=window.rows_read // self.factor)
                 if reader.is_finished:
@@ -132,11 +142,16 @@ class Scan(Stream):
             rows_read += reader.rows_read
         if model is None:
             raise nothing_left([file.label for file in self.parts], rows_read, notes, self.parts[0].request)
+        request, is_thinned = self.parts[0].request, self.parts[0].rows_per_reading > 1
+        if len(self.parts) > 1 and not is_thinned and self.values() <= self.width * self.sample_rows:
+            # Files that follow each other are joined only when they are read whole.
+            with open_logs([file.path for file in self.parts], request.options, request.wanted) as logs:
+                return read_logs(logs, request), True
         told = self.condense(notes)
         return [unchecked(run, notes=told, time_unit=model.unit) for run in runs], True
 
     def decimated(self, factor: int) -> "Scan":
-        files = [replace(file, request=replace(file.request, thinning=factor)) for file in self.parts]
+        files = [replace(file, rows_per_reading=factor) for file in self.parts]
         return Scan(files, self.width, self._progress)
 
     def condense(self, notes: Iterable[str]) -> tuple[str, ...]:

@@ -32,6 +32,10 @@ class Batch:
         return [note for table in self._wanted for note in table.notes]
 
     @property
+    def end_notes(self) -> list[str]:
+        return [note for table in self._wanted for note in table.end_notes]
+
+    @property
     def goes_on(self) -> bool:
         return any(table.goes_on for table in self._wanted)
 

@@ -29,6 +29,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     ">": operator.gt,
 }
+_SEQUENCES = tuple, list, np.ndarray
 _CONDITION = re.compile(r"""\s*("[^"]+"|'[^']+'|.+?)\s*(==|!=|<=|>=|=|<|>)\s*(\S.*?)\s*""")
 
 
@@ -80,13 +81,24 @@ def row_span(rows: Sequence[int | None] | slice | None) -> tuple[int, float]:
     return 0 if first is None else as_count(first, name), math.inf if last is None else as_count(last, name)
 
 
-def in_time_range(time_range: Sequence[Moment], times: Array, timeline: Timeline, before: float) -> Array:
-    """The rows from the first time to the last, both included. A row without a time goes with the one `before` it."""
-    first, last = (None if end is None else _offset(end, timeline) for end in _pair(time_range, "time_range"))
+def time_ranges(given: Any) -> list[Sequence[Moment]] | None:
+    """One pair of times or several, as a list of pairs."""
+    if given is None:
+        return None
+    is_several = isinstance(given, _SEQUENCES) and len(given) and all(isinstance(one, _SEQUENCES) for one in given)
+    return [_pair(one, "time_range") for one in (given if is_several else [given])]
+
+
+def in_time_range(ranges: Sequence[Sequence[Moment]], times: Array, timeline: Timeline, before: float) -> Array:
+    """The rows within any of the ranges, with both ends. A row without a time goes with the one `before` it."""
     times = carried_forward(times, before)
     slack = 4 * np.spacing(np.abs(times) + abs(timeline.origin))
-    chosen = np.ones(len(times), bool) if first is None else times >= first - slack
-    return chosen if last is None else chosen & ~(times > last + slack)
+    chosen = np.zeros(len(times), bool)
+    for first, last in ranges:
+        has_begun = first is None or times >= _offset(first, timeline) - slack
+        has_ended = last is not None and times > _offset(last, timeline) + slack
+        chosen |= has_begun & np.logical_not(has_ended)
+    return chosen
 
 
 def carried_forward(values: Array, before: float) -> Array:
@@ -98,7 +110,7 @@ def carried_forward(values: Array, before: float) -> Array:
 
 
 def _pair(value: Any, name: str) -> Sequence[Any]:
-    if not isinstance(value, tuple | list | np.ndarray) or len(value) != 2:
+    if not isinstance(value, _SEQUENCES) or len(value) != 2:
         raise InputError(f"{name} is {value!r}; it must be a pair (first, last), with None for an open end.")
     return list(value)
 

@@ -18,6 +18,11 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def bare(name: str) -> str:
+    """A folded name without a unit in brackets."""
+    return re.sub(r" ?(\(.*\)|\[\D*\])$", "", fold(name))
+
+
 def as_keys(keys: Keys | None) -> list[Key]:
     if keys is None:
         return []
@@ -55,7 +60,8 @@ def named(columns: Sequence[Column], name: str) -> list[Column]:
     return (
         [column for column in columns if column.name == name.strip()]
         or [column for column in columns if fold(column.name) == wanted]
-        or [column for column in columns if re.sub(r" ?(\(.*\)|\[\D*\])$", "", fold(column.name)) == wanted]
+        or [column for column in columns if bare(column.name) == wanted]
+        or [column for column in columns if fold(column.name) == bare(name)]
         or _nested(columns, [column.name for column in columns], name)
     )
 

@@ -1,7 +1,8 @@
 """Find the unbroken stretches in the records of a log that is evenly sampled as it stands."""
 
-import math
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,41 +11,48 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE
 from certidyn.io.formats.options import option
+from certidyn.io.formats.table import check_size
 from certidyn.io.logs.record import Record, joined
-from certidyn.io.logs.runs import Stretches, spans_of
+from certidyn.io.logs.request import Request
+from certidyn.io.logs.runs import Stretch, longest_bridge
 from certidyn.io.logs.timing.sampling import ENOUGH_TIMES, Gaps, Sampling, is_settled
 
 
 class EvenRows:
-    """Holds the first records back until `fewest` times or more show the sample time `dt`."""
+    """Holds the first records back until `fewest` times or more show the sample time `dt`.
 
-    rows_per_reading = 1
-    is_sparse = False
+    The last row of a piece waits too, since the next may repeat its time.
+    """
 
-    def __init__(self, label: str, dt: float | None, fewest: int) -> None:
-        self.label, self.fewest, self.stated, self.dt = label, fewest, dt, dt or 1.0
+    def __init__(self, label: str, request: Request, fewest: int) -> None:
+        self.label, self.request, self.fewest, self.dt = label, request, fewest, request.dt or 1.0
         self._waiting: list[Record] = []
+        self._previous: list[Record] = []  # the last row that was given, if any
         self._sampling: Sampling | None = None
         self._gaps, self._times_seen = Gaps(), 0
-        self._latest, self._latest_row = math.nan, -2  # of the last row that had a time
-        self._open_row: int | None = None  # the last row, if it was complete
 
-    def take(self, records: Sequence[Record | None], *, last: bool) -> Stretches | None:
+    def take(self, records: Sequence[Record | None], *, last: bool) -> Iterator[Stretch]:
         self._waiting += [record for record in records if record is not None and len(record.rows)]
-        record = joined(self._waiting) if self._waiting else None
-        is_first = record is not None and record.times is not None and self._sampling is None
-        if is_first and record is not None and not self._settle(record, last):
-            self._waiting = [record]
-            return None
+        if not self._waiting:
+            return
+        record = joined(self._previous + self._waiting)
         self._waiting = []
-        stretches = None if record is None else self._stretches(record, self._breaks(record, is_first))
-        is_judged = last or self._times_seen >= ENOUGH_TIMES
-        if self._sampling and (fault := self._sampling.fault if is_judged else self._sampling.change):
-            raise InputError(
-                f"{self.label} is unevenly sampled: {fault}. A model needs even steps. Use {option('resample')} to "
-                f"interpolate onto them, or take an even part with {option('time_range')}."
-            )
-        return stretches
+        if record.times is None:
+            lost = np.diff(record.left_out) if self.request.is_filtered else np.empty(0)
+            yield from self._stretches(record, record.rows * self.dt, np.flatnonzero(lost), lost[lost > 0])
+            return
+        if (record.times[1:] == record.times[:-1]).any():
+            record = _without_repeats(record)
+        given = record if last else record[:-1]
+        assert given.times is not None
+        if len(given.rows) < 2 or not (self._sampling or last or is_settled(given.times, self.fewest)):
+            self._waiting = [record[len(self._previous) :]]
+            return
+        self._waiting = [] if last else [record[-1:]]
+        uneven = self._uneven_steps(given.times, last)
+        steps = given.times[uneven + 1] - given.times[uneven]
+        self._gaps.add(steps, given.rows[uneven])
+        yield from self._stretches(given, given.times, uneven, np.round(steps / self.dt) - 1)
 
     def notes(self, unit: str) -> list[Note]:
         notes, sampling = [], self._sampling
@@ -53,54 +61,48 @@ class EvenRows:
             notes.append(Note("jitter", f"{self.label}: steps of {steps} were taken as even."))
         return notes + self._gaps.notes(self.label, "time", unit)
 
-    def _settle(self, record: Record, last: bool) -> bool:
-        times = _timed(record)[0]
-        if len(times) < 2 or not (last or is_settled(times, self.fewest)):
-            return False
-        self._sampling = sampling = Sampling(times)
-        if self.stated and not sampling.fault and abs(self.stated / sampling.dt - 1) > SAMPLE_TIME_TOLERANCE:
-            raise InputError(
-                f"dt is {self.stated:g}, but the times in {self.label} step by {sampling.dt:g}. Leave dt out to use "
-                f"the times, leave time out to use dt, or change the rate with {option('resample')}."
-            )
-        self.dt = self.stated or sampling.dt
-        return True
-
-    def _breaks(self, record: Record, is_first: bool) -> Array | None:
-        """The rows that do not follow the one before by a sample time, if there are any."""
-        if self._sampling is None:
-            return np.diff(record.rows, prepend=-2 if self._open_row is None else self._open_row) > 1
-        times, timed = _timed(record)
-        if not len(times):
-            return None
-        earlier, earlier_row = self._latest, self._latest_row
-        self._latest, self._latest_row = times[-1], record.rows[timed][-1]
-        self._times_seen += len(times)
-        if is_first:
-            found = self._sampling.first_breaks
-            found = None if found is None else np.append(False, found)
+    def _uneven_steps(self, times: Array, last: bool) -> Array:
+        """The rows that the next does not follow by a sample time. A log with too many is refused."""
+        if sampling := self._sampling:
+            breaks = sampling.breaks(times)
         else:
-            found = self._sampling.breaks(np.append(earlier, times))
-        if found is None:
-            return None
-        self._gaps.add(np.diff(times, prepend=earlier)[found], np.append(earlier_row, record.rows[timed][:-1])[found])
-        breaks = np.zeros(len(record.rows), bool)
-        breaks[timed] = found
-        return breaks
+            sampling = self._sampling = Sampling(times)
+            breaks, stated = sampling.first_breaks, self.request.dt
+            if stated and not sampling.fault and abs(stated / sampling.dt - 1) > SAMPLE_TIME_TOLERANCE:
+                raise InputError(
+                    f"dt is {stated:g}, but the times in {self.label} step by {sampling.dt:g}. Leave dt out to use "
+                    f"the times, leave time out to use dt, or change the rate with {option('resample')}."
+                )
+            self.dt = stated or sampling.dt
+        self._times_seen += len(times) - 1
+        if fault := sampling.fault if last or self._times_seen >= ENOUGH_TIMES else sampling.change:
+            raise InputError(
+                f"{self.label} is unevenly sampled: {fault}. A model needs even steps. Use {option('resample')} to "
+                f"put it onto them, or take an even part with {option('time_range')}."
+            )
+        return np.empty(0, np.intp) if breaks is None else np.flatnonzero(breaks)
 
-    def _stretches(self, record: Record, breaks: Array | None) -> Stretches:
-        size = len(record.rows)
-        complete = np.ones(size, bool) if record.incomplete is None else ~record.incomplete
-        follows = complete if breaks is None else complete & ~breaks
-        spans = spans_of(complete, follows[1:] & complete[:-1])
-        continues = self._open_row is not None and bool(follows[0])
-        self._open_row = record.rows[-1] if complete[-1] else None
-        starts = record.rows[spans[:, 0]] * self.dt if record.times is None else record.times[spans[:, 0]]
-        return Stretches(record.channels, spans, starts, continues)
+    def _stretches(self, record: Record, times: Array, uneven: Array, lost: Array) -> Iterator[Stretch]:
+        """After each `uneven` row, a few `lost` rows come back as NaN. A longer gap or a filter ends the stretch."""
+        is_short = (lost > 0) & (lost <= longest_bridge(self.request.max_gap, self.dt))
+        is_bridged = is_short & (record.left_out[uneven] == record.left_out[uneven + 1])
+        check_size(self.label, len(times) + lost[is_bridged].sum(), len(record.channels))
+        added = np.repeat(uneven[is_bridged] + 1, lost[is_bridged].astype(np.intp))
+        times, *channels = (np.insert(one, added, np.nan) if len(added) else one for one in (times, *record.channels))
+        cuts = uneven[~is_bridged] + 1
+        whole = Stretch(times, channels, False)
+        edges = [len(self._previous), *(cuts + np.searchsorted(added, cuts)).tolist(), len(whole)]
+        for number, (first, end) in enumerate(itertools.pairwise(edges)):
+            if end > first:
+                yield replace(whole[first:end], continues=bool(self._previous) and not number)
+        self._previous = [record[-1:]]
 
 
-def _timed(record: Record) -> tuple[Array, Array | slice]:
-    """The times that are present, and their rows within the record."""
+def _without_repeats(record: Record) -> Record:
+    """One row for each time, with the last value that each channel has at that time."""
     assert record.times is not None
-    timed = slice(None) if record.incomplete is None else ~np.isnan(record.times)
-    return record.times[timed], timed
+    lasts = np.flatnonzero(np.diff(record.times, append=np.inf))
+    firsts, rows = np.append(0, lasts[:-1] + 1), np.arange(len(record.rows))
+    sources = (np.maximum.reduceat(np.where(np.isnan(channel), 0, rows), firsts) for channel in record.channels)
+    channels = [channel[np.maximum(source, firsts)] for channel, source in zip(record.channels, sources, strict=True)]
+    return replace(record[lasts], channels=channels)

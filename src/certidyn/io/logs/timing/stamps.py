@@ -1,6 +1,7 @@
 """Make the time stamps of a group's rows increase, or refuse them."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,6 +17,8 @@ from certidyn.io.parsing.clock_changes import ClockChanges
 from certidyn.io.parsing.dates import DAY
 from certidyn.io.parsing.timeline import Timeline, unit_factor
 
+FEW_REPEATS = 2  # so many say nothing of the stamps, however short the log
+
 
 class Stamps:
     """The times of a group through all pieces. They may run backwards, pass midnight or follow summer time.
@@ -28,14 +31,15 @@ class Stamps:
         self.timelines = [
             Timeline(request.spelling, exact_dates=request.time_range is not None) for _ in range(max(clocks, 1))
         ]
-        self.timeline, self.resamples = self.timelines[0], request.resample
+        self.timeline = self.timelines[0]
         self.is_reversed, self.before = False, math.nan
-        self.holes: list[tuple[str, int]] = []
         self._changes = [ClockChanges(changes) for _ in self.timelines]
         self._offsets: list[Array] = []
         self._latest: dict[int, float] = {}  # for each series of times that must increase
         self._first = self._last = math.nan
-        self._repeats = 0
+        self._untimed = 0
+        self._entries: Counter[int] = Counter()
+        self._repeats: Counter[int] = Counter()
 
     def ask(self, clocks: Sequence[Clock], batch: Batch) -> Callable[[bool], Array | None]:
         """Ask for the columns, and return what gives the times as written. It is told whether the log is whole."""
@@ -56,27 +60,30 @@ class Stamps:
         return times
 
     def checked(
-        self, clocks: Sequence[Clock], batch: Batch, used: Array, absences: Sequence[Array | None]
+        self, clocks: Sequence[Clock], batch: Batch, used: Array, channels: Sequence[Array], measured: int
     ) -> tuple[Array, Array | None]:
         """The times of the rows in use, and where they are missing, if anywhere.
 
-        They must increase along each channel, apart from the rows in which it is absent.
+        They must not fall along any of the `channels`, apart from the rows in which it is absent, or along the rows if
+        none is given. The first `measured` may repeat only a minority of their times.
         """
         take = slice(None) if used.all() else used
         times, *others = (self._without_changes(number, one[take]) for number, one in enumerate(self._offsets))
         self._offsets = [self._offsets[0][-1000:].copy()]
         latest = max(self._latest.values(), default=-math.inf)
         untimed = None
-        if len(times) and times[0] > latest and (times[1:] > times[:-1]).all():
-            self._note_latest(times, absences)
+        if not channels and len(times) and times[0] > latest and (times[1:] > times[:-1]).all():
+            self._latest[0] = times[-1]
+            self._entries[0] += len(times)
         elif len(times):
-            if self.resamples and clocks[0][0] == clocks[0][0].table.clock:
-                times = self._without_repeats(times, latest)
             untimed = np.isnan(times)
-            self.holes = [(clocks[0][0].name, sum(count for _, count in self.holes) + int(untimed.sum()))]
-            for series, absent in enumerate(absences or [None]):
-                present = np.flatnonzero(~untimed if absent is None else ~untimed & ~absent)
-                self._check_order(series, times[present], np.flatnonzero(used)[present], clocks[0], batch)
+            self._untimed += int(untimed.sum())
+            is_recorded = bool(channels) and clocks[0][0] == clocks[0][0].table.clock  # its user cannot mend it
+            for series, values in enumerate(channels or [times]):
+                present = ~untimed & ~np.isnan(values)
+                rows, may_repeat = np.flatnonzero(used)[present], is_recorded or series >= measured
+                self._check_order(series, times[present], rows, clocks[0], batch, may_repeat=may_repeat)
+            untimed = untimed if untimed.any() else None
         if self.timeline.daily:
             self._first = np.fmin.reduce(times, initial=self._first)
             self._last = np.fmax.reduce(times, initial=self._last)
@@ -93,8 +100,10 @@ class Stamps:
         for moment, seconds in sorted(self._changes[0].found.items()) if self.timeline.local else ():
             day, way = np.datetime64(int(moment), "s").astype("M8[D]"), "back" if seconds > 0 else "forward"
             notes.append(f"{label}: the clocks went {way} an hour on {day}; later times count on without that jump.")
-        if self._repeats:
-            notes.append(f"{label}: dropped {self._repeats} reading(s) that repeat a time stamp.")
+        if repeats := max(self._repeats.values(), default=0):
+            notes.append(f"{label}: {repeats} row(s) repeat the time of the row before; the later values count.")
+        if self._untimed:
+            notes.append(f"{label}: dropped {self._untimed} row(s) that have no time.")
         return [Note("times", note) for note in notes]
 
     def _without_changes(self, number: int, times: Array) -> Array:
@@ -107,22 +116,16 @@ class Stamps:
                 times[timed] += corrections
         return times
 
-    def _note_latest(self, times: Array, absences: Sequence[Array | None]) -> None:
-        for series, absent in enumerate(absences or [None]):
-            if len(own := times if absent is None else times[~absent]):
-                self._latest[series] = own[-1]
-
-    def _without_repeats(self, times: Array, latest: float) -> Array:
-        """A recorder may stamp two messages alike, which its user cannot mend. The later one loses its time."""
-        repeated = np.diff(times, prepend=latest) == 0
-        self._repeats += int(repeated.sum())
-        return np.where(repeated, np.nan, times)
-
-    def _check_order(self, series: int, times: Array, rows: Array, clock: Clock, batch: Batch) -> None:
+    def _check_order(
+        self, series: int, times: Array, rows: Array, clock: Clock, batch: Batch, *, may_repeat: bool
+    ) -> None:
         steps = np.diff(times, prepend=self._latest.get(series, -math.inf))
         if len(times):
             self._latest[series] = times[-1]
-        if not (wrong := steps <= 0).any():
+        self._entries[series] += int(np.count_nonzero(steps))
+        self._repeats[series] += int(np.count_nonzero(steps == 0))
+        is_rule = not may_repeat and self._repeats[series] > max(self._entries[series] / 2, FEW_REPEATS)
+        if not (wrong := steps <= 0 if is_rule else steps < 0).any():
             return
         at = int(wrong.argmax())
         now, before = (" ".join(batch.cell(column, rows[row]) for column in clock) for row in (at, max(at - 1, 0)))
@@ -130,7 +133,7 @@ class Stamps:
             fault = f"is repeated: {now}"
             cure = (
                 "If the stamps are coarser than the sampling, add the clock column to time, or leave time out "
-                f"and give {option('dt')}. Otherwise remove the repeated rows."
+                f"and give {option('dt')}. If rows of several sensors alternate, choose one with {option('where')}."
             )
         else:
             fault = f"is out of order: {now} follows {before if at else 'a later one'}"

@@ -1,96 +1,87 @@
-"""The readings of one channel on its own clock, and the times between them for which they speak."""
+"""One channel on its own clock, and its values on the rows of an even one."""
 
 import math
 
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.io.logs.runs import spans_of
 from certidyn.io.logs.timing.sampling import Gaps, Sampling
 
 UNEVEN_GAP = 5  # among uneven times, a step of more than this many median steps is a gap
 EVEN_GAP = 1.5  # likewise among even times
-FEWEST_PERIODIC = 30  # readings of an input, to tell that it is logged at a rate and not on change
-_SLOWEST_PERIODIC = 20  # times the step of the measurements, for an input that never repeats a value
+FEWEST_PERIODIC = 30  # entries of an input, to tell that it is logged at a rate and not on change
+MOST = 0.7  # the share of the readings that makes a rule
+_SLOWEST_PERIODIC = 20  # times the step of the readings, for an input that never repeats a value
 
 
 class Track:
-    """Call `add` with each record, and `settle` once, before the rest.
+    """The entries of a measurement. Call `add` with each record, and `settle` once, before the rest.
 
-    A measurement is interpolated and any other channel `is_held`. `step` is the usual time between readings and
-    `longest` the longest that is no gap. An input that is logged only when it changes has no gaps.
+    `step` is the usual time between entries, and `longest` the longest that is no gap.
     """
 
-    def __init__(self, name: str, *, is_held: bool) -> None:
-        self.name, self.is_held = name, is_held
+    def __init__(self, name: str) -> None:
+        self.name, self.gaps = name, Gaps()
         self.times, self.values, self.rows = np.empty(0), np.empty(0), np.empty(0, np.int64)
-        self.step = self.mean_step = self.longest = math.inf
+        self.step = self.longest = math.inf
         self.is_even = False
-        self.gaps = Gaps()
-        self._left_out = np.empty(0, np.int64)  # how many rows a filter has taken out above each reading
-        self._usual_left_out, self._reach = 0.0, 0.0
-        self._is_sparse, self._counted = False, 0
+        self._left_out = np.empty(0, np.int64)  # how many rows a filter has taken out above each entry
+        self._usual_left_out, self._counted = 0.0, 0
 
     def add(self, times: Array, values: Array, rows: Array, left_out: Array) -> None:
-        kept = ~np.isnan(times) & ~np.isnan(values) if self._is_sparse else ~np.isnan(times)
+        """An empty cell is no entry, and of two entries at one time the later counts."""
+        present = ~np.isnan(values)
         self.times, self.values, self.rows, self._left_out = (
-            np.concatenate([old, new[kept]])
+            np.concatenate([old, new[present]])
             for old, new in zip(self._arrays(), (times, values, rows, left_out), strict=True)
         )
+        if not (is_last := np.diff(self.times, append=math.inf) > 0).all():
+            self._keep(is_last)
 
-    def settle(self, max_gap: float | None, *, is_sparse: bool, has_own_clock: bool, measured_step: float) -> None:
-        """Learn the rate. In a sparse column, an empty cell says only that another channel was logged then."""
-        self._is_sparse = is_sparse
-        if is_sparse:
-            self._keep(~np.isnan(self.values))
-        steps = np.diff(self.times)
-        if len(steps):
+    def settle(self, max_gap: float | None) -> None:
+        """Learn the rate."""
+        if len(steps := np.diff(self.times)):
             sampling, median = Sampling(self.times), float(np.median(steps))
-            long = float(np.quantile(steps, 0.9, method="lower"))
             self.is_even = not sampling.fault
             self.step = sampling.dt if self.is_even else float(f"{median:.3g}")
-            uneven = max(UNEVEN_GAP * median, 3 * long * has_own_clock)  # a historian thins out quiet readings
-            self.longest = max_gap or (EVEN_GAP * self.step if self.is_even else uneven)
-            self.mean_step = float(np.mean(bridged)) if len(bridged := steps[steps <= self.longest]) else self.step
+            long = float(np.quantile(steps, 0.9, method="lower"))  # a historian thins out quiet readings
+            usual = 0 if self.is_even else max(UNEVEN_GAP * median, 3 * long)
+            self.longest = max(max_gap or usual, EVEN_GAP * self.step)
             self._usual_left_out = float(np.median(np.diff(self._left_out)))
-        if self.is_held and has_own_clock:
-            if len(self.times) < FEWEST_PERIODIC or self._is_on_change(median, long, measured_step):
-                self.step = self.longest = math.inf
-            self._reach = self.step
 
-    def _is_on_change(self, median: float, long: float, measured_step: float) -> bool:
-        always_changes = np.mean(np.diff(self.values) == 0) < 0.5
-        is_slow = median > _SLOWEST_PERIODIC * measured_step
-        return bool(always_changes and (is_slow or (long > 1.9 * median and median > 0.99 * measured_step)))
+    def count_gaps(self) -> None:
+        steps = np.diff(self.times[self._counted :])
+        is_gap = steps > self.longest
+        self.gaps.add(steps[is_gap], self.rows[self._counted : -1][is_gap])
+        self._counted += len(steps)
 
-    def spans(self, slack: float) -> tuple[Array, Array]:
-        """The first and last time of each stretch for which the readings speak. New gaps are counted on the way."""
-        steps, present = np.diff(self.times), ~np.isnan(self.values)
-        gaps = steps > self.longest
-        if not self.is_held:
-            gaps |= (np.diff(self._left_out) > self._usual_left_out) & (steps > EVEN_GAP * self.step)
-        new = slice(self._counted, None)
-        self.gaps.add(steps[new][gaps[new]], self.rows[:-1][new][gaps[new]])
-        self._counted = len(steps)
-        first, end = spans_of(present, present[:-1] & present[1:] & ~gaps).T
-        held_for = np.minimum(np.append(steps, math.inf)[end - 1], self._reach)
-        return self.times[first], self.times[end - 1] + np.maximum(held_for - 2 * slack, 0)
+    def unfiltered(self) -> tuple[Array, Array]:
+        """The first and last time of each stretch out of which no filter has taken an entry."""
+        is_cut = (np.diff(self._left_out) > self._usual_left_out) & (np.diff(self.times) > EVEN_GAP * self.step)
+        return split(self.times, is_cut)
 
-    def known_until(self, now: float, slack: float) -> float:
-        """The time up to which no later reading can change anything, when the log has reached `now`."""
-        latest = self.times[-1] if len(self.times) else -math.inf
-        is_over = now - latest > self.longest or not len(self.times) or np.isnan(self.values[-1])
-        return max(now - 2 * slack, latest) if is_over or self._reach == math.inf else latest
+    def on_rows(self, places: Array, values: Array, size: int) -> Array:
+        """The values of `size` rows, from entries whose `places` are their times in rows.
 
-    def at(self, times: Array, slack: float) -> Array:
-        """The values at times within the spans."""
-        if self.is_held:
-            return self.values[np.searchsorted(self.times, times + slack, side="right") - 1]
-        present = ~np.isnan(self.values)
-        return np.interp(times, self.times[present], self.values[present])
+        A row has the mean of the readings that are nearest to it, or NaN. That mean belongs to their mean time, so it
+        is moved to the row's own along the line to the next row, if that has readings.
+        """
+        nearest = np.floor(places + 0.5).astype(np.intp)
+        inside = (nearest >= 0) & (nearest < size)
+        nearest, rows = nearest[inside], np.arange(size)
+        counts = np.bincount(nearest, minlength=size)
+        means = np.where(counts, np.bincount(nearest, values[inside], size) / np.maximum(counts, 1), np.nan)
+        centres = rows + np.bincount(nearest, places[inside] - nearest, size) / np.maximum(counts, 1)
+        moved = np.interp(rows, centres, means)
+        return np.where(np.isnan(moved), means, moved)
+
+    def between(self, first: float, last: float) -> tuple[Array, Array]:
+        """The times and values of the entries that bear on a stretch of time."""
+        inside = slice(np.searchsorted(self.times, first), np.searchsorted(self.times, last, side="right"))
+        return self.times[inside], self.values[inside]
 
     def forget(self, time: float) -> None:
-        """Drop the readings before the last one that is not after a time."""
+        """Drop the entries before the last one that is not after a time."""
         first = max(int(np.searchsorted(self.times, time, side="right")) - 1, 0)
         self._keep(slice(first, None))
         self._counted -= first
@@ -100,3 +91,54 @@ class Track:
 
     def _keep(self, kept: Array | slice) -> None:
         self.times, self.values, self.rows, self._left_out = (array[kept] for array in self._arrays())
+
+
+class HeldTrack(Track):
+    """The entries of an input, each of which holds until the next. In a gap, it holds for the usual step only.
+
+    An input that is logged on change has no gaps. Unless it `is_averaged`, a row takes the value at its start.
+    """
+
+    def __init__(self, name: str, *, is_averaged: bool = True) -> None:
+        super().__init__(name)
+        self.is_averaged, self.is_on_change = is_averaged, False
+
+    def compare(self, readings: Track) -> None:
+        """Learn whether it is logged on change: apart from the readings, with new values and at no steady rate."""
+        ages = readings.times - np.append(-math.inf, self.times)[np.searchsorted(self.times, readings.times, "right")]
+        if np.mean(ages == 0) >= MOST:
+            return
+        has_rate = len(self.times) >= FEWEST_PERIODIC and np.mean(ages <= EVEN_GAP * self.step) >= MOST
+        is_steady = has_rate and self.is_even and self.step <= _SLOWEST_PERIODIC * readings.step
+        if len(self.times) < FEWEST_PERIODIC or (not is_steady and np.mean(np.diff(self.values) == 0) < 0.5):
+            self.is_on_change, self.longest = True, math.inf
+            self.step = self.step if has_rate else math.inf
+
+    def between(self, first: float, last: float) -> tuple[Array, Array]:
+        """An entry of NaN marks the start of each gap."""
+        low, high = np.searchsorted(self.times, [first, last], side="right")
+        near = slice(max(low - 1, 0), high + 1)
+        times, values = self.times[near], self.values[near]
+        after = np.flatnonzero(np.diff(times, append=math.inf) > self.longest) + 1
+        return np.insert(times, after, times[after - 1] + self.step), np.insert(values, after, np.nan)
+
+    def on_rows(self, places: Array, values: Array, size: int) -> Array:
+        """A row has the mean over its step, if the input is known for at least half of that."""
+        if not self.is_averaged:
+            return np.append(np.nan, values)[np.searchsorted(places, np.arange(size), side="right")]
+        known = _step_means(places, 1.0 - np.isnan(values), size)
+        return _step_means(places, np.nan_to_num(values), size) / np.where(known >= 0.5, known, np.nan)
+
+
+def split(times: Array, is_cut: Array) -> tuple[Array, Array]:
+    """The first and last time of each stretch, where some steps between the times are cut."""
+    return np.append(times[:1], times[1:][is_cut]), np.append(times[:-1][is_cut], times[-1:])
+
+
+def _step_means(places: Array, levels: Array, size: int) -> Array:
+    """The mean from each row to the next of a staircase that is 0 before its first step."""
+    levels, rows = np.append(0, levels), np.floor(places)
+    at_starts = levels[np.searchsorted(places, np.arange(size), side="right")]
+    within = (places > rows) & (rows >= 0) & (rows < size)
+    shares = np.diff(levels) * (rows + 1 - places)
+    return at_starts + np.bincount(rows[within].astype(np.intp), shares[within], size)
