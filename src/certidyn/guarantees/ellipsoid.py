@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.regression.dense import largest_eigenvalue
 
 
 def spectral_norm(matrices: Array) -> Array:
@@ -14,8 +13,6 @@ def spectral_norm(matrices: Array) -> Array:
     if not matrices.size:
         return np.zeros(matrices.shape[:-2])
     wide = matrices if matrices.shape[-2] <= matrices.shape[-1] else matrices.swapaxes(-1, -2)
-    if matrices.ndim == 2 and matrices.dtype == float:
-        return np.sqrt(largest_eigenvalue(wide @ wide.T))
     return np.sqrt(np.linalg.eigvalsh(wide @ wide.conj().swapaxes(-1, -2))[..., -1])
 
 

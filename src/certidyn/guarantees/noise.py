@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array, Frozen
-from certidyn.regression.dense import cholesky_root, eigensystem, largest_eigenvalue
+from certidyn.regression.dense import cholesky_root
 
 COUNT_GRID_RATIO = 1.02
 
@@ -71,12 +71,12 @@ def padded_root(covariance: Array, padding: Array) -> tuple[Array, float]:
     padded = covariance.copy()
     padded.flat[:: len(padded) + 1] += padding
     root = cholesky_root(padded)
-    return covariance_root(padded) if root is None else root.T, math.sqrt(max(largest_eigenvalue(padded), 0))
+    return covariance_root(padded) if root is None else root.T, math.sqrt(max(np.linalg.eigvalsh(padded)[-1], 0))
 
 
 def covariance_root(covariance: Array) -> Array:
     """A matrix F with F F' = covariance. It may be singular, and its channels may differ widely in scale."""
     scale = np.sqrt(covariance.diagonal())
     divisor = np.where(scale > 0, scale, 1)
-    values, vectors = eigensystem(covariance / divisor / divisor[:, None])
+    values, vectors = np.linalg.eigh(covariance / divisor / divisor[:, None])
     return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))

@@ -45,47 +45,13 @@ def pivots(matrix: Array) -> Array:
     return np.abs(_alone(matrix, scipy.linalg.lapack.dgeqrf, matrix)[0].diagonal())
 
 
-def complement(matrix: Array) -> Array:
-    """Orthonormal columns that complete those of a tall matrix to a basis."""
-    rows, columns = matrix.shape
-    others = np.eye(rows, rows - columns, -columns, order="F")
-    if not others.size or not columns:
-        return others
-    reflectors, blocks, _ = _alone(matrix, scipy.linalg.lapack.dgeqrt, min(columns, 32), matrix)
-    return _alone(others, scipy.linalg.lapack.dgemqrt, reflectors, blocks, others)[0]
-
-
-def largest_eigenvalue(symmetric: Array) -> float:
-    size = len(symmetric)
-    values, _, found, _, failure = _alone(symmetric, scipy.linalg.lapack.dsyevr, symmetric, 0, "I", 0, 0, 1, size, size)
-    return np.linalg.eigvalsh(symmetric)[-1] if failure or found != 1 else values[0]
-
-
-def eigensystem(symmetric: Array) -> tuple[Array, Array]:
-    """`numpy.linalg.eigh`."""
-    if 0 < symmetric.size <= MOST_SMALL_ENTRIES:
-        values, vectors, failure = scipy.linalg.lapack.dsyevd(symmetric, 1, 1)
-        if not failure:
-            return values, vectors
-    return np.linalg.eigh(symmetric)
-
-
-def squared_moduli(matrix: Array) -> Array:
-    """Those of the eigenvalues of a finite matrix."""
-    if 0 < matrix.size <= MOST_SMALL_ENTRIES:
-        real, imaginary, _, _, failure = scipy.linalg.lapack.dgeev(matrix, 0, 0)
-        if not failure:
-            return real * real + imaginary * imaginary
-    return np.abs(np.linalg.eigvals(matrix)) ** 2
-
-
 def range_inverse_root(gram: Array, floor: float) -> Array:
     """F with F F' the inverse of a Gram matrix on the directions in which it exceeds `floor`."""
     if gram.size and (root := cholesky_root(gram)) is not None:
         inverse = triangular_inverse(root)
         if np.vdot(inverse.T, inverse.T) * floor < 1:  # the trace of the inverse bounds its largest eigenvalue
             return inverse
-    values, vectors = eigensystem(gram)
+    values, vectors = np.linalg.eigh(gram)
     return vectors[:, values > floor] / np.sqrt(values[values > floor])
 
 

@@ -35,7 +35,7 @@ class Step(NamedTuple):
     multipliers: Array
 
 
-def best_spectrum(problem: DesignProblem, grid: Grid, gap: float = GAP) -> Spectrum:
+def best_spectrum(problem: DesignProblem, grid: Grid) -> Spectrum:
     """Raise a softened criterion over a few sinusoids, price every line, swap sinusoids, sharpen, and repeat.
 
     The criterion lies below each of its tangents, and a tangent is highest with all the power on the line of the
@@ -59,12 +59,12 @@ def best_spectrum(problem: DesignProblem, grid: Grid, gap: float = GAP) -> Spect
         prices, directions = _prices(problem, grid, tangent, multipliers)
         free = float(np.vdot(tangent, problem.fixed))
         bound = min(bound, free + prices.max())
-        if bound <= best_value * (1 + gap):
+        if bound <= best_value * (1 + GAP):
             break
         load = np.einsum("ai,ajik,ak,j", amplitudes.conj(), grid.costs[lines], amplitudes, multipliers).real
         paid = (float(np.vdot(tangent, information)) - free) / load
         # Sharpen once the softening, more than the choice of sinusoids, is what keeps the gap open.
-        if free + paid - value > max((prices.max() - paid) / 2, 0.6 * gap * value):
+        if free + paid - value > max((prices.max() - paid) / 2, 0.6 * GAP * value):
             exponent *= 3
         lines, amplitudes = _swap(problem, grid, lines, amplitudes, prices / max(paid, 1e-300), directions)
     return Spectrum(*_merged(problem, *best), max(bound, best_value))

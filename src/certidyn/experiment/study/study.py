@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -115,11 +115,9 @@ class Study:
     @cached_property
     def loop(self) -> LinearSystem | None:
         """A linear system under its feedback; None for other systems."""
-        system = self.system
-        if not isinstance(system, LinearSystem) or self._gain is None:
-            return system if isinstance(system, LinearSystem) else None
-        push = system.B @ np.reshape(self._gain, (system.input_size, -1))
-        return replace(system, A=system.A - push @ system.C, offset=system.offset - push @ system.output_offset)
+        if not isinstance(self.system, LinearSystem):
+            return None
+        return self.system if self._gain is None else self.system.closed_loop(self._gain)
 
     @cached_property
     def model(self) -> tuple[Regression, Layout]:

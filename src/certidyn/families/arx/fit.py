@@ -41,7 +41,7 @@ FEW_FREQUENCIES = (
 CHOSEN = Note("chosen", "The lags were chosen on this same data, which no theorem covers.")
 
 
-def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest_output_lags: int = 0) -> Result:
+def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options) -> Result:
     """Choose what `structure` leaves open by BIC or, if that model misses dynamics, by the free-run error.
 
     A model that is too small has no valid bound. So a proof is made for the largest candidate, and the radius
@@ -61,10 +61,10 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options, fewest
     require_rows(runs, statistics.count, layout.width, layout.history)
     search = LagSearch(structure, largest, layout, statistics, channels)
     unproven = replace(options, objection=options.objection or CHOSEN)
-    chosen = search.best(math.log(statistics.count), fewest_output_lags)
+    chosen = search.best(math.log(statistics.count))
     result, criterion = fit_regression(chosen, runs, unproven), "BIC"
     if result.certificate.grade == "none" or any(name in MISSING_DYNAMICS for name in result.certificate.failed):
-        rivals = [search.best(penalty, fewest_output_lags) for penalty in PENALTIES]
+        rivals = [search.best(penalty) for penalty in PENALTIES]
         best = _best_in_free_run([chosen, *rivals], runs)
         if best is not chosen:
             result, criterion = fit_regression(best, runs, unproven), "free-run error"

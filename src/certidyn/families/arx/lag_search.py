@@ -76,11 +76,11 @@ class LagSearch:
         self.root = np.vstack([statistics.root, floors])
         self.misfits: dict[Orders, tuple[float, int]] = {}
 
-    def best(self, penalty: float, fewest_output_lags: int = 0) -> ARX:
+    def best(self, penalty: float) -> ARX:
         """Coordinate descent from the largest model, with a joint step in the two lag counts."""
 
         def choose(*groups: Iterable[Orders]) -> Orders:
-            allowed = [[one for one in group if self._is_allowed(one, fewest_output_lags)] for group in groups]
+            allowed = [[one for one in group if self._is_allowed(one)] for group in groups]
             for group in allowed:
                 self._measure([orders for orders in group if orders not in self.misfits])
             return min(itertools.chain(*allowed), key=criterion, default=current)
@@ -109,9 +109,9 @@ class LagSearch:
                 if 0 <= own <= end - delay:
                     yield Orders(count, _with(lengths, channel, own), _with(delays, channel, delay))
 
-    def _is_allowed(self, orders: Orders, fewest_output_lags: int) -> bool:
+    def _is_allowed(self, orders: Orders) -> bool:
         largest = self.largest
-        fewest = min(max(fewest_output_lags, not orders.delay), largest.output_lags)
+        fewest = min(int(not orders.delay), largest.output_lags)
         ends = zip(orders.delay, orders.input_lags, largest.delay, largest.input_lags, strict=True)
         return (
             orders.output_lags >= (fewest if self.structure.output_lags is None else largest.output_lags)

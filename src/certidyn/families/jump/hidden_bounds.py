@@ -60,12 +60,12 @@ def certify_hidden(
     degenerate = np.bincount(path, repeats - 0.5, len(blocks)) > 0
     if not problem.shares_noise:
         degenerate |= np.linalg.eigvalsh(mixture.covariances)[:, 0] < 10 * LEAST_VARIANCE
-    blocks = [_unbounded(block, EXACT) if exact else block for block, exact in zip(blocks, degenerate, strict=True)]
+    blocks = [block.without_bound(EXACT) if exact else block for block, exact in zip(blocks, degenerate, strict=True)]
     peak = _Peak(problem, mixture, np.array([block.grade != "none" for block in blocks]))
     covariance = peak.covariance() if are_distinct else None
     switches = peak.tally.switches.sum(axis=0)
     if covariance is None:
-        blocks = [block if block.grade == "none" else _unbounded(block, ALIKE) for block in blocks]
+        blocks = [block if block.grade == "none" else block.without_bound(ALIKE) for block in blocks]
         bounds = Interval(mixture.transition, np.zeros(switches.shape), np.ones(switches.shape))
     else:
         blocks = [
@@ -74,10 +74,6 @@ def certify_hidden(
         ]
         bounds = peak.transition(covariance, TRANSITION_SHARE * (1 - options.confidence))
     return replace(combine(drawn.layout, blocks, switches), transition=bounds)
-
-
-def _unbounded(block: Certificate, reason: str) -> Certificate:
-    return block.without_bound(reason)
 
 
 class _Peak:

@@ -14,7 +14,6 @@ from certidyn.data.arrays import Array
 from certidyn.families.state_space.derivatives import derivative_sums
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import known_entries
-from certidyn.regression.dense import complement, squared_moduli
 from certidyn.regression.solvers.levenberg import minimise
 from certidyn.regression.solvers.predictor import Linearisation, Predictor
 
@@ -240,7 +239,7 @@ class FilterProblem(Predictor[FilterModel]):
                 gauge[..., model.order - len(theta) :] *= GAIN_WEIGHT
                 gauge[..., 0] *= GAIN_WEIGHT
             tangent = gauge[:, 1 - self.signals.offset :, free].reshape(-1, free.sum())
-        basis = complement(tangent.T)
+        basis = np.linalg.qr(tangent.T, mode="complete")[0][:, len(tangent) :]
         directions = np.zeros((basis.shape[1], *theta.shape))
         directions[:, free] = basis.T
         return directions
@@ -252,7 +251,7 @@ def _loop(theta: Array, order: int) -> Array:
 
 
 def _radius(matrix: Array) -> float:
-    return float(np.sqrt(squared_moduli(matrix).max()))
+    return float(np.abs(np.linalg.eigvals(matrix)).max())
 
 
 def _solve(grams: Array, targets: Array) -> Array:

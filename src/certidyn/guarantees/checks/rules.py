@@ -18,7 +18,7 @@ from certidyn.guarantees.checks.evidence import NEGLIGIBLE, Evidence
 from certidyn.guarantees.checks.probes import SLOW_LAGS
 from certidyn.guarantees.ellipsoid import spectral_norm
 from certidyn.guarantees.noise import Noise
-from certidyn.regression.dense import range_inverse_root, squared_moduli
+from certidyn.regression.dense import range_inverse_root
 from certidyn.regression.layout import Layout
 from certidyn.regression.least_squares import Solution
 from certidyn.regression.statistics import column_squares
@@ -65,7 +65,7 @@ class _Tests:
         # Terms that remember the noise for much of the record inflate a score test, by about this share.
         self.memory = 0.0
         if self.carry is not None:
-            decays = 1 - squared_moduli(self.carry)
+            decays = 1 - np.abs(np.linalg.eigvals(self.carry)) ** 2
             self.memory = sum(1 / max(decay * evidence.count, 16) for decay in decays.tolist())
 
     def worst(self, p_values: Array) -> Outcome:
