@@ -183,6 +183,27 @@ def test_other_files_stay_apart(clean):
     assert len(cd.read([clean[:700], clean[700:]], outputs="y", inputs="u")) == 2
 
 
+def test_exports_that_overlap_widely_count_each_row_once(clean):
+    assert_is(*cd.read([clean[:800], clean[100:200], clean[200:1000], clean[400:]], **COLUMNS), clean)
+
+
+def test_no_file_is_joined_to_one_of_two_that_ran_side_by_side(clean):
+    other = clean.assign(y=-clean["y"])
+    assert len(cd.read([clean[:700], clean[700:], other[:700], other[700:]], **COLUMNS)) == 4
+
+
+def test_an_input_that_is_logged_on_change_is_held_from_one_file_to_the_next():
+    frame = on_change(T[:700:10], [0, 100], [0, 1])
+    [run] = cd.read([frame[:40], frame[40:]], **COLUMNS, resample=True)
+    assert run.inputs[:, 0].tolist() == [0] * 10 + [1] * 60
+
+
+def test_a_signal_with_a_blank_is_refused(tmp_path, capsys, saved, command, clean):
+    command(saved(clean), *WORDS, "--model", "fopdt")
+    signal = saved(clean[["t", "u"]].drop(index=50), "signal.csv")
+    assert "needs every step" in run_cli(capsys, "simulate", tmp_path / "model.json", "--signal", signal)[2]
+
+
 def test_joined_files_share_their_modes_and_turns():
     frame = pd.DataFrame({"t": T[:40], "y": 100 * T[:40] % 360, "m": np.repeat(["a", "b", "b", "a"], 10)})
     [run] = cd.read([frame[20:], frame[:20]], outputs="y", time="t", mode="m", unwrap="y")

@@ -65,7 +65,7 @@ def _table_of_inputs(path: Path, model: Result | System) -> tuple[Array, float]:
     runs = read(
         path, outputs=names if names and (is_named or len(others) != len(names)) else others, time=times or None
     )
-    if len(runs) > 1:
+    if len(runs) > 1 or runs[0].missing_rows:
         raise InputError(f"{path} has gaps or missing values; a signal needs every step.")
     if not times and not runs[0].time_unit:
         return runs[0].measured, system_in(model).dt

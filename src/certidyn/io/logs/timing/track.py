@@ -71,8 +71,9 @@ class Track:
         nearest, rows = nearest[inside], np.arange(size)
         counts = np.bincount(nearest, minlength=size)
         means = np.where(counts, np.bincount(nearest, values[inside], size) / np.maximum(counts, 1), np.nan)
-        centres = rows + np.bincount(nearest, places[inside] - nearest, size) / np.maximum(counts, 1)
-        moved = np.interp(rows, centres, means)
+        if not (offsets := places[inside] - nearest).any():
+            return means
+        moved = np.interp(rows, rows + np.bincount(nearest, offsets, size) / np.maximum(counts, 1), means)
         return np.where(np.isnan(moved), means, moved)
 
     def between(self, first: float, last: float) -> tuple[Array, Array]:
@@ -125,7 +126,7 @@ class HeldTrack(Track):
     def on_rows(self, places: Array, values: Array, size: int) -> Array:
         """A row has the mean over its step, if the input is known for at least half of that."""
         if not self.is_averaged:
-            return np.append(np.nan, values)[np.searchsorted(places, np.arange(size), side="right")]
+            return np.append(np.nan, values)[_entries_up_to(places, size)]
         known = _step_means(places, 1.0 - np.isnan(values), size)
         return _step_means(places, np.nan_to_num(values), size) / np.where(known >= 0.5, known, np.nan)
 
@@ -135,10 +136,15 @@ def split(times: Array, is_cut: Array) -> tuple[Array, Array]:
     return np.append(times[:1], times[1:][is_cut]), np.append(times[:-1][is_cut], times[-1:])
 
 
+def _entries_up_to(places: Array, size: int) -> Array:
+    """How many entries are not after each row."""
+    return np.cumsum(np.bincount(np.clip(np.ceil(places), 0, size).astype(np.intp), minlength=size))[:size]
+
+
 def _step_means(places: Array, levels: Array, size: int) -> Array:
     """The mean from each row to the next of a staircase that is 0 before its first step."""
     levels, rows = np.append(0, levels), np.floor(places)
-    at_starts = levels[np.searchsorted(places, np.arange(size), side="right")]
+    at_starts = levels[_entries_up_to(places, size)]
     within = (places > rows) & (rows >= 0) & (rows < size)
     shares = np.diff(levels) * (rows + 1 - places)
     return at_starts + np.bincount(rows[within].astype(np.intp), shares[within], size)
