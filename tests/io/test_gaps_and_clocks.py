@@ -62,7 +62,7 @@ def both(command):
     def fit(paths, *, dead_time=12, within=0.3, **options):
         [run] = cd.read(paths, **COLUMNS, **options)
         words = [f"--{name.replace('_', '-')}" + ("" if one is True else f"={one}") for name, one in options.items()]
-        for result in (cd.fit(run, cd.TransferFunction()), command(*paths, *WORDS, *words, "--model", "tf")):
+        for result in (cd.fit(run), command(*paths, *WORDS, *words)):
             assert result.channels.dt == run.dt
             assert_allclose(result.gain.value, 2, rtol=0.02)
             assert_allclose(result.dead_time.value, dead_time, atol=within)

@@ -244,7 +244,7 @@ def condensed(notes: Iterable[str], labels: Sequence[str], request: Request) -> 
         text = f"Filtered and decimated by {request.decimate}; the filter used up {request.span - 1} rows of each run."
         told.append(Note("averaged", text))
     elif request.decimate > 1:
-        text = f"Averaged blocks of {request.decimate} rows; rows past the last whole block of a run were dropped."
+        text = f"Averaged blocks of {request.decimate} rows; rows outside the whole blocks of a run were dropped."
         told.append(Note("averaged", text))
     return tuple(told)
 

@@ -43,7 +43,7 @@ def read_logs(logs: list[Log], request: Request) -> list[Trajectory]:
         for other in others:
             model = model and agreed(model, other.as_model(model.dt))
     labels = [log.label for log in logs]
-    if model is None:
+    if model is None or not runs:
         raise nothing_left(labels, sum(reader.rows_read for reader in readers), notes, request)
     told = condensed(notes, labels, request)
     return [unchecked(run, notes=told, time_unit=model.unit) for run in runs]

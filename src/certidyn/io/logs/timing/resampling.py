@@ -68,6 +68,8 @@ class ResampledRows:
         step = f"{self.dt:g} {unit}".rstrip()
         text = f"resampled to a step of {step}; readings went to the nearest row, and inputs were averaged over each"
         notes = [Note("resampled", f"{self.label}: {text}.")]
+        if self._conditions:
+            notes.append(Note("left out", f"{self.label}: left out the times at which a condition fails, as asked."))
         if len(set(map(rate, self.tracks))) > 1:
             listed = ", ".join(f"{track.name!r} {rate(track)}" for track in self.tracks[:12])
             notes.append(Note("rates", f"{self.label}: the channels have their own clocks: {listed}."))
