@@ -1,5 +1,7 @@
 """Plants and helpers that several test files use."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import certidyn as cd
@@ -38,3 +40,17 @@ def write_log(path, run):
     table = np.column_stack([run.time, run.drive, run.measured])[:rows]
     np.savetxt(path, table, delimiter=",", header=",".join(["t", *run.input_names, *run.names]), comments="")
     return path
+
+
+BLEMISHES = ("1% blank", "10% blank", "2% of rows lost", "every fifth row")
+
+
+def blemished(run, blemish):
+    """A run with some readings missing, and the inputs too where whole rows are lost. The first row stays."""
+    rows, chances = np.arange(len(run)), np.random.default_rng(0).random(len(run))
+    gone = rows % 5 > 0 if blemish == "every fifth row" else (chances < int(blemish.split("%")[0]) / 100) & (rows > 0)
+    measured, inputs = run.measured.copy(), run.inputs.copy()
+    measured[gone] = np.nan
+    if "lost" in blemish:
+        inputs[gone] = np.nan
+    return replace(run, inputs=inputs, **{"outputs" if run.states is None else "states": measured})

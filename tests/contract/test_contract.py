@@ -170,6 +170,42 @@ def test_an_interval_holds_what_other_data_shows(case, longer):
     assert 0.1 < np.sqrt(np.mean(scores**2)) < 2
 
 
+def test_a_predictor_whitens_the_errors_and_knows_their_derivatives(case):
+    _, _, result, fresh = case
+    head, form = fresh[:200], result.uncertainty.forms()[0]
+    predictor, first = result.predictor(head), result.warmup + 5
+
+    def errors(point):
+        system = form.at(point)
+        return (head.measured - (system.free_run(head) if system.is_output_error else system.predict(head, 1)))[
+            first:-1
+        ]
+
+    direction = np.random.default_rng(0).standard_normal(form.size) / form.size**0.5
+    plain, change = errors(0 * direction), (errors(0.01 * direction) - errors(-0.01 * direction)) / 0.02
+    white = predictor.errors[first:-1]
+    whitener = np.linalg.lstsq(plain, white)[0]
+    np.testing.assert_allclose(plain @ whitener, white, atol=1e-8)
+    np.testing.assert_allclose(np.cov(white.T), np.eye(white.shape[1]).squeeze(), atol=0.4)
+    expected = change @ whitener
+    np.testing.assert_allclose(predictor.jacobian[first:-1] @ direction, expected, atol=0.01 * np.abs(expected).max())
+    assert predictor.weight + sum(rival.weight for rival in predictor.rivals) == pytest.approx(1)
+
+
+def test_a_loaded_predictor_skips_missing_readings_and_adds_up_runs(case, tmp_path):
+    _, _, result, fresh = case
+    cd.save(result, tmp_path / "model.json")
+    loaded = cd.load(tmp_path / "model.json", functions=[tanks, lower_level, pendulum])
+    holed = fresh.measured[:150].copy()
+    holed[100, 0] = np.nan
+    run = with_measured(fresh[:150], holed)
+    once, twice = result.predictor(run), loaded.predictor([run, run])
+    assert np.isnan(once.errors[100, 0])
+    assert not once.jacobian[100, 0].any()
+    np.testing.assert_allclose(twice.errors, np.vstack([once.errors] * 2), atol=1e-6)
+    np.testing.assert_allclose(twice.information, 2 * once.information, atol=1e-4 * once.information.max())
+
+
 def test_a_linearisation_matches_differences(case):
     _, run, result, _ = case
     system, rng = result.system, np.random.default_rng(0)

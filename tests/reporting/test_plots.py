@@ -13,7 +13,8 @@ from support import SECOND_ORDER, white_run
 from switching_plants import JUMP
 
 import certidyn as cd
-from certidyn.estimation.results.diagnostics import correlations, free_run_bands, residuals_of
+from certidyn.estimation.results.diagnostics import correlations, free_run_bands
+from certidyn.estimation.results.predictor import residuals_of
 from certidyn.experiment.monitor.replay import replay
 from certidyn.reporting import plots
 from certidyn.reporting.figures.canvas import BUCKETS, extremes

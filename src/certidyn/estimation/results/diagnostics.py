@@ -28,16 +28,6 @@ def at_model_rate(result: Result, run: Trajectory) -> Trajectory:
     return replace(run.decimate(result.decimation), start=run.start + run.dt * (result.decimation - 1) / 2)
 
 
-def residuals_of(system: System, run: Trajectory) -> Array:
-    """The errors that a system takes to be white, with NaN in the rows that only set the state."""
-    errors = run.measured - (system.free_run(run) if system.is_output_error else system.predict(run, 1))
-    scored = np.zeros(len(run), bool)
-    for segment in system.stretches(run):
-        first = run.row_of(segment)
-        scored[first + system.warmup : first + len(segment)] = True
-    return np.where(scored[:, None] & np.isfinite(errors), errors, np.nan)
-
-
 def correlations(later: Array, earlier: Array, lags: Iterable[int]) -> Array:
     """The correlation of later[t] with earlier[t - lag] at each lag. NaN marks a missing value."""
     first, second = _normalised(later), _normalised(earlier)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_count, as_signal
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.results.draws import DRAW_STEP, Draws, draws_of, longest_warmup
+from certidyn.estimation.results.draws import Draws, draws_of, longest_warmup
 from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.sections import Printed, Section, Table
 from certidyn.estimation.results.text import number, span
@@ -70,8 +70,8 @@ def forecast(result: Fitted, run: Trajectory, inputs: ArrayLike | None, steps: i
             value = np.mean([outlook.expected(system) for system in result.averaged or [result.system]], axis=0)
         for form in draws:
             share = round(count * len(form.near) / sum(len(other.near) for other in draws))
-            centre = outlook.expected(form.centre)
-            errors = np.array([outlook.expected(near) - centre for near in form.near]) / DRAW_STEP
+            centre, slopes = form.linearise(outlook.expected)
+            errors = np.moveaxis(slopes, -1, 0)
             mixes = rng.standard_normal((share, len(errors))) / np.sqrt(len(errors))
             stretches = np.exp(np.tensordot(mixes, outlook.spread_errors(form), 1)).clip(1 / MOST_STRETCH, MOST_STRETCH)
             noise = outlook.paths(form.centre, share, rng) - centre
@@ -144,7 +144,7 @@ class _Outlook:
         centre, *others = (
             self.paths(system, PROBES, np.random.default_rng(0)).std(axis=0) for system in (form.centre, *form.near)
         )
-        return np.asarray(np.nan_to_num(np.log(others / centre), posinf=0, neginf=0) / DRAW_STEP)
+        return np.asarray(np.nan_to_num(np.log(others / centre), posinf=0, neginf=0) / form.step)
 
     def paths(self, system: System, count: int, rng: np.random.Generator, *, noisy: bool = True) -> Array:
         if isinstance(system, LinearSystem) and not (system.are_states or system.is_output_error):

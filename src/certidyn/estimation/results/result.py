@@ -1,7 +1,7 @@
 """What `fit` returns."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeResponse
 from certidyn.estimation.results.forecast import Forecast, forecast
 from certidyn.estimation.results.poles import Modes, TimeConstants
+from certidyn.estimation.results.predictor import FitPredictor
 from certidyn.estimation.results.scores import Score, has_diverged
 from certidyn.estimation.results.sections import Printed, Section
 from certidyn.estimation.results.step_band import StepBand
@@ -302,6 +303,12 @@ class Result(Printed):
         """Each row as predicted from the measurements `horizon` model steps earlier, shaped like the measurements."""
         steps = as_count(horizon, "horizon", 1)
         return self._at_model_rate(self.compatible(run), lambda part: self.system.predict(part, steps), smooth=False)
+
+    def predictor(self, data: Trajectory | Iterable[Trajectory]) -> FitPredictor:
+        """The errors that the model takes to be white on some runs, and their Jacobian along the fit's uncertainty."""
+        runs = [self.compatible(run) for run in as_runs(data)]
+        runs = [run if self.is_at_model_rate(run) else run.decimate(self.decimation) for run in runs]
+        return FitPredictor.of(self.system, self.uncertainty, runs)
 
     def forecast(self, run: Trajectory, inputs: ArrayLike | None = None, *, steps: int | None = None) -> Forecast:
         """The readings in the rows after a run, with a band for the noise and the model's error together.

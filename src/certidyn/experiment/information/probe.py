@@ -1,4 +1,4 @@
-"""One plausible system with its neighbours, whose differences give the information in any run."""
+"""The predictor of one plausible system, and what the information in a run does for a tolerance."""
 
 import math
 from collections.abc import Callable
@@ -14,18 +14,17 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.gaussian import Gaussian
 from certidyn.estimation.linearised import Linearised
 from certidyn.estimation.results.assessment import Source
-from certidyn.estimation.results.diagnostics import residuals_of
+from certidyn.estimation.results.draws import Draws
+from certidyn.estimation.results.predictor import FitPredictor, error_covariance
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.symptoms import fed_back_inputs, first_rows
 from certidyn.experiment.information.rig import Rig
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.guarantees.approximate import even_weights, student_stretch
 from certidyn.guarantees.uncertainty import Form, apportion
-from certidyn.regression.dense import range_inverse_root
 from certidyn.regression.statistics import qr_root
 from certidyn.systems.system import System
 
-STEP = 1e-3  # of a difference, in the pilot's standard errors
 PRIOR = 1e-6  # of the pilot's information, which stands in for directions that a test leaves unseen
 UNSEEN = 1e4  # a variance so many times the pilot's rests on that prior alone
 LIKELIEST_BONUS = 1.5  # beside weights that sum to 1
@@ -35,25 +34,25 @@ MOST_PILOT_ROWS = 50_000
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A `system` and its `neighbours`, each a small step along one coordinate of the pilot's uncertainty.
+    """The `predictor` of one system that the pilot allows, in the coordinates of the pilot's uncertainty.
 
     `slopes` says how the quantities of a tolerance change along the coordinates, in units of their limits. The error of
     a quantity is the norm over the rows of its group, and `groups` is the matrix that sums them. A bound on each group
-    is `widths` times as wide as that of its own error. `whitener` weighs the residuals.
+    is `widths` times as wide as that of its own error.
     """
 
-    system: Any
-    neighbours: list[System]
-    whitener: Array
+    predictor: FitPredictor
     slopes: Array
     groups: Array
     widths: Array
 
+    @property
+    def system(self) -> Any:
+        return self.predictor.system
+
     def sensitivities(self, run: Trajectory) -> Array:
-        """The derivatives of the whitened predictions on a run, (rows after the warmup, outputs, coordinates)."""
-        own = residuals_of(self.system, run)
-        changes = np.stack([(own - residuals_of(other, run)) @ self.whitener for other in self.neighbours], axis=2)
-        return np.nan_to_num(changes[self.system.warmup :]) / STEP
+        """The derivatives of the whitened errors on a run, (rows after the warmup, outputs, coordinates)."""
+        return self.predictor.on(run).jacobian[self.system.warmup :]
 
     def variances(self, information: Array) -> Array:
         """The variance of each group, for a stack of information matrices."""
@@ -61,7 +60,7 @@ class Probe:
 
     def weighted(self, information: Array) -> Array:
         """The inverse of the information times the slopes, (..., coordinates, rows of slopes)."""
-        unit = np.eye(len(self.neighbours))
+        unit = np.eye(self.predictor.form.size)
         return np.linalg.solve(information * (1 + 1e-12 * unit) + PRIOR * unit, self.slopes.T)
 
     @cached_property
@@ -119,9 +118,7 @@ class Prober:
         self.fit = self.pilot.linearise() if linear else self.pilot
         assert self.fit.uncertainty is not None
         self.forms = self.fit.uncertainty.forms()
-        noise = pilot.system.noise_cov
-        sizes = np.sqrt(noise.diagonal()) + 1e-150
-        self.whitener = range_inverse_root(noise / sizes / sizes[:, None], 1e-10) / sizes[:, None]
+        self.noise_cov = error_covariance(pilot.system)
 
     def estimates(self, most: int) -> list[tuple[float, Probe]]:
         """The weight and the estimate of each of the likeliest forms that has the tolerance's quantities."""
@@ -192,29 +189,32 @@ class Prober:
             runs = [rig.run(probe.system, inputs - inputs[0], np.random.default_rng(0))]
         if not runs:
             return np.ones(len(probe.widths))
-        table = np.vstack([probe.sensitivities(run).reshape(-1, len(probe.neighbours)) for run in runs])
+        information = probe.predictor.on(*runs).information
         share = min(sum(map(len, runs)) / self.pilot.rows, 1)
-        return np.sqrt(np.maximum(probe.pilot_variances / (probe.variances(table.T @ table / share) + 1e-300), 1))
+        return np.sqrt(np.maximum(probe.pilot_variances / (probe.variances(information / share) + 1e-300), 1))
 
     def _probe(self, form: Form[Any], point: Array) -> Probe | None:
-        systems = [form.at(point + step) for step in np.vstack([0 * point, STEP * np.eye(form.size)])]
+        draws = Draws.along_axes(form, point)
         blocks = list(self._coefficient_blocks) if self.tolerance.is_about_coefficients else []
-        seen = self._linear(systems)
+        seen = self._linear(draws)
         for target in self.targets:
-            values = np.array([target.measure(system) for system in seen])
-            if not np.isfinite(values).all():
+            with np.errstate(invalid="ignore"):
+                value, slopes = seen.linearise(target.measure)
+            if not np.isfinite(slopes).all():
                 return None
-            slopes = ((values[1:] - values[0]) / STEP / target.sizes(values[0])).reshape(form.size, -1)
+            slopes = (slopes / np.asarray(target.sizes(value))[..., None]).reshape(-1, form.size)
             # The error counts against the nearer end of its interval.
-            blocks += [(np.array([one.real, one.imag]), 1 + target.limit) for one in slopes.T]
+            blocks += [(np.array([one.real, one.imag]), 1 + target.limit) for one in slopes]
         groups = scipy.linalg.block_diag(*(np.ones((len(rows), 1)) for rows, _ in blocks))
         slopes, widths = np.vstack([rows for rows, _ in blocks]), np.array([width for _, width in blocks])
         kept = slopes.any(axis=1)
-        return Probe(systems[0], systems[1:], self.whitener, slopes[kept], groups[kept], widths)
+        return Probe(FitPredictor(form, draws, self.noise_cov), slopes[kept], groups[kept], widths)
 
-    def _linear(self, systems: list[System]) -> list[Any]:
+    def _linear(self, draws: Draws) -> Draws:
         point = self.targets[0].fit.structure if self.targets and self.fit.dynamics is None else None
-        return list(map(point.of, systems)) if isinstance(point, Linearised) else systems
+        if not isinstance(point, Linearised):
+            return draws
+        return replace(draws, centre=point.of(draws.centre), near=list(map(point.of, draws.near)))
 
     @cached_property
     def _coefficient_blocks(self) -> list[tuple[Array, float]]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.results.diagnostics import residuals_of
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.monitor.targets import Gain
 from certidyn.systems.linear_system import LinearSystem
@@ -18,34 +17,31 @@ SEEN_LAGS = 4  # in a record that shows a mode
 WEAK = 0.05  # of the gain; a tighter tolerance than this exposes such a mode by itself
 # A rival with this mode would have about a tenth of the weight, so the quartiles of its gain set a 95% interval.
 REACH = 0.67
-STEP = 1e-3  # of a difference, in standard errors
 
 
 def slow_mode_shortfall(result: Result, run: Trajectory, limit: float) -> float:
     """How many times too far a further slow mode could move a gain that is wanted within the share `limit`."""
-    system, uncertainty = result.system, result.uncertainty
-    if not isinstance(system, LinearSystem) or uncertainty is None or system.slope.any() or not system.is_stable:
+    system = result.system
+    if not isinstance(system, LinearSystem) or result.uncertainty is None or system.slope.any() or not system.is_stable:
         return 0.0
     gain = Gain(result, max(limit, WEAK))
     lags = SLOWER * _own_lags(system)[:, gain.moved]
     is_hidden = (SEEN_LAGS * lags > len(run)) & (np.abs(gain.value) >= gain.floor)
     if not is_hidden.any():
         return 0.0
-    form = uncertainty.forms()[0]
-    centre, *near = (form.at(step) for step in np.vstack([np.zeros(form.size), STEP * np.eye(form.size)]))
-    errors = residuals_of(centre, run)
-    slopes = np.stack([errors - residuals_of(other, run) for other in near], axis=2) / STEP
-    moves = np.stack([gain.measure(other) - gain.measure(centre) for other in near], axis=2) / STEP
+    predictor = result.predictor(run)
+    with np.errstate(invalid="ignore"):
+        value, moves = predictor.draws.linearise(gain.measure)
     if not np.isfinite(moves).all():
         return np.inf
     worst = 0.0
     for output, source in np.argwhere(is_hidden):
         measured = run.measured.copy()
         measured[:, output] += _lagged(run.drive[:, source], lags[output, source])
-        mode = residuals_of(centre, run.channels.run(measured, run.drive)) - errors
-        table = np.column_stack([slopes[:, output], mode[:, output], errors[:, output]])
+        mode = predictor.on(run.channels.run(measured, run.drive)).errors - predictor.errors
+        table = np.dstack([-predictor.jacobian, mode, predictor.errors]).reshape(mode.size, -1)
         shift, error = _estimate(table[np.isfinite(table).all(axis=1)], np.append(moves[output, source], 1))
-        offset = gain.measure(centre)[output, source] + shift - gain.value[output, source]
+        offset = value[output, source] + shift - gain.value[output, source]
         worst = max(worst, (abs(offset) + REACH * error) / gain.sizes(gain.value)[output, source])
     return worst
 

@@ -15,8 +15,8 @@ from certidyn.estimation.results.diagnostics import (
     at_model_rate,
     correlations,
     free_run_bands,
-    residuals_of,
 )
+from certidyn.estimation.results.predictor import residuals_of
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import has_diverged
 from certidyn.reporting.figures import canvas

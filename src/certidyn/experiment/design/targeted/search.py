@@ -187,7 +187,7 @@ class Search:
         return int(np.clip(3 * needed, short, long))
 
     def _trials(self, rows: int, probes: list[Probe]) -> Trials:
-        each = len(probes[0].neighbours) * len(self._sizes) * len(self.pilot.channels.measured)
+        each = probes[0].predictor.form.size * len(self._sizes) * len(self.pilot.channels.measured)
         if each * FEWEST_ROWS > MOST_VALUES:
             raise InputError(
                 f"A design for this model needs {each * FEWEST_ROWS:.1e} values; the limit is {MOST_VALUES:.0e}. Use "
