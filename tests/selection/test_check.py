@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ordinary_plants import Plant, closed_loop
-from support import SECOND_ORDER, run_cli, white_run, write_log
+from support import BLEMISHES, SECOND_ORDER, blemished, run_cli, white_run, write_log
 
 import certidyn as cd
 
@@ -47,6 +47,34 @@ def test_only_a_change_of_the_plant_counts(saved, conditions):
 def test_it_names_and_sizes_what_changed(saved, plant, kind, value):
     (change,) = cd.check(cd.load(saved), log(plant)).changes
     assert (change.kind, change.value) == (kind, pytest.approx(value, rel=0.1))
+
+
+@pytest.mark.parametrize("blemish", BLEMISHES)
+@pytest.mark.parametrize(
+    "structure", [cd.TransferFunction(), cd.StateSpace(1, delay=5), cd.ARX(6, 6, 5)], ids=["tf", "ss", "arx"]
+)
+def test_missing_readings_leave_the_answer(structure, blemish):
+    model = cd.fit(log(seed=0, drift=0.004), structure)
+    same = cd.check(model, blemished(log(drift=0.004), blemish))
+    assert (same.holds, same.findings, same.rows) == (True, (), len(log()))
+    for plant in (replace(PLANT, gain=2.5), replace(PLANT, lags=(24.0,))):
+        run = log(plant, drift=0.004)
+        clean, found = (cd.check(model, one).changes[0] for one in (run, blemished(run, blemish)))
+        assert (found.kind, found.value) == (clean.kind, pytest.approx(clean.value, abs=clean.high - clean.low))
+
+
+def test_sparse_states_are_filtered_and_a_nonlinear_model_says_what_it_lacks():
+    training = white_run(SECOND_ORDER, 30_000)
+    same, changed = (
+        blemished(white_run(plant, 3000, 1), "every fifth row")
+        for plant in (SECOND_ORDER, replace(SECOND_ORDER, B=1.25 * SECOND_ORDER.B))
+    )
+    model = cd.fit(training, cd.Linear())
+    assert cd.check(model, same).holds
+    change = cd.check(model, changed).changes[-1]
+    assert (change.kind, change.output, change.value) == ("gain", "x1", pytest.approx(0.25, abs=0.05))
+    with pytest.raises(cd.InputError, match="can predict only 0 readings"):
+        cd.check(cd.fit(training, cd.Bilinear()), same)
 
 
 def test_noise_and_range_are_reported_and_a_quiet_log_confirms_nothing(saved):

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import typer
-from support import run_cli, white_run, write_log
+from support import BLEMISHES, blemished, run_cli, white_run, write_log
 from typer.testing import CliRunner
 
 import certidyn as cd
@@ -23,6 +23,23 @@ def test_models_are_ranked_on_the_same_held_out_rows():
     errors = short.simulate(RUN[first - 1 :])[1:] - RUN.outputs[first:]
     assert first == 600 + table.best.warmup
     assert table.entries[1].error == pytest.approx(np.sqrt(np.mean(errors**2)) / RUN.outputs[first:].std())
+
+
+@pytest.mark.parametrize("blemish", BLEMISHES)
+def test_missing_readings_leave_the_ranking(blemish):
+    models = {
+        "short": cd.fit(RUN, cd.ARX(1, 1, 1)),
+        "long": cd.fit(RUN, cd.ARX(4, 4, 1)),
+        "right": cd.fit(RUN, StateSpace(2)),
+    }
+    inputs = np.repeat(np.random.default_rng(1).standard_normal(400), 10)
+    fresh = cd.simulate(PLANT, len(inputs), inputs, rng=2)
+    holed = blemished(fresh, blemish)
+    clean, found = compare(fresh, models), compare(holed, models)
+    assert found.rows == np.isfinite(holed.outputs[max(model.warmup for model in models.values()) :]).sum()
+    for before, after in zip(clean.entries, found.entries, strict=True):
+        assert (after.name, after.error) == (before.name, pytest.approx(before.error, rel=0.15))
+        assert after.scores[0].rmse > 0.2**0.5 * 0.9  # no model is shown the reading that it predicts
 
 
 def test_a_fitted_model_is_not_scored_on_rows_held_out_from_the_others():

@@ -7,8 +7,9 @@ import numpy as np
 
 from certidyn.data.arrays import Array, Frozen
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import latest, stretches
 from certidyn.data.notes import Note
-from certidyn.data.trajectory import Trajectory, as_runs
+from certidyn.data.trajectory import Trajectory, as_runs, unchecked
 from certidyn.estimation.results.assessment import HELD_OUT, HELD_OUT_SHARE, HORIZONS, split
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import Score, relative, score_responses
@@ -17,6 +18,7 @@ from certidyn.selection.fit import fit
 from certidyn.systems.structure import Structure
 
 Candidate = Structure | Result | None
+FILLING_PASSES = 10  # each carries a model's own predictions one row further into a gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +96,9 @@ def compare(
         raise InputError(" ".join(f"{name} cannot be fitted: {reason}" for name, reason in refused.items()))
     warmup = max(result.warmup for result in results.values())
     # With a direct term, the last output cannot be predicted if its input was not logged, so no model is scored on it.
-    parts = [part[:-1] if np.isnan(part.drive[-1]).any() else part for run in scored for part in run.segments()]
-    parts = [part for part in parts if len(part) > warmup + 1]
+    parts = [part[:-1] if np.isnan(part.drive[-1]).any() else part for run in scored for part in stretches(run)]
+    parts = [part[np.isnan(latest(part.measured)).any(axis=1).argmin() :] for part in parts]  # from the first readings
+    parts = [part for part in parts if _read_rows(part, warmup) > 1]
     if not parts:
         raise InputError(
             f"Too little data to score: these models need a run of at least {warmup + 2} rows, and the longest that "
@@ -105,7 +108,7 @@ def compare(
         Entry(name, result, tuple(_score(result, parts, warmup, horizon) for horizon in HORIZONS))
         for name, result in results.items()
     ]
-    rows = sum(len(part) - warmup for part in parts)
+    rows = sum(_read_rows(part, warmup) for part in parts)
     return Comparison(tuple(sorted(entries, key=lambda entry: entry.error)), rows, basis, refused)
 
 
@@ -117,11 +120,27 @@ def _named(models: Iterable[Candidate] | Mapping[str, Candidate]) -> dict[str, C
     return dict(zip(map(str, names), listed, strict=True))
 
 
+def _read_rows(part: Trajectory, first: int) -> int:
+    """How many rows from the `first` on have a reading."""
+    return int(np.count_nonzero(~np.isnan(part.measured[first:]).all(axis=1)))
+
+
+def _completed(result: Result, part: Trajectory) -> Trajectory:
+    """A stretch in which the model's own predictions stand in for the missing readings. None looks ahead."""
+    is_missing, role = np.isnan(part.measured), "outputs" if part.states is None else "states"
+    values = latest(latest(part.measured)[::-1])[::-1]
+    for _ in range(FILLING_PASSES):
+        values = np.where(is_missing, result.predict(unchecked(part, **{role: values})), values)
+    return unchecked(part, **{role: values})
+
+
 def _score(result: Result, parts: Sequence[Trajectory], warmup: int, horizon: int) -> Score:
     """Every model starts from the measurements just before row `warmup`, and is scored at the log's own rate."""
 
     def respond(part: Trajectory) -> Array:
         part = result.compatible(part)
+        if part.missing_rows and not (result.system.skips_readings and result.is_at_model_rate(part)):
+            part = _completed(result, part)
         return result.predict(part, -(-horizon // result.decimation)) if horizon else result.respond(part)
 
     score = score_responses(respond, parts, HELD_OUT, horizon, warmup=result.warmup, start=warmup)

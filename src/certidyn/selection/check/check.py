@@ -6,6 +6,7 @@ import numpy as np
 
 from certidyn.data.arrays import as_positive
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.results.assessment import HORIZONS, TRAINING
@@ -14,14 +15,14 @@ from certidyn.estimation.results.draws import draws_of, longest_warmup
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import score
 from certidyn.selection.check.changes import KINDS, Comparison, Explanation, Path
-from certidyn.selection.check.errors import Errors
+from certidyn.selection.check.errors import Errors, can_rest
 from certidyn.selection.check.findings import change_note, range_notes, unseen_note
 from certidyn.selection.check.result import Change, CheckResult
 from certidyn.systems.linear_system import LinearSystem
 
 THIS_LOG = "this log"
 MOST_VALUES, MOST_STRETCHES = 50_000, 100
-FEWEST_ROWS = 12
+FEWEST_ROWS, FEWEST_READINGS = 12, 8  # in all, and of each output once the rows that set the state are left out
 NOISE_FACTOR = 1.5  # a smaller change in the noise is not worth a finding
 TELLING = 0.25  # a log that would hide this change of a gain says so
 
@@ -39,8 +40,7 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
     logs = [at_model_rate(result, result.compatible(run)) for run in as_runs(runs)]
     system, channels = result.system, result.channels
     draws = draws_of(result.uncertainty)
-    can_rest = isinstance(system, LinearSystem) and not system.are_states
-    parts, remarks = _latest(logs, 2 if can_rest else longest_warmup(system, draws) + 1)
+    parts, remarks = _latest(logs, 2 if can_rest(system) else longest_warmup(system, draws) + 1)
     rows = sum(map(len, parts))
     scores = tuple(filter(None, (score(system, parts, THIS_LOG, horizon) for horizon in HORIZONS)))
     remarks += range_notes(result.operating_range, logs)
@@ -49,7 +49,13 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
         return CheckResult(False, summary, tuple(remarks), (), scores, rows)
     paths = _paths(result, max(map(len, parts)))
     memory = max((path.lag + path.dead_time for row in paths for path in row), default=1)
-    errors = Errors.of(system, draws, parts, memory, can_rest=can_rest)
+    errors = Errors.of(system, draws, parts, memory)
+    for output, count in zip(channels.measured, errors.used.sum(axis=0), strict=True):
+        if count < FEWEST_READINGS:
+            raise InputError(
+                f"This model can predict only {count} readings of {output} in this log, since the others are missing "
+                "or follow missing ones. Record more rows in succession."
+            )
     if not (np.abs(errors.values) < 1e100).all() or not np.isfinite(errors.responses).all():
         finding = Note("divergence", "The model diverges on this log. Fit it again on data from this range.")
         return CheckResult(False, "the model does not hold on this log.", (finding, *remarks), (), scores, rows)
@@ -82,11 +88,11 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
 
 def _latest(logs: Sequence[Trajectory], lost: int) -> tuple[list[Trajectory], list[Note]]:
     """The last stretches of the log, within the limits on size. Each loses some rows to its start."""
-    usable = [part for run in logs for part in run.segments() if len(part) > lost + 1]
-    if sum(len(part) - lost for part in usable) < FEWEST_ROWS:
+    usable = [part for run in logs for part in stretches(run) if _readings(part) > lost + 1]
+    if sum(_readings(part) - lost for part in usable) < FEWEST_ROWS:
         raise InputError(
-            f"A check of this model needs at least {FEWEST_ROWS + lost} complete rows at the model's rate, and this "
-            f"log has {sum(map(len, usable))} in stretches that are long enough. Record more."
+            f"A check of this model needs at least {FEWEST_ROWS + lost} readings at the model's rate, and this "
+            f"log has {sum(map(_readings, usable))} in stretches that are long enough. Record more."
         )
     parts, room = [], max(MOST_VALUES // len(logs[0].names), 10 * lost, 2000)
     shortest = sorted(map(len, usable))[-MOST_STRETCHES:][0]
@@ -97,6 +103,11 @@ def _latest(logs: Sequence[Trajectory], lost: int) -> tuple[list[Trajectory], li
     kept, total = sum(map(len, parts)), sum(map(len, usable))
     sentence = f"The check used {kept:,} of the {total:,} rows: the latest of the longer stretches."
     return parts, [Note("latest rows", sentence)] if kept < total else []
+
+
+def _readings(part: Trajectory) -> int:
+    """Those of the output that has the most."""
+    return int(np.isfinite(part.measured).sum(axis=0).max())
 
 
 def _paths(result: Result, rows: int) -> list[list[Path]]:

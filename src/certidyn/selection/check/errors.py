@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.gaps import interpolated
 from certidyn.data.trajectory import Trajectory, unchecked
-from certidyn.estimation.results.diagnostics import residuals_of
-from certidyn.estimation.results.draws import DRAW_STEP, Draws, longest_warmup
+from certidyn.estimation.results.draws import Draws, longest_warmup
+from certidyn.estimation.results.predictor import is_predicted, residuals_of
+from certidyn.systems.kalman import KalmanFilter
 from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.output_error import held_to_end
 from certidyn.systems.switching import SwitchingSystem
 from certidyn.systems.system import System
 
-NUDGE = 1e-3  # of a signal's moves, for differences on a nonlinear system
+NUDGE = 1e-3  # the share of a change that is made, so that a nonlinear system answers it in proportion
 DECAYS = 4  # time scales of what is left from before the log
 
 
@@ -22,12 +25,15 @@ DECAYS = 4  # time scales of what is left from before the log
 class Errors:
     """The `values`, (rows, outputs), of stretches that begin at `edges`, and columns for each: (rows, outputs, any).
 
+    Only the `used` values come from a reading. The others, and their columns, are interpolated.
+
     `level` is what an offset adds, and `starts` what a start away from rest may add. `responses` is what doubling each
     input's gain adds. `draws` is what the errors would be if the truth were one of the systems that the fit allows.
     `moves` holds the inputs, less their first values. With `has_jumps`, as under hidden modes, rare large errors
     balance many small ones, so they are no spikes.
     """
 
+    used: Array
     values: Array
     level: Array
     starts: Array
@@ -38,25 +44,20 @@ class Errors:
     has_jumps: bool
 
     @classmethod
-    def of(
-        cls, system: System, draws: Sequence[Draws], parts: Sequence[Trajectory], memory: float, *, can_rest: bool
-    ) -> "Errors":
-        """`memory` is the plant's time scale in rows. With `can_rest`, a stretch may have begun at rest."""
-        warmup = longest_warmup(system, draws)
+    def of(cls, system: System, draws: Sequence[Draws], parts: Sequence[Trajectory], memory: float) -> "Errors":
+        """`memory` is the plant's time scale in rows."""
+        warmup, kind = longest_warmup(system, draws), _RestingStretch if can_rest(system) else _Stretch
         with np.errstate(all="ignore"):
-            tables = [
-                (_RestingStretch if can_rest else _Stretch)(part, warmup, memory).tables(system, draws)
-                for part in parts
-            ]
-        values, level, starts, responses, drawn, moves = map(np.concatenate, zip(*tables, strict=True))
+            tables = [kind(part, warmup, memory).tables(system, draws) for part in parts]
+        used, values, level, starts, responses, drawn, moves = map(np.concatenate, zip(*tables, strict=True))
         edges = np.cumsum([0, *(len(table[0]) for table in tables)])
         drawn = drawn[..., (np.abs(drawn) < 1e100).all(axis=(0, 1))]
         has_jumps = isinstance(system, SwitchingSystem) and system.has_hidden_modes
-        return cls(values, level, starts, responses, drawn, moves, edges, has_jumps)
+        return cls(used, values, level, starts, responses, drawn, moves, edges, has_jumps)
 
     def output(self, index: int) -> "Errors":
         """The same for one output, without that axis."""
-        names = "values", "level", "starts", "responses", "draws"
+        names = "used", "values", "level", "starts", "responses", "draws"
         return replace(self, **{name: getattr(self, name)[:, index] for name in names})
 
     def filtered(self, columns: Array, numerator: Sequence[float], denominator: Sequence[float]) -> Array:
@@ -67,28 +68,35 @@ class Errors:
         return np.concatenate([lfilter(numerator, denominator, part, axis=0) for part in parts])
 
 
+def can_rest(system: System) -> bool:
+    """Whether a stretch may be taken to have begun at rest, so that no rows are lost to its start."""
+    return isinstance(system, LinearSystem) and not system.are_states
+
+
 class _Stretch:
     """A stretch whose first `warmup` measurements set the state."""
 
     def __init__(self, part: Trajectory, warmup: int, memory: float) -> None:
         self.part, self.first, self.memory = part, warmup, memory
-        self.measured = part.measured
-        self.inputs = np.where(np.isnan(part.drive), np.roll(part.drive, 1, axis=0), part.drive)
+        self.measured, self.inputs = part.measured, held_to_end(part.drive)
         # With a direct term, the last output cannot be predicted if its input was not logged.
         self.last = -1 if np.isnan(part.drive[-1]).any() else None
-        self.sizes = np.ptp(self.measured, axis=0) + 1e-6 * np.abs(self.measured[0]) + 1e-100
-
-    def changed(self, measured: Array | float, inputs: Array | float) -> Trajectory:
-        """The stretch with something added to its signals."""
-        role = "outputs" if self.part.states is None else "states"
-        signals = {role: self.measured + measured, "inputs": self.inputs + inputs if self.inputs.size else None}
-        return unchecked(self.part, **signals, setpoints=None)
+        whole = np.nan_to_num(interpolated(part.measured, len(part)))
+        self.origin, self.sizes = whole[0], np.ptp(whole, axis=0) + 1e-6 * np.abs(whole[0]) + 1e-100
 
     def errors(self, system: System, measured: Array | float = 0.0, inputs: Array | float = 0.0) -> Array:
-        return residuals_of(system, self.changed(measured, inputs))[self.first : self.last]
+        """The errors with something added to the signals."""
+        role = "outputs" if self.part.states is None else "states"
+        signals = {role: self.measured + measured, "inputs": self.inputs + inputs if self.inputs.size else None}
+        run = unchecked(self.part, **signals, setpoints=None)
+        found = _innovations(system, run) if isinstance(system, LinearSystem) else residuals_of(system, run)
+        return found[self.first : self.last]
 
     def level(self, system: System) -> Array:
-        return np.ones(self.measured[self.first : self.last].shape)
+        """What an offset adds. Behind a linear filter, that depends on which readings are missing."""
+        if not isinstance(system, LinearSystem):
+            return np.ones(self.measured[self.first : self.last].shape)
+        return (self.errors(system.unchecked(offset=system.offset - self.sizes)) - self.errors(system)) / self.sizes
 
     def earlier(self) -> list[tuple[Array | float, Array | float]]:
         """Changes of the measurements and the inputs that stand for an unknown past."""
@@ -98,27 +106,28 @@ class _Stretch:
 
     def tables(self, system: System, draws: Sequence[Draws]) -> tuple[Array, ...]:
         plain, moves = self.errors(system), self.inputs - self.inputs[0]
+        is_filtered = isinstance(system, LinearSystem)
+        used = (~np.isnan(self.measured) if is_filtered else is_predicted(system, self.part))[self.first : self.last]
 
-        def effect(measured: Array | float, inputs: Array | float) -> Array:
-            return (self.errors(system, NUDGE * measured, NUDGE * inputs) - plain) / NUDGE
+        def effects(changes: Sequence[tuple[Array | float, Array | float]]) -> Array:
+            columns = [self.errors(system, NUDGE * measured, NUDGE * inputs) - plain for measured, inputs in changes]
+            return np.moveaxis(np.reshape(columns, (len(changes), *plain.shape)), 0, -1) / NUDGE
 
-        def stacked(columns: list[Array]) -> Array:
-            return np.stack(columns, axis=-1) if columns else np.empty((*plain.shape, 0))
-
-        drawn = []
+        drawn = [np.empty((*plain.shape, 0))]
         for form in draws:
-            centre = self.errors(form.centre)
-            drawn += [plain - centre - (self.errors(near) - centre) / DRAW_STEP for near in form.near]
+            centre, slopes = form.linearise(self.errors)
+            drawn.append((plain - centre)[..., None] - slopes)
         decays = np.exp(-np.arange(len(plain))[:, None] / np.geomspace(1, max(self.memory, 2), DECAYS))
-        starts = stacked([np.ones(plain.shape), *(effect(*change) for change in self.earlier())])
-        starts = np.concatenate([starts, np.broadcast_to(decays[:, None], (*plain.shape, DECAYS))], axis=-1)
+        decays = np.broadcast_to(decays[:, None], (*plain.shape, DECAYS))
+        starts = _bridged(np.dstack([np.ones(plain.shape), effects(self.earlier()), decays]), used)
         peaks = np.abs(starts).max(axis=0)
         return (
-            plain,
-            self.level(system),
+            used,
+            _bridged(plain, used),
+            _bridged(self.level(system), used),
             np.divide(starts, peaks, out=np.zeros(starts.shape), where=peaks > 0),
-            stacked([-effect(0.0, moves * one) for one in np.eye(moves.shape[1])]),
-            stacked(drawn),
+            _bridged(-effects([(0.0, moves * one) for one in np.eye(moves.shape[1])]), used),
+            _bridged(np.dstack(drawn), used),
             moves[self.first : self.last],
         )
 
@@ -129,22 +138,9 @@ class _RestingStretch(_Stretch):
     def __init__(self, part: Trajectory, warmup: int, memory: float) -> None:
         super().__init__(part, warmup, memory)
         self.first = min(math.ceil(2 * memory), len(part)) + 1
-        self.measured, self.inputs = (
-            np.pad(signal - signal[0], ((self.first, 0), (0, 0))) for signal in (self.measured, self.inputs)
-        )
+        self.measured = np.pad(self.measured - self.origin, ((self.first, 0), (0, 0)))
+        self.inputs = np.pad(self.inputs - self.inputs[0], ((self.first, 0), (0, 0)))
         self.rows = np.arange(-self.first, len(part))[:, None]
-
-    def errors(self, system: System, measured: Array | float = 0.0, inputs: Array | float = 0.0) -> Array:
-        from certidyn.systems.kernels import propagate
-
-        assert isinstance(system, LinearSystem)
-        core, run = system.working_form(self.changed(measured, inputs))
-        assert isinstance(core, LinearSystem)
-        K = np.zeros(core.C.T.shape) if system.is_output_error else core.innovation_form().K
-        assert K is not None
-        rest, signals = np.zeros(core.state_size), np.hstack([run.drive, run.measured])
-        states = propagate(core.A - K @ core.C, np.hstack([core.B - K @ core.D, K]), rest, rest, signals)[:-1]
-        return np.asarray(run.measured - states @ core.C.T - run.drive @ core.D.T)[self.first : self.last]
 
     def level(self, system: System) -> Array:
         return (self.errors(system, (self.rows >= 0) * self.sizes) - self.errors(system)) / self.sizes
@@ -153,3 +149,31 @@ class _RestingStretch(_Stretch):
         sizes = np.ptp(self.inputs, axis=0) + 1
         spans = [(self.rows < 0) & (self.rows >= -(self.first - 1) * share) for share in (1, 0.3, 0.1)]
         return [(0.0, span * size) for size in np.diag(sizes) for span in spans[: 3 if len(sizes) < 4 else 1]]
+
+
+def _innovations(system: LinearSystem, run: Trajectory) -> Array:
+    """The Kalman filter's errors. One that follows missing readings is scaled to the usual size.
+
+    Hidden states start from rest at zero, and measured ones from their first readings.
+    """
+    core, run = system.working_form(run)
+    assert isinstance(core, LinearSystem)
+    rest = np.zeros(core.state_size)
+    if core.are_states:
+        core = core.unchecked(K=core.A, sensor_cov=None)
+    else:
+        core = core.innovation_form().unchecked(offset=rest, output_offset=np.zeros(core.output_size))
+    if not np.isnan(run.measured.sum()):
+        states = KalmanFilter(core, rest).states(run.measured, run.drive)
+        return np.asarray(run.measured - core.observe(states[:-1], run.drive))
+    found = KalmanFilter(core, None if core.are_states else rest).run(run.measured, run.drive)
+    return np.asarray(found.errors * np.sqrt(found.variances.min(axis=0) / found.variances))
+
+
+def _bridged(table: Array, used: Array) -> Array:
+    """A table of (rows, outputs, ...), with straight lines through the rows that an output does not use."""
+    for output in np.flatnonzero(~used.all(axis=0)):
+        known, lost = np.flatnonzero(used[:, output]), np.flatnonzero(~used[:, output])
+        for column in table[:, output].reshape(len(table), -1).T:
+            column[lost] = np.interp(lost, known, column[known]) if known.size else 0
+    return table

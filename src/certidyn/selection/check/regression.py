@@ -1,40 +1,26 @@
 """Least squares on one output's errors, under whatever drift, loads and start the log itself shows."""
 
-import itertools
-from dataclasses import dataclass
-
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.estimation.disturbance_fit import DisturbanceFit, Likelihood, Signals, fit_disturbance
 from certidyn.selection.check.errors import Errors
+from certidyn.systems.disturbance import WHITE
 
 FREE = 1e5  # the prior deviation of a level, in noise deviations
 START_SIZES = (0.0, 1.0, 10.0, 100.0, 1e4)  # those of a start away from rest
 WIDEST_CHANGE = 10.0  # the prior deviation of a coefficient, which only keeps unseen directions finite
-TIME_SCALES = 7
-CHARGE = 1.0  # in deviance, for a filter that is not the identity
 SPIKE = 5.0  # in deviations
 WILD = 4.0  # times the median size of a draw's errors
-MOST_LAGS = 6
-BATCH_VALUES = 200_000
 RESOLUTION = 1e-4  # errors below this share of the response count as noise
-
-
-@dataclass(frozen=True)
-class Colour:
-    """A filter that whitens the errors."""
-
-    numerator: tuple[float, ...] = (1.0,)
-    denominator: tuple[float, ...] = (1.0,)
 
 
 class Regression:
     """The `coefficients` with which some columns explain `targets`, and their `covariance`.
 
-    The disturbance is an autoregression times (1 - c q) / (1 - a q), which covers white noise, slow noise and a random
-    walk, on top of the model's own noise filter. Filters and sizes of the start are weighed by their marginal
-    likelihood. Whitening also keeps the estimate consistent under feedback. The covariance includes the scatter that
-    the fitted model's own uncertainty causes.
+    A disturbance is fitted on top of the model's own noise filter. Its forms and the sizes of the start are weighed by
+    their marginal likelihood. Whitening also keeps the estimate consistent under feedback. The covariance includes the
+    scatter that the fitted model's own uncertainty causes.
     """
 
     coefficients: Array
@@ -43,13 +29,14 @@ class Regression:
     def __init__(self, errors: Errors, columns: Array, targets: Array) -> None:
         self.errors, self.columns, self.targets = errors, columns, targets
         self.floor = RESOLUTION**2 * np.mean(errors.responses**2 if errors.responses.size else targets**2) + 1e-200
-        self.freedom = max(len(targets) - columns.shape[1] - len(errors.edges), 1)
-        self._weigh(np.ones(1))
-        spikes = np.zeros(1) if errors.has_jumps else _spikes(targets - columns @ self.coefficients)
-        self.targets = targets - spikes
-        autoregression = _autoregression(self.residuals()) if errors.moves.size else np.ones(1)
-        if spikes.any() or len(autoregression) > 1:
-            self._weigh(autoregression)
+        self.freedom = max(int(errors.used.sum()) - columns.shape[1] - len(errors.edges), 1)
+        white = [Likelihood(self._signals(), WHITE).evaluate(np.empty(0))]
+        self._weigh(white)
+        if not errors.has_jumps:
+            self.targets = targets.copy()
+            self.targets[errors.used] -= _spikes((targets - columns @ self.coefficients)[errors.used])
+        # Without inputs, the colour of the noise is the very thing to be checked.
+        self._weigh(fit_disturbance(self._signals(), most_tones=0) if errors.moves.size else white)
         if columns.size:
             self.covariance *= self._unevenness()
         if errors.draws.size and columns.size:
@@ -83,58 +70,56 @@ class Regression:
         self.covariance = max(doubt, 1) * self.variance * noise + scatter @ scatter.T
 
     def residuals(self) -> Array:
-        return self.cleaned((self.targets - self.columns @ self.coefficients)[:, None])[: len(self.targets), 0]
+        """The whitened residual of each reading."""
+        return self.cleaned((self.targets - self.columns @ self.coefficients)[:, None])[: self.errors.used.sum(), 0]
 
     def cleaned(self, columns: Array) -> Array:
-        """Columns as the likeliest filter leaves them, less what the level and the start explain.
+        """Columns in the rows with a reading, whitened, and less what the level and the start explain.
 
-        A few rows more than the log's follow, which charge for the size of the start.
+        A few rows more follow, which charge for the size of the start.
         """
-        errors, colour = self.errors, self.colour
+        errors = self.errors
         sizes = np.append(FREE, np.full(errors.starts.shape[1], self.start))
-        table = np.column_stack([errors.level, errors.starts, columns])
+        table = self.whitener(np.vstack([errors.level, errors.starts.T, columns.T]).copy()).T
         rows, charges = [], []
-        for part in np.split(errors.filtered(table, colour.numerator, colour.denominator), errors.edges[1:-1]):
+        for first, last in self.whitener.edges:
+            part = table[first:last][errors.used[first:last]]
             known = np.vstack([part[:, : len(sizes)] * sizes, np.eye(len(sizes))])
-            rest = np.pad(part[:, len(sizes) :], ((0, len(sizes)), (0, 0)))
+            rest = np.vstack([part[:, len(sizes) :], np.zeros((len(sizes), columns.shape[1]))])
             basis = np.linalg.qr(known)[0]
             rest -= basis @ (basis.T @ rest)
             rows.append(rest[: len(part)])
             charges.append(rest[len(part) :])
         return np.vstack(rows + charges)
 
-    def _weigh(self, autoregression: Array) -> None:
-        longest = int(np.diff(self.errors.edges).max())
-        roots = [0.0, *np.exp(-1 / np.geomspace(1.5, max(longest / 4, 2), TIME_SCALES)), 1.0]
-        colours = [Colour(tuple(autoregression))] + [
-            Colour(tuple(np.convolve(autoregression, [1, -pole])), (1.0, -zero))
-            for pole, zero in itertools.permutations(roots, 2)
-            if self.errors.moves.size  # without inputs, the colour of the noise is the very thing to be checked
-        ]
-        table = np.column_stack([self.errors.level, self.errors.starts, self.columns, self.targets])
-        batch = max(BATCH_VALUES // (len(self.errors.edges) * table.shape[1] ** 2), 1)
-        fits = [self._fits(table, colours[first : first + batch]) for first in range(0, len(colours), batch)]
-        deviances, means, covariances, variances = (np.concatenate(parts) for parts in zip(*fits, strict=True))
-        deviances[len(START_SIZES) :] += CHARGE + 2 * np.log(len(colours))
+    def _signals(self) -> Signals:
+        errors = self.errors
+        table = np.vstack([errors.level, self.columns.T, self.targets]).copy()
+        edges = np.column_stack([errors.edges[:-1], errors.edges[1:]])
+        return Signals(table, edges, errors.used.copy(), local=1)
+
+    def _weigh(self, disturbances: list[DisturbanceFit]) -> None:
+        """Average over the disturbances and the sizes of the start, and keep the likeliest of each."""
+        disturbances = [fit for fit in disturbances if np.isfinite(fit.score)]
+        deviances, means, covariances, variances = self._fits(disturbances)
+        prices = [fit.score - fit.cost + fit.whitener.logarithm for fit in disturbances]
+        deviances += np.repeat(prices, len(START_SIZES))
         best = int(np.argmin(deviances))
         weights = np.exp((deviances[best] - deviances) / 2)
         weights /= weights.sum()
-        self.colour, self.start = colours[best // len(START_SIZES)], START_SIZES[best % len(START_SIZES)]
+        disturbance, start = divmod(best, len(START_SIZES))
+        self.whitener, self.start = disturbances[disturbance].whitener, START_SIZES[start]
         self.variance, self.coefficients = float(variances[best]), weights @ means
         apart = means - self.coefficients
         self.covariance = np.tensordot(weights, covariances, 1) + (weights * apart.T) @ apart
 
-    def _fits(self, table: Array, colours: list[Colour]) -> tuple[Array, Array, Array, Array]:
-        """For each filter and size of the start: the deviance, the coefficients, their covariance and the noise."""
-        from scipy.signal import lfilter
-
-        known, parts = (
-            1 + self.errors.starts.shape[1],
-            [part.T.copy() for part in np.split(table, self.errors.edges[1:-1])],
-        )
-        whitened = (lfilter(colour.numerator, colour.denominator, part) for colour in colours for part in parts)
-        grams = np.reshape([part @ part.T for part in whitened], (len(colours), 1, len(parts), -1, table.shape[1]))
-        sizes = np.ones((len(START_SIZES), 1, table.shape[1]))
+    def _fits(self, disturbances: list[DisturbanceFit]) -> tuple[Array, Array, Array, Array]:
+        """For each disturbance and size of the start: the deviance, coefficients, their covariance and the noise."""
+        errors, known = self.errors, 1 + self.errors.starts.shape[1]
+        table = np.vstack([errors.level, errors.starts.T, self.columns.T, self.targets]).copy()
+        whitened = (np.hsplit(fit.whitener(table), errors.edges[1:-1]) for fit in disturbances)
+        grams = np.array([[part @ part.T for part in parts] for parts in whitened])[:, None]
+        sizes = np.ones((len(START_SIZES), 1, len(table)))
         sizes[..., 0], sizes[..., 1:known] = FREE, np.reshape(START_SIZES, (-1, 1, 1))
         grams = np.concatenate(grams * sizes[..., None] * sizes[..., None, :])
         own, cross = grams[..., :known, :known], grams[..., :known, known:]
@@ -166,18 +151,3 @@ def _spikes(values: Array) -> Array:
     excess = values - median_filter(values, 5, mode="mirror")
     deviation = np.quantile(np.abs(np.diff(values)), 0.8) / 1.28 / np.sqrt(2)
     return np.where(np.abs(excess) > SPIKE * deviation, excess, 0)
-
-
-def _autoregression(values: Array) -> Array:
-    """The whitening polynomial of the order that BIC chooses, by Levinson's recursion."""
-    count = len(values)
-    covariances = np.array([values[lag:] @ values[: count - lag] for lag in range(min(MOST_LAGS, count // 10) + 1)])
-    polynomial, gain = np.ones(1), 0.0
-    best, best_gain = polynomial, 0.0
-    for order in range(1, len(covariances) if covariances[0] > 0 else 0):
-        reflection = -(polynomial @ covariances[order:0:-1]) / (polynomial @ covariances[:order])
-        polynomial = np.append(polynomial, 0) + reflection * np.append(polynomial, 0)[::-1]
-        gain -= count * np.log1p(-(reflection**2)) + np.log(count)
-        if gain > best_gain:
-            best, best_gain = polynomial, gain
-    return best
