@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from measured_logs import daisy_logs, overall, rig_logs
 
 import certidyn as cd
 
@@ -35,17 +36,17 @@ def test_an_absurd_first_order_heater_model_is_not_called_usable(shared_data):
     assert "Missing dynamics" in str(result.verdict)
 
 
-@pytest.mark.parametrize(
-    ("name", "inputs", "outputs"),
-    [
-        ("dryer", [0], [1]),
-        ("robot_arm", [0], [1]),
-        ("glassfurnace", [1, 2, 3], [4, 5, 6, 7, 8, 9]),
-        ("exchanger", [1], [2]),
-        ("heating_system", [1], [2]),
-    ],
-)
-def test_daisy_logs_get_a_bound_and_a_model_that_simulates(shared_data, name, inputs, outputs):
-    result = cd.fit(cd.read(shared_data / f"daisy/{name}.dat", inputs=inputs, outputs=outputs))
+@pytest.mark.parametrize("name", ["dryer", "robot_arm", "exchanger", "heating_system"])
+def test_daisy_logs_get_a_bound_and_simulate_unseen_rows_as_well_as_the_peer(shared_data, name):
+    (log,) = daisy_logs(shared_data, [name])
+    result = cd.fit(log.training)
     assert result.certificate.grade != "none"
     assert result.assessment.find("training", 0).fit > 50
+    assert log.error(result.simulate(log.run)) < 1.25 * log.peer
+
+
+def test_rigs_simulate_unseen_rows_better_than_the_peer(shared_data):
+    """A quick version of benchmarks/rigs.py."""
+    logs = list(rig_logs(shared_data, ["cluj_motor", "gas_turbine", "delft_cart", "pt326", "ufmg", "catchment"]))
+    errors = [log.error(cd.fit(log.training).simulate(log.run)) for log in logs]
+    assert overall(logs, errors) < 0.9

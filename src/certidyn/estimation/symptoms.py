@@ -8,6 +8,7 @@ import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from certidyn.data.arrays import Array, column_range, has_missing
+from certidyn.data.gaps import filled
 from certidyn.data.trajectory import Trajectory
 from certidyn.regression.least_squares import Solution, solve_free
 from certidyn.regression.spans import spread_stretches
@@ -58,7 +59,7 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     measurements explain it and the past adds nothing, as under a plain gain; or if it is an exact function of the
     measurements, as under a controller with no excitation, or is so but for the jumps of a set point.
     """
-    runs, channels = first_rows(runs, FEEDBACK_ROWS), runs[0].channels
+    runs, channels = [_rows_with_readings(run) for run in first_rows(runs, FEEDBACK_ROWS)], runs[0].channels
     width = len(channels.measured) + len(channels.inputs)
     lags = min(8, sum(map(len, runs)) // (10 * width), max(96 // width, 1), max(map(len, runs)) // 4)
     if not channels.inputs or not lags:
@@ -108,6 +109,12 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
         for name, flag, signal in zip(channels.inputs, flags, inputs.T, strict=True)
         if flag and not _is_foretold(signal)
     )
+
+
+def _rows_with_readings(run: Trajectory) -> Trajectory:
+    """A run whose readings are sparse, at their rate. A mean of the inputs would hide their answer to one reading."""
+    rows = np.flatnonzero(~has_missing(run.measured))
+    return run.channels.run(run.measured[rows], run.drive[rows]) if run.rows_per_reading > 1 and len(rows) else run
 
 
 def _reacts_despite_long_past(inputs: Array, disturbances: Array) -> Array:
@@ -196,7 +203,7 @@ def symptoms_in(runs: Sequence[Trajectory], fed_back: Sequence[str]) -> tuple[Sy
     if is_transposed(runs):
         return (Symptom("transposed"),)
     found = _wrapped(max(runs, key=len)[:FEEDBACK_ROWS])
-    parts = [part for run in first_rows(runs, FEEDBACK_ROWS) for part in run.segments()]
+    parts = [part for run in first_rows(runs, FEEDBACK_ROWS) for part in filled(run)]
     run = max(parts, key=len, default=runs[0][:1])
     if found or len(run) < 60 or not 0 < len(run.input_names) <= SYMPTOM_CHANNELS - len(run.names):
         return tuple(found)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.errors import InputError
-from certidyn.data.gaps import stretches
+from certidyn.data.gaps import filled, stretches
 from certidyn.data.notes import Note
 from certidyn.data.readings import reading_factor
 from certidyn.data.trajectory import Trajectory
@@ -62,7 +62,10 @@ def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
         return fit_structure(TransferFunction(), runs, options)
     field = _Field(runs, options)
     if (refusal := field.refusal()) is not None:
-        return refusal
+        # A regression drops the rows around each gap, and those may hold all the moves.
+        whole = [part for run in runs for part in filled(run)]
+        if not (any(run.missing_rows for run in runs) and whole) or _Field(whole, options).refusal() is not None:
+            return refusal
     return field.of_states() if runs[0].channels.are_states else field.of_outputs()
 
 

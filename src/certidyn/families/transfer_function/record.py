@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.data.gaps import stretches
+from certidyn.data.gaps import interpolated, stretches
 from certidyn.data.trajectory import Trajectory
 from certidyn.systems.output_error import held_to_end
 
@@ -66,7 +66,7 @@ class OutputRecord:
         centre, scale = np.zeros(width), np.ones(width)
         if used.any():
             if not used.all():
-                columns[-1, ~used] = np.median(columns[-1, used])
+                columns[-1] = interpolated(columns[-1:].T, len(used))[:, 0]
             centre = np.median(columns[:, :: max(len(used) // 5000, 1)], axis=1) * offset
             centre[:-1] = centre[:-1] if levels is None else levels
             columns -= centre[:, None]
