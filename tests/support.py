@@ -52,5 +52,5 @@ def blemished(run, blemish):
     measured, inputs = run.measured.copy(), run.inputs.copy()
     measured[gone] = np.nan
     if "lost" in blemish:
-        inputs[gone] = np.nan
+        inputs[gone[: len(inputs)]] = np.nan
     return replace(run, inputs=inputs, **{"outputs" if run.states is None else "states": measured})
