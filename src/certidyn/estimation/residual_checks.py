@@ -46,8 +46,23 @@ def check_residuals(
     """The checks on the `residuals` of channels with these `names`, which a right model leaves as white noise.
 
     `states` and `inputs` are signals that a row's own noise cannot affect; all are (rows, any). `predictions` that are
-    linear in those signals allow the checks on the readings themselves.
+    linear in those signals allow the checks on the readings themselves. A residual is NaN where its reading is
+    missing. Each channel is then checked on its own rows, and the worst outcome of each check is kept.
     """
+    if np.isnan(residuals).any():
+        shared, found = (
+            {name: rule._replace(share=rule.share / len(names)) for name, rule in rules.items()},
+            list[Check](),
+        )
+        for channel, rows in enumerate(~np.isnan(residuals.T)):
+            own = np.ix_(rows, [channel])
+            stated = Noise(None if noise.covariance is None else noise.covariance[np.ix_([channel], [channel])])
+            predicted = None if predictions is None else predictions[own]
+            found += check_residuals(
+                residuals[own], states[rows], inputs[rows], [names[channel]], stated, shared, predictions=predicted
+            )
+        found.sort(key=lambda check: (check.passed, check.p_value), reverse=True)
+        return tuple({check.name: check for check in found}.values())
     terms = [CONSTANT, *(Term("", "measured", "A", index, 1) for index in range(states.shape[1]))]
     terms += [Term("", "input", "B", index, 1) for index in range(inputs.shape[1])]
     known = np.full((len(names), len(terms)), 0.0 if predictions is None else np.nan)

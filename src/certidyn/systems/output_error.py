@@ -1,7 +1,5 @@
 """What models share that are fitted to their simulation, with all the noise on the measurements."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from certidyn.data.arrays import Array
@@ -17,33 +15,10 @@ def usual_warmup(rows: int, states: int) -> int:
     return max(states, min(rows // 20, LONGEST_WARMUP))
 
 
-def likeliest_shift(misfit: Callable[[Array], Array], spread: Array, noise_cov: Array, steps: int) -> Array:
-    """The shift of an initial state that best explains some first measurements, if it is about `spread` in size.
-
-    `misfit(shift)` is the (rows, channels) error of the response. This takes at most `steps` Gauss-Newton steps.
-    """
-    point, errors = np.zeros(len(spread)), misfit(0 * spread)
-    if not np.isfinite(errors).all():
-        return point
-    noise = np.sqrt(noise_cov.diagonal()) + 1e-8 * np.abs(errors).max(axis=0) + 1e-150
-
-    def stacked(point: Array) -> Array:
-        return np.append(misfit(point * spread) / noise, point)
-
-    here = np.append(errors / noise, point)
-    for _ in range(steps):
-        jacobian = np.column_stack([stacked(point + 1e-4 * unit) - here for unit in np.eye(len(point))]) / 1e-4
-        move = np.linalg.lstsq(np.nan_to_num(jacobian, posinf=0, neginf=0), here)[0]
-        for _ in range(8):
-            if (there := stacked(point - move)) @ there < here @ here:
-                break
-            move /= 2
-        else:
-            break
-        point, here, gain = point - move, there, here @ here - there @ there
-        if gain < 1e-3:
-            break
-    return point * spread
+def first_readings(measured: Array, otherwise: Array) -> Array:
+    """The first reading of each channel, or the value `otherwise` for one that has none."""
+    first = latest(measured[::-1])[-1]
+    return np.where(np.isnan(first), otherwise, first)
 
 
 def corrected_simulation(system: System, run: Trajectory, horizon: int) -> Array:

@@ -1,8 +1,10 @@
-"""The initial state of a linear system, from the errors that a first guess of it leaves in a few rows.
+"""The initial state of a system, from its first few readings.
 
-Throughout, `targets` are those errors in units of the noise, and `slopes` is their derivative by the state.
+`likeliest_states` iterates, for any system. The rest is for a linear one, and works from the errors that a first guess
+leaves: `targets` are those errors in units of the noise, and `slopes` is their derivative by the state.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +20,69 @@ DIFFUSE = 1e4  # how much wider than the errors a prior is made, to leave a leve
 WARMUPS = 20  # a fitted log is about this many warm-ups long, which is how long a drift has wandered from its level
 LEVEL_ODDS = 3.0  # twice the log odds that a run drifts about the same level as the fitted log
 REST_ODDS = 6.0  # twice the log odds that a run which looks at rest is at rest
+
+
+def likeliest_states(
+    respond: Callable[[Array], Array],
+    measured: Array,
+    noise: Array,
+    means: Array,
+    *,
+    steps: int,
+    nudge: float,
+    shrink: float,
+    tolerance: float = 0.0,
+) -> tuple[Array, Array]:
+    """The states that best explain some readings under priors of unit variance about `means`, and their costs.
+
+    This is the iterated form of a Kalman filter's start: at most `steps` Gauss-Newton steps, until one gains under
+    `tolerance`, with slopes from differences of size `nudge`. A step that fails is tried again `shrink` times
+    shorter.
+
+    Many searches run side by side. The `means` are (searches, size), and the readings are (searches, rows, channels),
+    with NaN for a missing one and the deviation `noise` in each channel. `respond` maps states of shape (searches,
+    cases, size) to their responses, (searches, cases, rows, channels).
+    """
+    identity, is_missing = np.eye(means.shape[1]), np.isnan(measured[:, None])
+
+    def misfits(states: Array) -> Array:
+        errors = np.where(is_missing, 0, (measured[:, None] - respond(states)) / noise)
+        return np.fmax(np.fmin(errors, 1e30), -1e30).reshape(*states.shape[:2], -1)
+
+    def costs(states: Array, errors: Array) -> Array:
+        return np.asarray(np.square(errors[:, 0]).sum(axis=1) + np.square(states - means).sum(axis=1))
+
+    states, errors, lengths = means, misfits(means[:, None]), np.ones((len(means), 1))
+    for _ in range(steps):
+        slopes = (errors - misfits(states[:, None] + nudge * identity)) / nudge
+        gram = slopes @ slopes.swapaxes(1, 2)
+        gram += (1 + 1e-12 * gram.trace(axis1=1, axis2=2))[:, None, None] * identity
+        step = np.linalg.solve(gram, slopes @ errors.swapaxes(1, 2) + (means - states)[..., None])[..., 0]
+        moved = states + lengths * step
+        after = misfits(moved[:, None])
+        gains = costs(states, errors) - costs(moved, after)
+        is_better = gains[:, None] > 0
+        states, errors = np.where(is_better, moved, states), np.where(is_better[..., None], after, errors)
+        lengths = np.where(is_better, 1, lengths / shrink)
+        if is_better.all() and (gains < tolerance).all():
+            break
+    return states, costs(states, errors)
+
+
+def likeliest_state(
+    respond: Callable[[Array], Array], measured: Array, noise_cov: Array, mean: Array, spread: Array
+) -> Array:
+    """One such search, for a state within about `spread` of a `mean`. Here `respond` takes a single state."""
+
+    def responses(points: Array) -> Array:
+        return np.array([[respond(mean + spread * point) for point in points[0]]])
+
+    noise = np.sqrt(noise_cov.diagonal()) + 1e-12 * np.abs(np.nan_to_num(measured)).max(axis=0) + 1e-150
+    with np.errstate(all="ignore"):
+        points, _ = likeliest_states(
+            responses, measured[None], noise, np.zeros((1, len(mean))), steps=30, nudge=1e-4, shrink=2, tolerance=1e-3
+        )
+    return np.asarray(mean + spread * points[0])
 
 
 def free_shift(slopes: Array, targets: Array) -> Array:

@@ -16,7 +16,7 @@ from certidyn.families.grey_box.compiled import compiled
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.regression.layout import Layout
 from certidyn.systems.analysis.linearisation import SmoothSystem
-from certidyn.systems.output_error import corrected_simulation, held_to_end, likeliest_shift, usual_warmup
+from certidyn.systems.output_error import corrected_simulation, first_readings, held_to_end, usual_warmup
 from certidyn.systems.parameters import (
     Caller,
     Guesses,
@@ -26,6 +26,7 @@ from certidyn.systems.parameters import (
     parameter_layout,
     with_values,
 )
+from certidyn.systems.start import likeliest_state
 from certidyn.systems.structure import Structure
 
 USUAL_SUBSTEPS = 8
@@ -60,6 +61,7 @@ class GreyBox(Structure):
     iterations: int
     restarts: int
     noise: str | None
+    skips_readings = True
 
     def __init__(
         self,
@@ -144,6 +146,7 @@ class OdeSystem(SmoothSystem):
     noise_cov: Array
     dt: float
     is_output_error = True
+    skips_readings = True
 
     def __post_init__(self) -> None:
         assign(self, spread=self.spread, noise_cov=self.noise_cov)
@@ -265,13 +268,13 @@ class OdeSystem(SmoothSystem):
         start, inputs, rows = self.initial, held_to_end(run.drive), self.warmup
         free = np.array([one.is_free for one in self.model.initial])
         if self.model.output is None:
-            start[: len(self.noise_cov)], free[: len(self.noise_cov)] = run.measured[0], True
+            outputs = len(self.noise_cov)
+            start[:outputs], free[:outputs] = first_readings(run.measured[:rows], start[:outputs]), True
 
-        def misfit(shift: Array) -> Array:
-            return self.measure(self.integrate(start + shift, inputs[:rows])[:-1], inputs[:rows]) - run.measured[:rows]
+        def respond(state: Array) -> Array:
+            return self.measure(self.integrate(state, inputs[:rows])[:-1], inputs[:rows])
 
-        with np.errstate(all="ignore"):
-            start = start + likeliest_shift(misfit, self.spread * free, self.noise_cov, 10)
+        start = likeliest_state(respond, run.measured[:rows], self.noise_cov, start, self.spread * free)
         return self.integrate(start, inputs)[rows:]
 
     def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:

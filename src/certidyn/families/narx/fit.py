@@ -57,8 +57,8 @@ def _fit(structure: NARX, runs: Sequence[Trajectory], options: Options, starts: 
     if structure.focus != "simulation" or plain.grade == "none":
         return result
     system, problem = refined(structure, runs, starts)
-    local = problem.linearise(problem.evaluate(system.coefficients), batch_count(problem.count))
-    freedom = max(problem.count - len(problem.basis), 1)
+    local = problem.linearise(problem.evaluate(system.coefficients), batch_count(problem.rows))
+    freedom = max(int(problem.counts.min()) - len(problem.basis), 1)
     certificate = Certificate.approximate(
         Spread.of_deviations(system.coefficients, local.deviations(robust=True), freedom, options.confidence),
         plain.layout,

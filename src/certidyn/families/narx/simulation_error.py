@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.gaps import stretches
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.rows import statistics_of
@@ -34,7 +35,7 @@ class Trial:
 
 
 class FreeRuns(Predictor[Trial]):
-    """Some runs, cut into pieces for systems like `system` to simulate.
+    """Some runs, cut into pieces for systems like `system` to simulate. A piece runs on through missing readings.
 
     `scale` is each output's spread, and each output's coefficients move along the columns of `basis`.
     """
@@ -45,32 +46,38 @@ class FreeRuns(Predictor[Trial]):
         self.system, self.scale, self.pieces = system, scale, []
         self.basis = np.eye(system.coefficients.shape[1]) if basis is None else basis
         history = system.warmup
-        for part in (part for run in runs for part in run.segments()):
-            end = len(part) - bool(np.isnan(part.drive[-1]).any())
+        for stretch in (stretch for run in runs for stretch in stretches(run)):
+            end = len(stretch) - bool(np.isnan(stretch.drive[-1]).any())
             for first in range(history, end, PIECE_ROWS):
-                past, span = slice(first - history, first), slice(first, min(first + PIECE_ROWS, end))
-                initial = windows(part.measured[past], part.drive[past], history)[0]
-                self.pieces.append((initial, part.drive[span], part.measured[span]))
-        self.count = sum(len(inputs) for _, inputs, _ in self.pieces)
+                piece = stretch[first - history : min(first + PIECE_ROWS, end)]
+                for whole in [part for part in piece.segments() if len(part) > history][:1]:
+                    initial, rest = (
+                        windows(whole.measured[:history], whole.drive[:history], history)[0],
+                        piece.row_of(whole) + history,
+                    )
+                    self.pieces.append((initial, piece.drive[rest:], piece.measured[rest:]))
+        self.rows = sum(len(inputs) for _, inputs, _ in self.pieces)
+        self.counts = np.maximum(sum(np.isfinite(measured).sum(axis=0) for _, _, measured in self.pieces), 1)
 
     def evaluate(self, theta: Array, near: Trial | None = None) -> Trial:
         system = self._with(theta)
-        squares = sum(np.square(system.response(x, u) - y).sum(axis=0) for x, u, y in self.pieces)
-        errors = np.sqrt(squares / max(self.count, 1)) / self.scale + 1e-12
-        return Trial(theta, errors, 2 * self.count * len(errors) * float(np.log(errors.mean())))
+        squares = sum(np.square(system.response(x, u) - y).sum(axis=0, where=~np.isnan(y)) for x, u, y in self.pieces)
+        errors = np.sqrt(squares / self.counts) / self.scale + 1e-12
+        return Trial(theta, errors, 2 * self.counts.mean() * len(errors) * float(np.log(errors.mean())))
 
     def linearise(self, point: Trial, batches: int = 1) -> Linearisation:
         system, outputs = self._with(point.theta), len(self.scale)
-        weights = (point.errors * point.errors.mean()) ** -0.5 / self.scale
+        weights = (point.errors * point.errors.mean()) ** -0.5 / self.scale * np.sqrt(self.counts.mean() / self.counts)
         directions = np.kron(np.diag(self.scale), self.basis.T)
         sums = np.zeros((batches, len(directions) + 1, len(directions) + 1))
-        cuts, seen = np.linspace(0, self.count, batches + 1).astype(int), 0
+        cuts, seen = np.linspace(0, self.rows, batches + 1).astype(int), 0
         for initial, inputs, measured in self.pieces:
             slopes = np.zeros((len(inputs), outputs, point.theta.size))
             errors = measured - system.response(initial, inputs, slopes=slopes)
             # A free run that is chaotic has derivatives beyond any use.
             flat = np.clip(np.nan_to_num(slopes), -1e100, 1e100).reshape(errors.size, -1) @ directions.T
             table = np.column_stack([flat, errors.ravel()]) * np.tile(weights, len(inputs))[:, None]
+            table[np.isnan(measured).ravel()] = 0
             bounds = np.clip(cuts - seen, 0, len(inputs)) * outputs
             for batch in np.flatnonzero(np.diff(bounds)):
                 rows = table[bounds[batch] : bounds[batch + 1]]
@@ -109,7 +116,7 @@ class Anchored(FreeRuns):
     def refine(self, starts: Sequence[Array], iterations: int = 30) -> Array:
         """Go on from the best of the least-squares fit and other coefficients."""
         start = min(map(self.evaluate, [self.fit.coefficients, *starts]), key=lambda trial: trial.cost)
-        return minimise(self, start, iterations=iterations, tolerance=0.05 + 1e-3 * self.count).point.theta
+        return minimise(self, start, iterations=iterations, tolerance=0.05 + 1e-3 * self.counts.mean()).point.theta
 
     def _pull(self, theta: Array) -> Array:
         change = self.weights[:, None] * (self.fit.coefficients - theta)

@@ -9,6 +9,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import filled, stretches
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.gaussian import Gaussian
@@ -43,6 +44,7 @@ FEWEST_ROWS, SHORTEST_RUN = 100, 20
 MOST_VALUES = 2_000_000  # rows times outputs
 SHORTEST_DEAD_TIME = 3, 6  # samples, on a short record and on a long one; spare states take up a shorter one
 MOST_RIVALS = 5
+FEWEST_WARMUP = 5  # readings
 CHOSEN = Note("chosen", "A few tanh units only approximate the plant, and their number was chosen on this same data.")
 BASIS = Note(
     "basis",
@@ -92,7 +94,9 @@ def _dead_times(structure: NonlinearStateSpace, runs: Sequence[Trajectory]) -> l
         return [given]
     prompt = (0,) * len(channels.inputs)
     _sample(runs, prompt, structure.warmup, None)  # this refuses too few rows in the model's own words
-    pilot = fit_arx(ARX(), first_rows(runs, SECOND_ROWS), Options(0.95, Noise())).structure
+    pilot = fit_arx(
+        ARX(), [part for run in first_rows(runs, SECOND_ROWS) for part in filled(run)], Options(0.95, Noise())
+    ).structure
     assert isinstance(pilot, ARX)
     shortest = SHORTEST_DEAD_TIME[sum(map(len, runs)) > SECOND_ROWS]
     found = tuple(one if one >= shortest else 0 for one in pilot.per_input("delay", channels) or prompt)
@@ -109,16 +113,20 @@ def _sample(runs: Sequence[Trajectory], delays: Sequence[int], warmup: int | Non
     if warmup is not None and warmup <= skip:
         raise InputError(f"warmup is {warmup}, and a delay of {skip + 1} needs at least as many rows. Raise it.")
     shortest = skip + max(SHORTEST_RUN, 4 * ((warmup or 0) - skip))
-    segments = [part for run in runs for part in run.segments() if len(part) > shortest]
-    if (count := sum(len(part) - skip for part in segments)) < FEWEST_ROWS:
+    segments = [part for run in runs for part in stretches(run) if len(part) > shortest]
+    if (count := sum(np.isfinite(part.measured[skip:]).any(axis=1).sum() for part in segments)) < FEWEST_ROWS:
         raise InputError(
             f"Too little data for a nonlinear state-space model: {sum(map(len, runs))} rows read, and {count} of them "
-            f"lie in stretches of over {shortest} rows without a missing value. It needs at least {FEWEST_ROWS} such "
-            "rows. Record more, or fit ARX or NARX."
+            f"have a reading, in stretches of over {shortest} rows with known inputs. It needs at least {FEWEST_ROWS} "
+            "such rows. Record more, or fit ARX or NARX."
         )
-    signals, swing = Signals.of(segments, delays, True), swing_samples(segments)
-    usual = min(max(signals.typical_length // 40, 5), LONGEST_WARMUP)
-    rows = warmup - skip if warmup else max(usual - skip, usual // 2, 5)
+    signals, swing = (
+        Signals.of(segments, delays, True),
+        swing_samples([whole for part in segments for whole in filled(part)]),
+    )
+    usual = min(max(signals.typical_length // 40, FEWEST_WARMUP), LONGEST_WARMUP)
+    spanned = min(round(FEWEST_WARMUP * len(signals) / count), signals.typical_length // 8)  # where readings are sparse
+    rows = warmup - skip if warmup else max(usual - skip, usual // 2, FEWEST_WARMUP, spanned)
     ends = np.outer([-np.inf, np.inf], np.ones(len(runs[0].names))) if limits is None else limits
     ends = (ends - signals.centre[len(delays) :]) / signals.scale[len(delays) :]
     return Sample(in_pieces(signals, swing), rows, swing, ends)
@@ -138,14 +146,14 @@ def _result(structure: NonlinearStateSpace, choice: Choice, runs: Sequence[Traje
         laws.append(Gaussian(sized, sized.layout(channels), channels, system, (spread,), options.confidence))
         points.append(point)
     own, errors = laws[0], points[0].errors
-    scale = signals.scale[len(channels.inputs) :]
+    residuals = np.where(signals.is_read, errors * signals.scale[len(channels.inputs) :], np.nan)
     noise = replace(options.noise, covariance=options.noise.fresh_covariance, sensor=None)
     certificate = Certificate.approximate(
         own.spreads[0],
         own.layout,
         np.ones(len(own.layout.terms) + 1),
         method="classical plus block jackknife",
-        checks=check_residuals(errors * scale, signals.outputs - errors, signals.inputs, channels.measured, noise),
+        checks=check_residuals(residuals, signals.outputs - errors, signals.inputs, channels.measured, noise),
         doubts=[options.objection, CHOSEN],
         remarks=[BASIS],
     )
@@ -153,17 +161,16 @@ def _result(structure: NonlinearStateSpace, choice: Choice, runs: Sequence[Traje
     rivals = Rivals(tuple(laws), weights, options.confidence) if len(laws) > 1 else None
     assert isinstance(own.template, NetworkSystem)
     source = Source(tuple(runs), partial(_refit, own.template, choice.chosen, signals.delays))
-    return NetworkResult(own.structure, own.template, certificate, channels, len(signals), source, rivals=rivals)
+    rows = int(signals.is_read.any(axis=1).sum())
+    return NetworkResult(own.structure, own.template, certificate, channels, rows, source, rivals=rivals)
 
 
 def _system(
     structure: NonlinearStateSpace, candidate: Candidate, point: Trial, sample: Sample, run: Trajectory
 ) -> NetworkSystem:
     signals, inputs = sample.signals, len(run.input_names)
-    errors = point.errors * signals.scale[inputs:]
-    system = structure.system(
-        structure.layout(run.channels), point.theta, errors.T @ errors / len(errors), run.channels
-    )
+    errors = point.errors * signals.scale[inputs:] / np.sqrt(signals.readings)
+    system = structure.system(structure.layout(run.channels), point.theta, errors.T @ errors, run.channels)
     limits = signals.centre[inputs:] + signals.scale[inputs:] * sample.limits
     return replace(system, centre=signals.centre, scale=signals.scale, limits=limits, anchors=candidate.anchors)
 

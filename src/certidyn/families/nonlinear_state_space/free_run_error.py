@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +19,7 @@ EXACT = 1e-7  # an error of this share of an output's spread counts as none
 class Trial:
     """A network's run from the `starts` of the pieces. `noise` is each output's root-mean-square error.
 
-    `is_cut` marks the readings at a limit that the network puts beyond it, which have no error.
+    `is_cut` marks the readings that have no error: those missing, and those at a limit that the network puts beyond it.
     Once it is linearised, the starts that suit a nearby theta are starts + `shifts` - `follows` @ (change of theta).
     """
 
@@ -45,6 +46,7 @@ class FreeRunError(Predictor[Trial]):
 
     The starts are eliminated from each step by a Schur complement, so the pieces may be many. A barrier keeps the
     linear part stable. The units are bounded, so the network then cannot diverge, whatever its input or its start.
+    The `outputs` are NaN where a reading is missing.
     """
 
     inputs: Array
@@ -55,18 +57,26 @@ class FreeRunError(Predictor[Trial]):
     limits: Array
     decay: float
 
+    @cached_property
+    def is_missing(self) -> Array:
+        return np.isnan(self.outputs)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The weight of all the readings of each output, and at least that of one."""
+        return np.asarray(np.maximum(self.counted @ ~self.is_missing, 1))
+
     def trial(self, network: Network, starts: Array) -> Trial:
         table, response = network.run(starts, self.edges, self.inputs)
-        errors, count = self.outputs - response, self.counted.sum()
-        is_cut = np.zeros(errors.shape, bool)
+        errors, is_cut = self.outputs - response, self.is_missing
         if np.isfinite(self.limits).any():
-            is_cut = (np.minimum(response, self.outputs) >= self.limits[1]) | (
-                np.maximum(response, self.outputs) <= self.limits[0]
-            )
-            errors[is_cut & np.isfinite(response)] = 0
+            is_high = np.minimum(response, self.outputs) >= self.limits[1]
+            is_low = np.maximum(response, self.outputs) <= self.limits[0]
+            is_cut = is_cut | ((is_high | is_low) & np.isfinite(response))
+        errors[is_cut] = 0
         with np.errstate(over="ignore", invalid="ignore"):
-            noise = np.sqrt(self.counted @ np.square(errors) / count + EXACT**2)
-        cost = 2 * count * np.log(noise).sum() + np.square(self.ridge * network.theta).sum()
+            noise = np.sqrt(self.counted @ np.square(errors) / self.counts + EXACT**2)
+        cost = 2 * self.counts @ np.log(noise) + np.square(self.ridge * network.theta).sum()
         barrier = self._barrier(network)
         cost += barrier[:, -1] @ barrier[:, -1]
         return Trial(network, starts, table, errors, is_cut, barrier, noise, float(cost if cost < np.inf else np.inf))

@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.systems.start import likeliest_states
 
 MOST_WEIGHTS = 600
 NEWTON_STEPS = 30
+TRIED_ANCHORS = 3
+ROWS_PER_READING = 4  # free-run errors are correlated, so this many rows count as one reading of the state
 
 
 def weight_count(order: int, units: int, inputs: int, outputs: int) -> int:
@@ -39,6 +42,29 @@ class Network(NamedTuple):
         table, outputs = np.empty((len(inputs), self.M.shape[1])), np.empty((len(inputs), len(self.M) - self.order))
         run_freely(frozen(self.M), frozen(self.W), frozen(starts), edges, frozen(inputs), table, outputs)
         return table, outputs
+
+    def starts(self, anchors: Array, inputs: Array, outputs: Array, noise: Array) -> Array:
+        """For each of several windows, given as (windows, rows, channels): the state at its first row.
+
+        `anchors` are states that the plant has visited, in a basis where they have unit variance. A sensor may read the
+        same in states that are far apart, so the search goes on from the few anchors that explain a window best.
+        """
+        (windows, rows, _), noise = inputs.shape, noise * ROWS_PER_READING**0.5
+
+        def respond(states: Array) -> Array:
+            """The states are (any, cases, order), and each window has as many of them, in turn."""
+            flat = states.reshape(-1, self.order)
+            firsts, driven = rows * np.arange(len(flat)), inputs.repeat(len(flat) // windows, axis=0)
+            response = self.run(flat, np.column_stack([firsts, firsts + rows]), driven.reshape(len(flat) * rows, -1))[1]
+            return response.reshape(*states.shape[:2], rows, -1)
+
+        errors = np.clip((outputs[:, None] - respond(np.tile(anchors, (windows, 1, 1)))) / noise, -1e30, 1e30)
+        means = anchors[np.nansum(np.square(errors), axis=(2, 3)).argsort(axis=1)[:, :TRIED_ANCHORS]]
+        measured = outputs.repeat(means.shape[1], axis=0)
+        found, costs = likeliest_states(
+            respond, measured, noise, means.reshape(-1, self.order), steps=6, nudge=1e-5, shrink=4
+        )
+        return np.asarray(found.reshape(means.shape)[np.arange(windows), costs.reshape(windows, -1).argmin(axis=1)])
 
     def apply(self, states: Array, inputs: Array) -> Array:
         """[x', y] for each row."""

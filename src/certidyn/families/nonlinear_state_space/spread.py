@@ -31,7 +31,7 @@ def spread_of(candidate: Candidate, problem: FreeRunError, inflation: float, con
         draws = rng.standard_normal((TRIED_DRAWS, len(deviations))) @ deviations
         if all(_bend(problem, point, draw) <= MOST_BEND for draw in draws):
             break
-    freedom = max(point.errors.size - size, 1)
+    freedom = max(int(problem.counts.sum()) - size, 1)
     return Spread.of_deviations(point.theta[None], deviations[:, None], freedom, confidence), point
 
 

@@ -34,6 +34,7 @@ class NonlinearStateSpace(Structure):
     seconds: float | None
     rng: int
     progress: bool | None
+    skips_readings = True
 
     def __init__(
         self,

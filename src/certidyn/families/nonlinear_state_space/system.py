@@ -8,7 +8,6 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.nonlinear_state_space.network import Network
-from certidyn.families.nonlinear_state_space.starts import likeliest_starts
 from certidyn.systems.analysis.linearisation import SmoothSystem
 from certidyn.systems.output_error import corrected_simulation, held_to_end
 
@@ -36,6 +35,7 @@ class NetworkSystem(SmoothSystem):
     warmup: int
     are_states = False
     is_output_error = True
+    skips_readings = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,7 +100,7 @@ class NetworkSystem(SmoothSystem):
         window = np.column_stack([inputs[skip - shift : self.warmup - shift, i] for i, shift in enumerate(self.shifts)])
         outputs = (run.measured[skip : self.warmup] - self.centre[count:]) / self.scale[count:]
         noise = np.sqrt(self.noise_cov.diagonal()) / self.scale[count:] + 1e-7
-        start = likeliest_starts(self.network, self.anchors, self._standard(window)[None], outputs[None], noise)[0]
+        start = self.network.starts(self.anchors, self._standard(window)[None], outputs[None], noise)[0]
         stored = [inputs[skip - shift : skip, i][::-1] for i, shift in enumerate(self.shifts)]
         return self.rollout(np.concatenate([start, *stored]), inputs[skip:])[self.warmup - skip :]
 

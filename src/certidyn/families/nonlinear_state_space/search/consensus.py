@@ -31,7 +31,7 @@ def consensus(members: Sequence[Candidate], race: Race) -> Candidate:
     problem = replace(
         sample.problem(np.zeros(1)),
         inputs=np.vstack([signals.inputs, inputs]),
-        outputs=np.vstack([signals.outputs, median]),
+        outputs=np.vstack([sample.measured, median]),
         edges=np.vstack([signals.edges, pieces + len(signals)]),
         counted=np.append(np.ones(len(signals)), WEIGHT * len(signals) / len(trust) * trust),
     )

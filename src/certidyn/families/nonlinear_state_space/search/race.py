@@ -113,7 +113,7 @@ class Race:
         held_out, trained = sample.errors(candidate)
         excursion = self.whole.excursion(candidate)
         allowed = max(MOST_EXCURSION, 2 * min((one.excursion for one in self.linear), default=math.inf))
-        charge = 1 + network.theta.size / sample.signals.outputs.size
+        charge = 1 + network.theta.size / sample.signals.readings.sum()
         score = charge * held_out ** (1 - TRAINING_SHARE) * trained**TRAINING_SHARE
         is_near = excursion <= allowed or (not network.units and math.isfinite(excursion))
         return replace(candidate, held_out=held_out, score=score if is_near else math.inf, excursion=excursion)

@@ -10,7 +10,6 @@ from certidyn.data.arrays import Array, column_range
 from certidyn.estimation.results.boundedness import excursion, rearranged
 from certidyn.families.nonlinear_state_space.free_run_error import EXACT, FreeRunError
 from certidyn.families.nonlinear_state_space.search.candidate import Candidate
-from certidyn.families.nonlinear_state_space.starts import likeliest_starts
 from certidyn.families.state_space.signals import Signals
 
 PIECE_ROWS, PIECE_SWINGS = 1000, 30  # a long run is cut into pieces of at least so many rows, and so many swings
@@ -40,6 +39,11 @@ class Sample:
     swing: int
     limits: Array
 
+    @cached_property
+    def measured(self) -> Array:
+        """The outputs, with NaN where a reading is missing."""
+        return np.where(self.signals.is_read, self.signals.outputs, np.nan)
+
     def thinned(self, rows: int) -> "Sample":
         """About so many rows, as whole pieces that are spread evenly over the record; itself if it has few more."""
         signals = self.signals
@@ -48,9 +52,8 @@ class Sample:
             return self
         spans = signals.edges[((np.arange(count) + 0.5) * len(signals.edges) / count).astype(int)]
         edges, kept = _end_to_end([np.arange(*span) for span in spans])
-        return replace(
-            self, signals=replace(signals, inputs=signals.inputs[kept], outputs=signals.outputs[kept], edges=edges)
-        )
+        inputs, outputs, is_read = signals.inputs[kept], signals.outputs[kept], signals.is_read[kept]
+        return replace(self, signals=replace(signals, inputs=inputs, outputs=outputs, is_read=is_read, edges=edges))
 
     @cached_property
     def _groups(self) -> Array:
@@ -74,7 +77,7 @@ class Sample:
         counted = np.ones(len(self.held)) if whole else 1.0 - self.held
         return FreeRunError(
             self.signals.inputs,
-            self.signals.outputs,
+            self.measured,
             self.signals.edges,
             counted,
             ridge,
@@ -98,8 +101,8 @@ class Sample:
         edges, rows = self._windows
         starts = self._starts(candidate, rows[edges[:, 0]], self.warmup)
         response = candidate.network.run(starts, edges, self.signals.inputs[rows])[1].clip(*self.limits)
-        squares = np.square(np.clip(response - self.signals.outputs[rows], -1e30, 1e30)) + EXACT**2
-        held, other = (np.sqrt(squares[kept].mean(axis=0)).mean() for kept in (self.held[rows], ~self.held[rows]))
+        squares = np.square(np.clip(response - self.measured[rows], -1e30, 1e30)) + EXACT**2
+        held, other = (_typical_error(squares[kept]) for kept in (self.held[rows], ~self.held[rows]))
         return float(held), float(other)
 
     @cached_property
@@ -123,8 +126,8 @@ class Sample:
     def _starts(self, candidate: Candidate, firsts: Array, rows: int) -> Array:
         """The states at the rows `firsts`, each from so many measurements."""
         windows, signals = firsts[:, None] + np.arange(rows), self.signals
-        return likeliest_starts(
-            candidate.network, candidate.anchors, signals.inputs[windows], signals.outputs[windows], candidate.noise
+        return candidate.network.starts(
+            candidate.anchors, signals.inputs[windows], self.measured[windows], candidate.noise
         )
 
     @cached_property
@@ -133,6 +136,14 @@ class Sample:
         groups = self._groups[self._groups[:, 3] - self._groups[:, 0] >= self.warmup]
         groups = groups[:: -(-len(groups) // MOST_WINDOWS)]
         return _end_to_end([np.arange(min(ends[1], ends[3] - self.warmup), ends[4]) for ends in groups])
+
+
+def _typical_error(squares: Array) -> float:
+    """The root of each output's mean square, averaged over the outputs that have a reading."""
+    counts = np.isfinite(squares).sum(axis=0)
+    return (
+        float(np.sqrt(np.nansum(squares, axis=0)[counts > 0] / counts[counts > 0]).mean()) if counts.any() else np.inf
+    )
 
 
 def _end_to_end(parts: list[Array]) -> tuple[Array, Array]:
