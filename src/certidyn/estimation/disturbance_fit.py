@@ -20,13 +20,15 @@ class Signals:
     """A `table` of (signals, rows), whose last signal is regressed on the others. All must be finite.
 
     `edges` holds the first row and one past the last of each stretch, and only the `used` rows have a reading. The
-    first `local` signals, such as a level, have coefficients of their own in each stretch.
+    first `local` signals, such as a level, have coefficients of their own in each stretch. If `at_rest`, the
+    disturbance begins each stretch at zero.
     """
 
     table: Array
     edges: Array
     used: Array
     local: int = 0
+    at_rest: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,8 @@ class Likelihood(Predictor[DisturbanceFit]):
         from certidyn.regression.elimination_kernels import eliminate
 
         signals, form, count = self.signals, self.form, int(self.signals.used.sum())
-        whitener, table = Whitener.of(form, theta.tolist(), signals.edges, signals.used), signals.table
+        whitener = Whitener.of(form, theta.tolist(), signals.edges, signals.used, at_rest=signals.at_rest)
+        table = signals.table
         if not math.isfinite(whitener.logarithm):
             return DisturbanceFit(form, theta, whitener, theta, theta, 0 * table[-1], math.inf, math.inf, math.inf)
         if form.tones:

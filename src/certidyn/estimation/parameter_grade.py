@@ -34,7 +34,7 @@ def check_curve(fit: CurveFit, names: Sequence[str], states: Array, inputs: Arra
     """The checks on a fit's residuals, unless those are the solver's and not the data's."""
     if (fit.noise < LEAST_WEIGHED * fit.curve.spread).all():
         return ()
-    return check_residuals(fit.residuals, states, inputs, names, noise)
+    return check_residuals(np.where(fit.curve.is_read, fit.residuals, np.nan), states, inputs, names, noise)
 
 
 def weakest_combination(fit: CurveFit, count: int) -> tuple[WeakDirection, Array]:

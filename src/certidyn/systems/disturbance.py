@@ -164,12 +164,14 @@ class Whitener(NamedTuple):
     logarithm: float
 
     @classmethod
-    def of(cls, form: DisturbanceForm, values: Sequence[float], edges: Array, used: Array) -> "Whitener":
-        """The disturbance runs on through the rows that are not `used`."""
+    def of(
+        cls, form: DisturbanceForm, values: Sequence[float], edges: Array, used: Array, *, at_rest: bool = False
+    ) -> "Whitener":
+        """It runs on through the rows that are not `used`. If `at_rest`, it begins each stretch at zero."""
         from certidyn.systems.kalman_kernels import scalar_gains
 
         (poles, zeros), gains = form.polynomials(values), np.empty((len(used), MOST_STATES + 1))
-        return cls(poles, gains, edges, scalar_gains(poles, zeros, edges, used, gains))
+        return cls(poles, gains, edges, scalar_gains(poles, zeros, edges, used, gains, at_rest))
 
     def __call__(self, table: Array) -> Array:
         """The innovations of some finite signals, (signals, rows), scaled alike. They are zero in unused rows."""

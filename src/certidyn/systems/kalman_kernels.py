@@ -133,12 +133,12 @@ def multiply(left: Array, right: Array, product: Array) -> None:
 
 
 @kernel
-def scalar_gains(poles: Array, zeros: Array, edges: Array, used: Array, gains: Array) -> float:
+def scalar_gains(poles: Array, zeros: Array, edges: Array, used: Array, gains: Array, at_rest: bool) -> float:
     """The exact filter of the disturbance v, and the sum of the logarithms of its innovations' variances.
 
     v[t] + poles[0] v[t-1] + ... = e[t] + zeros[0] e[t-1] + ..., with three coefficients on each side and e of unit
     variance. Row t of `gains` gets the Kalman gain, and the inverse deviation of that row's innovation. All four are
-    zero where the row is not `used`.
+    zero where the row is not `used`. The disturbance has long been running when a stretch begins, or is `at_rest`.
     """
     a0, a1, a2 = -poles[0], -poles[1], -poles[2]
     k0, k1, k2 = zeros[0] + a0, zeros[1] + a1, zeros[2] + a2
@@ -148,7 +148,7 @@ def scalar_gains(poles: Array, zeros: Array, edges: Array, used: Array, gains: A
     for i in range(3):
         power[i, 0] = -poles[i]
         for j in range(3):
-            prior[i, j] = (zeros[i] - poles[i]) * (zeros[j] - poles[j])
+            prior[i, j] = 0.0 if at_rest else (zeros[i] - poles[i]) * (zeros[j] - poles[j])
     for _ in range(DOUBLINGS):
         for i in range(3):
             for j in range(3):

@@ -10,6 +10,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
@@ -18,15 +19,14 @@ from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import IterativeResult, unconverged
 from certidyn.estimation.symptoms import fed_back_inputs, first_rows
-from certidyn.families.grey_box.disturbance import bic, is_coloured, with_disturbance
+from certidyn.families.grey_box.innovations import bic, with_disturbance
 from certidyn.families.grey_box.structure import GreyBox, OdeSystem
 from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.grading import UNALLOWED_NOISE
 from certidyn.guarantees.noise import Noise
 from certidyn.regression.solvers.curve import DEPENDENT, LEAST_WEIGHED, Curve, CurveFit, fit_curve
 from certidyn.regression.solvers.descent import Convergence
-from certidyn.regression.statistics import column_norms
-from certidyn.systems.output_error import held_to_end, usual_warmup
+from certidyn.systems.output_error import first_readings, held_to_end, usual_warmup
 from certidyn.systems.parameters import Parameter, free_values, with_values
 from certidyn.systems.system import System
 
@@ -36,7 +36,7 @@ FEWEST_PILOTED_ROWS = 20_000
 MOST_REFINED = 8  # times the first number of substeps
 FEWEST_SLOW_ROWS = 1000
 FEWEST_DISTURBED_ROWS = 20  # in a stretch, on average
-DECISIVE, MOST_OF_GAIN = 1e-4, 0.9
+DECISIVE = 1e-4  # the p-value of a check that rejects the equation
 MOST_LOSS = 1.25  # the free-run error with a disturbance, over that without
 MOST_STEPS, MOST_COMPILED_STEPS = 2 * 10**6, 5 * 10**7  # of the integrator, in one simulation
 ROUGH, FINEST = 0.02, 1e-7  # integration errors, as shares of the signal's spread
@@ -71,7 +71,7 @@ def _result(own: "_OdeFit", options: Options) -> IterativeResult:
         own.system,
         certify_parameters(fit, model.parameters, checks, options, failure=failure, doubt=doubt),
         own.channels,
-        len(fit.residuals),
+        int(fit.curve.is_read.any(axis=1).sum()),
         # The held-out score starts from the fitted values, which saves most of the time.
         Source(tuple(runs), partial(_refit, replace(model, restarts=0))),
         _notes(own),
@@ -106,8 +106,9 @@ def usable_segments(runs: Sequence[Trajectory], states: int, parameters: int) ->
     """The stretches that say more than their own initial state."""
     channels = len(runs[0].names)
     spent = math.ceil(states / channels)
-    segments = [segment for run in runs for segment in run.segments() if len(segment) > spent]
-    require_rows(runs, sum(len(segment) - spent for segment in segments), parameters // channels + 2, spent)
+    segments = [part for run in runs for part in stretches(run) if np.isfinite(part.measured).sum() > spent * channels]
+    readings = np.min(sum(np.isfinite(part.measured).sum(axis=0) - spent for part in segments))
+    require_rows(runs, max(int(readings), 0), parameters // channels + 2, spent)
     return segments
 
 
@@ -134,7 +135,7 @@ class _OdeFit:
         values, (low, high, typical) = free_values(unknowns), bounds_of(unknowns)
         measured = np.vstack([segment.measured for segment in self.segments])
         if structure.output is None:  # a first measurement may be near zero by chance
-            sizes = [np.std(measured[:, i]) if i < outputs else 0 for i, one in enumerate(initial) if one.is_free]
+            sizes = [np.nanstd(measured[:, i]) if i < outputs else 0 for i, one in enumerate(initial) if one.is_free]
             typical[self.count :] = np.maximum(typical[self.count :], np.tile(sizes, len(self.segments)))
         self.curve = Curve(np.asarray, measured, low, high, typical)
 
@@ -148,7 +149,8 @@ class _OdeFit:
             self.fit = replace(after, losses=before.losses[:-1] + after.losses)
         self.is_accurate, self.weighed = accurate, self._weighed()
         found = self.weighed.theta[: len(values)]
-        residuals = self._free_run_errors(self.weighed)
+        residuals = self._free_run(self.weighed).residuals / np.sqrt(self.curve.counts - len(found) / outputs)
+        spanned = math.ceil(len(initial) * rows / self.curve.counts.max())  # rows that hold a reading for each state
         begins = self._initial_states(found)
         system = self._system(substeps)
         states = np.vstack(
@@ -161,13 +163,11 @@ class _OdeFit:
             system.model,
             parameters=with_values(structure.parameters, found),
             initial=with_values(initial, found[self.count :]),
-            warmup=structure.warmup or usual_warmup(len(measured) // len(self.segments), len(initial)),
+            warmup=structure.warmup or usual_warmup(rows // len(self.segments), spanned),
             noise="none" if self.weighed is self.fit else structure.noise or "arma",
         )
         spread = np.sqrt(np.mean(np.square(states - begins[0]), axis=0))
-        self.system = replace(
-            system, model=model, spread=spread, noise_cov=residuals.T @ residuals / (rows - len(found) / outputs)
-        )
+        self.system = replace(system, model=model, spread=spread, noise_cov=residuals.T @ residuals)
 
     @cached_property
     def is_closed_loop(self) -> bool:
@@ -177,36 +177,33 @@ class _OdeFit:
         inputs = np.vstack([held_to_end(segment.drive) for segment in self.segments])
         if fit is not self.fit:  # under feedback, a row's input holds that row's noise
             inputs = np.vstack([inputs[:1], inputs[:-1]])
-        simulated = self.curve.measured - self._free_run_errors(fit)
+        simulated = self.fit.curve.predict(fit.theta[: len(self.fit.theta)])
         return check_curve(fit, self.channels.measured, simulated, inputs, self.stated)
 
-    def _free_run_errors(self, fit: CurveFit) -> Array:
-        return (fit if fit is self.fit else self.fit.curve.evaluate(fit.theta[: len(self.fit.theta)])).residuals
+    def _free_run(self, fit: CurveFit) -> CurveFit:
+        return fit if fit is self.fit else self.fit.curve.evaluate(fit.theta[: len(self.fit.theta)])
 
     def _weighed(self) -> CurveFit:
         """The fit with a disturbance, if one was asked for or the residuals show one.
 
         An equation of the wrong form leaves coloured residuals too. Taking those for a disturbance trades the free
         run for the one-step error, which the highest frequencies decide. So if the checks reject the model even then,
-        the simplest disturbance that does most of the work is kept; in open loop none, if it spoils the free run.
+        and the loop is open, a disturbance that spoils the free run is left out.
         """
         plain, noise = self.fit, self.model.noise
-        if noise == "none" or len(plain.residuals) < FEWEST_DISTURBED_ROWS * len(self.segments):
+        if noise == "none" or self.curve.counts.max() < FEWEST_DISTURBED_ROWS * len(self.segments):
             return plain
-        is_exact = (plain.noise < LEAST_WEIGHED * self.curve.spread).all()
-        if noise is None and (is_exact or not is_coloured(plain.residuals)):
+        if noise is None and (plain.noise < LEAST_WEIGHED * self.curve.spread).all():
             return plain
-        edges = np.cumsum([0, *map(len, self.segments)])
-        fits = with_disturbance(plain, edges, noise == "drift", self.model.iterations)
-        is_rejected = any(check.biases and check.p_value < DECISIVE for check in self.checks(fits[-1]))
-        enough = plain.cost - MOST_OF_GAIN * (plain.cost - fits[-1].cost)
-        fit = next((one for one in fits if is_rejected and one.cost <= enough), fits[-1])
-        if noise is not None:
+        ends = np.cumsum([0, *map(len, self.segments)])
+        fit = with_disturbance(plain, np.column_stack([ends[:-1], ends[1:]]), noise, self.model.iterations)
+        if noise is not None or fit is plain:
             return fit
-        if not bic(fit) < bic(plain) or (plain.converged and not fit.converged):
+        if plain.converged and not fit.converged:
             return plain
-        loss = np.mean(column_norms(self._free_run_errors(fit)) / (plain.noise * math.sqrt(len(plain.residuals))))
-        return plain if is_rejected and loss > MOST_LOSS and not self.is_closed_loop else fit
+        if np.mean(self._free_run(fit).noise / plain.noise) <= MOST_LOSS or self.is_closed_loop:
+            return fit
+        return plain if any(check.biases and check.p_value < DECISIVE for check in self.checks(fit)) else fit
 
     def _piloted(self, structure: GreyBox, substeps: int, guesses: Array) -> Array:
         """On a long log, the fit of its first tenth, if that simulates all of it better than the guesses do."""
@@ -230,7 +227,7 @@ class _OdeFit:
         """
         best, rng = fit_curve(curve, first, self.model.iterations), np.random.default_rng(0)
         for attempt in range(self.model.restarts):
-            is_white = best.memory < 1 + 5 / math.sqrt(best.residuals.size)
+            is_white = best.memory < 1 + 5 / math.sqrt(curve.counts.sum())
             if best.converged and (is_white or (best.noise < 1e-5 * curve.spread).all()):
                 break
             if not attempt % 2:
@@ -312,13 +309,14 @@ class _OdeFit:
     def _is_accurate(self, substeps: int) -> bool:
         """Whether halving the step would move the parameters by a small part of their standard errors at most."""
         fit = self.fit
-        change = self._predict(self._system(2 * substeps), fit.theta) - (self.curve.measured - fit.residuals)
-        allowed = np.maximum(0.5 * fit.noise * math.sqrt(fit.memory / len(change)), FINEST * self.curve.spread)
-        return bool(np.all(np.hypot.reduce(change) / math.sqrt(len(change)) <= allowed))
+        change, counts = self._curve(2 * substeps).evaluate(fit.theta).residuals - fit.residuals, self.curve.counts
+        allowed = np.maximum(0.5 * fit.noise * np.sqrt(fit.memory / counts), FINEST * self.curve.spread)
+        return bool(np.all(np.hypot.reduce(change) / np.sqrt(counts) <= allowed))
 
 
 def _seen(initial: tuple[Parameter, ...], segment: Trajectory) -> tuple[Parameter, ...]:
-    """The guesses of a stretch's initial state, with the measured states taken from its first row."""
-    first = segment.measured[0].tolist()
+    """The guesses of a stretch's initial state, with the measured states taken from their first readings."""
+    guesses = np.array([one.value for one in initial[: len(segment.names)]])
+    first = first_readings(segment.measured, guesses).tolist()
     seen = [replace(one, value=min(max(value, one.low), one.high)) for one, value in zip(initial, first, strict=False)]
     return (*seen, *initial[len(seen) :])

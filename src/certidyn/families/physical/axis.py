@@ -11,6 +11,7 @@ import numpy as np
 from certidyn.data.arrays import Array, assign
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.functions import UserFunction
+from certidyn.data.gaps import interpolated
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
@@ -132,12 +133,12 @@ def _moves(part: Trajectory, measures: str, share: float, slowest: float) -> lis
     """The stretches in which the axis keeps moving one way, with that direction as a second input."""
     from scipy.ndimage import uniform_filter1d
 
-    values = part.measured[:, 0]
+    values = interpolated(part.measured, len(part))[:, 0]
     speed = np.gradient(values, part.dt) if measures == "position" else values
     speed = uniform_filter1d(speed, round(share * len(part)) | 1, mode="nearest")
     direction = np.sign(speed) * (np.abs(speed) > slowest)
     whole = Trajectory(
-        outputs=values,
+        outputs=part.measured,
         inputs=np.column_stack([part.drive, direction]),
         dt=part.dt,
         names=part.names,
@@ -151,7 +152,7 @@ def _balance(parts: list[Trajectory], measures: str, share: float) -> tuple[floa
     """The balance of forces, averaged over a `share` of each stretch: its misfit, its coefficients and the speeds."""
     rows = []
     for part in parts:
-        span, values = max(round(share * len(part)), 1), part.measured[:, 0]
+        span, values = max(round(share * len(part)), 1), interpolated(part.measured, len(part))[:, 0]
         speed = np.diff(_smoothed(values, span)) / part.dt if measures == "position" else _smoothed(values, span)
         force = _smoothed(part.drive[:-1, 0], span)
         force = (force[1:] + force[:-1]) / 2 if measures == "position" else force

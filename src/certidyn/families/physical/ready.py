@@ -7,6 +7,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError, unknown_name
+from certidyn.data.gaps import stretches
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.regress import require_rows
 from certidyn.regression.layout import Layout
@@ -21,6 +22,7 @@ class ReadyModel(Structure):
     """Its `fit` builds a `GreyBox` for the log, and that is the result's structure. `parameters` are the user's."""
 
     parameters: tuple[Parameter, ...]
+    skips_readings = True
 
     def layout(self, channels: Channels) -> Layout:
         raise InputError(f"The {self.describe()} takes its guesses from a log. Fit it, and use the result's structure.")
@@ -29,15 +31,15 @@ class ReadyModel(Structure):
         raise InputError(f"The {self.describe()} takes its guesses from a log. Fit it, and use the result's system.")
 
     def stretches(self, runs: Sequence[Trajectory], inputs: Sequence[int], needs: str) -> list[Trajectory]:
-        """The parts of a log without gaps. It must have one output and one of these numbers of `inputs`."""
+        """The parts of a log with known inputs. It must have one output and one of these numbers of `inputs`."""
         names, input_names = runs[0].names, runs[0].input_names
         if len(names) != 1 or len(input_names) not in inputs:
             raise InputError(
                 f"The log has the outputs {names} and the inputs {input_names}. The {self.describe()} needs {needs}."
             )
-        parts = [part for run in runs for part in run.segments() if len(part) >= FEWEST_ROWS]
+        parts = [part for run in runs for part in stretches(run) if np.isfinite(part.measured).sum() >= FEWEST_ROWS]
         require_rows(runs, sum(map(len, parts)), FEWEST_ROWS, FEWEST_ROWS - 1)
-        if not any(np.ptp(part.measured) for part in parts):
+        if not any(np.nanmin(part.measured) < np.nanmax(part.measured) for part in parts):
             raise InputError(
                 f"The output {names[0]} is constant, so it shows no dynamics. Record a log in which it moves."
             )

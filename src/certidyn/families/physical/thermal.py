@@ -11,6 +11,7 @@ import numpy as np
 from certidyn.data.arrays import Array, as_count, assign
 from certidyn.data.errors import InputError
 from certidyn.data.functions import UserFunction
+from certidyn.data.gaps import filled
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.iterative import IterativeResult
@@ -95,6 +96,7 @@ class Thermal(ReadyModel):
 
     def fit(self, runs: Sequence[Trajectory], options: Options) -> Result:
         parts = self.stretches(runs, [1, 2], "one temperature, the heating power and perhaps the ambient temperature")
+        parts = [filled(part)[0] for part in parts]
         result = fit_best([self._grey_box(network, parts) for network in self._networks], runs, options)
         return ThermalResult(**{field.name: getattr(result, field.name) for field in fields(result)})
 

@@ -28,7 +28,9 @@ class Curve(Predictor["CurveFit"]):
     """A model `predict(values)` of the (rows, channels) array `measured`, with values between `low` and `high`.
 
     `derivative(values)` is (rows, channels, values), and is found by differences if None. `typical` gives the size
-    of each value. Each channel counts by the inverse of its own noise, or all alike if `is_pooled`.
+    of each value. Each channel counts by the inverse of its own noise, or all alike if `is_pooled`. A reading that
+    is NaN is missing, and counts for nothing. The last `nuisances` values describe the noise, and a fit may converge
+    without them.
     """
 
     predict: Callable[[Array], Array]
@@ -38,6 +40,7 @@ class Curve(Predictor["CurveFit"]):
     typical: Array
     derivative: Callable[[Array], Array] | None = None
     is_pooled: bool = False
+    nuisances: int = 0
 
     def __post_init__(self) -> None:
         if (size := self.measured.size * len(self.low)) > MOST_VALUES:
@@ -47,13 +50,26 @@ class Curve(Predictor["CurveFit"]):
             )
 
     @cached_property
+    def is_read(self) -> Array:
+        return ~np.isnan(self.measured)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of readings in each channel."""
+        return np.asarray(self.is_read.sum(axis=0))
+
+    @cached_property
     def spread(self) -> Array:
-        spread = self.measured.std(axis=0) + 1e-6 * np.abs(self.measured).max(axis=0)
+        spread = np.nanstd(self.measured, axis=0) + 1e-6 * np.nanmax(np.abs(self.measured), axis=0)
         return np.where(spread > 0, spread, 1.0)
+
+    def readings(self, values: Array) -> Array:
+        """The entries of (rows, channels, ...) that have a reading, with the channels of each row in turn."""
+        return values.reshape(self.measured.size, *values.shape[2:]) if self.is_read.all() else values[self.is_read]
 
     def evaluate(self, theta: Array, near: "CurveFit | None" = None) -> "CurveFit":
         with np.errstate(all="ignore"):
-            residuals = self.measured - self.predict(theta)
+            residuals = np.where(self.is_read, self.measured - self.predict(theta), 0)
             loss = float(np.vdot(residuals, residuals)) / (2 * len(residuals))
         return CurveFit(self, theta, residuals, (*(near.losses if near else ()), loss))
 
@@ -102,7 +118,10 @@ class Curve(Predictor["CurveFit"]):
 
 @dataclass(frozen=True)
 class CurveFit:
-    """A curve's `residuals` at `theta`. `losses` holds half the mean squared error at each point on the way there."""
+    """A curve's `residuals` at `theta`. They are zero where a reading is missing.
+
+    `losses` holds half the mean squared error at each point on the way there.
+    """
 
     curve: Curve
     theta: Array
@@ -118,17 +137,17 @@ class CurveFit:
     @cached_property
     def cost(self) -> float:
         with np.errstate(all="ignore"):
-            return 2 * len(self.residuals) * float(np.log(self.deviations).sum())
+            return 2 * float(self.curve.counts @ np.log(self.deviations))
 
     @cached_property
     def jacobian(self) -> Array:
-        """The weighted sensitivities, with the channels of each row one after another."""
-        return (self.curve.sensitivities(self.theta) / self.deviations[:, None]).reshape(-1, len(self.theta))
+        """The weighted sensitivities of the readings."""
+        return self.curve.readings(self.curve.sensitivities(self.theta) / self.deviations[:, None])
 
     @property
     def errors(self) -> Array:
         """The weighted residuals, in the order of the `jacobian`."""
-        return (self.residuals / self.deviations).ravel()
+        return self.curve.readings(self.residuals / self.deviations)
 
     @cached_property
     def sums(self) -> Linearisation:
@@ -141,14 +160,17 @@ class CurveFit:
     @cached_property
     def noise(self) -> Array:
         """The root mean square of each channel's residuals, or the least that the solver resolves."""
-        return np.hypot(column_norms(self.residuals) / np.sqrt(len(self.residuals)), EXACT * self.curve.spread)
+        return np.hypot(column_norms(self.residuals) / np.sqrt(self.curve.counts), EXACT * self.curve.spread)
 
     @cached_property
     def memory(self) -> float:
         """About how many successive residuals count as one, from their correlation at lag 1."""
-        scaled = self.residuals / self.noise
-        correlation = np.clip(np.vdot(scaled[1:], scaled[:-1]) / scaled.size, 0, 0.999)
-        return float(min((1 + correlation) / (1 - correlation), max(len(scaled) / 10, 1)))
+        counts = self.curve.counts
+        channels = (
+            own[is_read] for own, is_read in zip((self.residuals / self.noise).T, self.curve.is_read.T, strict=True)
+        )
+        correlation = np.clip(sum(own[1:] @ own[:-1] for own in channels) / counts.sum(), 0, 0.999)
+        return float(min((1 + correlation) / (1 - correlation), max(counts.max() / 10, 1)))
 
     @cached_property
     def pinned(self) -> Array:
@@ -164,6 +186,7 @@ class CurveFit:
         if not np.isfinite(self.residuals).all():
             return False
         norms = np.where(self.pinned, np.inf, np.sqrt(self.sums.information.diagonal()) + 1e-300)
+        norms[len(norms) - self.curve.nuisances :] = np.inf
         promised = (
             self.sums.score / norms @ range_inverse_root(self.sums.information / norms / norms[:, None], DEPENDENT**2)
         )
