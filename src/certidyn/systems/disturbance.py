@@ -15,6 +15,7 @@ NEW_COLOURS = ((0.6, 0.4), (0.4, 0.6), (0.9, 0.2), (0.92, 0.85), (0.985, 0.97)) 
 NEW_DRIFTS = (0.5, 0.9, 0.98, 0.997)  # of the zero beside a new sum
 TONE_DECAY, TONE_TRACKING = 1e-6, 0.02  # how a slow sinusoid fades in one radian, and how a filter follows it
 MOST_TONES, FEWEST_CYCLES, PADDING = 4, 3, 4  # the last is the points of a spectrum for each of its lines
+DIP_PRICE, MOST_DIP_PRICE = 10.0, 25.0  # real noise has no notch in its spectrum, but one record of it always has some
 DIP_FREQUENCIES = np.array([2.5, 2.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.0])  # radians per sample
 
 
@@ -114,6 +115,10 @@ class DisturbanceForm(NamedTuple):
         frequencies = np.append(DIP_FREQUENCIES, notches).clip(1e-4)
         levels = np.log(self.spectrum(values, frequencies))
         return float(max(levels[:2].min() - levels[frequencies < DIP_FREQUENCIES[0]].min(), 0))
+
+    def dip_price(self, values: Sequence[float]) -> float:
+        """What that dip adds to a deviance when forms are compared."""
+        return min(DIP_PRICE * self.dip(values) ** 2, MOST_DIP_PRICE)
 
     def roots(self, values: Sequence[float]) -> tuple[list[complex], list[complex]]:
         """The poles of the random part, sums aside, and its zeros, with those nearest to 1 first."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.disturbance_fit import STEP, DisturbanceFit, Likelihood, Signals, fit_disturbance
-from certidyn.families.transfer_function.search.prices import DIP_PRICE, MOST_DIP_PRICE
 from certidyn.regression.solvers.curve import Curve, CurveFit, fit_curve
 from certidyn.systems.disturbance import WHITE, DisturbanceForm
 
@@ -98,7 +97,7 @@ def _disturbance(free_run: CurveFit, output: int, edges: Array, noise: str | Non
     """A fit takes the slow part out of its own residuals, so a spectrum that dips there needs strong evidence."""
     used = free_run.curve.is_read[:, output].copy()
     fits = fit_disturbance(Signals(np.array([free_run.residuals[:, output]]), edges, used, at_rest=True))
-    fits.sort(key=lambda one: one.score + min(DIP_PRICE * one.form.dip(one.theta.tolist()) ** 2, MOST_DIP_PRICE))
+    fits.sort(key=lambda one: one.score + one.form.dip_price(one.theta.tolist()))
     allowed = (one for one in fits if noise is None or (one.form.sums if noise == "drift" else one.form != WHITE))
     return next(allowed, fits[0])
 

@@ -22,7 +22,6 @@ LATE_PRICE, SHORT_DELAY = 2.0, 10.0  # for each factor of e by which a dead time
 LINEAR_WITHIN, MOST_FINENESS = 0.05, 6.0  # errors under this share of the output's spread count as fine detail
 USUAL_ROWS = 1000
 CANCELLING_PRICE = 10.0  # in open loop, for each factor of e by which the disturbance's variance exceeds the output's
-DIP_PRICE, MOST_DIP_PRICE = 10.0, 25.0  # real noise has no notch in its spectrum, but one record of it always has some
 
 
 def least_price(choices: Choices, form: OutputForm, record: OutputRecord) -> float:
@@ -51,7 +50,7 @@ def price(choices: Choices, likelihood: Likelihood, point: Point) -> float:
     total = least_price(choices, form, record) + oddity - _oddity(choices, form)
     total += SLOW_PRICE * sum(own**2 for own in slow)
     if form.noise.poles:
-        total += min(DIP_PRICE * form.noise.dip(values[form.spans[-1]]) ** 2, MOST_DIP_PRICE)
+        total += form.noise.dip_price(values[form.spans[-1]])
     for path, span in zip(form.paths, form.weight_spans, strict=False):
         if path.idle and _shows_effect(point, span.start, record):
             total += 2 * EFFECT_PRICE + 3 * PRICE * (path.poles + 1)  # well above the same path with free dynamics
