@@ -11,6 +11,7 @@ import pytest
 from nonlinear_plants import lower_level, pendulum, tanks
 
 import certidyn as cd
+from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.estimation.streaming.fit import require_streamable
 from certidyn.estimation.structure import Regression
 from certidyn.families.physical.ready import ReadyModel
@@ -81,12 +82,13 @@ def test_the_certificate_is_finite_and_explained(case):
     assert (certificate.estimate <= certificate.intervals.high).all()
 
 
-def test_a_missing_row_splits_a_run(case):
-    structure, run, _, _ = case
+def test_a_gap_that_cannot_be_bridged_splits_a_run(case):
+    structure, run, result, _ = case
+    rows = LONGEST_BRIDGE + 1 if result.system.skips_readings else 1
     cut, holed, inputs = len(run) // 2, run.measured.copy(), run.inputs.copy()
-    holed[cut] = inputs[cut] = np.nan
+    holed[cut : cut + rows] = inputs[cut : cut + rows] = np.nan
     joined = cd.fit(replace(with_measured(run, holed), inputs=inputs), structure)
-    apart = cd.fit([run[:cut], run[cut + 1 :]], structure)
+    apart = cd.fit([run[:cut], run[cut + rows :]], structure)
     np.testing.assert_allclose(joined.predict(run), apart.predict(run), atol=1e-4 * run.measured.std())
 
 

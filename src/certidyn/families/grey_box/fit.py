@@ -150,7 +150,7 @@ class _OdeFit:
         self.is_accurate, self.weighed = accurate, self._weighed()
         found = self.weighed.theta[: len(values)]
         residuals = self._free_run(self.weighed).residuals / np.sqrt(self.curve.counts - len(found) / outputs)
-        spanned = math.ceil(len(initial) * rows / self.curve.counts.max())  # rows that hold a reading for each state
+        spanned = round(len(initial) * rows / self.curve.counts.max())  # rows that hold a reading for each state
         begins = self._initial_states(found)
         system = self._system(substeps)
         states = np.vstack(
