@@ -86,7 +86,6 @@ class _Field:
             replace(options, noise=replace(options.noise, covariance=None)) if self.channels.are_states else options
         )
         self.transfer_function: Rival | None = None
-        self.is_final = False  # whether the transfer functions left out rows that would mislead every other family
         self.is_strained = False  # whether they needed odd forms
         self.is_long_enough = self.contest.rows >= max(
             FEWEST_ROWS, FEWEST_RUN_ROWS * sum(len(stretches(run)) for run in runs)
@@ -120,7 +119,7 @@ class _Field:
         else:
             self._add_delayed()
         is_cheap = count > 1 and self.contest.rows * count**2 <= MOST_NOISY_WORK
-        if not self.is_final and (failed or is_cheap or self.contest.plainest is not own):
+        if failed or is_cheap or self.contest.plainest is not own:
             self._add_noisy_states()
         if self.contest.plainest is own and not failed:
             return with_agreement(self.contest, own)
@@ -139,11 +138,7 @@ class _Field:
         is_exact = any(
             (np.sqrt(one.system.noise_cov.diagonal()) < EXACT * contest.spreads).all() for one in contest.rivals
         )
-        if (
-            self.is_final
-            or is_exact
-            or (contest.rivals and not (self.is_strained or self._leaves_room() or contest.is_doubtful))
-        ):
+        if is_exact or (contest.rivals and not (self.is_strained or self._leaves_room() or contest.is_doubtful)):
             return contest.by_likelihood()
         try:
             self._add_black_boxes([self._rival_of(self.whole_pilot)])
@@ -233,9 +228,9 @@ class _Field:
                 found = TransferFunctionFit(
                     TransferFunction(), self.runs, self.others, self.prospects.closed_loop, is_wary=tests_a_proof
                 )
-                self.is_final, self.transfer_function = found.discounts_stretches, found.rival
+                self.transfer_function = found.rival
                 self.is_strained = found.is_strained
-                self.contest.rivals = [*([] if self.is_final else self.contest.rivals), self.transfer_function]
+                self.contest.rivals = [*self.contest.rivals, self.transfer_function]
 
     def _add_delayed(self) -> None:
         """The state model behind a short delay, and the best longer regression."""

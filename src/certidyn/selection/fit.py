@@ -18,11 +18,14 @@ from certidyn.estimation.results.causes import TRANSPOSED
 from certidyn.estimation.results.diagnostics import at_model_rate
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.step_band import StepBand, StepTest
+from certidyn.estimation.screening.screen import SCREENED, Screening, screen
 from certidyn.estimation.streaming.cluster import Cluster, connected
 from certidyn.estimation.streaming.fit import fit_stream, require_streamable
 from certidyn.estimation.streaming.stream import Stream
 from certidyn.estimation.symptoms import is_transposed
-from certidyn.selection.check.check import check
+from certidyn.families.state_space.structure import StateSpace
+from certidyn.families.transfer_function.result import TransferFunctionResult
+from certidyn.selection.check.check import check, screened_for
 from certidyn.selection.check.findings import CHANGES
 from certidyn.selection.default import fit_default, takes_sparse_readings
 from certidyn.selection.fitters import fit_structure
@@ -52,6 +55,9 @@ def fit(
     bounds on the standard deviation of white noise in the logged channels, and widen the bound by the bias that they
     allow. `validation` runs are scored in place of a held-out part of the data.
 
+    Spikes, shutdowns, a frozen or clipped sensor and rows that a historian filled in are left out and named in the
+    notes, unless the structure is a regression.
+
     With `band=(low, high)`, in cycles per unit of time, only those frequencies count, and nothing is claimed of others.
     Without one, a model whose form is chosen from the data claims nothing outside the band that the inputs excite.
 
@@ -73,6 +79,9 @@ def fit(
     else:
         runs, is_whole = as_runs(data), True
     step_band = None if test is None else _step_band(test, runs, confidence, is_whole=is_whole)
+    logs = runs
+    screening = _screened(structure, runs) if is_whole else Screening(list(runs))
+    runs = screening.runs
     skips_readings = takes_sparse_readings(runs) if structure is None else getattr(structure, "skips_readings", False)
     factor = 1 if skips_readings and is_whole else reading_factor(runs)
     if factor > 1 and isinstance(data, Stream) and not is_whole:
@@ -81,6 +90,8 @@ def fit(
     if factor > 1:
         runs = at_readings(runs)
     options = Options(as_confidence(confidence), stated_noise(runs[0].channels, noise_cov, sensor_noise, input_noise))
+    if screening.blemishes:
+        options = replace(options, objection=SCREENED)
     with connected(client) as workers:
         if is_whole or not isinstance(data, Stream):
             result = fit_within(band, _in_memory, structure, runs, options)
@@ -89,14 +100,17 @@ def fit(
         else:
             result = fit_stream(data, runs, structure, options, workers, _in_memory)
     result = replace(result, decimation=result.decimation * factor)
+    if isinstance(result, TransferFunctionResult):
+        result = replace(result, discounted=screening.spikes)
     if step_band is not None and isinstance(result.source, Source):
         result = replace(result, source=replace(result.source, step_band=step_band))
     if validation is not None:
         result = _validated(result, validation.sample()[0] if isinstance(validation, Stream) else as_runs(validation))
     notes = [
         *as_notes((note for run in runs for note in run.notes), "log"),
+        *screening.notes,
         *readings_note(factor),
-        *_missing_values(runs, result.system.skips_readings),
+        *_missing_values(logs if screening.blemishes else runs, result.system.skips_readings),
         *as_notes(result.notes),
     ]
     checked_names = {one.name for one in result.certificate.checks}
@@ -107,6 +121,15 @@ def fit(
             )
         )
     return replace(result, notes=tuple(dict.fromkeys(notes)))
+
+
+def _screened(structure: Structure | None, runs: Sequence[Trajectory]) -> Screening:
+    """A named regression keeps every row, since leaving rows out for their values would void its theorem."""
+    if structure is None:
+        return screen(runs) if runs[0].modes is None else Screening(list(runs))
+    if isinstance(structure, StateSpace) or (isinstance(structure, Structure) and structure.skips_readings):
+        return screen(runs, keeps_rails=structure.can_saturate)
+    return Screening(list(runs))
 
 
 def _step_band(test: StepTest, runs: Sequence[Trajectory], confidence: float, *, is_whole: bool) -> StepBand:
@@ -121,17 +144,22 @@ def _validated(result: Result, runs: Sequence[Trajectory]) -> Result:
     """The result with its scores and its verdict taken from these runs."""
     if not isinstance(result.source, Source):
         return result
-    source = replace(result.source, validation=tuple(at_model_rate(result, result.compatible(run)) for run in runs))
-    result = replace(result, source=source)
+    screening = screened_for(result, runs)
+    source = replace(result.source, validation=tuple(at_model_rate(result, run) for run in screening.runs))
+    result = replace(result, source=source, notes=(*result.notes, *_on_validation(screening.notes)))
     try:
         outcome = check(result, runs)
     except InputError:  # the runs are long enough to score, and too short to check
         return result
     if outcome.holds:
         return result
-    changes = (Note(note.code, f"On the validation log: {note}") for note in with_code(outcome.findings, *CHANGES))
+    changes = _on_validation(with_code(outcome.findings, *CHANGES))
     largest = max((change.share for change in outcome.changes), default=1.0)
-    return replace(result, source=replace(source, changes=tuple(changes), largest_change=largest))
+    return replace(result, source=replace(source, changes=changes, largest_change=largest))
+
+
+def _on_validation(notes: Iterable[Note]) -> tuple[Note, ...]:
+    return tuple(Note(note.code, f"On the validation log: {note}") for note in notes)
 
 
 def _in_memory(structure: Structure | None, runs: Sequence[Trajectory], options: Options) -> Result:

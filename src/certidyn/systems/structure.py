@@ -17,6 +17,7 @@ class Structure(Frozen, ABC):
 
     needs_states: ClassVar[bool] = False  # whether the whole state must be measured
     skips_readings: ClassVar[bool] = False  # whether it fits at the inputs' rate where only some rows have a reading
+    can_saturate: ClassVar[bool] = False  # whether it models outputs that stay at a limit
 
     @property
     def kept(self) -> tuple[str, ...]:

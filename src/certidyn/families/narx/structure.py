@@ -33,6 +33,8 @@ class NARX(Regression):
     output, each one number or one per output, for a plant that saturates.
     """
 
+    can_saturate = True
+
     output_lags: int | None
     input_lags: PerInput
     delay: PerInput

@@ -35,6 +35,7 @@ class NonlinearStateSpace(Structure):
     rng: int
     progress: bool | None
     skips_readings = True
+    can_saturate = True
 
     def __init__(
         self,

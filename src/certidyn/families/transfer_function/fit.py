@@ -17,11 +17,11 @@ from certidyn.estimation.results.iterative import unconverged
 from certidyn.estimation.rivalry import PRICE, Rival, log_determinant
 from certidyn.estimation.symptoms import is_closed_loop
 from certidyn.families.transfer_function import remarks
+from certidyn.families.transfer_function.likelihood import EXACT
 from certidyn.families.transfer_function.naming import named_values
 from certidyn.families.transfer_function.output_fit import OutputFit, require_known_names
 from certidyn.families.transfer_function.result import TransferFunctionResult
 from certidyn.families.transfer_function.search.prices import EFFECT_PRICE
-from certidyn.families.transfer_function.search.screening import NEARLY_EXACT
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.families.transfer_function.systems import system_of
 from certidyn.families.transfer_function.uncertainty import FormDraws, RivalTransferFunctions
@@ -34,7 +34,7 @@ from certidyn.systems.output_error import usual_warmup
 from certidyn.systems.parameters import Parameter, parameter_layout
 from certidyn.systems.sampled import SampledSystem
 
-SPIKE_PRICE = 10.0
+NEARLY_EXACT = 1e3 * EXACT
 MOST_CHECKED_ROWS = 200_000
 
 
@@ -114,14 +114,13 @@ class TransferFunctionFit:
 
     @cached_property
     def rival(self) -> Rival:
-        """The fit as it enters a contest with other families. Each reading that it discounts counts against it."""
+        """The fit as it enters a contest with other families."""
         best = [fit.rivals[0] for fit in self.fits]
         errors = np.nan_to_num(np.vstack(self.innovations))
         sizes = np.linalg.norm(errors, axis=0) + 1e-150
         misfit = log_determinant(errors.T @ errors / np.outer(sizes, sizes) + 1e-12 * np.eye(len(sizes)))
         for fit, own in zip(self.fits, best, strict=True):
-            spikes = SPIKE_PRICE * len(fit.discounted.get("spikes", ()))
-            misfit += (own.point.cost + spikes) / own.descent.likelihood.freedom + 2 * math.log(fit.units.size)
+            misfit += own.point.cost / own.descent.likelihood.freedom + 2 * math.log(fit.units.size)
         rows, size = min(fit.record.count for fit in self.fits), sum(own.form.size for own in best)
         has_drift = any(fit.shown.form.noise.sums for fit in self.fits)
         return Rival(self.system, misfit + self.strain / rows, size, self.result, has_drift=has_drift)
@@ -141,11 +140,6 @@ class TransferFunctionFit:
         """Whether more was paid than plain paths would have cost."""
         return self.strain > EFFECT_PRICE * len(self.fits) * len(self.channels.inputs)
 
-    @property
-    def discounts_stretches(self) -> bool:
-        """Whether rows were left out that are too many, or too smooth, for any other family to be compared."""
-        return any("filled in" in fit.discounted for fit in self.fits)
-
     def result(self) -> TransferFunctionResult:
         confidence, system = self.options.confidence, self.system
         every = tuple(fit.draws(confidence) for fit in self.fits)
@@ -156,11 +150,6 @@ class TransferFunctionFit:
         rivals = RivalTransferFunctions(every, levels, self.noise_cov, system.dt, system.warmup, freedom, confidence)
         fitted = tuple(one for fit in self.fits for one in _fitted(fit))
         convergence = min((fit.convergence for fit in self.fits), key=lambda one: one.converged)
-        spikes = [
-            np.column_stack([places := fit.record.places(fit.discounted["spikes"]), np.full(len(places), fit.output)])
-            for fit in self.fits
-            if "spikes" in fit.discounted
-        ]
         return TransferFunctionResult(
             self._filled(),
             system,
@@ -168,11 +157,10 @@ class TransferFunctionFit:
             self.channels,
             rows,
             Source(tuple(self.runs), self._refit),
-            tuple(note for fit in self.fits for note in remarks.notes_on(fit, self.runs)),
+            tuple(note for fit in self.fits for note in remarks.notes_on(fit)),
             rivals=rivals,
             convergence=convergence,
             fitted=fitted,
-            discounted=np.vstack([np.empty((0, 3), int), *spikes]),
             ranges=_ranges(named, confidence),
         )
 

@@ -56,7 +56,7 @@ class OutputFit:
         require_rows(runs, record.count, needed, 0)
         choices = replace(choices, has_lead_in=record.has_lead_in, is_wary=is_wary)
         found = identify(record, choices)
-        self.discounted, self.rejection = found.discounted, found.rejection
+        self.early_rows, self.rejection = found.early_rows, found.rejection
         self.rivals = sorted((self._within_limits(fit, self.units) for fit in found.rivals), key=lambda fit: fit.score)
         shown = min(self.rivals, key=_plainness, default=None)
         if shown is not None and math.isfinite(shown.score):

@@ -6,7 +6,6 @@ import numpy as np
 import scipy
 
 from certidyn.data.notes import Note
-from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.text import number
 from certidyn.families.transfer_function.output_fit import OutputFit
@@ -14,11 +13,10 @@ from certidyn.families.transfer_function.structure import FROM_REST, TransferFun
 from certidyn.guarantees.checks.rules import Check
 from certidyn.systems.parameters import Parameter
 
-MOST_NAMED_ROWS = 12
 DEPENDENT = 1e-6  # of inputs of unit size, in a combination that does not vary
 
 
-def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
+def notes_on(fit: OutputFit) -> Iterator[Note]:
     name, form = fit.channels.measured[fit.output], fit.shown.form
     if form.start and not form.paths[0].unstable:
         yield Note("start", f"{name} does not start at rest, so its first state was estimated.")
@@ -30,20 +28,9 @@ def notes_on(fit: OutputFit, runs: Sequence[Trajectory]) -> Iterator[Note]:
         frequencies = form.noise.frequencies(fit.shown.point.shape[form.spans[-1]].tolist())
         periods = ", ".join(number(2 * np.pi * fit.channels.dt / one) for one in frequencies)
         yield Note("cycle", f"{name} holds a cycle of period {periods}, which was modelled apart from the plant.")
-    if (rows := fit.discounted.get("spikes")) is not None:
-        places = fit.record.places(rows[:MOST_NAMED_ROWS])
-        listed = ", ".join(f"{row}" if len(runs) == 1 else f"{row} of run {run}" for run, row in places)
-        rest = f" and {len(rows) - len(places)} more" if len(rows) > len(places) else ""
-        yield Note("spikes", f"Spikes in {name} were discounted, at row{'s' * (len(rows) > 1)} {listed}{rest}.")
-    if (rows := fit.discounted.get("filled in")) is not None:
+    if count := fit.early_rows:
         yield Note(
-            "filled in",
-            f"{len(rows)} rows of {name} only repeat or interpolate their neighbours, as a historian's compression "
-            "makes them, and were discounted. The raw readings would give narrower intervals.",
-        )
-    if (rows := fit.discounted.get("start")) is not None:
-        yield Note(
-            "early rows", f"{len(rows)} first rows of {name} answer inputs from before the log, and were discounted."
+            "early rows", f"{count} first rows of {name} answer inputs from before the log, and were discounted."
         )
 
 

@@ -18,7 +18,7 @@ class TransferFunctionResult(IterativeResult):
     `ranges` holds the lower and then the upper end of each of the `fitted` parameters, over the rival forms.
     """
 
-    discounted: Array = field(kw_only=True)
+    discounted: Array = field(default_factory=lambda: np.empty((0, 3), int), kw_only=True)
     ranges: Array = field(kw_only=True)
 
     @cached_property

@@ -14,11 +14,13 @@ from certidyn.estimation.results.diagnostics import at_model_rate
 from certidyn.estimation.results.draws import draws_of, longest_warmup
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import score
+from certidyn.estimation.screening.screen import Screening, screen
 from certidyn.selection.check.changes import KINDS, Comparison, Explanation, Path
 from certidyn.selection.check.errors import Errors, can_rest
 from certidyn.selection.check.findings import change_note, range_notes, unseen_note
 from certidyn.selection.check.result import Change, CheckResult
 from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.switching import SwitchingSystem
 
 THIS_LOG = "this log"
 MOST_VALUES, MOST_STRETCHES = 50_000, 100
@@ -37,13 +39,14 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
     if not isinstance(result, Result):
         raise InputError(f"Got {type(result).__name__} to check. The call is check(result, runs), on a result of fit.")
     tolerance = as_positive(tolerance, "tolerance")
-    logs = [at_model_rate(result, result.compatible(run)) for run in as_runs(runs)]
+    screening = screened_for(result, as_runs(runs))
+    logs = [at_model_rate(result, run) for run in screening.runs]
     system, channels = result.system, result.channels
     draws = draws_of(result.uncertainty)
     parts, remarks = _latest(logs, 2 if can_rest(system) else longest_warmup(system, draws) + 1)
     rows = sum(map(len, parts))
     scores = tuple(filter(None, (score(system, parts, THIS_LOG, horizon) for horizon in HORIZONS)))
-    remarks += range_notes(result.operating_range, logs)
+    remarks += [*screening.notes, *range_notes(result.operating_range, logs)]
     if result.verdict.level == "undetermined":
         summary = "there is no model to check, since its own log did not determine it. Fit it again on richer data."
         return CheckResult(False, summary, tuple(remarks), (), scores, rows)
@@ -84,6 +87,14 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
     if not draws:
         remarks.append(Note("no bound", "The model has no bound, so its own errors count as changes."))
     return CheckResult(holds, summary, (*findings, *remarks), tuple(changes), scores, rows)
+
+
+def screened_for(result: Result, runs: Sequence[Trajectory]) -> Screening:
+    """Other logs of a fitted plant, without their blemishes. A system that switches makes jumps of its own."""
+    logs = [result.compatible(run) for run in runs]
+    if isinstance(result.system, SwitchingSystem):
+        return Screening(logs)
+    return screen(logs, keeps_rails=result.structure.can_saturate)
 
 
 def _latest(logs: Sequence[Trajectory], lost: int) -> tuple[list[Trajectory], list[Note]]:

@@ -14,7 +14,6 @@ from certidyn.estimation.results.predictor import is_predicted, residuals_of
 from certidyn.systems.kalman import KalmanFilter
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.output_error import held_to_end
-from certidyn.systems.switching import SwitchingSystem
 from certidyn.systems.system import System
 
 NUDGE = 1e-3  # the share of a change that is made, so that a nonlinear system answers it in proportion
@@ -29,8 +28,7 @@ class Errors:
 
     `level` is what an offset adds, and `starts` what a start away from rest may add. `responses` is what doubling each
     input's gain adds. `draws` is what the errors would be if the truth were one of the systems that the fit allows.
-    `moves` holds the inputs, less their first values. With `has_jumps`, as under hidden modes, rare large errors
-    balance many small ones, so they are no spikes.
+    `moves` holds the inputs, less their first values.
     """
 
     used: Array
@@ -41,7 +39,6 @@ class Errors:
     draws: Array
     moves: Array
     edges: Array
-    has_jumps: bool
 
     @classmethod
     def of(cls, system: System, draws: Sequence[Draws], parts: Sequence[Trajectory], memory: float) -> "Errors":
@@ -52,8 +49,7 @@ class Errors:
         used, values, level, starts, responses, drawn, moves = map(np.concatenate, zip(*tables, strict=True))
         edges = np.cumsum([0, *(len(table[0]) for table in tables)])
         drawn = drawn[..., (np.abs(drawn) < 1e100).all(axis=(0, 1))]
-        has_jumps = isinstance(system, SwitchingSystem) and system.has_hidden_modes
-        return cls(used, values, level, starts, responses, drawn, moves, edges, has_jumps)
+        return cls(used, values, level, starts, responses, drawn, moves, edges)
 
     def output(self, index: int) -> "Errors":
         """The same for one output, without that axis."""

@@ -10,7 +10,6 @@ from certidyn.systems.disturbance import WHITE
 FREE = 1e5  # the prior deviation of a level, in noise deviations
 START_SIZES = (0.0, 1.0, 10.0, 100.0, 1e4)  # those of a start away from rest
 WIDEST_CHANGE = 10.0  # the prior deviation of a coefficient, which only keeps unseen directions finite
-SPIKE = 5.0  # in deviations
 WILD = 4.0  # times the median size of a draw's errors
 RESOLUTION = 1e-4  # errors below this share of the response count as noise
 
@@ -30,13 +29,10 @@ class Regression:
         self.errors, self.columns, self.targets = errors, columns, targets
         self.floor = RESOLUTION**2 * np.mean(errors.responses**2 if errors.responses.size else targets**2) + 1e-200
         self.freedom = max(int(errors.used.sum()) - columns.shape[1] - len(errors.edges), 1)
-        white = [Likelihood(self._signals(), WHITE).evaluate(np.empty(0))]
-        self._weigh(white)
-        if not errors.has_jumps:
-            self.targets = targets.copy()
-            self.targets[errors.used] -= _spikes((targets - columns @ self.coefficients)[errors.used])
-        # Without inputs, the colour of the noise is the very thing to be checked.
-        self._weigh(fit_disturbance(self._signals(), most_tones=0) if errors.moves.size else white)
+        if errors.moves.size:
+            self._weigh(fit_disturbance(self._signals(), most_tones=0))
+        else:  # without inputs, the colour of the noise is the very thing to be checked
+            self._weigh([Likelihood(self._signals(), WHITE).evaluate(np.empty(0))])
         if columns.size:
             self.covariance *= self._unevenness()
         if errors.draws.size and columns.size:
@@ -142,12 +138,3 @@ def _tamed(draws: Array) -> Array:
     sizes = np.linalg.norm(draws, axis=0)
     most = min(np.quantile(sizes, 0.95), WILD * np.median(sizes))
     return np.asarray(draws * np.minimum(1, most / (sizes + 1e-300)))
-
-
-def _spikes(values: Array) -> Array:
-    """What single readings stand out from their neighbours by, where that is far beyond the noise."""
-    from scipy.ndimage import median_filter
-
-    excess = values - median_filter(values, 5, mode="mirror")
-    deviation = np.quantile(np.abs(np.diff(values)), 0.8) / 1.28 / np.sqrt(2)
-    return np.where(np.abs(excess) > SPIKE * deviation, excess, 0)

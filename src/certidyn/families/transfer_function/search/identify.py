@@ -1,5 +1,6 @@
-"""The rival forms of one output: screen its readings, search a long record on a part first, and test a stated order."""
+"""The rival forms of one output: search a long record on a part first, and test a stated order."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,33 +10,32 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import swing_samples
 from certidyn.families.transfer_function.choices import Choices
 from certidyn.families.transfer_function.record import OutputRecord
-from certidyn.families.transfer_function.search import leaps, screening
+from certidyn.families.transfer_function.search import leaps
 from certidyn.families.transfer_function.search.walk import KEPT, FormFit, FormSearch
 from certidyn.systems.disturbance import WHITE
 
 SEARCH_ROWS = 8000
 MOST_LEAPING_ROWS = 40_000
 ROWS_PER_SWING = 8  # that averaging leaves for the output to move a sizeable part of its range
-MOST_SCREENINGS = 3
 REJECTED = 6.0  # by how much another form must beat the score of a stated one
 
 
 @dataclass(frozen=True, eq=False)
 class Identified:
-    """The `rivals`, best first, and the rows of the record that they discount, for each cause.
+    """The `rivals`, best first, and how many `early_rows` they leave out, which answer inputs from before the log.
 
     Where the data rejects the stated orders, the rivals are the forms that it prefers, and `rejection` is their gain in
     deviance.
     """
 
     rivals: list[FormFit]
-    discounted: dict[str, Array]
+    early_rows: int = 0
     rejection: float = 0.0
 
 
 def identify(record: OutputRecord, choices: Choices) -> Identified:
     """A stated order is tested against each form one step larger. Only if one does better are all orders searched."""
-    stated = _screened(record, choices)
+    stated = _searched(record, choices)
     if choices == choices.unstated or not stated.rivals:
         return stated
     best = stated.rivals[0]
@@ -43,7 +43,7 @@ def identify(record: OutputRecord, choices: Choices) -> Identified:
     moves = [move for move in trial.moves(best) if move.name in leaps.GROWING]
     if not any((fit := trial.fit(move, best.score - KEPT)) and fit.score < best.score - REJECTED / 4 for move in moves):
         return stated
-    free = _screened(record, choices.unstated)
+    free = _searched(record, choices.unstated)
     preferred, search = free.rivals[0], FormSearch(free.rivals[0].record, choices)
     search.adopt(best)
     if not search.fits or preferred.score > search.best.score - REJECTED or preferred.form.paths[0].unstable:
@@ -64,38 +64,41 @@ def reduced(fit: FormFit, choices: Choices) -> FormFit | None:
     return search.rivals[0] if search.rivals else None
 
 
-def _screened(record: OutputRecord, choices: Choices) -> Identified:
-    """Search, discount the rows that the best fit shows to be no readings of the plant, and search again."""
-    search, is_long = FormSearch(record, choices), len(record) > 1.5 * SEARCH_ROWS
-    if is_long:
+def _searched(record: OutputRecord, choices: Choices) -> Identified:
+    search = FormSearch(record, choices)
+    if len(record) > 1.5 * SEARCH_ROWS:
         _start_from_part(search)
     if not search.fits:
         leaps.seed(search)
-    if record.band:  # what lies outside it is not modelled, and would pass for spikes
-        search.walk()
-        leaps.leap(search)
-        return Identified(search.rivals, {})
-    filled = start = np.zeros(len(record), bool)
-    for attempt in range(MOST_SCREENINGS + 1):
-        filled = filled if filled.any() else screening.filled_in(search.best, record.used)
-        start = start | (screening.unexplained_start(search.best) & record.used) if attempt else start
-        spikes = screening.spikes(search.best, record.used & ~filled)
-        used = record.used & ~(filled | start | spikes)
-        if changed := np.count_nonzero(used != search.record.used):
-            earlier, work, search = search.ranked, search.work, FormSearch(replace(record, used=used), choices)
-            search.work = work * bool(attempt)
-            for fit in earlier[: 1 if is_long else 2]:
-                search.adopt(fit)
-            if not search.fits or (not is_long and (not attempt or changed > 2)):
-                leaps.seed(search)
-        elif attempt:
-            break
+    _explore(search)
+    if record.band or not search.fits or not (early := _unexplained_start(search.best)).any():
+        return Identified(search.rivals)
+    later = FormSearch(replace(record, used=record.used & ~early), choices)
+    for fit in search.ranked[:2]:
+        later.adopt(fit)
+    if not later.fits:
+        return Identified(search.rivals)
+    _explore(later)
+    return Identified(later.rivals, int(early.sum()))
+
+
+def _explore(search: FormSearch) -> None:
+    if not search.record.band:
         search.walk(most_noise=1)
-        search.walk()
-        if len(record) <= MOST_LEAPING_ROWS:
-            leaps.leap(search)
-    causes = {"spikes": spikes, "filled in": filled, "start": start}
-    return Identified(search.rivals, {cause: np.flatnonzero(rows) for cause, rows in causes.items() if rows.any()})
+    search.walk()
+    if search.record.band or len(search.record) <= MOST_LEAPING_ROWS:
+        leaps.leap(search)
+
+
+def _unexplained_start(fit: FormFit) -> Array:
+    """The readings within a dead time of each start, if they show that the inputs moved just before the log began."""
+    record = fit.descent.likelihood.record
+    delay = max(fit.point.shape[span.stop - 1] for span in fit.form.spans[:-1])
+    head = (record.time <= math.ceil(delay)) & record.used
+    count, squares = int(head.sum()), np.square(fit.point.errors)
+    if not fit.form.start or not 2 * len(record.edges) < count < record.count / 2:
+        return np.zeros(len(record), bool)
+    return head & (squares[head].sum() > (count + 4 * math.sqrt(2 * count)) * squares[~head & record.used].mean())
 
 
 def _start_from_part(search: FormSearch) -> None:
@@ -111,7 +114,7 @@ def _start_from_part(search: FormSearch) -> None:
         part, choices = part.sample(rows), replace(choices, at_rest=False)
     paths = tuple(own._replace(delays=(own.delays[0] / factor, own.delays[1] / factor)) for own in choices.paths)
     if part.count > len(part) / 10:
-        rivals = _screened(part, replace(choices, paths=paths)).rivals
+        rivals = _searched(part, replace(choices, paths=paths)).rivals
         rivals = [fit for fit in rivals if factor == 1 or not any(path.is_direct for path in fit.form.paths)] or rivals
         for fit in rivals[: 2 if len(search.record) < MOST_LEAPING_ROWS else 1]:
             search.adopt(fit, factor)
