@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.screening.readings import NEIGHBOURS, Readings
+from certidyn.estimation.screening.readings import NEIGHBOURS, REACH, Readings
 
 UNLIKELY = 1e-6  # the chance that a sensor repeats itself so often anywhere in the log
 FAR = 4  # times; by this a jump, a pile of readings or a wait exceeds all others
-ABRUPT = 10  # quanta; a signal that comes to rest takes a smaller last step
+ABRUPT = 10  # quanta; a signal that comes to rest takes smaller last steps
 
 
 class Flats:
@@ -89,7 +89,8 @@ class Flats:
         turns, live = readings.reversals[-1], len(readings) - self.repeats.sum()
         if readings.inputs.size and turns > max(live / 3, 2 * readings.moves.any(axis=1).sum(), NEIGHBOURS):
             return np.ones(len(self.first), bool)
-        return np.asarray((self.entries > ABRUPT * readings.quantum) | readings.is_noisy_before(self.first))
+        approach = readings.sizes[np.maximum(self.first[:, None] - 1 - np.arange(REACH), 0)].max(axis=1)
+        return np.asarray((approach > ABRUPT * readings.quantum) | readings.is_noisy_before(self.first))
 
     def _ignores_inputs(self) -> Array:
         """Marks a stretch far longer than any other, if every input makes a large move in its first half."""
