@@ -39,10 +39,11 @@ def _is_compressed(readings: Readings, bends: Array, sharp: float) -> bool:
     """
     is_straight, is_repeat = bends < STRAIGHT * sharp, readings.changes == 0
     moves, corners = readings.sizes[readings.sizes > STRAIGHT * sharp], bends[~is_straight]
-    if not len(moves) or is_straight.mean() < 0.25 or np.mean(corners < 0.02 * sharp) > 0.1:
+    if not len(moves) or is_straight.mean() < 0.25:
         return False
     if is_repeat.mean() <= is_straight.mean() / 2:
-        return bool(np.mean(np.abs(corners / np.median(corners) - 1) < 0.05) < 1 / 3)
+        is_smooth = np.mean(corners < 0.02 * sharp) > 0.1
+        return not is_smooth and bool(np.mean(np.abs(corners / np.median(corners) - 1) < 0.05) < 1 / 3)
     multiples = moves / np.median(moves[moves < 1.5 * moves.min()])
     pauses = readings.values[1:-1][is_repeat[1:] & ~is_repeat[:-1]]
     is_rounded = np.mean(np.abs(multiples - multiples.round()) < 0.1) > 0.9 or len(np.unique(pauses)) < 0.8 * len(

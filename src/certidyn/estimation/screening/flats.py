@@ -8,7 +8,7 @@ from certidyn.data.arrays import Array
 from certidyn.estimation.screening.readings import NEIGHBOURS, REACH, Readings
 
 UNLIKELY = 1e-6  # the chance that a sensor repeats itself so often anywhere in the log
-FAR = 4  # times; by this a jump, a pile of readings or a wait exceeds all others
+FAR = 4  # times; by this a jump, a pile of readings or a pause exceeds the others
 ABRUPT = 10  # quanta; a signal that comes to rest takes smaller last steps
 
 
@@ -38,6 +38,8 @@ class Flats:
         """Which stretches the signal jumps to and from, by far more than it ever moves otherwise."""
         jumps = np.fmin(self.entries, self.exits)
         chosen = (jumps > 2 * FAR * self.readings.noise) & ((self.repeats > 0) | (self.levels == 0))
+        if chosen.any() and self.readings.reversals[-1] <= NEIGHBOURS:  # without noise, one jump may be a response
+            chosen &= ~np.isnan(self.entries + self.exits)
         if not chosen.any():
             return np.asarray(chosen)
         inside = self.marked(chosen)
@@ -89,18 +91,16 @@ class Flats:
         turns, live = readings.reversals[-1], len(readings) - self.repeats.sum()
         if readings.inputs.size and turns > max(live / 3, 2 * readings.moves.any(axis=1).sum(), NEIGHBOURS):
             return np.ones(len(self.first), bool)
-        approach = readings.sizes[np.maximum(self.first[:, None] - 1 - np.arange(REACH), 0)].max(axis=1)
-        return np.asarray((approach > ABRUPT * readings.quantum) | readings.is_noisy_before(self.first))
+        steps = readings.sizes[np.maximum(self.first[:, None] - 1 - np.arange(REACH), 0)]  # the last one first
+        dies_away = (2 * steps[:, :-1] < steps[:, 1:]).all(axis=1)
+        is_abrupt = (steps.max(axis=1) > ABRUPT * readings.quantum) & ~dies_away & (self.first > 0)
+        return np.asarray(is_abrupt | readings.is_noisy_before(self.first))
 
     def _ignores_inputs(self) -> Array:
-        """Marks a stretch far longer than any other, if every input makes a large move in its first half."""
+        """Marks a stretch twice as long as any other, if every input makes a large move in its first half."""
         found, longest, inputs = np.zeros(len(self.first), bool), self.repeats.argmax(), self.readings.inputs
         first, last = self.readings.rows[[self.first[longest], self.last[longest]]]
-        if (
-            inputs.size
-            and self.first[longest] > 0
-            and np.count_nonzero(FAR * self.repeats > self.repeats[longest]) == 1
-        ):
+        if inputs.size and self.first[longest] > 0 and np.count_nonzero(2 * self.repeats > self.repeats[longest]) == 1:
             found[longest] = (FAR * spread(inputs[first : (first + last) // 2]) > spread(inputs)).all()
         return found
 

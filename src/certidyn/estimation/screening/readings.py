@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from certidyn.data.arrays import Array
 
@@ -13,6 +14,7 @@ NEIGHBOURS = 12  # readings that show how a signal behaves beside some place
 ROUNDING = 1e-9  # of a signal's range; smaller changes are those of arithmetic
 STRAIGHT = 1e-3  # of a change or a sharp bend; a smaller bend is none
 LONGEST_LAG = 200  # rows within which an answer to a move of an input is sought
+ACCIDENT = 0.05  # events that follow the inputs with a smaller chance than this are answers to them
 SAMPLE = 20_000  # values that are enough for a quantile
 
 
@@ -87,8 +89,9 @@ class Readings:
         for moves in self.moves.T if events.any() else ():
             large = np.flatnonzero(moves > moves.max() / 2)[: SAMPLE // LONGEST_LAG]
             counts = is_event[large[:, None] + np.arange(LONGEST_LAG)].sum(axis=0)
-            # At some long lag, one or two moves are followed by an event by mere chance.
-            is_telling = (counts > 2) | (np.arange(LONGEST_LAG) <= REACH)
+            # The longer the lag, the more chances there are that an event follows a move by accident.
+            chances = scipy.special.bdtrc(counts - 1, len(large), events.sum() / len(self.inputs))
+            is_telling = chances * np.arange(1, LONGEST_LAG + 1) < ACCIDENT
             for lag in np.flatnonzero(is_telling & (counts > 0.4 * len(large))):
                 answers |= (self.rows >= lag) & (moves[np.maximum(self.rows - lag, 0)] > 0)
         return np.asarray(answers & events)

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.results.text import number
 from certidyn.estimation.screening.filled import filled_in
 from certidyn.estimation.screening.flats import Flats, at_rail, spread
-from certidyn.estimation.screening.readings import FEWEST_READINGS, Readings
+from certidyn.estimation.screening.readings import FEWEST_READINGS, REACH, Readings
 from certidyn.estimation.screening.spikes import spikes
 
 SPIKES, SHUTDOWN, FROZEN, CLIPPED, FILLED_IN = "spikes", "shutdown", "frozen", "clipped", "filled in"
@@ -136,7 +137,8 @@ def _blemishes(run: Trajectory, keeps_rails: bool) -> Iterator[tuple[str, int, A
         for index in np.flatnonzero(flats.dropouts | frozen):
             rows = slice(readings.rows[flats.first[index]], readings.rows[flats.last[index]] + 1)
             is_shut[index] = _stands_still(run, rows)
-            shutdown[rows] |= is_shut[index]
+            if is_shut[index]:
+                shutdown[_unbridged(rows)] = True
         if shutdown.any() and not (spread(run.drive[~shutdown]) > 0).any():  # switching off and on is the experiment
             shutdown[:] = is_shut[:] = False
         dropouts = flats.dropouts & ~is_shut
@@ -161,6 +163,13 @@ def _stands_still(run: Trajectory, rows: slice) -> bool:
     if (spread(run.measured[rows]) > 0).any() or (spread(run.drive[rows]) > 0).any():
         return False
     return bool((spread(run.drive[max(rows.start - 1, 0) : rows.stop + 1]) > 0).any())
+
+
+def _unbridged(rows: slice) -> slice:
+    """A few bad rows are a fault of the logger. More are made too long for a line to be drawn through the inputs."""
+    return (
+        rows if rows.stop - rows.start <= REACH else slice(rows.start, max(rows.stop, rows.start + LONGEST_BRIDGE + 1))
+    )
 
 
 def _blanked(run: Trajectory, blemishes: Sequence[Blemish]) -> Trajectory:

@@ -21,8 +21,10 @@ def spikes(readings: Readings, *, at_ends: bool) -> Array:
     for first in range(0, len(near), SAMPLE):
         places = near[first : first + SAMPLE]
         found[places] = _stand_out(readings, places, limit)
-    if not at_ends:
-        found[:REACH] = found[-REACH:] = False
+    for end in (slice(REACH), slice(-REACH, None)):
+        if found[end].any():  # with one edge only, it may be a response, unless no response is as sharp
+            others = readings.sizes[~(found[:-1] | found[1:])]
+            found[end] &= at_ends and readings.sizes[end].max() > 2 * others.max(initial=0)
     if found.any():
         found &= ~readings.answers_inputs(found)
         found[found] = ~_follow_pulses(readings, found)

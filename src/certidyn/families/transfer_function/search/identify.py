@@ -35,6 +35,8 @@ class Identified:
 
 def identify(record: OutputRecord, choices: Choices) -> Identified:
     """A stated order is tested against each form one step larger. Only if one does better are all orders searched."""
+    if choices.at_rest is None and record.origins[1:, 1].any():  # the plant did not wait for a gap to end
+        choices = replace(choices, at_rest=False)
     stated = _searched(record, choices)
     if choices == choices.unstated or not stated.rivals:
         return stated
@@ -91,14 +93,19 @@ def _explore(search: FormSearch) -> None:
 
 
 def _unexplained_start(fit: FormFit) -> Array:
-    """The readings within a dead time of each start, if they show that the inputs moved just before the log began."""
+    """The readings within a dead time of each start that answer unknown inputs.
+
+    After a gap they all do. As a run begins, they do if they show that the inputs moved just before.
+    """
     record = fit.descent.likelihood.record
     delay = max(fit.point.shape[span.stop - 1] for span in fit.form.spans[:-1])
     head = (record.time <= math.ceil(delay)) & record.used
     count, squares = int(head.sum()), np.square(fit.point.errors)
     if not fit.form.start or not 2 * len(record.edges) < count < record.count / 2:
         return np.zeros(len(record), bool)
-    return head & (squares[head].sum() > (count + 4 * math.sqrt(2 * count)) * squares[~head & record.used].mean())
+    has_moved = squares[head].sum() > (count + 4 * math.sqrt(2 * count)) * squares[~head & record.used].mean()
+    follows_gap = np.repeat(record.origins[:, 1] > 0, np.diff(record.edges).ravel())
+    return np.asarray(head & (has_moved | follows_gap))
 
 
 def _start_from_part(search: FormSearch) -> None:
