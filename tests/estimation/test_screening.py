@@ -111,7 +111,11 @@ def test_a_rail_is_left_out_unless_the_model_can_saturate():
 
 def test_rows_that_a_historian_filled_in_are_found():
     outputs, inputs = signals()
-    assert found(outputs[::4].repeat(4), inputs) == {"filled in": [row for row in range(599) if row % 4]}
+    assert found(outputs[::4].repeat(4), inputs) == {"filled in": [row for row in range(600) if row % 4]}
+    held = outputs.copy()
+    for row in range(1, 600):
+        held[row] = outputs[row] if abs(outputs[row] - held[row - 1]) > 0.1 else held[row - 1]
+    assert found(held, inputs) == {"filled in": np.flatnonzero(held != outputs).tolist()}
     outputs[200:261] = np.linspace(outputs[200], outputs[260], 61)
     assert found(outputs, inputs) == {"filled in": list(range(201, 260))}
 

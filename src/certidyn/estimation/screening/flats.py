@@ -62,7 +62,9 @@ class Flats:
             return np.asarray(chosen)
         # A coarse sensor pauses for longer the slower the plant moves, so its long pauses are the measure too.
         rank = (count - self.repeats.sum()) // 20
-        chosen &= self.repeats > FAR * (np.sort(self.repeats)[-1 - rank] if 0 < rank < len(self.repeats) else 0)
+        longer = np.sort(self.repeats)[-1 - rank] if 0 < rank < len(self.repeats) else 0
+        brief = self.repeats[(self.repeats > 0) & (self.repeats < NEIGHBOURS)]
+        chosen &= self.repeats > FAR * max(longer, np.quantile(brief, 0.9) if len(brief) >= NEIGHBOURS else 0)
         return np.asarray(chosen & (self._are_cut_short | self._ignores_inputs()))
 
     def rails(self) -> list[float]:
