@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from blemished_logs import GAPS, blemished, standing
-from ordinary_plants import experiment
+from ordinary_plants import Plant, experiment, random_input
 
 import certidyn as cd
+from certidyn.data.notes import with_code
 
 SITUATIONS = ("random binary", "drift", "loop, set points", "long dead time")
 
@@ -38,3 +39,69 @@ def test_predictions_and_forecasts_go_on_through_missing_readings(structure):
     assert 0.09 < errors.std() < 0.11  # also in the rows whose readings the model never saw
     whole, part = (result.forecast(one, steps=5) for one in (run, holed))
     np.testing.assert_allclose(part.value, whole.value, atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "code"), [("a shutdown", "shutdown"), ("a frozen sensor", "frozen"), ("a clipped sensor", "clipped")]
+)
+@pytest.mark.parametrize("situation", ["random binary", "long dead time"])
+def test_a_stretch_that_is_not_the_plant_is_named_and_left_out(name, code, situation, tmp_path):
+    test = experiment(situation, 501)
+    result = cd.fit(blemished(test.run, name, tmp_path, 0))
+    assert len(with_code(result.notes, code)) == 1 and not with_code(result.notes, "missing values")
+    assert standing(test, result) == (True, False)
+    assert result.gain.low < test.gain < result.gain.high
+    assert result.gain.high - result.gain.low < 2 * (2 * 1.96 * test.limit())
+
+
+def lag_log(seed=0, rows=800):
+    rng = np.random.default_rng(seed)
+    moves = random_input(rng, "binary", rows, 20)
+    return 20 + Plant(2.0, 0, (8.0,)).simulate(moves) + 0.02 * rng.standard_normal(rows), 5 + moves
+
+
+@pytest.mark.parametrize("structure", [None, cd.TransferFunction(), cd.StateSpace(1)])
+def test_a_sensor_that_is_stuck_to_the_end_spoils_neither_the_model_nor_its_scores(structure):
+    outputs, inputs = lag_log()
+    outputs[480:] = outputs[480]
+    result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs, dt=2, time_unit="s"), structure)
+    assert "from 960 to 1598 s" in with_code(result.notes, "frozen")[0]
+    assert result.verdict.usable and result.gain.value.item() == pytest.approx(2, rel=0.01)
+    assert max(score.rmse.item() for score in result.scores) < 0.03
+
+
+def test_an_integrator_that_runs_into_its_rail_is_named():
+    rng = np.random.default_rng(0)
+    moves = random_input(rng, "binary", 600, 30)
+    moves[400:] = 0.5
+    level = 50 + Plant(0.2, 3, (4.0,), integrates=True).simulate(moves) + 0.05 * rng.standard_normal(600)
+    result = cd.fit(cd.Trajectory(outputs=np.minimum(level, level[480]), inputs=5 + moves))
+    assert with_code(result.notes, "clipped")
+    assert result.verdict.usable and result.slope.value.item() == pytest.approx(0.2, rel=0.03)
+
+
+def test_checks_and_validation_leave_out_the_same_stretches():
+    outputs, inputs = lag_log()
+    run = cd.Trajectory(outputs=outputs, inputs=inputs)
+    outputs, inputs = lag_log(1)
+    outputs[300:370] = inputs[300:370] = 0
+    outputs[600] += 30
+    later = cd.Trajectory(outputs=outputs, inputs=inputs)
+    result = cd.fit(run, validation=later)
+    assert result.verdict.usable and "validation" in with_code(result.notes, "shutdown")[0]
+    assert result.assessment.find("validation", 1).rmse.item() < 0.03
+    outcome = cd.check(result, later)
+    assert outcome.holds and not outcome.changes and len(with_code(outcome.findings, "shutdown", "spikes")) == 2
+
+
+def test_no_proof_rests_on_rows_that_were_chosen_by_their_values():
+    rng = np.random.default_rng(0)
+    plant = cd.LinearSystem([[0.8, 0.1], [0, 0.6]], [[0.0], [1]], noise_cov=0.01)
+    run = cd.simulate(plant, 2000, rng.standard_normal(2000), rng=rng)
+    assert cd.fit(run).certificate.grade == "proven"
+    states = run.states.copy()
+    states[900, 0] += 50
+    spoilt = replace(run, states=states)
+    assert cd.fit(spoilt).certificate.grade == "approximate"
+    named = cd.fit(spoilt, cd.Linear())
+    assert named.rows == cd.fit(run, cd.Linear()).rows and not with_code(named.notes, "spikes")

@@ -68,9 +68,9 @@ class Readings:
 
     @cached_property
     def reversals(self) -> Array:
-        """How often the signal has turned before each reading, other than by flickering between two levels."""
+        """How often the signal has turned before each reading, other than by flickering about one level."""
         larger = np.maximum(self.sizes[:-1], self.sizes[1:])
-        turns = (np.sign(self.changes[:-1]) * np.sign(self.changes[1:]) < 0) & (larger > 1.5 * self.quantum)
+        turns = (np.sign(self.changes[:-1]) * np.sign(self.changes[1:]) < 0) & (larger > 2.5 * self.quantum)
         return np.concatenate([[0, 0], np.cumsum(turns)])
 
     def is_noisy_before(self, places: Array) -> Array:
