@@ -95,6 +95,10 @@ class SubspaceModels:
         """A model from each forecast. The first suits prediction, and the second simulation."""
         return [self._model(states[:order]) for states in self._state_maps]
 
+    def poles(self, order: int) -> Array:
+        """Those of the model that suits simulation."""
+        return np.linalg.eigvals(self._model(self._state_maps[1][:order])[:order, 1 : 1 + order])
+
     def _model(self, to_state: Array) -> Array:
         order, level = len(to_state), self.root[:, :1]
         now, later = self.past @ to_state.T, self.root[:, 1 + self.width :] @ to_state.T
