@@ -38,8 +38,8 @@ class LinearSystem(System):
     input-output models are: w = K v, and `noise_cov` is the covariance of v. `dt` is the sample time.
 
     The first `warmup` measurements of a run set its initial state. Where the state is not measured, `state_mean` and
-    `state_cov` may give a Gaussian prior for it. With `at_rest`, the prior's mean is the state at rest on the run's
-    first input.
+    `state_cov` may give a Gaussian prior for it. With `at_rest`, a run is expected to start at rest on its first
+    input, or else in `state_mean` where its first rows allow that.
 
     The last `disturbance_size` states describe a disturbance, such as a drift, and no input reaches them. Poles,
     stability, gains and responses are those of the `plant` without them. A fit sets `channels`, from which
@@ -483,9 +483,10 @@ class LinearSystem(System):
         slopes, targets = found.slopes[is_read] / sizes[:, None], errors / sizes
         if self.state_cov is not None:
             return mean + start.likely_shift(slopes, targets, covariance_root(self.state_cov))[0]
-        return mean + (
-            start.shift_from_rest(form, slopes, targets) if self.at_rest else start.free_shift(slopes, targets)
-        )
+        if not self.at_rest:
+            return mean + start.free_shift(slopes, targets)
+        known = None if self.state_mean is None else self.state_mean - mean
+        return mean + start.shift_from_rest(form, slopes, targets, known)
 
     @cached_property
     def _forgets(self) -> bool:

@@ -99,8 +99,8 @@ def likely_shift(slopes: Array, targets: Array, root: Array) -> tuple[Array, flo
     return root @ (right.T @ (values * seen / variances)), float(deviance)
 
 
-def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array) -> Array:
-    """The likeliest change from a state at rest.
+def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array, known: Array | None) -> Array:
+    """The likeliest change from a state at rest. A `known` one, as that of the fitted log, is preferred where it fits.
 
     The level of an integrator is free, and the noise has moved the state as it usually does. Beyond that, the start is
     the one under which the errors are likeliest: at rest, at rest on other inputs, or amid a transient, and with a
@@ -115,6 +115,10 @@ def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array) -> Ar
     )
     usual = np.hstack([levels, covariance_root(system.gramian(min(steps, WARMUPS * system.warmup)))])
     shift, deviance = likely_shift(slopes, targets, usual)
+    if known is not None:
+        left = targets - slopes @ known
+        if likely_shift(slopes, left, usual)[1] < deviance + REST_ODDS:
+            return known + shift_from_rest(system, slopes, left, None)
     unexplained = np.sum((targets - slopes @ free_shift(slopes, targets)) ** 2)
     if deviance - likely_shift(slopes, 0 * targets, usual)[1] - unexplained < REST_ODDS:
         return shift  # no other start could gain its odds

@@ -72,6 +72,7 @@ class Blocks:
         signals, states = self.signals, state_count(poles)
         outputs, is_direct = signals.outputs[:, self.outputs], np.array(signals.delays) == 0
         table = mode_table(poles, signals.inputs, outputs, signals.edges, is_direct)
+        table[-1 - len(self.outputs)] = signals.offset
         table *= self.is_read
         fits = zip(*(self._fitted(table, states, whitener) for whitener in self._loads), strict=True)
         for own in zip(*(np.moveaxis(np.concatenate(parts), -1, 0) for parts in fits), strict=True):
@@ -108,4 +109,6 @@ class Blocks:
             level = (signed[:, 1 + block].reshape(-1, len(raw)) @ total - left.sum(axis=1)) / (self.counts.sum() - size)
             left = (left - level[:, None]) * self.is_read[span]
             errors[:, block] = np.einsum("ij,ij->i", left, left).reshape(-1, count) / size + EXACT
+        if self.signals.offset:  # under a drift, the level is that of the first rows; a model needs the mean one
+            solved[:, :, -1] += signed @ total / self.counts.sum()
         return solved.swapaxes(1, 2), np.array(shifts) @ signed[:, :1].mT, errors
