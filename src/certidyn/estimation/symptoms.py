@@ -111,6 +111,30 @@ def fed_back_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
     )
 
 
+def is_controlled(runs: Sequence[Trajectory]) -> bool:
+    """Whether the measurements explain nine tenths of what is new in an input's usual moves."""
+    run, lags = _rows_with_readings(max(runs, key=len)[:TRIMMED_ROWS]), 4
+    table = sliding_window_view(np.hstack([run.drive, run.measured]), lags + 1, axis=0)
+    table, count = table[~np.isnan(table).any(axis=(1, 2))], len(run.input_names)
+    own = np.column_stack([np.ones(len(table)), table[:, :count, :-1].reshape(len(table), -1)])
+    whole = np.hstack([own, table[:, count:].reshape(len(table), -1)])
+    if len(table) < 3 * whole.shape[1]:
+        return True
+    return any(
+        np.median(_trimmed_errors(signal, whole)) ** 2 < 0.1 * np.median(_trimmed_errors(signal, own)) ** 2
+        for signal in table[:, :count, -1][:, ~_is_commanded(run.drive)].T
+    )
+
+
+def _trimmed_errors(signal: Array, regressors: Array) -> Array:
+    """The sizes of the errors of a regression that leaves out the worst quarter of the rows, such as jumps."""
+    left = np.convolve(np.abs(np.diff(signal, prepend=signal[0])), np.ones(4))[: len(signal)]
+    for _ in range(4):
+        kept = left <= np.quantile(left, 0.75)
+        left = np.abs(signal - regressors @ _regress(signal[kept, None], regressors[kept]).coefficients[0])
+    return left
+
+
 def _rows_with_readings(run: Trajectory) -> Trajectory:
     """A run whose readings are sparse, at their rate. A mean of the inputs would hide their answer to one reading."""
     rows = np.flatnonzero(~has_missing(run.measured))
@@ -134,14 +158,7 @@ def _follows_but_for_jumps(signal: Array, measured: Array, past: Array) -> bool:
 
     Behind a direct term, every move would show there. Under a controller, the steps of its set point do not.
     """
-    errors = []
-    for regressors in (past, np.hstack([past, measured])):
-        left = np.convolve(np.abs(np.diff(signal, prepend=signal[0])), np.ones(4))[: len(signal)]
-        for _ in range(4):
-            kept = np.abs(left) <= np.quantile(np.abs(left), 0.75)
-            left = signal - regressors @ _regress(signal[kept, None], regressors[kept]).coefficients[0]
-        errors.append(np.abs(left))
-    news, unexplained = errors
+    news, unexplained = _trimmed_errors(signal, past), _trimmed_errors(signal, np.hstack([past, measured]))
     usual, least = np.median(news), np.median(unexplained)
     stands_out = (unexplained > 100 * least) if least < 0.02 * usual else (news > 9 * usual)
     stands_out &= np.convolve(stands_out, [0, 1, 1, 1])[: len(signal)] == 0  # later rows hold the jump in their past

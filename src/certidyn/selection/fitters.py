@@ -28,11 +28,10 @@ from certidyn.families.nonlinear_state_space.fit import fit_network
 from certidyn.families.nonlinear_state_space.structure import NonlinearStateSpace
 from certidyn.families.physical.axis import Axis
 from certidyn.families.physical.thermal import Thermal
-from certidyn.families.state_space.band_fit import fit_in_band, suits_band
 from certidyn.families.state_space.noisy_states import fit_noisy_states
-from certidyn.families.state_space.rivals import fit_state_space
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.families.transfer_function.structure import TransferFunction
+from certidyn.selection.state_space import fit_state_space
 from certidyn.systems.structure import Structure
 
 
@@ -55,13 +54,6 @@ def _fit_linearised(point: Linearised, runs: Sequence[Trajectory], options: Opti
     return whole.linearise(None if point.is_steady else point.state, point.inputs)
 
 
-def _fit_state_space(structure: StateSpace, runs: Sequence[Trajectory], options: Options) -> Result:
-    band = options.band
-    if band is not None and (band.is_stated or suits_band(structure, runs, band)):
-        return fit_in_band(structure, runs, options, band)
-    return fit_state_space(structure, runs, options)
-
-
 def _fit_transfer_function(structure: TransferFunction, runs: Sequence[Trajectory], options: Options) -> Result:
     from certidyn.families.transfer_function.fit import TransferFunctionFit  # which loads Numba
 
@@ -81,7 +73,7 @@ FITTERS: dict[type, Callable[[Any, Sequence[Trajectory], Options], Result]] = {
     Nonlinear: fit_nonlinear,
     NonlinearStateSpace: fit_network,
     Regression: fit_regression,
-    StateSpace: _fit_state_space,
+    StateSpace: fit_state_space,
     Thermal: Thermal.fit,
     TransferFunction: _fit_transfer_function,
 }

@@ -12,11 +12,10 @@ from certidyn.estimation.band_regression import fit_regression_in_band
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import free_run_error
-from certidyn.estimation.rivalry import AVERAGED_EXCESS, averaging_note
 from certidyn.estimation.structure import Regression
 from certidyn.families.state_space.band_fit import fit_in_band, suits_band
 from certidyn.families.state_space.structure import StateSpace
-from certidyn.selection.default import WORTHWHILE
+from certidyn.selection.state_space import CLEARLY_BETTER
 from certidyn.systems.structure import Structure
 
 Fitter = Callable[[Structure | None, Sequence[Trajectory], Options], Result]
@@ -70,12 +69,6 @@ def _of_modes(runs: Sequence[Trajectory], options: Options, band: Band) -> Resul
 
 
 def _beside(modal: Result, other: Result, runs: Sequence[Trajectory]) -> Result:
-    """The modes stay unless the default of all frequencies simulates far better. If a little, both are averaged."""
-    own = free_run_error(modal.system, runs)
-    theirs = min(free_run_error(system, runs) for system in (other.system, *other.averaged))
-    if own > AVERAGED_EXCESS * theirs and other.certificate.grade != "none":
-        return other
-    if not other.averaged or theirs > WORTHWHILE * own:
-        return modal
-    averaged = (modal.system, *other.averaged)
-    return replace(modal, averaged=averaged, notes=(*modal.notes, averaging_note(len(averaged))))
+    """The modes stay unless the default of all frequencies simulates clearly better."""
+    is_better = free_run_error(other.system, runs) < CLEARLY_BETTER * free_run_error(modal.system, runs)
+    return other if is_better and other.certificate.grade != "none" else modal

@@ -1,52 +1,70 @@
-"""What one long regression says of a log before any family is searched, so that hopeless ones can be skipped."""
+"""What long regressions say of a log before any family is searched, so that hopeless ones can be skipped."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from certidyn.data.arrays import column_range
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.rivalry import log_determinant
-from certidyn.estimation.symptoms import first_rows, is_closed_loop
+from certidyn.estimation.options import Options
+from certidyn.estimation.regress import fit_regression
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.rivalry import DECISIVE, PRICE, log_determinant
+from certidyn.estimation.symptoms import first_rows, is_closed_loop, is_controlled
+from certidyn.families.arx.fit import fit_arx
+from certidyn.families.arx.structure import ARX
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.subspace import SubspaceModels
 
-MOST_ROWS = 20_000
+MOST_ROWS, MOST_PILOT_ROWS = 20_000, 100_000
 COUPLED = 0.15  # by which the other outputs' past must lower the logarithm of each one's variance
-PLAIN_LAGS, PLAIN = 8, 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Prospects:
+    """`lags` is what the pilot may choose."""
+
     runs: Sequence[Trajectory]
+    options: Options
+    lags: ARX = field(default_factory=ARX)
 
     @cached_property
     def closed_loop(self) -> bool:
         return is_closed_loop(self.runs)
 
-    @property
-    def has_still_input(self) -> bool:
-        """Whether an input makes no move after the first rows of each run."""
-        ranges = [np.diff(column_range(run.drive[2:-1]), axis=0)[0] > 0 for run in self.runs if len(run) > 3]
-        return bool(ranges) and not np.max(ranges, axis=0).all()
+    @cached_property
+    def is_controlled(self) -> bool:
+        """Whether a controller sets an input. One that merely reacts to the plant is mostly set by something else."""
+        return self.closed_loop and (self.runs[0].setpoints is not None or is_controlled(self.runs))
 
-    @property
-    def has_plain_inputs(self) -> bool:
-        """Whether the changes of some input are smooth, as those of a few sinusoids are and those of steps are not."""
-        changes = np.diff(max(first_rows(self.runs, MOST_ROWS), key=len).drive[:-1], axis=0)
-        for signal in np.nan_to_num(changes).T if len(changes) > 2 * PLAIN_LAGS else ():
-            windows = sliding_window_view(signal, PLAIN_LAGS)
-            values = np.linalg.eigvalsh(windows.T @ windows)
-            if values[2] < PLAIN**2 * values[-1]:
-                return True
-        return False
+    @cached_property
+    def pilot(self) -> Result:
+        """The ARX model with chosen lags, which is quick, finds long delays, and starts the state-space search."""
+        return fit_arx(self.lags, first_rows(self.runs, MOST_PILOT_ROWS), self.options)
 
-    def may_beat(self, misfit: float, price: float) -> bool:
+    @cached_property
+    def whole_pilot(self) -> Result:
+        """That model on all the rows."""
+        if sum(map(len, self.runs)) <= MOST_PILOT_ROWS:
+            return self.pilot
+        assert isinstance(self.pilot.structure, ARX)
+        return replace(
+            fit_regression(self.pilot.structure, self.runs, self.options).approximate, notes=self.pilot.notes
+        )
+
+    @cached_property
+    def may_be_linear(self) -> bool:
+        """Whether the pilot's errors leave it open that the plant is linear and does not change."""
+        try:
+            checks = self.pilot.certificate.checks
+        except InputError:  # there are too few rows to tell
+            return True
+        return not any(one.name in ("nonlinearity", "drift") and one.p_value < DECISIVE for one in checks)
+
+    def may_beat(self, misfit: float) -> bool:
         """Whether the long regression's one-step error is below a model's by more than chance allows."""
         long = self._long
         if long is None:
@@ -54,7 +72,7 @@ class Prospects:
         spent, outputs = long.coefficients.size, long.outputs
         floor = long.floor + 2 * np.log(long.signals.scale[long.inputs :]).sum()
         sampling = 3 * math.sqrt(2 * outputs / long.count) * (long.count < 0.9 * sum(map(len, self.runs)) - long.lags)
-        return bool(long.count * (misfit - floor - sampling) > 2 * math.sqrt(2 * spent) + price * outputs)
+        return bool(long.count * (misfit - floor - sampling) > 2 * math.sqrt(2 * spent) + PRICE * outputs)
 
     @cached_property
     def are_outputs_coupled(self) -> bool:

@@ -50,7 +50,7 @@ class Result(Printed):
     is first asked for, from `source`: the data, or in a loaded result the assessment that was made of it.
 
     `rivals` is an uncertainty that allows for other forms of model too. It then stands in for the certificate's own.
-    Where there are `averaged` systems, `simulate` gives the mean of their free runs in place of that of `system`.
+    A fit from a file of format version 2 may hold `averaged` systems, and then simulates the mean of their free runs.
     `band` holds the frequencies that a fit speaks for, where those were stated or its form was chosen from the data.
     """
 

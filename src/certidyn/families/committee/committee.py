@@ -31,7 +31,7 @@ class Panel:
         scores = np.array([np.log(one.errors).mean(axis=1) for one in sets])
         weights = np.exp(SHARPNESS * (scores.min() - scores))
         kept = np.flatnonzero(weights.sum(axis=1) >= LEAST_WEIGHT * weights.sum())
-        return cls(blocks, [sets[index] for index in kept], weights[kept] / weights[kept].sum())
+        return cls(blocks, [sets[index] for index in kept.tolist()], weights[kept] / weights[kept].sum())
 
     @cached_property
     def scores(self) -> Array:
@@ -44,14 +44,14 @@ class Panel:
 
     def summed(self) -> tuple[Realisation, Array]:
         """The weighted sum of the members, and its direct term."""
-        signals, parts, direct = self.blocks.signals, [], 0.0
+        signals, parts, direct = self.blocks.signals, [], []
         firsts = signals.inputs[signals.edges[:, 0]]
         for one, weights in self._pairs:
             A, B, C, D = matrices(one.poles, (weights @ one.coefficients[:, :-1, 0]).reshape(-1, firsts.shape[1]))
             at_rest = firsts @ np.linalg.solve(np.eye(len(A)) - A, B).T
             parts.append(Realisation(A, B, C, at_rest + np.tensordot(weights, one.starts, 1)))
-            direct = direct + D
-        return Realisation.joined(parts, shares_output=True), np.asarray(direct)
+            direct.append(D)
+        return Realisation.joined(parts, shares_output=True), np.sum(direct, axis=0)
 
     @property
     def _pairs(self) -> list[tuple[Members, Array]]:

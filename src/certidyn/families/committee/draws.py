@@ -114,7 +114,9 @@ def _chosen(panel: Panel, output: int, rng: np.random.Generator) -> list[Member]
     for pick in [picks[0], *rng.permutation(picks[1:])]:
         index, fit = np.unravel_index(pick, panel.weights.shape)
         poles, fitted = panel.sets[index].poles, panel.sets[index].coefficients[fit].T
-        units = np.append(np.resize(1 / signals.scale[:inputs], fitted.shape[1] - 1), 1) * signals.scale[inputs + output]
+        units = (
+            np.append(np.resize(1 / signals.scale[:inputs], fitted.shape[1] - 1), 1) * signals.scale[inputs + output]
+        )
         whole, *left_out = fitted * units
         root = math.sqrt((BLOCKS - 1) / BLOCKS) * (left_out - whole)
         whole[-1] += signals.centre[inputs + output]

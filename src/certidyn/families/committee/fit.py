@@ -9,7 +9,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.disturbance_fit import DisturbanceFit, Likelihood, fit_disturbance
+from certidyn.estimation.disturbance_fit import DisturbanceFit, fit_disturbance
 from certidyn.estimation.disturbance_fit import Signals as Residuals
 from certidyn.estimation.options import Options
 from certidyn.estimation.residual_checks import check_residuals
@@ -33,6 +33,7 @@ from certidyn.systems.output_error import usual_warmup
 
 MOST_ROWS = 20_000
 READINGS_PER_BLOCK = 6
+COMPARED_STEPS = 500
 NOTE = Note(
     "committee",
     "No single form follows the log as well on held-out rows, so the model is the weighted mean of many linear fits, "
@@ -62,9 +63,23 @@ class CommitteeFit:
     def system(self) -> LinearSystem:
         return self._system(self._surroundings)
 
+    @cached_property
+    def error(self) -> float:
+        """A typical member's free-run error on held-out blocks, over the spread, as a geometric mean."""
+        return float(np.exp(np.mean([panel.scores for panel in self.committee.panels]) / 2))
+
+    def error_of(self, system: LinearSystem) -> float:
+        """The same for a system of a few numbers, which is not fitted again for each block."""
+        signals = self.signals
+        with np.errstate(all="ignore"):
+            errors = np.vstack([run.measured - system.free_run(run) for run in self.runs])[signals.origins]
+            pairs = zip(self.committee.panels, (errors / signals.scale[len(signals.delays) :]).T, strict=True)
+            error = np.exp(np.mean([np.log(panel.blocks.squared_errors(own)) for panel, own in pairs]) / 2)
+        return float(np.nan_to_num(error, nan=np.inf))
+
     def result(self) -> FilterResult:
         channels, confidence = self.runs[0].channels, self.options.confidence
-        structure = replace(self.structure, order=self.system.state_size - self.system.disturbance_size - sum(shifts(self.signals.delays)), focus="simulation")
+        structure = replace(self.structure, order=len(self.committee.plant[0].A), focus="simulation")
         draws = CommitteeDraws.of(self.committee, self._surroundings, confidence)
         certificate = self._certificate(structure, draws)
         rows, source = int(self.signals.readings.min()), Source(tuple(self.runs), self._refit)
@@ -105,7 +120,9 @@ class CommitteeFit:
         disturbance = side_by_side([one.form.model(one.theta.tolist()) for one in self._disturbances])
         spacing = round(len(signals) / signals.readings.min())
         warmup = spacing * usual_warmup(signals.typical_length // spacing, 2)
-        return Surroundings(signals.centre[:inputs], tuple(shifts(signals.delays)), disturbance, noise_cov, self.runs[0].dt, warmup)
+        return Surroundings(
+            signals.centre[:inputs], tuple(shifts(signals.delays)), disturbance, noise_cov, self.runs[0].dt, warmup
+        )
 
     def _system(self, surroundings: Surroundings) -> LinearSystem:
         (plant, direct), signals = self.committee.plant, self.signals
@@ -130,28 +147,18 @@ class CommitteeFit:
         return check_residuals(self._innovations[rows], response, inputs, self.runs[0].names, Noise())
 
     def _certificate(self, structure: StateSpace, draws: CommitteeDraws) -> Certificate:
-        """The members are of other orders, so each draw is taken to the nearest C and D beside the system's A and B."""
-        channels, signals, (plant, _) = self.runs[0].channels, self.signals, self.committee.plant
-        core, order, layout = self.system.working_form(self.runs[0][:1])[0], len(plant.A), structure.layout(channels)
+        signals, layout = self.signals, structure.layout(self.runs[0].channels)
+        core = self.system.working_form(self.runs[0][:1])[0]
         assert isinstance(core, LinearSystem)
-        core, outputs = core.plant, len(channels.measured)
-        estimate = np.block(
-            [
-                [core.offset[:, None], core.A, core.B, np.zeros((order, outputs))],
-                [core.output_offset[:, None], core.C, core.D, np.eye(outputs)],
-            ]
-        )[:, 1 - structure.offset :]
-        steps = min(len(signals), 500)
-        basis = core.unchecked(C=np.eye(order), D=np.zeros(core.B.shape)).step_response(steps)
-        errors = np.array([one.step_response(steps) for one in draws.sample(2 * len(draws.choices), np.random.default_rng(0))])
-        errors = (errors - self.system.step_response(steps)).transpose(0, 2, 1, 3).reshape(len(errors), outputs, -1)
-        deviations = np.zeros((len(errors), *estimate.shape))
-        first = int(structure.offset)
-        deviations[:, order:, first : first + order] = errors @ np.linalg.pinv(basis.swapaxes(0, 1).reshape(order, -1), 1e-4)
-        spread = Spread.of_deviations(estimate, deviations / np.sqrt(len(errors)), len(errors), self.options.confidence)
+        plant, (outputs, order), first = core.plant, core.plant.C.shape, int(structure.offset)
+        state_rows = np.column_stack([plant.offset, plant.A, plant.B, np.zeros((order, outputs))])
+        output_rows = np.column_stack([plant.output_offset, plant.C, plant.D, np.eye(outputs)])
+        estimate = np.vstack([state_rows, output_rows])[:, 1 - first :]
+        deviations = np.zeros((len(draws.choices), *estimate.shape))
+        deviations[:, order:, first : first + order] = _errors_of_c(plant, draws, min(len(signals), COMPARED_STEPS))
         scales = np.concatenate([np.ones(first + order), signals.scale, np.ones(order), signals.scale[-outputs:]])
         return Certificate.approximate(
-            spread,
+            Spread.of_deviations(estimate, deviations, len(deviations), self.options.confidence),
             layout,
             scales,
             method="a committee, with a block jackknife",
@@ -160,3 +167,15 @@ class CommitteeFit:
             remarks=[BASIS],
             bounded=np.flatnonzero([term.part in ("A", "B") for term in layout.terms]),
         )
+
+
+def _errors_of_c(plant: LinearSystem, draws: CommitteeDraws, steps: int) -> Array:
+    """The members have other orders, so each draw counts by the change of C that comes nearest to its step response."""
+    prompt = replace(draws, surroundings=replace(draws.surroundings, shifts=()))
+    systems = prompt.sample(len(draws.choices), np.random.default_rng(0))
+    errors = np.array([one.step_response(steps) for one in systems]) - plant.step_response(steps)
+    states = plant.unchecked(C=np.eye(plant.state_size), D=0 * plant.B).step_response(steps)
+    inverse = np.linalg.pinv(states.swapaxes(0, 1).reshape(plant.state_size, -1), 1e-4)
+    return np.asarray(
+        errors.swapaxes(1, 2).reshape(len(systems), plant.output_size, -1) @ inverse / len(systems) ** 0.5
+    )

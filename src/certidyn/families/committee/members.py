@@ -88,14 +88,14 @@ class Blocks:
         count, spans = len(self.outputs), list(map(slice, self.cuts[:-1], self.cuts[1:]))
         white = table.copy() if whitener is None else whitener(table)
         variance = float(np.mean(white[-count:] ** 2)) + EXACT
-        raw, shifts, charge = table[states:].copy(), [], 0.0
+        raw, shifts = table[states:].copy(), []
         for first, last in self.signals.edges:  # the start is no part of the model, so every fit finds it afresh
             decays, rest = white[:states, first:last], white[states:, first:last]
             shift = np.linalg.solve(decays @ decays.T + START_RIDGE * variance * np.eye(states), decays @ rest.T)
             rest -= shift.T @ decays
             raw[:, first:last] -= shift.T @ table[:states, first:last]
             shifts.append(shift)
-            charge = charge + START_RIDGE * variance * shift.T @ shift
+        charge = START_RIDGE * variance * sum(shift.T @ shift for shift in shifts)
         grams = np.array([white[states:, span] @ white[states:, span].T for span in spans])
         grams = grams.sum(axis=0) + charge - np.concatenate([0 * grams[:1], grams])
         penalties = np.multiply.outer(RIDGES * variance * self.counts.sum(), np.eye(len(raw) - count))

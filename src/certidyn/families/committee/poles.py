@@ -38,7 +38,9 @@ def _refined(poles: Array, signals: Signals) -> Array:
 
 
 def _theta_of(poles: Array) -> Array:
-    return np.array([part for pole in poles.tolist() for part in ([pole.real, pole.imag] if pole.imag else [pole.real])])
+    return np.array(
+        [part for pole in poles.tolist() for part in ([pole.real, pole.imag] if pole.imag else [pole.real])]
+    )
 
 
 @dataclass(frozen=True, eq=False)

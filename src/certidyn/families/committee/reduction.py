@@ -31,7 +31,9 @@ class Realisation(NamedTuple):
         from certidyn.systems.kernels import propagate
 
         offset, pairs = np.zeros(len(self.A)), zip(self.starts, signals.edges, strict=True)
-        return np.vstack([propagate(self.A, self.B, offset, start, signals.inputs[a : b - 1]) for start, (a, b) in pairs])
+        return np.vstack(
+            [propagate(self.A, self.B, offset, start, signals.inputs[a : b - 1]) for start, (a, b) in pairs]
+        )
 
     def reduced(self, signals: Signals, allowed: Array) -> "Realisation":
         """The lowest order whose free run departs from this one's by no more than is `allowed` for each output.

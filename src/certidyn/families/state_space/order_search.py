@@ -1,7 +1,7 @@
 """Fit a state-space model of each order, until higher ones bring nothing."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,23 +23,17 @@ PATIENCE = 3  # orders in a row that bring nothing, before the search ends
 UNEXPLAINED = 0.3  # a log determinant this far above a long ARX model's keeps the search going
 MEMORY_CHARGE = 10  # in parameters: such a predictor fits a level with its initial state, and makes a poor observer
 MOST_COMPLETED = 2
-FOLDS = 8
 RACED, RACE_ITERATIONS, SEARCH_ITERATIONS = 2, 2, 20
 IDLE = 0.5  # in deviance
 RIVAL = 10.0  # in deviance: an order that stays further above the best is no rival
-WORTHWHILE = 0.95  # a larger model must cut the cross-validated error to this share
 
 
 class OrderChoice(NamedTuple):
-    """A model of all the rows, and the highest order that was tried.
-
-    For a model that was fitted to simulate, `optimism` is its cross-validated error over its error on the fitted rows.
-    """
+    """A model of all the rows, and the highest order that was tried."""
 
     problem: FilterProblem
     model: FilterModel
     tried: int
-    optimism: float = 1.0
 
     @property
     def size(self) -> float:
@@ -100,20 +94,12 @@ class OrderSearch:
         """The model of each order that minimises the one-step error. Of a long record, only those near the best."""
         return self._predictors
 
-    def simulators(self) -> list[OrderChoice]:
-        """The model of each order that minimises the free-run error. Of a long record, only the best few."""
-        return self._simulators
-
-    def predictors_from_simulators(self) -> list[OrderChoice]:
-        """A fit of the free-run error finds modes that a search by the one-step error misses, so it is a start."""
-        if not self._simulators or self.orders[0] > self.usual:
-            return []
-        best, problem, found = min(self._simulators, key=_held_out), self.whole.on(self.sample), []
-        starts = [best.model.theta]
-        for _ in [order for order in self.orders if best.model.order <= order < best.model.order + PATIENCE]:
-            found.append(OrderChoice(problem, best_of(problem, starts, 25), self.orders[-1]))
-            starts = _extended(found[-1].model)
-        return self._completed(found, lambda choice: choice.score, self.orders[-1])
+    def simulator(self) -> OrderChoice:
+        """The model of the lowest order that minimises the free-run error."""
+        order, problem = self.allowed[0], FilterProblem(self.sample, "simulation")
+        known = [choice.model.theta for choice in vars(self).get("_predictors", []) if choice.model.order == order]
+        model = best_of(problem, [*self.starts(order, None), *known], SEARCH_ITERATIONS)
+        return self._finished(OrderChoice(problem, model, order))
 
     def starts(self, order: int, previous: FilterModel | None) -> Iterable[Array]:
         """First guesses for an order, given the model of the order below."""
@@ -146,7 +132,7 @@ class OrderSearch:
                 for one in found[max(len(found) - PATIENCE - 2, 0) :]
             ]
             found += [OrderChoice(self.whole, model, order) for model in unrefined]
-        return self._completed(found, lambda choice: choice.score, order)
+        return self._completed(found, order)
 
     @cached_property
     def _surveyed(self) -> dict[int, float]:
@@ -159,46 +145,23 @@ class OrderSearch:
                 break
         return scores
 
-    def free_run_fits(self, iterations: int) -> Iterator[FilterModel]:
-        """For each order in turn, the model of the sample with the least free-run error."""
-        problem, previous = FilterProblem(self.sample, "simulation"), None
-        known = {choice.model.order: [choice.model.theta] for choice in vars(self).get("_predictors", [])}
-        for order in self.orders:
-            previous = best_of(problem, [*self.starts(order, previous), *known.get(order, [])], iterations)
-            yield previous
-
-    @cached_property
-    def _simulators(self) -> list[OrderChoice]:
-        problem, found, best = FilterProblem(self.sample, "simulation"), list[OrderChoice](), None
-        for order, model in zip(self.orders, self.free_run_fits(SEARCH_ITERATIONS), strict=True):
-            if np.isfinite(model.cost):
-                found.append(OrderChoice(problem, model, order, math.sqrt(problem.linearise(model, FOLDS).optimism())))
-                if best is None or _held_out(found[-1]) < WORTHWHILE * _held_out(best):
-                    best = found[-1]
-            if (best and order >= best.tried + PATIENCE + 1) or _is_exact(model):
-                break
-        return self._completed(found, _held_out, order)
-
-    def _completed(
-        self, found: list[OrderChoice], key: Callable[[OrderChoice], float], tried: int
-    ) -> list[OrderChoice]:
-        """The best models, refined on all the rows and to the end."""
+    def _completed(self, found: list[OrderChoice], tried: int) -> list[OrderChoice]:
+        """The models that add something to the order below, best first. Of a long record, only the best few."""
         costs = [math.inf, *(one.model.cost for one in found)]
-        ranked = [one for one, before in zip(found, costs, strict=False) if _is_new(one.model.cost, before)]
-        ranked.sort(key=key)
-        completed = [one._replace(tried=tried) for one in ranked[: None if self._is_whole else MOST_COMPLETED]]
-        for index, choice in enumerate(completed[: 1 if self._is_whole else None]):
-            problem = choice.problem.on(self.signals)
-            iterations = (
-                (60 if choice.model.order <= self.usual else 10)
-                if self._is_whole
-                else 2
-                if index or problem.goal == "simulation"
-                else 6
-            )
-            model = problem.refine(problem.adopt(choice.model), iterations, roughly=not self._is_whole)
-            completed[index] = choice._replace(problem=problem, model=model)
-        return completed
+        new = (
+            one._replace(tried=tried) for one, cost in zip(found, costs, strict=False) if _is_new(one.model.cost, cost)
+        )
+        ranked = sorted(new, key=lambda choice: choice.score)
+        if self._is_whole:
+            return [*map(self._finished, ranked[:1]), *ranked[1:]]
+        return [self._finished(choice) for choice in ranked[:MOST_COMPLETED]]
+
+    def _finished(self, choice: OrderChoice) -> OrderChoice:
+        """A model refined on all the rows. Where those are many, or its order is high, a few steps must do."""
+        problem = choice.problem.on(self.signals)
+        iterations = 60 if self._is_whole and choice.model.order <= self.usual else 6
+        model = problem.refine(problem.adopt(choice.model), iterations, roughly=not self._is_whole)
+        return choice._replace(problem=problem, model=model)
 
     @property
     def _is_whole(self) -> bool:
@@ -226,10 +189,6 @@ def descended(
 def _is_new(cost: float, before: float) -> bool:
     """Whether a model is allowed, and is more than that of the order below with an idle state."""
     return math.isfinite(cost) and abs(cost - before) > IDLE
-
-
-def _held_out(choice: OrderChoice) -> float:
-    return choice.optimism * choice.model.error
 
 
 def _is_exact(model: FilterModel) -> bool:

@@ -1,4 +1,4 @@
-"""State-space models of each order, delay and focus, as rivals in a contest."""
+"""State-space models of each order and delay, as rivals in a contest."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,44 +12,16 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.results.scores import free_run_error
-from certidyn.estimation.rivalry import DECISIVE, Contest, Rival
+from certidyn.estimation.rivalry import Rival
 from certidyn.estimation.symptoms import is_closed_loop
-from certidyn.families.arx.fit import NO_DIRECT_TERM, fit_arx
+from certidyn.families.arx.fit import NO_DIRECT_TERM
 from certidyn.families.arx.structure import ARX
 from certidyn.families.state_space.drift import DriftSearch
-from certidyn.families.state_space.fit import StateSpaceFit, parameter_count
-from certidyn.families.state_space.order_search import MOST_PARAMETERS, SEARCH_ROWS, OrderChoice, OrderSearch
+from certidyn.families.state_space.fit import StateSpaceFit
+from certidyn.families.state_space.order_search import OrderChoice, OrderSearch
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import StateSpace
 from certidyn.guarantees.noise import Noise
-
-MOST_UNEXPLAINED = 0.3  # of the spread, by a fit of the free-run error under feedback, whose bias is then small
-
-
-def fit_state_space(structure: StateSpace, runs: Sequence[Trajectory], options: Options) -> Result:
-    """Subspace starts, refined by maximum likelihood and, where the checks reject those, on the simulation error."""
-    channels = runs[0].channels
-    if (count := parameter_count(structure.order or 1, channels)) > MOST_PARAMETERS:
-        raise InputError(
-            f"This model has {count} parameters; the limit is {MOST_PARAMETERS}. Use a lower order or fewer "
-            "channels, or fit ARX."
-        )
-    if structure.focus == "simulation" and not channels.inputs:
-        raise InputError("focus='simulation' needs inputs to simulate from, and this log has none. Leave focus out.")
-    needed = count // len(channels.measured) + 4 * (structure.order or 1) + 4
-    Signals.of(runs, structure.delays(channels) or (1,) * len(channels.inputs), structure.offset, needed)
-    pilot = fit_arx(ARX(delay=structure.delay, offset=structure.offset), runs, Options(options.confidence, Noise()))
-    search, contest = StateSpaceRivals(structure, runs, options, pilot), Contest(runs)
-    contest.add(search.simulators() if structure.focus == "simulation" else search.predictors())
-    if not contest.rivals:
-        raise InputError("No state-space model with a stable predictor was found for this log. Fit ARX instead.")
-    if structure.focus == "simulation":
-        return contest.by_simulation(averages=False)
-    if channels.inputs and not (structure.focus or structure.drift) and (contest.is_doubtful or search.is_changing):
-        contest.add(search.simulators())
-        return contest.by_simulation(averages=structure.order is None)
-    return contest.by_likelihood()
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,36 +38,15 @@ class StateSpaceRivals:
         for search in self._searches:
             yield from self._rivals(search.predictors())
 
-    def simulators(self) -> Iterator[Rival]:
-        """The fits of the free-run error, and the predictors that start from the best of them.
-
-        Slowly sampled or averaged logs have a direct term, so in open loop one is allowed.
-        """
-        is_stated, channels = self.structure.focus == "simulation", self.runs[0].channels
-        if self.runs[0].setpoints is not None and not is_stated:
-            return
-        searches = self._searches
-        if self.structure.delay is None and not (is_stated or self._is_closed_loop or channels.are_states):
-            searches = [
-                *(one for one in searches if max(one.signals.delays) > 2),
-                self._search((0,) * len(channels.inputs)),
-            ]
-        for search in searches:
-            for rival in self._rivals(search.simulators()):
-                if is_stated or not self._is_closed_loop or free_run_error(rival.system, self.runs) < MOST_UNEXPLAINED:
-                    yield rival
-            if not is_stated:
-                yield from self._rivals(search.predictors_from_simulators())
-
-    @cached_property
-    def is_changing(self) -> bool:
-        """Whether the parts of the record call for different models, by Chow's test on the best predictor."""
-        choices = [choice for search in self._searches for choice in search.predictors()]
-        if not choices:
-            return True
-        problem, model = min(choices, key=lambda choice: choice.score)[:2]
-        problem = problem.on(problem.signals.sample(SEARCH_ROWS))
-        return problem.linearise(problem.adopt(model), 4).drift() < DECISIVE
+    def simulator(self) -> Rival:
+        """The fit of the free-run error at the stated order, or else the lowest, behind the better of the delays."""
+        searches = list(self._searches)
+        if self.structure.delay is None and not (self._is_closed_loop or self.runs[0].channels.are_states):
+            searches[-1] = self._search((0,) * len(self.runs[0].input_names))  # averaged rows have a direct term
+        best = min((search.simulator() for search in searches), key=lambda choice: choice.model.error)
+        if not np.isfinite(best.model.cost):
+            raise InputError("No stable state-space model was found for this log. Fit ARX instead.")
+        return next(self._rivals([best]))
 
     @cached_property
     def is_undetermined(self) -> bool:
@@ -153,8 +104,6 @@ class StateSpaceRivals:
                 choice.misfit,
                 choice.size,
                 partial(self._result, fit, tuple(notes)),
-                shares_poles=True,
-                optimism=choice.optimism,
                 bound=fit.uncertainty,
             )
 

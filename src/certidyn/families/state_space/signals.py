@@ -21,7 +21,8 @@ class Signals:
 
     An input with a delay beyond 1 is moved later by the excess. `centre` and `scale` undo the standardisation of the
     inputs and then the outputs. Without an `offset`, nothing is centred. Where a reading is missing, `is_read` is
-    false, and the output is interpolated for the first guesses.
+    false, and the output is interpolated for the first guesses. `origins` holds the place of each row in the runs,
+    laid end to end.
     """
 
     inputs: Array
@@ -32,17 +33,20 @@ class Signals:
     delays: tuple[int, ...]
     offset: bool
     is_read: Array
+    origins: Array
 
     @classmethod
     def of(cls, runs: Sequence[Trajectory], delays: Sequence[int], offset: bool, needed: int = 2) -> "Signals":
         """The rows of some runs, of which there must be `needed`."""
         moved = shifts(delays)
-        skip, parts = max(moved, default=0), []
-        for part in (part for run in runs for part in stretches(run)):
-            last = len(part) - bool(np.isnan(part.drive[-1]).any())
-            if np.isfinite(part.measured[skip:last]).sum(axis=0).min() >= 2:
-                inputs = [part.drive[skip - shift : last - shift, channel] for channel, shift in enumerate(moved)]
-                parts.append(np.column_stack([*inputs, part.measured[skip:last]]))
+        skip, parts, origins = max(moved, default=0), [], []
+        for first, run in zip(np.cumsum([0, *map(len, runs)]), runs, strict=False):
+            for part in stretches(run):
+                last = len(part) - bool(np.isnan(part.drive[-1]).any())
+                if np.isfinite(part.measured[skip:last]).sum(axis=0).min() >= 2:
+                    inputs = [part.drive[skip - shift : last - shift, index] for index, shift in enumerate(moved)]
+                    parts.append(np.column_stack([*inputs, part.measured[skip:last]]))
+                    origins.append(first + run.row_of(part) + np.arange(skip, last))
         is_read = ~np.isnan(np.vstack([runs[0].measured[:0], *(part[:, len(moved) :] for part in parts)]))
         require_rows(runs, int(is_read.sum(axis=0).min()), needed, skip + 1)
         table = np.vstack(parts if is_read.all() else [interpolated(part, len(part)) for part in parts])
@@ -54,7 +58,7 @@ class Signals:
         table /= scale
         driven, measured = (np.ascontiguousarray(part) for part in np.hsplit(table, [len(moved)]))
         edges = np.column_stack([ends[:-1], ends[1:]])
-        return cls(driven, measured, edges, centre, scale, tuple(delays), offset, is_read)
+        return cls(driven, measured, edges, centre, scale, tuple(delays), offset, is_read, np.concatenate(origins))
 
     def __len__(self) -> int:
         return len(self.outputs)
@@ -81,6 +85,5 @@ class Signals:
         kept = np.concatenate([np.arange(*span) for span in spans])
         ends = np.cumsum([0, *(last - first for first, last in spans)])
         edges = np.column_stack([ends[:-1], ends[1:]])
-        return replace(
-            self, inputs=self.inputs[kept], outputs=self.outputs[kept], edges=edges, is_read=self.is_read[kept]
-        )
+        names = "inputs", "outputs", "is_read", "origins"
+        return replace(self, edges=edges, **{name: getattr(self, name)[kept] for name in names})

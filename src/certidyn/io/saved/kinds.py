@@ -95,6 +95,9 @@ KINDS = (
         "families.transfer_function.uncertainty:FormDraws",
         "paths noise weight centre root draws is_gaussian",
     ),
+    Kind("CommitteeDraws", "families.committee.draws:CommitteeDraws", "choices surroundings confidence"),
+    Kind("Member", "families.committee.draws:Member", "poles coefficients root"),
+    Kind("Surroundings", "families.committee.draws:Surroundings", "levels shifts disturbance noise_cov dt warmup"),
     Kind("Rivals", "guarantees.uncertainty:Rivals", "members weights confidence"),
     Kind(
         "Certificate",

@@ -1,0 +1,51 @@
+"""Where the checks reject every form, the free run on held-out blocks decides between the forms and a committee."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from certidyn.data.errors import InputError
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.rivalry import Rival
+from certidyn.families.committee.fit import CommitteeFit
+from certidyn.families.state_space.structure import MOST_DELAY_STATES, StateSpace
+from certidyn.selection.prospects import Prospects
+
+MOST_CHANNELS = 24  # a wider log takes a committee too long
+MOST_UNEXPLAINED = 0.3  # of the spread, under a controller: the bias of a fit to the free run grows with it
+LONG_DELAY = 5  # samples; the poles of a committee can make up for a shorter one
+
+
+def by_held_out_error(forms: Sequence[Rival], structure: StateSpace, prospects: Prospects) -> Result | None:
+    """The first of the `forms` that does as well as a typical member of the committee, or else the committee.
+
+    There is no result where a free run says nothing of the plant: without inputs, or under a controller whose
+    disturbances dominate.
+    """
+    committee = best_committee(forms, structure, prospects)
+    if committee is None or (prospects.is_controlled and committee.error > MOST_UNEXPLAINED):
+        return None
+    for form in forms:
+        if committee.error_of(form.system) <= committee.error and form.result.certificate.grade != "none":
+            return form.result
+    return committee.result()
+
+
+def best_committee(forms: Sequence[Rival], structure: StateSpace, prospects: Prospects) -> CommitteeFit | None:
+    """The better of the committee without dead time, and that behind the long dead times of the first form."""
+    channels, found = prospects.runs[0].channels, []
+    if not channels.inputs or len(channels.inputs + channels.measured) > MOST_CHANNELS:
+        return None
+    least = int(prospects.is_controlled or channels.are_states)  # a direct term would fit the controller
+    options = [structure.delays(channels) or (least,) * len(channels.inputs)]
+    if forms and structure.delay is None:
+        delays = (forms[0].system.dead_time.min(axis=0) / channels.dt).astype(int)
+        if delays.max() >= LONG_DELAY and delays.sum() <= MOST_DELAY_STATES:
+            options.append(tuple(np.where(delays >= LONG_DELAY, delays, least).tolist()))
+    for option in options:
+        with suppress(InputError):  # there are too few rows
+            committee = CommitteeFit(replace(structure, delay=option), prospects.runs, prospects.options)
+            found.append((committee.error, committee))
+    return min(found, key=lambda pair: pair[0])[1] if found else None
