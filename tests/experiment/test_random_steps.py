@@ -94,9 +94,10 @@ def test_the_commands_from_design_to_report(capsys, tmp_path):
     assert run_cli(capsys, *design, "--output", tmp_path / "signal.csv")[0] == 0
     np.testing.assert_array_equal(np.loadtxt(tmp_path / "signal.csv", delimiter=",", skiprows=1)[:, 1:], TEST.signal())
     log = [write_log(tmp_path / "log.csv", played(cd.load(test))), "--outputs", "y", "--inputs", "u", "--time", "t"]
+    # A live log's newest row waits, since a later one may replace it. So the goal is met before the last block.
     watch = ["watch", *log, "--test", test, "--idle", 0, "--json"]
     code, out, _ = run_cli(capsys, *watch, "--step-error", "5%", "--model", "arx", "--save", model)
-    assert (code, json.loads(out.splitlines()[-1])["grade"], cd.load(model).step_band.blocks) == (0, "proven", 24)
+    assert (code, json.loads(out.splitlines()[-1])["grade"], cd.load(model).step_band.blocks) == (0, "proven", 23)
     assert run_cli(capsys, *watch, "--step-error", "0.001%")[0] == 4
     assert "proven from 24 blocks" in run_cli(capsys, "fit", *log, "--model", "arx", "--test", test)[1]
     assert run_cli(capsys, "report", test, *log)[0] == 0

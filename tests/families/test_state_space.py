@@ -180,16 +180,3 @@ def test_the_gain_interval_allows_for_a_mode_too_weak_to_keep():
     gains = ([cd.fit(run, structure).gain for run in runs] for structure in (None, StateSpace(), StateSpace(order=1)))
     default, chosen, stated = (sum((gain.low < plant.gain < gain.high).item() for gain in own) for own in gains)
     assert default >= 8 and chosen > stated
-
-
-def test_where_no_form_is_right_the_mean_of_the_best_simulates_better(tmp_path):
-    rng = np.random.default_rng(0)
-    inputs, lags = rng.standard_normal(1500), np.arange(1500)
-    outputs = np.convolve(inputs, (lags > 0) / (1 + lags) ** 1.5)[:1500]
-    run = cd.Trajectory(outputs=outputs + 0.05 * outputs**2 + 0.002 * rng.standard_normal(1500), inputs=inputs)
-    result = cd.fit(run[:1000], StateSpace())
-    responses = [result.simulate(run), *(system.free_run(run) for system in result.averaged)]
-    mean, *members = (np.std((one - run.outputs)[1000:]) for one in responses)
-    assert len(members) > 1 and mean < min(np.median(members), 1.02 * min(members))
-    cd.save(result, tmp_path / "model.json")
-    np.testing.assert_array_equal(cd.load(tmp_path / "model.json").simulate(run), result.simulate(run))

@@ -1,5 +1,6 @@
 """One comparison of rival models of a log: which to show, and how all that the data leaves enter the intervals."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +10,8 @@ import numpy as np
 
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.scores import free_run_error
+from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.uncertainty import Rivals, Uncertainty
 from certidyn.systems.linear_system import LinearSystem
 
@@ -16,6 +19,7 @@ from certidyn.systems.linear_system import LinearSystem
 PRICE = 3.0  # of each number that is fitted
 SIMPLICITY = 3.0  # the further price of each number in the model that is shown
 SERVES = 10.0  # how far above the best score the model that is shown may be
+NEVER_LINEAR = 0.04  # of the spread: a smaller free-run error is mostly nonlinearity, which a large model can mimic
 COORDINATES = 12.0  # what it is worth to show a model in the user's own states
 # Every deviance is divided by at least this, to allow for the forms that are not among the rivals. Intervals are 14%
 # wider for it.
@@ -29,8 +33,9 @@ DECISIVE = 1e-4  # the p-value of a check at which likelihoods are no longer tru
 class Rival:
     """A fitted `system` of `size` free numbers. Its whole result comes from `fit`, when that is needed.
 
-    `misfit` is the deviance of its one-step errors for each row: the log determinant of their covariance. `bound`
-    gives its uncertainty, if that is quicker than `fit`. It `has_drift` if a drift was modelled apart from the plant.
+    `misfit` is the deviance of its one-step errors for each row: the log determinant of their covariance. It
+    `shares_poles` between plant and disturbance, or `has_drift` modelled apart from the plant. `checks` and `bound`
+    give those of its result and its uncertainty, where that is quicker than `fit`.
     """
 
     system: LinearSystem
@@ -38,7 +43,9 @@ class Rival:
     size: float
     fit: Callable[[], Result]
     keeps_coordinates: bool = False
+    shares_poles: bool = False
     has_drift: bool = False
+    checks: tuple[Check, ...] | None = None
     bound: Callable[[], Uncertainty[Any] | None] | None = None
 
     @classmethod
@@ -57,7 +64,8 @@ class Rival:
     def is_rejected(self) -> bool:
         """Whether a check is decisive against it. A drift takes up most of what a form lacks, so beside one any is."""
         level = 1 if self.has_drift else DECISIVE
-        return any(one.biases and not one.passed and one.p_value < level for one in self.result.certificate.checks)
+        checks = self.result.certificate.checks if self.checks is None else self.checks
+        return any(one.biases and not one.passed and one.p_value < level for one in checks)
 
     @cached_property
     def uncertainty(self) -> Uncertainty[Any] | None:
@@ -70,10 +78,11 @@ def log_determinant(covariance: np.ndarray) -> float:
 
 @dataclass(eq=False)
 class Contest:
-    """The rivals so far. Each has the `score` of its deviance over all rows, plus a price for its size."""
+    """The rivals so far."""
 
     runs: Sequence[Trajectory]
     rivals: list[Rival] = field(default_factory=list)
+    _scores: dict[Rival, float] = field(default_factory=dict)
 
     def add(self, rivals: Iterable[Rival]) -> None:
         self.rivals += [one for one in rivals if one not in self.rivals]
@@ -83,19 +92,29 @@ class Contest:
         return round(sum(np.isfinite(run.measured).sum() for run in self.runs) / len(self.runs[0].names))
 
     def score(self, rival: Rival) -> float:
-        exact = 2 * float(np.log(EXACT * self.spreads[np.isfinite(self.spreads)]).sum())
-        return self.rows * max(rival.misfit, exact) + PRICE * rival.size
+        """The deviance over all rows, plus a price for each number.
 
-    @property
-    def likeliest(self) -> Rival:
-        return min(self.rivals, key=self.score)
+        A model that shares its poles with the disturbance can spend them on detail in that. So its price rises with the
+        ratio of its free-run error to its one-step error, which measures how strong the disturbance is.
+        """
+        if rival not in self._scores:
+            price = PRICE
+            if rival.shares_poles and rival.system.input_size:
+                near = float(np.mean(np.sqrt(rival.system.noise_cov.diagonal()) / self.spreads)) + 1e-150
+                far = math.hypot(free_run_error(rival.system, self.runs), NEVER_LINEAR)
+                price *= 1 + min(math.log(max(far / near, 1)) / 2, 2)
+            exact = 2 * float(np.log(EXACT * self.spreads[np.isfinite(self.spreads)]).sum())
+            self._scores[rival] = self.rows * max(rival.misfit, exact) + price * rival.size
+        return self._scores[rival]
 
     @property
     def plainest(self) -> Rival:
-        """The simplest rival that serves."""
-        scores = {one: self.score(one) for one in self.rivals}
-        serving = [one for one, score in scores.items() if score <= min(scores.values()) + SERVES]
-        return min(serving, key=lambda one: scores[one] + SIMPLICITY * one.size - COORDINATES * one.keeps_coordinates)
+        """The simplest rival that is not measurably worse than the best."""
+        least = min(map(self.score, self.rivals))
+        serving = [one for one in self.rivals if self.score(one) <= least + SERVES]
+        return min(
+            serving, key=lambda one: self.score(one) + SIMPLICITY * one.size - COORDINATES * one.keeps_coordinates
+        )
 
     def weights(self) -> dict[Rival, float]:
         """The probability of each rival that the data leaves."""

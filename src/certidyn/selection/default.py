@@ -27,7 +27,7 @@ from certidyn.families.transfer_function.structure import MOST_INPUTS, TransferF
 from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
 from certidyn.selection.agreement import with_agreement
 from certidyn.selection.held_out import by_held_out_error
-from certidyn.selection.prospects import Prospects
+from certidyn.selection.prospects import Prospects, rules_out_linearity
 from certidyn.selection.refusal import refusal
 from certidyn.systems.linear_system import LinearSystem
 
@@ -128,9 +128,10 @@ class _Pool:
         if not self.has_every_reading:
             return False
         if not self.contest.rivals or self.contest.plainest.is_rejected:
-            return not self.is_long_enough or self.prospects.may_be_linear
+            is_curved = self.transfer_function is not None and rules_out_linearity(self.transfer_function.checks or ())
+            return not self.is_long_enough or (not is_curved and self.prospects.may_be_linear)
         shares_states = len(self.channels.measured) > 1
-        return shares_states and (self.is_strained or self.prospects.may_beat(self.contest.likeliest.misfit))
+        return shares_states and (self.is_strained or self.prospects.may_beat(self.contest.plainest.misfit))
 
     def _add_transfer_functions(self) -> None:
         from certidyn.families.transfer_function.fit import TransferFunctionFit  # it loads the compiler
@@ -145,8 +146,8 @@ class _Pool:
                 found = TransferFunctionFit(
                     TransferFunction(), self.runs, self.options, self.prospects.closed_loop, is_wary=tests_a_proof
                 )
-                self.transfer_function, self.is_strained = found.rival, found.is_strained
-                self.contest.add([found.rival])
+                self.transfer_function, self.is_strained = replace(found.rival, checks=found.checks), found.is_strained
+                self.contest.add([self.transfer_function])
 
     def _add_black_boxes(self) -> None:
         """The ARX model with chosen lags, and the state-space model of each order."""
@@ -165,7 +166,7 @@ class _Pool:
     @cached_property
     def _regression(self) -> Rival:
         whole = self.prospects.whole_pilot
-        return Rival.of(whole.approximate, int(np.count_nonzero(whole.certificate.estimate)))
+        return Rival.of(whole.approximate, int(np.count_nonzero(whole.certificate.estimate)), shares_poles=True)
 
     def _add_delayed(self) -> None:
         """The state model behind a short delay, and the best longer regression."""

@@ -18,6 +18,7 @@ from certidyn.families.arx.fit import fit_arx
 from certidyn.families.arx.structure import ARX
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.subspace import SubspaceModels
+from certidyn.guarantees.checks.rules import Check
 
 MOST_ROWS, MOST_PILOT_ROWS = 20_000, 100_000
 COUPLED = 0.15  # by which the other outputs' past must lower the logarithm of each one's variance
@@ -59,10 +60,9 @@ class Prospects:
     def may_be_linear(self) -> bool:
         """Whether the pilot's errors leave it open that the plant is linear and does not change."""
         try:
-            checks = self.pilot.certificate.checks
+            return not rules_out_linearity(self.pilot.certificate.checks)
         except InputError:  # there are too few rows to tell
             return True
-        return not any(one.name in ("nonlinearity", "drift") and one.p_value < DECISIVE for one in checks)
 
     def may_beat(self, misfit: float) -> bool:
         """Whether the long regression's one-step error is below a model's by more than chance allows."""
@@ -98,3 +98,8 @@ class Prospects:
         except InputError:  # the runs are too short
             return None
         return long if long.count > 2 * long.coefficients.shape[1] else None
+
+
+def rules_out_linearity(checks: Sequence[Check]) -> bool:
+    """Whether some checks show decisively that a plant is not linear, or that it changes along the log."""
+    return any(one.name in ("nonlinearity", "drift") and one.p_value < DECISIVE for one in checks)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from certidyn.data.arrays import Array, Frozen
 from certidyn.families.committee.committee import Committee, Panel
 from certidyn.families.committee.members import BLOCKS
-from certidyn.families.committee.modes import matrices
+from certidyn.families.committee.modes import matrices, state_count
 from certidyn.guarantees.uncertainty import Form, Uncertainty
 from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.disturbance import Disturbance
@@ -43,28 +43,20 @@ class Surroundings(Frozen):
     dt: float
     warmup: int
 
-    def system(self, A: Array, B: Array, C: Array, D: Array, level: Array) -> LinearSystem:
-        """A plant, joined with the disturbance."""
-        own, outputs = len(A), len(C)
-        extra = self.disturbance or Disturbance(np.empty((0, 0)), np.empty((outputs, 0)), np.empty((0, outputs)))
-        size = own + len(extra.A)
-        whole, driven, gain = np.zeros((size, size)), np.zeros((size, B.shape[1])), np.zeros((size, outputs))
-        whole[:own, :own], whole[own:, own:], driven[:own], gain[own:] = A, extra.A, B, extra.K
-        core = LinearSystem(
-            whole,
-            driven,
-            np.hstack([C, extra.C]),
-            D,
-            offset=-driven @ self.levels,
-            output_offset=level - D @ self.levels,
-            K=gain,
-            noise_cov=self.noise_cov,
-            dt=self.dt,
-            warmup=self.warmup,
-            disturbance_size=size - own,
-            at_rest=True,
-        )
-        inputs = len(self.shifts)
+    def system(self, modes: LinearSystem, B: Array, D: Array, level: Array) -> LinearSystem:
+        """The plant that has the A and C of some `modes`, joined with the disturbance."""
+        entry = {"B": B, "D": D, "offset": -B @ self.levels, "output_offset": level - D @ self.levels}
+        settings = {"noise_cov": self.noise_cov, "dt": self.dt, "warmup": self.warmup, "at_rest": True}
+        plant = modes.unchecked(**entry, **settings, K=np.zeros(modes.C.T.shape))
+        vars(plant).update(poles=modes.poles, whole_split=modes.whole_split)  # the same, and costly to find again
+        core, inputs = plant, len(self.shifts)
+        if (extra := self.disturbance) is not None:
+            own, size = len(B), len(B) + len(extra.A)
+            A, driven, gain = np.zeros((size, size)), np.zeros((size, B.shape[1])), np.zeros((size, len(D)))
+            A[:own, :own], A[own:, own:], driven[:own], gain[own:] = modes.A, extra.A, B, extra.K
+            joined = {"A": A, "B": driven, "C": np.hstack([modes.C, extra.C]), "offset": -driven @ self.levels}
+            core = plant.unchecked(**joined, K=gain, disturbance_size=len(extra.A))
+            vars(core).update(plant=plant, poles=modes.poles)
         return DelayedSystem(core, range(inputs), self.shifts, inputs) if any(self.shifts) else core
 
 
@@ -94,15 +86,27 @@ class CommitteeDraws(Uncertainty[LinearSystem]):
         return replace(self, choices=choices)
 
     def _at(self, members: tuple[Member, ...], point: Array) -> LinearSystem:
+        """A draw differs from its members' own system only in how the inputs enter, so it shares that one's poles."""
+        inputs, own = len(self.surroundings.levels), self._plants[members]
+        drawn = [
+            one.coefficients + weights @ one.root
+            for one, weights in zip(members, point.reshape(len(members), -1), strict=True)
+        ]
+        tables = [coefficients[:-1].reshape(-1, inputs) for coefficients in drawn]
+        B, D = own.B * np.vstack([table[:-1] for table in tables]), np.array([table[-1] for table in tables])
+        return self.surroundings.system(own, B, D, np.array([coefficients[-1] for coefficients in drawn]))
+
+    @cached_property
+    def _plants(self) -> dict[tuple[Member, ...], LinearSystem]:
+        """For each choice, the plant in which every coefficient is 1."""
         from scipy.linalg import block_diag
 
-        parts, levels, inputs = [], [], len(self.surroundings.levels)
-        for one, weights in zip(members, point.reshape(len(members), -1), strict=True):
-            coefficients = one.coefficients + weights @ one.root
-            parts.append(matrices(one.poles @ [1, 1j], coefficients[:-1].reshape(-1, inputs)))
-            levels.append(coefficients[-1])
-        A, B, C, D = zip(*parts, strict=True)
-        return self.surroundings.system(block_diag(*A), np.vstack(B), block_diag(*C), np.vstack(D), np.array(levels))
+        plants = {}
+        for members in self.choices:
+            poles = [one.poles @ [1, 1j] for one in members]
+            A, B, C, _ = zip(*(matrices(own, np.ones((state_count(own) + 1, 1))) for own in poles), strict=True)
+            plants[members] = LinearSystem(block_diag(*A), np.vstack(B), block_diag(*C))
+        return plants
 
 
 def _chosen(panel: Panel, output: int, rng: np.random.Generator) -> list[Member]:

@@ -129,7 +129,7 @@ class CommitteeFit:
         per_input, per_output = np.split(signals.scale, [plant.B.shape[1]])
         level = signals.centre[len(per_input) :] + per_output * self._levels
         B, C, D = plant.B / per_input, per_output[:, None] * plant.C, per_output[:, None] * direct / per_input
-        system = surroundings.system(plant.A, B, C, D, level)
+        system = surroundings.system(LinearSystem(plant.A, B, C), B, D, level)
         first = np.append(plant.starts[0], np.zeros(system.disturbance_size))
         return system.updated(state_mean=first)
 

@@ -104,6 +104,7 @@ class StateSpaceRivals:
                 choice.misfit,
                 choice.size,
                 partial(self._result, fit, tuple(notes)),
+                shares_poles=True,
                 bound=fit.uncertainty,
             )
 
