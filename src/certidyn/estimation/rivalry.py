@@ -35,7 +35,8 @@ class Rival:
 
     `misfit` is the deviance of its one-step errors for each row: the log determinant of their covariance. It
     `shares_poles` between plant and disturbance, or `has_drift` modelled apart from the plant. `checks` and `bound`
-    give those of its result and its uncertainty, where that is quicker than `fit`.
+    give those of its result and its uncertainty, where that is quicker than `fit`. `is_changing` tests
+    whether the parts of the log call for different numbers.
     """
 
     system: LinearSystem
@@ -46,6 +47,7 @@ class Rival:
     shares_poles: bool = False
     has_drift: bool = False
     checks: tuple[Check, ...] | None = None
+    is_changing: Callable[[], bool] = bool
     bound: Callable[[], Uncertainty[Any] | None] | None = None
 
     @classmethod
@@ -60,12 +62,12 @@ class Rival:
     def result(self) -> Result:
         return self.fit()
 
-    @property
+    @cached_property
     def is_rejected(self) -> bool:
         """Whether a check is decisive against it. A drift takes up most of what a form lacks, so beside one any is."""
         level = 1 if self.has_drift else DECISIVE
         checks = self.result.certificate.checks if self.checks is None else self.checks
-        return any(one.biases and not one.passed and one.p_value < level for one in checks)
+        return any(one.biases and not one.passed and one.p_value < level for one in checks) or self.is_changing()
 
     @cached_property
     def uncertainty(self) -> Uncertainty[Any] | None:

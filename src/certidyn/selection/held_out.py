@@ -11,6 +11,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import Rival
 from certidyn.families.committee.fit import CommitteeFit
 from certidyn.families.state_space.structure import MOST_DELAY_STATES, StateSpace
+from certidyn.guarantees.uncertainty import Rivals
 from certidyn.selection.prospects import Prospects
 
 MOST_CHANNELS = 24  # a wider log takes a committee too long
@@ -29,7 +30,7 @@ def by_held_out_error(forms: Sequence[Rival], structure: StateSpace, prospects: 
         return None
     for form in forms:
         if committee.error_of(form.system) <= committee.error and form.result.certificate.grade != "none":
-            return form.result
+            return _beside(form.result, committee) if form.shares_poles else form.result
     return committee.result()
 
 
@@ -49,3 +50,10 @@ def best_committee(forms: Sequence[Rival], structure: StateSpace, prospects: Pro
             committee = CommitteeFit(replace(structure, delay=option), prospects.runs, prospects.options)
             found.append((committee.error, committee))
     return min(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def _beside(result: Result, committee: CommitteeFit) -> Result:
+    """A black box's result with the committee as an equal rival, since the wrong form biases its slow response."""
+    assert result.uncertainty is not None
+    rivals = Rivals((result.uncertainty, committee.draws), np.ones(2), result.certificate.confidence)
+    return replace(result.approximate, rivals=rivals)

@@ -77,10 +77,13 @@ class CommitteeFit:
             error = np.exp(np.mean([np.log(panel.blocks.squared_errors(own)) for panel, own in pairs]) / 2)
         return float(np.nan_to_num(error, nan=np.inf))
 
+    @cached_property
+    def draws(self) -> CommitteeDraws:
+        return CommitteeDraws.of(self.committee, self._surroundings, self.options.confidence)
+
     def result(self) -> FilterResult:
-        channels, confidence = self.runs[0].channels, self.options.confidence
+        channels, draws = self.runs[0].channels, self.draws
         structure = replace(self.structure, order=len(self.committee.plant[0].A), focus="simulation")
-        draws = CommitteeDraws.of(self.committee, self._surroundings, confidence)
         certificate = self._certificate(structure, draws)
         rows, source = int(self.signals.readings.min()), Source(tuple(self.runs), self._refit)
         return FilterResult(structure, self.system, certificate, channels, rows, source, (NOTE,), rivals=draws)

@@ -12,13 +12,13 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.rivalry import Rival
+from certidyn.estimation.rivalry import DECISIVE, Rival
 from certidyn.estimation.symptoms import is_closed_loop
 from certidyn.families.arx.fit import NO_DIRECT_TERM
 from certidyn.families.arx.structure import ARX
 from certidyn.families.state_space.drift import DriftSearch
 from certidyn.families.state_space.fit import StateSpaceFit
-from certidyn.families.state_space.order_search import OrderChoice, OrderSearch
+from certidyn.families.state_space.order_search import SEARCH_ROWS, OrderChoice, OrderSearch
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import StateSpace
 from certidyn.guarantees.noise import Noise
@@ -105,8 +105,15 @@ class StateSpaceRivals:
                 choice.size,
                 partial(self._result, fit, tuple(notes)),
                 shares_poles=True,
+                is_changing=partial(_is_changing, choice),
                 bound=fit.uncertainty,
             )
 
     def _result(self, fit: StateSpaceFit, notes: tuple[Note, ...]) -> Result:
         return fit.result(notes, self.pilot.certificate.reasons if self.is_undetermined else ())
+
+
+def _is_changing(choice: OrderChoice) -> bool:
+    """Whether the parts of the record call for different models, by Chow's test."""
+    problem = choice.problem.on(choice.problem.signals.sample(SEARCH_ROWS))
+    return problem.linearise(problem.adopt(choice.model), 4).drift() < DECISIVE

@@ -6,11 +6,14 @@ from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
+import scipy
 
 from certidyn.data.arrays import Array
+from certidyn.regression.dense import range_inverse_root
 
 UNDETERMINED = 1e-14  # information in one direction, as a share of the most in any
 PROBES = 5
+UNSEEN = 1e-4  # a batch with a smaller share of the information in some direction does not see it
 LEAST_REMAINING_INFORMATION = 0.2  # a batch that holds nearly all that is known of a direction counts as holding 80%
 
 
@@ -128,6 +131,15 @@ class Linearisation:
         """The `moves` as errors of theta."""
         moves = self.moves(robust=robust)
         return moves if self.directions is None else np.tensordot(moves, self.directions, 1)
+
+    def drift(self) -> float:
+        """The p-value of Chow's test: would coefficients of their own fit the batches better?"""
+        root = self.inverse_root
+        bases = [range_inverse_root(root @ batch[:-1, :-1] @ root.T, UNSEEN) for batch in self.batches]
+        gain = sum(
+            np.square(batch[-1, :-1] @ root.T @ basis).sum() for batch, basis in zip(self.batches, bases, strict=True)
+        )
+        return float(scipy.special.chdtrc(max(sum(basis.shape[1] for basis in bases) - len(root), 1), gain))
 
 
 def left_out(leverages: Array, scores: Array) -> Array:
