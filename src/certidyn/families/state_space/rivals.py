@@ -41,7 +41,8 @@ class StateSpaceRivals:
     def simulator(self) -> Rival:
         """The fit of the free-run error at the stated order, or else the lowest, behind the better of the delays."""
         searches = list(self._searches)
-        if self.structure.delay is None and not (self._is_closed_loop or self.runs[0].channels.are_states):
+        is_open = self.structure.delay is None and self.structure.focus is None
+        if is_open and not (self._is_closed_loop or self.runs[0].channels.are_states):
             searches[-1] = self._search((0,) * len(self.runs[0].input_names))  # averaged rows have a direct term
         best = min((search.simulator() for search in searches), key=lambda choice: choice.model.error)
         if not np.isfinite(best.model.cost):
