@@ -11,7 +11,7 @@ from support import run_cli, write_log
 
 import certidyn as cd
 from certidyn.data.notes import with_code
-from certidyn.families.transfer_function.form import OutputForm, PathForm, is_stable
+from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, is_stable
 from certidyn.families.transfer_function.likelihood import Likelihood
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.systems.disturbance import DisturbanceForm, values_of
@@ -59,6 +59,32 @@ def test_the_likelihood_is_that_of_the_dense_covariance(noise, poles, zeros):
         116 * np.log(squares / 116) + 2 * np.log(root.diagonal()).sum() + level, abs=1e-5
     )
     assert point.weights[0] == pytest.approx(weights[0], rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("path", "values", "start"),
+    [
+        (PathForm(2, 1), [12, 27, 2.6], Start.AT_REST),
+        (PathForm(2, 1), [12, 27, 2.6], Start.STEPPED),
+        (PathForm(1, 0, 1), [7, 2.6], Start.MOVING),
+        (PathForm(1, unstable=True), [-30, 2.6], Start.MOVING),
+    ],
+)
+@pytest.mark.parametrize("holds_weights", [False, True])
+def test_the_slopes_give_the_gradient_of_the_cost(path, values, start, holds_weights):
+    run = run_of(LAG, 300, 0.1)
+    record = OutputRecord.of([run[:140], run[150:]], 0, offset=True, before=None)
+    likelihood = Likelihood(record, OutputForm((path,), DisturbanceForm(1, 2, 1, 1), start))
+    shape = np.append(values, values_of([0.6], [0.9, -0.3], [0.7]))
+    point = likelihood.at(shape, None, 1.1 * likelihood.at(shape).weights if holds_weights else None)
+
+    def cost(moved):
+        return likelihood.at(moved[: len(shape)], None, moved[len(shape) :] if holds_weights else None).cost
+
+    steps = 1e-5 * np.eye(len(point.values))[: None if holds_weights else len(shape)]
+    gradient = [(cost(point.values + step) - cost(point.values - step)) / 2e-5 for step in steps]
+    slopes = likelihood.slopes(point, np.arange(len(steps)), np.full(len(steps), 0.1))
+    assert -2 * slopes.gram[:-1, -1] == pytest.approx(gradient, rel=2e-3, abs=2e-3)
 
 
 def test_rouths_test_agrees_with_the_roots():

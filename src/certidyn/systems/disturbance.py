@@ -206,14 +206,14 @@ def new_tone(form: DisturbanceForm, errors: Array, count: int) -> float | None:
 
 def values_of(poles: Sequence[complex], zeros: Sequence[complex], frequencies: Sequence[float] = ()) -> Array:
     """The values of the form that has these stable roots and tones."""
-    values = []
+    values: list[float] = []
     for roots in (poles, zeros):
-        side, own = from_roots(roots)[1:], []
-        while len(side):
-            own.append(min(max(-side[-1], -1 + 1e-9), 1 - 1e-9))
-            side = (side[:-1] + own[-1] * side[:-1][::-1]) / (1 - own[-1] ** 2)
+        side, own = from_roots(roots).tolist()[1:], []
+        while side:
+            own.append(last := min(max(-side.pop(), -1 + 1e-9), 1 - 1e-9))
+            side = [(a + last * b) / (1 - last**2) for a, b in zip(side, side[::-1], strict=True)]
         values += own[::-1]
-    return np.append(np.arctanh(values), frequencies)
+    return np.array([*map(math.atanh, values), *frequencies])
 
 
 def from_roots(roots: Sequence[complex] | Array) -> Array:

@@ -9,15 +9,13 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import LEAST_TEMPERATURE
 from certidyn.families.transfer_function.likelihood import Likelihood
+from certidyn.families.transfer_function.search.misfit import BATCHES, CHANCE_DISPERSION
 from certidyn.families.transfer_function.search.walk import FormFit
 from certidyn.regression.solvers.predictor import Linearisation
 
 SLOW_NOISE_TEMPERATURE = 0.4  # more under a strong slow disturbance, whose size a record shows only a few times
-BATCHES = 24
-JACKKNIFE_EXCESS = 1.5  # by which the jackknife's variance often exceeds the classical one when the model is right
 BENT = 2.0  # standard errors, from which a curvature is believed
 MOST_BEND = 0.25
-STEP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +34,9 @@ class Allowances:
         gains = [plant + span.start for span in fit.form.weight_spans[:-1]]
         robust, classical = (np.square(one[:, gains]).sum(axis=0) for one in (local.jackknife(), local.inverse_root))
         least = LEAST_TEMPERATURE + SLOW_NOISE_TEMPERATURE * min(fit.descent.likelihood.colour(fit.point) / 2, 1)
-        return max(float(np.mean(robust / classical)) / JACKKNIFE_EXCESS, least)
+        if fit.form.noise.size:  # it may hide what the form lacks
+            least = max(least, 1 + fit.misfit.resolution)
+        return max(float(np.mean(robust / classical)) / CHANCE_DISPERSION, least)
 
     @cached_property
     def bends(self) -> Array:
@@ -64,19 +64,16 @@ class Allowances:
     @cached_property
     def _sums(self) -> Array:
         """For each batch, over the plant's shape, the weights, the curvature of each input, and the errors."""
-        descent, point, likelihood = self.fit.descent, self.fit.point, self.fit.descent.likelihood
-        reach = np.append(descent.shape_reach(point.shape), np.full(len(point.weights), 1 / STEP))
+        descent, likelihood = self.fit.descent, self.fit.descent.likelihood
+        point = likelihood.at(self.fit.point.shape, self.fit.point, self.fit.point.weights)
+        reach = np.append(descent.shape_reach(point.shape)[self._plant], np.ones(len(point.weights)))
         moved = np.append(self._plant, len(point.shape) + np.arange(len(point.weights)))
-        errors = likelihood.scaled_errors(point, point)
+        slopes, errors = likelihood.slopes(point, moved, reach).readings, point.errors
         table = np.zeros((len(moved) + len(self._may_bend) + 1, len(errors)))
-        table[-1] = errors
-        for row, index in enumerate(moved):
-            values = point.values + STEP * reach * (np.arange(len(reach)) == index)
-            if (other := likelihood.at(values[: len(point.shape)], point, values[len(point.shape) :])).cost < math.inf:
-                table[row] = (errors - likelihood.scaled_errors(other, point)) / STEP
+        table[: len(moved)], table[-1] = slopes[:-1] * reach[:, None], slopes[-1]
         for index in np.flatnonzero(self._may_bend).tolist():
             other = self._with_curvature(index).at(point.shape, None, point.weights)
-            table[len(moved) + index] = errors - likelihood.scaled_errors(other, point)
+            table[len(moved) + index] = (errors - other.errors) * math.sqrt(likelihood.freedom / point.squares)
         sums = Linearisation.of(table.T, min(BATCHES, len(errors) // 5 + 1)).batches
         loose = np.r_[: len(self._plant), len(moved) : len(table) - 1]
         sums[:, loose, loose] += 1 / len(sums)

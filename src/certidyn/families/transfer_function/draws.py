@@ -13,7 +13,7 @@ from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import even_weights
 
 PROBES = 6  # draws that must be as likely as a Gaussian makes them, for the rest to go untested
-MOST_TESTED_ROWS = 3_000_000  # draws times rows, for one output
+ALL_TESTED_ROWS = 300  # in a longer record, the share of the draws that are tested falls with the root of the rows
 SLOW_MODE, USUAL_SHARE, CANDIDATES = 3.0, 0.4, 60  # times the next lag; of the rest of the gain; to pick a draw from
 
 
@@ -26,7 +26,7 @@ def draw_rivals(
     """
     rng, found = np.random.default_rng(0), []
     shares = np.diff(np.round(count * np.append(0, weights.cumsum()))).astype(int).tolist()
-    tested = min(MOST_TESTED_ROWS / (count * len(fits[0].record)), 1)
+    tested = min(math.sqrt(ALL_TESTED_ROWS / len(fits[0].record)), 1)
     for fit, share in zip(fits, shares, strict=True):
         if share:
             form, sampler = fit.form, _Sampler(fit, heat, rng)
@@ -58,8 +58,10 @@ class _Sampler:
     def __init__(self, fit: FormFit, heat: float, rng: np.random.Generator) -> None:
         self.fit, self.heat, self.rng = fit, heat, rng
         descent, point = fit.descent, fit.point
-        (table, changes), reach = descent.slopes(point), descent.reach(point.theta)[descent.free]
-        curvatures, axes = np.linalg.eigh(table[:-1] @ table[:-1].T * np.outer(reach, reach) / heat)
+        reach = descent.reach(point.theta)[descent.free]
+        slopes = descent.slopes(point, reach)
+        changes = descent.changes(point, slopes)
+        curvatures, axes = np.linalg.eigh(slopes.gram[:-1, :-1] * np.outer(reach, reach) / heat)
         curvatures = curvatures.clip(0)
         self.shares = curvatures / (curvatures + 1)  # of each axis's precision that the data gives
         self.steps = np.zeros((len(reach), len(point.theta)))

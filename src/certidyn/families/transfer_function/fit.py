@@ -21,7 +21,7 @@ from certidyn.families.transfer_function.likelihood import EXACT
 from certidyn.families.transfer_function.naming import named_values
 from certidyn.families.transfer_function.output_fit import OutputFit, require_known_names
 from certidyn.families.transfer_function.result import TransferFunctionResult
-from certidyn.families.transfer_function.search.prices import EFFECT_PRICE
+from certidyn.families.transfer_function.search.prior import search_penalty
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.families.transfer_function.systems import system_of
 from certidyn.families.transfer_function.uncertainty import FormDraws, RivalTransferFunctions
@@ -123,22 +123,22 @@ class TransferFunctionFit:
             misfit += own.point.cost / own.descent.likelihood.freedom + 2 * math.log(fit.units.size)
         rows, size = min(fit.record.count for fit in self.fits), sum(own.form.size for own in best)
         has_drift = any(fit.shown.form.noise.sums for fit in self.fits)
-        return Rival(self.system, misfit + self.strain / rows, size, self.result, has_drift=has_drift)
+        return Rival(self.system, misfit + self._further_penalty / rows, size, self.result, has_drift=has_drift)
+
+    @property
+    def is_strained(self) -> bool:
+        """Whether several paths needed forms whose prior is twice as much against them as against plain ones."""
+        return self._further_penalty > sum(search_penalty(fit.record) for fit in self.fits) * len(self.channels.inputs)
 
     @cached_property
-    def strain(self) -> float:
-        """What the forms of several paths paid for being odd, beyond the usual price of their numbers.
+    def _further_penalty(self) -> float:
+        """What the prior holds against the forms of several paths, beyond their numbers and one path for each output.
 
         Paths that each have their own lags and dead time can follow much that is no response to the inputs.
         """
         best = [fit.rivals[0] for fit in self.fits]
-        paid = sum(own.score - own.point.cost - PRICE * own.form.size - EFFECT_PRICE for own in best)
+        paid = sum(own.penalty.total() - PRICE * own.form.size - search_penalty(own.record) for own in best)
         return max(paid, 0) if len(best) * len(self.channels.inputs) > 1 else 0.0
-
-    @property
-    def is_strained(self) -> bool:
-        """Whether more was paid than plain paths would have cost."""
-        return self.strain > EFFECT_PRICE * len(self.fits) * len(self.channels.inputs)
 
     def result(self) -> TransferFunctionResult:
         confidence, system = self.options.confidence, self.system

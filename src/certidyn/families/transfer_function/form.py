@@ -131,6 +131,8 @@ def mirroring_gain(A: Array, b: Array) -> Array:
     Under that feedback, every signal of a path has passed the all-pass filter that takes the growth out of the plant
     and of its disturbance alike.
     """
+    if len(A) == 1:
+        return np.asarray((A[0] - 1 / A[0]) / b if abs(A[0, 0]) > 1 else 0 * b)
     reached, product = [b], np.eye(len(A), dtype=complex)
     for pole in np.linalg.eigvals(A):
         product = product @ (A - np.eye(len(A)) * (pole if abs(pole) <= 1 else 1 / np.conj(pole)))

@@ -11,6 +11,8 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.systems.kalman_kernels import TINY, kernel, multiply
 
+BLOCK = 16
+
 
 @kernel
 def held(denominator: Array, integrators: int, time: float) -> Array:
@@ -50,48 +52,108 @@ def held(denominator: Array, integrators: int, time: float) -> Array:
 
 
 @kernel
+def sampled(denominator: Array, integrators: int, zeros: int, delay: float) -> tuple[Array, Array, int]:
+    """The matrices `carry` and `read` of `respond` that give s^k / D(s) for each weight, and the whole delay.
+
+    The state runs that many samples late, and is read the remaining part of a sample ahead.
+    """
+    poles = len(denominator)
+    is_direct = zeros == poles + integrators
+    shift = math.ceil(delay) if is_direct else math.floor(delay) + 1
+    ahead = held(denominator, integrators, shift - delay)
+    for j in range(zeros + 1 if is_direct and poles else 0):  # the highest derivative is what D leaves of the input
+        for k in range(poles):
+            ahead[zeros, j] -= (denominator[k - 1] if k else 1.0) * ahead[integrators + k, j]
+        ahead[zeros, j] /= denominator[-1]
+    return held(denominator, integrators, 1.0), ahead[: zeros + 1], shift
+
+
+@kernel
+def _lifted(carry: Array, read: Array) -> tuple[Array, Array]:
+    """From a state and the inputs of the BLOCK rows that follow: to the next such state, and to each output there."""
+    size = len(carry) - 1
+    moved, following = np.zeros((size + 1, size + BLOCK)), np.zeros((size + 1, size + BLOCK))
+    seen = np.zeros((len(read), BLOCK, size + BLOCK))
+    for i in range(size):
+        moved[i, i] = 1
+    for t in range(BLOCK):
+        moved[size, size + t], following[:] = 1, 0
+        for k in range(size + 1):
+            for i in range(len(read)):
+                for j in range(size + BLOCK):
+                    seen[i, t, j] += read[i, k] * moved[k, j]
+            for i in range(size):
+                for j in range(size + BLOCK):
+                    following[i, j] += carry[i, k] * moved[k, j]
+        moved, following = following, moved
+    return moved, seen
+
+
+@kernel
 def respond(carry: Array, read: Array, start: Array, signal: Array, shift: int, edges: Array, table: Array) -> None:
     """Fill `table` with read [x; u], where x' = carry [x; u] and u is `signal`, `shift` samples late.
 
-    Row k of `start` holds x and the earlier input of stretch k. Up to three states stay in registers.
+    Row k of `start` holds x and the earlier input of stretch k. Only the first state of each block of rows is found in
+    turn. The outputs are then one product of matrices, which is several times as fast as a step for each row.
     """
     size = len(carry) - 1
-    if size <= 3 and len(table) <= 3:
-        A, C = np.zeros((3, 4)), np.zeros((3, 4))
-        for j in range(size + 1):
-            for i in range(size):
-                A[i, j if j < size else 3] = carry[i, j]
-            for i in range(len(table)):
-                C[i, j if j < size else 3] = read[i, j]
-        a00, a01, a02, b0 = A[0, 0], A[0, 1], A[0, 2], A[0, 3]
-        a10, a11, a12, b1 = A[1, 0], A[1, 1], A[1, 2], A[1, 3]
-        a20, a21, a22, b2 = A[2, 0], A[2, 1], A[2, 2], A[2, 3]
-        for k in range(len(edges)):
-            x0, x1, x2 = start[k, 0], start[k, min(1, size)], start[k, min(2, size)]
-            for t in range(edges[k, 0], edges[k, 1]):
-                u = signal[t - shift] if t - shift >= edges[k, 0] else start[k, size]
-                for i in range(len(table)):
-                    table[i, t] = C[i, 0] * x0 + C[i, 1] * x1 + C[i, 2] * x2 + C[i, 3] * u
-                x0, x1, x2 = (
-                    (b0 * u + TINY + a00 * x0) + (a01 * x1 + a02 * x2),
-                    (b1 * u + TINY + a10 * x0) + (a11 * x1 + a12 * x2),
-                    (b2 * u + TINY + a20 * x0) + (a21 * x1 + a22 * x2),
-                )
-        return
-    state, following = np.zeros(size + 1), np.zeros(size + 1)
+    moved, seen = _lifted(carry, read)
     for k in range(len(edges)):
-        for i in range(size):
-            state[i] = start[k, i]
-        for t in range(edges[k, 0], edges[k, 1]):
-            state[size] = signal[t - shift] if t - shift >= edges[k, 0] else start[k, size]
-            for i in range(len(table)):
-                total = 0.0
-                for j in range(size + 1):
-                    total += read[i, j] * state[j]
-                table[i, t] = total
+        first, rows = edges[k, 0], edges[k, 1] - edges[k, 0]
+        blocks = np.empty((-(-rows // BLOCK), size + BLOCK))
+        for block in range(len(blocks)):
+            for t in range(BLOCK):
+                row = block * BLOCK + t - shift
+                blocks[block, size + t] = signal[np.uint64(first + row)] if 0 <= row < rows else start[k, size]
+        for block in range(len(blocks)):
             for i in range(size):
-                total = TINY
-                for j in range(size + 1):
-                    total += carry[i, j] * state[j]
-                following[i] = total
-            state, following = following, state
+                total = TINY if block else start[k, i]
+                for j in range(size + BLOCK if block else 0):
+                    total += moved[i, j] * blocks[block - 1, j]
+                blocks[block, i] = total
+        for i in range(len(read)):
+            outputs, own = np.dot(blocks, seen[i].T).ravel(), table[i, first:]
+            for t in range(rows):
+                own[t] = outputs[t]
+
+
+@kernel
+def path_signals(
+    carry: Array, read: Array, shift: int, integrators: int, signal: Array, before: Array, edges: Array, table: Array
+) -> None:
+    """Fill the last rows of `table` with the responses to a `signal` that rested at `before` each stretch.
+
+    Any rows ahead of those get the responses to another input before the stretch, one for each row of `read`. If
+    they outnumber the states, they get the first of those responses and then each state's free response.
+    """
+    size, local = len(carry) - 1, len(table) - len(read)
+    start = np.zeros((len(edges), size + 1))
+    for k in range(len(edges)):
+        start[k, integrators] = start[k, size] = before[k]
+    respond(carry, read, start, signal, shift, edges, table[local:])
+    if not local:
+        return
+    silence = np.zeros(len(signal))
+    start[:, integrators] = start[:, size] = 1
+    if local == len(read) <= size:
+        respond(carry, read, start, silence, shift, edges, table[:local])
+        return
+    respond(carry, read[:1], start, silence, shift, edges, table[:1])
+    if size:
+        start[:] = 0
+        start[:, size - 1] = 1
+        respond(carry, np.eye(size, size + 1), start, silence, 0, edges, table[1:local])
+
+
+@kernel
+def waves(frequencies: Array, edges: Array) -> Array:
+    """The cosine and the sine of each frequency, from the start of each stretch, by turning a phasor."""
+    table = np.empty((2 * len(frequencies), edges[-1, 1]))
+    for row, frequency in enumerate(frequencies):
+        turn = complex(math.cos(frequency), math.sin(frequency))
+        for k in range(len(edges)):
+            phasor = 1 + 0j
+            for t in range(edges[k, 0], edges[k, 1]):
+                table[2 * row, t], table[2 * row + 1, t] = phasor.real, phasor.imag
+                phasor *= turn
+    return table

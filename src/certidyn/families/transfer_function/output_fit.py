@@ -11,7 +11,7 @@ from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.band import Band
 from certidyn.estimation.regress import require_rows
-from certidyn.estimation.rivalry import SIMPLICITY
+from certidyn.estimation.rivalry import LEAST_TEMPERATURE, PRICE
 from certidyn.families.transfer_function.allowances import Allowances
 from certidyn.families.transfer_function.choices import Choices
 from certidyn.families.transfer_function.draws import draw_rivals
@@ -91,7 +91,9 @@ class OutputFit:
         """Those of every rival, likeliest first."""
         level, scores = min(confidence, MOST_LEVEL), np.array([fit.score for fit in self.rivals])
         allowances, freedom = Allowances(self.rivals[0]), max(self.record.count - self.shown.form.size, 1)
-        weights = np.exp((scores.min() - scores) / (2 * allowances.temperature))
+        weights = np.exp(
+            (scores.min() - scores) / (2 * max(allowances.temperature, LEAST_TEMPERATURE * self.rivals[0].dispersion))
+        )
         stretch, count = student_stretch(freedom, confidence, level), max(round(10 / (1 - level)), 200)
         heat, bends = allowances.temperature * stretch**2, allowances.bends * stretch
         return draw_rivals(self.rivals, weights / weights.sum(), heat, bends, count, self.units)
@@ -107,7 +109,7 @@ class OutputFit:
         point = descent.minimise(descent.evaluate(descent.start), 0 if self.rejection else 10).point
         if not math.isfinite(point.cost):
             raise InputError("The model cannot be refitted to these runs.")
-        fit = self._within_limits(FormFit(descent, point, 0), units)
+        fit = self._within_limits(FormFit(descent, point), units)
         return fit.form, self._levelled(fit, units).in_log_units(fit.form, fit.point.values)
 
     def _levelled(self, fit: FormFit, units: Units) -> Units:
@@ -143,7 +145,7 @@ class OutputFit:
         shape = np.append(point.shape, preferred.point.shape[preferred.form.spans[-1]])
         descent = Descent(Likelihood(preferred.record, form), choices, shape)
         point = descent.likelihood.at(shape, None, point.weights)
-        return FormFit(descent, point, point.cost)
+        return FormFit(descent, point)
 
     def _finish(self, fit: FormFit) -> Convergence:
         """Take a fit the rest of the way, and say whether it then stands at a minimum."""
@@ -152,14 +154,15 @@ class OutputFit:
             points.append(step.point)
             if points[-2].cost - points[-1].cost < REMAINDER / 10:
                 break
-        fit.score, fit.point = fit.score + points[-1].cost - fit.point.cost, points[-1]
+        fit.point = points[-1]
         gained = points[-2].cost - points[-1].cost if len(points) > self.structure.iterations else 0
         losses = [point.squares * self.units.size**2 / (2 * fit.record.count) for point in points]
         return Convergence(bool(gained < REMAINDER * fit.form.size), np.array(losses))
 
 
 def _plainness(fit: FormFit) -> float:
-    return fit.score + SIMPLICITY * (fit.form.size + fit.form.start)
+    """Schwarz's criterion, which picks the form to show: its price for each number grows with the readings."""
+    return fit.score + max(math.log(fit.record.count) - PRICE, 0) * (fit.form.size + fit.form.start)
 
 
 def require_known_names(structure: TransferFunction, fits: Sequence[OutputFit]) -> None:

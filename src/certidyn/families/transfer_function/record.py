@@ -86,6 +86,10 @@ class OutputRecord:
         return round(share * int(self.used.sum()))
 
     @cached_property
+    def readings_variance(self) -> float:
+        return float(self.output[self.used].var())
+
+    @cached_property
     def longest(self) -> int:
         return int(np.diff(self.edges).max())
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.transfer_function.likelihood import Point
+from certidyn.families.transfer_function.likelihood import STEP, Point, Slopes
 from certidyn.families.transfer_function.naming import Units, form_values, named_values, path_names
 from certidyn.families.transfer_function.search.descent import Descent
 from certidyn.families.transfer_function.search.walk import FormFit
@@ -52,11 +52,26 @@ class NamedDescent(Descent):
         return np.concatenate([reach, [10 * level], self.shape_reach(self._shape)[self.likelihood.form.spans[-1]]])
 
     def evaluate(self, theta: Array, near: Point | None = None) -> Point:
+        shape, weights = np.split(self._values(theta), [self.likelihood.form.spans[-1].stop])
+        return replace(self.likelihood.at(shape, near, weights), theta=theta)
+
+    def slopes(self, point: Point, reach: Array) -> Slopes:
+        """By the chain rule, from the derivatives along the shape and the weights."""
+        own = np.append(self.shape_reach(point.shape), np.ones(len(point.weights)))
+        slopes = self.likelihood.slopes(point, np.arange(len(own)), own)
+        chain = np.zeros((len(reach) + 1, len(own) + 1))
+        chain[:-1, :-1], chain[-1, -1] = self.changes(point, slopes), 1
+        return Slopes(chain @ slopes.readings, chain @ slopes.priors, slopes.absorbed)
+
+    def changes(self, point: Point, slopes: Slopes) -> Array:
+        steps = np.diag(STEP * self.reach(point.theta))[self.free]
+        changes = [(self._values(point.theta + step) - point.values) / step.sum() for step in steps]
+        return np.reshape(changes, (len(steps), len(point.values)))
+
+    def _values(self, theta: Array) -> Array:
         form, count = self.likelihood.form, len(self.limits)
         values = form_values(form, theta[:count], theta[count:], self.units)
-        values = (values - self.units.in_log_units(form, 0 * values)) / self.units.factors(form)
-        shape, weights = np.split(values, [form.spans[-1].stop])
-        return replace(self.likelihood.at(shape, near, weights), theta=theta)
+        return np.asarray((values - self.units.in_log_units(form, 0 * values)) / self.units.factors(form))
 
     @cached_property
     def _shape(self) -> Array:
@@ -77,4 +92,4 @@ def within(fit: FormFit, limits: tuple[Parameter, ...], units: Units) -> FormFit
     start = np.append(kept, point.shape[form.spans[-1]])
     descent = NamedDescent(fit.descent.likelihood, fit.descent.choices, start, units=units, limits=limits)
     found = descent.minimise(descent.evaluate(start.clip(*descent.bounds)), ITERATIONS)
-    return FormFit(descent, found.point, fit.score - point.cost + found.point.cost)
+    return replace(fit, descent=descent, point=found.point)

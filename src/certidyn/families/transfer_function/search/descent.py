@@ -9,12 +9,11 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function.choices import Choices
-from certidyn.families.transfer_function.likelihood import Likelihood, Point
-from certidyn.regression.solvers.levenberg import Minimum, minimise
+from certidyn.families.transfer_function.likelihood import Likelihood, Point, Slopes
+from certidyn.regression.solvers.levenberg import PROSPECT, Minimum, minimise
 from certidyn.regression.solvers.predictor import Linearisation, Predictor
 
 FASTEST_LAG = 0.03  # samples; anything quicker is part of the dead time
-STEP = 1e-6  # of a forward difference, as a share of the reach
 RESTRAINT = 0.3  # the deviance that a step of a whole reach is taken to cost, so that an idle number stays where it is
 TOLERANCE = 0.1  # in deviance, for each path
 
@@ -67,32 +66,39 @@ class Descent(Predictor[Point]):
         return self.likelihood.at(theta, near)
 
     def linearise(self, point: Point, batches: int = 1) -> Linearisation:
-        table, rows = self.slopes(point)[0], np.append(self.free, -1)
-        sums = np.zeros((batches, len(point.theta) + 1, len(point.theta) + 1))
-        sums[:, rows[:, None], rows] = Linearisation.of(table.T, batches).batches
-        sums[:, self.free, self.free] += RESTRAINT / batches / self.reach(point.theta)[self.free] ** 2
+        """In one batch, whatever is asked for."""
+        reach = self.reach(point.theta)[self.free]
+        gram = self.slopes(point, reach).gram
+        gram.flat[: -1 : len(gram) + 1] += RESTRAINT / reach**2
+        if len(gram) > len(point.theta):
+            return Linearisation(gram[None])
+        sums, rows = np.zeros((1, len(point.theta) + 1, len(point.theta) + 1)), np.append(self.free, -1)
+        sums[0, rows[:, None], rows] = gram
         return Linearisation(sums)
 
-    def slopes(self, point: Point) -> tuple[Array, Array]:
-        """The change along each free number: of the predictions, with the errors last, and of shape and weights."""
-        steps = STEP * self.reach(point.theta)
-        errors = self.likelihood.scaled_errors(point, point)
-        table, changes = np.zeros((len(self.free) + 1, len(errors))), np.zeros((len(self.free), len(point.values)))
-        table[-1] = errors
-        for row, index in enumerate(self.free.tolist()):
-            theta = point.theta.copy()
-            theta[index] += steps[index]
-            if (other := self.evaluate(theta, point)).cost < math.inf:
-                table[row] = (errors - self.likelihood.scaled_errors(other, point)) / steps[index]
-                changes[row] = (other.values - point.values) / steps[index]
-        return table, changes
+    def slopes(self, point: Point, reach: Array) -> Slopes:
+        """The derivatives along each free number, which has that `reach`."""
+        return self.likelihood.slopes(point, self.free, reach)
 
-    def minimise(self, point: Point, iterations: int, hope: float = math.inf) -> Minimum[Point]:
-        """Go downhill, but give up early where the cost shows no sign of coming down to `hope`."""
+    def changes(self, point: Point, slopes: Slopes) -> Array:
+        """How the shape and the weights change along each free number."""
+        changes, known = np.eye(len(point.values))[self.free], np.flatnonzero(point.root.diagonal())
+        triangle = point.root[known[:, None], known]
+        changes[:, len(point.shape) + known] = -np.linalg.solve(triangle, slopes.absorbed[:, known].T).T
+        return changes
+
+    def minimise(self, point: Point, iterations: int, needed: float = math.inf) -> Minimum[Point]:
+        """Go downhill, but give up where the cost shows no sign of coming down to what is `needed`."""
         if not (len(self.free) and iterations):
             return Minimum(point, 0, True)
-        tolerance = TOLERANCE * len(self.choices.paths)
-        return minimise(self, point, iterations=iterations, tolerance=tolerance, bounds=self.bounds, hope=hope)
+        tolerance, freedom = TOLERANCE * len(self.choices.paths), self.likelihood.freedom
+        if point.cost > needed:  # a score test, which spares most fits that cannot become rivals
+            gap = -freedom * math.expm1((needed - point.cost) / freedom)
+            first = minimise(self, point, iterations=1, tolerance=max(gap / PROSPECT, tolerance), bounds=self.bounds)
+            if not first.iterations:
+                return first
+            point = first.point
+        return minimise(self, point, iterations=iterations, tolerance=tolerance, bounds=self.bounds, hope=needed)
 
     def only(self, part: slice) -> "Descent":
         return replace(self, part=part)

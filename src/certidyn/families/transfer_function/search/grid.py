@@ -6,8 +6,7 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.families.transfer_function import kernels
-from certidyn.families.transfer_function.form import PathForm
-from certidyn.families.transfer_function.likelihood import NoiseSignals, sampled
+from certidyn.families.transfer_function.likelihood import NoiseSignals
 from certidyn.families.transfer_function.record import OutputRecord
 
 LAG_RATIO, FREQUENCY_RATIO = 2.8, 1.8  # between neighbours on the grid
@@ -29,7 +28,7 @@ def best_on_grid(
     denominators = [np.array([lag]) for lag in lags] + [np.array([2 * DAMPING * one, one**2]) for one in swings]
     table, start = np.empty((len(denominators), len(record))), np.zeros((len(record.edges), 3))
     for row, denominator in enumerate(denominators):
-        carry, read, shift = sampled(PathForm(len(denominator)), denominator, delays[0])
+        carry, read, shift = kernels.sampled(denominator, 0, 0, float(delays[0]))
         kernels.respond(carry, read, start, record.moves[index], shift, record.edges, table[row : row + 1])
     table = record.passed(noise.whitener.steady(table)).astype(np.float32)  # which commutes with a delay
 

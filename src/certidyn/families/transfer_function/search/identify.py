@@ -10,12 +10,12 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import swing_samples
 from certidyn.families.transfer_function.choices import Choices
 from certidyn.families.transfer_function.record import OutputRecord
-from certidyn.families.transfer_function.search import leaps
+from certidyn.families.transfer_function.search import stages
 from certidyn.families.transfer_function.search.walk import KEPT, FormFit, FormSearch
 from certidyn.systems.disturbance import WHITE
 
 SEARCH_ROWS = 8000
-MOST_LEAPING_ROWS = 40_000
+MOST_STAGED_ROWS = 40_000
 ROWS_PER_SWING = 8  # that averaging leaves for the output to move a sizeable part of its range
 REJECTED = 6.0  # by how much another form must beat the score of a stated one
 
@@ -34,16 +34,15 @@ class Identified:
 
 
 def identify(record: OutputRecord, choices: Choices) -> Identified:
-    """A stated order is tested against each form one step larger. Only if one does better are all orders searched."""
-    if choices.at_rest is None and record.origins[1:, 1].any():  # the plant did not wait for a gap to end
-        choices = replace(choices, at_rest=False)
+    """All orders are searched if a larger form beats a stated one, or its disturbance may hide what it lacks."""
     stated = _searched(record, choices)
     if choices == choices.unstated or not stated.rivals:
         return stated
     best = stated.rivals[0]
     trial = FormSearch(best.record, choices.unstated)
-    moves = [move for move in trial.moves(best) if move.name in leaps.GROWING]
-    if not any((fit := trial.fit(move, best.score - KEPT)) and fit.score < best.score - REJECTED / 4 for move in moves):
+    moves = [move for move in trial.moves(best) if move.name in stages.GROWING]
+    larger = (trial.fit(move, best.score - KEPT) for move in moves)
+    if best.form.noise == WHITE and not any(fit and fit.score < best.score - REJECTED / 4 for fit in larger):
         return stated
     free = _searched(record, choices.unstated)
     preferred, search = free.rivals[0], FormSearch(free.rivals[0].record, choices)
@@ -61,8 +60,8 @@ def reduced(fit: FormFit, choices: Choices) -> FormFit | None:
     record = fit.record
     response = replace(record, output=record.output - fit.descent.likelihood.disturbance(fit.point))
     search = FormSearch(response, replace(choices, noises=(WHITE,), at_rest=not fit.form.integrators, closed_loop=True))
-    leaps.seed(search)
-    leaps.leap(search)
+    stages.seed(search)
+    stages.complete(search)
     return search.rivals[0] if search.rivals else None
 
 
@@ -71,25 +70,34 @@ def _searched(record: OutputRecord, choices: Choices) -> Identified:
     if len(record) > 1.5 * SEARCH_ROWS:
         _start_from_part(search)
     if not search.fits:
-        leaps.seed(search)
-    _explore(search)
-    if record.band or not search.fits or not (early := _unexplained_start(search.best)).any():
-        return Identified(search.rivals)
-    later = FormSearch(replace(record, used=record.used & ~early), choices)
-    for fit in search.ranked[:2]:
-        later.adopt(fit)
-    if not later.fits:
+        stages.seed(search)
+    later = _without_early_rows(search)
+    if later is None:
+        _explore(search)
+        later = _without_early_rows(search)
+    if later is None:
         return Identified(search.rivals)
     _explore(later)
-    return Identified(later.rivals, int(early.sum()))
+    return Identified(later.rivals, int(record.used.sum() - later.record.used.sum()))
+
+
+def _without_early_rows(search: FormSearch) -> FormSearch | None:
+    """The search begun again from its best fits, if some first rows answer inputs from before the log."""
+    record = search.record
+    if record.band or not search.fits or not (early := _unexplained_start(search.best)).any():
+        return None
+    later = FormSearch(replace(record, used=record.used & ~early), search.choices)
+    for fit in search.ranked[:2]:
+        later.adopt(fit)
+    return later if later.fits else None
 
 
 def _explore(search: FormSearch) -> None:
     if not search.record.band:
         search.walk(most_noise=1)
     search.walk()
-    if search.record.band or len(search.record) <= MOST_LEAPING_ROWS:
-        leaps.leap(search)
+    if search.record.band or len(search.record) <= MOST_STAGED_ROWS:
+        stages.complete(search)
 
 
 def _unexplained_start(fit: FormFit) -> Array:
@@ -123,5 +131,5 @@ def _start_from_part(search: FormSearch) -> None:
     if part.count > len(part) / 10:
         rivals = _searched(part, replace(choices, paths=paths)).rivals
         rivals = [fit for fit in rivals if factor == 1 or not any(path.is_direct for path in fit.form.paths)] or rivals
-        for fit in rivals[: 2 if len(search.record) < MOST_LEAPING_ROWS else 1]:
+        for fit in rivals[: 2 if len(search.record) < MOST_STAGED_ROWS else 1]:
             search.adopt(fit, factor)

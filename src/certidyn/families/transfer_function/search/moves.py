@@ -51,7 +51,8 @@ def moves_from(form: OutputForm, shape: Array, choices: Choices, longest: int) -
         moves.append(Move(f"noise {noise}", -1, replace(form, noise=noise), shapes))
     for index, own in enumerate(choices.paths):
         values = shape[form.spans[index]]
-        for name, path, guesses in _paths(form.paths[index], lags_of(values[:-1]), values[-1], own, longest):
+        lags, usual = lags_of(values[:-1]), _usual_lag(form, shape, index, longest)
+        for name, path, guesses in _paths(form.paths[index], lags, values[-1], own, longest, usual):
             if path.zeros > path.states or (path.is_direct and own.zeros is None and choices.closed_loop):
                 continue
             if name == "far mode" and not choices.is_wary:
@@ -65,8 +66,18 @@ def moves_from(form: OutputForm, shape: Array, choices: Choices, longest: int) -
     return (move for move in moves if move.starts and choices.distance(move.form) < max(distance, 1))
 
 
+def _usual_lag(form: OutputForm, shape: Array, index: int, longest: int) -> float:
+    """The lag of an idle path: as slow as the other paths, so that its gain is as uncertain as a weak one's."""
+    times = [
+        abs(shape[span.start]) + shape[span.stop - 1]
+        for other, (path, span) in enumerate(zip(form.paths, form.spans, strict=False))
+        if other != index and path.poles and not path.idle
+    ]
+    return float(min(max(times), SLOWEST_SHARE * longest)) if times else max(longest / 100, 1)
+
+
 def _paths(
-    path: PathForm, lags: Array, delay: float, choices: PathChoices, longest: int
+    path: PathForm, lags: Array, delay: float, choices: PathChoices, longest: int, usual_lag: float
 ) -> Iterator[tuple[str, PathForm, list[tuple[Array, float]]]]:
     """The name and the form of each change to a path, with its guesses of the lags and the delay."""
     if path.idle:
@@ -122,8 +133,7 @@ def _paths(
         rest = lags if choices.poles is None else lags[:-1].real
         yield "no integrator", lasting, [(np.append(rest, [longest / 3] * bool(lasting.poles)), delay)]
     if not (zeros or integrators or path.unstable or choices.integrators):
-        generic = np.full(poles, min(max(longest / 100, 1), slowest))
-        yield "no effect", path._replace(idle=True), [(generic, choices.delays[0])]
+        yield "no effect", path._replace(idle=True), [(np.full(poles, usual_lag / max(poles, 1)), choices.delays[0])]
 
 
 def _shortened(lags: Array, cut: float, new: float) -> Array:

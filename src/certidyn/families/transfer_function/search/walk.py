@@ -1,4 +1,9 @@
-"""Find the forms that one output's data leaves, by walking from each good fit to its neighbours."""
+"""Stepwise selection of one output's form: from the best fit so far, try each neighbour.
+
+One criterion ranks all fits: the deviance, plus the penalty of the prior times the dispersion. That is the posterior
+of a quasi-likelihood. Where a form is true the dispersion is 1. Where none is, the errors gather in some stretches of
+the record, the dispersion is large, and detail no longer pays.
+"""
 
 import itertools
 import math
@@ -13,15 +18,17 @@ from certidyn.families.transfer_function.form import OutputForm
 from certidyn.families.transfer_function.likelihood import Likelihood, Point
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search.descent import Descent
+from certidyn.families.transfer_function.search.misfit import Misfit
 from certidyn.families.transfer_function.search.moves import Move, moves_from
-from certidyn.families.transfer_function.search.prices import least_price, price
+from certidyn.families.transfer_function.search.prior import NO_PENALTY, Penalty, form_penalty, penalty
 from certidyn.systems.disturbance import MOST_STATES
 
-FOLLOWED, KEPT = 2.5, 12.0  # how far above the best score a fit's moves are followed, and a fit is still a rival
-# A search ends its walks after so many derivatives: for each input, and times the rows, but at least so many. Where the
-# errors stay far from white, no form is right, and a long walk would only chase detail.
-MOST_SLOPES, MOST_SLOPE_ROWS, FEWEST_SLOPES = 2500, 12_000_000, 20
-SLOPES_IF_COLOURED, COLOUR_LAGS, COLOURED = 700, 20, 65.0  # the last is a value of the Box-Pierce statistic
+KEPT = 12.0  # Occam's window: how far above the best score a fit is still a rival
+FOLLOWED = 2.5
+MOST_SLOPES = 1500  # derivatives for each input, after which a search ends
+PATIENCE = 120  # the same where no form is true, counted from the last large gain
+LARGE_GAIN = 0.2  # in deviance for each reading
+MOST_SLOPE_ROWS = 12_000_000  # derivatives times rows
 MOST_STEP_ROWS = 600_000  # steps of one fit, times the rows
 MOST_KEPT_ROWS = 100_000
 SEARCH_ITERATIONS = 30
@@ -29,11 +36,16 @@ SEARCH_ITERATIONS = 30
 
 @dataclass(eq=False)
 class FormFit:
-    """A form at its likeliest `point`. Its `score` is the deviance there and the price of the form."""
+    """A form at its likeliest `point`, with the `penalty` of its prior and the `dispersion` of its search."""
 
     descent: Descent
     point: Point
-    score: float
+    penalty: Penalty = NO_PENALTY
+    dispersion: float = 1.0
+
+    @property
+    def score(self) -> float:
+        return self.point.cost + self.penalty.total(self.dispersion)
 
     @property
     def form(self) -> OutputForm:
@@ -49,11 +61,8 @@ class FormFit:
         return self.descent.choices.distance(self.form)
 
     @cached_property
-    def is_coloured(self) -> bool:
-        """Whether the errors are decisively not white."""
-        errors, lags = self.point.errors, range(1, COLOUR_LAGS + 1)
-        correlations = np.array([errors[lag:] @ errors[:-lag] for lag in lags]) / self.point.squares
-        return bool(self.record.count * correlations @ correlations > COLOURED)
+    def misfit(self) -> Misfit:
+        return Misfit(self.descent, self.point)
 
     @property
     def rank(self) -> tuple[int, float]:
@@ -66,7 +75,9 @@ class FormSearch:
     def __init__(self, record: OutputRecord, choices: Choices) -> None:
         self.record, self.choices = record, choices
         self.fits: dict[OutputForm, FormFit] = {}
+        self.dispersion, self._likeliest = 1.0, math.inf
         self.work = 0  # the derivatives that were taken
+        self._fruitless = 0  # those of the walk since its last large gain
         self._moves: dict[FormFit, list[Move]] = {}
         self._tried: Counter[tuple[str, int]] = Counter()
 
@@ -83,17 +94,14 @@ class FormSearch:
     def rivals(self) -> list[FormFit]:
         """The allowed fits that the data leaves, best first."""
         allowed = [fit for fit in self.ranked if not fit.distance]
-        return [fit for fit in allowed if fit.score < allowed[0].score + KEPT]
+        return [fit for fit in allowed if fit.score < allowed[0].score + KEPT * self.dispersion]
 
     @property
-    def is_spent(self) -> bool:
-        most = min(MOST_SLOPES * len(self.choices.paths), MOST_SLOPE_ROWS / len(self.record))
-        return self.work >= max(most, FEWEST_SLOPES)
-
-    @property
-    def is_in_vain(self) -> bool:
-        """Whether walking on is not worth its cost."""
-        return self.is_spent or (self.work > SLOPES_IF_COLOURED * len(self.choices.paths) and self.best.is_coloured)
+    def has_stalled(self) -> bool:
+        """Whether larger forms are no longer worth their cost. Where none is true, they soon only chase detail."""
+        inputs, best = len(self.choices.paths), self.best
+        is_spent = self.work > min(MOST_SLOPES * inputs, MOST_SLOPE_ROWS / len(self.record))
+        return not best.distance and (is_spent or (self._fruitless > PATIENCE * inputs and best.misfit.is_decisive))
 
     def moves(self, fit: FormFit) -> list[Move]:
         """The moves from a fit that have not been followed yet."""
@@ -101,26 +109,26 @@ class FormSearch:
             self._moves[fit] = list(moves_from(fit.form, fit.point.shape, self.choices, self.record.longest))
         return self._moves[fit]
 
-    def fit(self, move: Move, hope: float = math.inf, iterations: int = SEARCH_ITERATIONS) -> FormFit | None:
+    def fit(self, move: Move, best: float = math.inf, iterations: int = SEARCH_ITERATIONS) -> FormFit | None:
         """Fit a form from a move's starts, and return the better of that and any earlier fit of it.
 
-        A fit that shows no sign of becoming a rival to the score `hope` is given up early.
+        A fit that shows no sign of becoming a rival to the score `best` is given up early.
         """
         likelihood, started, near = Likelihood(self.record, move.form), [], None
         for start in move.starts:
             descent = Descent(likelihood, self.choices, start)
             if (point := descent.evaluate(start.clip(*descent.bounds), near)).cost < math.inf:
                 started.append((descent, near := point))
-        hope += KEPT - least_price(self.choices, move.form, self.record)
+        window = KEPT * self.dispersion
+        needed = best + window - form_penalty(self.choices, move.form, self.record).total(self.dispersion)
         iterations = min(iterations, self.choices.iterations, max(MOST_STEP_ROWS // len(self.record), 2))
         for descent, point in sorted(started, key=lambda pair: pair[1].cost)[: move.tries]:
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
-                point = self._descend(descent.only(move.form.spans[move.part or 0]), point, iterations, hope)
-            if not is_partial or (point.cost < hope - KEPT / 2 and not move.is_interim):
-                point = self._descend(descent, point, iterations, hope)
-            score = point.cost + price(self.choices, likelihood, point)
-            if move.form not in self.fits or score < self.fits[move.form].score - 0.2:
-                self.fits[move.form] = FormFit(descent, point, score)
+                point = self._descend(descent.only(move.form.spans[move.part or 0]), point, iterations, needed)
+            if not is_partial or (point.cost < needed - window / 2 and not move.is_interim):
+                point = self._descend(descent, point, iterations, needed)
+            prior = penalty(self.choices, likelihood, point)
+            self._keep(FormFit(descent, point, prior, self.dispersion))
         found = self.fits.get(move.form)
         if len(self.record) > MOST_KEPT_ROWS:
             self._forget_beaten()
@@ -144,28 +152,46 @@ class FormSearch:
         Kinds of move that have been tried least go first.
         """
         while True:
-            ranked = self.ranked
+            ranked, may_grow = self.ranked, not self.has_stalled
             distance, least = ranked[0].rank
-            near = itertools.takewhile(lambda one: one.rank < (distance, least + FOLLOWED), ranked)  # noqa: B023
-            options = ((fit, [one for one in self.moves(fit) if one.form.noise.zeros <= most_noise]) for fit in near)
-            fit, moves = next(((fit, moves) for fit, moves in options if moves), (ranked[0], []))
-            if not moves or (self.is_in_vain and not distance):
+            for fit in itertools.takewhile(lambda one: one.rank < (distance, least + FOLLOWED), ranked):  # noqa: B023
+                moves = [one for one in self.moves(fit) if one.form.noise.zeros <= most_noise]
+                if not may_grow:
+                    moves = [one for one in moves if fit is ranked[0] and _is_plainer(one.form, fit.form)]
+                if moves:
+                    break
+            else:
                 return
             move = min(moves, key=lambda one: self._tried[one.name, one.part or 0])
             self._moves[fit] = [one for one in self.moves(fit) if one is not move]
             if self._is_new(move, fit, fit is ranked[0]):
                 self._tried[move.name, move.part or 0] += 1
+                work = self.work
                 self.fit(move, math.inf if distance else least)
+                self._fruitless += self.work - work
+
+    def _keep(self, fit: FormFit) -> None:
+        """The dispersion is that of the fit that would be best without one."""
+        known = self.fits.get(fit.form)
+        if known is not None and fit.score > known.score - 0.2:
+            return
+        self.fits[fit.form] = fit
+        if (plain := fit.point.cost + fit.penalty.total()) < self._likeliest:
+            if plain < self._likeliest - LARGE_GAIN * self.record.count:
+                self._fruitless = 0
+            self._likeliest, self.dispersion = plain, fit.misfit.dispersion
+            for one in self.fits.values():
+                one.dispersion = self.dispersion
 
     def _forget_beaten(self) -> None:
         """Each fit holds several signals as long as the record."""
         for fit in self.ranked[1:]:
-            if fit.rank > (self.best.distance, self.best.score + KEPT):
+            if fit.rank > (self.best.distance, self.best.score + KEPT * self.dispersion):
                 del self.fits[fit.form]
                 self._moves.pop(fit, None)
 
-    def _descend(self, descent: Descent, point: Point, iterations: int, hope: float) -> Point:
-        found = descent.minimise(point, iterations, hope)
+    def _descend(self, descent: Descent, point: Point, iterations: int, needed: float) -> Point:
+        found = descent.minimise(point, iterations, needed)
         self.work += (found.iterations + 1) * len(descent.free)
         return found.point
 
@@ -176,3 +202,9 @@ class FormSearch:
             return True
         is_larger = move.form.size > parent.form.size
         return is_larger and (known.point.cost > parent.point.cost + 0.5 or (is_best and move.has_twin))
+
+
+def _is_plainer(form: OutputForm, other: OutputForm) -> bool:
+    """Whether a form has fewer numbers or a simpler start, or trades an integrator or a drift for a pole."""
+    sums = [one.noise.sums + sum(path.integrators for path in one.paths) for one in (form, other)]
+    return form.size < other.size or form.start < other.start or sums[0] < sums[1]

@@ -3,24 +3,34 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import PRICE
 from certidyn.families.transfer_function.choices import MOST_POLES
-from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, lags_of
+from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, denominator_of, lags_of
 from certidyn.families.transfer_function.likelihood import Likelihood, slowness
+from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search.grid import best_on_grid
 from certidyn.families.transfer_function.search.moves import Move, is_slow
-from certidyn.families.transfer_function.search.walk import FormFit, FormSearch
+from certidyn.families.transfer_function.search.walk import KEPT, FormFit, FormSearch
 from certidyn.systems.disturbance import DRIFT, WHITE, DisturbanceForm, new_tone, values_of
 
 FIRST_DRIFT = 1.5  # as a value of the noise: a level that follows the readings over about ten samples
 SMOOTH = DisturbanceForm(1, 2, 1)  # a drift behind a lag, as a load makes it on a position that is measured finely
-CORRELATED, STILL_SMOOTH = 0.2, 0.5  # of successive errors that are clearly not white, and that call for that noise
+STILL_SMOOTH = 0.5  # the correlation of successive errors that calls for that noise
 MUCH_REMOVED = 0.6  # the share of the squared error that is left by a step that no disturbance would explain
-GROWING = ("lag", "fast mode", "slow mode", "far mode", "zero")  # the moves that raise the order of a path
+APPLIED_SHARE = 0.1
+GROWING = (
+    "lag",
+    "fast mode",
+    "slow mode",
+    "far mode",
+    "zero",
+    "direct term",
+)  # the moves that raise the order of a path
 
 
 def seed(search: FormSearch) -> None:
@@ -36,7 +46,11 @@ def seed(search: FormSearch) -> None:
             regrid(search, fit)
         if len(idle) > 1 and noise != SMOOTH:
             _try_one_lag(search, noise, values)
-    _climb(search)
+    plain = sorted((fit for fit in search.fits.values() if fit.form.noise == WHITE), key=lambda fit: fit.score)
+    for fit in dict.fromkeys(
+        [*[one for one in plain if not (one.form.integrators or one.form.paths[-1].idle)][:1], *plain[:1]]
+    ):
+        _climb(search, fit)
     for _ in range(3):
         before = fit = min(search.fits.values(), key=lambda one: one.score)
         for start in choices.starts[1:] if not fit.form.start else ():
@@ -44,23 +58,24 @@ def seed(search: FormSearch) -> None:
             fit = min(fit, other or fit, key=lambda one: one.score)
         if (fit is before and len(idle) == 1) or regrid(search, fit).score > fit.score - PRICE:
             break
+    for form in [form for form in search.fits if 0 < sum(path.idle for path in form.paths) < len(idle)]:
+        del search.fits[form]  # these only led on to the other paths, and their idle dynamics are arbitrary
 
 
-def leap(search: FormSearch) -> None:
+def complete(search: FormSearch) -> None:
     """Try what the walk cannot reach from its best fit, and walk on from whatever does better."""
     best = search.best
-    if best.form.noise != WHITE or len(best.form.paths) > 1 or best.form.paths[0].idle:
+    if not search.has_stalled and (best.form.noise != WHITE or len(best.form.paths) > 1 or best.form.paths[0].idle):
         _conform(search, regrid(search, best))
     _try_unstable(search)
+    _try_drift_for_modes(search)
     while True:
         search.walk()
-        if search.is_spent and not search.best.distance:
-            return
         best = search.best
         for index in range(len(search.choices.paths)):
-            _try_resonance(search, index)
+            _try_resonance(search, search.best, index)
         _try_tone(search)
-        if search.best is best:
+        if search.best is best or search.has_stalled:
             return
 
 
@@ -97,8 +112,8 @@ def _try_one_lag(search: FormSearch, noise: DisturbanceForm, values: Sequence[fl
     own, lags = search.choices.paths, search.record.longest / 3.0 ** np.arange(6)
     shapes = [np.append([(lag, min(one.delays[0] + lag / 10, one.delays[1])) for one in own], values) for lag in lags]
     for start in search.choices.starts[:-1] or search.choices.starts:
-        hope = min(fit.score for fit in search.fits.values())
-        search.fit(Move("one lag", None, OutputForm((PathForm(1),) * len(own), noise, start), shapes), hope)
+        best = min(fit.score for fit in search.fits.values())
+        search.fit(Move("one lag", None, OutputForm((PathForm(1),) * len(own), noise, start), shapes), best)
 
 
 def _conform(search: FormSearch, fit: FormFit) -> None:
@@ -115,22 +130,42 @@ def _memory(fit: FormFit) -> float:
     return float(fit.point.errors[1:] @ fit.point.errors[:-1] / fit.point.squares)
 
 
-def _climb(search: FormSearch) -> None:
+def _climb(search: FormSearch, first: FormFit) -> None:
     """Raise the order under white noise while that removes much of the error, and then let that plant drift.
 
     A coloured disturbance can take up what a form lacks, and then holds the delay at a sharp edge of the error.
     """
-    first = fit = min((one for one in search.fits.values() if one.form.noise == WHITE), key=lambda one: one.score)
-    while _memory(fit) > CORRELATED:
+    fit = first
+    while fit.misfit.is_decisive:
         goal = fit.score + search.record.count * math.log(MUCH_REMOVED)
-        moves = [one for one in search.moves(fit) if one.name in ("start", *GROWING)]
+        moves = [one for name in (*GROWING, "start") for one in search.moves(fit) if one.name == name]
         fits = (search.fit(move, goal) for move in moves if move.has_twin or move.form not in search.fits)
-        if (better := next((one for one in fits if one and one.score < goal), None)) is None:
+        swings = (_try_resonance(search, fit, index) for index in range(len(fit.form.paths)))
+        better = next((one for one in chain(fits, swings) if one and one.score < goal), None)
+        if better is None:  # a further lag is so usual that any gain will do
+            longer = (search.fit(move, fit.score) for move in moves if move.name == "lag" and len(fit.form.paths) == 1)
+            better = next((one for one in longer if one and one.score < fit.score - KEPT * fit.dispersion), None)
+        if better is None:
             break
         fit = better
     if fit is not first:
         starts = [np.append(fit.point.shape, FIRST_DRIFT + change) for change in (-1, 0, 1)]
         search.fit(Move("drift", None, replace(fit.form, noise=DRIFT), starts))
+
+
+def _try_drift_for_modes(search: FormSearch) -> None:
+    """Trade the slow modes of all paths for a drift, which they imitate together. No one move leads there."""
+    best = search.best
+    form, shape = replace(best.form, noise=DRIFT), []
+    for index, path in enumerate(form.paths):
+        *denominator, delay = best.point.shape[form.spans[index]]
+        modes = 0 if path.is_direct or path.integrators else path.zeros
+        lags = lags_of(np.array(denominator))
+        shape += [*(denominator_of(np.abs(lags[modes:])) if modes else denominator), delay]
+        form = form.with_path(index, path._replace(poles=path.poles - modes, zeros=path.zeros - modes))
+    if form.paths != best.form.paths and not search.choices.distance(form):
+        starts = [np.append(shape, FIRST_DRIFT + change) for change in (0, 1)]
+        search.fit(Move("drift", None, form, starts))
 
 
 def _try_unstable(search: FormSearch) -> None:
@@ -149,18 +184,19 @@ def _try_unstable(search: FormSearch) -> None:
         search.fit(Move("drift", None, replace(form, noise=DRIFT), [start]), best.score)
 
 
-def _try_resonance(search: FormSearch, index: int) -> None:
+def _try_resonance(search: FormSearch, fit: FormFit, index: int) -> FormFit | None:
     """Try the resonance that best explains what a path leaves."""
-    best, own, record = search.best, search.choices.paths[index], search.record
-    path, values = best.form.paths[index], best.point.shape[best.form.spans[index]]
+    own, record = search.choices.paths[index], search.record
+    path, values = fit.form.paths[index], fit.point.shape[fit.form.spans[index]]
     if path.idle or path.poles + 2 > (MOST_POLES if own.poles is None else own.poles):
-        return
-    explained, found = best_on_grid(record, index, best.point.noise, best.point.errors, (values[-1], values[-1]))[1]
-    if explained * record.count > 3 * PRICE * best.point.squares:
-        denominator = np.convolve(np.append(1, values[:-1]), np.append(1, found[:-1]))[1:]
-        larger = path._replace(poles=path.poles + 2, zeros=path.zeros + 2 * (own.zeros is None))
-        shape = best.form.spliced(best.point.shape, index, np.append(denominator, values[-1]))
-        search.fit(Move("resonance", index, best.form.with_path(index, larger), [shape]), best.score)
+        return None
+    explained, found = best_on_grid(record, index, fit.point.noise, fit.point.errors, (values[-1], values[-1]))[1]
+    if explained * record.count < 3 * PRICE * fit.dispersion * fit.point.squares:
+        return None
+    denominator = np.convolve(np.append(1, values[:-1]), np.append(1, found[:-1]))[1:]
+    larger = path._replace(poles=path.poles + 2, zeros=path.zeros + 2 * (own.zeros is None))
+    shape = fit.form.spliced(fit.point.shape, index, np.append(denominator, values[-1]))
+    return search.fit(Move("resonance", index, fit.form.with_path(index, larger), [shape]), fit.score)
 
 
 def _try_tone(search: FormSearch) -> None:
@@ -175,6 +211,14 @@ def _try_tone(search: FormSearch) -> None:
         form = replace(best.form, noise=plain._replace(tones=noise.tones))
         kept = values[: plain.size] + noise.frequencies(own)
         point = Likelihood(search.record, form).at(best.form.spliced(best.point.shape, -1, kept), best.point)
-        if point.cost < math.inf and (frequency := new_tone(form.noise, point.errors, search.record.count)):
+        frequency = new_tone(form.noise, point.errors, search.record.count) if point.cost < math.inf else None
+        if frequency and (search.choices.closed_loop or not _is_applied(search.record, frequency)):
             form = replace(form, noise=form.noise._replace(tones=noise.tones + 1))
             search.fit(Move("tone", None, form, [np.append(point.shape, frequency)]), best.score)
+
+
+def _is_applied(record: OutputRecord, frequency: float) -> bool:
+    """Whether an input holds a sinusoid of this frequency, whose response a tone would take for itself."""
+    moves = record.inputs - record.inputs.mean(axis=1, keepdims=True)
+    powers = np.abs(moves @ np.exp(1j * frequency * np.arange(len(record)))) ** 2
+    return bool(np.any(2 * powers / len(record) > APPLIED_SHARE * np.square(moves).sum(axis=1)))
