@@ -44,7 +44,7 @@ class PathSignals(NamedTuple):
     white: Array
 
 
-class Regression(NamedTuple):
+class Orthogonal(NamedTuple):
     """The whitened signals, orthogonalised in a `table` that ends in the errors. See `orthogonalise`."""
 
     table: Array
@@ -67,7 +67,7 @@ class Point:
     weights: Array
     squares: float
     priors: list[float]
-    regression: Regression
+    regression: Orthogonal
     noise: NoiseSignals
     paths: list[PathSignals]
 
@@ -75,7 +75,7 @@ class Point:
     def ruled_out(cls, shape: Array) -> "Point":
         empty = np.empty((1, 0))
         noise = NoiseSignals([math.nan], Whitener(empty, empty, empty, 0), empty, empty, 0)
-        return cls(shape, shape, math.inf, empty[0], math.inf, [], Regression(empty, 0, empty, empty), noise, [])
+        return cls(shape, shape, math.inf, empty[0], math.inf, [], Orthogonal(empty, 0, empty, empty), noise, [])
 
     @property
     def values(self) -> Array:
@@ -212,7 +212,7 @@ class Likelihood:
         if weights is not None:
             shared = [np.append(-weights, 1)[None] @ np.concatenate(shared)]
         table, count = np.concatenate(local + shared), sum(map(len, local))
-        regression = Regression(table, count, *orthogonalise(table, count, self.record.edges))
+        regression = Orthogonal(table, count, *orthogonalise(table, count, self.record.edges))
         squares = float(table[-1] @ table[-1]) + self.freedom * EXACT**2
         cost = self.freedom * math.log(squares / self.freedom) + noise.logarithm + sum(one * one for one in priors)
         if not math.isfinite(cost):
