@@ -89,3 +89,13 @@ def test_exports_keep_the_names_and_count_in_seconds(tmp_path):
     continuous = system.to_continuous()
     assert_allclose([continuous.A[0, 0], continuous.delay[0, 0]], [-0.2, 1], rtol=1e-3)
     assert_allclose(continuous.to_control()(0.01j), exact_response(continuous, [0.6]).item())
+
+
+def test_a_quick_negative_pole_becomes_a_pair_with_the_same_samples():
+    A = np.array([[0.9, 0.3, 0.1], [0, -0.2, 0.5], [0, 0, -0.03]])
+    system = cd.LinearSystem(A, [[1, 0], [2, 1], [1, -1]], [1, 0.5, -1], offset=[0.1, 0.2, 0.3], dt=0.5)
+    continuous = system.to_continuous()
+    back = cd.LinearSystem.from_model(continuous, dt=0.5)
+    assert continuous.A.shape == (5, 5) and not np.iscomplexobj(continuous.A)
+    assert_allclose(back.step_response(20), system.step_response(20), atol=1e-9)
+    assert_allclose(back.offset[:3], system.offset, atol=1e-9)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Matrices: TypeAlias = tuple[Array, Array, Array, Array]
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86_400.0}
 PADE_ORDER = 8
+QUICK_POLE = 0.5  # a negative pole within this is what a fit makes of a fraction of a sample of dead time
 LARGEST_EXPONENT = 700.0
 
 
@@ -86,7 +87,8 @@ def to_continuous(plant: "LinearSystem", delay: Array, channels: Channels | None
     """The system that gives a sampled `plant` when its inputs are held, behind these dead times."""
     matrices = plant.A, plant.B, plant.C, plant.offset
     A, B, C, offset = matrices if plant.K is None else observable_part(*matrices)
-    A, B, offset = undo_hold(A, B, offset, plant.dt)
+    A, B, offset = undo_hold(A, B, offset, plant.dt, 0 if plant.are_states else QUICK_POLE)
+    C = np.pad(C, ((0, 0), (0, len(A) - C.shape[1])))
     return ContinuousSystem(A, B, C, plant.D, offset, plant.output_offset, delay, channels)
 
 
@@ -128,8 +130,11 @@ def apply_hold(A: Array, B: Array, offset: Array, dt: float) -> tuple[Array, Arr
     return _split(expm(dt * _augmented(A, B, offset, 0)), len(A))
 
 
-def undo_hold(A: Array, B: Array, offset: Array, dt: float) -> tuple[Array, Array, Array]:
-    """The inverse of `apply_hold`."""
+def undo_hold(A: Array, B: Array, offset: Array, dt: float, quick: float) -> tuple[Array, Array, Array]:
+    """The inverse of `apply_hold`.
+
+    A negative pole of modulus below `quick` becomes a pair at the Nyquist frequency, with one more state at the end.
+    """
     from scipy.linalg import logm
 
     for pole in np.linalg.eigvals(A):
@@ -138,12 +143,20 @@ def undo_hold(A: Array, B: Array, offset: Array, dt: float) -> tuple[Array, Arra
                 "A pole at 0 has no continuous-time counterpart: it is a pure delay, or dynamics that die out "
                 "within one sample. Keep the model in discrete time, or shift the input by its delay and fit again."
             )
-        if pole.real < 0 and abs(pole.imag) < 1e-9:
+        if pole.real <= -quick and not pole.imag:
             raise InputError(
                 f"The negative pole {pole.real:.4g} has no continuous-time counterpart: it changes sign at every "
                 "sample. Keep the model in discrete time, or sample faster."
             )
-    return _split(logm(_augmented(A, B, offset, 1)).real / dt, len(A))
+    # The logarithm is X + iY, where Y = U V' is pi times the projector on the negative poles. A state z for each, with
+    # dx/dt = X x - U z and dz/dt = V' x + V' X U z / pi, turns them by half a turn in each sample.
+    size, logarithm = len(A), logm(_augmented(A, B, offset, 1))
+    count = sum(pole.real < 0 and not pole.imag for pole in np.linalg.eigvals(A))
+    left, values, right = np.linalg.svd(logarithm.imag)
+    U, V = left[:, :count] * values[:count], right[:count]
+    rates = np.vstack([logarithm.real[:size], V]) / dt
+    turning = np.vstack([-U[:size], V @ logarithm.real @ U / np.pi]) / dt
+    return np.hstack([rates[:, :size], turning]), rates[:, size:-1], rates[:, -1]
 
 
 def observable_part(A: Array, B: Array, C: Array, offset: Array) -> tuple[Array, Array, Array, Array]:
