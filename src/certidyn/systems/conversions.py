@@ -148,14 +148,12 @@ def undo_hold(A: Array, B: Array, offset: Array, dt: float, quick: float) -> tup
                 f"The negative pole {pole.real:.4g} has no continuous-time counterpart: it changes sign at every "
                 "sample. Keep the model in discrete time, or sample faster."
             )
-    # The logarithm is X + iY, where Y = U V' is pi times the projector on the negative poles. A state z for each, with
-    # dx/dt = X x - U z and dz/dt = V' x + V' X U z / pi, turns them by half a turn in each sample.
+    # The logarithm X + iY is complex on the negative poles alone. It carries x + iUz, where U spans the range of Y.
     size, logarithm = len(A), logm(_augmented(A, B, offset, 1))
     count = sum(pole.real < 0 and not pole.imag for pole in np.linalg.eigvals(A))
-    left, values, right = np.linalg.svd(logarithm.imag)
-    U, V = left[:, :count] * values[:count], right[:count]
-    rates = np.vstack([logarithm.real[:size], V]) / dt
-    turning = np.vstack([-U[:size], V @ logarithm.real @ U / np.pi]) / dt
+    X, Y = logarithm.real / dt, logarithm.imag / dt
+    U = np.linalg.svd(Y)[0][:, :count]
+    rates, turning = np.vstack([X[:size], U.T @ Y]), np.vstack([-Y[:size] @ U, U.T @ X @ U])
     return np.hstack([rates[:, :size], turning]), rates[:, size:-1], rates[:, -1]
 
 
