@@ -28,6 +28,7 @@ SCRIPTS = [
     "output_models",
     "transfer_functions",
     "ordinary",
+    "ablation",
     "awkward",
     "blemishes",
     "rigs",

@@ -141,11 +141,8 @@ class _Pool:
         if is_allowed and (
             not self.has_every_reading or (self.is_long_enough and not self.prospects.are_outputs_coupled)
         ):
-            tests_a_proof = bool(self.contest.rivals) and self._state_model.certificate.grade == "proven"
             with suppress(InputError):  # there are too few rows for so many paths
-                found = TransferFunctionFit(
-                    TransferFunction(), self.runs, self.options, self.prospects.closed_loop, is_wary=tests_a_proof
-                )
+                found = TransferFunctionFit(TransferFunction(), self.runs, self.options, self.prospects.closed_loop)
                 self.transfer_function, self.is_strained = replace(found.rival, checks=found.checks), found.is_strained
                 self.contest.add([self.transfer_function])
 

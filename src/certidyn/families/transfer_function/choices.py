@@ -29,8 +29,7 @@ class Choices:
     """`noises` holds the disturbance models that are allowed, and `at_rest` says how stretches start, if known.
 
     A direct term is never chosen in a `closed_loop`, where it would fit the controller. `iterations` limits
-    the steps of each fit. A search that `is_wary` keeps a rival with a very slow mode even where the inputs hardly
-    excite one, which can make an interval several times as wide.
+    the steps of each fit.
     """
 
     paths: tuple[PathChoices, ...]
@@ -39,7 +38,6 @@ class Choices:
     closed_loop: bool
     iterations: int
     has_lead_in: bool = False
-    is_wary: bool = False
 
     @property
     def unstated(self) -> "Choices":

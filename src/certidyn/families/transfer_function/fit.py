@@ -47,21 +47,16 @@ class TransferFunctionFit:
         runs: Sequence[Trajectory],
         options: Options,
         closed_loop: bool | None = None,
-        *,
-        is_wary: bool = False,
     ) -> None:
         self.structure, self.runs, self.options, self.channels = structure, runs, options, runs[0].channels
         structure.choices(self.channels, 0, False)  # bad settings are refused before any work
         self.closed_loop = is_closed_loop(runs) if closed_loop is None else closed_loop
         band = options.band if options.band and options.band.is_stated else None
-        first = OutputFit(structure, runs, 0, self.closed_loop, band, None, is_wary)
+        first = OutputFit(structure, runs, 0, self.closed_loop, band, None)
         others = range(1, len(self.channels.measured))
         self.fits = [
             first,
-            *(
-                OutputFit(structure, runs, index, self.closed_loop, band, first.units.levels, is_wary)
-                for index in others
-            ),
+            *(OutputFit(structure, runs, index, self.closed_loop, band, first.units.levels) for index in others),
         ]
         require_known_names(structure, self.fits)
 

@@ -63,7 +63,6 @@ class OutputForm:
     paths: tuple[PathForm, ...]
     noise: DisturbanceForm
     start: Start = Start.AT_REST
-    variant: int = 0  # keeps apart two minima of one form
 
     @cached_property
     def spans(self) -> tuple[slice, ...]:

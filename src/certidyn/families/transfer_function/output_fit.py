@@ -45,7 +45,6 @@ class OutputFit:
         closed_loop: bool,
         band: Band | None,
         levels: Array | None,
-        is_wary: bool,
     ) -> None:
         self.structure, self.channels, self.output = structure, runs[0].channels, output
         choices = structure.choices(self.channels, output, closed_loop)
@@ -54,7 +53,7 @@ class OutputFit:
             record = replace(record, band=(band.low * self.channels.dt, band.high * self.channels.dt))
         needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
         require_rows(runs, record.count, needed, 0)
-        choices = replace(choices, has_lead_in=record.has_lead_in, is_wary=is_wary)
+        choices = replace(choices, has_lead_in=record.has_lead_in)
         found = identify(record, choices)
         self.early_rows, self.rejection = found.early_rows, found.rejection
         self.rivals = sorted((self._within_limits(fit, self.units) for fit in found.rivals), key=lambda fit: fit.score)

@@ -55,13 +55,10 @@ def moves_from(form: OutputForm, shape: Array, choices: Choices, longest: int) -
         for name, path, guesses in _paths(form.paths[index], lags, values[-1], own, longest, usual):
             if path.zeros > path.states or (path.is_direct and own.zeros is None and choices.closed_loop):
                 continue
-            if name == "far mode" and not choices.is_wary:
-                continue
             if path.is_direct and own.zeros is None:  # behind a dead time, a quick lag does as well
                 guesses = [(lags, 0.0) for lags, _ in guesses]
             shapes = [form.spliced(shape, index, np.append(denominator_of(lags), delay)) for lags, delay in guesses]
-            other = replace(form.with_path(index, path), variant=int(name == "far mode"))
-            moves.append(Move(name, index, other, shapes, 1 + (name == "zero")))
+            moves.append(Move(name, index, form.with_path(index, path), shapes, 1 + (name == "zero")))
     distance = choices.distance(form)
     return (move for move in moves if move.starts and choices.distance(move.form) < max(distance, 1))
 
@@ -97,8 +94,6 @@ def _paths(
         slow = [min(ratio * slowest, max(SLOWEST_SHARE * longest, 2 * slowest)) for ratio in (4, 12, 50)]
         longer = longer._replace(zeros=zeros + 1)
         yield "slow mode", longer, [(np.append(lags, new), delay) for new in slow]
-        if slow[2] > 2 * slow[1]:
-            yield "far mode", longer, [(np.append(lags, new), delay) for new in (slow[2] / 2, slow[2])]
         quick = [(0.1, 1), (0.4, 1), (0.4, 0.6), (0.4, 0.3), (0.4, 0.05)]  # an inverse response looks like a delay
         yield "fast mode", longer, [(np.append(lags, new * fastest), kept * delay) for new, kept in quick]
     if zeros + 1 < path.states:

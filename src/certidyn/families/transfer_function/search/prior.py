@@ -18,19 +18,19 @@ FLAT_DAMPING = 0.7  # from which a pair of poles has no peak
 class Penalty(NamedTuple):
     """`detail` is the part for whatever can imitate an error of the form: a plant beyond two lags, and its start."""
 
-    plain: float
-    detail: float
+    plain: float = 0.0
+    detail: float = 0.0
 
     def total(self, dispersion: float = 1.0) -> float:
         return self.plain + dispersion * self.detail
 
 
-NO_PENALTY = Penalty(0, 0)
+NO_PENALTY = Penalty()
 
 
 def form_penalty(choices: Choices, form: OutputForm, record: OutputRecord) -> Penalty:
     """The part that does not depend on the numbers."""
-    further = PRICE * sum(path.zeros + max(path.poles - 2, 0) for path in form.paths)
+    further = PRICE * sum(path.zeros + max(path.poles - 2, 0) + form.start.unknowns(path) for path in form.paths)
     plain = size_penalty(form, record) - further + UNUSUAL * max(form.noise.zeros - 1, 0)
     plain += search_penalty(record) * (form.noise.tones + sum(not path.idle for path in form.paths))
     return Penalty(plain, further + UNUSUAL * unusual_features(choices, form))
@@ -99,7 +99,7 @@ def late_paths(form: OutputForm, point: Point) -> float:
     if len(form.paths) == 1:
         return 0.0
     paths = (point.shape[span].tolist() for span in form.spans[:-1])
-    return sum(math.log10(max(own[-1] / (sum(map(abs, own[:-1][:1])) + 10), 1)) for own in paths)
+    return sum(math.log10(max(own[-1] / (abs(own[0]) * (len(own) > 1) + 10), 1)) for own in paths)
 
 
 def cancellation(likelihood: Likelihood, point: Point) -> float:

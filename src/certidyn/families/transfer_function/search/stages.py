@@ -19,15 +19,12 @@ from certidyn.families.transfer_function.search.walk import KEPT, FormFit, FormS
 from certidyn.systems.disturbance import DRIFT, WHITE, DisturbanceForm, new_tone, values_of
 
 FIRST_DRIFT = 1.5  # as a value of the noise: a level that follows the readings over about ten samples
-SMOOTH = DisturbanceForm(1, 2, 1)  # a drift behind a lag, as a load makes it on a position that is measured finely
-STILL_SMOOTH = 0.5  # the correlation of successive errors that calls for that noise
 MUCH_REMOVED = 0.6  # the share of the squared error that is left by a step that no disturbance would explain
-APPLIED_SHARE = 0.1
+APPLIED_SHARE = 0.1  # of an input's variance, from which one frequency counts as a sinusoid in it
 GROWING = (
     "lag",
     "fast mode",
     "slow mode",
-    "far mode",
     "zero",
     "direct term",
 )  # the moves that raise the order of a path
@@ -38,26 +35,24 @@ def seed(search: FormSearch) -> None:
     record, choices = search.record, search.choices
     idle = tuple(PathForm(1, idle=True) for _ in choices.paths)
     shape = np.ravel([(max(record.longest / 100, 1), own.delays[0]) for own in choices.paths])
-    for noise, values in ((WHITE, []), (DRIFT, [FIRST_DRIFT]), (SMOOTH, values_of([0.95], [0, 0]))):
-        if noise == SMOOTH and _memory(min(search.fits.values(), key=lambda one: one.score)) < STILL_SMOOTH:
-            break
+    for noise, values in ((WHITE, []), (DRIFT, [FIRST_DRIFT])):
         form = OutputForm(idle, noise, choices.starts[0])
         if fit := search.fit(Move("seed", None, form, [np.append(shape, values)]), iterations=0):
             regrid(search, fit)
-        if len(idle) > 1 and noise != SMOOTH:
+        if len(idle) > 1:
             _try_one_lag(search, noise, values)
+    _try_smooth_drift(search)
     plain = sorted((fit for fit in search.fits.values() if fit.form.noise == WHITE), key=lambda fit: fit.score)
     for fit in dict.fromkeys(
         [*[one for one in plain if not (one.form.integrators or one.form.paths[-1].idle)][:1], *plain[:1]]
     ):
         _climb(search, fit)
-    for _ in range(3):
-        before = fit = min(search.fits.values(), key=lambda one: one.score)
-        for start in choices.starts[1:] if not fit.form.start else ():
-            other = search.fit(Move("start", None, replace(before.form, start=start), [before.point.shape]), fit.score)
-            fit = min(fit, other or fit, key=lambda one: one.score)
-        if (fit is before and len(idle) == 1) or regrid(search, fit).score > fit.score - PRICE:
-            break
+    before = fit = _likeliest(search)
+    for start in choices.starts[1:] if not fit.form.start else ():
+        other = search.fit(Move("start", None, replace(before.form, start=start), [before.point.shape]), fit.score)
+        fit = min(fit, other or fit, key=lambda one: one.score)
+    if fit is not before or len(idle) > 1:
+        regrid(search, fit)
     for form in [form for form in search.fits if 0 < sum(path.idle for path in form.paths) < len(idle)]:
         del search.fits[form]  # these only led on to the other paths, and their idle dynamics are arbitrary
 
@@ -112,8 +107,8 @@ def _try_one_lag(search: FormSearch, noise: DisturbanceForm, values: Sequence[fl
     own, lags = search.choices.paths, search.record.longest / 3.0 ** np.arange(6)
     shapes = [np.append([(lag, min(one.delays[0] + lag / 10, one.delays[1])) for one in own], values) for lag in lags]
     for start in search.choices.starts[:-1] or search.choices.starts:
-        best = min(fit.score for fit in search.fits.values())
-        search.fit(Move("one lag", None, OutputForm((PathForm(1),) * len(own), noise, start), shapes), best)
+        form = OutputForm((PathForm(1),) * len(own), noise, start)
+        search.fit(Move("one lag", None, form, shapes), _likeliest(search).score)
 
 
 def _conform(search: FormSearch, fit: FormFit) -> None:
@@ -125,9 +120,18 @@ def _conform(search: FormSearch, fit: FormFit) -> None:
         fit = min(fits, key=lambda one: one.rank)
 
 
-def _memory(fit: FormFit) -> float:
-    """The correlation of successive errors."""
-    return float(fit.point.errors[1:] @ fit.point.errors[:-1] / fit.point.squares)
+def _likeliest(search: FormSearch) -> FormFit:
+    """The best fit, whether or not it has the stated orders."""
+    return min(search.fits.values(), key=lambda one: one.score)
+
+
+def _try_smooth_drift(search: FormSearch) -> None:
+    """Where a drift leaves smooth errors, put a lag behind it, as a load has on a position that is measured finely."""
+    fit = _likeliest(search)
+    if fit.form.noise == DRIFT and fit.point.errors[1:] @ fit.point.errors[:-1] > fit.point.squares / 2:
+        start = fit.form.spliced(fit.point.shape, -1, values_of([0.95], [0, 0]))
+        if smooth := search.fit(Move("noise", None, replace(fit.form, noise=DisturbanceForm(1, 2, 1)), [start])):
+            regrid(search, smooth)
 
 
 def _climb(search: FormSearch, first: FormFit) -> None:
@@ -191,7 +195,7 @@ def _try_resonance(search: FormSearch, fit: FormFit, index: int) -> FormFit | No
     if path.idle or path.poles + 2 > (MOST_POLES if own.poles is None else own.poles):
         return None
     explained, found = best_on_grid(record, index, fit.point.noise, fit.point.errors, (values[-1], values[-1]))[1]
-    if explained * record.count < 3 * PRICE * fit.dispersion * fit.point.squares:
+    if explained * record.count < 3 * PRICE * fit.point.squares:
         return None
     denominator = np.convolve(np.append(1, values[:-1]), np.append(1, found[:-1]))[1:]
     larger = path._replace(poles=path.poles + 2, zeros=path.zeros + 2 * (own.zeros is None))
