@@ -80,7 +80,7 @@ def test_a_fit_short_of_the_minimum_has_no_bound(settings, words):
     assert not result.converged
     assert (result.certificate.grade, result.verdict.usable) == ("none", False)
     assert words in result.certificate.reasons[0]
-    assert "Not converged" in str(result)
+    assert "Not converged" in result.details()
 
 
 @pytest.mark.parametrize("noise_cov", [None, 0.01])

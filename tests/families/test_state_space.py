@@ -39,7 +39,7 @@ def test_the_default_finds_the_order_and_the_kalman_predictor():
     assert distance(result.system, MIMO) < 0.02
     np.testing.assert_allclose(result.system.noise_cov, best.noise_cov, atol=0.015)
     np.testing.assert_allclose(result.system.C @ result.system.K, best.C @ best.K, atol=0.05)
-    assert "The order was chosen" in str(result)
+    assert "The order was chosen" in result.details()
 
 
 @pytest.mark.parametrize("goal", ["prediction", "simulation"])

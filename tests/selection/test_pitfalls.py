@@ -82,7 +82,7 @@ def test_units_and_levels_change_nothing(structure, scale, level):
     assert (
         (moved.certificate.grade, moved.verdict.level)
         == (plain.certificate.grade, plain.verdict.level)
-        == ("proven", "good")
+        == ("proven", "fair" if isinstance(structure, cd.ARX) else "good")  # its proven gain has no bound
     )
     np.testing.assert_allclose(moved.system.poles, plain.system.poles, atol=1e-7)
     np.testing.assert_allclose(moved.time_constants.high[0], plain.time_constants.high[0], rtol=0.1)

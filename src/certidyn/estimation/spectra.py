@@ -8,6 +8,7 @@ import scipy
 
 from certidyn.data.arrays import Array, as_confidence, as_count
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import stretches
 from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.results.dynamics import FrequencyResponse
 from certidyn.estimation.symptoms import first_rows
@@ -17,6 +18,7 @@ MOST_ROWS = 200_000
 SHORTEST_WINDOW, LONGEST_WINDOW = 16, 1024
 WINDOWS_PER_INPUT = 6
 GROUPS = 24
+BANDS, SPECTRUM_ROWS = 24, 2**17  # of an input's spectrum
 RESOLVED = 0.5  # a band wider than this share of the response says nothing of a model
 CLOSE = 0.1  # a difference below this share of the response is no disagreement
 
@@ -115,6 +117,24 @@ def cross_check(system: LinearSystem, runs: Sequence[Trajectory]) -> CrossCheck 
     if not resolved.any():
         return None
     return CrossCheck(int(resolved.sum()), int(missed.sum()), runs[0].setpoints is not None)
+
+
+def input_spectrum(runs: Sequence[Trajectory]) -> Array:
+    """For bands that are even in the logarithm: a frequency in radians per unit of time, and each input's power."""
+    parts = [part.drive[:-1] for run in first_rows(runs, SPECTRUM_ROWS) for part in stretches(run) if len(part) > 2]
+    longest, inputs = max(map(len, parts), default=2), len(runs[0].input_names)
+    table = np.zeros((BANDS, 1 + inputs))
+    weights, level = np.zeros(BANDS), np.vstack([*parts, np.zeros((0 if parts else 1, inputs))]).mean(axis=0)
+    for part in parts if inputs else []:
+        power = np.abs(np.fft.rfft(part - level, axis=0)) ** 2 / len(part)
+        cycles = np.fft.rfftfreq(len(part)).clip(1 / longest)
+        bands = np.minimum(BANDS * np.log(cycles * longest) / np.log(max(longest / 2, 2)), BANDS - 1).astype(int)
+        shares = (power / np.maximum(power.sum(axis=0), 1e-300)).sum(axis=1) + 1e-300
+        table += np.column_stack([np.bincount(bands, one, BANDS) for one in (shares * cycles, *power.T)])
+        weights += np.bincount(bands, shares, BANDS)
+    table = table[weights > 0]
+    table[:, 0] *= 2 * np.pi / runs[0].dt / weights[weights > 0]
+    return table
 
 
 def _windows(tables: list[Array], length: int) -> list[Array]:

@@ -37,6 +37,7 @@ def command(
     test: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The random steps that the log follows, for a proven band.")
     ] = None,
+    details: Annotated[bool, typer.Option("--details", help="Print every finding, score and check.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the document that --save writes.")] = False,
     destination: Annotated[Path | None, typer.Option("--save", metavar="FILE", help="Save the model as JSON.")] = None,
     page: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML report.")] = None,
@@ -54,7 +55,7 @@ def command(
         result = fit(
             data, structure, client=large.scheduler, validation=log.read(validation) if validation else None, **settings
         )
-        text = to_json(result) if as_json else f"{result}\n"
+        text = to_json(result) if as_json else f"{result.details() if details else result}\n"
     if destination is not None:
         save(result, destination)
     print(text, end="", flush=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,9 @@ from certidyn.data.arrays import Array, column_range, has_missing
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.boundedness import stays_bounded
-from certidyn.estimation.results.footing import input_spectrum
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
 from certidyn.estimation.results.step_band import StepBand
-from certidyn.estimation.spectra import CrossCheck, cross_check
+from certidyn.estimation.spectra import CrossCheck, cross_check, input_spectrum
 from certidyn.estimation.symptoms import Symptom, fed_back_inputs, has_mode_memory, swing_samples, symptoms_in
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
@@ -21,6 +20,7 @@ from certidyn.systems.system import System
 TRAINING, HELD_OUT, VALIDATION = "training", "held out", "validation"
 MOST_STEPS = 100
 HELD_OUT_SHARE = 0.25
+MOST_LEAD = 10_000  # rows that a model runs through before the held-out ones
 HORIZONS = (1, 10, FREE_RUN)
 
 
@@ -73,16 +73,11 @@ class Source:
 
     def assess(self, system: System) -> Assessment:
         scores = [score(system, self.runs, TRAINING, horizon) for horizon in HORIZONS]
-        early, late = split(self.runs, 1 - HELD_OUT_SHARE)
         if self.validation:
             scores += [score(system, self.validation, VALIDATION, horizon) for horizon in HORIZONS]
-        elif self.refit and early and late:
+        elif scores[0] is not None:
             with suppress(InputError):  # too few rows remain to fit
-                refitted, lead, last = self.refit(early), 0, self.runs[-1]
-                if len(late) == 1:  # behind a dead time, the first rows answer inputs from before them
-                    lead = min(_memory(system), len(last) - len(late[0]))
-                    late = [last[len(last) - len(late[0]) - lead :]]
-                scores += [score(refitted, late, HELD_OUT, horizon, lead=lead) for horizon in HORIZONS]
+                scores += self._held_out(scores[0].spread)
         fed_back, check = fed_back_inputs(self.runs), None
         symptoms = symptoms_in(self.runs, fed_back)
         if self.runs[0].setpoints is not None:
@@ -110,19 +105,27 @@ class Source:
             None if fed_back else steps_of(self.runs),
         )
 
+    def _held_out(self, spread: Array) -> list[Score]:
+        """The scores on the last rows of a model that is fitted to the others, and runs on from them.
+
+        A start from the held-out rows alone would miss what a slow plant still holds of earlier inputs. The errors
+        count against at least the whole log's `spread`, since a quiet stretch shows no failure.
+        """
+        early, late = split(self.runs, 1 - HELD_OUT_SHARE)
+        if self.refit is None or not early or not late:
+            return []
+        refitted, divided = self.refit(early), self.runs[-len(late)]
+        lead = min(len(divided) - len(late[0]), MOST_LEAD)
+        late[0] = divided[len(divided) - len(late[0]) - lead :]
+        scores = (score(refitted, late, HELD_OUT, horizon, lead=lead) for horizon in HORIZONS)
+        return [replace(one, spread=np.maximum(one.spread, spread)) for one in scores if one is not None]
+
     @property
     def means(self) -> tuple[float, ...]:
         """From about a million evenly spaced values at most."""
         every = 1 + sum(run.measured.size for run in self.runs) // 1_000_000
         rows = [np.hstack([run.measured[::every], run.drive[::every]]) for run in self.runs]
         return tuple(np.ma.masked_invalid(np.vstack(rows)).mean(axis=0).filled(0).tolist())
-
-
-def _memory(system: System) -> int:
-    """For how many rows inputs that a start cannot know still show, where they wait in a dead time."""
-    if not isinstance(system, LinearSystem) or (delay := system.dead_time.max(initial=0) / system.dt) <= 2:
-        return 0
-    return int(delay + 5 / max(1 - system.spectral_radius, 1e-3)) * system.is_stable
 
 
 def ranges_of(runs: Sequence[Trajectory]) -> dict[str, tuple[float, float]]:

@@ -12,7 +12,6 @@ TRANSPOSED = Note(
     "or 1-D arrays.",
 )
 FAULTS = ("transposed", "reversed", "late input", "wrapped")  # of the log, which no model can make up for
-MIMIC_FEEDBACK = ("reversed", "late input")
 USABLE_CHANGE = 0.15  # of the response, on a validation log
 
 
@@ -28,16 +27,9 @@ def objection(assessment: Assessment) -> str | None:
 
 
 def cause_notes(assessment: Assessment, *, is_linear: bool) -> list[str]:
-    """The findings on the validation log, on faults of the log and on feedback, which some faults mimic."""
+    """The findings on the validation log and on faults of the log."""
     symptoms = [symptom for symptom in assessment.symptoms if is_linear or symptom.code in FAULTS]
-    notes = [*assessment.changes, *map(_note, symptoms)]
-    if assessment.fed_back and not any(symptom.code in MIMIC_FEEDBACK for symptom in symptoms):
-        sentence = (
-            f"Feedback: {', '.join(assessment.fed_back)} appears to react to the measurements. The model is of the "
-            "plant without its controller, and any missing dynamics bias it more than in open loop."
-        )
-        notes.append(Note("feedback", sentence))
-    return notes
+    return [*assessment.changes, *map(_note, symptoms)]
 
 
 def _note(symptom: Symptom) -> Note:

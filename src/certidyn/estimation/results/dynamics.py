@@ -203,14 +203,17 @@ class Dynamics:
                 if matrix.avoids_circle(0, 1):
                     return "stable" if np.abs(np.linalg.eigvals(matrix.A)).max() < 1 else "unstable"
         elif self.region is not None:
-            low, high = self._radius_range(self.region)
+            low, high = self.radius_range
             # Large samples take many time constants: on fewer, least squares makes a slow pole look faster.
             if high < 1 - 3 / self.region.freedom or low > 1:
                 return "stable" if high < 1 else "unstable"
         return "not established"
 
-    def _radius_range(self, uncertainty: Uncertainty[LinearSystem]) -> tuple[Any, Any]:
-        """The poles of a large system cost so much that a few draws and their spread must serve."""
+    @cached_property
+    def radius_range(self) -> tuple[Any, Any]:
+        """Large-sample bounds on the slowest pole's modulus. For a large system, a few draws and their spread serve."""
+        if (uncertainty := self.uncertainty) is None:
+            return 0.0, np.inf
         if len(self.system.poles) <= MANY_POLES:
             return uncertainty.interval(lambda other: np.array(other.spectral_radius))
         radii = [other.spectral_radius for other in uncertainty.sample(FEW_DRAWS, np.random.default_rng(0))]

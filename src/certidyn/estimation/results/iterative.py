@@ -44,7 +44,7 @@ class IterativeResult(Result):
         outside = getattr(self.structure, "form", "") == "outside"
         return f"Equations, with phi left out: it acts on {'all but the inputs' if outside else 'each right side'}"
 
-    def details(self) -> list[Section]:
+    def family_sections(self) -> list[Section]:
         count = self.convergence.iterations
         ending = f"{'Converged' if self.converged else 'Not converged'} after {count} iteration{'s' * (count != 1)}"
         sections = [Section("convergence", "", lead=ending)]

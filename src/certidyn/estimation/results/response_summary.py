@@ -1,5 +1,6 @@
 """The printed sections on a linear model's response."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ MOST_POLES = 4
 MOST_MODES = 20
 MOST_PAIRS = 9  # of an input and an output, for the sections that only help with a small plant
 MOST_FACTORS = 8
+MOST_FORMULA_LINES = 9
 
 
 def response_sections(result: Fitted) -> list[Section]:
@@ -34,6 +36,50 @@ def response_sections(result: Fitted) -> list[Section]:
         _relative_gains,
     )
     return [section for part in parts if (section := part(result, dynamics)) is not None]
+
+
+def response_overview(result: Fitted) -> list[Section]:
+    """Each path's transfer function if it is short, one table of the intervals, and the modes."""
+    dynamics = result.dynamics
+    if dynamics is None:
+        return []
+    functions, modes = _transfer_functions(result, dynamics), _modes(result, dynamics)
+    if functions is not None and len(str(functions).splitlines()) > 1 + min(
+        2 * len(functions.blocks), MOST_FORMULA_LINES
+    ):
+        functions = None
+    if modes is not None:
+        modes = replace(modes, blocks=modes.blocks[:1])
+    return [one for one in (_band(result, dynamics), functions, _intervals(result, dynamics), modes) if one]
+
+
+def _intervals(result: Fitted, dynamics: Dynamics) -> Section | None:
+    """A row for each path, and a line of time constants."""
+    blocks: list[Block] = []
+    if result.channels.inputs and dynamics.shows_gain:
+        slopes, is_delayed = dynamics.system.slope, bool(dynamics.system.dead_time.any())
+        gains, rows = [] if slopes.all() else _columns(dynamics, "gain")[1], []
+        for name, index in zip(_pairs(result), np.ndindex(slopes.shape), strict=True):
+            gain = f"slope {_cell([dynamics.slope], index)}" if slopes[index] else _cell(gains, index)
+            has_delay = is_delayed and dynamics.system.gain[index] != 0
+            rows.append([name, gain, _cell([dynamics.dead_time], index) if has_delay else ""])
+        kind = f"gain, or slope {_per_time(result)}" if slopes.any() else "gain"
+        blocks.append(Table(rows, ["", kind, "dead time" if is_delayed else ""]))
+    if (lags := _lags(dynamics)).size:
+        columns = _columns(dynamics, "time_constants")[1]
+        cells = [f"{_cell(columns, lag)}," for lag in lags[:MOST_POLES]]
+        cells[-1] = cells[-1][:-1] + f" and {len(lags) - MOST_POLES} more" * (len(lags) > MOST_POLES)
+        blocks.append(Formula([f"time constant{'s' * (len(lags) > 1)}:", *cells]))
+    lead = f"{result.certificate.confidence * 100:g}%, {dynamics.certificate.grade}"
+    if dynamics.certificate.grade == "proven" and (dynamics.system.dead_time.any() or dynamics.system.slope.any()):
+        lead += " but for dead times and slopes"
+    return Section("intervals", "Intervals", blocks, f"{lead}; times are in {_time_unit(result)}") if blocks else None
+
+
+def _cell(intervals: list[Interval], index: Any) -> str:
+    """A value with its interval, and with the large-sample one if that is given too."""
+    spans = "; approximately ".join(span(one.low[index], one.high[index]) for one in intervals)
+    return f"{number(intervals[0].value[index])} ({spans})"
 
 
 def response_summary(result: Fitted) -> dict[str, Any]:
@@ -113,14 +159,19 @@ def _dead_times(result: Fitted, dynamics: Dynamics) -> Section | None:
     return Section("dead time", f"Dead time, in {_time_unit(result)}", [table])
 
 
-def _time_constants(result: Fitted, dynamics: Dynamics) -> Section | None:
-    """Those of oscillating modes are left to the table of modes, and an integrator to the slope."""
+def _lags(dynamics: Dynamics) -> Array:
+    """Which time constants are shown. Oscillating modes have their own table, and an integrator has its slope."""
     poles = dynamics.time_constants.poles
     is_lag = (poles.imag == 0) & (poles != 1)
     if dynamics.band is not None and not dynamics.shows_gain:
         is_lag &= dynamics.band.holds(swing_of(poles)[0] / dynamics.system.dt)
-    if not is_lag.any():
+    return np.flatnonzero(is_lag)
+
+
+def _time_constants(result: Fitted, dynamics: Dynamics) -> Section | None:
+    if not (lags := _lags(dynamics)).size:
         return None
+    poles = dynamics.time_constants.poles
     headings, columns = _columns(dynamics, "time_constants")
     rows = [
         [
@@ -128,7 +179,7 @@ def _time_constants(result: Fitted, dynamics: Dynamics) -> Section | None:
             *(span(one.low[index], one.high[index]) for one in columns),
             "alternates in sign" if poles[index].real < 0 else "",
         ]
-        for index in np.flatnonzero(is_lag)
+        for index in lags
     ]
     heading = f"Time constants, slowest first, in {_time_unit(result)}"
     return Section("time constants", heading, [Table(rows, [*headings, ""], MOST_POLES)])

@@ -19,6 +19,7 @@ from certidyn.estimation.linearised import Linearised, LinearisedUncertainty, op
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeResponse
 from certidyn.estimation.results.forecast import Forecast, forecast
+from certidyn.estimation.results.overview import overview
 from certidyn.estimation.results.poles import Modes, TimeConstants
 from certidyn.estimation.results.predictor import FitPredictor
 from certidyn.estimation.results.scores import Score, has_diverged
@@ -76,13 +77,16 @@ class Result(Printed):
     def sections(self) -> list[Section]:
         return fit_sections(self, self.verdict)
 
+    def overview(self) -> list[Section]:
+        return overview(self, self.verdict)
+
     @property
     def equations_heading(self) -> str:
         """The heading over the printed coefficients; empty for a family whose coefficients are no equation."""
         return "Equations"
 
-    def details(self) -> list[Section]:
-        """Further sections of the printed result. A family's result may add some."""
+    def family_sections(self) -> list[Section]:
+        """The sections that a family's result adds."""
         return []
 
     @cached_property

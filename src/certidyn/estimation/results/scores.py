@@ -25,7 +25,8 @@ class Score(Frozen):
     """The root-mean-square error of each channel, predicting `horizon` steps ahead; 0 stands for a free run.
 
     `data` says which rows were scored. `baseline` is the error of repeating the last measurement that the model was
-    given, and `spread` is the channel's standard deviation on those rows. A diverging run has infinite error.
+    given, and `spread` is the channel's standard deviation on those rows, or for held-out rows the whole log's if that
+    is larger. A diverging run has infinite error.
     """
 
     data: str
@@ -83,16 +84,22 @@ def score(
 ) -> Score | None:
     """Score each segment's rows from `start` on, or else from the end of the warmup, if there are any.
 
-    With a `lead`, the model runs for so many rows more before it is scored.
+    The model runs through the first `lead` rows of the first run without being scored.
     """
-    warmup = system.warmup + lead
+    warmup = system.warmup
     start = start or warmup
     most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // len(runs[0].names))
     states = system.working_form(runs[0][:1])[0].state_size
     most = min(most, max(MOST_SCORED_WORK // (states + 1) ** 2, 20 * start, 2000))
-    segments = [part for run in first_rows(runs, most) for part in system.stretches(run) if len(part) > start]
+    parts = [
+        (part, 0 if index else lead - run.row_of(part))
+        for index, run in enumerate(first_rows(runs, most + lead))
+        for part in system.stretches(run)
+    ]
+    parts = [(part, skipped) for part, skipped in parts if len(part) > max(start, skipped)][:MOST_SCORED_SEGMENTS]
+    segments, leads = [part for part, _ in parts], [skipped for _, skipped in parts]
     respond = partial(system.predict, horizon=horizon) if horizon else system.free_run
-    return score_responses(respond, segments[:MOST_SCORED_SEGMENTS], data, horizon, warmup=warmup, start=start)
+    return score_responses(respond, segments, data, horizon, warmup=warmup, start=start, leads=leads)
 
 
 def free_run_error(system: System, runs: Sequence[Trajectory]) -> float:
@@ -109,17 +116,22 @@ def score_responses(
     *,
     warmup: int,
     start: int,
+    leads: Sequence[int] = (),
 ) -> Score | None:
-    """Score a model that is given the `warmup` measurements before row `start`. Rivals are given the same `start`."""
+    """Score a model that is given the `warmup` measurements before row `start`. Rivals are given the same `start`.
+
+    `leads` says for each segment before which row nothing is scored.
+    """
     errors, baselines, values = [], [], []
-    for segment in segments:
-        response = respond(segment[start - warmup :] if start > warmup else segment)[warmup:]
+    for segment, lead in zip(segments, leads or [0] * len(segments), strict=True):
+        first = max(start, lead)
+        response = respond(segment[start - warmup :] if start > warmup else segment)[warmup + first - start :]
         # With a direct term, the last output cannot be predicted if its input was not logged.
-        rows = np.arange(start, len(segment) - bool(np.isnan(response[-1]).any()))
-        last_given = np.maximum(rows - (horizon or len(segment)), start - 1)
+        rows = np.arange(first, len(segment) - bool(np.isnan(response[-1]).any()))
+        last_given = np.maximum(rows - (horizon or len(segment)), first - 1)
         if has_diverged(response, segment.measured):
             response = np.full(response.shape, np.inf)
-        values.append(segment.measured[start : start + len(rows)])
+        values.append(segment.measured[first : first + len(rows)])
         errors.append(response[: len(rows)] - values[-1])
         baselines.append(latest(segment.measured).take(last_given, axis=0) - values[-1])
     if sum(np.count_nonzero(~np.isnan(part).all(axis=1)) for part in values) < 2:

@@ -142,20 +142,28 @@ class Section:
 
 
 class Printed(ABC):
-    """Base of everything that prints. A terminal, a notebook, a report and JSON all show its `sections`."""
+    """Base of everything that prints. Reports and JSON hold its `sections`, and `print` shows its `overview`."""
 
     @abstractmethod
     def sections(self) -> list[Section]:
-        """What `print` shows, as data, with the answer first."""
+        """All that there is to show, as data, with the answer first."""
+
+    def overview(self) -> list[Section]:
+        """What `print` shows: the sections, or less where those outgrow a screen."""
+        return self.sections()
+
+    def details(self) -> str:
+        """All the sections as text."""
+        return "\n\n".join(map(str, self.sections()))
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self.sections()))
+        return "\n\n".join(map(str, self.overview()))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        return "\n".join([f'<div class="{NO_MATHEMATICS}">', *(one.html() for one in self.sections()), "</div>"])
+        return "\n".join([f'<div class="{NO_MATHEMATICS}">', *(one.html() for one in self.overview()), "</div>"])
 
 
 def listed(code: str, heading: str, notes: Iterable[str]) -> list[Section]:

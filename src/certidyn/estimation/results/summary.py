@@ -1,4 +1,4 @@
-"""The sections of a printed fit: the verdict first, then what engineers ask for, then the evidence."""
+"""All the sections of a fit: the verdict first, then what engineers ask for, then the evidence."""
 
 import numpy as np
 
@@ -13,32 +13,41 @@ from certidyn.estimation.results.verdict import Verdict
 from certidyn.guarantees.certificate import Certificate
 from certidyn.regression.layout import Layout
 
-LEADING = ("transfer function", "parameters")  # the details of a family that come before the gains
+LEADING = ("transfer function", "parameters")  # the sections of a family that come before the gains
 MOST_EQUATIONS = 8
 MOST_TERMS = 16
 
 
 def fit_sections(result: Fitted, verdict: Verdict) -> list[Section]:
-    channels, details = result.channels, result.details()
-    step = f"{number(channels.dt)} {channels.time_unit}".strip()
-    model = f"{result.structure.describe()}, from {result.rows} rows, sample time {step}"
+    own = result.family_sections()
     ranges = [[name, span(*ends)] for name, ends in result.assessment.ranges.items()]
     return [
-        Section("verdict", "Verdict", [Bullets(verdict.findings)], f"{verdict.level}. {verdict.summary}"),
-        Section("model", "Model", [Bullets(result.notes)], model),
-        *(section for section in details if section.code in LEADING),
+        verdict_section(verdict),
+        model_section(result),
+        *(section for section in own if section.code in LEADING),
         *response_sections(result),
-        *(
-            result.assessment.step_band.sections(result.dynamics.system if result.dynamics else None)
-            if result.assessment.step_band
-            else []
-        ),
-        *(section for section in details if section.code not in LEADING),
+        *step_band_sections(result),
+        *(section for section in own if section.code not in LEADING),
         *score_sections(result.scores),
         Section("operating range", "Operating range", [Table(ranges)]),
-        *_equations(result),
+        *equation_sections(result),
         _bound(result.certificate),
     ]
+
+
+def verdict_section(verdict: Verdict) -> Section:
+    return Section("verdict", "Verdict", [Bullets(verdict.findings)], f"{verdict.level}. {verdict.summary}")
+
+
+def model_section(result: Fitted) -> Section:
+    step = f"{number(result.channels.dt)} {result.channels.time_unit}".strip()
+    lead = f"{result.structure.describe()}, from {result.rows} rows, sample time {step}"
+    return Section("model", "Model", [Bullets(result.notes)], lead)
+
+
+def step_band_sections(result: Fitted) -> list[Section]:
+    band = result.assessment.step_band
+    return band.sections(result.dynamics.system if result.dynamics else None) if band else []
 
 
 def score_sections(scores: tuple[Score, ...]) -> list[Section]:
@@ -54,13 +63,16 @@ def score_sections(scores: tuple[Score, ...]) -> list[Section]:
     blocks: list[Block] = [Table(rows, ["", *labels])]
     if HELD_OUT in parts:
         blocks.append(
-            Text(f"Held out: the last {HELD_OUT_SHARE:.0%} of the rows, with the coefficients refitted on the others.")
+            Text(
+                f"Held out: the last {HELD_OUT_SHARE:.0%} of the rows, with the coefficients refitted on the others, "
+                "against at least the whole log's spread."
+            )
         )
     lead = "100 is perfect, 0 is no better than the mean. In brackets: repeating the last value"
     return [Section("scores", "Fit in %", blocks, lead)]
 
 
-def _equations(result: Fitted) -> list[Section]:
+def equation_sections(result: Fitted) -> list[Section]:
     if not result.equations_heading:
         return []
     layout = result.certificate.layout

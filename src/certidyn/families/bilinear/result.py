@@ -14,7 +14,7 @@ class BilinearResult(Result):
 
     system: BilinearSystem
 
-    def details(self) -> list[Section]:
+    def family_sections(self) -> list[Section]:
         if self.certificate.grade == "none":
             return []
         middle = [sum(self.operating_range[name]) / 2 for name in self.channels.inputs]

@@ -53,9 +53,12 @@ class HiddenResult(JumpResult):
         """The likeliest path of modes through a run, (rows - 1,); by default, through the run that was fitted."""
         return self.system.most_likely_modes(self._run(run))
 
-    def details(self) -> list[Section]:
+    def family_sections(self) -> list[Section]:
         table = Table([[str(count), f"{value:.1f}"] for count, value in self.criteria], ["modes", "BIC"])
-        return [*super().details(), Section("likelihood", "Log-likelihood", [table], f"{self.log_likelihood:.3f}")]
+        return [
+            *super().family_sections(),
+            Section("likelihood", "Log-likelihood", [table], f"{self.log_likelihood:.3f}"),
+        ]
 
     def _visits(self, spreads: tuple[Spread, ...]) -> Array:
         """Hidden steps tell less than they number, so this is read off the width of the bounds."""

@@ -53,7 +53,7 @@ class JumpResult(Result):
         finding = f"Mode {', '.join(names)} is undetermined. The verdict and the radius are about the other modes only."
         return replace(verdict, findings=(Note("undetermined mode", finding), *verdict.findings))
 
-    def details(self) -> list[Section]:
+    def family_sections(self) -> list[Section]:
         system, names, bounds = self.system, self.certificate.layout.blocks, self.certificate.transition
         modes = []
         for (label, block), share in zip(self.modes.items(), system.stationary_distribution, strict=True):

@@ -25,7 +25,7 @@ class NetworkResult(Result):
     def equations_heading(self) -> str:
         return ""
 
-    def details(self) -> list[Section]:
+    def family_sections(self) -> list[Section]:
         return [self._across_range]
 
     @cached_property

@@ -64,9 +64,9 @@ OWN_PARAMETERS = {"wall": ("wall_capacity", "inner_share"), "heater": ("heater_l
 class ThermalResult(IterativeResult):
     """The network is linear, so it prints its time constants too."""
 
-    def details(self) -> list[Section]:
+    def family_sections(self) -> list[Section]:
         linear = [] if self.uncertainty is None else response_sections(self.linearise())
-        return [*super().details(), *(section for section in linear if section.code == "time constants")]
+        return [*super().family_sections(), *(section for section in linear if section.code == "time constants")]
 
 
 @dataclass(frozen=True, eq=False, init=False)

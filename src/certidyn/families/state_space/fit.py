@@ -52,7 +52,7 @@ SURPLUS = Note(
 class FilterResult(Result):
     """The result for a system in innovation form. It prints the cross-check with the data's own frequency response."""
 
-    def details(self) -> list[Section]:
+    def family_sections(self) -> list[Section]:
         check = self.assessment.cross_check
         return [] if check is None else [Section("cross-check", "Frequency response", [Text(check.describe())])]
 

@@ -35,6 +35,6 @@ class TransferFunctionResult(IterativeResult):
             intervals[one.name] = Interval(np.float64(one.value), low, high)  # type: ignore[arg-type]
         return intervals
 
-    def details(self) -> list[Section]:
+    def family_sections(self) -> list[Section]:
         """Nothing: the transfer function, its gains, lags and dead times are printed for every linear model."""
         return []
