@@ -190,15 +190,15 @@ def approximate():
 
 
 def default(runs=100):
-    """The default fit of states: how often it is proven where it should be, and where it should not."""
+    """The default fit of states: how often the interval of the gain holds, and its width."""
 
     def exact(rng):
         plant = random_plant(rng, rng.integers(1, 5), 1)
         return white_run(plant, 1000, rng), plant.gain
 
-    def weak_slow_mode(rng):
+    def weak_slow_mode(rng, ratios=(5, 20)):
         lag, share = rng.uniform(2, 10), rng.uniform(0.1, 0.3)
-        poles, noise = np.exp(-1 / (lag * np.array([1, rng.uniform(5, 20)]))), 0.02 * 25 ** rng.random()
+        poles, noise = np.exp(-1 / (lag * np.array([1, rng.uniform(*ratios)]))), 0.02 * 25 ** rng.random()
         B, variance = (1 - poles) * [1 - share, share], lag * (noise * (1 - poles[0])) ** 2
         plant = cd.LinearSystem(np.diag(poles), B, [1, 1], K=[poles[0], 0], noise_cov=variance)
         inputs = rng.choice([-1.0, 1], 2000).repeat(int(rng.choice([1, lag])))[:2000]
@@ -217,23 +217,22 @@ def default(runs=100):
     def trial(make, seed):
         run, truth = make(np.random.default_rng(seed))
         result = cd.fit(run)
-        is_proven, holds = (
-            result.certificate.grade == "proven",
-            (result.gain.low <= truth) & (truth <= result.gain.high),
-        )
-        return is_proven, is_proven and not holds.all(), holds.mean()
+        low, high = result.gain.low, result.gain.high
+        return np.mean((low <= truth) & (truth <= high)), np.max(high - low) / 2 / np.abs(truth).max()
+
+    def row(make):
+        holds, widths = np.transpose([trial(make, 1000 + seed) for seed in range(runs)])
+        return f"{holds.mean():.0%}", f"{np.median(widths):.1%}"
 
     cases = {
         "an exact model of 1 to 4 states, white input": exact,
         "a weak slow mode, with an exact sensor and a quick input": weak_slow_mode,
+        "the same, 20 times slower": partial(weak_slow_mode, ratios=(20, 20)),
         "sensor noise behind a pole of 0.3": sensor_noise,
         "the most extreme tenth of 300 readings dropped": dropped_extremes,
     }
-    rows = (
-        [name, *(f"{share:.0%}" for share in np.mean([trial(make, 1000 + seed) for seed in range(runs)], axis=0))]
-        for name, make in cases.items()
-    )
-    header = ["Case", "Proven", "Proven, with a wrong gain", "The gain's interval holds"]
+    rows = ([name, *row(make)] for name, make in cases.items())
+    header = ["Case", "The gain's interval holds", "Its median half-width"]
     print_table(f"The default fit of states, {runs} runs", header, rows)
 
 

@@ -11,7 +11,7 @@ from support import SECOND_ORDER, run_cli, white_run, write_log
 
 import certidyn as cd
 
-OPTIONS = ("--states", "x0,x1", "--inputs", "u", "--time", "t", "--tolerance", "0.03", "--json")
+OPTIONS = ("--model", "linear", "--states", "x0,x1", "--inputs", "u", "--time", "t", "--tolerance", "0.03", "--json")
 RUN = white_run(SECOND_ORDER, 3000)
 
 

@@ -126,7 +126,7 @@ def test_choices_are_made_on_the_first_rows(logs):
     chosen = cd.fit(scan(logs, chunk_rows=1000, **OUTPUT), cd.ARX())
     assert chosen.rows > 21_000
     assert chosen.certificate.grade == "approximate"
-    assert "chosen on the first rows" in " ".join(chosen.certificate.reasons)
+    assert "A proof needs a stated form" in " ".join(chosen.certificate.reasons)
     assert chosen.gain.value[0, 0] == pytest.approx(2.5, rel=0.1)
     default, loaded = both(logs, None, STATES)
     assert isinstance(default.structure, cd.Linear)

@@ -39,7 +39,7 @@ def test_default_is_near_the_oracle_and_ahead_of_the_baseline_within_the_power()
 
 
 def test_the_bound_covers_the_error_under_adaptive_inputs():
-    results = [explored(SECOND_ORDER, seed=seed, power=1.0, tolerance=0.15).result for seed in range(10)]
+    results = [explored(SECOND_ORDER, cd.Linear(), seed=seed, power=1.0, tolerance=0.15).result for seed in range(10)]
     assert sum(error(result.system, SECOND_ORDER) > result.certificate.radius for result in results) == 0
     assert sum(result.certificate.grade == "proven" for result in results) >= 9
 
@@ -62,9 +62,9 @@ def test_ask_and_tell_match_the_callback():
 def test_a_rig_is_kept_within_its_limits():
     rest = np.linalg.solve(np.eye(2) - HEATER.A, 50 * HEATER.B[:, 0] + HEATER.offset)
     options = {"limits": (0, 100), "output_limits": (35, 70), "hold": 10, "dt": 2, "names": ["plate", "block"]}
-    ending = explored(HEATER, start=rest, initial=rest, tolerance=cd.Tolerance(gain=0.06), **options)
+    ending = explored(HEATER, cd.Linear(), start=rest, initial=rest, tolerance=cd.Tolerance(gain=0.06), **options)
     inputs = ending.run.inputs[:, 0]
-    assert ending.done and ending.result.system.gain == pytest.approx(HEATER.gain, rel=0.03)
+    assert ending.outcome == "certified" and ending.result.system.gain == pytest.approx(HEATER.gain, rel=0.03)
     assert inputs.min() >= 0 and inputs.max() <= 100 and np.ptp(inputs) > 50
     assert (np.flatnonzero(np.diff(inputs)) % 5 == 4).all() and ending.run.names == ("plate", "block")
 
@@ -72,7 +72,7 @@ def test_a_rig_is_kept_within_its_limits():
 def test_an_unstable_plant_is_explored_under_feedback():
     plant = cd.LinearSystem([[1.1, 0.2], [0, 1]], [0, 1], noise_cov=0.01)
     ending = explored(plant, power=1.0, feedback=[1, 1], tolerance=0.03)
-    assert ending.done and error(ending.result.system, plant) < 0.03
+    assert ending.done and ending.outcome == "approximate" and error(ending.result.system, plant) < 0.03
 
 
 def test_outputs_are_explored_with_arx():

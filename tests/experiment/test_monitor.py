@@ -85,6 +85,22 @@ def test_sensor_noise_never_gets_a_proven_stop():
     assert not cd.Study(plant).stopping_times(0.05, 4, most=8000, rng=0, workers=1).proven.any()
 
 
+@pytest.mark.parametrize(("structure", "role"), [(None, "states"), (None, "outputs"), (cd.ARX(), "outputs")])
+def test_a_form_that_was_not_stated_gets_no_proven_stop_and_names_the_call(structure, role):
+    run, monitor = white_run(cd.LinearSystem(0.5, 1, noise_cov=0.01), 3000), cd.Monitor(structure, 0.5)
+    monitor.update(inputs=run.inputs, **{role: run.states})
+    result = monitor.result()
+    assert (monitor.grade, result.certificate.grade) == ("approximate", "approximate")
+    assert ("Linear()" if role == "states" else "ARX(12, 12, 1)") in " ".join(result.certificate.reasons)
+
+
+def test_a_stated_form_that_lacks_dynamics_does_not_stop():
+    plant = cd.LinearSystem(0.9, 1, noise_cov=0.01, sensor_cov=0.3)
+    monitor = fed(white_run(plant, 8000), cd.Monitor(cd.Linear(), 0.03))
+    assert not monitor.done
+    assert "dynamics that it lacks" in monitor.status()
+
+
 def test_an_input_that_never_moves_is_named():
     monitor = fed(cd.simulate(SECOND_ORDER, 500, np.ones(500), rng=0), cd.Monitor(cd.Linear(), 0.5))
     assert not monitor.done

@@ -10,6 +10,7 @@ from ordinary_plants import Plant
 from support import run_cli, write_log
 
 import certidyn as cd
+from certidyn.experiment.random_steps.prediction import responses
 from certidyn.guarantees.proofs.signs import crossing_chance, ranks
 
 PLANT = Plant(2.0, 3.4, (5.0,))
@@ -52,7 +53,64 @@ def test_it_finds_the_test_in_a_log_with_noise_on_its_input_and_a_gap(before):
     run = replace(run, inputs=run.inputs + np.random.default_rng(1).standard_normal(run.inputs.shape))
     band = TEST.step_response([run[:-100], run[-98:]])
     assert (band.grade, band.blocks, holds(band)) == ("proven", 24, True)
-    assert band.precision < 0.04
+    assert band.precision < 0.06  # noise on the logged input leaves its levels in doubt by 2%
+
+
+def test_the_band_is_for_the_levels_that_were_played():
+    inputs = 40 + 1.014 * (TEST.signal()[:, 0] - 40)
+    outputs = PLANT.simulate(inputs - 40) + 0.01 * np.random.default_rng(0).standard_normal(len(inputs))
+    band = TEST.step_response(cd.Trajectory(outputs=outputs, inputs=inputs))
+    assert holds(band) and band.precision < 0.005
+
+
+def test_the_band_allows_for_a_coarse_sensor_whose_range_is_known(tmp_path):
+    run = played(noise=0.05)
+    run = replace(run, outputs=7 * np.round(run.outputs / 7))
+    assert TEST.step_response(run).reasons[0].code == "clipped"
+    cd.save(cd.signals.random_steps(24, hold=30, limits=(20, 60), sensor_range=(0, 200), rng=0), tmp_path / "test.json")
+    band = cd.load(tmp_path / "test.json").step_response(run)
+    assert holds(band) and band.precision < 0.2
+
+
+@pytest.mark.parametrize("sensor_range", [None, (0, 130)])
+def test_a_sensor_that_clips_gives_no_wrong_band(sensor_range):
+    test, run = replace(TEST, sensor_range=sensor_range), played()
+    assert test.step_response(replace(run, outputs=np.minimum(run.outputs, 130))).reasons[0].code == "clipped"
+    band = TEST.step_response(replace(run, outputs=np.minimum(run.outputs, np.sort(run.outputs, axis=0)[-2])))
+    assert holds(band) and band.precision < 0.04
+
+
+def test_blocks_whose_input_was_not_logged_say_nothing():
+    inputs = TEST.signal()[:, 0]
+    for lost, grade in [(2, "proven"), (14, "none")]:
+        is_lost = np.arange(len(inputs)) >= 30 * (24 - lost)
+        outputs = PLANT.simulate(np.where(is_lost, 0, inputs - 40)) + np.random.default_rng(0).standard_normal(720)
+        band = TEST.step_response(cd.Trajectory(outputs=outputs, inputs=np.where(is_lost, np.nan, inputs)))
+        assert band.grade == grade and holds(band)
+
+
+def test_gaps_widen_the_band_whatever_they_hide():
+    run = played()
+    whole, outputs, inputs = TEST.step_response(run), run.outputs.copy(), run.inputs.copy()
+    inputs[100:105] = np.nan
+    np.testing.assert_array_equal(TEST.step_response(replace(run, inputs=inputs)).low, whole.low)
+    outputs[np.argsort(outputs[:, 0])[-3:]] = np.nan
+    band = TEST.step_response(replace(run, outputs=outputs, inputs=inputs))
+    assert holds(band) and band.precision < 0.04
+    outputs[::4] = np.nan
+    assert TEST.step_response(replace(run, outputs=outputs)).reasons[0].code == "gaps"
+
+
+def test_a_baseline_rests_on_earlier_blocks_only():
+    measured, windows = np.round(played().outputs / 5), np.array([[0, 9], [20, 29]])
+    whole = responses(measured, 0, TEST.signs, 30, windows)
+    for block in range(1, 24):
+        shifted, signs = measured[: 30 * (block + 1)].copy(), TEST.signs[: block + 1].copy()
+        shifted[30 * block :] += 1e3
+        signs[block] *= -1
+        own = responses(shifted, 0, signs, 30, windows)
+        np.testing.assert_array_equal(own[:-1], whole[:block])
+        np.testing.assert_allclose(own[-1], -whole[block] + 1e3 * signs[block], atol=1e-8)
 
 
 def test_each_of_two_inputs_gets_its_band():

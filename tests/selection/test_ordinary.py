@@ -52,7 +52,7 @@ def test_a_loop_with_an_unlogged_set_point_is_not_taken_for_a_direct_term():
     assert result.gain.value.item() == pytest.approx(1.5, rel=0.1)
 
 
-def test_a_weak_slow_mode_that_the_noise_does_not_hide_undoes_the_proof():
+def test_a_weak_slow_mode_that_the_noise_does_not_hide_is_allowed_for():
     for seed in range(4):
         rng = np.random.default_rng(seed)
         inputs = random_input(rng, "binary", 1500, 10)
@@ -61,15 +61,39 @@ def test_a_weak_slow_mode_that_the_noise_does_not_hide_undoes_the_proof():
         assert result.certificate.grade == "approximate" and result.gain.high.item() > 1.9
 
 
-def test_a_proof_needs_an_input_that_rules_out_a_dead_time():
-    def fitted(kind, delay, seed):
+def test_the_gain_allows_for_a_slow_mode_that_the_noise_hides(tmp_path):
+    gains = []
+    for seed in range(8):
         rng = np.random.default_rng(seed)
-        inputs = rng.standard_normal(400) if kind == "white" else random_input(rng, kind, 400, 20)
+        inputs = random_input(rng, "binary", 2000, 10)
+        states = Plant(2.0, 0.0, (200.0, 10.0), (162.0,)).simulate(inputs) + coloured(rng, 2000, 0.9, 0.08)
+        gains.append((result := cd.fit(cd.Trajectory(states, inputs))).gain)
+    assert sum(holds(gain, 2) for gain in gains) >= 7
+    assert np.median([gain.high - gain.low for gain in gains]) < 2
+    cd.save(result, tmp_path / "model.json")
+    assert cd.load(tmp_path / "model.json").gain.high == result.gain.high
+
+
+@pytest.mark.parametrize("structure", [cd.Linear(), cd.Jump()])
+def test_only_a_stated_form_is_proven_or_certified(structure):
+    rng = np.random.default_rng(0)
+    run = cd.simulate(cd.LinearSystem(0.8, 1, noise_cov=0.01), 2000, rng.standard_normal(2000), rng=rng)
+    if isinstance(structure, cd.Jump):
+        run = cd.Trajectory(run.states, run.inputs, modes=rng.integers(2, size=2000))
+    default, stated = cd.fit(run), cd.fit(run, structure)
+    assert (default.certificate.grade, stated.certificate.grade) == ("approximate", "proven")
+    assert (cd.lqr(default).certified, cd.lqr(stated).certified) == (False, True)
+    assert f"{type(structure).__name__}()" in " ".join(default.certificate.reasons)
+
+
+def test_the_intervals_of_a_state_allow_for_a_dead_time_that_the_input_cannot_rule_out():
+    def fitted(delay, seed):
+        rng = np.random.default_rng(seed)
+        inputs = random_input(rng, "steps", 400, 20)
         drive = signal.lfilter([0] * delay + [0.1], [1], inputs) + 0.05 * rng.standard_normal(400)
         return cd.fit(cd.Trajectory(signal.lfilter([1], [1, -0.95], drive), inputs))
 
-    assert [fitted("white", 1, seed).certificate.grade for seed in range(3)] == ["proven"] * 3
-    disputed = [fitted("steps", 3, seed) for seed in range(3)]
+    disputed = [fitted(3, seed) for seed in range(3)]
     assert [result.certificate.grade for result in disputed] == ["approximate"] * 3
     assert all(holds(result.dead_time, 2) for result in disputed)
 

@@ -82,7 +82,8 @@ def test_units_and_levels_change_nothing(structure, scale, level):
     assert (
         (moved.certificate.grade, moved.verdict.level)
         == (plain.certificate.grade, plain.verdict.level)
-        == ("proven", "fair" if isinstance(structure, cd.ARX) else "good")  # its proven gain has no bound
+        # The proven gain of ARX has no bound, and the default allows for a slow mode that a white input hides.
+        == ("proven" if structure else "approximate", "good" if isinstance(structure, cd.Linear) else "fair")
     )
     np.testing.assert_allclose(moved.system.poles, plain.system.poles, atol=1e-7)
     np.testing.assert_allclose(moved.time_constants.high[0], plain.time_constants.high[0], rtol=0.1)

@@ -1,34 +1,32 @@
 """The settings that every estimator takes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_covariance, as_vector
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.band import Band
 from certidyn.guarantees.noise import Noise
 
-STATE_MODEL_SHARE = 0.9  # of delta; the ARX model that may replace it gets the rest
-
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """`share` is the part of 1 - confidence that this fit may spend, where others could have been returned instead.
-
-    An `objection` is a sentence that says why no theorem covers this fit. `band` is the one that the user stated,
+    """An `objection` is a sentence that says why no theorem covers this fit. `band` is the one that the user stated,
     or else the one that the inputs excite, if it is confined; see `Structure.takes_band`.
     """
 
     confidence: float
     noise: Noise
-    share: float = 1.0
     objection: str = ""
     band: Band | None = None
 
-    def sharing(self, share: float) -> "Options":
-        return replace(self, share=self.share * share)
+
+def chosen_form(call: str) -> Note:
+    """The objection to a proof for a form that the user did not state, with the `call` that states it."""
+    return Note("chosen form", f"A proof needs a stated form. If you know that this one is right, give {call}.")
 
 
 def stated_noise(

@@ -79,7 +79,7 @@ def certify_blocks(
                 tuning=tuning,
                 noise=options.noise,
                 confidence=confidence,
-                share=options.share * caution(checks),
+                share=caution(checks),
                 objection=objection,
             )
         )

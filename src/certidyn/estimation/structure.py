@@ -35,8 +35,9 @@ class Regression(Structure):
         return self
 
     @property
-    def has_open_delay(self) -> bool:
-        return False
+    def call(self) -> str:
+        """How a user states this form."""
+        return f"{type(self).__name__}() (--model {type(self).__name__.lower()})"
 
     @property
     def input_count(self) -> int | None:

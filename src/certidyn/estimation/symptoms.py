@@ -14,7 +14,6 @@ from certidyn.regression.least_squares import Solution, solve_free
 from certidyn.regression.spans import spread_stretches
 from certidyn.regression.statistics import Statistics
 from certidyn.systems.modes import labels_in, mode_indices
-from certidyn.systems.system import System
 
 OVERSAMPLED = 32  # samples for the fastest channel to make a sizeable part of its swing
 TRIMMED_ROWS = 5000
@@ -205,14 +204,6 @@ def has_mode_memory(runs: Sequence[Trajectory]) -> bool:
             if _improves(*fits, 1e-4 / len(labels)).any():
                 return True
     return False
-
-
-def follows_present_input(system: System, run: Trajectory) -> bool:
-    """Whether a system's one-step errors follow the input of their own row: a direct term, or feedback."""
-    table = np.hstack([run.drive, run.measured - system.predict(run, 1)])[system.warmup :]
-    table = table[~has_missing(table)]
-    constant, inputs, errors = np.ones((len(table), 1)), table[:, : system.input_size], table[:, system.input_size :]
-    return bool(_improves(_regress(errors, constant), _regress(errors, constant, inputs), 1e-3).any())
 
 
 def symptoms_in(runs: Sequence[Trajectory], fed_back: Sequence[str]) -> tuple[Symptom, ...]:

@@ -104,7 +104,7 @@ def certify(
             Note("undetermined", f"The data does not determine the model. {flaw.cure(layout)}")
         )
 
-    reasons = []
+    reasons: list[str] = []
     if not objection and all(check.passed for check in checks):
         if region := record.prove(tuning, noise, share * (1 - confidence)):
             classical = spread_of(layout, record.solutions, record.estimate, None, confidence)
@@ -117,13 +117,15 @@ def certify(
         )
     spread = spread_of(layout, record.solutions, record.estimate, evidence, confidence)
     causes = {check.name for check in checks if not check.passed and check.biases}
-    is_explained = noise.has_measurement_noise and causes <= set(MISSING_DYNAMICS) and not objection
+    is_explained = noise.has_measurement_noise and causes <= set(MISSING_DYNAMICS)
     if is_explained and (widened := _widened(spread, record, noise)):
         failed = [check.message for check in checks if not check.passed]
         claim = Note(
             "large sample", "The bound is a large-sample one, widened by the bias that the declared noise allows."
         )
-        allowed = replace(nothing, grade="approximate", reasons=(*failed, *reasons, claim), spread=spread)
+        allowed = replace(
+            nothing, grade="approximate", reasons=(*failed, *filter(None, [objection]), *reasons, claim), spread=spread
+        )
         return replace(allowed, radius=widened.radius(layout.varying), region=widened)
     return Certificate.approximate(
         spread,

@@ -12,12 +12,14 @@ from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
 from certidyn.data.readings import reading_factor
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.options import STATE_MODEL_SHARE, Options
+from certidyn.estimation.options import Options, chosen_form
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import Contest, Rival, log_determinant
+from certidyn.estimation.structure import Regression
 from certidyn.families.arx.structure import ARX
 from certidyn.families.jump.structure import Jump
+from certidyn.families.linear.slow_mode import slow_mode_rival
 from certidyn.families.linear.structure import Linear
 from certidyn.families.state_space.fit import parameter_count
 from certidyn.families.state_space.noisy_states import fit_noisy_states
@@ -25,7 +27,7 @@ from certidyn.families.state_space.rivals import StateSpaceRivals
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.families.transfer_function.structure import MOST_INPUTS, TransferFunction
 from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
-from certidyn.selection.agreement import with_agreement
+from certidyn.guarantees.uncertainty import Rivals
 from certidyn.selection.held_out import by_held_out_error
 from certidyn.selection.prospects import Prospects, rules_out_linearity
 from certidyn.selection.refusal import refusal
@@ -48,16 +50,35 @@ NOISY = Note(
     "The states show sensor noise, which biases least squares. A and B were fitted by maximum likelihood instead, "
     "in the same coordinates.",
 )
+WITHOUT_FORM = Note(
+    "chosen form",
+    "A proof needs a stated form, or a test that needs none: signals.random_steps (design --random-steps).",
+)
 
 
 def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
     """The simplest form that the data accepts. If it accepts none, what errs least on held-out rows."""
     if runs[0].modes is not None:
-        return fit_regression(Jump(), runs, options)
+        return _unstated(Jump(), runs, options)
     pool = _Pool(runs, options)
-    if (refused := refusal(pool.prospects, pool.own_options)) is not None:
+    if (refused := refusal(pool.prospects, options)) is not None:
         return refused
-    return pool.of_states() if runs[0].channels.are_states and pool.has_every_reading else pool.of_outputs()
+    if runs[0].channels.are_states and pool.has_every_reading:
+        return pool.of_states(_unstated(Linear(), runs, options))
+    return _with_way_to_proof(pool.of_outputs())
+
+
+def _unstated(structure: Regression, runs: Sequence[Trajectory], options: Options) -> Result:
+    """A regression that nobody asked for has no proof, and says which call gives one."""
+    return fit_regression(structure, runs, replace(options, objection=options.objection or chosen_form(structure.call)))
+
+
+def _with_way_to_proof(result: Result) -> Result:
+    structure, certificate = result.structure, result.certificate
+    if certificate.grade == "none" or not (isinstance(structure, Regression) or result.channels.inputs):
+        return result
+    way = chosen_form(structure.call) if isinstance(structure, Regression) else WITHOUT_FORM
+    return replace(result, certificate=replace(certificate, reasons=(*certificate.reasons, way)))
 
 
 def takes_sparse_readings(runs: Sequence[Trajectory]) -> bool:
@@ -70,7 +91,6 @@ class _Pool:
 
     def __init__(self, runs: Sequence[Trajectory], options: Options) -> None:
         self.runs, self.channels, self.contest = runs, runs[0].channels, Contest(runs)
-        self.own_options = options.sharing(STATE_MODEL_SHARE) if self.channels.are_states else options
         # A stated noise_cov describes the noise of the state model, not the innovations of a longer one.
         noise = replace(options.noise, covariance=None) if self.channels.are_states else options.noise
         self.options = replace(options, noise=noise)
@@ -81,10 +101,10 @@ class _Pool:
         self.transfer_function: Rival | None = None
         self.is_strained = False  # whether the transfer functions needed odd forms
 
-    def of_states(self) -> Result:
-        state_model, count = self._state_model, len(self.channels.measured)
+    def of_states(self, state_model: Result) -> Result:
         if not state_model.certificate.checks:  # it is exact, or there are too few rows to tell
             return state_model
+        count = len(self.channels.measured)
         failed = any(name in MISSING_DYNAMICS for name in state_model.certificate.failed)
         own = Rival.of(state_model, state_model.certificate.estimate.size, keeps_coordinates=not failed)
         self.contest.add([own])
@@ -95,13 +115,25 @@ class _Pool:
         is_cheap = count > 1 and self.contest.rows * count**2 <= MOST_NOISY_WORK
         if failed or is_cheap or self.contest.plainest is not own:
             self._add_noisy_states()
-        if self.contest.plainest is own and not failed:
-            return with_agreement(self.contest, own)
-        result = self.of_outputs()
+        serves = self.contest.plainest is own and not failed
+        result = self._with_slow_mode(self.contest.by_likelihood() if serves else self.of_outputs(), state_model)
         if isinstance(result.structure, Linear):
             return result
         note = NOISY if isinstance(result.structure, NoisyStates) else AS_OUTPUTS
-        return replace(result, notes=(note, *result.notes))
+        return _with_way_to_proof(replace(result, notes=(note, *result.notes)))
+
+    def _with_slow_mode(self, result: Result, state_model: Result) -> Result:
+        """The result with room for a slow mode that the state model could hide. That rival is never shown."""
+        if result.uncertainty is None or self.contest.rows > MOST_DELAYED_ROWS:
+            return result
+        rival = slow_mode_rival(state_model, self.runs, self.options)
+        if rival is None or rival.uncertainty is None or rival.is_rejected:
+            return result
+        self.contest.add([rival])
+        if not (weight := self.contest.weights().get(rival, 0.0)):
+            return result
+        members, confidence = (result.uncertainty, rival.uncertainty), result.certificate.confidence
+        return replace(result, rivals=Rivals(members, np.array([1 - weight, weight]), confidence))
 
     def of_outputs(self) -> Result:
         if self.transfer_function is None:
@@ -118,10 +150,6 @@ class _Pool:
         if not self.contest.rivals:
             raise InputError(f"The log has only {self.contest.rows} readings of each output. Log for longer.")
         return self.contest.by_likelihood()
-
-    @cached_property
-    def _state_model(self) -> Result:
-        return fit_regression(Linear(), self.runs, self.own_options)
 
     def _has_room_for_black_boxes(self) -> bool:
         """Whether a state-space model may be true, and explain the log better than the forms so far."""

@@ -66,6 +66,9 @@ def command(
         int | None, typer.Option("--random-steps", metavar="BLOCKS", help="A test whose step response is proven.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For the signs of --random-steps.")] = None,
+    sensor_range: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH[;...]", help="Where the sensors clip, for --random-steps.")
+    ] = None,
     controller: Annotated[
         str | None, typer.Option(metavar="KP,TI[,TD]|FILE", help="A running controller, whose set point is to move.")
     ] = None,
@@ -93,11 +96,13 @@ def command(
     }
     design: Design | RandomSteps
     if blocks is not None:
-        design, channels = _random_steps(loaded, blocks, seed, settings)
+        design, channels = _random_steps(loaded, blocks, seed, sensor_range, settings)
         if output is not None and destination is None:
             raise InputError("The proof needs the test's signs. Add --save FILE, to give to fit --test later.")
-    elif loaded is None or seed is not None:
-        raise InputError("Give a saved MODEL to design for, or ask for --random-steps, which --seed belongs to.")
+    elif loaded is None or seed is not None or sensor_range is not None:
+        raise InputError(
+            "Give a saved MODEL to design for, or ask for --random-steps, which --seed and --sensor-range belong to."
+        )
     else:
         structure = ModelOptions(**vars(model)).structure(
             loaded.channels.are_states if isinstance(loaded, Result) else loaded.are_states
@@ -115,7 +120,7 @@ def command(
 
 
 def _random_steps(
-    model: Result | System | None, blocks: int, seed: int | None, settings: dict[str, Any]
+    model: Result | System | None, blocks: int, seed: int | None, sensor_range: str | None, settings: dict[str, Any]
 ) -> tuple[RandomSteps, Channels]:
     """The test and its channels. A model lends its names and its sample time, and its settling time as the hold."""
     given = {name: value for name, value in settings.items() if value is not None}
@@ -130,7 +135,12 @@ def _random_steps(
     names = model.channels.manipulated if isinstance(model, Result) else ()
     inputs = len(names) or (1 if model is None else system_in(model).input_size)
     test = random_steps(
-        blocks, hold=max(round(hold / dt), 1), limits=limits, inputs=inputs, rng=seed and as_count(seed, "--seed")
+        blocks,
+        hold=max(round(hold / dt), 1),
+        limits=limits,
+        inputs=inputs,
+        sensor_range=None if sensor_range is None else numbers(sensor_range, "--sensor-range"),
+        rng=seed and as_count(seed, "--seed"),
     )
     count = test.signs.shape[1]
     if model is not None and count != inputs:

@@ -82,12 +82,12 @@ class Peak(Target):
         distances = loops.distances(self._controller)[0]
         return 1 / np.array([distances[: self._middle + 1].min(), distances[self._middle :].min()])
 
-    def shortfall(self, reference: Result) -> float:
+    def shortfall(self) -> float:
         """Only a rise of the peak counts."""
         if self._controller is None:
             return math.inf
         peak = self.value.max()
-        highest = float(reference.interval(lambda system: self.measure(system).max()).high)
+        highest = float(self.fit.interval(lambda system: self.measure(system).max()).high)
         # The distance from -1 is about linear in the error, and stays finite where the peak does not.
         return float((1 - peak / highest) * (1 + 1 / self.limit)) if math.isfinite(highest) else math.inf
 

@@ -12,7 +12,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.gaps import gap_checks
-from certidyn.estimation.options import STATE_MODEL_SHARE, Options
+from certidyn.estimation.options import Options, chosen_form
 from certidyn.estimation.regress import certify_blocks, estimate_system, regression_result, require_rows, tuning_of
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.result import Result
@@ -37,7 +37,6 @@ from certidyn.systems.modes import MOST_MODES
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
 
-CHOSEN = "The model's terms were chosen on the first rows of this same data, which no theorem covers."
 UNCHECKED = "The residuals vanish in some files and not in others, so the assumptions could not be checked."
 InMemory: TypeAlias = Callable[[Structure | None, Sequence[Trajectory], Options], Result]
 
@@ -87,12 +86,12 @@ def fit_stream(
             )
             return replace(pilot, notes=(note, *pilot.notes))
         notes += [Note("chosen", f"The model was chosen on {size}."), *pilot.notes]
-        if pilot.system.are_states and not pilot.system.modes:
-            options = options.sharing(STATE_MODEL_SHARE)
-        else:
-            # By default, a stated noise_cov describes the noise of the state model, not that of a longer one.
-            noise = options.noise if structure else replace(options.noise, covariance=None)
-            options = replace(options, noise=noise, objection=CHOSEN)
+        assert isinstance(pilot.structure, Regression)
+        if structure is None:
+            # A stated noise_cov describes the noise of the state model, not that of a longer one.
+            noise = options.noise if pilot.system.are_states else replace(options.noise, covariance=None)
+            options = replace(options, noise=noise)
+        options = replace(options, objection=chosen_form(pilot.structure.call))
         structure = pilot.structure
     assert isinstance(structure, Regression)
     survey = _Survey(stream, client)

@@ -24,7 +24,7 @@ from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.experiment.monitor.tolerance import Criterion
 from certidyn.systems.structure import Structure
 
-Outcome = Literal["running", "certified", "budget", "limits", "error", "interrupted"]
+Outcome = Literal["running", "certified", "approximate", "budget", "limits", "error", "interrupted"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +45,7 @@ class Exploration(Printed):
     @property
     def done(self) -> bool:
         """Whether the tolerance was met."""
-        return self.outcome == "certified"
+        return self.outcome in ("certified", "approximate")
 
     def __repr__(self) -> str:
         return f"Exploration({self.outcome}, {len(self.run)} samples)"
@@ -183,7 +183,7 @@ class Explorer:
         is_done = self.monitor.update(inputs=row[:, len(low) :], **{self._role: row[:, : len(low)]})
         self._count += 1
         if is_done and not self.has_ended:
-            self._end("certified", self.monitor.status())
+            self._end("certified" if self.monitor.grade == "proven" else "approximate", self.monitor.status())
 
     def _begin(self, size: int) -> None:
         """Check the settings that depend on the number of measurements."""
@@ -245,7 +245,7 @@ def explore(step: Callable[[Array], ArrayLike], structure: Structure | None = No
         outcome: Outcome = "error" if isinstance(error, Exception) else "interrupted"
         reason = f"Stopped after {explorer.monitor.samples} samples by {error!r}."
         ending = replace(explorer.result(), outcome=outcome, reason=reason, error=error)
-    if ending.outcome not in ("certified", "budget"):
+    if not ending.done and ending.outcome != "budget":
         warnings.warn(printable(f"{ending.reason} The data so far is returned."), stacklevel=2)
     return ending
 

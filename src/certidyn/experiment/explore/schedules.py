@@ -109,7 +109,7 @@ def _next_epoch(setting: Setting, pilot: Result) -> Array:
     limits, monitor = setting.limits, setting.monitor
     done, demand = monitor.samples / limits.hold, monitor.criterion(pilot)
     left = (monitor.samples_left or math.inf) / limits.hold
-    is_regression = isinstance(pilot.structure, Regression) and pilot.structure.linear_in and pilot.rivals is None
+    is_regression = isinstance(pilot.structure, Regression) and pilot.structure.linear_in
     is_aimed = isinstance(demand, Tolerance) and demand.is_about_behaviour and pilot.certificate.grade != "proven"
     if is_aimed or not is_regression:
         if not pilot.verdict.usable:

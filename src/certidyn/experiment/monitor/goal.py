@@ -29,7 +29,7 @@ MOST_ROWS = 1e15
 class Goal:
     """What an experiment is to establish, and about which model.
 
-    A proof may spend `share` of delta. `assumed_delay` says that nobody ruled out a direct term.
+    A proof may spend `share` of delta. An `objection` says why there can be none.
     """
 
     structure: Regression
@@ -39,7 +39,7 @@ class Goal:
     confidence: float
     noise: Noise
     share: float = 1.0
-    assumed_delay: bool = False
+    objection: str = ""
 
     @property
     def delta(self) -> float:

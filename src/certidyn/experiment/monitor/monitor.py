@@ -30,14 +30,13 @@ FIRST_LOOK = 24  # samples
 class Monitor(Printed):
     """Takes a log as it is recorded, in bounded memory, and stops once the model is within `tolerance`.
 
-    `tolerance` is a bound on the spectral-norm error, or a `Tolerance`. A regression has a bound that holds at all
-    times at once, so its stop is "proven" under feedback and with inputs that adapt, unless a check of `fit` has failed
-    on the way. Any other `structure` is fitted again as the log grows, and its stop is "approximate". No stop is made
-    on a form that the rivals of the default fit contradict.
+    `tolerance` is a bound on the spectral-norm error, or a `Tolerance`. A regression whose terms are all stated,
+    such as `Linear()`, has a bound that holds at all times at once. So its stop is "proven" under feedback and with
+    inputs that adapt, unless a check of `fit` has failed on the way. Any other stop is "approximate".
 
-    Without a `structure`, the monitor follows the default fit. It starts on `Linear()` for states, and on `Jump()` for
-    a log with modes. A demand on the coefficients of outputs gets ARX, whose lags are 12 unless given, with a delay of
-    1. `rule="jedra-proutiere"` selects that baseline rule, with its `alpha` and `mu`. `names`, `input_names`, `dt` and
+    Any other `structure`, or the default fit without one, is fitted again as the log grows. A log with modes gets
+    `Jump()`, and a demand on the coefficients of outputs gets ARX, whose lags are 12 unless given, with a delay of 1.
+    `rule="jedra-proutiere"` selects that baseline rule, with its `alpha` and `mu`. `names`, `input_names`, `dt` and
     `time_unit` describe the log, or else `channels` does, as in `run.channels`. The other options are those of `fit`.
     """
 
@@ -194,12 +193,7 @@ class Monitor(Printed):
                 self._decide(recent)
 
     def _decide(self, recent: Recent) -> None:
-        follower = self._follower
-        step = follower.decide(recent)
-        if isinstance(follower, Streaming) and follower.is_outgrown:
-            self._follower, self._recent = Refitting(self._demand, Standing()), recent.resized(MOST_HELD)
-            is_early = recent.count < FEWEST_APPROXIMATE_ROWS
-            step = FEWEST_APPROXIMATE_ROWS - recent.count if is_early else self._follower.decide(self._recent)
+        step = self._follower.decide(recent)
         self._standing, self._due = self._follower.standing, recent.count + step
 
     def start_run(self) -> None:

@@ -71,13 +71,6 @@ class Recent:
         self.held, self.factor = len(measured), self.factor * factor
         self.measured[: self.held], self.inputs[: self.held] = measured, inputs
 
-    def resized(self, size: int) -> "Recent":
-        """The same rows, none of them averaged, in a store of another size."""
-        other = Recent(self.channels, self.modes is not None, size)
-        other.append(*self.rows())
-        other.count = self.count
-        return other
-
     def rows(self, span: slice = slice(None)) -> tuple[Array, Array, Array | None]:
         """The measurements, inputs and modes of the rows that are held."""
         span = slice(*span.indices(self.held))

@@ -15,8 +15,7 @@ from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.recent import Recent
-from certidyn.experiment.monitor.second_opinion import SecondOpinion
-from certidyn.experiment.monitor.sequential import misses_dynamics, verdict_obstacle
+from certidyn.experiment.monitor.sequential import verdict_obstacle
 from certidyn.experiment.monitor.slow_mode import slow_mode_shortfall
 from certidyn.experiment.monitor.tolerance import Criterion, Tolerance
 from certidyn.systems.linear_system import LinearSystem
@@ -34,7 +33,7 @@ NO_COEFFICIENTS = (
 SLOW_MODE = "The bound is met, but the log could still hide a slower mode. Hold the input for longer, or go on."
 OUT_OF_REACH = (
     f"The tolerance needs more than the {MOST_HELD:,} rows that this monitor holds. Loosen it, make larger moves, or "
-    "give a regression such as ARX(), which has no such limit."
+    "give a regression such as Linear() or ARX(2, 2, 1), which has no such limit."
 )
 
 
@@ -106,7 +105,7 @@ class Refitting:
         limit = _limit_at_rest(criterion) if isinstance(criterion, Tolerance) else None
         if shortfall <= 1 and limit and (hidden := slow_mode_shortfall(result, recent.run(), limit)) > 1:
             return replace(standing, shortfall=hidden, projected=rows * min(hidden, 2), obstacle=SLOW_MODE)
-        if shortfall <= 1 and (obstacle := verdict_obstacle(result) or self._objection(result, criterion, recent)):
+        if shortfall <= 1 and (obstacle := verdict_obstacle(result)):
             return replace(standing, obstacle=obstacle)
         if shortfall <= 1:
             return replace(standing, shortfall=shortfall, projected=rows, grade="approximate")
@@ -114,12 +113,6 @@ class Refitting:
         if recent.first and typical**2 * recent.held > recent.size:
             return replace(standing, shortfall=shortfall, obstacle=OUT_OF_REACH)
         return replace(standing, shortfall=shortfall, projected=rows * max(typical**2, 1 + SHORTEST_STEP))
-
-    def _objection(self, result: Result, criterion: Criterion, recent: Recent) -> str:
-        if self.demand.structure is None:  # the default fit has allowed for its rivals
-            return ""
-        opinion = SecondOpinion(recent.run(), self.demand.confidence, is_whole=True)
-        return opinion.objection(result, criterion, misses_dynamics=misses_dynamics(result.certificate.failed))
 
     def _is_slow(self, recent: Recent) -> bool:
         """Whether averaging would change neither the plant's response nor the meaning of the demand."""

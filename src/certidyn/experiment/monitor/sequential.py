@@ -14,10 +14,10 @@ from certidyn.estimation.gaps import gap_checks
 from certidyn.estimation.regress import estimate_system, regression_result
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.symptoms import follows_present_input
 from certidyn.experiment.monitor.chernoff import ChernoffRule
 from certidyn.experiment.monitor.goal import Goal, rows_for_width, width_shortfall
-from certidyn.families.arx.fit import SAME_SAMPLE
+from certidyn.experiment.monitor.tolerance import Criterion
+from certidyn.guarantees.certificate import BEST_PREDICTOR
 from certidyn.guarantees.checks.evidence import Evidence
 from certidyn.guarantees.checks.excitation import weakest_direction
 from certidyn.guarantees.checks.gathering import gather
@@ -30,7 +30,10 @@ INTERIM_SHARE = 0.25  # of the false alarms, for the checks on the way; the chec
 APPROXIMATE_SHARE = 0.4  # of delta: a large-sample bound is not made for repeated looks, so it must hold with room
 MONITOR_HEAD = 0.6  # of a fit's head, since the rows in a monitor's head delay its stop
 FEWEST_APPROXIMATE_ROWS = 100
-DIRECT_TERM = "direct term"
+WRONG_FORM = (
+    "The model's own bound is met, but the checks show dynamics that it lacks. If this lasts, use a richer model, or "
+    "leave the choice to the data."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +98,7 @@ class Sequential:
         return tuple(dict.fromkeys(check.name for block in self.blocks for check in block.checks if not check.passed))
 
     def is_provable(self, goal: Goal) -> bool:
-        return not (self.failed or goal.structure.objection)
+        return not (self.failed or goal.objection or goal.structure.objection)
 
     def extended(self, goal: Goal, rows: Rows) -> "Sequential":
         """With more rows in the head or, once that is closed, in the tail."""
@@ -153,9 +156,7 @@ class Sequential:
             return self._judged_approximately(goal, recent)
         result = self.result(goal, recent)
         check = next((check for check in gap_checks([recent]) if not check.passed), None)
-        if goal.assumed_delay and follows_present_input(result.system, recent):
-            check = Check(DIRECT_TERM, False, 0.0, True, SAME_SAMPLE)
-        elif objection := goal.criterion.objection(result):
+        if objection := goal.criterion.objection(result):
             check = Check("goal", False, 0.0, False, objection)
         if check is None:
             return replace(self, grade="proven")
@@ -170,12 +171,12 @@ class Sequential:
         return replace(self, shortfall=math.inf, projected=math.inf, obstacle=obstacle, grade=None)
 
     def _judged_approximately(self, goal: Goal, recent: Trajectory) -> "Sequential":
-        """After a failed check: a stop if the robust bound meets the criterion and the model deserves belief."""
+        """Without a proof: a stop if the robust bound meets the criterion and the model deserves belief."""
         result = self.result(goal, recent, APPROXIMATE_SHARE)
         fewest = max(FEWEST_APPROXIMATE_ROWS, 10 * len(goal.layout.terms))
         shortfall = max(goal.criterion.shortfall(result), math.sqrt(fewest / self.rows))
         projected = self.rows * shortfall**2
-        if shortfall <= 1 and (obstacle := verdict_obstacle(result)):
+        if shortfall <= 1 and (obstacle := verdict_obstacle(result) or _form_obstacle(result, goal.criterion)):
             return self.held_up(obstacle)
         return replace(self, shortfall=shortfall, projected=projected, grade="approximate" if shortfall <= 1 else None)
 
@@ -191,7 +192,7 @@ class Sequential:
                 noise=goal.noise,
                 confidence=confidence,
                 share=goal.share,
-                objection=goal.structure.objection,
+                objection=goal.objection or goal.structure.objection,
             )
             for block in self.blocks
         ]
@@ -207,9 +208,12 @@ def monitor_head(goal: Goal, projected: float) -> float:
     return MONITOR_HEAD * blocks * head_size(int(projected / blocks), len(goal.layout.terms))
 
 
-def misses_dynamics(failed: Sequence[str]) -> bool:
-    """Whether some failed checks show a bias beyond a model's bound."""
-    return not {*MISSING_DYNAMICS, DIRECT_TERM}.isdisjoint(failed)
+def _form_obstacle(result: Result, criterion: Criterion) -> str:
+    """A bound on the best predictor says nothing of the plant, if the checks show that the form lacks dynamics."""
+    certificate = result.certificate
+    lacks = any(one.biases and not one.passed and one.name in MISSING_DYNAMICS for one in certificate.checks)
+    is_about_plant = criterion.is_about_behaviour or result.dynamics is not None
+    return WRONG_FORM if lacks and is_about_plant and certificate.target == BEST_PREDICTOR else ""
 
 
 def verdict_obstacle(result: Result) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.estimation.options import stated_noise
+from certidyn.estimation.options import chosen_form, stated_noise
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rows import complete
@@ -13,16 +13,13 @@ from certidyn.estimation.structure import Regression
 from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.goal import Goal
 from certidyn.experiment.monitor.recent import Recent
-from certidyn.experiment.monitor.second_opinion import SecondOpinion, is_state_model
-from certidyn.experiment.monitor.sequential import FEWEST_APPROXIMATE_ROWS, Sequential, misses_dynamics
+from certidyn.experiment.monitor.sequential import Sequential
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.families.arx.structure import ARX
 from certidyn.families.jump.structure import Jump
 from certidyn.families.linear.structure import Linear
-from certidyn.guarantees.checks.rules import Check
 from certidyn.regression.layout import Rows
 from certidyn.regression.spans import chunk_rows
-from certidyn.selection.agreement import DISPUTED
 
 KEPT = 16_384  # samples; at least this many are held, and at most twice as many
 FEWEST_EXAMINED = 200
@@ -32,24 +29,21 @@ DEFAULT_LAGS = 12
 
 
 def is_streamed(demand: Demand, channels: Channels, has_modes: bool) -> bool:
-    """Whether a monitor starts on a regression. With no structure, a demand on coefficients needs fixed ones."""
+    """Whether a monitor follows a regression. A form that is left open does so only if its terms must stay fixed."""
     structure, tolerance = demand.structure, demand.tolerance
+    is_on_terms = isinstance(tolerance, Tolerance) and bool(tolerance.radius or tolerance.entries)
     if structure is None:
-        is_on_form = not isinstance(tolerance, Tolerance) or tolerance.radius or tolerance.entries
-        return bool(has_modes or channels.are_states or is_on_form)
+        return has_modes or demand.rule is not None or (is_on_terms and not channels.are_states)
     if not isinstance(structure, Regression) or (structure.linear_in and not structure.is_streamable):
         return False
-    return structure.with_lags(DEFAULT_LAGS).is_complete(channels)
+    return (structure.with_lags(DEFAULT_LAGS) if is_on_terms else structure).is_complete(channels)
 
 
 class Streaming:
-    """Of the samples so far, `recorded` are in the statistics of `state` and `examined` in its checks.
-
-    It `is_outgrown` once the default fit has ruled out the state model, if nobody asked for that model.
-    """
+    """Of the samples so far, `recorded` are in the statistics of `state` and `examined` in its checks."""
 
     def __init__(self, demand: Demand) -> None:
-        self.demand, self.is_outgrown = demand, False
+        self.demand = demand
         self.goal: Goal | None = None
         self.state: Sequential | None = None
         self.recorded, self.examined = 0, 0
@@ -63,21 +57,16 @@ class Streaming:
 
     def decide(self, recent: Recent) -> int:
         """Bring the state up to date, and return the samples until the next decision."""
-        count, before = recent.count, self.recorded
+        count = recent.count
         fewest = max(FEWEST_EXAMINED, 10 * len(recent.channels.measured) ** 2)  # before that, false alarms are common
         state = self._caught_up(recent, examine=count >= max(2 * self.examined, fewest))
         assert self.goal is not None
         self.state = state = state.measured(self.goal, self.demand.rule)
-        has_doubled = count.bit_length() > before.bit_length() and count >= FEWEST_APPROXIMATE_ROWS
-        # A wrong state model may never meet its bound, and may misjudge the behaviour although it passes its checks.
-        is_suspect = misses_dynamics(state.failed) or (self.demand.tolerance.is_about_behaviour and not recent.first)
         if state.shortfall <= 1:
-            state = self._judged(self.goal, recent)
-            if state.obstacle:  # more of the same rows seldom lifts it, and each judgement costs a fit
+            state = self._caught_up(recent, examine=True, final=True).judged(self.goal, recent.run())
+            if state.obstacle:  # more of the same rows seldom lifts it
                 self.state = state
                 return int(HELD_UP_STEP * count)
-        elif has_doubled and self._is_on_trial and is_suspect:
-            self.is_outgrown = self._second_opinion(recent).rejects_states
         # Go part of the way to the projected stop, so that decisions are few when it is far and dense when it is near.
         step = min(
             max(0.4 * (min(state.shortfall, 9) ** 2 - 1), SHORTEST_STEP * (1 + 5 * bool(state.failed))), LONGEST_STEP
@@ -98,33 +87,6 @@ class Streaming:
         notes = (Note("latest rows", f"The scores and the operating range are of the latest {len(run)} samples."),)
         return replace(state.result(goal, run), notes=notes if recent.first else ())
 
-    @property
-    def _is_on_trial(self) -> bool:
-        """Whether the state model stands only until the data prefers another. The baseline rule has no other."""
-        is_open = self.demand.structure is None and self.demand.rule is None
-        return is_open and self.goal is not None and is_state_model(self.goal.structure)
-
-    def _second_opinion(self, recent: Recent) -> SecondOpinion:
-        return SecondOpinion(recent.run(), self.demand.confidence, is_whole=not recent.first)
-
-    def _judged(self, goal: Goal, recent: Recent) -> Sequential:
-        """The decision on a bound that seems narrow enough: after the last checks, the rival forms are heard."""
-        opinion = self._second_opinion(recent)
-        state = self._caught_up(recent, examine=True, final=True).judged(goal, opinion.run)
-        if state.grade is None or goal.layout.blocks:
-            return state
-        if self._is_on_trial and opinion.rejects_states:
-            self.is_outgrown = True
-            return state.held_up("")
-        if self._is_on_trial and opinion.disputes_states and state.grade == "proven":
-            state = state.failing(Check("rival forms", False, 0.0, False, DISPUTED)).judged(goal, opinion.run)
-        is_biased = misses_dynamics(state.failed)
-        if state.grade is None or not (is_biased or goal.criterion.is_about_behaviour):
-            return state
-        objection = opinion.objection(state.result(goal, opinion.run), goal.criterion, misses_dynamics=is_biased)
-        self.is_outgrown = bool(objection) and self._is_on_trial
-        return state.held_up(objection) if objection else state
-
     def goal_for(self, run: Trajectory, bound: Regression | None = None) -> Goal:
         demand, channels = self.demand, run.channels
         structure = demand.structure
@@ -133,8 +95,9 @@ class Streaming:
         elif structure is None:
             structure = Linear() if channels.are_states else ARX()
         assert isinstance(structure, Regression)
-        assumed_delay = structure.has_open_delay and not channels.are_states
+        is_stated = demand.structure is not None and structure.is_complete(channels)
         structure = structure.with_lags(DEFAULT_LAGS)
+        objection = "" if is_stated else chosen_form(structure.call)
         given_structure, structure = structure, bound or structure.bind([run])
         layout, share = structure.layout(channels), 1.0
         if layout.blocks and given_structure.bind([run]) is not given_structure:
@@ -142,7 +105,7 @@ class Streaming:
             count = len(layout.blocks)
             share = 0.1 if count == 1 else 1.8 / (count * (count + 1))
         noise = stated_noise(channels, demand.noise_cov, demand.sensor_noise, demand.input_noise)
-        goal = Goal(structure, layout, channels, demand.tolerance, demand.confidence, noise, share, assumed_delay)
+        goal = Goal(structure, layout, channels, demand.tolerance, demand.confidence, noise, share, objection)
         goal.tuning()
         if demand.rule is not None:
             demand.rule.check(goal)

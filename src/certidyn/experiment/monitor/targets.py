@@ -41,8 +41,8 @@ class Target(ABC):
         return np.zeros(self.value.shape)
 
     @abstractmethod
-    def shortfall(self, reference: Result) -> float:
-        """The largest error that the bounds of a linear fit allow in `value`, as a multiple of the limit."""
+    def shortfall(self) -> float:
+        """The largest error that the bounds of the fit allow in `value`, as a multiple of the limit."""
 
     def within(self, low: Array, high: Array) -> float:
         """The shortfall if each true entry lies between these ends."""
@@ -121,11 +121,11 @@ class Gain(PathTarget):
         slopes, gains = (self.minor(self.value * kind) for kind in (self.integrates, ~self.integrates))
         return np.where(self.integrates, slopes, gains)
 
-    def shortfall(self, reference: Result) -> float:
+    def shortfall(self) -> float:
         ends = np.zeros((2, *self.value.shape))
         for name, chosen in (("gain", ~self.integrates), ("slope", self.integrates)):
             if chosen.any():
-                bounds = getattr(reference, name)
+                bounds = getattr(self.fit, name)
                 ends[:, chosen] = bounds.low[:, self.moved][chosen], bounds.high[:, self.moved][chosen]
         return self.within(*ends)
 
@@ -142,8 +142,8 @@ class DeadTime(PathTarget):
     def floor(self) -> Array:
         return np.full(self.value.shape, max(MINOR * _slowest(self.system), self.system.dt))
 
-    def shortfall(self, reference: Result) -> float:
-        bounds = reference.dead_time
+    def shortfall(self) -> float:
+        bounds = self.fit.dead_time
         return self.within(*(end[:, self.moved][self._major] for end in (bounds.low, bounds.high)))
 
     def require_estimate(self) -> None:
@@ -198,8 +198,8 @@ class Response(PathTarget):
         rates = np.where(self.integrates.any(axis=1, keepdims=True), self.frequencies[:, None, None], 1)
         return self.minor(self.value * rates).max(axis=0) / rates
 
-    def shortfall(self, reference: Result) -> float:
-        bounds = reference.frequency_response(self.frequencies)
+    def shortfall(self) -> float:
+        bounds = self.fit.frequency_response(self.frequencies)
         centre, radius = bounds.value[..., self.moved], bounds.radius[..., self.moved]
         errors, least = np.abs(centre - self.value) + radius, np.maximum(np.abs(centre) - radius, 0)
         with np.errstate(over="ignore"):
@@ -234,16 +234,13 @@ class TimeConstant(PoleTarget):
         decays = -self.matched(system).real
         return np.divide(1, decays, out=np.full(len(decays), np.inf), where=decays > 0)
 
-    def shortfall(self, reference: Result) -> float:
-        found = reference.time_constants
-        rates = np.log(found.poles) / reference.system.dt
+    def shortfall(self) -> float:
+        found = self.fit.time_constants
+        rates = np.log(found.poles) / self.fit.system.dt
         if not (rates != 0).any() or not len(self.rates):
             return np.inf
         chosen = np.flatnonzero(rates != 0)[self.nearest(rates[rates != 0])]
-        low, high = found.low[chosen], found.high[chosen]
-        if reference is not self.fit:  # the faster poles of two forms need not correspond
-            low[1:] = high[1:] = self.value[1:]
-        return self.within(low, high)
+        return self.within(found.low[chosen], found.high[chosen])
 
 
 class Frequency(PoleTarget):
@@ -263,9 +260,9 @@ class Frequency(PoleTarget):
     def measure(self, system: LinearSystem) -> Array:
         return np.abs(self.matched(system)) / (2 * np.pi)
 
-    def shortfall(self, reference: Result) -> float:
-        assert reference.dynamics is not None
-        frequency, damping = reference.dynamics.swings
+    def shortfall(self) -> float:
+        assert self.fit.dynamics is not None
+        frequency, damping = self.fit.dynamics.swings
         if not frequency.value.size or not len(self.rates):
             return np.inf
         chosen = self.nearest(2 * np.pi * frequency.value * np.exp(1j * np.arccos(-damping.value)))

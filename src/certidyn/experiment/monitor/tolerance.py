@@ -48,10 +48,6 @@ class Criterion(ABC):
         """Why a proven fit that meets the demand in numbers still does not prove it; or nothing."""
         return ""
 
-    def disagreement(self, result: Result, reference: Result) -> float:
-        """The shortfall of `result`'s behaviour against a richer model's bounds; 0 if behaviour is not at stake."""
-        return 0.0
-
     @property
     def is_about_behaviour(self) -> bool:
         """Whether the demand is on how the plant behaves, rather than on a model's coefficients."""
@@ -164,7 +160,7 @@ class Tolerance(Criterion):
         return tuple(focus for focus, limit in wanted if limit)
 
     def shortfall(self, result: Result) -> float:
-        certificate, ratios = result.certificate, [self.disagreement(result, result)]
+        certificate, ratios = result.certificate, [self.behaviour_shortfall(result)]
         if self.radius:
             ratios.append(certificate.radius_of(certificate.layout.varying) / self.radius)
         if self.entries or self.parameters:
@@ -173,11 +169,8 @@ class Tolerance(Criterion):
             ratios.append(np.max(errors[..., np.isfinite(limits)] / limits[np.isfinite(limits)]))
         return float(max(ratios))
 
-    def disagreement(self, result: Result, reference: Result) -> float:
-        return max(
-            (one.shortfall(one.fit if reference is result else reference.linearise()) for one in self.targets(result)),
-            default=0.0,
-        )
+    def behaviour_shortfall(self, result: Result) -> float:
+        return max((one.shortfall() for one in self.targets(result)), default=0.0)
 
     def misses(self, truth: Result, estimates: Array) -> Array:
         """For a stack of estimates of `truth`'s coefficients, each one's error as a multiple of the tolerance."""

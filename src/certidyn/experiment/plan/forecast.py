@@ -49,7 +49,7 @@ class Forecast:
         layout, tolerance = reference.certificate.layout, self.tolerance
         largest = errors[..., layout.varying].max() / (tolerance.radius or math.inf)
         return max(
-            tolerance.disagreement(one_at_a_time, one_at_a_time),
+            tolerance.behaviour_shortfall(one_at_a_time),
             largest,
             np.max(errors / tolerance.entry_limits(reference.certificate)),
         )

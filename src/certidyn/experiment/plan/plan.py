@@ -65,7 +65,8 @@ def plan(
         outlook = from_pilot(source, demand, confidence, known_noise)
     else:
         study = study_of(source, structure, inputs, feedback)
-        outlook = from_study(study, source if isinstance(source, Result) else None, demand, confidence, known_noise)
+        pilot = source if isinstance(source, Result) else None
+        outlook = from_study(study, pilot, demand, confidence, known_noise, is_stated=structure is not None)
     decimation = source.decimation if isinstance(source, Result) else 1
     if samples is not None:
         return _accuracy(outlook, demand, as_count(samples, "samples", 1), decimation)

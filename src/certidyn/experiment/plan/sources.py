@@ -88,6 +88,14 @@ def study_of(source: System | Result, structure: Regression | None, inputs: Any,
     return replace(study, input_cov=inputs) if is_variance else replace(study, inputs=inputs)
 
 
+def _allows_proof(pilot: Result, study: Study, is_stated: bool) -> bool:
+    """Whether the pilot is proven, or passed the checks of a form that is now stated."""
+    certificate = pilot.certificate
+    return certificate.grade == "proven" or (
+        is_stated and type(pilot.structure) is type(study.structure) and not certificate.failed
+    )
+
+
 def input_ranges(pilot: Result) -> Array:
     return np.reshape([pilot.operating_range[name] for name in pilot.channels.inputs], (-1, 2))
 
@@ -107,9 +115,9 @@ def advice(system: System, level: ArrayLike) -> list[str]:
 
 
 def from_study(
-    study: Study, pilot: Result | None, tolerance: Tolerance, confidence: float, known_noise: bool
+    study: Study, pilot: Result | None, tolerance: Tolerance, confidence: float, known_noise: bool, *, is_stated: bool
 ) -> Outlook:
-    """A simulated experiment. A `pilot` is the fit that its system came from."""
+    """A simulated experiment. A `pilot` is the fit that its system came from. The user may have stated its form."""
     system, memory = study.system, _memory(study.loop or study.system)
     notes = advice(system, study.level)
     if study.inputs is None and system.input_size:
@@ -126,11 +134,13 @@ def from_study(
     stated = _stated(system, known_noise)
     goal = Goal(*study.model, simulated_channels, tolerance, confidence, stated)
     reference, grade = goal.classical(records), "proven"
-    if getattr(system, "sensor_cov", None) is not None or (pilot and pilot.certificate.grade != "proven"):
+    if getattr(system, "sensor_cov", None) is not None or (pilot and not _allows_proof(pilot, study, is_stated)):
         grade = "approximate"
         notes.append(
             APPROXIMATE if pilot else "With sensor noise, these counts are about the best predictor of this form."
         )
+    elif not is_stated:
+        notes.append(Note("stated form", f"For a proven stop, give the monitor its form: {goal.structure.call}."))
     forecast = Forecast(
         reference, tolerance, confidence, goal if grade == "proven" else None, tuple(r.whole for r in records)
     )

@@ -1,4 +1,4 @@
-"""Where a test begins in a log, and whether the log follows it."""
+"""Where a test begins in a log, whether the log follows it, and at which levels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.symptoms import fed_back_inputs
@@ -64,6 +65,24 @@ def located(log: Trajectory, signs: Array, hold: int, limits: Array) -> tuple[in
         f"block {wrong[0] + 1}. Give the test that was played, and log the commanded input at {hold} rows a block."
     )
     return start, blocks, Note("other signs", sentence)
+
+
+def logged_blocks(inputs: Array) -> Array:
+    """Which blocks of `inputs`, (blocks, hold, inputs), have no gap in an input that is too long to bridge."""
+    span = min(LONGEST_BRIDGE + 1, inputs.shape[1])
+    stretches = np.lib.stride_tricks.sliding_window_view(np.isnan(inputs), span, axis=1)
+    return np.asarray(~np.any(stretches.all(axis=-1), axis=(1, 2)))
+
+
+def played_swings(inputs: Array, signs: Array) -> Array:
+    """The least and the greatest half-distance between the two levels that logged blocks show, (2, inputs).
+
+    They are NaN for an input that has not been at both levels.
+    """
+    levels = np.nanmedian(inputs, axis=1)
+    highs, lows = np.ma.array(levels, mask=signs < 0), np.ma.array(levels, mask=signs > 0)
+    distances = np.ma.array([highs.min(axis=0) - lows.max(axis=0), highs.max(axis=0) - lows.min(axis=0)])
+    return np.asarray(distances.filled(np.nan) / 2)
 
 
 def _wrong_blocks(errors: Array) -> Array:

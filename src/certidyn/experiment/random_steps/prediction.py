@@ -7,6 +7,7 @@ from certidyn.data.arrays import Array
 MEMORY = 48  # blocks
 REWEIGHTINGS = 4
 LATEST_ROWS = 3
+LEAST_SCALE = 1e-4  # of the targets; a quiet, coarse sensor makes most errors vanish, and the others are no outliers
 
 
 def responses(measured: Array, start: int, signs: Array, hold: int, windows: Array) -> Array:
@@ -21,8 +22,7 @@ def responses(measured: Array, start: int, signs: Array, hold: int, windows: Arr
     earlier = [np.vstack([np.zeros((lag, inputs)), signs])[:count] for lag in (1, 2)]
     ones = np.ones((count, 1))
     for output, readings in enumerate(measured.T):
-        blocks = readings[start : start + count * hold].reshape(count, hold)
-        means = np.column_stack([blocks[:, first : last + 1].mean(axis=1) for first, last in windows])
+        means = window_means(readings[start : start + count * hold], hold, windows)
         latest, settled = (_levels_before(readings, firsts, rows) for rows in (LATEST_ROWS, max(hold // 3, 1)))
         origin = settled[min(1, count - 1)]  # known from the second block on, and the first has nothing to fit
         levels = np.column_stack([settled - origin, latest - settled, np.diff(settled, prepend=settled[0])])
@@ -41,10 +41,18 @@ def responses(measured: Array, start: int, signs: Array, hold: int, windows: Arr
         # The logarithm keeps one outlier from deciding, and the first blocks, which no rival predicts, fade.
         losses = np.nan_to_num(np.log(np.abs(errors) + 1e-300), nan=0.0)
         losses = (losses + losses.mean(axis=2, keepdims=True)) * np.minimum(np.arange(count) / 10, 1)[:, None]
-        best = np.argmin(np.cumsum(losses, axis=1) - losses, axis=0)[None, ..., None]
+        so_far = np.zeros_like(losses)
+        so_far[:, 1:] = np.cumsum(losses[:, :-1], axis=1)
+        best = np.argmin(so_far, axis=0)[None, ..., None]
         candidates = slopes + signs[:, None] * errors[..., None]
         values[:, :, output] = np.take_along_axis(candidates, best, axis=0)[0]
     return values
+
+
+def window_means(rows: Array, hold: int, windows: Array) -> Array:
+    """The mean of each window of each whole block, (blocks, windows, ...)."""
+    blocks = rows.reshape(-1, hold, *rows.shape[1:])
+    return np.stack([blocks[:, first : last + 1].mean(axis=1) for first, last in windows], axis=1)
 
 
 def _levels_before(readings: Array, firsts: Array, rows: int) -> Array:
@@ -59,8 +67,8 @@ def _levels_before(readings: Array, firsts: Array, rows: int) -> Array:
 
 def _one_ahead(targets: Array, terms: Array, skips_first: bool) -> tuple[Array, Array]:
     """For each block and window, the error and the coefficients of a robust regression on the earlier blocks."""
-    past = np.arange(len(terms))[:, None] - np.arange(1, min(MEMORY, len(terms)) + 1)
-    known, rows = targets[past].transpose(0, 2, 1), terms[past][:, None]
+    past = np.arange(len(terms))[:, None] - np.arange(1, MEMORY + 1)  # the same sums however many blocks follow
+    known, rows = targets[past.clip(0)].transpose(0, 2, 1), terms[past.clip(0)][:, None]
     usable = (past >= skips_first)[:, None] & np.isfinite(known)
     known, weights = np.where(usable, known, 0), usable.astype(float)
     for _ in range(REWEIGHTINGS):
@@ -69,6 +77,7 @@ def _one_ahead(targets: Array, terms: Array, skips_first: bool) -> tuple[Array, 
         coefficients = np.linalg.solve(gram, rows.mT @ (weights * known)[..., None])
         errors = np.where(usable, np.abs(known - (rows @ coefficients)[..., 0]), np.inf)
         middle = usable.sum(axis=-1, keepdims=True) * 2 // 3
-        scale = np.take_along_axis(np.sort(errors, axis=-1), np.minimum(middle, errors.shape[-1] - 1), axis=-1)
+        scale = np.take_along_axis(np.sort(errors, axis=-1), middle, axis=-1)
+        scale = np.maximum(scale, LEAST_SCALE * np.abs(known).sum(axis=-1, keepdims=True) / MEMORY)
         weights = usable / (1 + np.square(np.where(usable, errors, 0) / (2.5 * scale + 1e-150)))
     return targets - (terms[:, None] * coefficients[..., 0]).sum(axis=-1), coefficients[..., 0]

@@ -1,4 +1,4 @@
-"""The test, and the band that its log gives. docs/random-steps.md has the proof."""
+"""The test, and the band that its log gives. docs/proofs/random-steps.md has the proof."""
 
 import math
 from collections.abc import Iterable
@@ -14,8 +14,9 @@ from certidyn.data.trajectory import Trajectory, as_runs
 from certidyn.estimation.results.sections import Bullets, Printed, Section, Table
 from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.results.text import span
-from certidyn.experiment.random_steps.following import joined, located
-from certidyn.experiment.random_steps.prediction import responses
+from certidyn.experiment.random_steps.following import joined, located, logged_blocks, played_swings
+from certidyn.experiment.random_steps.prediction import responses, window_means
+from certidyn.experiment.random_steps.sensor import reading_errors
 from certidyn.guarantees.proofs.signs import median_bounds, ranks
 from certidyn.systems.simulation import MOST_VALUES
 
@@ -25,17 +26,28 @@ LAST_SHARE = 0.4  # of delta, for the last window, which comes closest to the ga
 ASSUMED = Note(
     "assumed",
     "Assumed: the plant is linear and does not change, and nothing else that acts on it depends on the test's signs. "
-    "The band ends with the block, so it bounds the gain only if the plant has settled by then.",
+    "The band allows for the sensor's step and range, and for the levels that were logged. It ends with the block, so "
+    "it bounds the gain only if the plant has settled by then.",
+)
+GAPS = Note("gaps", "Too many blocks lack a reading near their end, or their input. Log every row of the test.")
+CLIPPED = Note(
+    "clipped",
+    "Too many blocks end at the highest or the lowest reading, where the sensor may have clipped. Make smaller steps. "
+    "If the sensor is only coarse, give the test its sensor_range (--sensor-range).",
 )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RandomSteps(Frozen, Printed):
-    """Each input holds its low or its high limit for `hold` samples, as the `signs`, (blocks, inputs), say."""
+    """Each input holds its low or its high limit for `hold` samples, as the `signs`, (blocks, inputs), say.
+
+    `sensor_range` holds the lowest and the highest reading that the sensors can give, if those are known.
+    """
 
     signs: Array
     hold: int
     limits: Array
+    sensor_range: Array | None = None
 
     def __repr__(self) -> str:
         return f"RandomSteps({len(self.signs)} blocks of {self.hold} samples)"
@@ -58,22 +70,46 @@ class RandomSteps(Frozen, Printed):
                 f"The test moves {inputs} input(s), and the log has {log.channels.manipulated}. Name those that "
                 "it moved, and give any others as disturbances."
             )
+        if self.sensor_range is not None and np.shape(self.sensor_range) not in ((2,), (1, 2), (outputs, 2)):
+            raise InputError(f"The log has {outputs} output(s). Give one sensor_range for all, or one for each.")
         windows, deltas = _windows(self.hold, len(self.signs), (1 - confidence) / (inputs * outputs))
         start, blocks, objection = located(log, self.signs, self.hold, self.limits)
         if objection is None and not ranks(len(self.signs), deltas[-1])[blocks]:
             objection = Note("too few blocks", f"{blocks} whole blocks are too few for a band. Record more of them.")
-        if objection is not None:
-            unknown = np.zeros((len(windows), outputs, inputs))
-            ends = unknown + np.nan, unknown - np.inf, unknown + np.inf
-            return StepBand(*ends, windows, "none", confidence, blocks, log.channels, (objection,))
-        swings = np.ptp(self.limits, axis=1) / 2
-        values = responses(log.measured, start, self.signs[:blocks], self.hold, windows) / swings
-        bounds = [
-            median_bounds(values[:, at], ranks(len(self.signs), delta)[blocks]) for at, delta in enumerate(deltas)
-        ]
+        if objection is None:
+            orders = [ranks(len(self.signs), delta)[blocks] for delta in deltas]
+            band = self._band(log, start, blocks, windows, orders)
+            if not isinstance(band, Note):
+                return StepBand(*band, windows, "proven", confidence, blocks, log.channels, (ASSUMED,))
+            objection = band
+        unknown = np.zeros((len(windows), outputs, inputs))
+        ends = unknown + np.nan, unknown - np.inf, unknown + np.inf
+        return StepBand(*ends, windows, "none", confidence, blocks, log.channels, (objection,))
+
+    def _band(
+        self, log: Trajectory, start: int, blocks: int, windows: Array, orders: list[int]
+    ) -> tuple[Array, Array, Array] | Note:
+        """The response and its bounds, from the order statistics of these ranks; or why there are none."""
+        signs, rows = self.signs[:blocks], slice(start, start + blocks * self.hold)
+        played = log.drive[rows, : signs.shape[1]].reshape(blocks, self.hold, -1)
+        is_logged = logged_blocks(played)
+        values = responses(log.measured, start, signs, self.hold, windows)
+        values[~is_logged] = np.nan
+        if not np.isfinite(median_bounds(values[:, -1], values[:, -1], orders[-1])).all(axis=(0, 2)).any():
+            return GAPS
+        swings = played_swings(played[is_logged], signs[is_logged])
+        if not (swings > 0).all():
+            return Note("too few blocks", "An input has not yet been logged at both its levels. Record more blocks.")
+        errors = reading_errors(log.measured, self.sensor_range)
+        below, above = (window_means(error[rows], self.hold, windows)[..., None] for error in errors)
+        is_high = signs[:, None, None] > 0
+        least, most = values - np.where(is_high, below, above), values + np.where(is_high, above, below)
+        bounds = [median_bounds(least[:, at], most[:, at], rank) for at, rank in enumerate(orders)]
         low, high = np.swapaxes(bounds, 0, 1)
-        value = np.ma.median(np.ma.masked_invalid(values), axis=0).filled(np.nan)
-        return StepBand(value, low, high, windows, "proven", confidence, blocks, log.channels, (ASSUMED,))
+        if not np.isfinite(high[-1] - low[-1]).any():
+            return CLIPPED
+        value = np.ma.median(np.ma.masked_invalid(values), axis=0).filled(np.nan) / swings.mean(axis=0)
+        return value, np.minimum(low / swings[0], low / swings[1]), np.maximum(high / swings[0], high / swings[1])
 
     def sections(self) -> list[Section]:
         lead = f"{len(self.signs)} blocks of {self.hold} samples, {len(self.signs) * self.hold} samples in all."
@@ -89,12 +125,21 @@ class RandomSteps(Frozen, Printed):
 
 
 def random_steps(
-    blocks: int = 24, *, hold: int, limits: ArrayLike = (-1, 1), inputs: int = 1, rng: Seed = None
+    blocks: int = 24,
+    *,
+    hold: int,
+    limits: ArrayLike = (-1, 1),
+    inputs: int = 1,
+    sensor_range: ArrayLike | None = None,
+    rng: Seed = None,
 ) -> RandomSteps:
     """A test whose step response is proven for any linear plant, whatever the noise, drift and outliers.
 
     Each of the `blocks` holds a limit, chosen by a fair coin, for `hold` samples: as long as the plant takes to settle,
     if you want its gain. `limits` is one (low, high) pair for all inputs, or a pair each. Use the signs as they fall.
+
+    `sensor_range` is the (low, high) at which the sensors clip, once or for each output. Without it, an extreme
+    reading that occurs more than once counts as clipped.
     """
     blocks, hold, ends = (
         as_count(blocks, "blocks", FEWEST_BLOCKS),
@@ -108,8 +153,11 @@ def random_steps(
         raise InputError(
             f"Got {blocks} blocks of {hold} samples; the limits are {MOST_BLOCKS} blocks and {MOST_VALUES:.0e} values."
         )
+    rails = None if sensor_range is None else as_floats(sensor_range, "sensor_range")
+    if rails is not None and (rails.ndim not in (1, 2) or rails.shape[-1] != 2 or not (np.diff(rails) > 0).all()):
+        raise InputError(f"sensor_range is {rails.tolist()}; it needs (low, high), once or for each output.")
     signs = np.random.default_rng(rng).choice([-1, 1], (blocks, inputs))
-    return RandomSteps(signs, hold, np.broadcast_to(ends, (inputs, 2)).copy())
+    return RandomSteps(signs, hold, np.broadcast_to(ends, (inputs, 2)).copy(), rails)
 
 
 def _windows(hold: int, blocks: int, delta: float) -> tuple[Array, list[float]]:

@@ -62,8 +62,8 @@ class ARX(Regression):
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
 
     @property
-    def has_open_delay(self) -> bool:
-        return self.delay is None
+    def call(self) -> str:
+        return f"ARX({self.output_lags}, {self.input_lags}, {self.delay})"
 
     def per_input(self, name: str, channels: Channels) -> tuple[int, ...] | None:
         """The setting "input_lags" or "delay", with one number for each input."""

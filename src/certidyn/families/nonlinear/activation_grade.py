@@ -63,7 +63,7 @@ def certify_activation(fit: ActivationFit, options: Options) -> Certificate:
     elif not options.objection and all(check.passed for check in checks):
         variances = None if noise.covariance is None else noise.covariance.diagonal()
         bound = ActivationBound(record, fit.terms, fit.residuals.T, fit.estimate, slopes, variances)
-        if proof := bound.prove(options.share * (1 - options.confidence)):
+        if proof := bound.prove(1 - options.confidence):
             is_large = fit.residuals.size * len(layout.terms) ** 2 > MOST_EXACT_WORK
             return replace(
                 nothing,

@@ -1,4 +1,4 @@
-"""Intervals from fair signs, which hold at every count at once. docs/random-steps.md has the proof."""
+"""Intervals from fair signs, which hold at every count at once. docs/proofs/random-steps.md has the proof."""
 
 import functools
 
@@ -36,9 +36,9 @@ def crossing_chance(least: Array) -> float:
     return float(1 - heads.sum())
 
 
-def median_bounds(values: Array, rank: int) -> tuple[Array, Array]:
-    """The `rank`-th smallest and largest along axis 0. A missing value counts as beyond both ends."""
+def median_bounds(least: Array, most: Array, rank: int) -> tuple[Array, Array]:
+    """The `rank`-th smallest of `least` and largest of `most`, along axis 0. A missing value is beyond both ends."""
     if not rank:
-        return np.full(values.shape[1:], -np.inf), np.full(values.shape[1:], np.inf)
-    low = np.sort(np.where(np.isnan(values), -np.inf, values), axis=0)[rank - 1]
-    return low, np.sort(np.where(np.isnan(values), np.inf, values), axis=0)[-rank]
+        return np.full(least.shape[1:], -np.inf), np.full(most.shape[1:], np.inf)
+    low = np.sort(np.where(np.isnan(least), -np.inf, least), axis=0)[rank - 1]
+    return low, np.sort(np.where(np.isnan(most), np.inf, most), axis=0)[-rank]

@@ -60,7 +60,7 @@ KINDS = (
         "estimation.results.step_band:StepBand",
         "value low high windows grade confidence blocks channels reasons",
     ),
-    Kind("RandomSteps", "experiment.random_steps.test:RandomSteps", "signs hold limits"),
+    Kind("RandomSteps", "experiment.random_steps.test:RandomSteps", "signs hold limits sensor_range"),
     Kind("Forecast", "estimation.results.forecast:Forecast", "value low high time confidence channels"),
     Kind("Symptom", "estimation.symptoms:Symptom", "code channel size"),
     Kind("CheckResult", "selection.check.result:CheckResult", "holds answer=summary findings changes scores rows"),
@@ -98,6 +98,7 @@ KINDS = (
     Kind("CommitteeDraws", "families.committee.draws:CommitteeDraws", "choices surroundings confidence"),
     Kind("Member", "families.committee.draws:Member", "poles coefficients root"),
     Kind("Surroundings", "families.committee.draws:Surroundings", "levels shifts disturbance noise_cov dt warmup"),
+    Kind("SlowMode", "families.linear.slow_mode:SlowMode", "whole pole confidence"),
     Kind("Rivals", "guarantees.uncertainty:Rivals", "members weights confidence"),
     Kind(
         "Certificate",
