@@ -33,6 +33,15 @@ def test_a_short_log_widens_the_band_for_a_large_input(result):
     assert wide.low[-1] < 50 < wide.high[-1]
 
 
+def test_the_band_of_a_wrong_form_holds_what_its_own_noise_would_not():
+    inputs = np.repeat(np.random.default_rng(0).uniform(-1, 1, 40), 50)
+    plant = cd.LinearSystem([[0.9, 0.3], [-0.3, 0.9]], [0, 1], [1, 0], sensor_cov=1e-4)
+    run = cd.simulate(plant, 2000, inputs, rng=0)
+    past, later = run[:1500], run[1500:]
+    made = cd.fit(past, cd.ARX(1, 1, 1)).forecast(past, later.inputs)
+    assert np.mean((made.low <= later.measured) & (later.measured <= made.high)) > 0.93
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [({}, "Give the inputs"), ({"inputs": np.ones((5, 2))}, "a column for each"), ({"steps": 10**7}, "fewer rows")],

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_signal
@@ -11,6 +12,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.draws import Draws, draws_of, longest_warmup
 from certidyn.estimation.results.fitted import Fitted
+from certidyn.estimation.results.scores import FREE_RUN
 from certidyn.estimation.results.sections import Printed, Section, Table
 from certidyn.estimation.results.text import number, span
 from certidyn.guarantees.interval import Interval
@@ -23,6 +25,11 @@ SIMULATED_VALUES = 2_000_000  # over all paths of a linear system, where that le
 NONLINEAR_COST = 20
 MOST_VALUES = 200_000  # in one forecast
 SHOWN_ROWS = 8
+FREE_RUN_REACH = (
+    1 / 8
+)  # of the log: the horizon for which a free run's error stands, half way through the held-out rows
+RUNAWAY = 3.0  # spreads of the signal; a larger error is an unstable plant's, whose band grows by itself
+HEAVY_TAILS = 5  # degrees of freedom of the errors, where a check contradicts the model or its Gaussian noise
 PROBES, MOST_STRETCH = 8, 3.0  # paths that show how a draw changes the noise's reach; the largest factor on it
 
 
@@ -53,7 +60,7 @@ def forecast(result: Fitted, run: Trajectory, inputs: ArrayLike | None, steps: i
     """Quantiles of simulations with fresh noise from each rival form, plus the effects of that form's own error.
 
     That error moves the expected readings, and stretches the noise about them: a short log leaves open how fast a
-    disturbance drifts.
+    disturbance drifts. The band is never narrower than the errors that the model has really made.
     """
     future = _future_inputs(run, inputs, steps)
     if not result.is_at_model_rate(run):
@@ -83,7 +90,23 @@ def forecast(result: Fitted, run: Trajectory, inputs: ArrayLike | None, steps: i
         low = np.sort(np.where(np.isfinite(ordered), ordered, -np.inf), axis=0)[outside]
         high = np.sort(np.where(np.isfinite(ordered), ordered, np.inf), axis=0)[-1 - outside]
     time = run.start + run.dt * (len(run) + np.arange(len(value)))
-    return Forecast(value, np.fmin(low, value), np.fmax(high, value), time, 1 - 2 * tail, result.channels)
+    quantile = scipy.special.stdtrit(HEAVY_TAILS if result.certificate.failed else np.inf, 1 - tail)
+    least = quantile * _past_errors(result, len(value))
+    low, high = np.fmin(low, value - least), np.fmax(high, value + least)
+    return Forecast(value, low, high, time, 1 - 2 * tail, result.channels)
+
+
+def _past_errors(result: Fitted, steps: int) -> Array:
+    """The root-mean-square error at each horizon, (steps, channels), interpolated between the fit's worst scores."""
+    knots: dict[float, Array] = {}
+    for score in result.scores:
+        horizon = max(FREE_RUN_REACH * result.rows, 20) if score.horizon == FREE_RUN else score.horizon
+        knots[horizon] = np.fmax(knots.get(horizon, 0), np.where(score.rmse <= RUNAWAY * score.spread, score.rmse, 0))
+    if not knots:
+        return np.zeros((steps, len(result.channels.measured)))
+    horizons = sorted(knots)
+    errors = np.maximum.accumulate([knots[horizon] for horizon in horizons])
+    return np.column_stack([np.interp(np.log1p(np.arange(steps)), np.log(horizons), own) for own in errors.T])
 
 
 def _future_inputs(run: Trajectory, inputs: ArrayLike | None, steps: int | None) -> Array:
