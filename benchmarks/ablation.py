@@ -33,8 +33,6 @@ PARTS = {
     "penalty of a search": ("search.prior.search_penalty", nothing),
     "resonances": ("search.prior.resonances", nothing),
     "slow lags": ("search.prior.slow_lags", nothing),
-    "late paths": ("search.prior.late_paths", nothing),
-    "cancellation": ("search.prior.cancellation", nothing),
     "dispersion": ("search.misfit.Misfit.dispersion", 1.0),
     "early end": ("search.walk.PATIENCE", math.inf),
     "moves of near rivals": ("search.walk.FOLLOWED", 1e-9),
@@ -42,8 +40,6 @@ PARTS = {
     "one lag for all paths": ("search.stages._try_one_lag", nothing),
     "smooth drift": ("search.stages._try_smooth_drift", nothing),
     "climb under white noise": ("search.stages._climb", nothing),
-    "drift for slow modes": ("search.stages._try_drift_for_modes", nothing),
-    "prior on a slow mode's share": ("draws.SLOW_MODE", math.inf),
     "allowance for slow noise": ("allowances.SLOW_NOISE_TEMPERATURE", 0.0),
     "allowance for bends": ("allowances.MOST_BEND", 0.0),
 }
@@ -67,7 +63,10 @@ def table(tests, logs, names):
     whole = None
     for name in ["nothing", *names]:
         target, stand_in = PARTS.get(name, ("search.walk.math", math))
-        with patch(f"certidyn.families.transfer_function.{target}", stand_in), np.errstate(invalid="ignore"):
+        with (
+            patch(f"certidyn.families.transfer_function.{target}", stand_in),
+            np.errstate(invalid="ignore", over="ignore"),
+        ):
             start = time.process_time()
             value, low, high = found = gains(tests)
             errors = [log.error(cd.fit(log.training, cd.TransferFunction()).simulate(log.run)) for log in logs]

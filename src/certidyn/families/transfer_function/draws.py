@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.families.transfer_function.form import lags_of
 from certidyn.families.transfer_function.likelihood import Point
 from certidyn.families.transfer_function.naming import Units
 from certidyn.families.transfer_function.search.walk import FormFit
@@ -14,7 +13,6 @@ from certidyn.guarantees.approximate import even_weights
 
 PROBES = 6  # draws that must be as likely as a Gaussian makes them, for the rest to go untested
 ALL_TESTED_ROWS = 300  # in a longer record, the share of the draws that are tested falls with the root of the rows
-SLOW_MODE, USUAL_SHARE, CANDIDATES = 3.0, 0.4, 60  # times the next lag; of the rest of the gain; to pick a draw from
 
 
 def draw_rivals(
@@ -83,31 +81,7 @@ class _Sampler:
             return point.values + normals @ self.root, True
         shapes = [self._along(one[:size]) for one in normals[:most_tested]]
         both = zip(shapes * (count // len(shapes) + 1), normals, strict=False)
-        return np.array([self._weights_given(values, root, one[size:]) for (values, root), one in both]), False
-
-    def _weights_given(self, values: Array, root: Array, normal: Array) -> Array:
-        """A draw of the weights about their best `values` for a shape.
-
-        A slow disturbance can hide a slow mode of any size, even one that turns the gain's sign. Real ones are mostly a
-        modest share of the gain, so where a form has one, that prior picks among several candidates.
-        """
-        form, drawn = self.fit.form, values + np.resize(normal, len(root)) @ root
-        modes = [
-            (span, lags)
-            for path, own, span in zip(form.paths, form.spans, form.weight_spans, strict=False)
-            if path.zeros and path.poles > 1 and not (path.integrators or path.unstable)
-            if (lags := lags_of(values[own][:-1]))[0].real > SLOW_MODE * abs(lags[1])
-        ]
-        if not modes:
-            return drawn
-        candidates = np.vstack([drawn, values + self.rng.standard_normal((CANDIDATES, len(root))) @ root])
-        odds = np.ones(len(candidates))
-        for span, lags in modes:
-            numerators, slow = candidates[:, form.spans[-1].stop :][:, span], lags[0].real
-            residues = numerators @ (-1 / slow) ** np.arange(numerators.shape[1]) / np.prod(1 - lags[1:] / slow).real
-            shares = residues / (np.abs(numerators[:, 0] - residues) + 1e-300)
-            odds *= np.exp(-(np.minimum(np.abs(shares) / USUAL_SHARE, 3) ** 2) / 2)
-        return np.asarray(candidates[self.rng.choice(len(odds), p=odds / odds.sum())])
+        return np.array([values + np.resize(one[size:], len(root)) @ root for (values, root), one in both]), False
 
     def _is_as_meant(self, normal: Array) -> bool:
         point, likelihood = self.fit.point, self.fit.descent.likelihood

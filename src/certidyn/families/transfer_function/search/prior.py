@@ -42,10 +42,8 @@ def penalty(choices: Choices, likelihood: Likelihood, point: Point) -> Penalty:
     plain += hidden_effects(likelihood, point)
     if form.noise.poles:
         plain += form.noise.dip_price(point.noise.values)
-    if not (choices.closed_loop or form.paths[0].unstable):
-        plain += 2 * UNUSUAL * cancellation(likelihood, point)
     detail += search_penalty(record) * resonances(form, point)
-    detail += UNUSUAL * (slow_lags(likelihood, point) + late_paths(form, point))
+    detail += UNUSUAL * slow_lags(likelihood, point)
     return Penalty(plain, detail)
 
 
@@ -92,21 +90,6 @@ def slow_lags(likelihood: Likelihood, point: Point) -> float:
     form = likelihood.form
     excesses = [slowness(point.shape[span].tolist()[:-1], likelihood.record) for span in form.spans[:-1]]
     return sum(excess * (excess + bool(path.zeros)) for excess, path in zip(excesses, form.paths, strict=True))
-
-
-def late_paths(form: OutputForm, point: Point) -> float:
-    """How far dead times outlast their lags. With such a one, a path can mend what another lacks."""
-    if len(form.paths) == 1:
-        return 0.0
-    paths = (point.shape[span].tolist() for span in form.spans[:-1])
-    return sum(math.log10(max(own[-1] / (abs(own[0]) * (len(own) > 1) + 10), 1)) for own in paths)
-
-
-def cancellation(likelihood: Likelihood, point: Point) -> float:
-    """The logarithm of the factor by which the disturbance outweighs the output. Only feedback makes the two cancel."""
-    record = likelihood.record
-    left, output = likelihood.disturbance(point)[record.used], record.readings_variance
-    return math.log(max(left.var() / (output + 1e-300), 1))
 
 
 def hidden_effects(likelihood: Likelihood, point: Point) -> float:

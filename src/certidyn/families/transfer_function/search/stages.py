@@ -10,7 +10,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import PRICE
 from certidyn.families.transfer_function.choices import MOST_POLES
-from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, denominator_of, lags_of
+from certidyn.families.transfer_function.form import OutputForm, PathForm, Start, lags_of
 from certidyn.families.transfer_function.likelihood import Likelihood, slowness
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search.grid import best_on_grid
@@ -63,7 +63,6 @@ def complete(search: FormSearch) -> None:
     if not search.has_stalled and (best.form.noise != WHITE or len(best.form.paths) > 1 or best.form.paths[0].idle):
         _conform(search, regrid(search, best))
     _try_unstable(search)
-    _try_drift_for_modes(search)
     while True:
         search.walk()
         best = search.best
@@ -155,21 +154,6 @@ def _climb(search: FormSearch, first: FormFit) -> None:
     if fit is not first:
         starts = [np.append(fit.point.shape, FIRST_DRIFT + change) for change in (-1, 0, 1)]
         search.fit(Move("drift", None, replace(fit.form, noise=DRIFT), starts))
-
-
-def _try_drift_for_modes(search: FormSearch) -> None:
-    """Trade the slow modes of all paths for a drift, which they imitate together. No one move leads there."""
-    best = search.best
-    form, shape = replace(best.form, noise=DRIFT), []
-    for index, path in enumerate(form.paths):
-        *denominator, delay = best.point.shape[form.spans[index]]
-        modes = 0 if path.is_direct or path.integrators else path.zeros
-        lags = lags_of(np.array(denominator))
-        shape += [*(denominator_of(np.abs(lags[modes:])) if modes else denominator), delay]
-        form = form.with_path(index, path._replace(poles=path.poles - modes, zeros=path.zeros - modes))
-    if form.paths != best.form.paths and not search.choices.distance(form):
-        starts = [np.append(shape, FIRST_DRIFT + change) for change in (0, 1)]
-        search.fit(Move("drift", None, form, starts))
 
 
 def _try_unstable(search: FormSearch) -> None:

@@ -1,8 +1,7 @@
 """Stepwise selection of one output's form: from the best fit so far, try each neighbour.
 
-One criterion ranks all fits: the deviance, plus the penalty of the prior times the dispersion. That is the posterior
-of a quasi-likelihood. Where a form is true the dispersion is 1. Where none is, the errors gather in some stretches of
-the record, the dispersion is large, and detail no longer pays.
+One criterion ranks all fits: the deviance, plus the penalty of the prior, whose part against detail is multiplied by a
+dispersion. That is 1 where a form is true. Where none is, it is large, and detail no longer pays.
 """
 
 import itertools
@@ -24,13 +23,13 @@ from certidyn.families.transfer_function.search.prior import NO_PENALTY, Penalty
 from certidyn.systems.disturbance import MOST_STATES
 
 KEPT = 12.0  # Occam's window: how far above the best score a fit is still a rival
-FOLLOWED = 2.5
+FOLLOWED = 2.5  # how far above the best score a fit's moves are followed too
 MOST_SLOPES = 1500  # derivatives for each input, after which a search ends
 PATIENCE = 120  # the same where no form is true, counted from the last large gain
 LARGE_GAIN = 0.2  # in deviance for each reading
 MOST_SLOPE_ROWS = 12_000_000  # derivatives times rows
 MOST_STEP_ROWS = 600_000  # steps of one fit, times the rows
-MOST_KEPT_ROWS = 100_000
+MOST_KEPT_ROWS = 100_000  # beyond which beaten fits are forgotten
 SEARCH_ITERATIONS = 30
 
 
@@ -114,15 +113,16 @@ class FormSearch:
 
         A fit that shows no sign of becoming a rival to the score `best` is given up early.
         """
-        likelihood, started, near = Likelihood(self.record, move.form), [], None
+        likelihood, near = Likelihood(self.record, move.form), None
+        started: list[tuple[Descent, Point]] = []
         for start in move.starts:
             descent = Descent(likelihood, self.choices, start)
             if (point := descent.evaluate(start.clip(*descent.bounds), near)).cost < math.inf:
-                started.append((descent, near := point))
+                started = sorted([*started, (descent, near := point)], key=lambda pair: pair[1].cost)[: move.tries]
         window = KEPT * self.dispersion
         needed = best + window - form_penalty(self.choices, move.form, self.record).total(self.dispersion)
         iterations = min(iterations, self.choices.iterations, max(MOST_STEP_ROWS // len(self.record), 2))
-        for descent, point in sorted(started, key=lambda pair: pair[1].cost)[: move.tries]:
+        for descent, point in started:
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
                 point = self._descend(descent.only(move.form.spans[move.part or 0]), point, iterations, needed)
             if not is_partial or (point.cost < needed - window / 2 and not move.is_interim):
