@@ -85,7 +85,7 @@ class Point:
     @property
     def errors(self) -> Array:
         """The innovations."""
-        return self.regression.table[-1]  # type: ignore[no-any-return]
+        return self.regression.table[-1]
 
     @property
     def root(self) -> Array:
@@ -247,7 +247,7 @@ class Likelihood:
 
     def _weight_signal(self, point: Point, position: int) -> Array:
         signals = [signal for one in point.paths for signal in one.raw[one.local :]]
-        return signals[position] if position < len(signals) else self._ends[-2]  # type: ignore[no-any-return]
+        return signals[position] if position < len(signals) else self._ends[-2]
 
     def _scaled_innovations(self, whitener: Whitener, values: list[float], signals: Array, point: Point) -> Array:
         """Those of a residual that follows the level in `signals`. Least squares on them maximises the likelihood."""

@@ -16,7 +16,7 @@ from certidyn.systems.disturbance import WHITE
 
 SEARCH_ROWS = 8000
 MOST_STAGED_ROWS = 40_000
-ROWS_PER_SWING = 8  # that averaging leaves for the output to move a sizeable part of its range
+ROWS_PER_SWING = 50  # that averaging leaves for a swing of the output; with fewer, its own blur passes for dynamics
 REJECTED = 6.0  # by how much another form must beat the score of a stated one
 
 
