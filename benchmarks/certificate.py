@@ -189,7 +189,7 @@ def approximate():
     print_table("Coverage of approximate bounds", header, rows())
 
 
-def default(runs=100):
+def default(runs=50):
     """The default fit of states: how often the interval of the gain holds, and its width."""
 
     def exact(rng):

@@ -98,7 +98,7 @@ KINDS = (
     Kind("CommitteeDraws", "families.committee.draws:CommitteeDraws", "choices surroundings confidence"),
     Kind("Member", "families.committee.draws:Member", "poles coefficients root"),
     Kind("Surroundings", "families.committee.draws:Surroundings", "levels shifts disturbance noise_cov dt warmup"),
-    Kind("SlowMode", "families.linear.slow_mode:SlowMode", "whole pole confidence"),
+    Kind("SlowMode", "families.linear.slow_mode:SlowMode", "whole plain units pole confidence"),
     Kind("Rivals", "guarantees.uncertainty:Rivals", "members weights confidence"),
     Kind(
         "Certificate",
