@@ -6,7 +6,8 @@ from ordinary_plants import SITUATIONS, experiment
 from scipy.signal import lfilter
 
 import certidyn as cd
-from certidyn.estimation.symptoms import fed_back_inputs, symptoms_in
+from certidyn.estimation.faults.diagnosis import faults_of_log
+from certidyn.estimation.feedback import fed_back_inputs
 
 RNG = np.random.default_rng(0)
 STEPS = np.repeat(RNG.uniform(-1, 1, 60), 10)
@@ -57,4 +58,4 @@ def test_a_noise_free_high_pass_filter_is_no_feedback(hold):
 
 def test_ordinary_logs_show_no_fault():
     runs = [experiment(name, 1000).run for name in SITUATIONS]
-    assert not [symptom for run in runs for symptom in symptoms_in([run], fed_back_inputs([run]))]
+    assert not [symptom for run in runs for symptom in faults_of_log([run])]

@@ -61,7 +61,7 @@ def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
     if runs[0].modes is not None:
         return _unstated(Jump(), runs, options)
     pool = _Pool(runs, options)
-    if (refused := refusal(pool.prospects, options)) is not None:
+    if (refused := refusal(runs, options)) is not None:
         return refused
     if runs[0].channels.are_states and pool.has_every_reading:
         return pool.of_states(_unstated(Linear(), runs, options))

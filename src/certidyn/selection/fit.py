@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +26,7 @@ from certidyn.estimation.streaming.stream import Stream
 from certidyn.estimation.symptoms import is_transposed
 from certidyn.families.state_space.structure import StateSpace
 from certidyn.families.transfer_function.result import TransferFunctionResult
+from certidyn.selection.actuator import takes_actuator, with_actuator
 from certidyn.selection.check.check import check, screened_for
 from certidyn.selection.check.findings import CHANGES
 from certidyn.selection.default import fit_default, takes_sparse_readings
@@ -95,6 +97,8 @@ def fit(
     with connected(client) as workers:
         if is_whole or not isinstance(data, Stream):
             result = fit_within(band, _in_memory, structure, runs, options)
+            if band is None and takes_actuator(structure):
+                result = with_actuator(result, structure, runs, partial(fit_within, None, _in_memory), options)
         elif band is not None:
             raise InputError(NOT_STREAMED)
         else:

@@ -9,11 +9,12 @@ import numpy as np
 
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.feedback import feedback_in, is_closed_loop
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import DECISIVE, PRICE, log_determinant
-from certidyn.estimation.symptoms import first_rows, is_closed_loop, is_controlled
+from certidyn.estimation.symptoms import first_rows
 from certidyn.families.arx.fit import fit_arx
 from certidyn.families.arx.structure import ARX
 from certidyn.families.state_space.signals import Signals
@@ -39,7 +40,7 @@ class Prospects:
     @cached_property
     def is_controlled(self) -> bool:
         """Whether a controller sets an input. One that merely reacts to the plant is mostly set by something else."""
-        return self.closed_loop and (self.runs[0].setpoints is not None or is_controlled(self.runs))
+        return self.runs[0].setpoints is not None or bool(feedback_in(self.runs).controlled)
 
     @cached_property
     def pilot(self) -> Result:

@@ -1,54 +1,62 @@
 """Whether the inputs of a log determine no model of any form."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from certidyn.data.arrays import column_range
-from certidyn.data.errors import InputError
 from certidyn.data.gaps import filled
+from certidyn.data.notes import Note
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.feedback import feedback_in
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
+from certidyn.estimation.rounding import is_sinusoid
 from certidyn.families.arx.structure import ARX
 from certidyn.families.linear.structure import Linear
 from certidyn.families.transfer_function.structure import FROM_REST
-from certidyn.selection.prospects import Prospects
 
-EXACT = 1e-6  # of an input's spread
+MOST_ROWS = 200_000  # of a run that is tested for being one sinusoid
 
 
-def refusal(prospects: Prospects, options: Options) -> Result | None:
-    """A result with no bound, if even the simplest regression is undetermined.
-
-    One sinusoid, or a controller with nothing added to it, determines the simplest form but not its order. A longer
-    regression shows that.
-    """
-    whole = [part for run in prospects.runs for part in filled(run)]
-    if whole and any(run.missing_rows for run in prospects.runs):  # the rows around the gaps may hold all the moves
-        prospects = replace(prospects, runs=whole)
-    runs, are_states = prospects.runs, prospects.runs[0].channels.are_states
-    result = fit_regression(Linear() if are_states else ARX(1, 1, 1), runs, options)
-    if result.certificate.grade != "none" and not are_states and (_has_sinusoid(prospects) or prospects.is_controlled):
-        with suppress(InputError):  # there are too few rows to choose lags
-            result = prospects.pilot
-    if result.certificate.grade != "none":
+def refusal(runs: Sequence[Trajectory], options: Options) -> Result | None:
+    """A result with no bound, if even the simplest regression is undetermined, or nothing could determine its order."""
+    reasons = unexcited(runs)
+    whole = [part for run in runs for part in filled(run)]
+    runs = whole or runs  # the rows around the gaps may hold all the moves
+    result = fit_regression(Linear() if runs[0].channels.are_states else ARX(1, 1, 1), runs, options)
+    if result.certificate.grade == "none":
+        moves = [np.less(*column_range(run.drive[2:-1])) for run in runs if len(run) > 3]
+        reasons = [*result.certificate.reasons, *reasons]
+        if moves and not np.any(moves, axis=0).all():
+            reasons.append(FROM_REST)
+    elif not reasons:
         return None
-    moves = [np.less(*column_range(run.drive[2:-1])) for run in runs if len(run) > 3]
-    if moves and not np.any(moves, axis=0).all():
-        result = replace(result, certificate=result.certificate.without_bound(*result.certificate.reasons, FROM_REST))
-    return result
+    return replace(result, certificate=result.certificate.without_bound(*reasons))
 
 
-def _has_sinusoid(prospects: Prospects) -> bool:
-    """Whether some input is one sinusoid, in which the neighbours of each value sum to a multiple of it."""
-    for signal in max(prospects.runs, key=len)[:1000].drive[:-1].T:
-        if len(signal) > 3:
-            around, middle = (one - one.mean() for one in (signal[2:] + signal[:-2], signal[1:-1]))
-            if (
-                np.linalg.norm(around * (middle @ middle) - middle * (middle @ around))
-                < EXACT * (middle @ middle) ** 1.5
-            ):
-                return True
-    return False
+def unexcited(runs: Sequence[Trajectory]) -> list[str]:
+    """Why the inputs cannot show the form of a plant: each is one sinusoid, or a controller's with nothing added.
+
+    What their rounding adds does not count. States are spared, since their form is known.
+    """
+    channels, reasons = runs[0].channels, list[str]()
+    if channels.are_states:
+        return reasons
+    setpoints = np.vstack([run.setpoints for run in runs if run.setpoints is not None] or [np.zeros((1, 1))])
+    if (names := feedback_in(runs).unexcited) and not np.less(*column_range(setpoints)).any():
+        text = (
+            f"Under feedback at a fixed set point, nothing but the measurements and rounding moves {', '.join(names)}, "
+            "so the log shows the controller and not the plant. Step the set point, or add steps to the input."
+        )
+        reasons.append(Note("fixed set point", text))
+    for index, name in enumerate(channels.manipulated if len(runs) == 1 else ()):
+        if is_sinusoid(runs[0].drive[:MOST_ROWS, index]):
+            text = (
+                f"{name} is one sinusoid but for its rounding. That is too few frequencies to show a gain or a lag. "
+                "Apply steps, or several sinusoids."
+            )
+            reasons.append(Note("one sinusoid", text))
+    return reasons

@@ -9,11 +9,14 @@ import numpy as np
 from certidyn.data.arrays import Array, column_range, has_missing
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.faults.diagnosis import symptoms_in
+from certidyn.estimation.feedback import fed_back_inputs, feedback_in
 from certidyn.estimation.results.boundedness import stays_bounded
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
 from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.spectra import CrossCheck, cross_check, input_spectrum
-from certidyn.estimation.symptoms import Symptom, fed_back_inputs, has_mode_memory, swing_samples, symptoms_in
+from certidyn.estimation.symptoms import Symptom, has_mode_memory, swing_samples
+from certidyn.systems.actuator import Actuator, behind
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
@@ -62,7 +65,10 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Source:
-    """The runs behind a fit, kept so that it is assessed only when asked. `refit` fits the same model to other runs."""
+    """The runs behind a fit, kept so that it is assessed only when asked. `refit` fits the same model to other runs.
+
+    `symptoms` are the causes that the fit weighed as its rivals, if it did.
+    """
 
     runs: tuple[Trajectory, ...]
     refit: Callable[[Sequence[Trajectory]], System] | None
@@ -70,8 +76,14 @@ class Source:
     changes: tuple[str, ...] = ()
     largest_change: float = 0.0
     step_band: StepBand | None = None
+    symptoms: tuple[Symptom, ...] | None = None
 
-    def assess(self, system: System) -> Assessment:
+    def assess(self, system: System, actuator: Actuator | None = None) -> Assessment:
+        if actuator is not None:
+            runs, validation = (tuple(behind(actuator, own)) for own in (self.runs, self.validation))
+            feedback_in(runs, logged=self.runs)
+            plant = replace(self, runs=runs, validation=validation).assess(system)
+            return replace(plant, ranges=ranges_of(self.runs), means=self.means)
         scores = [score(system, self.runs, TRAINING, horizon) for horizon in HORIZONS]
         if self.validation:
             scores += [score(system, self.validation, VALIDATION, horizon) for horizon in HORIZONS]
@@ -79,7 +91,7 @@ class Source:
             with suppress(InputError):  # too few rows remain to fit
                 scores += self._held_out(scores[0].spread)
         fed_back, check = fed_back_inputs(self.runs), None
-        symptoms = symptoms_in(self.runs, fed_back)
+        symptoms = symptoms_in(system, self.runs, self.symptoms)
         if self.runs[0].setpoints is not None:
             fed_back = fed_back or self.runs[0].input_names
         # Under feedback, spectra that are based on the inputs show the controller.

@@ -11,7 +11,8 @@ TRANSPOSED = Note(
     "The log has far more channels than rows, so its arrays are probably transposed. Time is axis 0: pass y.T and u.T, "
     "or 1-D arrays.",
 )
-FAULTS = ("transposed", "reversed", "late input", "wrapped")  # of the log, which no model can make up for
+FAULTS = ("transposed", "reversed", "late input", "wrapped", "controller")  # of the log, which no model can make up for
+BEHIND = "The model is of the plant behind this actuator, and simulations include both. Check the valve or the drive."
 USABLE_CHANGE = 0.15  # of the response, on a validation log
 
 
@@ -48,6 +49,19 @@ def _note(symptom: Symptom) -> Note:
             f"Wrapped angle: {name} jumps by a whole turn of {'2 pi' if size == 2 * math.pi else f'{size:.0f}'}, which "
             f"no model of its motion can follow. Unwrap it first, with --unwrap, or "
             f"numpy.unwrap(angle, period={size!r})."
+        ),
+        "controller": (
+            f"Controller: {name} is computed from the inputs by a controller's law, so this is a model of the "
+            "controller and not of the plant. Give the valve (OP) as the input, and the measurement (PV) as the output."
+        ),
+        "stiction": f"Stiction: {name} sticks until its command is {size:.3g} away, and then jumps. {BEHIND}",
+        "backlash": f"Backlash: {name} trails its command by {size:.3g}, so a reversal loses twice that. {BEHIND}",
+        "dead zone": f"Dead zone: {name} has no effect within {size:.3g} of its centre. {BEHIND}",
+        "rate limit": f"Rate limit: {name} moves by at most {size:.3g} in a unit of time. {BEHIND}",
+        "saturation": f"Saturation: {name} has no further effect beyond {size:.4g}. {BEHIND}",
+        "moving gain": (
+            f"Moving gain: the effect of {name} {'grows' if size > 0 else 'falls'} by {abs(size):.0%} along the log, "
+            "and no one gain holds throughout. Fit the latest rows, or leave margin for the whole range."
         ),
         "friction": (
             f"Coulomb friction: a force of fixed size appears to oppose the motion of {name}. Add the sign of the "

@@ -11,7 +11,7 @@ from certidyn.estimation.symptoms import OVERSAMPLED
 from certidyn.guarantees.checks.rules import MISSING_DYNAMICS
 
 MOST_PATHS = 3  # that one finding names
-MIMIC_FEEDBACK = ("reversed", "late input")
+MIMIC_FEEDBACK = ("reversed", "late input", "controller")
 NO_EFFECT = Note(
     "no effect",
     "No effect: what the inputs do cannot be told from noise. Check that the right columns are named, or move the "

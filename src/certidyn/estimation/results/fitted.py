@@ -11,6 +11,7 @@ from certidyn.estimation.results.sections import Section
 from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.interval import Interval
 from certidyn.guarantees.uncertainty import Uncertainty
+from certidyn.systems.actuator import Actuator
 from certidyn.systems.analysis.factored import Factored
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
@@ -37,6 +38,8 @@ class Fitted(Protocol):
     def averaged(self) -> tuple[System, ...]: ...
     @property
     def band(self) -> Band | None: ...
+    @property
+    def actuator(self) -> Actuator | None: ...
     @property
     def assessment(self) -> Assessment: ...
     @property

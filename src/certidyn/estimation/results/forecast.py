@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_signal
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.data.trajectory import Channels, Trajectory, unchecked
 from certidyn.estimation.results.draws import Draws, draws_of, longest_warmup
 from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.scores import FREE_RUN
 from certidyn.estimation.results.sections import Printed, Section, Table
 from certidyn.estimation.results.text import number, span
 from certidyn.guarantees.interval import Interval
+from certidyn.systems.actuator import Actuator
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
@@ -63,6 +64,8 @@ def forecast(result: Fitted, run: Trajectory, inputs: ArrayLike | None, steps: i
     disturbance drifts. The band is never narrower than the errors that the model has really made.
     """
     future = _future_inputs(run, inputs, steps)
+    if result.actuator is not None:
+        run, future = _behind(result.actuator, run, future)
     if not result.is_at_model_rate(run):
         run, future = _decimated(run, future, result.decimation)
     draws, rng = draws_of(result.uncertainty), np.random.default_rng(0)
@@ -127,6 +130,13 @@ def _future_inputs(run: Trajectory, inputs: ArrayLike | None, steps: int | None)
     if steps * len(run.names) > MOST_VALUES:
         raise InputError(f"A forecast of {steps:,} rows exceeds {MOST_VALUES:,} values. Forecast fewer rows.")
     return given[np.minimum(np.arange(steps), len(given) - 1)]
+
+
+def _behind(actuator: Actuator, run: Trajectory, future: Array) -> tuple[Trajectory, Array]:
+    """Both as the plant gets them. The actuator goes on from where the run leaves it."""
+    assert run.inputs is not None
+    inputs = actuator.passed(np.vstack([run.inputs, future]), run.dt)
+    return unchecked(run, inputs=inputs[: len(run.inputs)]), inputs[len(run.inputs) :]
 
 
 def _decimated(run: Trajectory, future: Array, factor: int) -> tuple[Trajectory, Array]:

@@ -33,6 +33,7 @@ from certidyn.guarantees.certificate import Certificate
 from certidyn.guarantees.ellipsoid import EllipsoidSet
 from certidyn.guarantees.interval import Interval
 from certidyn.guarantees.uncertainty import Uncertainty, real_value
+from certidyn.systems.actuator import Actuator, behind
 from certidyn.systems.analysis.factored import Factored, factored
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
@@ -53,6 +54,7 @@ class Result(Printed):
     `rivals` is an uncertainty that allows for other forms of model too. It then stands in for the certificate's own.
     A fit from a file of format version 2 may hold `averaged` systems, and then simulates the mean of their free runs.
     `band` holds the frequencies that a fit speaks for, where those were stated or its form was chosen from the data.
+    `actuator` is the fault that was found in front of the plant. `system` is then the plant behind it.
     """
 
     structure: Structure
@@ -66,6 +68,7 @@ class Result(Printed):
     rivals: Uncertainty | None = field(default=None, kw_only=True)
     averaged: tuple[System, ...] = field(default=(), kw_only=True)
     band: Band | None = field(default=None, kw_only=True)
+    actuator: Actuator | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if isinstance(self.system, LinearSystem):
@@ -91,7 +94,7 @@ class Result(Printed):
 
     @cached_property
     def assessment(self) -> Assessment:
-        return self.source.assess(self.system) if isinstance(self.source, Source) else self.source
+        return self.source.assess(self.system, self.actuator) if isinstance(self.source, Source) else self.source
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -310,7 +313,7 @@ class Result(Printed):
 
     def predictor(self, data: Trajectory | Iterable[Trajectory]) -> FitPredictor:
         """The errors that the model takes to be white on some runs, and their Jacobian along the fit's uncertainty."""
-        runs = [self.compatible(run) for run in as_runs(data)]
+        runs = behind(self.actuator, map(self.compatible, as_runs(data)))
         runs = [run if self.is_at_model_rate(run) else run.decimate(self.decimation) for run in runs]
         return FitPredictor.of(self.system, self.uncertainty, runs)
 
@@ -352,6 +355,7 @@ class Result(Printed):
 
         Interpolating looks one block ahead, which a prediction may not do.
         """
+        (run,) = behind(self.actuator, [run])
         if self.is_at_model_rate(run):
             return respond(run)
         first = run.first_reading % self.decimation

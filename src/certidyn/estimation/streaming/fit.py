@@ -33,6 +33,7 @@ from certidyn.guarantees.checks.evidence import Evidence
 from certidyn.guarantees.grading import Record
 from certidyn.regression.layout import Layout
 from certidyn.regression.statistics import Statistics
+from certidyn.systems.actuator import Actuator
 from certidyn.systems.modes import MOST_MODES
 from certidyn.systems.structure import Structure
 from certidyn.systems.system import System
@@ -47,8 +48,8 @@ class SampledSource(Source):
 
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
-    def assess(self, system: System) -> Assessment:
-        assessment = super().assess(system)
+    def assess(self, system: System, actuator: Actuator | None = None) -> Assessment:
+        assessment = super().assess(system, actuator)
         ranges = {name: _hull(own, self.ranges.get(name, own)) for name, own in assessment.ranges.items()}
         return replace(assessment, ranges=ranges)
 

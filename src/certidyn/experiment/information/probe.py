@@ -11,13 +11,14 @@ import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.feedback import fed_back_inputs
 from certidyn.estimation.gaussian import Gaussian
 from certidyn.estimation.linearised import Linearised
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.draws import Draws
 from certidyn.estimation.results.predictor import FitPredictor, error_covariance
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.symptoms import fed_back_inputs, first_rows
+from certidyn.estimation.symptoms import first_rows
 from certidyn.experiment.information.rig import Rig
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.guarantees.approximate import even_weights, student_stretch

@@ -11,7 +11,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.symptoms import fed_back_inputs
+from certidyn.estimation.feedback import fed_back_inputs
 
 LEVEL_ERROR = 0.03  # of the swing, by which a logged level may differ from the command, beyond its noise
 CLOSED_LOOP = Note(

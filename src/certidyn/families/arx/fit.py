@@ -8,12 +8,12 @@ import numpy as np
 
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.estimation.feedback import fed_back_inputs
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import estimate_system, fit_regression, require_rows
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.rows import statistics_of
-from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.families.arx.lag_search import LagSearch, largest_candidate
 from certidyn.families.arx.structure import ARX
 from certidyn.guarantees.certificate import Certificate

@@ -13,12 +13,13 @@ from certidyn.data.errors import InputError
 from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.feedback import fed_back_inputs
 from certidyn.estimation.options import Options
 from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_curve, weakest_combination
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import IterativeResult, unconverged
-from certidyn.estimation.symptoms import fed_back_inputs, first_rows
+from certidyn.estimation.symptoms import first_rows
 from certidyn.families.grey_box.innovations import bic, with_disturbance
 from certidyn.families.grey_box.structure import GreyBox, OdeSystem
 from certidyn.guarantees.checks.rules import Check

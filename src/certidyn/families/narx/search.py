@@ -12,11 +12,12 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.feedback import fed_back_inputs
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import split
 from certidyn.estimation.results.scores import FREE_RUN, relative, score
 from certidyn.estimation.rows import statistics_of
-from certidyn.estimation.symptoms import fed_back_inputs, first_rows
+from certidyn.estimation.symptoms import first_rows
 from certidyn.families.arx.fit import fit_arx, may_have_direct_term
 from certidyn.families.arx.structure import ARX
 from certidyn.families.narx.pools import ROWS_PER_TERM, pools_for, union

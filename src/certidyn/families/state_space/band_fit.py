@@ -11,10 +11,10 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.band import Band, misfit_check
+from certidyn.estimation.feedback import fed_back_inputs
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
-from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.families.state_space.fit import BASIS, SURPLUS, FilterResult, system_of, units_of, with_gain
 from certidyn.families.state_space.innovations import caveats
 from certidyn.families.state_space.modal import MOST_STRETCHES, Lines, ModalModel, Mode

@@ -9,11 +9,11 @@ import numpy as np
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.feedback import is_closed_loop
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import DECISIVE, Rival
-from certidyn.estimation.symptoms import is_closed_loop
 from certidyn.families.arx.fit import NO_DIRECT_TERM
 from certidyn.families.arx.structure import ARX
 from certidyn.families.state_space.drift import DriftSearch

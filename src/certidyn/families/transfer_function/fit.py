@@ -10,12 +10,12 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.feedback import is_closed_loop
 from certidyn.estimation.options import Options
 from certidyn.estimation.residual_checks import FORM_RULES, check_residuals
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import unconverged
 from certidyn.estimation.rivalry import PRICE, Rival, log_determinant
-from certidyn.estimation.symptoms import is_closed_loop
 from certidyn.families.transfer_function import remarks
 from certidyn.families.transfer_function.likelihood import EXACT
 from certidyn.families.transfer_function.naming import named_values

@@ -29,7 +29,7 @@ class Kind:
         return found
 
 
-FIT = "structure system certificate channels rows source notes decimation rivals averaged band"
+FIT = "structure system certificate channels rows source notes decimation rivals averaged band actuator"
 LINEAR_SYSTEM = (
     "A B C D offset output_offset noise_cov sensor_cov K dt are_states warmup state_mean state_cov disturbance_size "
     "at_rest channels"
@@ -40,6 +40,7 @@ JUMP_SYSTEM = "A B transition offset noise_cov modes dt"
 KINDS = (
     # Fits
     Kind("Result", "estimation.results.result:Result", FIT),
+    Kind("Actuator", "systems.actuator:Actuator", "kind index values"),
     Kind("Band", "estimation.band:Band", "low high is_confined is_stated"),
     Kind("Channels", "data.trajectory:Channels", "measured inputs are_states dt time_unit disturbances read_options"),
     Kind(

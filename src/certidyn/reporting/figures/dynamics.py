@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_count, as_floats
 from certidyn.data.errors import InputError
+from certidyn.estimation.feedback import fed_back_inputs
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.diagnostics import at_model_rate, plausible_systems
 from certidyn.estimation.results.dynamics import Dynamics
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.spectra import MeasuredResponse, measured_response
-from certidyn.estimation.symptoms import fed_back_inputs
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, DARK, GREY, RED, Axes, Figure, Names, plain
 from certidyn.reporting.figures.signals import Data, runs_of

@@ -19,6 +19,7 @@ from certidyn.selection.check.changes import KINDS, Comparison, Explanation, Pat
 from certidyn.selection.check.errors import Errors, can_rest
 from certidyn.selection.check.findings import change_note, range_notes, unseen_note
 from certidyn.selection.check.result import Change, CheckResult
+from certidyn.systems.actuator import behind
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.switching import SwitchingSystem
 
@@ -43,7 +44,9 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
     logs = [at_model_rate(result, run) for run in screening.runs]
     system, channels = result.system, result.channels
     draws = draws_of(result.uncertainty)
-    parts, remarks = _latest(logs, 2 if can_rest(system) else longest_warmup(system, draws) + 1)
+    parts, remarks = _latest(
+        behind(result.actuator, logs), 2 if can_rest(system) else longest_warmup(system, draws) + 1
+    )
     rows = sum(map(len, parts))
     scores = tuple(filter(None, (score(system, parts, THIS_LOG, horizon) for horizon in HORIZONS)))
     remarks += [*screening.notes, *range_notes(result.operating_range, logs)]

@@ -1,0 +1,1 @@
+"""Causes of a misfit, each named only if a model of it explains the log better."""

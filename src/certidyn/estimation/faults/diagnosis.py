@@ -1,0 +1,76 @@
+"""The causes that a log and a model of it show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from certidyn.data.gaps import filled
+from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.control_law import control_law
+from certidyn.estimation.faults.order import out_of_order
+from certidyn.estimation.faults.rivals import InputRivals
+from certidyn.estimation.faults.trial import Trial
+from certidyn.estimation.feedback import feedback_in, with_readings
+from certidyn.estimation.symptoms import Symptom, first_rows, is_transposed, wrapped
+from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.system import System
+
+FEWEST_ROWS, MOST_ROWS, MOST_WRAPPED_ROWS = 60, 5000, 50_000
+MOST_PAIRS = 12  # of an input and an output; a wider log is not searched
+LEAST_CHANGE = 0.1  # of a gain over the log, that is worth a finding
+
+
+def symptoms_in(system: System, runs: Sequence[Trajectory], known: Sequence[Symptom] | None) -> tuple[Symptom, ...]:
+    """The faults of a log, or else the causes of a linear system's misfit, unless those are `known` already."""
+    if faults := faults_of_log(runs):
+        return tuple(faults)
+    if known is None and isinstance(system, LinearSystem):
+        return other_causes(rivals_of(Trial(system, runs, runs)))
+    return tuple(known or ())
+
+
+def faults_of_log(runs: Sequence[Trajectory]) -> list[Symptom]:
+    """Those that no model can make up for."""
+    if is_transposed(runs):
+        return [Symptom("transposed")]
+    found = wrapped(max(runs, key=len)[:MOST_WRAPPED_ROWS])
+    run = max(
+        (part for run in first_rows(runs, MOST_WRAPPED_ROWS) for part in filled(run)), key=len, default=runs[0][:1]
+    )
+    if found or len(run) < FEWEST_ROWS or not 0 < len(run.input_names) * len(run.names) <= MOST_PAIRS:
+        return found
+    if found := _controllers(with_readings(max(runs, key=len))[:MOST_ROWS]):
+        return found
+    # A controller's later moves do explain the measurements.
+    return [] if run.setpoints is not None or feedback_in(runs).controlled else out_of_order(run[:-1][:MOST_ROWS])
+
+
+def rivals_of(trial: Trial) -> list[InputRivals]:
+    """Those of each manipulated input that moves."""
+    channels = trial.runs[0].channels
+    if not 0 < len(channels.inputs) * len(channels.measured) <= MOST_PAIRS or not trial.is_possible:
+        return []
+    commands = np.hstack([stretch.commands for stretch in trial.stretches])[: len(channels.manipulated)]
+    return [InputRivals(trial, index) for index, signal in enumerate(commands) if signal.min() < signal.max()]
+
+
+def other_causes(rivals: Sequence[InputRivals]) -> tuple[Symptom, ...]:
+    """Friction, or the gains that move along the log."""
+    found = []
+    for own in rivals:
+        channels, (code, size) = own.trial.runs[0].channels, own.other_cause() or ("", 0.0)
+        if code == "friction" and size * own.direction > 0:
+            found.append(Symptom(code, channels.measured[0], abs(size)))
+        elif code == "moving gain" and abs(size) > LEAST_CHANGE:
+            found.append(Symptom(code, channels.inputs[own.index], size))
+    return tuple(found)
+
+
+def _controllers(run: Trajectory) -> list[Symptom]:
+    """The outputs that a controller computes from the inputs."""
+    laws = (control_law(signal, run.drive) for signal in (run.measured.T if run.states is None else []))
+    return [
+        Symptom("controller", name)
+        for name, law in zip(run.names, laws, strict=False)
+        if law.is_exact and law.is_prompt and (law.integrates or law.has_jumps)
+    ]
