@@ -14,7 +14,7 @@ import certidyn as cd
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from ordinary_plants import SITUATIONS, experiment
-from pid_reference import TrueLoop
+from pid_reference import TrueLoop, settings
 
 PEAK = 1.6
 
@@ -33,9 +33,9 @@ def trials(name, seed):
             tuned = cd.pid(result, PEAK, derivative=derivative, output=0, input=0)
         except cd.InputError:
             return None
-        seconds, settings = time.process_time() - start, (tuned.kp, tuned.ti, tuned.td, tuned.filter_time)
-        ratio = truth.load_error(*settings) / yardstick if np.isfinite(yardstick) else np.nan
-        found.append((truth.peak(*settings), ratio, seconds))
+        seconds, own = time.process_time() - start, settings(tuned)
+        ratio = truth.load_error(*own) / yardstick if np.isfinite(yardstick) else np.nan
+        found.append((truth.peak(*own), ratio, seconds))
     return found
 
 

@@ -35,6 +35,7 @@ SCRIPTS = [
     "responses",
     "control_safety",
     "pid_tuning",
+    "awkward_control",
 ]
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from scipy import optimize, signal
 
 
 class TrueLoop:
-    """Settings are kp, ti, td and the filter's time, in samples."""
+    """Settings are kp, ti, td and the times of the derivative's and the measurement's filter, in samples."""
 
     def __init__(self, plant):
         A, C, late, early, self.delay = plant.sampled()
@@ -22,16 +22,16 @@ class TrueLoop:
         self.even = np.maximum(np.linspace(0, np.pi, size // 2 + 1), 1e-9)
         self.response, self.even_response = response(self.frequencies), response(self.even)
 
-    def peak(self, kp, ti, td=0.0, filter_time=0.0):
+    def peak(self, kp, *times):
         """Infinite if Nyquist's test finds the loop unstable."""
-        difference = 1 + self.response * _controller(self.frequencies, kp, ti, td, filter_time)
+        difference = 1 + self.response * _controller(self.frequencies, kp, *times)
         phase = np.unwrap(np.angle(difference))
         is_stable = abs((phase[-1] - phase[0]) / np.pi - self.unstable - 0.5) < 0.75
         is_stable &= kp * self.plant.gain * np.sign(np.prod(self.plant.lags)) > 0
         return 1 / np.abs(difference).min() if is_stable else np.inf
 
-    def load_error(self, kp, ti, td=0.0, filter_time=0.0):
-        passed = self.even_response / (1 + self.even_response * _controller(self.even, kp, ti, td, filter_time))
+    def load_error(self, kp, *times):
+        passed = self.even_response / (1 + self.even_response * _controller(self.even, kp, *times))
         return np.abs(np.fft.irfft(passed / (1 - np.exp(-1j * self.even)))).sum()
 
     def best_pi(self, peak):
@@ -62,14 +62,30 @@ class TrueLoop:
         first, second, *others = sorted(self.plant.lags, reverse=True)
         lag, delay = first + second / 2, self.plant.dead_time + second / 2 + sum(others) + 0.5
 
-        def settings(time):
+        def rule(time):
             return lag / (self.plant.gain * (time + delay)), min(lag, 4 * (time + delay))
 
-        time = optimize.brentq(lambda time: min(self.peak(*settings(time)), 99) - peak, -0.9 * delay, 30 * delay)
-        return self.load_error(*settings(time))
+        time = optimize.brentq(lambda time: min(self.peak(*rule(time)), 99) - peak, -0.9 * delay, 30 * delay)
+        return self.load_error(*rule(time))
 
 
-def _controller(frequencies, kp, ti, td, filter_time):
+def settings(tuned):
+    return tuned.kp, tuned.ti, tuned.td, tuned.filter_time, tuned.measurement_filter
+
+
+def true_peak(test, controller):
+    """The peak sensitivity of a controller, as it runs, on a plant of `awkward_plants`; infinite if it is unstable."""
+    (frequencies, plant), own = test.response(), controller.as_system()
+    A, B, C, D = own.A, own.B[:, :1], own.C, own.D[:, :1]
+    # The loop is stable if its characteristic polynomial in 1 / z does not turn about zero.
+    below, above = (np.fft.rfft(np.poly(one), 2 * len(frequencies))[1:] for one in (A, A - B @ C))
+    closed = below - (above - below + D.item() * below) * plant
+    phase = np.unwrap(np.angle(closed))
+    return float(np.abs(below / closed).max()) if max(abs(phase[0]), abs(phase[-1])) < 2 else np.inf
+
+
+def _controller(frequencies, kp, ti, td=0.0, filter_time=0.0, smoothing=0.0):
     """By the trapezoidal rule."""
     numerator = kp * np.polyadd(np.convolve([ti, 1], [filter_time, 1]), [ti * td, 0, 0])
-    return signal.freqs(numerator, np.convolve([ti, 0], [filter_time, 1]), 2 * np.tan(frequencies / 2))[1]
+    denominator = np.convolve(np.convolve([ti, 0], [filter_time, 1]), [smoothing, 1])
+    return signal.freqs(numerator, denominator, 2 * np.tan(frequencies / 2))[1]

@@ -17,11 +17,16 @@ HOSTILE = ("*/ #error (* ΔT *)\\\n??/", '=1+1"; {x}', "/* // *) END_VAR")
 LIMITS = (39, 41.5)
 DESIGNS = {
     "pid": lambda: cd.pid(fed_fit(), derivative=True, limits=LIMITS),
+    "pid with a filter": lambda: filtered(cd.pid(fed_fit(), derivative=True, limits=LIMITS)),
     "p": lambda: cd.pid(fed_fit(), integral=False, limits=LIMITS),
     "lqr": lambda: cd.lqr(fed_fit().system, 1, 0.1, setpoint=80, limits=LIMITS),
     "lqr without integrators": lambda: cd.lqr(fed_fit().system, 1, 0.1, setpoint=80, integral=False, limits=LIMITS),
 }
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="There is no C compiler.")
+
+
+def filtered(pid):
+    return replace(pid, tuned=replace(pid.tuned, settings=replace(pid.tuned.settings, measurement_filter=1.7)))
 
 
 @functools.cache
@@ -116,9 +121,8 @@ def test_a_mat_file_holds_the_sampled_and_the_continuous_plant(tmp_path):
 
 
 def test_the_command_writes_step_responses_until_they_settle(capsys, tmp_path):
-    result = fed_fit()
-    cd.save(replace(result, channels=replace(result.channels, measured=("=1+1",))), tmp_path / "fit.json")
-    result.system.name_channels(result.channels)
+    result = fed_fit(("=1+1", "valve", "feed"))
+    cd.save(result, tmp_path / "fit.json")
     assert run_cli(capsys, "export", tmp_path / "fit.json", tmp_path / "steps.csv", "--bounds")[0] == 0
     header = (tmp_path / "steps.csv").read_text().splitlines()[0]
     assert header.startswith("time (s),'=1+1 from valve,'=1+1 from valve low,")

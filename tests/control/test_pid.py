@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from control_plants import VALVE, fed_fit, fed_system, system_of
 from ordinary_plants import Plant, experiment
-from pid_reference import TrueLoop
+from pid_reference import TrueLoop, settings
 from support import run_cli, white_run
 
 import certidyn as cd
@@ -21,10 +21,6 @@ PLANTS = {
     "inverse response": Plant(1.0, 1.5, (20.0, 8.0), (-15.0,)),
     "resonance": Plant(3.0, 2.5, swing=(8.0, 0.05)),
 }
-
-
-def settings(tuned):
-    return tuned.kp, tuned.ti, tuned.td, tuned.filter_time
 
 
 def loop_of(tuned, plant):
@@ -124,7 +120,7 @@ def test_a_peak_that_is_out_of_reach_is_raised_and_named():
     plant = Plant(1.0, 5.0, (-20.0,))
     tuned = cd.pid(system_of(plant), limits=(-1, 1))
     assert 1.6 < TrueLoop(plant).peak(*settings(tuned)) < 4
-    assert [note.code for note in tuned.reasons] == ["sensitivity", "recovery"]
+    assert [note.code for note in tuned.reasons] == ["sensitivity", "recovery", "step"]
 
 
 def test_feedforward_takes_out_most_of_a_measured_disturbance():
@@ -159,7 +155,7 @@ def test_only_a_proven_set_that_is_small_enough_certifies(options):
     result = cd.fit(white_run(plant, 1000), structure)
     assert cd.pid(result).certified
     assert not cd.pid(result.approximate).certified
-    assert cd.pid(cd.fit(white_run(plant, 120), structure), 11, noise=np.inf).grade != "proven"
+    assert cd.pid(cd.fit(white_run(plant, 120), structure), 11, noise=np.inf, guard=False).grade != "proven"
 
 
 @pytest.mark.parametrize(
@@ -202,10 +198,11 @@ def test_the_command_tunes_checks_saves_and_reports(capsys, tmp_path):
 
 
 def test_a_measured_step_test_gives_settings(shared_data):
-    tuned = cd.pid(cd.fit(cd.read(shared_data / "step_tests" / "prc.csv", inputs="CV", outputs="PV")))
+    result = cd.fit(cd.read(shared_data / "step_tests" / "prc.csv", inputs="CV", outputs="PV"))
+    tuned, unguarded = cd.pid(result), cd.pid(result, guard=False)
     simc = tuned.others[0]
-    assert tuned.kp == pytest.approx(simc.settings.kp, rel=0.25)
-    assert tuned.tuned.load_error < simc.load_error
+    assert unguarded.kp == pytest.approx(simc.settings.kp, rel=0.25)
+    assert unguarded.tuned.load_error < tuned.tuned.load_error < simc.load_error
 
 
 def test_the_margin_is_a_tolerance_for_plans_and_designs(tmp_path):

@@ -1,11 +1,13 @@
-"""From how far a controller with limits brings an unstable plant back."""
+"""What limits leave a controller: the step that it can afford, and from how far it brings an unstable plant back."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from certidyn.control.law import limited
 from certidyn.control.plants import core_places, rest, tapped
+from certidyn.control.responses import step_responses
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
 from certidyn.data.notes import Note
@@ -13,11 +15,36 @@ from certidyn.estimation.results.text import number
 from certidyn.systems.linear_system import LinearSystem
 
 GROWTH = 40  # a trial lasts until the slowest growing mode, left alone, has grown by e to this power
-MOST_STEPS = 4000
+MOST_STEPS, MOST_NAMED = 4000, 4
 SHARES = np.linspace(0.02, 1, 50)  # of the distance beyond which no input could hold the mode
 
 
-def recovery_notes(controller: Running) -> list[Note]:
+def limit_notes(controller: Running) -> list[Note]:
+    return [*_recovery_notes(controller), *_step_notes(controller)]
+
+
+def _step_notes(controller: Running) -> list[Note]:
+    """The largest step in each set point, or else in each reading, after which no input reaches a limit."""
+    model, limits, tracked = controller.system, controller.limits, controller.tracked.tolist()
+    if limits is None or not isinstance(model, LinearSystem):
+        return []
+    moved, names = limits.shape[1], controller.channels.measured
+    inputs = rest(model, _goal(controller)[:, None], controller.input_levels[:, None], moved)[1][:moved, 0]
+    room = np.minimum(inputs - limits[0], limits[1] - inputs)
+    if (room <= 0).any():
+        return []
+    alone, sizes = replace(controller, plants=()), []  # type: ignore[type-var]
+    for index in (tracked or range(len(names)))[:MOST_NAMED]:
+        moves = step_responses(alone, **{"setpoint" if tracked else "reading": index}).inputs[:, 0]
+        if 1e-15 < (effort := float((np.abs(moves).max(axis=0) / room).max())) < 1e15:
+            sizes.append(f"{number(1 / effort, 3)} in {'the set point of ' if tracked else ''}{names[index]}")
+    if not sizes:
+        return []
+    text = f"The limits allow a step of up to {', or '.join(sizes)}. A larger one saturates the input"
+    return [Note("step", f"{text}, and the margins do not cover that. Move more slowly, or design more gently.")]
+
+
+def _recovery_notes(controller: Running) -> list[Note]:
     """For each growing mode, how far the model may be displaced along it for this controller to bring it back.
 
     The loop is run without noise from rest at its set point, so the controller learns of the displacement only through

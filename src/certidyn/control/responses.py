@@ -21,10 +21,12 @@ class LoopResponses(NamedTuple):
     inputs: Array
 
 
-def step_responses(controller: Running, *, setpoint: int | None = None, load: int | None = None) -> LoopResponses:
-    """After a unit step in the `setpoint` of a measured channel, or a `load` on an input, with no noise and no limits.
+def step_responses(
+    controller: Running, *, setpoint: int | None = None, load: int | None = None, reading: int | None = None
+) -> LoopResponses:
+    """After a unit step in a measured channel's `setpoint` or `reading`, or a `load` on an input.
 
-    They go on until the model's have settled.
+    There is no noise, and there are no limits. They go on until the model's have settled.
     """
     law, moved = controller.law, len(controller.channels.manipulated)
     A, B, C, D, sources, lags = _stacked(controller)
@@ -32,13 +34,13 @@ def step_responses(controller: Running, *, setpoint: int | None = None, load: in
     signals, states = np.zeros((law.update.shape[1], len(A))), np.zeros((*A.shape[:2], 1))
     if setpoint is not None:
         signals[law.places.setpoint[setpoint]] = 1
-    loads = np.arange(moved) == load
+    loads, jumps = np.arange(moved) == load, np.arange(C.shape[1]) == reading
     measured, applied = np.zeros((MOST_STEPS, *C.shape[:2])), np.zeros((depth + MOST_STEPS, len(A), moved))
     due = 2.0 * depth + 20
     for t in range(MOST_STEPS):
         # The sensors are read before the input moves, so a direct term shows the last one.
         taps = applied[depth + t - np.maximum(lags, 1), plants, sources][..., None]
-        signals[law.places.measured] = (now := (C @ states + D @ taps)[..., 0]).T
+        signals[law.places.measured] = (now := (C @ states + D @ taps)[..., 0] + jumps).T
         measured[t], applied[depth + t] = now, law.advance(signals, None).T + loads
         states = A @ states + B @ applied[depth + t - lags, plants, sources][..., None]
         for values in (states, signals):

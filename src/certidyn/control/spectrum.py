@@ -8,12 +8,12 @@ import numpy as np
 from certidyn.control.plants import tapped
 from certidyn.data.arrays import Array
 from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.resolvent import resolvent
 
 LOWEST = 1e-7
 PER_DECADE, PER_SLOW_DECADE = 60, 15
 SLOW = 0.003  # of the plant's slowest rate; below it, the grid is coarser
 SHARP = 0.1  # a damping ratio below which a resonance gets frequencies of its own
-NEAR_CIRCLE = 0.5  # poles of a smaller modulus turn the phase too gently to matter
 
 
 def frequency_grid(model: LinearSystem, others: Sequence[LinearSystem] = ()) -> Array:
@@ -25,31 +25,16 @@ def frequency_grid(model: LinearSystem, others: Sequence[LinearSystem] = ()) -> 
         np.geomspace(LOWEST, knee, math.ceil(PER_SLOW_DECADE * math.log10(knee / LOWEST))),
         np.geomspace(knee, np.pi, math.ceil(PER_DECADE * math.log10(np.pi / knee))),
     ]
-    parts += [rate.imag + max(abs(rate.real), LOWEST) * np.sinh(np.linspace(-3, 3, 32)) for rate in _sharp(core)]
+    parts += around_resonances(core.plant.poles)
     # On a lattice of a thousandth, since many of these nearly coincide.
-    parts += [np.exp(np.round(np.log(_sharp(other, SHARP / 5).imag), 3)) for other in others]
+    parts += [np.exp(np.round(np.log(_sharp(tapped(other)[0].plant.poles, SHARP / 5).imag), 3)) for other in others]
     return np.unique(np.concatenate(parts).clip(LOWEST, np.pi))
 
 
-def resolvent(A: Array, B: Array, C: Array, frequencies: Array) -> tuple[Array, Array]:
-    """C (z I - A)^-1 B at each frequency, and the product of 1 - pole / z that clears it of its sharp poles."""
-    from scipy.linalg.lapack import dgebal, zgees
-
-    points, size = np.exp(1j * frequencies), len(A)
-    if not size:
-        return np.zeros((len(points), len(C), B.shape[1]), complex), np.ones(len(points), complex)
-    balanced, _, _, units, _ = dgebal(A, scale=1)
-    triangle, _, poles, basis, _, _ = zgees(lambda _: None, balanced)
-    entry, states = basis.conj().T @ (B / units[:, None]), np.empty((size, B.shape[1], len(points)), complex)
-    flat, clearing = states.reshape(size, -1), np.ones(len(points), complex)
-    for row in reversed(range(size)):
-        gap = points - poles[row]
-        later = (triangle[row, row + 1 :] @ flat[row + 1 :]).reshape(states.shape[1:])
-        states[row] = (entry[row, :, None] + later) / gap
-        if abs(poles[row]) > NEAR_CIRCLE:
-            clearing *= gap * points.conj()
-    seen = (C * units) @ basis @ flat
-    return seen.reshape(len(C), *states.shape[1:]).transpose(2, 0, 1), clearing
+def around_resonances(poles: Array) -> list[Array]:
+    """Frequencies across each lightly damped pair of poles."""
+    offsets = np.sinh(np.linspace(-3, 3, 32))
+    return [(rate.imag + max(abs(rate.real), LOWEST) * offsets).clip(LOWEST, np.pi) for rate in _sharp(poles)]
 
 
 def through_taps(on_taps: Array, system: LinearSystem, frequencies: Array) -> Array:
@@ -75,13 +60,19 @@ def plant_response(system: LinearSystem, frequencies: Array, *, reads_first: boo
     return through_taps(response, system, frequencies), clearing
 
 
-def noise_spectrum(system: LinearSystem, frequencies: Array) -> Array:
-    """The spectrum of the measurements with the inputs held, (frequencies, outputs, outputs)."""
-    core = tapped(system)[0]
+def noise_spectrum(system: LinearSystem, frequencies: Array, horizon: float = math.inf) -> Array:
+    """The spectrum of the measurements with the inputs held, (frequencies, outputs, outputs).
+
+    A disturbance that never dies out has no finite variance, so it may be made to within `horizon` samples.
+    """
+    core, frequencies = tapped(system)[0], np.maximum(frequencies, 1 / horizon)
+    A, own = core.A.copy(), slice(core.state_size - core.disturbance_size, None)
+    if core.disturbance_size and _sharp(np.linalg.eigvals(A[own, own]), SHARP / 100).size:
+        A[own, own] *= 1 - 1 / horizon
     if core.K is None:
-        shaping = resolvent(core.A.T, core.C.T, np.eye(len(core.A)), frequencies)[0].transpose(0, 2, 1)
+        shaping = resolvent(A.T, core.C.T, np.eye(len(core.A)), frequencies)[0].transpose(0, 2, 1)
     else:
-        shaping = resolvent(core.A, core.K, core.C, frequencies)[0] + np.eye(len(core.C))
+        shaping = resolvent(A, core.K, core.C, frequencies)[0] + np.eye(len(core.C))
     spectrum = shaping @ core.noise_cov @ shaping.conj().transpose(0, 2, 1)
     return np.asarray(spectrum if core.sensor_cov is None else spectrum + core.sensor_cov)
 
@@ -97,7 +88,7 @@ def is_stable(characteristic: Array) -> Array:
     return np.asarray(np.abs(turn) < np.pi / 2)
 
 
-def _sharp(system: LinearSystem, damping: float = SHARP) -> Array:
+def _sharp(poles: Array, damping: float = SHARP) -> Array:
     """The logarithms of the lightly damped poles."""
-    rates = np.log(system.poles[system.poles.imag > 0].astype(complex))
+    rates = np.log(poles[poles.imag > 0].astype(complex))
     return np.asarray(rates[np.abs(rates.real) < damping * np.abs(rates)])

@@ -9,9 +9,10 @@ import numpy as np
 from certidyn.control.plants import SAME_RATE, resampled, rest
 from certidyn.data.arrays import Array, as_positive
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note, with_code
+from certidyn.data.notes import Note, as_notes, with_code
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.assessment import Source, ranges_of
+from certidyn.estimation.results.remainder import Remainder
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number, span
 from certidyn.estimation.structure import Regression
@@ -20,6 +21,7 @@ from certidyn.systems.system import System
 
 DRAWS = 200
 KEPT_DRAWS = 39  # a further draw falls between the least and the greatest of these 19 times in 20
+NEAR_ENDS, HELD = (0.1, 0.9), 3.0  # of the inputs' range; a plant that responds so much more at both is held between
 RANGE_SLACK = 0.05  # of a channel's logged range, by which it may be left without a note
 
 
@@ -37,7 +39,7 @@ class Subject:
         """A nonlinear fit is linearised. Without `dt`, the rate is that of the log, even if its rows were averaged."""
         fit = source if isinstance(source, Result) else None
         if fit and not fit.system.linear_parts:
-            fit = fit.linearise()
+            fit = _linearised(fit)
         system: Any = fit.system if fit else source
         if not (isinstance(system, System) and system.linear_parts):
             raise InputError(
@@ -101,6 +103,14 @@ class Subject:
             return []
         return self.fit.sample(DRAWS, rng=0)
 
+    @property
+    def remainder(self) -> Remainder | None:
+        """What the model leaves of its log, for the inputs that may be moved. A monitor's running fit holds no log."""
+        if self.fit is None or (isinstance(self.fit.source, Source) and not self.fit.source.runs):
+            return None
+        whole = self.fit.assessment.remainder
+        return whole and whole.part(list(range(len(self.channels.measured))), list(range(self.moved)))
+
     @cached_property
     def levels(self) -> Array | None:
         """The data's operating point: the mean of each measured channel, then of each input."""
@@ -143,6 +153,38 @@ class Subject:
             text = f"The loop will leave the logged range, with {' and '.join(outside)}."
             notes.append(Note("range", f"{text} The model is untested there."))
         return notes
+
+
+def fit_notes(source: System | Result, channels: Channels) -> list[Note]:
+    """The findings of a fit, which hold for its controller too, and the range that its log covers."""
+    if not isinstance(source, Result):
+        return []
+    verdict, ranges = source.verdict, source.operating_range
+    notes = [] if verdict.usable else [Note("verdict", f"The model's verdict is {verdict.level}: {verdict.summary}")]
+    notes += [Note(finding.code, f"From the fit: {finding}") for finding in as_notes(verdict.findings)]
+    covered = ", ".join(f"{name} {span(*ranges[name])}" for name in (*channels.measured, *channels.manipulated)[:8])
+    return [*notes, Note("logged", f"The loop is untested outside the logged range: {covered}.")]
+
+
+def _linearised(fit: Result) -> Result:
+    """The fit at its mean inputs, unless friction or a dead zone holds the plant there.
+
+    Settings for the held plant would be far too high once it moves, so it is then taken where it moves most freely.
+    """
+    usual, moved = fit.linearise(), len(fit.channels.manipulated)
+    if not moved:
+        return usual
+    low, high = np.array([fit.operating_range[name] for name in fit.channels.manipulated]).T
+    loads, slow = levels_of(fit)[len(fit.channels.measured) + moved :], 2 * np.pi / (fit.rows * fit.system.dt)
+
+    def size(linear: Result) -> float:
+        return float(np.linalg.norm(linear.system.linear_parts[0].frequency_response(slow)[..., :moved]))
+
+    try:
+        ends = [fit.linearise(inputs=np.append(low + share * (high - low), loads)) for share in NEAR_ENDS]
+    except InputError:  # it has no steady state there
+        return usual
+    return max(ends, key=size) if min(map(size, ends)) > HELD * size(usual) else usual
 
 
 def _has_chosen_lags(fit: Result, structure: Regression) -> bool:

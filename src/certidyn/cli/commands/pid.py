@@ -23,13 +23,18 @@ def command(
     derivative: Annotated[bool, typer.Option(help="Add a filtered derivative.")] = False,
     integral: Annotated[bool, typer.Option(help="Integral action.")] = True,
     series: Annotated[bool, typer.Option("--series", help="Keep td short enough for the series form.")] = False,
+    crossover: Annotated[
+        float | None, typer.Option(metavar="FREQUENCY", help="Of the loop, in cycles per unit of time.")
+    ] = None,
+    guard: Annotated[bool, typer.Option(help="Allow for a resonance that the log could not have shown.")] = True,
     noise: Annotated[
         float | None, typer.Option(metavar="SIZE", help="The most standard deviation of the input from sensor noise.")
     ] = None,
     output: Annotated[str | None, typer.Option(metavar="NAME", help="The channel to control, of several.")] = None,
     input: Annotated[str | None, typer.Option(metavar="NAME", help="The input to move, of several.")] = None,
     present: Annotated[
-        str | None, typer.Option(metavar="KP[,TI[,TD[,FILTER]]]", help="Check these settings, in the ideal form.")
+        str | None,
+        typer.Option(metavar="KP,TI,...", help="Check kp, ti, td and the two filters' times, in the ideal form."),
     ] = None,
     setpoint: Annotated[float | None, typer.Option(metavar="Y", help="The value to hold.")] = None,
     setpoint_weight: Annotated[
@@ -37,6 +42,10 @@ def command(
     ] = None,
     limits: Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="Of the input.")] = None,
     dt: Annotated[float | None, typer.Option(metavar="TIME", help="Between steps; by default the log's.")] = None,
+    output_span: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="Of the measurement, for a gain in percent.")
+    ] = None,
+    input_span: Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="Of the input; by default 0,100.")] = None,
 ) -> None:
     """Tune a PID controller that keeps its margin on the plants the data allows, and check your own settings."""
     outputs.check(model)
@@ -47,7 +56,9 @@ def command(
             derivative=derivative,
             integral=integral,
             series=series,
+            crossover=crossover,
             noise=noise,
+            guard=guard,
             output=output,
             input=input,
             present=numbers(present, "--present"),
@@ -55,5 +66,7 @@ def command(
             setpoint_weight=setpoint_weight,
             limits=numbers(limits, "--limits"),
             dt=dt,
+            output_span=numbers(output_span, "--output-span"),
+            input_span=numbers(input_span, "--input-span"),
         )
     outputs.write(tuned)

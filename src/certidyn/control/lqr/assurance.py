@@ -14,6 +14,7 @@ from certidyn.guarantees.certificate import BEST_PREDICTOR
 
 NOT_MARKOV = "The modes are no Markov chain: earlier modes or the state predict them. These gains assume one."
 CAUTIONS = 4.0 ** np.arange(1, 9)  # factors on R, which are tried in turn for a gain that holds on every draw
+RARE_CAUTIONS = 2  # how many further ones the few plants outside the confidence level are worth
 SPARE_CAUTION = 2  # a gain that only just holds on the draws would ring on plants like them
 
 
@@ -27,6 +28,20 @@ class Assurance(NamedTuple):
 
 def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     """The robust gain and its bound. With `keep`, or where there is no such gain, the `nominal` one is kept."""
+    assurance = _assured(synthesis, nominal, keep=keep)
+    if not _is_exposed(synthesis, assurance.K):
+        return assurance
+    text = "A light resonance that the log could not have shown would make this loop unstable."
+    cure = "Raise R for a gentler gain, or test with quick moves to rule one out."
+    return assurance._replace(reasons=(*assurance.reasons, Note("resonance", f"{text} {cure}")))
+
+
+def _is_exposed(synthesis: Synthesis, K: Array) -> bool:
+    remainder = synthesis.subject.remainder
+    return remainder is not None and synthesis.loop(K).exposure(remainder) > 1
+
+
+def _assured(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     fit, given = synthesis.fit, nominal if keep else None
     if fit is None:
         cost = synthesis.cost(nominal)
@@ -42,6 +57,8 @@ def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     robust = synthesis.guaranteed(given) if synthesis.has_set else None
     if robust is not None and fit.rivals is None:
         return _over_the_set(synthesis, robust)
+    if robust is not None and not keep and _is_exposed(synthesis, robust.K):
+        robust = None
     if robust is not None and np.isfinite(costs := _drawn_costs(synthesis, robust.K)).all():
         assurance = _over_the_set(synthesis, robust)
         bound = max(assurance.cost_bound, _quantile(synthesis, costs))
@@ -77,32 +94,49 @@ def _over_the_set(synthesis: Synthesis, robust: GainSolution) -> Assurance:
 def _on_draws(synthesis: Synthesis, K: Array, *, keep: bool) -> Assurance:
     """The loop, observer included, on plants drawn from the large-sample law. A gain that fails is made gentler."""
     costs, reasons = _drawn_costs(synthesis, K), _about_the_predictor(synthesis)
-    if np.isinf(costs).any() and not keep and (gentler := _gentler(synthesis, costs)) is not None:
-        text = f"The optimal gain is unstable on {np.isinf(costs).sum()} of the drawn plants, so this one is for"
+    failing = int(np.isinf(costs).sum())
+    if not keep and (failing or _is_exposed(synthesis, K)) and (gentler := _gentler(synthesis, K, costs)) is not None:
+        where = f"{failing} of the drawn plants" if failing else "a light resonance that the log leaves room for"
         factor, K, costs = gentler
-        reasons = (Note("gentler", f"{text} {factor:g} times R. A longer test would allow more."), *reasons)
+        text = f"The optimal gain is unstable on {where}, so this one is for {factor:g} times R."
+        reasons = (Note("gentler", f"{text} A longer test with quick moves would allow more."), *reasons)
     if np.isinf(costs).any():
         advice = "Raise R for a gentler gain, or record more." if keep else "Record more, with larger or longer steps."
         return Assurance(K, "none", math.inf, (_share_stabilised(costs), *reasons, advice))
     return Assurance(K, "approximate", _quantile(synthesis, costs), (_share_stabilised(costs), *reasons))
 
 
-def _gentler(synthesis: Synthesis, costs: Array) -> tuple[float, Array, Array] | None:
-    """A factor on R whose gain holds on all the draws, with that gain and their costs."""
+def _gentler(synthesis: Synthesis, K: Array, costs: Array) -> tuple[float, Array, Array] | None:
+    """A factor on R whose gain holds, with that gain and its costs on the draws; None if there is no better one than K.
+
+    It must hold at the fit's confidence level, and if it can, on an unseen resonance. The few other draws are given up
+    if they would cost much more.
+    """
+    assert synthesis.fit is not None
     weights, draws = synthesis.weights, synthesis.subject.draws
+    allowed = int(len(draws) * (1 - synthesis.fit.certificate.confidence) + 1e-9)
 
     def gain(factor: float) -> Array | None:
         return replace(synthesis, weights=replace(weights, R=factor * weights.R)).optimal_gain
 
+    failing = [draws[index] for index in np.flatnonzero(np.isinf(costs))]
+    # For each factor: whether too many draws fail, whether the loop is exposed, and whether any draw fails.
+    faults = {1.0: (len(failing) > allowed, _is_exposed(synthesis, K), bool(failing))}
     for factor in CAUTIONS.tolist():
-        if (K := gain(factor)) is None or (safer := gain(SPARE_CAUTION * factor)) is None:
-            return None
-        loop = synthesis.loop(K, draws)
-        if all(math.isfinite(loop.cost(draws[index])) for index in np.flatnonzero(np.isinf(costs))):
-            costs = _drawn_costs(synthesis, safer)
-            if np.isfinite(costs).all():
-                return SPARE_CAUTION * factor, safer, costs
-    return None
+        enough = sum(not (too_many or is_exposed) for too_many, is_exposed, _ in faults.values())
+        if not any(min(faults.values())) or enough > RARE_CAUTIONS or (other := gain(factor)) is None:
+            break
+        loop = synthesis.loop(other, failing)
+        failing = [plant for plant in failing if math.isinf(loop.cost(plant))]
+        faults[factor] = len(failing) > allowed, _is_exposed(synthesis, other), bool(failing)
+    factor = min(faults, key=faults.__getitem__)
+    if factor == 1:
+        return None
+    factor *= SPARE_CAUTION if np.isinf(costs).any() else 1
+    if (safer := gain(factor)) is None:
+        return None
+    others = _drawn_costs(synthesis, safer)
+    return (factor, safer, others) if np.isinf(others).sum() <= np.isinf(costs).sum() else None
 
 
 def _drawn_costs(synthesis: Synthesis, K: Array) -> Array:

@@ -15,8 +15,11 @@ from certidyn.control.lqr import riccati
 from certidyn.control.lqr.observer import DRIFT_LEAK, spare_integrators
 from certidyn.control.lqr.problem import Weights, stage_of
 from certidyn.control.plants import core_places, stored_inputs, tapped
+from certidyn.control.unseen import unseen_resonances
 from certidyn.data.arrays import Array
+from certidyn.estimation.results.remainder import Remainder
 from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.resolvent import resolvent
 
 POINTS_PER_DELAY = 4  # even frequencies for each sample of delay around the loop
 
@@ -36,7 +39,7 @@ class Margins:
 class ClosedLoop:
     """u = -K [x; q] on a `model`, where x is the measured state or its prediction and q sums the tracked errors.
 
-    It may also be closed around the `others`. A drift has no finite variance, so it counts only over `horizon` samples.
+    It may also be closed around the `others`. A drift or a sinusoid that wanders counts only over `horizon` samples.
     """
 
     model: LinearSystem
@@ -59,7 +62,7 @@ class ClosedLoop:
             signal.conj().transpose(0, 2, 1) @ weight @ signal
             for signal, weight in ((output, weights.Q), (command, weights.R), (summed, weights.integral))
         )
-        noise = spectrum.noise_spectrum(plant, np.maximum(frequencies, 1 / self.horizon))
+        noise = spectrum.noise_spectrum(plant, frequencies, self.horizon)
         return float(spectrum.mean_over(frequencies, np.einsum("fij,fji->f", form, noise).real))
 
     def margins(self) -> Margins:
@@ -71,6 +74,13 @@ class ClosedLoop:
         disk = 1 / np.linalg.norm(balanced, 2, axis=(1, 2)).max()
         highest = (2 + disk) / (2 - disk) if disk < 2 else math.inf
         return Margins(1 / highest, highest, math.degrees(2 * math.atan(disk / 2)))
+
+    def exposure(self, remainder: Remainder | None) -> float:
+        """The gain around the worst resonances that could hide in a log. Below 1, none can make the loop unstable."""
+        if remainder is None or (closed := self._closed(self.model)) is None:
+            return 0.0
+        around = np.abs(closed[1]) @ unseen_resonances(remainder, self.model, self.frequencies)
+        return float(np.abs(np.linalg.eigvals(around)).max())
 
     def broken(self, plant: LinearSystem) -> Array:
         """The loop's response at each input, with the other inputs' loops closed, (frequencies, inputs)."""
@@ -85,7 +95,10 @@ class ClosedLoop:
         moved = len(self.K)
         delays = [lags[sources < moved].max(initial=0) for _, sources, lags in map(tapped, (self.model, *self.others))]
         count = 128 + POINTS_PER_DELAY * min(moved, 2) * (delays[0] + max(delays))
-        return np.union1d(spectrum.frequency_grid(self.model, self.others), np.linspace(0, np.pi, count)[1:])
+        core, parts = tapped(self.model)[0], [np.linspace(0, np.pi, count)[1:]]
+        if core.K is not None:  # an observer that follows a sinusoid has sharp poles of its own
+            parts += spectrum.around_resonances(np.linalg.eigvals(core.A - core.K @ core.C))
+        return np.union1d(spectrum.frequency_grid(self.model, self.others), np.concatenate(parts))
 
     def _closed(self, plant: LinearSystem) -> tuple[Array, Array] | None:
         """The plant's response, and that of the inputs to noise on the measurements; None if the loop is unstable."""
@@ -107,7 +120,7 @@ class ClosedLoop:
         if core.K is None:
             return np.eye(moved), gain + summed, np.ones(len(frequencies))
         drives = np.hstack([core.K, core.B - core.K @ core.D])
-        seen, clearing = spectrum.resolvent(core.A - core.K @ core.C, drives, gain[:, core_places(model)], frequencies)
+        seen, clearing = resolvent(core.A - core.K @ core.C, drives, gain[:, core_places(model)], frequencies)
         on_measured, on_taps = np.split(seen, [model.output_size], axis=2)
         on_inputs = np.eye(moved) + spectrum.through_taps(on_taps, model, frequencies)[..., :moved]
         (places, sources, _), late = stored_inputs(model), np.exp(-1j * frequencies)

@@ -13,9 +13,9 @@ from certidyn.control.lqr.observer import with_observer
 from certidyn.control.lqr.problem import Weights
 from certidyn.control.lqr.synthesis import Synthesis
 from certidyn.control.plants import tapped
-from certidyn.control.recovery import recovery_notes
+from certidyn.control.recovery import limit_notes
 from certidyn.control.running import Setpoint, as_limits, as_setpoint
-from certidyn.control.subject import KEPT_DRAWS, Subject
+from certidyn.control.subject import KEPT_DRAWS, Subject, fit_notes
 from certidyn.data.arrays import Array, as_covariance, as_matrix
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
@@ -46,7 +46,8 @@ def lqr(
 
     From a fit, K minimises a bound on that cost over every model in the confidence set. If no gain holds over the set,
     or `robust` is off, K is the certainty-equivalent gain. With `gain`, that K is checked and not designed. `Q` and `R`
-    are matrices, diagonals or numbers.
+    are matrices, diagonals or numbers. Where the fit's form is in doubt, `robust` also raises R until the loop holds on
+    the plants drawn from the fit, and on a light resonance that the log could not have shown.
 
     `setpoint` has a value for each measured channel (NaN leaves one free), or maps names to values. It brings integral
     action unless `integral` is False; `integral` may also be the weight of the summed errors, which is otherwise the
@@ -72,8 +73,7 @@ def lqr(
     if goal is None and _has_offset(subject.fit or subject.system):
         text = "The plant has an offset, which u = -K x does not cancel and the costs leave out."
         notes.append(Note("offset", f"{text} To hold an operating point, give a set point."))
-    if subject.fit and not (verdict := subject.fit.verdict).usable:
-        notes.append(Note("verdict", f"The model's verdict is {verdict.level}: {verdict.summary}"))
+    notes += fit_notes(source, subject.channels)
     is_small = isinstance(system, LinearSystem) and tapped(system)[0].state_size <= MOST_KEPT_STATES
     controller = Controller(
         system,
@@ -91,7 +91,7 @@ def lqr(
         levels=subject.levels,
         plants=tuple(subject.draws[:KEPT_DRAWS]) if is_small else (),
     )
-    return replace(controller, reasons=(*recovery_notes(controller), *assurance.reasons, *notes))
+    return replace(controller, reasons=(*limit_notes(controller), *assurance.reasons, *notes))
 
 
 def pose(source: LinearSystem | JumpSystem | Result, Q: ArrayLike, R: ArrayLike, dt: float | None = None) -> Synthesis:

@@ -9,8 +9,9 @@ import numpy as np
 from certidyn.control.law import Law, signal_maps
 from certidyn.control.pid.feedforward import Feedforward
 from certidyn.control.pid.loops import Loops
-from certidyn.control.pid.printing import comparison_blocks, longer_test, margins_table, settings_blocks
+from certidyn.control.pid.printing import comparison_blocks, longer_test, margins_table, settings_blocks, vendor_blocks
 from certidyn.control.pid.trial import Trial
+from certidyn.control.pid.vendor import BlockSettings
 from certidyn.control.plants import part, rest
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
@@ -34,11 +35,13 @@ class PID(Running):
     """u = kp (e + integral(e) / ti + td de/dt) for one loop, with the derivative filtered over `filter_time`.
 
     The proportional part sees the share `setpoint_weight` of the set point, and the derivative none of it. The
-    integral and the filters use the trapezoidal rule. There is a `feedforward` for each measured disturbance.
+    measurement first passes through a lag of `measurement_filter`, if that is not 0. The integral and the filters use
+    the trapezoidal rule. There is a `feedforward` for each measured disturbance.
 
     `tuned` has the margins, and `others` those of the textbook rules and of the present settings. `sensitivity` is
     the peak that was asked for, and `exact_load_error` what the load error could be if the model were exact. `grade`
-    is as for `lqr`, and is about stability while the input is at no limit.
+    is as for `lqr`, and is about stability while the input is at no limit. `spans` has the values at 0% and 100% of
+    the measurement and then of the input.
     """
 
     system: LinearSystem
@@ -56,9 +59,11 @@ class PID(Running):
     reasons: tuple[str, ...]
     levels: Array | None = None
     plants: tuple[LinearSystem, ...] = ()
+    spans: Array | None = None
 
     def __repr__(self) -> str:
-        return f"PID({self.grade}, kp={self.kp:.4g}, ti={self.ti:.4g}, td={self.td:.4g})"
+        smoothing = f", measurement_filter={self.measurement_filter:.4g}" if self.measurement_filter else ""
+        return f"PID({self.grade}, kp={self.kp:.4g}, ti={self.ti:.4g}, td={self.td:.4g}{smoothing})"
 
     @property
     def kp(self) -> float:
@@ -75,6 +80,20 @@ class PID(Running):
     @property
     def filter_time(self) -> float:
         return self.tuned.settings.filter_time
+
+    @property
+    def measurement_filter(self) -> float:
+        return self.tuned.settings.measurement_filter
+
+    @property
+    def crossover(self) -> float:
+        """Where the loop's gain on the model falls through 1, in cycles per unit of time."""
+        return self.tuned.crossover
+
+    @property
+    def block(self) -> BlockSettings:
+        """The settings as a vendor's block takes them: a positive gain with its action, percent of span and minutes."""
+        return BlockSettings.of(self.tuned.settings, self.spans, self.channels.time_unit)
 
     @property
     def peak(self) -> Interval:
@@ -113,6 +132,7 @@ class PID(Running):
             Section(
                 "settings", "Settings", settings_blocks(tuned.settings, self.setpoint_weight, channels, unit), loop
             ),
+            Section("block", "For a control system's PID block", vendor_blocks(self.block, self.spans, channels, unit)),
             Section("margins", "Margins", [margins_table(tuned, unit, self.confidence)]),
             Section(
                 "comparison", "Compared with other settings", comparison_blocks([tuned, *self.others], channels, unit)
@@ -133,14 +153,30 @@ class PID(Running):
 
     @cached_property
     def law(self) -> Law:
-        """The state is the integral, the derivative's filter, and each feedforward's delay line and filter."""
+        """The state is the integral, the derivative's filter, each feedforward's delay line and filter, and last any
+        filter of the measurement.
+        """
         waits = [round(one.delay / self.dt) for one in self.feedforward]
-        signals = signal_maps(self.channels, 2 + len(waits) + sum(waits))
-        states, (measured,), (setpoint,) = iter(signals.state), signals.measured, signals.setpoint
-        integral, summed = next(states), self.kp * self.dt / self.ti * (setpoint - measured)
-        slope, following, first = self._filtered(-self.kp * measured, next(states), 0, self.td, self.filter_time)
-        direct = self.kp * (self.setpoint_weight * setpoint - measured) + summed / 2
-        wanted, at_first, updates, starts = integral + direct + slope, direct, [following], [first]
+        signals = signal_maps(self.channels, 2 + len(waits) + sum(waits) + bool(self.measurement_filter))
+        states, (reading,), (setpoint,) = iter(signals.state), signals.measured, signals.setpoint
+        measured, last_updates, last_starts = reading, [], []
+        if self.measurement_filter:
+            measured, following, first = self._filtered(reading, signals.state[-1], 1, 0, self.measurement_filter)
+            last_updates, last_starts = [following], [first]
+
+        def parts(measured: Array) -> tuple[Array, Array]:
+            summed = self.kp * self.dt / self.ti * (setpoint - measured)
+            return summed, self.kp * (self.setpoint_weight * setpoint - measured) + summed / 2
+
+        integral, derivative = next(states), next(states)
+        summed, direct = parts(measured)
+        slope, following, _ = self._filtered(-self.kp * measured, derivative, 0, self.td, self.filter_time)
+        wanted, updates = integral + direct + slope, [following]
+        # At the first step, the filtered measurement is the reading.
+        at_first = parts(reading)[1]
+        if math.isinf(self.ti):  # nothing would ever take a first error out of the bias
+            at_first = 0 * at_first
+        starts = [self._filtered(-self.kp * reading, derivative, 0, self.td, self.filter_time)[2]]
         for one, wait, load in zip(self.feedforward, waits, signals.disturbances, strict=True):
             line = [load, *(next(states) for _ in range(wait))]
             state = next(states)
@@ -148,15 +184,15 @@ class PID(Running):
             wanted, at_first = wanted + added, at_first + one.gain * load
             updates += [*line[:-1], following]
             starts += [*[load] * wait, self._filtered(one.gain * load, state, 1, one.lead, one.lag)[2]]
-        if math.isinf(self.ti):  # nothing would ever take a first error out of the bias
-            at_first = at_first - direct
         near = np.vstack([self.input_levels[0] * signals.one, signals.disturbances])
         return Law(
             self.channels,
             idle=rest(self.system, signals.setpoint if math.isinf(self.ti) else signals.measured, near, 1)[1][:1],
-            start=np.array([signals.inputs[0] - at_first, *starts]),
+            start=np.array([signals.inputs[0] - at_first, *starts, *last_starts]),
             output=wanted[None, None],
-            update=np.array([integral + summed + self.unwinding * (signals.inputs[0] - wanted), *updates]),
+            update=np.array(
+                [integral + summed + self.unwinding * (signals.inputs[0] - wanted), *updates, *last_updates]
+            ),
         )
 
     def _filtered(

@@ -9,8 +9,11 @@ from typing import Self
 import numpy as np
 
 from certidyn.control import spectrum
+from certidyn.control.pid.noise import sensor_noise
 from certidyn.control.plants import tapped
+from certidyn.control.unseen import unseen_resonances
 from certidyn.data.arrays import Array
+from certidyn.estimation.results.remainder import Remainder
 from certidyn.systems.linear_system import LinearSystem
 
 RESOLVED_TURN = 0.25  # radians by which a dead time may turn the phase between two frequencies
@@ -23,7 +26,7 @@ class Loops:
     """The `responses` of some plants, the `model` first, at `frequencies` in radians per sample.
 
     `clearing` frees each response of its sharp poles. Where a dead time turns the phase faster than the grid follows,
-    a frequency `is_blurred`, and the worst phase is assumed.
+    a frequency `is_blurred`, and the worst phase is assumed. `remainder` is what the model leaves of its log.
     """
 
     model: LinearSystem
@@ -31,11 +34,12 @@ class Loops:
     responses: Array
     clearing: Array
     is_blurred: Array
+    remainder: Remainder | None
 
     @classmethod
-    def of(cls, model: LinearSystem, others: Sequence[LinearSystem] = ()) -> Self:
+    def of(cls, model: LinearSystem, others: Sequence[LinearSystem] = (), remainder: Remainder | None = None) -> Self:
         frequencies = spectrum.frequency_grid(model, others)
-        return cls(model, frequencies, *_evaluated([model, *others], frequencies))
+        return cls(model, frequencies, *_evaluated([model, *others], frequencies), remainder)
 
     def around(self, plants: Sequence[LinearSystem]) -> Self:
         """Other plants on the same frequencies."""
@@ -105,17 +109,37 @@ class Loops:
         is_weak = np.abs(1 + controller * self.responses[0]) < math.sqrt(2)
         return float(self.frequencies[np.argmax(is_weak) if 0 < is_weak.sum() < len(is_weak) else self.ultimate])
 
+    def gain_crossover(self, controller: Array) -> float:
+        """The frequency at which the loop's gain on the model first falls through 1; 0 if it never does."""
+        size = np.log(np.maximum(np.abs(controller * self.responses[:1]), 1e-300))
+        falls = (size[:, :-1] > 0) & (size[:, 1:] <= 0)
+        return float(np.exp(_at_zero(size, np.log(self.frequencies[None]))[falls][0])) if falls.any() else 0.0
+
+    def exposure(self, controllers: Array) -> Array:
+        """The gain around an unseen resonance. Below 1, none can make the loop on the model unstable."""
+        return np.asarray((self._noise_gains(controllers) * self._unseen).max(axis=-1))
+
     def actuator_noise(self, controllers: Array) -> Array:
-        """The standard deviation of the input that the model's noise causes."""
-        gains = np.abs(controllers / (1 + controllers * self.responses[0])) ** 2
-        return np.sqrt(spectrum.mean_over(self.frequencies, gains * self._noise))
+        """The standard deviation of the input that the sensor's noise causes."""
+        return np.sqrt(spectrum.mean_over(self.frequencies, self._noise_gains(controllers) ** 2 * self._noise))
 
     @cached_property
     def _noise(self) -> Array:
         """The noise's spectrum. What a disturbance adds below the ultimate frequency is a load, and is left out."""
-        return spectrum.noise_spectrum(self.model, np.maximum(self.frequencies, self.frequencies[self.ultimate]))[
-            :, 0, 0
-        ].real
+        frequencies = np.maximum(self.frequencies, self.frequencies[self.ultimate])
+        if self.remainder is None:
+            return spectrum.noise_spectrum(self.model, frequencies)[:, 0, 0].real
+        own = self.remainder.frequencies * self.model.dt
+        return np.asarray(np.interp(frequencies, own, sensor_noise(own, self.remainder.noise[:, 0], frequencies[0])))
+
+    @cached_property
+    def _unseen(self) -> Array:
+        if self.remainder is None:
+            return np.zeros(len(self.frequencies))
+        return unseen_resonances(self.remainder, self.model, self.frequencies)[:, 0, 0]
+
+    def _noise_gains(self, controllers: Array) -> Array:
+        return np.abs(controllers / (1 + controllers * self.responses[0]))
 
 
 @dataclass(frozen=True, eq=False)

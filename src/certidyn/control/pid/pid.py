@@ -16,14 +16,16 @@ from certidyn.control.pid.rules import textbook_settings
 from certidyn.control.pid.search import MOST_PEAK, Demands, Tuning, tune
 from certidyn.control.pid.settings import Settings, tustin
 from certidyn.control.pid.trial import Trial, load_error
+from certidyn.control.pid.vendor import as_spans
 from certidyn.control.plants import part
-from certidyn.control.recovery import recovery_notes
+from certidyn.control.recovery import limit_notes
 from certidyn.control.running import Setpoint, as_limits, as_setpoint
-from certidyn.control.subject import KEPT_DRAWS, Subject
+from certidyn.control.subject import KEPT_DRAWS, Subject, fit_notes
 from certidyn.data.arrays import as_flag, as_floats, as_positive
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels
+from certidyn.estimation.results.remainder import Remainder
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number
 from certidyn.systems.linear_system import LinearSystem
@@ -31,6 +33,9 @@ from certidyn.systems.linear_system import LinearSystem
 NOISE_SHARE = 0.25  # of the range that the input covered in the log: the actuator's noise, unless a limit is given
 MOST_OVERSHOOT = 0.05  # of a set-point step on the model, for the automatic set-point weight
 LEAST_PEAK = 1.05
+SLOWEST_CROSSOVER = 1e-6  # cycles per sample
+WORTH_A_NOTE = 1.1  # a factor on the load error
+NEAR_LIMIT = 0.95  # of a limit, from which it counts as reached
 
 
 def pid(
@@ -40,7 +45,9 @@ def pid(
     derivative: bool = False,
     integral: bool = True,
     series: bool = False,
+    crossover: float | None = None,
     noise: float | None = None,
+    guard: bool = True,
     output: str | int | None = None,
     input: str | int | None = None,
     present: ArrayLike | None = None,
@@ -48,18 +55,25 @@ def pid(
     setpoint_weight: float | None = None,
     limits: ArrayLike | None = None,
     dt: float | None = None,
+    output_span: ArrayLike | None = None,
+    input_span: ArrayLike | None = None,
 ) -> PID:
     """The PI, PID or P controller with the least absolute error after a load step at the plant's input.
 
     Its peak sensitivity is at most `sensitivity` on the plants that the data allows, at the fit's confidence level:
     1.2 is gentle and 2 is aggressive. `noise` limits the standard deviation of the input that the sensor's noise
     causes; it is by default a quarter of the range that the input covered in the log. `series` keeps td short
-    enough for a controller in series form.
+    enough for a controller in series form. `crossover`, in cycles per unit of time, is where the loop's gain falls
+    through 1, unless the other demands need a slower loop.
+
+    With `guard`, the loop also stays stable on a light resonance that the log could not have shown. Where that or the
+    noise would hold the gain back, the settings include a filter on the measurement.
 
     `output` and `input` choose a pair of a larger plant, whose other inputs are taken to be held. `present` is the kp,
-    ti, td and filter time now in use, or the first of these, to check beside the new ones. `setpoint_weight` is by
-    default the largest that keeps the overshoot within 5%. `limits` is (low, high), and `dt` the time between steps,
-    by default that of the log.
+    ti, td and the two filters' times now in use, or the first of these, to check beside the new ones. `setpoint_weight`
+    is by default the largest that keeps the overshoot within 5%. `limits` is (low, high), and `dt` the time between
+    steps, by default that of the log. `output_span` and `input_span` are the values at 0% and 100%, for a gain in
+    percent of span; the input's are by default 0 and 100.
     """
     if isinstance(source, Result) and not source.verdict.usable:
         verdict = source.verdict
@@ -70,14 +84,21 @@ def pid(
         raise InputError(" ".join([*reasons, *verdict.findings[:2]]))
     pair = Pair.of(Subject.of(source, dt, "pid"), output, input)
     subject, channels = pair.subject, pair.channels
-    asked = replace(pair.demands(sensitivity, noise, integral, derivative), series=as_flag(series, "series"))
+    asked = replace(
+        pair.demands(sensitivity, noise, integral, derivative),
+        series=as_flag(series, "series"),
+        crossover=_as_crossover(crossover, subject.system.dt),
+        exposure=1.0 if as_flag(guard, "guard") else math.inf,
+    )
+    spans = as_spans(output_span, input_span)
     goal, bounds = None if setpoint is None else as_setpoint(setpoint, channels), as_limits(limits, 1)
     given = {} if present is None else {"present": Settings.of(present, subject.system.dt)}
-    loops = Loops.of(pair.model, [pair.cut(plant) for plant in subject.draws])
+    loops = Loops.of(pair.model, [pair.cut(plant) for plant in subject.draws], pair.remainder)
     tuning = _tuning(pair, loops, asked, may_be_noisier=noise is None)
     tuned = Trial.of("tuned", tuning.settings, loops, asked.confidence)
     others = [Trial.of(*entry, loops, asked.confidence) for entry in (given | textbook_settings(loops)).items()]
-    notes = [*_shortcomings(pair, asked, tuning, tuned), *map(_on_the_present, others[: len(given)]), *subject.notes]
+    notes = [*_shortcomings(pair, asked, tuning, tuned), *fit_notes(source, channels), *subject.notes]
+    notes += map(_on_the_present, others[: len(given)])
     if goal is not None:
         notes += subject.setpoint_notes(pair.with_loads, channels, goal, bounds)
     controller = PID(
@@ -91,11 +112,12 @@ def pid(
         limits=bounds,
         sensitivity=asked.peak,
         confidence=asked.confidence,
-        exact_load_error=load_error(tuning.if_exact, loops),
+        exact_load_error=min(load_error(tuning.if_exact, loops), tuned.load_error),
         grade="nominal" if subject.fit is None else "approximate" if tuned.is_stable else "none",
         reasons=(),
         levels=None if subject.levels is None else subject.levels[pair.places],
         plants=tuple(pair.cut(plant) for plant in subject.draws[:KEPT_DRAWS]),
+        spans=spans,
     )
     if controller.grade == "approximate" and holds_over_the_set(
         subject, _feedback(controller), pair.output, pair.input
@@ -103,7 +125,7 @@ def pid(
         text = f"Stability holds with {100 * asked.confidence:g}% confidence, under the assumptions of the fit."
         notes.insert(0, Note("proof", f"{text} The margins are large-sample figures."))
         controller = replace(controller, grade="proven")
-    return replace(controller, reasons=(*notes, *recovery_notes(controller)))
+    return replace(controller, reasons=(*notes, *limit_notes(controller)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +155,11 @@ class Pair:
     def with_loads(self) -> LinearSystem:
         """The model with the measured disturbances too, and the other inputs at their means."""
         return part(self.subject.system, self.output, [self.input, *self.loads], self.subject.input_levels)
+
+    @property
+    def remainder(self) -> Remainder | None:
+        whole = self.subject.remainder
+        return whole and whole.part([self.output], [self.input])
 
     @property
     def loads(self) -> range:
@@ -171,6 +198,18 @@ def as_peak(sensitivity: float) -> float:
     return peak
 
 
+def _as_crossover(crossover: float | None, dt: float) -> float | None:
+    """In radians per sample."""
+    if crossover is None:
+        return None
+    if not SLOWEST_CROSSOVER < (cycles := as_positive(crossover, "crossover") * dt) < 0.5:
+        raise InputError(
+            f"crossover is {crossover:g}; it needs cycles per unit of time, from {SLOWEST_CROSSOVER / dt:g} up to half "
+            f"the sampling rate, which is {0.5 / dt:g}."
+        )
+    return 2 * math.pi * cycles
+
+
 def _position(choice: str | int | None, names: tuple[str, ...], role: str) -> int:
     if choice is None and len(names) > 1:
         raise InputError(
@@ -196,6 +235,7 @@ def _tuning(pair: Pair, loops: Loops, asked: Demands, *, may_be_noisier: bool) -
         )
     if (tuning := tune(loops, asked, may_be_noisier=may_be_noisier)) is None:
         cures = ["a derivative"] * (not asked.derivative) + ["a higher noise limit"] * (not may_be_noisier)
+        cures += ["a higher crossover"] * (asked.crossover is not None)
         cures += ["a longer test"] * (pair.subject.fit is not None)
         raise InputError(
             f"No such controller keeps this loop stable with a peak sensitivity under {MOST_PEAK:g}. "
@@ -213,11 +253,23 @@ def _shortcomings(pair: Pair, asked: Demands, tuning: Tuning, tuned: Trial) -> l
     if tuned.noise > asked.noise:
         text = f"This plant needs a gain at which the sensor's noise moves {input} by {number(tuned.noise, 3)}."
         notes.append(Note("noise", text))
-    elif tuned.noise > 0.97 * asked.noise:
+    elif tuned.noise > NEAR_LIMIT * asked.noise:
         text = f"The limit of {number(asked.noise, 3)} on the noise in {input} holds these settings back."
         notes.append(Note("noise", f"{text} Raise it for a smaller load error."))
+    if asked.crossover is not None and 2 * math.pi * tuned.crossover * pair.model.dt < NEAR_LIMIT * asked.crossover:
+        text = f"The crossover is only {number(tuned.crossover, 3)}: a faster loop would break the other demands"
+        notes.append(Note("crossover", f"{text}, or have a larger load error."))
+    if tuned.exposure > 1:
+        text = "A light resonance that the log could not have shown would make this loop unstable."
+        notes.append(Note("resonance", f"{text} Test with quick moves to rule one out."))
+    elif tuning.guard_price > WORTH_A_NOTE:
+        text = (
+            f"The log leaves room for a light resonance, and allowing for it adds {tuning.guard_price - 1:.0%} to the"
+        )
+        cure = "Test with quick moves, or if the plant cannot ring, tune with guard=False or --no-guard."
+        notes.append(Note("resonance", f"{text} load error. {cure}"))
     if not tuned.is_stable:
-        text = "No settings were found that also hold the others, whose slow response may even have the other sign."
+        text = "The others are far from the model, and holding them too would cost too much or cannot be done."
         notes.append(Note("unstable", f"{text} Longer steps would settle that."))
     if len(own.manipulated) > 1:
         text = "The other inputs are taken to be held. Closing loops on them changes this one's margins."

@@ -4,6 +4,8 @@ import math
 
 from certidyn.control.pid.settings import Settings
 from certidyn.control.pid.trial import Trial
+from certidyn.control.pid.vendor import BlockSettings
+from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.sections import Block, Table, Text
 from certidyn.estimation.results.text import number, span
@@ -13,7 +15,7 @@ WORTH_A_TEST = 0.02  # the least share of the load error that a longer test must
 
 
 def settings_blocks(own: Settings, setpoint_weight: float, channels: Channels, unit: str) -> list[Block]:
-    one = unit.removesuffix("s") if unit.endswith(("samples", "units")) else unit
+    one = _singular(unit)
     rows = [
         ["ideal", f"kp = {number(own.kp)}", f"ti = {number(own.ti)} {unit}", f"td = {number(own.td)} {unit}"],
         ["parallel", f"kp = {number(own.kp)}", f"ki = {number(own.ki)} per {one}", f"kd = {number(own.kd)} {unit}"],
@@ -23,10 +25,11 @@ def settings_blocks(own: Settings, setpoint_weight: float, channels: Channels, u
         rows.append(["series", f"kp = {kp}", f"ti = {ti} {unit}", f"td = {td} {unit}"])
     shown = [True, True, "I" in own.kind, "D" in own.kind]
     output, input = channels.measured[0], channels.manipulated[0]
-    action = (
-        f"direct: {input} rises when {output} does" if own.kp < 0 else f"reverse: {input} falls when {output} rises"
-    )
-    remarks = [f"kp is in units of {input} per unit of {output}. The action is {action}."]
+    remarks = [f"kp is in units of {input} per unit of {output}."]
+    if own.measurement_filter:
+        remarks.append(
+            f"The margins need a first-order filter of {number(own.measurement_filter)} {unit} on the measurement."
+        )
     if own.td:
         remarks.append(
             f"The derivative acts on the measurement, through a filter of {number(own.filter_time)} {unit} "
@@ -41,12 +44,49 @@ def settings_blocks(own: Settings, setpoint_weight: float, channels: Channels, u
     ]
 
 
+def vendor_blocks(block: BlockSettings, spans: Array | None, channels: Channels, unit: str) -> list[Block]:
+    output, input = channels.measured[0], channels.manipulated[0]
+    unit = "min" if block.is_in_minutes else unit
+    rows = [
+        ["action", f"{block.action}: {input} {'rises' if block.action == 'direct' else 'falls'} when {output} rises"]
+    ]
+    if block.proportional_band is None:
+        rows.append(["gain", number(block.gain)])
+    else:
+        rows += [
+            ["gain", f"{number(block.gain)} % per %"],
+            ["proportional band", f"{number(block.proportional_band)} %"],
+        ]
+    if math.isfinite(block.ti):
+        repeats = f"{number(block.repeats)} repeats per {_singular(unit)}"
+        rows.append(["integral time", f"{number(block.ti)} {unit}, or {repeats}"])
+    times = {
+        "derivative time": block.td,
+        "derivative filter": block.filter_time,
+        "measurement filter": block.measurement_filter,
+    }
+    rows += [[name, f"{number(time)} {unit}"] for name, time in times.items() if time]
+    if spans is None:
+        remark = (
+            f"For a gain in percent and a proportional band, give the span of {output}: output_span or --output-span."
+        )
+    else:
+        remark = f"The spans are {span(*spans[0])} for {output}, and {span(*spans[1])} for {input}."
+    return [Table(rows), Text(f"This is the ideal form. {remark}")]
+
+
+def _singular(unit: str) -> str:
+    return unit.removesuffix("s") if unit.endswith(("samples", "units")) else unit
+
+
 def margins_table(trial: Trial, unit: str, confidence: float) -> Table:
     margins = {"peak sensitivity": trial.peak, "gain margin (factor)": trial.gain_margin}
     if trial.lower_gain_margin.value > 0:
         margins["gain margin downwards"] = trial.lower_gain_margin
     margins |= {"phase margin (degrees)": trial.phase_margin, f"delay margin ({unit})": trial.delay_margin}
     rows = [[name, number(float(one.value), 3), _range(one)] for name, one in margins.items()]
+    if trial.crossover:
+        rows.append([f"crossover (cycles per {_singular(unit)})", number(trial.crossover, 3), ""])
     header = ["", "on the model", f"range, each end at {100 * confidence:g}%"]
     columns = 3 if trial.drawn else 2
     return Table([row[:columns] for row in rows], header[:columns])
@@ -62,6 +102,8 @@ def comparison_blocks(trials: list[Trial], channels: Channels, unit: str) -> lis
         f"The load error is the integral of the absolute error in {output} after a load of one unit of {input}. The "
         f"noise is the standard deviation of {input} that the sensor causes."
     )
+    if exposed := [trial.name for trial in trials[1:] if trial.exposure > 1 and math.isfinite(trial.peak.value)]:
+        legend += f" A resonance that the log could not have shown would make these unstable: {', '.join(exposed)}."
     return [Table(rows, header), Text(legend)]
 
 

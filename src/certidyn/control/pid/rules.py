@@ -8,6 +8,7 @@ from certidyn.control.pid.loops import Loops
 from certidyn.control.pid.settings import Settings
 
 LAMBDA_DEAD_TIMES = 3
+SIMC_SPEEDS = np.geomspace(1000, 1, 140).tolist()  # the closed loop's lag plus the dead time, in dead times
 
 
 def textbook_settings(loops: Loops) -> dict[str, Settings]:
@@ -15,18 +16,33 @@ def textbook_settings(loops: Loops) -> dict[str, Settings]:
 
     Lambda is the larger of the lag and three dead times, or three dead times for an integrator.
     """
-    poles = loops.model.poles
-    if (np.abs(poles[poles != 1]) >= 1).any() or np.sum(poles == 1) > 1:
+    if not _is_covered(loops):
         return {}
     (gain, lag, delay), dt = _one_lag(loops), loops.model.dt
     if math.isinf(lag):
         arrest = LAMBDA_DEAD_TIMES * delay
-        simc = 1 / (gain * 2 * delay), 8 * delay
-        slow = (2 * arrest + delay) / (gain * (arrest + delay) ** 2), 2 * arrest + delay
+        slow = Settings((2 * arrest + delay) / (gain * (arrest + delay) ** 2), (2 * arrest + delay) * dt)
     else:
-        simc = lag / (gain * 2 * delay), min(lag, 8 * delay)
-        slow = lag / (gain * (max(lag, LAMBDA_DEAD_TIMES * delay) + delay)), lag
-    return {name: Settings(kp, ti * dt) for name, (kp, ti) in (("SIMC", simc), ("lambda", slow))}
+        slow = Settings(lag / (gain * (max(lag, LAMBDA_DEAD_TIMES * delay) + delay)), lag * dt)
+    return {"SIMC": _simc(gain, lag, 2 * delay, dt), "lambda": slow}
+
+
+def simc_settings(loops: Loops) -> list[Settings]:
+    """SIMC for every speed of the closed loop, slowest first."""
+    if not _is_covered(loops):
+        return []
+    gain, lag, delay = _one_lag(loops)
+    return [_simc(gain, lag, speed * delay, loops.model.dt) for speed in SIMC_SPEEDS]
+
+
+def _simc(gain: float, lag: float, time: float, dt: float) -> Settings:
+    """`time` is the closed loop's lag plus the dead time, in samples."""
+    return Settings((1 if math.isinf(lag) else lag) / (gain * time), min(lag, 4 * time) * dt)
+
+
+def _is_covered(loops: Loops) -> bool:
+    poles = loops.model.poles
+    return bool((np.abs(poles[poles != 1]) < 1).all() and np.sum(poles == 1) <= 1)
 
 
 def _one_lag(loops: Loops) -> tuple[float, float, float]:

@@ -3,7 +3,8 @@
 The criterion is that of Garpinger, Hagglund and Astrom, "Criteria and Trade-offs in PID Design". For given
 proportional and derivative parts, the largest integral gain within the bound has a closed form, so only those parts are
 searched: on a coarse grid, and then ever closer to the best so far. Few plants ever set the bound. The search runs on
-the model, adds plants on which the bound then fails, and runs again.
+the model, adds plants on which the bound then fails, and runs again. Where a resonance that the log could not show, or
+the noise, would hold the gain back, it is repeated behind filters on the measurement.
 """
 
 import itertools
@@ -14,16 +15,24 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.control.pid.loops import Loops, Transients
+from certidyn.control.pid.rules import simc_settings
 from certidyn.control.pid.settings import FILTER_RATIO, Settings, tustin
+from certidyn.control.pid.trial import load_error
 from certidyn.data.arrays import Array
 
 RARE_PEAK = 3.0  # times the bound, for the few plants outside the confidence level
+RARE_PRICE = 1.3  # the factor by which those few plants may raise the load error
+FILTERS = 0.03 * 1.8 ** np.arange(7)  # times of the measurement's filter, over that of the loop
+QUICKEST_FILTER = 0.5  # samples; a quicker one would ring
+WORTH_A_FILTER = 1.03  # the factor by which a filter must cut the load error
+DEAR_CAUTION = 1.5  # of the load error with an exact model; beyond it, a filter may be the cheaper cure
 MOST_PEAK = 12.0  # a loop that cannot do better is given up
 RAISE = 1.2  # the steps in which a bound that is out of reach is raised
 MOST_ROUNDS, MOST_MOVES = 16, 30
 SCATTER = 96  # candidates about the best so far
 FINEST = 0.004  # the last spacing of the logarithm of the gain
 LEAST_TD = 0.01  # samples; where the noise limit leaves less, there is no derivative
+LEAST_TI = 0.5  # samples; that is already a pure integrator, and no control system takes less
 ROUNDING = 1 + 1e-9
 BATCH = 16  # candidates whose loops are worked out at a time
 
@@ -32,7 +41,8 @@ BATCH = 16  # candidates whose loops are worked out at a time
 class Demands:
     """The `peak` must hold on the share `confidence` of the plants, and the actuator's `noise` on the model.
 
-    With `series`, the controller must also have a series form.
+    With `series`, the controller must also have a series form. The loop's gain must have fallen to 1 by the
+    `crossover`, in radians per sample, and its gain around an unseen resonance be at most `exposure`.
     """
 
     peak: float
@@ -41,14 +51,24 @@ class Demands:
     derivative: bool
     confidence: float
     series: bool = False
+    crossover: float | None = None
+    exposure: float = math.inf
+
+    def allowed(self, loops: Loops) -> int:
+        """On how many of the plants the peak need not hold."""
+        return int((len(loops.responses) - 1) * (1 - self.confidence) + 1e-9)
 
 
 class Tuning(NamedTuple):
-    """The `settings`, the `demands` that they meet, and the settings that would do if the model were exact."""
+    """The `settings`, the `demands` that they meet, and the settings that would do if the model were exact.
+
+    `guard_price` is the factor by which allowing for an unseen resonance has raised the load error.
+    """
 
     settings: Settings
     demands: Demands
     if_exact: Settings
+    guard_price: float = 1.0
 
 
 class _Found(NamedTuple):
@@ -60,7 +80,64 @@ class _Found(NamedTuple):
 
 
 def tune(loops: Loops, demands: Demands, *, may_be_noisier: bool) -> Tuning | None:
-    """The best settings. If none meets the demands, the noise limit gives way if it may, and then the peak."""
+    """The best settings. They are exposed to an unseen resonance only if no others hold the plant."""
+    plain = _within_reach(loops, replace(demands, exposure=math.inf), may_be_noisier=may_be_noisier)
+    if plain is None:
+        return None
+    controller, error = plain.settings.response(loops.frequencies, loops.model.dt), load_error(plain.settings, loops)
+    guarded, is_exposed = (
+        replace(plain.demands, exposure=demands.exposure),
+        loops.exposure(controller) > demands.exposure,
+    )
+    best = _tuned(loops, guarded) if is_exposed else plain._replace(demands=guarded)
+    is_noisy = loops.actuator_noise(controller) * WORTH_A_FILTER > guarded.noise
+    if is_exposed or is_noisy or error > DEAR_CAUTION * load_error(plain.if_exact, loops):
+        best = _filtered(best, loops, guarded, loops.crossover(controller)) or plain
+    assert best is not None
+    settings = _or_simc(best.settings, loops, best.demands)
+    return Tuning(settings, best.demands, plain.if_exact, load_error(settings, loops) / error if is_exposed else 1.0)
+
+
+def _filtered(unfiltered: Tuning | None, loops: Loops, demands: Demands, crossover: float) -> Tuning | None:
+    """The best behind ever slower filters, until two in turn have not helped."""
+    options = [unfiltered]
+    errors = [math.inf if unfiltered is None else load_error(unfiltered.settings, loops) / WORTH_A_FILTER]
+    for time in np.unique(np.maximum(FILTERS / crossover, QUICKEST_FILTER)).tolist():
+        options.append(tuning := _tuned(loops, demands, smoothing=time))
+        errors.append(math.inf if tuning is None else load_error(tuning.settings, loops))
+        if min(errors[-2:]) > min(errors):
+            break
+    return options[int(np.argmin(errors))]
+
+
+def _or_simc(settings: Settings, loops: Loops, demands: Demands) -> Settings:
+    """The settings, unless SIMC meets the same demands with a smaller load error. That is at least 1 / ki."""
+    least = load_error(settings, loops)
+    for rule in simc_settings(loops) if demands.integral else []:
+        if abs(rule.ki) * least <= 1:
+            continue
+        controller = rule.response(loops.frequencies, loops.model.dt)
+        failing = loops.peaks(controller, True) > demands.peak
+        is_too_fast = demands.crossover is not None and loops.gain_crossover(controller) > demands.crossover
+        if (
+            failing[0]
+            or failing.sum() > demands.allowed(loops)
+            or is_too_fast
+            or not _is_quiet(controller, loops, demands)
+        ):
+            break
+        if (error := load_error(rule, loops)) < least:
+            settings, least = rule, error
+    return settings
+
+
+def _is_quiet(controllers: Array, loops: Loops, demands: Demands) -> Array:
+    """Whether each controller passes little enough of the noise, and of an unseen resonance."""
+    return (loops.actuator_noise(controllers) <= demands.noise) & (loops.exposure(controllers) <= demands.exposure)
+
+
+def _within_reach(loops: Loops, demands: Demands, *, may_be_noisier: bool) -> Tuning | None:
+    """If no settings meet the demands, the noise limit gives way if it may, and then the peak."""
     tuning = _tuned(loops, demands)
     if tuning is None and may_be_noisier:
         demands = replace(demands, noise=math.inf)
@@ -75,46 +152,47 @@ def tune(loops: Loops, demands: Demands, *, may_be_noisier: bool) -> Tuning | No
     return tuning
 
 
-def _tuned(loops: Loops, demands: Demands, *, is_rough: bool = False) -> Tuning | None:
-    count, dt = len(loops.responses) - 1, loops.model.dt
-    allowed = int(count * (1 - demands.confidence) + 1e-9)
+def _tuned(loops: Loops, demands: Demands, *, smoothing: float = 0.0, is_rough: bool = False) -> Tuning | None:
+    """The best settings behind a filter of `smoothing` samples on the measurement."""
+    allowed, dt = demands.allowed(loops), loops.model.dt
     bounds, hopeless = {0: demands.peak}, set(np.flatnonzero(loops.signs != loops.signs[0]).tolist())
-    search = _Search(loops, demands, is_rough)
+    search = _Search(loops, demands, smoothing, is_rough)
     if (found := search.best(bounds, None)) is None:
         return None
-    if_exact = search.settings(found)
+    if_exact, tuning, affordable = search.settings(found), None, math.inf
     for _ in range(MOST_ROUNDS):
         settings = search.settings(found)
         peaks = loops.peaks(settings.response(loops.frequencies, dt), demands.integral)
         order = [int(plant) for plant in np.argsort(-peaks, kind="stable")]
-        failing = [plant for plant in order[allowed:] if peaks[plant] > demands.peak * ROUNDING]
-        rare = [plant for plant in order[:allowed] if peaks[plant] > RARE_PEAK * demands.peak * ROUNDING]
-        if failing:
+        if failing := [plant for plant in order[allowed:] if peaks[plant] > demands.peak * ROUNDING]:
             bounds |= dict.fromkeys(failing[:2] + failing[4:5], demands.peak)
-            found = search.best(bounds, found)
-            if found is None:
-                return None
-        elif rare := [plant for plant in rare if plant not in hopeless and not is_rough]:
-            wider = bounds | {rare[0]: RARE_PEAK * demands.peak}
-            if (safer := search.best(wider, found)) is None:
-                hopeless.add(rare[0])
-            else:
-                bounds, found = wider, safer
+            if (found := search.best(bounds, found)) is None:
+                break
+            continue
+        tuning, affordable = Tuning(settings, demands, if_exact), min(affordable, RARE_PRICE * found.error)
+        rare = [one for one in order[:allowed] if peaks[one] > RARE_PEAK * demands.peak * ROUNDING]
+        if is_rough or not (rare := [plant for plant in rare if plant not in hopeless]):
+            break
+        wider = bounds | {rare[0]: RARE_PEAK * demands.peak}
+        if (safer := search.best(wider, found)) is None or safer.error > affordable:
+            hopeless.add(rare[0])
         else:
-            return Tuning(settings, demands, if_exact)
-    return None
+            bounds, found = wider, safer
+    return tuning
 
 
 class _Search:
-    def __init__(self, loops: Loops, demands: Demands, is_rough: bool) -> None:
-        self.loops, self.demands, self.is_rough, self.sign = loops, demands, is_rough, float(loops.signs[0])
+    def __init__(self, loops: Loops, demands: Demands, smoothing: float, is_rough: bool) -> None:
+        self.loops, self.demands, self.smoothing, self.is_rough = loops, demands, smoothing, is_rough
+        self.sign = float(loops.signs[0])
         self.transients = Transients.of(loops, loops.frequencies[loops.ultimate] / 2)
         self.model, self.rng = loops.only([0]), np.random.default_rng(0)
 
     def settings(self, found: _Found) -> Settings:
         (kp,), (td,), (filter_time,) = self._parts(found.point[None])
         ti, dt = kp / found.ki if found.ki else math.inf, self.loops.model.dt
-        return Settings(float(self.sign * kp), float(ti * dt), float(td * dt), float(filter_time * dt * (td > 0)))
+        times = ti, td, filter_time * (td > 0), self.smoothing
+        return Settings(float(self.sign * kp), *(float(time * dt) for time in times))
 
     def best(self, bounds: dict[int, float], near: _Found | None) -> _Found | None:
         """The best settings whose peak on each of some plants is within that plant's bound."""
@@ -140,6 +218,8 @@ class _Search:
     def _coarse(self) -> Array:
         """Gains and derivative times on a wide range about those at which the model would ring."""
         at = self.loops.ultimate
+        if self.demands.crossover is not None:
+            at = min(at, int(np.searchsorted(self.loops.frequencies, self.demands.crossover)))
         gains = np.arange(-7, 2.6, 0.25) - math.log(max(abs(self.loops.responses[0, at]), 1e-300))
         times = np.arange(-2, 3.1, 0.7) - math.log(self.loops.frequencies[at])
         shapes = [times, np.log([FILTER_RATIO, 6, 2])] if self.demands.derivative else [[0], [0]]
@@ -156,14 +236,28 @@ class _Search:
         return np.asarray(points)
 
     def _parts(self, points: Array) -> tuple[Array, Array, Array]:
-        """The gain, td and the filter's time. A filter faster than half a sample would ring."""
+        """The gain, td and the time of the derivative's filter."""
         kp, td, ratio = np.exp(points.T)
-        return kp, td * (td > LEAST_TD) * self.demands.derivative, np.maximum(td / ratio, 0.5)
+        return kp, td * (td > LEAST_TD) * self.demands.derivative, np.maximum(td / ratio, QUICKEST_FILTER)
 
     def _responses(self, points: Array, ki: Array, frequencies: Array) -> Array:
-        (kp, td, filter_time), rate = (one[:, None] for one in self._parts(points)), tustin(frequencies)
-        own = kp + kp * td / (1 / rate + filter_time) if self.demands.derivative else kp
-        return np.asarray(self.sign * (own + ki[:, None] * (1 / rate)))
+        rate = tustin(frequencies)
+        return np.asarray(self.sign * (self._direct(points, rate) + ki[:, None] / rate) / (1 + self.smoothing * rate))
+
+    def _direct(self, points: Array, rate: Array) -> Array:
+        """The proportional and derivative parts, (points, frequencies)."""
+        kp, td, filter_time = (one[:, None] for one in self._parts(points))
+        return np.asarray(kp + kp * td / (1 / rate + filter_time) if self.demands.derivative else kp + 0 * rate)
+
+    def _ki_at_crossover(self, points: Array) -> Array:
+        """The largest integral gain that leaves the loop's gain within 1 there; negative if none does."""
+        if self.demands.crossover is None:
+            return np.full(len(points), np.inf)
+        frequencies, rate = self.loops.frequencies, tustin(np.array([self.demands.crossover]))
+        size = np.interp(math.log(self.demands.crossover), np.log(frequencies), np.log(abs(self.loops.responses[0])))
+        own = self._direct(points, rate)[:, 0]
+        room = np.abs(1 + self.smoothing * rate) ** 2 / math.exp(2 * size) - own.real**2
+        return np.where(room > 0, (own.imag + np.sqrt(room.clip(0))) * rate.imag, -1)
 
     def _largest_ki(self, points: Array, plants: Loops, peaks: Array) -> Array:
         """The top of the first range of integral gains that keeps every bound; infinite if there is none.
@@ -171,13 +265,13 @@ class _Search:
         The bound keeps C out of a disc about -1 / G at each frequency, and the integral moves C straight down. So each
         frequency rules out one range of gains.
         """
-        frequencies, responses = plants.frequencies, self.sign * plants.responses
-        own = self.sign * self._responses(points, np.zeros(len(points)), frequencies)
+        rate = tustin(plants.frequencies)
+        responses, own = self.sign * plants.responses / (1 + self.smoothing * rate), self._direct(points, rate)
         centres = -1 / np.where(responses == 0, 1e-100, responses)
         radii = np.abs(centres) / peaks[:, None]
         is_near = (centres.real + radii > own.real.min(axis=0)) & (centres.real - radii < own.real.max(axis=0))
         at = np.nonzero(is_near)[1]
-        apart, scale = own[:, at] - centres[is_near], tustin(frequencies).imag[at]
+        apart, scale = own[:, at] - centres[is_near], rate.imag[at]
         room = radii[is_near] ** 2 - apart.real**2
         half = np.sqrt(np.maximum(room, 0))
         lows, highs = np.where(room > 0, (apart.imag - half) * scale, np.inf), (apart.imag + half) * scale
@@ -190,12 +284,14 @@ class _Search:
         """The best of some points. The error is at least 1 / ki, so most of them need no closer look."""
         has_integral, best = self.demands.integral, None
         ki = self._largest_ki(points, plants, peaks) if has_integral else np.zeros(len(points))
+        most = np.minimum(self._ki_at_crossover(points), np.exp(points[:, 0]) / LEAST_TI)
+        ki = np.minimum(ki, most)
         if self.demands.series and self.demands.derivative:
             kp, td, filter_time = self._parts(points)
             shortest_ti = ROUNDING * (np.sqrt(td) + np.sqrt(td + filter_time)) ** 2
-            ki = np.where(np.isfinite(ki), np.minimum(ki, kp / shortest_ti), ki)
+            ki = np.minimum(ki, kp / shortest_ti)
         order = np.argsort(-ki)
-        order = order[(ki[order] > 0) & np.isfinite(ki[order])] if has_integral else order
+        order = order[ki[order] > 0 if has_integral else ki[order] == 0]
         while len(order := order[ki[order] * to_beat > 1] if has_integral else order):
             batch, order = order[:BATCH], order[BATCH:]
             if found := self._least_of_batch(points[batch], ki[batch], plants, peaks, to_beat):
@@ -204,7 +300,7 @@ class _Search:
 
     def _least_of_batch(self, points: Array, ki: Array, plants: Loops, peaks: Array, to_beat: float) -> _Found | None:
         has_integral, controllers = self.demands.integral, self._responses(points, ki, plants.frequencies)
-        quiet = np.flatnonzero(self.loops.actuator_noise(controllers) <= self.demands.noise)
+        quiet = np.flatnonzero(_is_quiet(controllers, self.loops, self.demands))
         stable = quiet[np.isfinite(self.model.peaks(controllers[quiet], has_integral)[:, 0])]
         responses = self._responses(points[stable], ki[stable], self.transients.frequencies)
         for error, index in sorted(zip(self.transients.load_errors(responses, has_integral), stable, strict=True)):

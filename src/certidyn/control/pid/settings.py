@@ -16,25 +16,31 @@ USUAL_RATIO = 10  # what many control systems fix it at
 
 @dataclass(frozen=True)
 class Settings:
-    """kp (1 + 1 / (ti s) + td s / (1 + filter_time s)), in the log's units. Without an integral, ti is infinite."""
+    """kp (1 + 1 / (ti s) + td s / (1 + filter_time s)), in the log's units. Without an integral, ti is infinite.
+
+    The measurement first passes through 1 / (1 + measurement_filter s).
+    """
 
     kp: float
     ti: float = math.inf
     td: float = 0.0
     filter_time: float = 0.0
+    measurement_filter: float = 0.0
 
     @classmethod
     def of(cls, values: ArrayLike, dt: float) -> Self:
-        """A user's kp, and as many of ti, td and the filter's time as are given."""
+        """A user's kp, and as many of ti, td and the times of the two filters as are given."""
         given = as_floats(values, "present").ravel()
-        kp, ti, td, filter_time = np.append(given[:4], [0, math.inf, 0, 0][len(given) :])
-        if len(given) > 4 or not (kp and ti > 0 and min(td, filter_time) >= 0 and math.isfinite(kp + td + filter_time)):
+        kp, ti, td, filter_time, smoothing = np.append(given[:5], [0, math.inf, 0, 0, 0][len(given) :]).tolist()
+        are_times = all(0 <= time < math.inf for time in (td, filter_time, smoothing))
+        if len(given) > 5 or not (kp and math.isfinite(kp) and ti > 0 and are_times):
             raise InputError(
-                f"The present settings are {given.tolist()}. Give kp, and then as many of ti, td and the filter's time "
-                "as the controller has, in the ideal form. kp is not 0, and ti is above 0, or inf for no integral."
+                f"The present settings are {given.tolist()}. Give kp, and then as many of ti, td, the derivative's "
+                "filter and the measurement's filter as the controller has, in the ideal form. kp is not 0, and ti is "
+                "above 0, or inf for no integral."
             )
         filter_time = max(filter_time or td / USUAL_RATIO, dt / 2) if td else 0.0
-        return cls(float(kp), float(ti), float(td), float(filter_time))
+        return cls(kp, ti, td, filter_time, max(smoothing, dt / 2) if smoothing else 0.0)
 
     @property
     def kind(self) -> str:
@@ -62,7 +68,8 @@ class Settings:
     def response(self, frequencies: Array, dt: float) -> Array:
         """The sampled controller's response at frequencies in radians per sample."""
         rate = tustin(frequencies) / dt
-        return np.asarray(self.kp + self.ki / rate + self.kd * rate / (1 + self.filter_time * rate))
+        unfiltered = self.kp + self.ki / rate + self.kd * rate / (1 + self.filter_time * rate)
+        return np.asarray(unfiltered / (1 + self.measurement_filter * rate))
 
 
 def tustin(frequencies: Array) -> Array:

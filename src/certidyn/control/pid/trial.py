@@ -22,6 +22,9 @@ class Trial:
     `load_error` is the integral of the absolute error after a unit step at the plant's input, or the lasting error
     without integral action. `noise` is the standard deviation of the input that the sensor's noise causes. The loop is
     stable on `stable` of the `drawn` plants.
+
+    The loop's gain on the model falls through 1 at `crossover`, in cycles per unit of time. `exposure` is its gain
+    around the worst resonance that could hide in the log; below 1, none can make it unstable.
     """
 
     name: str
@@ -35,6 +38,8 @@ class Trial:
     noise: float
     stable: int
     drawn: int
+    crossover: float = 0.0
+    exposure: float = 0.0
 
     @classmethod
     def of(cls, name: str, settings: Settings, loops: Loops, confidence: float) -> Self:
@@ -56,6 +61,8 @@ class Trial:
             noise=float(loops.actuator_noise(controller)) if is_stable[0] else math.inf,
             stable=int(is_stable[1:].sum()),
             drawn=len(peaks) - 1,
+            crossover=loops.gain_crossover(controller) / (2 * math.pi * dt),
+            exposure=float(loops.exposure(controller)),
         )
 
     @property

@@ -12,6 +12,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.faults.diagnosis import symptoms_in
 from certidyn.estimation.feedback import fed_back_inputs, feedback_in
 from certidyn.estimation.results.boundedness import stays_bounded
+from certidyn.estimation.results.remainder import Remainder, remainder_of
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
 from certidyn.estimation.results.step_band import StepBand
 from certidyn.estimation.spectra import CrossCheck, cross_check, input_spectrum
@@ -40,6 +41,7 @@ class Assessment:
     steps proves, and `leaves_band` says that the model's response lies outside it.
     `bounded` is false if a nonlinear model runs away on rearranged inputs.
     `spectrum` is that of the inputs, as `input_spectrum` gives it, and `steps` is as `steps_of` gives them.
+    `remainder` is what the model leaves of the log at each frequency, for which controllers allow.
     """
 
     scores: tuple[Score, ...]
@@ -58,6 +60,7 @@ class Assessment:
     bounded: bool = True
     spectrum: Array | None = None
     steps: Array | None = None
+    remainder: Remainder | None = None
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -115,6 +118,7 @@ class Source:
             stays_bounded(system, self.runs),
             input_spectrum(self.runs) if self.runs[0].input_names and isinstance(system, LinearSystem) else None,
             None if fed_back else steps_of(self.runs),
+            remainder=remainder_of(system, self.runs),
         )
 
     def _held_out(self, spread: Array) -> list[Score]:

@@ -54,8 +54,9 @@ KINDS = (
         "Assessment",
         "estimation.results.assessment:Assessment",
         "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change "
-        "step_band leaves_band bounded spectrum steps",
+        "step_band leaves_band bounded spectrum steps remainder",
     ),
+    Kind("Remainder", "estimation.results.remainder:Remainder", "frequencies noise found error"),
     Kind(
         "StepBand",
         "estimation.results.step_band:StepBand",
@@ -260,14 +261,15 @@ KINDS = (
         "PID",
         "control.pid.controller:PID",
         "system channels tuned others setpoint_weight feedforward setpoint limits sensitivity confidence "
-        "exact_load_error grade reasons levels plants",
+        "exact_load_error grade reasons levels plants spans",
     ),
     Kind("SafePID", "control.pid.safe_pid:SafePID", f"{TOLERANCE} sensitivity excess derivative output input"),
-    Kind("PIDSettings", "control.pid.settings:Settings", "kp ti td filter_time"),
+    Kind("PIDSettings", "control.pid.settings:Settings", "kp ti td filter_time measurement_filter"),
     Kind(
         "PIDTrial",
         "control.pid.trial:Trial",
-        "name settings peak gain_margin lower_gain_margin phase_margin delay_margin load_error noise stable drawn",
+        "name settings peak gain_margin lower_gain_margin phase_margin delay_margin load_error noise stable drawn "
+        "crossover exposure",
     ),
     Kind("Feedforward", "control.pid.feedforward:Feedforward", "gain lead lag delay"),
 )
