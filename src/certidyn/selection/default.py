@@ -145,8 +145,8 @@ class _Pool:
             return self.contest.by_likelihood()
         if (chosen := by_held_out_error(forms, StateSpace(), self.prospects)) is not None:
             return chosen
-        if self.has_every_reading and not self._has_room_for_black_boxes():
-            self._add_black_boxes()
+        if self.has_every_reading:
+            self._add_regression()
         if not self.contest.rivals:
             raise InputError(f"The log has only {self.contest.rows} readings of each output. Log for longer.")
         return self.contest.by_likelihood()
@@ -157,7 +157,9 @@ class _Pool:
             return False
         if not self.contest.rivals or self.contest.plainest.is_rejected:
             is_curved = self.transfer_function is not None and rules_out_linearity(self.transfer_function.checks or ())
-            return not self.is_long_enough or (not is_curved and self.prospects.may_be_linear)
+            return not (self.is_long_enough and self.channels.inputs) or (
+                not is_curved and self.prospects.may_be_linear
+            )
         shares_states = len(self.channels.measured) > 1
         return shares_states and (self.is_strained or self.prospects.may_beat(self.contest.plainest.misfit))
 
@@ -174,14 +176,16 @@ class _Pool:
                 self.transfer_function, self.is_strained = replace(found.rival, checks=found.checks), found.is_strained
                 self.contest.add([self.transfer_function])
 
-    def _add_black_boxes(self) -> None:
-        """The ARX model with chosen lags, and the state-space model of each order."""
+    def _add_regression(self) -> None:
         try:
             self.contest.add([self._regression])
         except InputError:  # there are too few rows to choose lags
-            if self.contest.rivals:
-                return
-            raise
+            if not self.contest.rivals:
+                raise
+
+    def _add_black_boxes(self) -> None:
+        """The ARX model with chosen lags, and the state-space model of each order."""
+        self._add_regression()
         lowest = len(self.channels.measured) if self.channels.are_states else 1
         if self.is_long_enough and parameter_count(lowest, self.channels) <= MOST_PARAMETERS:
             with suppress(InputError):  # the delays leave too few rows

@@ -16,11 +16,12 @@ from certidyn.selection.prospects import Prospects
 
 MOST_CHANNELS = 24  # a wider log takes a committee too long
 MOST_UNEXPLAINED = 0.3  # of the spread, under a controller: the bias of a fit to the free run grows with it
+CLEARLY_BETTER = 0.8  # a ratio of free-run errors
 LONG_DELAY = 5  # samples; the poles of a committee can make up for a shorter one
 
 
 def by_held_out_error(forms: Sequence[Rival], structure: StateSpace, prospects: Prospects) -> Result | None:
-    """The first of the `forms` that does as well as a typical member of the committee, or else the committee.
+    """The first of the `forms` that does as well as the best member of the committee, or else the committee.
 
     There is no result where a free run says nothing of the plant: without inputs, or under a controller whose
     disturbances dominate.
@@ -29,13 +30,13 @@ def by_held_out_error(forms: Sequence[Rival], structure: StateSpace, prospects: 
     if committee is None or (prospects.is_controlled and committee.error > MOST_UNEXPLAINED):
         return None
     for form in forms:
-        if committee.error_of(form.system) <= committee.error and form.result.certificate.grade != "none":
+        if committee.error_of(form.system) <= committee.least_error and form.result.certificate.grade != "none":
             return _beside(form.result, committee) if form.shares_poles else form.result
     return committee.result()
 
 
 def best_committee(forms: Sequence[Rival], structure: StateSpace, prospects: Prospects) -> CommitteeFit | None:
-    """The better of the committee without dead time, and that behind the long dead times of the first form."""
+    """The committee without dead time, unless that behind the long dead times of the first form is clearly better."""
     channels, found = prospects.runs[0].channels, []
     if not channels.inputs or len(channels.inputs + channels.measured) > MOST_CHANNELS:
         return None
@@ -49,7 +50,9 @@ def best_committee(forms: Sequence[Rival], structure: StateSpace, prospects: Pro
         with suppress(InputError):  # there are too few rows
             committee = CommitteeFit(replace(structure, delay=option), prospects.runs, prospects.options)
             found.append((committee.error, committee))
-    return min(found, key=lambda pair: pair[0])[1] if found else None
+    if len(found) > 1 and found[1][0] < CLEARLY_BETTER * found[0][0]:
+        return found[1][1]
+    return found[0][1] if found else None
 
 
 def _beside(result: Result, committee: CommitteeFit) -> Result:

@@ -15,7 +15,7 @@ from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.structure import Regression
 from certidyn.families.state_space.band_fit import fit_in_band, suits_band
 from certidyn.families.state_space.structure import StateSpace
-from certidyn.selection.state_space import CLEARLY_BETTER
+from certidyn.selection.held_out import CLEARLY_BETTER
 from certidyn.systems.structure import Structure
 
 Fitter = Callable[[Structure | None, Sequence[Trajectory], Options], Result]

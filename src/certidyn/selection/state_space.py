@@ -15,10 +15,8 @@ from certidyn.families.state_space.order_search import MOST_PARAMETERS
 from certidyn.families.state_space.rivals import StateSpaceRivals
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.structure import StateSpace
-from certidyn.selection.held_out import MOST_UNEXPLAINED, best_committee, by_held_out_error
+from certidyn.selection.held_out import CLEARLY_BETTER, MOST_UNEXPLAINED, best_committee, by_held_out_error
 from certidyn.selection.prospects import Prospects
-
-CLEARLY_BETTER = 0.8  # the ratio of free-run errors at which a fit to them replaces a predictor of the same order
 
 
 def fit_state_space(structure: StateSpace, runs: Sequence[Trajectory], options: Options) -> Result:

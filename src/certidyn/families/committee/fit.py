@@ -68,6 +68,12 @@ class CommitteeFit:
         """A typical member's free-run error on held-out blocks, over the spread, as a geometric mean."""
         return float(np.exp(np.mean([panel.scores for panel in self.committee.panels]) / 2))
 
+    @property
+    def least_error(self) -> float:
+        """The same for the best member of each output."""
+        best = [min(np.log(one.errors).mean(axis=1).min() for one in panel.sets) for panel in self.committee.panels]
+        return float(np.exp(np.mean(best) / 2))
+
     def error_of(self, system: LinearSystem) -> float:
         """The same for a system of a few numbers, which is not fitted again for each block."""
         signals = self.signals
