@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.rounding import WITHIN, is_coarse, rounding_noise
+from certidyn.estimation.rounding import WITHIN, is_held, is_stepped, rounding_noise
 from certidyn.regression.nested import improves, regress
 
 LAGS, OWN_LAGS = 3, 24  # of a controller, and of a signal that foretells itself
@@ -41,14 +41,15 @@ class ControlLaw:
 
 def control_law(signal: Array, readings: Array) -> ControlLaw:
     """The law of single moves, or where those drown in rounding, that of the moves over a window."""
-    is_held = np.mean(np.diff(signal) == 0) > 0.3
-    if is_held and not is_coarse(signal):  # no linear function of a moving measurement stands still and then jumps
-        return ControlLaw()
-    law = ControlLaw() if is_held else _law(signal, readings, 1)
-    if law.holds:
+    law = law_of_moves(signal, readings)
+    if law.holds or is_stepped(signal):
         return law
     slow = _law(signal, readings, min(WINDOW, max(len(signal) // 10, 2)))
-    return slow if is_held or (slow.is_exact and slow.integrates) else law
+    return slow if is_held(signal) or (slow.is_exact and slow.integrates) else law
+
+
+def law_of_moves(signal: Array, readings: Array) -> ControlLaw:
+    return ControlLaw() if is_held(signal) else _law(signal, readings, 1)
 
 
 def _law(signal: Array, readings: Array, span: int) -> ControlLaw:

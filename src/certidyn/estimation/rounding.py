@@ -6,7 +6,9 @@ import scipy
 from certidyn.data.arrays import Array
 
 EXACT = 1e-6  # of a signal's range: finer rounding counts as this
-FEWEST_LEVELS = 8  # a signal with fewer is made of steps, and was not rounded to them
+FEWEST_LEVELS = 5  # a signal with fewer is made of steps, and was not rounded to them
+FEWEST_VALUES = 32
+HELD = 0.3  # of the rows
 WITHIN = 1.6  # times the standard deviation of rounding
 
 
@@ -17,26 +19,37 @@ def quantum(signal: Array) -> float:
         return 0.0
     gaps, sizes = np.diff(levels), np.minimum(np.abs(levels[1:]), np.abs(levels[:-1]))
     largest = gaps[sizes >= 10 ** np.floor(np.log10(sizes.max() + 1e-300))]
-    step = largest.min() if len(largest) >= 4 * FEWEST_LEVELS else gaps.min()
+    step = largest.min() if len(largest) >= FEWEST_VALUES else gaps.min()
     return float(max(step, EXACT * np.ptp(levels)))
 
 
 def rounding_noise(signal: Array) -> float:
-    """The standard deviation of that rounding."""
-    return quantum(signal) / 12**0.5
+    """The standard deviation of that rounding. The levels of steps are taken to be exact."""
+    return float(EXACT * (np.nanmax(signal) - np.nanmin(signal)) if is_stepped(signal) else quantum(signal) / 12**0.5)
+
+
+def is_held(signal: Array) -> bool:
+    """Whether a signal often stays put."""
+    return bool(np.count_nonzero(np.diff(signal) == 0) > HELD * len(signal))
+
+
+def is_stepped(signal: Array) -> bool:
+    """Whether it stands still and then jumps, which no linear function of a moving measurement does."""
+    return is_held(signal) and not is_coarse(signal)
 
 
 def is_coarse(signal: Array) -> bool:
-    """Whether a signal often stays put and else creeps by one quantum, as a smooth one does that was rounded."""
+    """Whether it stays put and else creeps by one quantum, as a smooth signal does that was rounded."""
     moves = np.abs(np.diff(signal[np.isfinite(signal)]))
-    has_levels = 2 * len(np.unique(signal[np.isfinite(signal)])) > FEWEST_LEVELS
-    return bool(has_levels and (moves == 0).any() and np.median(moves[moves > 0]) < 1.5 * quantum(signal))
+    if not is_held(signal) or len(np.unique(signal[np.isfinite(signal)])) < FEWEST_LEVELS:
+        return False
+    return bool(np.median(moves[moves > 0]) < 1.5 * quantum(signal))
 
 
 def is_sinusoid(signal: Array) -> bool:
     """Whether a signal is one sinusoid, of a cycle or more, but for its rounding."""
     time, signal = np.flatnonzero(np.isfinite(signal)), signal[np.isfinite(signal)]
-    if len(time) < 4 * FEWEST_LEVELS:
+    if len(time) < FEWEST_VALUES:
         return False
     size = scipy.fft.next_fast_len(8 * (time[-1] + 1), real=True)
     powers = np.abs(scipy.fft.rfft(np.bincount(time, signal - signal.mean()), size)) ** 2
@@ -48,5 +61,5 @@ def is_sinusoid(signal: Array) -> bool:
         columns = np.column_stack([cosine, sine, time * (weights[1] * cosine - weights[0] * sine), time**0])
         solved = np.linalg.lstsq(columns, signal)[0]
         frequency, weights = frequency + solved[2], solved[:2]
-    noise = rounding_noise(signal) if len(np.unique(signal)) >= FEWEST_LEVELS else EXACT * np.ptp(signal)
+    noise = min(rounding_noise(signal), signal.std() / 10)  # a few steps follow a sinusoid roughly
     return bool(np.std(signal - columns @ solved) < WITHIN * noise and frequency * np.ptp(time) > 2 * np.pi)

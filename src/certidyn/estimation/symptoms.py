@@ -22,7 +22,8 @@ class Symptom:
     """A cause that explains the log better than a linear plant does, or a fault of the log itself.
 
     `size` is that of an actuator's fault, whose kind is the `code`; the rows of a "late input"; the turn of a "wrapped"
-    angle; the force of "friction"; or the share by which a "moving gain" changes over the log. The codes "transposed",
+    angle; the level of a "rail"; the force of "friction";
+    or the share by which a "moving gain" changes over the log. The codes "transposed",
     "reversed" and "controller" have none.
     """
 

@@ -32,6 +32,7 @@ from certidyn.selection.check.findings import CHANGES
 from certidyn.selection.default import fit_default, takes_sparse_readings
 from certidyn.selection.fitters import fit_structure
 from certidyn.selection.in_band import NOT_STREAMED, fit_within
+from certidyn.selection.refusal import as_excited
 from certidyn.systems.structure import Structure
 
 MOST_TRANSPOSED_ROWS = 4  # a wide log with more rows may be meant, for a sparse fit
@@ -99,6 +100,7 @@ def fit(
             result = fit_within(band, _in_memory, structure, runs, options)
             if band is None and takes_actuator(structure):
                 result = with_actuator(result, structure, runs, partial(fit_within, None, _in_memory), options)
+            result = as_excited(result, structure, runs)
         elif band is not None:
             raise InputError(NOT_STREAMED)
         else:

@@ -39,6 +39,15 @@ def slew(commands: Array, most: float) -> Array:
 
 
 @kernel
+def clamped_sum(moves: Array, first: float, low: float, high: float) -> Array:
+    """An integrator that stops at its rails."""
+    sums, total = np.empty(len(moves)), first
+    for t, move in enumerate(moves):
+        total = sums[t] = min(max(total + move, low), high)
+    return sums
+
+
+@kernel
 def lag(signals: Array, rows: float) -> Array:
     """Each of (signals, rows) through a first-order lag of so many rows, with unit gain, from rest at zero."""
     share, lagged = -math.expm1(-1 / rows), np.empty(signals.shape)

@@ -6,16 +6,18 @@ import numpy as np
 
 from certidyn.data.gaps import filled
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.control_law import control_law
+from certidyn.estimation.control_law import law_of_moves
 from certidyn.estimation.faults.order import out_of_order
+from certidyn.estimation.faults.rail import rails
 from certidyn.estimation.faults.rivals import InputRivals
 from certidyn.estimation.faults.trial import Trial
 from certidyn.estimation.feedback import feedback_in, with_readings
+from certidyn.estimation.rounding import is_coarse
 from certidyn.estimation.symptoms import Symptom, first_rows, is_transposed, wrapped
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
-FEWEST_ROWS, MOST_ROWS, MOST_WRAPPED_ROWS = 60, 5000, 50_000
+FEWEST_ROWS, MOST_ROWS, MOST_FILLED_ROWS = 60, 5000, 50_000
 MOST_PAIRS = 12  # of an input and an output; a wider log is not searched
 LEAST_CHANGE = 0.1  # of a gain over the log, that is worth a finding
 
@@ -24,25 +26,25 @@ def symptoms_in(system: System, runs: Sequence[Trajectory], known: Sequence[Symp
     """The faults of a log, or else the causes of a linear system's misfit, unless those are `known` already."""
     if faults := faults_of_log(runs):
         return tuple(faults)
-    if known is None and isinstance(system, LinearSystem):
-        return other_causes(rivals_of(Trial(system, runs, runs)))
-    return tuple(known or ())
+    if not isinstance(system, LinearSystem):
+        return ()
+    if (run := _longest(runs)) is not None and (found := rails(system, run)):
+        return tuple(found)
+    return other_causes(rivals_of(Trial(system, runs, runs))) if known is None else tuple(known)
 
 
 def faults_of_log(runs: Sequence[Trajectory]) -> list[Symptom]:
     """Those that no model can make up for."""
     if is_transposed(runs):
         return [Symptom("transposed")]
-    found = wrapped(max(runs, key=len)[:MOST_WRAPPED_ROWS])
-    run = max(
-        (part for run in first_rows(runs, MOST_WRAPPED_ROWS) for part in filled(run)), key=len, default=runs[0][:1]
-    )
-    if found or len(run) < FEWEST_ROWS or not 0 < len(run.input_names) * len(run.names) <= MOST_PAIRS:
+    found = wrapped(max(runs, key=len)[:MOST_FILLED_ROWS])
+    if found or (run := _longest(runs)) is None:
         return found
     if found := _controllers(with_readings(max(runs, key=len))[:MOST_ROWS]):
         return found
-    # A controller's later moves do explain the measurements.
-    return [] if run.setpoints is not None or feedback_in(runs).controlled else out_of_order(run[:-1][:MOST_ROWS])
+    # A controller's later moves do explain the measurements, and coarse rounding may hide the controller.
+    may_be_controlled = run.setpoints is not None or feedback_in(runs).controlled or any(map(is_coarse, run.drive.T))
+    return [] if may_be_controlled else out_of_order(run[:MOST_ROWS])
 
 
 def rivals_of(trial: Trial) -> list[InputRivals]:
@@ -66,9 +68,17 @@ def other_causes(rivals: Sequence[InputRivals]) -> tuple[Symptom, ...]:
     return tuple(found)
 
 
+def _longest(runs: Sequence[Trajectory]) -> Trajectory | None:
+    """The longest stretch with its gaps filled, and without its last input, if it suits a search."""
+    run = max(
+        (part for run in first_rows(runs, MOST_FILLED_ROWS) for part in filled(run)), key=len, default=runs[0][:1]
+    )
+    return run[:-1] if len(run) > FEWEST_ROWS and 0 < len(run.input_names) * len(run.names) <= MOST_PAIRS else None
+
+
 def _controllers(run: Trajectory) -> list[Symptom]:
     """The outputs that a controller computes from the inputs."""
-    laws = (control_law(signal, run.drive) for signal in (run.measured.T if run.states is None else []))
+    laws = (law_of_moves(signal, run.drive) for signal in (run.measured.T if run.states is None else []))
     return [
         Symptom("controller", name)
         for name, law in zip(run.names, laws, strict=False)

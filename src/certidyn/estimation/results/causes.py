@@ -11,7 +11,8 @@ TRANSPOSED = Note(
     "The log has far more channels than rows, so its arrays are probably transposed. Time is axis 0: pass y.T and u.T, "
     "or 1-D arrays.",
 )
-FAULTS = ("transposed", "reversed", "late input", "wrapped", "controller")  # of the log, which no model can make up for
+# Faults of the log, which the model cannot make up for.
+FAULTS = ("transposed", "reversed", "late input", "wrapped", "controller", "rail")
 BEHIND = "The model is of the plant behind this actuator, and simulations include both. Check the valve or the drive."
 USABLE_CHANGE = 0.15  # of the response, on a validation log
 
@@ -53,6 +54,10 @@ def _note(symptom: Symptom) -> Note:
         "controller": (
             f"Controller: {name} is computed from the inputs by a controller's law, so this is a model of the "
             "controller and not of the plant. Give the valve (OP) as the input, and the measurement (PV) as the output."
+        ),
+        "rail": (
+            f"Rail: {name} integrates until it runs into a limit at {size:.4g}, and a linear model cannot follow that. "
+            "Leave out the times at the limit (--exclude), or repeat the test further from it."
         ),
         "stiction": f"Stiction: {name} sticks until its command is {size:.3g} away, and then jumps. {BEHIND}",
         "backlash": f"Backlash: {name} trails its command by {size:.3g}, so a reversal loses twice that. {BEHIND}",
