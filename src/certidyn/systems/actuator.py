@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array
+from certidyn.data.arrays import Array, assign
 from certidyn.data.trajectory import Trajectory, unchecked
 
 Fault = Literal["stiction", "backlash", "dead zone", "rate limit", "saturation"]
@@ -27,6 +27,9 @@ class Actuator:
     kind: Fault
     index: int
     values: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        assign(self, values=tuple(map(float, self.values)))
 
     @property
     def size(self) -> float:
