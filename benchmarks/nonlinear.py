@@ -1,10 +1,11 @@
 """Speed against other solvers, the coverage of the bounds, and physical models of measured logs.
 
-python benchmarks/nonlinear.py [speed sparse coverage measured axis drift]
+python benchmarks/nonlinear.py [speed sparse coverage measured axis drift misfit]
 """
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from certidyn.families.nonlinear_system import NonlinearSystem
 from certidyn.regression.constraints import Sparse
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from physical_plants import TANK, tank, tank_log
+from physical_plants import PENDULUM, TANK, pendulum, pendulum_log, slow_tank_log, tank, tank_log
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -228,5 +229,31 @@ def drift(seeds=range(1000, 1040)):
     print_table(f"A tank with a drifting inflow, on {len(seeds)} logs", header, rows)
 
 
+def misfit(seeds=range(1000, 1040)):
+    def row(name, log, model, truth):
+        fits, true = [cd.fit(log(seed), model).parameters for seed in seeds], np.array(list(truth.values()))
+        table = [[(fit[key].value, fit[key].low, fit[key].high) for key in truth] for fit in fits]
+        value, low, high = np.moveaxis(table, -1, 0)
+        covered = np.mean(((low <= true) & (true <= high)).all(axis=1))
+        error, reach = (np.median(np.abs(one[:, 0] / true[0])) for one in (value - true, (high - low) / 2))
+        return name, f"{error:.2%}", f"{reach:.2%}", f"{covered:.0%}"
+
+    def cases():
+        tanks = {
+            "Tank": {},
+            "Tank, sensor lag of 0.2 samples": {"lag": 0.2},
+            "Tank, sensor lag of 1 sample": {"lag": 1},
+            "Tank, delay of 2 samples": {"delay": 2},
+            "Tank, load from the first row": {"load": 0.3},
+        }
+        for name, faults in tanks.items():
+            yield name, partial(slow_tank_log, **faults), GreyBox(tank, {"pump": 0.3, "drain": 0.2}), TANK
+        model = GreyBox(pendulum, {"gravity": 8, "damping": 0.3, "motor": 1.5}, initial={"angle": 0, "speed": 0})
+        yield "Upright pendulum under PD control", pendulum_log, model, PENDULUM
+
+    header = ["Plant", "Median error of the first parameter", "Its half-width", "All 95% intervals hold"]
+    print_table(f"What the equation leaves out, on {len(seeds)} logs each", header, (row(*case) for case in cases()))
+
+
 if __name__ == "__main__":
-    run_studies(speed, sparse, coverage, measured, axis, drift)
+    run_studies(speed, sparse, coverage, measured, axis, drift, misfit)

@@ -1,8 +1,23 @@
 import pickle
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from physical_plants import AXIS, HOUSE, TANK, axis_log, house_log, tank, tank_log
+from physical_plants import (
+    AXIS,
+    HOUSE,
+    PENDULUM,
+    TANK,
+    axis_log,
+    house_log,
+    pendulum,
+    pendulum_log,
+    slow_tank_log,
+    tank,
+    tank_log,
+)
+from scipy.io import loadmat
 from support import run_cli, write_log
 
 import certidyn as cd
@@ -13,6 +28,10 @@ SETTINGS = {"scale": 1.0}
 
 def values(result, names):
     return [result.parameters[name].value for name in names]
+
+
+def holds(result, truth):
+    return all(result.parameters[name].low < value < result.parameters[name].high for name, value in truth.items())
 
 
 def response(ode, rows=300):
@@ -52,7 +71,65 @@ def test_drift_and_feedback_do_not_bias_the_parameters(closed_loop):
     assert errors[None].max() < 0.05 < errors["none"].max()
     for result in fits[None]:
         assert result.structure.noise == "arma"
-        assert all(result.parameters[name].low < value < result.parameters[name].high for name, value in TANK.items())
+        assert holds(result, TANK)
+
+
+@pytest.mark.parametrize(("kind", "samples"), [("lag", 1), ("lag", 4), ("delay", 2)])
+def test_a_slow_sensor_that_is_left_out_is_named_and_the_intervals_hold(kind, samples):
+    result = cd.fit(slow_tank_log(0, **{kind: samples}), cd.GreyBox(tank, GUESSES))
+    pump = result.parameters["pump"]
+    assert holds(result, TANK)
+    assert pump.high - pump.value < 2 * (TANK["pump"] - pump.value)
+    (finding,) = (one for one in result.verdict.findings if one.code == "slow sensor")
+    assert float(re.search(rf"a {kind} of about (\S+) samples", finding)[1]) == pytest.approx(samples, rel=0.15)
+    assert result.verdict.level != "good"
+
+
+def test_the_intervals_hold_where_a_load_acts_from_the_first_row():
+    fits = [cd.fit(slow_tank_log(seed, 400, load=0.3), cd.GreyBox(tank, GUESSES)) for seed in range(10)]
+    assert sum(holds(result, TANK) for result in fits) >= 9
+
+
+def pendulum_model(gravity, **settings):
+    guesses = {"gravity": gravity, "damping": 0.3, "motor": 1.5}
+    return cd.GreyBox(pendulum, guesses, initial={"angle": 0, "speed": 0}, **settings)
+
+
+def test_a_right_equation_under_derivative_action_passes_its_checks():
+    result = cd.fit(pendulum_log(0, gravity=-10), pendulum_model(-8))
+    assert (result.certificate.failed, result.structure.corrected) == ((), False)
+    assert holds(result, PENDULUM | {"gravity": -10})
+
+
+def test_a_pendulum_that_only_its_controller_holds_is_usable(tmp_path):
+    log = pendulum_log(0)
+    result = cd.fit(log, pendulum_model(8))
+    assert holds(result, PENDULUM)
+    assert result.parameters["gravity"].high < 10.2
+    assert result.verdict.usable
+    assert np.std(result.predict(log) - log.measured) < 0.0025
+    assert cd.pid(result, derivative=True).kp > PENDULUM["gravity"] / PENDULUM["motor"]
+    cd.save(result, tmp_path / "pendulum.json")
+    loaded = cd.load(tmp_path / "pendulum.json", functions=[pendulum])
+    np.testing.assert_array_equal(loaded.predict(log), result.predict(log))
+
+
+def test_a_compiled_correction_gives_what_python_gives():
+    log, gain = pendulum_log(1, 200), np.array([[0.2], [1.0]])
+    measured = np.where(np.arange(200)[:, None] % 7, 2 * log.measured, np.nan)
+    model = pendulum_model(10, output=lambda x, u, p: [2 * x[0]], interpolate=True, substeps=1)
+    system = replace(model.sampled(log.dt, 1, 1), correction=gain)
+    assert system.is_compiled(200) and not system.is_compiled(100)
+    long, short = (system.follow(np.zeros(2), log.inputs[:rows], measured[:rows]) for rows in (200, 100))
+    np.testing.assert_allclose(long[:100], short[:100], atol=1e-12)
+
+
+def test_a_real_axis_under_its_controller_has_the_published_values(shared_data):
+    table = loadmat(shared_data / "emps" / "DATA_EMPS.mat")
+    result = cd.fit(cd.Trajectory(outputs=table["qm"], inputs=table["gtau"] * table["vir"], dt=0.001), cd.Axis())
+    published = {"inertia": 95.1089, "viscous": 203.5034, "coulomb": 20.3935, "offset": -3.1648}
+    np.testing.assert_allclose(values(result, published), list(published.values()), rtol=0.02)
+    assert holds(result, published)
 
 
 def test_white_noise_gets_no_disturbance_and_a_compiled_fit_can_be_sent_away():
@@ -87,6 +164,14 @@ def test_a_thermal_network_gives_the_loss_the_capacities_and_the_time_constants(
     np.testing.assert_allclose(values(result, HOUSE), list(HOUSE.values()), rtol=0.05)
     np.testing.assert_allclose(result.time_constants.value, [197.8, 10.2], rtol=0.05)
     assert "time constants" in [section.code for section in result.sections()]
+
+
+def test_a_short_log_of_a_real_building_prints_and_saves_with_its_loss_left_open(shared_data, tmp_path):
+    table = np.loadtxt(shared_data / "rigs" / "heated_building.csv", delimiter=",", skiprows=1, max_rows=240)
+    result = cd.fit(cd.Trajectory(outputs=table[:, 2], inputs=table[:, :2]), cd.Thermal(3))
+    assert result.parameters["loss"].low < 1.5 < result.parameters["loss"].high  # which the whole log gives
+    cd.save(result, tmp_path / "building.json")
+    assert str(cd.load(tmp_path / "building.json")) == str(result)
 
 
 @pytest.mark.parametrize(

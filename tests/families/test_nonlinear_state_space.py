@@ -1,12 +1,15 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hidden_plants import experiment
+from scipy.signal import lfilter
 from support import run_cli, write_log
 
 import certidyn as cd
+from certidyn.estimation.nonlinear_trial import remaining_error
 from certidyn.families.nonlinear_state_space.free_run_error import FreeRunError
 from certidyn.families.nonlinear_state_space.network import Network
 
@@ -94,6 +97,41 @@ def test_a_linear_plant_gets_its_linear_start():
     assert error_of(result, test) < 0.02
 
 
+def test_a_linear_plant_of_many_modes_gets_the_committee_and_its_error():
+    rng = np.random.default_rng(0)
+    inputs = rng.standard_normal(2400)
+    modes = (
+        lfilter([0, np.sin(turn)], [1, -1.94 * np.cos(turn), 0.97**2], inputs) for turn in np.linspace(0.3, 2.6, 6)
+    )
+    run = cd.Trajectory(outputs=sum(modes), inputs=inputs)
+    noisy = replace(run, outputs=run.outputs + 0.1 * rng.standard_normal((2400, 1)))
+    result = cd.fit(noisy[:1200], cd.NonlinearStateSpace(seconds=0.2))
+    assert (result.structure.order, result.structure.units) == (12, 0)
+    assert error_of(result, run[1200:]) < 0.02
+
+
+def test_inputs_that_move_together_determine_nothing():
+    run = experiment("valve", 0, 300)[0]
+    both = cd.Trajectory(outputs=run.outputs, inputs=np.hstack([run.inputs, 100 - run.inputs]))
+    result = cd.fit(both, cd.NonlinearStateSpace(seconds=0.1))
+    assert (result.certificate.grade, result.verdict.usable) == ("none", False)
+    assert "u0[t-1], u1[t-1] move together" in result.certificate.reasons[0]
+
+
+def test_a_steady_state_is_found_where_the_model_circles_around_it():
+    turn = 0.5 * np.array([[np.cos(1), -np.sin(1)], [np.sin(1), np.cos(1)]])
+    M = np.block([[turn, np.array([[0.1, 0], [0, 0]]), 8 * turn], [np.eye(1, 6)]])
+    network, inputs = Network(M, 3 * np.eye(2, 4), 2), np.ones(1)
+    state = network.settled(inputs, 500, np.zeros((1, 2)))
+    np.testing.assert_allclose(network.apply(state[None], inputs[None])[0, :2], state, atol=1e-9)
+
+
+def test_rivals_of_other_orders_do_not_stop_a_linearisation(valve):
+    result = valve[0]
+    for linear in (result.linearise(inputs=20), result.linearise(result.system.equilibrium(np.array([20.0])), 20)):
+        assert linear.gain.low < linear.gain.value < linear.gain.high
+
+
 def test_a_long_record_is_searched_on_samples_and_shows_its_progress(capsys):
     run, test = experiment("drive", 0, 7000, noise=0.01)
     result = cd.fit(run, cd.NonlinearStateSpace(4, delay=0, seconds=2, progress=True))
@@ -127,3 +165,10 @@ def test_the_command_fits_and_saves_it(tmp_path, capsys):
 def test_a_linear_fit_of_a_nonlinear_plant_names_this_model():
     result = cd.fit(experiment("drive", 0, 600)[0], cd.ARX(3, 3, 1))
     assert any("NonlinearStateSpace()" in finding for finding in result.verdict.findings)
+
+
+def test_the_default_says_what_nonlinear_terms_gain():
+    curved, straight = (experiment(name, 0)[0] for name in ("valve", "linear"))
+    (note,) = (one for one in cd.fit(curved).verdict.findings if one.code == "nonlinear")
+    assert int(re.search(r"by (\d+)%", note)[1]) > 50
+    assert remaining_error(cd.fit(straight).system, [straight]) > 0.95

@@ -38,7 +38,9 @@ class Linearised(Structure):
 
     def of(self, system: System) -> LinearSystem:
         state = system.equilibrium(self.inputs, self.state) if self.is_steady else None
-        return system.linearise(self.state if state is None else state, self.inputs)
+        if state is None:  # a rival of another order has no use for the given state
+            state = self.state if len(self.state) == system.state_size else system.usual_start
+        return system.linearise(state, self.inputs)
 
 
 @dataclass(frozen=True, eq=False)

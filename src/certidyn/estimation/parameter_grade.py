@@ -1,7 +1,8 @@
 """Large-sample certificates for named parameters, from the model linearised at the fit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -65,10 +66,12 @@ def certify_parameters(
     *,
     failure: str = "",
     doubt: str = "",
+    misfit: Callable[[], Array] | None = None,
 ) -> Certificate:
     """The certificate of the free `parameters`, which are the fit's first values.
 
-    A `failure` says why it has no bound, and a `doubt` why the bound is not about the true system.
+    A `failure` says why it has no bound, and a `doubt` why the bound is not about the true system. `misfit` gives
+    further errors of the fit's values, as rows to be summed with standard Gaussian weights.
     """
     layout = parameter_layout(parameters)
     count = len(layout.terms)
@@ -95,6 +98,9 @@ def certify_parameters(
     resolution = 30 * EXACT * np.max(fit.curve.spread / fit.deviations)
     variance = sums.total[-1, -1] / freedom + resolution**2
     spread = Spread.of_parameters(estimate[0], Linearisation(sums.batches / variance), freedom, options.confidence)
+    if misfit is not None:
+        further = np.linalg.qr(misfit()[:, :count], mode="r")[:, None]
+        spread = replace(spread, deviations=np.concatenate([spread.deviations, further]))
     if weak.strength < NEARLY_DEPENDENT and len(weak.terms) > 1:
         reasons.append(f"The data can hardly tell {names} apart: they are known far better together than one by one.")
     if pinned := [label for label, is_pinned in zip(layout.labels, fit.pinned, strict=False) if is_pinned]:

@@ -13,6 +13,7 @@ from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note, as_notes, with_code
 from certidyn.data.readings import at_readings, reading_factor, readings_note
 from certidyn.data.trajectory import Trajectory, as_runs
+from certidyn.estimation.nonlinear_trial import with_nonlinear_trial
 from certidyn.estimation.options import Options, stated_noise
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.causes import TRANSPOSED
@@ -172,7 +173,7 @@ def _in_memory(structure: Structure | None, runs: Sequence[Trajectory], options:
     if is_transposed(runs) and len(runs[0]) <= MOST_TRANSPOSED_ROWS:
         raise InputError(f"Got {len(runs[0])} row(s) of {len(runs[0].names)} channels. {TRANSPOSED}")
     if structure is None:
-        return fit_default(runs, options)
+        return with_nonlinear_trial(fit_default(runs, options), runs)
     return fit_structure(structure, runs, options)
 
 

@@ -98,6 +98,11 @@ class System(Frozen, ABC):
         return as_matrix(feedback, "feedback", self.input_size, width)
 
     @property
+    def is_corrected(self) -> bool:
+        """Whether it is a physical law that was fitted with the readings holding it on course, as if unstable."""
+        return False
+
+    @property
     def has_direct_term(self) -> bool:
         """Whether a measurement is known to depend on the input of its own row."""
         return False

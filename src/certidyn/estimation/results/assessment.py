@@ -42,6 +42,7 @@ class Assessment:
     `bounded` is false if a nonlinear model runs away on rearranged inputs.
     `spectrum` is that of the inputs, as `input_spectrum` gives it, and `steps` is as `steps_of` gives them.
     `remainder` is what the model leaves of the log at each frequency, for which controllers allow.
+    `remedies` are findings on what a richer model gained when the fit tried it.
     """
 
     scores: tuple[Score, ...]
@@ -61,6 +62,7 @@ class Assessment:
     spectrum: Array | None = None
     steps: Array | None = None
     remainder: Remainder | None = None
+    remedies: tuple[str, ...] = ()
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -80,6 +82,7 @@ class Source:
     largest_change: float = 0.0
     step_band: StepBand | None = None
     symptoms: tuple[Symptom, ...] | None = None
+    remedies: tuple[str, ...] = ()
 
     def assess(self, system: System, actuator: Actuator | None = None) -> Assessment:
         if actuator is not None:
@@ -119,6 +122,7 @@ class Source:
             input_spectrum(self.runs) if self.runs[0].input_names and isinstance(system, LinearSystem) else None,
             None if fed_back else steps_of(self.runs),
             remainder=remainder_of(system, self.runs),
+            remedies=self.remedies,
         )
 
     def _held_out(self, spread: Array) -> list[Score]:

@@ -93,6 +93,8 @@ class Evidence:
     def diverges(self) -> bool:
         """Whether a nonlinear model runs away, and no proof shows that the plant itself is unstable."""
         result, is_proven = self.result, self.result.certificate.grade == "proven"
+        if result.system.is_corrected and result.assessment.fed_back:  # the equation itself says that it is unstable
+            return False
         if result.dynamics is None and not is_proven and np.isinf([self.fitted_error, self.error]).any():
             return True
         return not result.assessment.bounded and not (is_proven and result.assessment.fed_back)

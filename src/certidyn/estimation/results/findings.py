@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from certidyn.data.notes import Note
+from certidyn.data.notes import Note, as_notes
 from certidyn.estimation.results.assessment import Assessment
 from certidyn.estimation.results.evidence import Evidence, Gain
 from certidyn.estimation.results.scores import FREE_RUN
@@ -106,8 +106,8 @@ def _gains(evidence: Evidence) -> Iterator[Note]:
 
 def _form(evidence: Evidence) -> Iterator[Note]:
     """What the checks hold against the form."""
-    failed, notes = evidence.result.certificate.failed, []
-    if evidence.has_response and "nonlinearity" in failed:
+    failed, notes = evidence.result.certificate.failed, list(as_notes(evidence.result.assessment.remedies))
+    if not notes and evidence.has_response and "nonlinearity" in failed:
         notes.append(NONLINEAR)
     if any(name in MISSING_DYNAMICS for name in failed):
         notes.append(MISSING)

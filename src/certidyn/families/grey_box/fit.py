@@ -1,7 +1,7 @@
 """Fit a differential equation's parameters and initial states to the simulation error."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,14 +13,17 @@ from certidyn.data.errors import InputError
 from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.feedback import fed_back_inputs
+from certidyn.estimation.feedback import is_closed_loop
 from certidyn.estimation.options import Options
 from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_curve, weakest_combination
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import IterativeResult, unconverged
+from certidyn.estimation.results.text import number
 from certidyn.estimation.symptoms import first_rows
-from certidyn.families.grey_box.innovations import bic, with_disturbance
+from certidyn.families.grey_box.corrections import kalman_gains, outgrows
+from certidyn.families.grey_box.innovations import Weighed, bic, with_disturbance
+from certidyn.families.grey_box.misfit import Misfit
 from certidyn.families.grey_box.structure import GreyBox, OdeSystem
 from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.grading import UNALLOWED_NOISE
@@ -67,14 +70,20 @@ def _result(own: "_OdeFit", options: Options) -> IterativeResult:
     failure = "" if fit.converged else unconverged(convergence, model.iterations, False)
     checks = () if failure else own.checks(fit)
     doubt = UNALLOWED_NOISE if options.noise.input is not None and options.noise.input.any() else ""
+    misfit = None if own.system.is_corrected else own.misfit  # its rivals are about a free run
+    further = None if misfit is None else misfit.deviations
+    certificate = certify_parameters(
+        fit, model.parameters, checks, options, failure=failure, doubt=doubt, misfit=further
+    )
+    remedies = tuple(_slow_sensors(own)) if misfit and certificate.grade != "none" else ()
     return IterativeResult(
         model,
         own.system,
-        certify_parameters(fit, model.parameters, checks, options, failure=failure, doubt=doubt),
+        certificate,
         own.channels,
         int(fit.curve.is_read.any(axis=1).sum()),
         # The held-out score starts from the fitted values, which saves most of the time.
-        Source(tuple(runs), partial(_refit, replace(model, restarts=0))),
+        Source(tuple(runs), partial(_refit, replace(model, restarts=0)), remedies=remedies),
         _notes(own),
         convergence=convergence,
         fitted=model.parameters,
@@ -100,7 +109,23 @@ def _notes(own: "_OdeFit") -> tuple[Note, ...]:
             "noise='none' minimises the free-run error alone."
         )
         notes.append(Note("disturbance", text))
+    if own.system.is_corrected:
+        text = "The readings correct the state as the model runs, and the fit minimises the one-step error."
+        notes.append(Note("corrected", text))
     return tuple(notes)
+
+
+def _slow_sensors(own: "_OdeFit") -> Iterator[Note]:
+    for sensor in own.misfit.sensors:
+        if sensor.chance > 1 - DECISIVE and sensor.samples > 0:
+            moved = with_values(own.system.model.parameters, own.misfit.free_run.theta + sensor.shift)
+            values = ", ".join(f"{one.name} {number(one.value, 3)}" for one in moved if one.is_free)
+            yield Note(
+                "slow sensor",
+                f"Slow sensor: a {sensor.kind} of about {number(sensor.samples, 2)} samples in "
+                f"{own.channels.measured[sensor.output]} explains the log better, with {values}. The intervals allow "
+                "for that. To narrow them, give a lag a state of its own, or move a delayed column earlier.",
+            )
 
 
 def usable_segments(runs: Sequence[Trajectory], states: int, parameters: int) -> list[Trajectory]:
@@ -121,6 +146,7 @@ class _OdeFit:
     """The unknowns are the free parameters, and then the free initial states of each stretch.
 
     `fit` minimises the free-run error. `weighed` is the same or, with a disturbance, the fit of the one-step error.
+    With a `correction`, the readings steer that run, and it is free in name only.
     """
 
     def __init__(self, structure: GreyBox, runs: Sequence[Trajectory], stated: Noise) -> None:
@@ -139,16 +165,24 @@ class _OdeFit:
             sizes = [np.nanstd(measured[:, i]) if i < outputs else 0 for i, one in enumerate(initial) if one.is_free]
             typical[self.count :] = np.maximum(typical[self.count :], np.tile(sizes, len(self.segments)))
         self.curve = Curve(np.asarray, measured, low, high, typical)
+        ends = np.cumsum([0, *map(len, self.segments)])
+        self.edges = np.column_stack([ends[:-1], ends[1:]])
 
+        self.correction: Array | None = None
+        self.correction = self._best_correction(values)
         substeps = first = structure.substeps or self._first_substeps(values)
         self.fit = self._best_start(self._curve(substeps), values, self._piloted(structure, substeps, values))
+        if self.correction is not None:  # poor guesses needed a firmer one than the fitted values do
+            self.correction = self._best_correction(self.fit.theta)
+            self.fit = fit_curve(self._curve(substeps), self.fit.theta, structure.iterations)
         while (
             not (accurate := self._is_accurate(substeps)) and not structure.substeps and substeps < MOST_REFINED * first
         ):
             substeps, before = 2 * substeps, self.fit
             after = fit_curve(self._curve(substeps), before.theta, structure.iterations + 1 - len(before.losses))
             self.fit = replace(after, losses=before.losses[:-1] + after.losses)
-        self.is_accurate, self.weighed = accurate, self._weighed()
+        self.is_accurate = accurate
+        self.weighed, self._whitened = self._weighed()
         found = self.weighed.theta[: len(values)]
         residuals = self._free_run(self.weighed).residuals / np.sqrt(self.curve.counts - len(found) / outputs)
         spanned = round(len(initial) * rows / self.curve.counts.max())  # rows that hold a reading for each state
@@ -156,7 +190,7 @@ class _OdeFit:
         system = self._system(substeps)
         states = np.vstack(
             [
-                system.integrate(x, part.drive[:-1], found[: self.count])
+                system.follow(x, part.drive[:-1], part.measured[:-1], found[: self.count])
                 for x, part in zip(begins, self.segments, strict=True)
             ]
         )
@@ -166,25 +200,53 @@ class _OdeFit:
             initial=with_values(initial, found[self.count :]),
             warmup=structure.warmup or usual_warmup(rows // len(self.segments), spanned),
             noise="none" if self.weighed is self.fit else structure.noise or "arma",
+            corrected=self.correction is not None,
         )
         spread = np.sqrt(np.mean(np.square(states - begins[0]), axis=0))
         self.system = replace(system, model=model, spread=spread, noise_cov=residuals.T @ residuals)
 
     @cached_property
     def is_closed_loop(self) -> bool:
-        return self.runs[0].setpoints is not None or bool(fed_back_inputs(self.runs))
+        return is_closed_loop(self.runs)
 
     def checks(self, fit: CurveFit) -> tuple[Check, ...]:
         inputs = np.vstack([held_to_end(segment.drive) for segment in self.segments])
-        if fit is not self.fit:  # under feedback, a row's input holds that row's noise
+        if fit is not self.fit or self.is_closed_loop:  # under feedback, a row's input holds that row's noise
             inputs = np.vstack([inputs[:1], inputs[:-1]])
         simulated = self.fit.curve.predict(fit.theta[: len(self.fit.theta)])
         return check_curve(fit, self.channels.measured, simulated, inputs, self.stated)
 
+    @cached_property
+    def misfit(self) -> Misfit:
+        return Misfit(Weighed(self.weighed, self._whitened), self._free_run(self.weighed), self.edges)
+
+    def _best_correction(self, values: Array) -> Array | None:
+        """The gain with the least one-step error at these values; None if the run is to be free."""
+        if self.model.corrected is False:
+            return None
+        measured, inputs = self.curve.measured, np.vstack([segment.drive for segment in self.segments])
+        state, model = self._initial_states(values)[0], self.model
+        if model.output is None:
+            state[: measured.shape[1]] = np.nanmean(measured, axis=0)
+        model = replace(model, parameters=with_values(model.parameters, values))
+        system = model.sampled(self.channels.dt, inputs.shape[1], measured.shape[1])
+        try:
+            local = system.tangent(state, np.nanmean(inputs, axis=0))
+        except InputError:  # it has no slope there, or is too stiff for so few steps
+            return None
+        if not (model.corrected or (outgrows(local, max(map(len, self.segments))) and self.is_closed_loop)):
+            return None
+
+        def cost(gain: Array) -> float:
+            predict = partial(self._predict, replace(system, correction=gain))
+            return float(np.nan_to_num(replace(self.curve, predict=predict).evaluate(values).cost, nan=np.inf))
+
+        return min(kalman_gains(local, inputs, measured), key=cost, default=None)
+
     def _free_run(self, fit: CurveFit) -> CurveFit:
         return fit if fit is self.fit else self.fit.curve.evaluate(fit.theta[: len(self.fit.theta)])
 
-    def _weighed(self) -> CurveFit:
+    def _weighed(self) -> Weighed:
         """The fit with a disturbance, if one was asked for or the residuals show one.
 
         An equation of the wrong form leaves coloured residuals too. Taking those for a disturbance trades the free
@@ -193,18 +255,18 @@ class _OdeFit:
         """
         plain, noise = self.fit, self.model.noise
         if noise == "none" or self.curve.counts.max() < FEWEST_DISTURBED_ROWS * len(self.segments):
-            return plain
+            return Weighed(plain)
         if noise is None and (plain.noise < LEAST_WEIGHED * self.curve.spread).all():
-            return plain
-        ends = np.cumsum([0, *map(len, self.segments)])
-        fit = with_disturbance(plain, np.column_stack([ends[:-1], ends[1:]]), noise, self.model.iterations)
-        if noise is not None or fit is plain:
-            return fit
+            return Weighed(plain)
+        weighed = with_disturbance(plain, self.edges, noise, self.model.iterations)
+        if noise is not None or (fit := weighed.fit) is plain:
+            return weighed
         if plain.converged and not fit.converged:
-            return plain
+            return Weighed(plain)
         if np.mean(self._free_run(fit).noise / plain.noise) <= MOST_LOSS or self.is_closed_loop:
-            return fit
-        return plain if any(check.biases and check.p_value < DECISIVE for check in self.checks(fit)) else fit
+            return weighed
+        is_rejected = any(check.biases and check.p_value < DECISIVE for check in self.checks(fit))
+        return Weighed(plain) if is_rejected else weighed
 
     def _piloted(self, structure: GreyBox, substeps: int, guesses: Array) -> Array:
         """On a long log, the fit of its first tenth, if that simulates all of it better than the guesses do."""
@@ -245,9 +307,9 @@ class _OdeFit:
 
     def _system(self, substeps: int) -> OdeSystem:
         channels, rows = self.channels, len(self.curve.measured)
-        system = replace(self.model, substeps=substeps).sampled(
-            channels.dt, len(channels.inputs), len(channels.measured)
-        )
+        model = replace(self.model, substeps=substeps)
+        system = model.sampled(channels.dt, len(channels.inputs), len(channels.measured))
+        system = replace(system, correction=self.correction)
         if substeps * rows > (most := MOST_COMPILED_STEPS if system.is_compiled(rows) else MOST_STEPS):
             raise InputError(
                 f"{rows} rows at {substeps} steps each exceed {most:.0e} steps of the integrator. Decimate or shorten "
@@ -257,7 +319,8 @@ class _OdeFit:
 
     def _curve(self, substeps: int) -> Curve:
         system = self._system(substeps)
-        return replace(self.curve, predict=partial(self._predict, system), derivative=partial(self._derivative, system))
+        derivative = partial(self._derivative, system) if self.correction is None else None
+        return replace(self.curve, predict=partial(self._predict, system), derivative=derivative)
 
     def _initial_states(self, values: Array) -> Array:
         states = np.array([[one.value for one in start] for start in self.starts])
@@ -268,7 +331,7 @@ class _OdeFit:
         free, responses = values[: self.count], []
         for initial, segment in zip(self._initial_states(values), self.segments, strict=True):
             inputs = held_to_end(segment.drive)
-            responses.append(system.measure(system.integrate(initial, inputs, free)[:-1], inputs, free))
+            responses.append(system.measure(system.follow(initial, inputs, segment.measured, free)[:-1], inputs, free))
         return np.vstack(responses)
 
     def _derivative(self, system: OdeSystem, values: Array) -> Array:

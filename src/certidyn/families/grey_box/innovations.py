@@ -2,12 +2,15 @@
 
 The innovations are white at the true parameters, so neither drift nor feedback biases those (Ljung, "System
 Identification: Theory for the User"). The equation is taken to hold where a stretch begins, so a disturbance is at
-rest there. Otherwise a drift would hide the outputs' level, which a physical model must explain.
+rest there. Otherwise a drift would hide the outputs' level, which a physical model must explain. The
+intervals allow for a load that already acts; see `misfit.py`.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +41,10 @@ class Innovations:
         curve = Curve(self._predict, measured, low, high, typical, self._derivative, nuisances=len(low) - len(own.low))
         return fit_curve(curve, start, iterations)
 
+    def whitened(self, theta: Array, table: Array) -> Array:
+        """The innovations of a signal on each output, (rows, outputs)."""
+        return np.column_stack([self._whitened(output, theta[own], table[:, output]) for output, own in self._places()])
+
     def _places(self) -> Iterator[tuple[int, range]]:
         """Each output, and where the values of its form stand among the unknowns."""
         first = len(self.plain.theta)
@@ -55,8 +62,7 @@ class Innovations:
 
     def _predict(self, theta: Array) -> Array:
         residuals = self.plain.curve.evaluate(theta[: len(self.plain.theta)]).residuals
-        errors = [self._whitened(output, theta[own], residuals[:, output]) for output, own in self._places()]
-        return self.plain.residuals - np.column_stack(errors)
+        return np.asarray(self.plain.residuals - self.whitened(theta, residuals))
 
     def _derivative(self, theta: Array) -> Array:
         curve, count = self.plain.curve, len(self.plain.theta)
@@ -75,22 +81,31 @@ class Innovations:
         return slopes
 
 
-def with_disturbance(plain: CurveFit, edges: Array, noise: str | None, iterations: int) -> CurveFit:
+class Weighed(NamedTuple):
+    """A `fit`, and the filter that has `whitened` its residuals."""
+
+    fit: CurveFit
+    whitened: Callable[[Array], Array] = np.asarray
+
+
+def with_disturbance(plain: CurveFit, edges: Array, noise: str | None, iterations: int) -> Weighed:
     """The joint fit under the best disturbances that `noise` allows, or the `plain` fit itself if all are white.
 
     The plain fit has bent to follow the disturbance, so the forms are chosen again until BIC stops falling.
     """
-    best, free_run, forms = plain, plain, [WHITE] * len(plain.noise)
+    best, free_run, forms = Weighed(plain), plain, [WHITE] * len(plain.noise)
     while True:
         chosen = [_disturbance(free_run, output, edges, noise) for output in range(len(forms))]
         before, forms = forms, [one.form for one in chosen]
         if forms == before:
             return best
         start = np.concatenate([free_run.theta, *(one.theta for one in chosen)])
-        fit = Innovations(plain, edges, forms).fit(start, iterations)
-        if best is not plain and not bic(fit) < bic(best):
+        innovations = Innovations(plain, edges, forms)
+        fit = innovations.fit(start, iterations)
+        if best.fit is not plain and not bic(fit) < bic(best.fit):
             return best
-        best, free_run = fit, plain.curve.evaluate(fit.theta[: len(plain.theta)])
+        best = Weighed(fit, partial(innovations.whitened, fit.theta))
+        free_run = plain.curve.evaluate(fit.theta[: len(plain.theta)])
 
 
 def _disturbance(free_run: CurveFit, output: int, edges: Array, noise: str | None) -> DisturbanceFit:

@@ -74,3 +74,39 @@ def apply_to_rows(function, states: Array, inputs: Array, values: Array, results
         function(x.ctypes, u.ctypes, p.ctypes, result.ctypes)
         for i in range(len(result)):
             results[t, i] = result[i]
+
+
+@numba.njit(
+    (
+        *(_FUNCTION, _FUNCTION, types.boolean, _TABLE, _TABLE, _TABLE, _ROW),
+        *(types.float64, types.intp, types.boolean, types.float64[:, ::1]),
+    ),
+    cache=True,
+    error_model="numpy",
+)
+def integrate_corrected(  # type: ignore[no-untyped-def]
+    rate,
+    output,
+    has_output: bool,
+    gain: Array,
+    measured: Array,
+    inputs: Array,
+    values: Array,
+    dt: float,
+    count: int,
+    joins: bool,
+    states: Array,
+) -> None:
+    """As `integrate`, with each row's state moved by `gain` times the errors of its readings before it goes on."""
+    ahead, expected = np.empty((3, states.shape[1])), np.empty((1, measured.shape[1]))
+    for t in range(len(inputs)):
+        if has_output:
+            apply_to_rows(output, states[t : t + 1], inputs[t : t + 1], values, expected)
+        for i in range(states.shape[1]):
+            ahead[0, i], ahead[1, i] = states[t, i], np.inf
+            for j in range(measured.shape[1]):
+                if not math.isnan(measured[t, j]):
+                    ahead[0, i] += gain[i, j] * (measured[t, j] - (expected[0, j] if has_output else states[t, j]))
+        integrate(rate, inputs[t : t + 1 + joins], values, dt, count, joins, ahead)
+        for i in range(states.shape[1]):
+            states[t + 1, i] = ahead[1, i]

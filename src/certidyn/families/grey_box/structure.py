@@ -49,6 +49,9 @@ class GreyBox(Structure):
 
     `noise` is the disturbance on each output: "none" for white sensor noise, "arma" for coloured noise, or "drift" for
     that with a random walk in it. Left out, it is chosen from the residuals.
+
+    If `corrected`, each reading corrects the state as in a Kalman filter for white noise on the inputs, and the fit is
+    to the one-step error. Left out, that is done where the equation is unstable and the inputs are under feedback.
     """
 
     ode: UserFunction
@@ -61,6 +64,7 @@ class GreyBox(Structure):
     iterations: int
     restarts: int
     noise: str | None
+    corrected: bool | None
     skips_readings = True
 
     def __init__(
@@ -76,6 +80,7 @@ class GreyBox(Structure):
         iterations: int = 200,
         restarts: int = 4,
         noise: str | None = None,
+        corrected: bool | None = None,
     ) -> None:
         if noise is not None and noise not in NOISES:
             raise unknown_name("noise", str(noise), NOISES)
@@ -91,6 +96,7 @@ class GreyBox(Structure):
             iterations=as_count(iterations, "iterations", 1),
             restarts=as_count(restarts, "restarts"),
             noise=noise,
+            corrected=None if corrected is None else as_flag(corrected, "corrected"),
         )
         if output is not None and not self.initial:
             raise InputError("With an output map, name the states and guess their first values: initial={'x': 0.0}.")
@@ -107,7 +113,7 @@ class GreyBox(Structure):
 
     @property
     def kept(self) -> tuple[str, ...]:
-        return ("spread",)
+        return "spread", "correction"
 
     def describe(self) -> str:
         return f"grey-box model dx/dt = {self.ode.name}(x, u, p)"
@@ -138,6 +144,9 @@ class OdeSystem(SmoothSystem):
     """A `GreyBox` sampled every `dt`, with a number of `inputs` and sensor noise of covariance `noise_cov`.
 
     A free run starts at the model's initial state, moved by about `spread` as its first measurements suggest.
+
+    A corrected model has a `correction`, (states, outputs). The noise on each reading, or the error in predicting it,
+    then also moves the state by that gain, which keeps predictions on course where a free run cannot stay.
     """
 
     model: GreyBox
@@ -145,11 +154,13 @@ class OdeSystem(SmoothSystem):
     spread: Array
     noise_cov: Array
     dt: float
-    is_output_error = True
+    correction: Array | None = None
     skips_readings = True
 
     def __post_init__(self) -> None:
-        assign(self, spread=self.spread, noise_cov=self.noise_cov)
+        assign(self, spread=self.spread, noise_cov=self.noise_cov, correction=self.correction)
+        if self.correction is not None and self.correction.shape != (self.state_size, len(self.noise_cov)):
+            raise InputError("The correction of a grey box needs a row for each state and a column for each output.")
         assign(self, are_states=False, warmup=self.model.warmup or self.state_size)
 
     def __repr__(self) -> str:
@@ -162,6 +173,14 @@ class OdeSystem(SmoothSystem):
     @property
     def input_size(self) -> int:
         return self.inputs
+
+    @property
+    def is_output_error(self) -> bool:  # type: ignore[override]
+        return self.correction is None
+
+    @property
+    def is_corrected(self) -> bool:
+        return self.correction is not None
 
     @property
     def initial(self) -> Array:
@@ -181,7 +200,9 @@ class OdeSystem(SmoothSystem):
         sample = self.initial, np.ones(self.inputs), Values.of(self.model.parameters)
         rate, output = self._callers
         # An output map that takes whole arrays is fast as it is.
-        return compiled(rate, *sample), compiled(output, *sample) if output and not output.takes_arrays[False] else None
+        if output is None or (output.takes_arrays[False] and self.correction is None):
+            return compiled(rate, *sample), None
+        return compiled(rate, *sample), compiled(output, *sample)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process compiles for itself."""
@@ -216,6 +237,28 @@ class OdeSystem(SmoothSystem):
                         break
                     state[~np.isfinite(state)] = np.inf
                 states[t + 1] = state
+        return states
+
+    def follow(self, initial: Array, inputs: Array, measured: Array, free: Array | None = None) -> Array:
+        """As `integrate`, with the state corrected by the readings of each row if the system has a `correction`."""
+        if self.correction is None:
+            return self.integrate(initial, inputs, free)
+        model, states = self.model, np.full((len(inputs) + 1, len(initial)), np.inf)
+        states[0] = initial
+        if self.is_compiled(len(inputs)) and (model.output is None or self._pointers[1] is not None):
+            from certidyn.families.grey_box.kernels import integrate_corrected
+            from certidyn.systems.kernels import frozen
+
+            rate, output = self._pointers
+            arrays = map(frozen, (self.correction, measured, inputs, np.array(list(Values.of(model.parameters, free)))))
+            steps = self.dt, model.substeps or USUAL_SUBSTEPS, model.interpolate
+            integrate_corrected(rate, output or rate, output is not None, *arrays, *steps, states)
+            return states
+        for t in range(len(inputs)):
+            with np.errstate(all="ignore"):
+                errors = np.nan_to_num(measured[t] - self.measure(states[[t]], inputs[[t]], free)[0])
+                corrected = states[t] + self.correction @ errors
+            states[t + 1] = self.integrate(corrected, inputs[t : t + 1 + model.interpolate], free)[1]
         return states
 
     def integrate_each(self, initials: Array, inputs: Array, frees: Array) -> Callable[[int], Array]:
@@ -258,7 +301,12 @@ class OdeSystem(SmoothSystem):
             return self._advance(lambda x, u: self._callers[0].many(x, u, values), states.T, inputs.T, None).T
 
     def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
-        return self.integrate(initial, inputs)
+        if noise is None or self.correction is None:
+            return self.integrate(initial, inputs)
+        states = [initial]
+        for t, moved in enumerate(noise @ self.correction.T):
+            states.append(self.integrate(states[-1] + moved, inputs[t : t + 1 + self.model.interpolate])[1])
+        return np.array(states)
 
     def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
         outputs = self.measure(states, held_to_end(inputs))
@@ -272,16 +320,16 @@ class OdeSystem(SmoothSystem):
             start[:outputs], free[:outputs] = first_readings(run.measured[:rows], start[:outputs]), True
 
         def respond(state: Array) -> Array:
-            return self.measure(self.integrate(state, inputs[:rows])[:-1], inputs[:rows])
+            return self.measure(self.follow(state, inputs[:rows], run.measured[:rows])[:-1], inputs[:rows])
 
         start = likeliest_state(respond, run.measured[:rows], self.noise_cov, start, self.spread * free)
-        return self.integrate(start, inputs)[rows:]
+        return self.follow(start, inputs, run.measured)[rows:]
 
     def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
         return super().equilibrium(inputs, self.initial if near is None else near)
 
     def predict(self, run: Trajectory, horizon: int) -> Array:
-        return corrected_simulation(self, run, horizon)
+        return corrected_simulation(self, run, horizon) if self.is_output_error else super().predict(run, horizon)
 
     def _advance(self, rate: Callable[[Array, Array], Array], x: Array, u: Array, following: Array | None) -> Array:
         count = self.model.substeps or USUAL_SUBSTEPS

@@ -14,6 +14,7 @@ from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.gaussian import Gaussian
 from certidyn.estimation.options import Options
+from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.residual_checks import check_residuals
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -65,6 +66,8 @@ def fit_network(structure: NonlinearStateSpace, runs: Sequence[Trajectory], opti
             races.append(Race(sample, structure.order, structure.units, budget, rng))
         choice = choose(races)
         result = _result(structure, choice, runs, options)
+    if reasons := _undetermined(runs):
+        result = replace(result, certificate=result.certificate.without_bound(*reasons), rivals=None)
     notes = [_account(choice), *([] if limits is None else [SATURATES])]
     return replace(result, notes=tuple(notes))
 
@@ -85,6 +88,13 @@ def _check(structure: NonlinearStateSpace, runs: Sequence[Trajectory]) -> None:
     for name, column in zip(runs[0].names + runs[0].input_names, np.hstack([measured, driven]).T, strict=True):
         if np.fmin.reduce(column) == np.fmax.reduce(column):
             raise InputError(f"The channel {name} is constant, so it shows no dynamics. Vary it, or leave it out.")
+
+
+def _undetermined(runs: Sequence[Trajectory]) -> tuple[str, ...]:
+    """Why the log determines not even the simplest regression, as where inputs move together. A ridge would hide it."""
+    parts = [part for run in first_rows(runs, MOST_VALUES // 10) for part in filled(run)]
+    certificate = fit_regression(ARX(1, 1, 1), parts, Options(0.95, Noise())).certificate
+    return certificate.reasons if certificate.grade == "none" else ()
 
 
 def _dead_times(structure: NonlinearStateSpace, runs: Sequence[Trajectory]) -> list[tuple[int, ...]]:
@@ -202,11 +212,11 @@ def _account(choice: Choice) -> Note:
     if not choice.chosen.network.units:
         return Note(
             "linear start",
-            f"None of {choice.race.tried} nonlinear models did clearly better on held-out rows than the linear start, "
-            f"whose error is {share(choice.linear)} of the outputs' spread, so that is the model.",
+            f"None of {choice.race.tried} nonlinear models did clearly better on held-out rows than the best linear "
+            f"one, whose error is {share(choice.linear)} of the outputs' spread, so that is the model.",
         )
     return Note(
         "search",
         f"{choice.race.tried} models were tried, with a quarter of the rows held out. The error on those is "
-        f"{share(choice.held_out)} of the outputs' spread, against {share(choice.linear)} for the linear start.",
+        f"{share(choice.held_out)} of the outputs' spread, against {share(choice.linear)} for the best linear one.",
     )

@@ -77,13 +77,21 @@ class Network(NamedTuple):
         bends = 1 - np.tanh(self.W @ np.concatenate([state, inputs, [1.0]])) ** 2
         return np.asarray((self.M[:, :size] + self.M[:, size:] * bends @ self.W)[:, :-1])
 
-    def settled(self, inputs: Array, rows: int) -> Array | None:
-        """The steady state under constant inputs, by Newton's method from where so many `rows` of them lead."""
+    def settled(self, inputs: Array, rows: int, anchors: Array) -> Array | None:
+        """A steady state under constant inputs, sought from where so many `rows` of them lead, and then the `anchors`.
+
+        The units are bounded, so there is one, but the model may circle around it.
+        """
         order = self.order
-        state = self.run(np.zeros((1, order)), np.array([[0, rows]]), np.tile(inputs, (rows, 1)))[0][-1, :order]
-        for _ in range(NEWTON_STEPS if np.isfinite(state).all() else 0):
+        path = self.run(np.zeros((1, order)), np.array([[0, rows]]), np.tile(inputs, (rows, 1)))[0][:, :order]
+        starts = (path[-1], path.mean(axis=0), *anchors) if np.isfinite(path).all() else anchors
+        return next((state for start in starts if (state := self._newton(start, inputs)) is not None), None)
+
+    def _newton(self, state: Array, inputs: Array) -> Array | None:
+        order = self.order
+        for _ in range(NEWTON_STEPS):
             drift = self.apply(state[None], inputs[None])[0, :order] - state
-            if np.abs(drift).max() < 1e-11:
+            if np.abs(drift).max() < 1e-11 * max(np.abs(state).max(), 1):
                 return state
             move = np.linalg.lstsq(np.eye(order) - self.slopes(state, inputs)[:order, :order], drift)[0]
             state = state + move / max(np.linalg.norm(move) / (1 + np.linalg.norm(state) / 2), 1)
@@ -102,6 +110,10 @@ class Network(NamedTuple):
     @property
     def units(self) -> int:
         return len(self.W)
+
+    def without_last_state(self) -> "Network":
+        last = self.order - 1
+        return Network(np.delete(np.delete(self.M, last, axis=0), last, axis=1), np.delete(self.W, last, axis=1), last)
 
     def with_input_lag(self, pole: float) -> "Network":
         """A linear network with one more state: a lag through which its strongest mix of inputs passes."""

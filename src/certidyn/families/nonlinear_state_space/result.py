@@ -1,9 +1,10 @@
 """The result of a nonlinear state-space fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.result import Result
@@ -24,6 +25,10 @@ class NetworkResult(Result):
     @property
     def equations_heading(self) -> str:
         return ""
+
+    def linearise(self, state: ArrayLike | None = None, inputs: ArrayLike | None = None) -> Result:
+        """A `state` is in this model's own basis, so the rivals then have no part in the bounds."""
+        return Result.linearise(self if state is None else replace(self, rivals=None), state, inputs)
 
     def family_sections(self) -> list[Section]:
         return [self._across_range]

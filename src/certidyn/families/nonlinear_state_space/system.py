@@ -109,13 +109,13 @@ class NetworkSystem(SmoothSystem):
 
     def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
         """Rival fits have bases of their own, so `near` is not used: the search starts where the model settles."""
-        state = self.network.settled(self._standard(inputs), SETTLING_ROWS)
+        state = self.network.settled(self._standard(inputs), SETTLING_ROWS, self.anchors)
         return None if state is None else np.append(state, inputs.repeat(self.shifts))
 
     def steady_response(self, inputs: Array) -> tuple[Array, Array, Array]:
         """The outputs, the gains and the poles at the steady state under some inputs; NaN if none is found."""
         order, count, standard = self.order, self.input_size, self._standard(inputs)
-        state = self.network.settled(standard, SETTLING_ROWS)
+        state = self.network.settled(standard, SETTLING_ROWS, self.anchors)
         if state is None:
             size = len(self.noise_cov)
             return np.full(size, np.nan), np.full((size, count), np.nan), np.full(order, np.nan)

@@ -1,9 +1,8 @@
 """A motor or an axis: an inertia with viscous and Coulomb friction."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,13 @@ from certidyn.data.functions import UserFunction
 from certidyn.data.gaps import interpolated
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options
-from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.families.grey_box.fit import fit_grey_box
 from certidyn.families.grey_box.structure import GreyBox
-from certidyn.families.physical.ready import FEWEST_ROWS, ReadyModel
+from certidyn.families.physical.ready import ReadyModel
 from certidyn.systems.parameters import Guesses, Parameter, as_parameters
 
-CREEP, MOVING = 0.005, 0.04  # of the top speed
-FIRST_ITERATIONS = 20
-MOST_MOVES = 30  # the longest
+CREEP = 0.005  # of the top speed
 NEAR = 1.2  # the least averaging whose misfit is within this factor of the best is taken
 SPAN_SHARES = (1 / 2000, 1 / 500, 1 / 120, 1 / 30)  # of a stretch
 
@@ -36,15 +32,6 @@ def speed_rate(x: Array, u: Array, p: Any) -> list[float]:
     return [(u[0] - p.viscous * x[0] - p.coulomb * np.tanh(x[0] / p.creep) - p.offset) / p.inertia]
 
 
-def guided_position_rates(x: Array, u: Array, p: Any) -> list[float]:
-    return [x[1], (u[0] - p.viscous * x[1] - p.coulomb * u[1] - p.offset) / p.inertia]
-
-
-def guided_speed_rate(x: Array, u: Array, p: Any) -> list[float]:
-    return [(u[0] - p.viscous * x[0] - p.coulomb * u[1] - p.offset) / p.inertia]
-
-
-GUIDED = {"position": guided_position_rates, "speed": guided_speed_rate}
 EQUATIONS = {
     "position": UserFunction("certidyn.axis_position", position_rates),
     "speed": UserFunction("certidyn.axis_speed", speed_rate),
@@ -103,49 +90,10 @@ class Axis(ReadyModel):
         }
         speed = {"speed": math.copysign(max(abs(speeds[0]), 0.05 * top), speeds[0])}
         initial = {"position": 0.0} | speed if measures == "position" else speed
-        model = GreyBox(EQUATIONS[measures], self.with_given(guesses), initial=initial, noise="none", restarts=0)
-        if self.noise == "none":
-            return fit_grey_box(model, runs, options)
-        free_run: Any = fit_grey_box(replace(model, iterations=FIRST_ITERATIONS), runs, options)
-        if self.noise is None and free_run.converged and "whiteness" not in free_run.certificate.failed:
-            return free_run
-        # Under a disturbance the free run turns at the wrong times, so the moves are taken one by one as measured.
-        moves = [move for part in parts for move in _moves(part, measures, share, MOVING * top)]
-        moves = sorted(moves, key=len)[-MOST_MOVES:]
-        if len({move.drive[0, 1] for move in moves}) < 2 - is_one_way:
-            return fit_grey_box(replace(model, noise=self.noise), runs, options)
-        ode = UserFunction.of(GUIDED[measures], "ode")
-        guided: Any = fit_grey_box(
-            replace(model, ode=ode, parameters=free_run.fitted, noise=self.noise), moves, options
-        )
-        structure = replace(free_run.structure, parameters=guided.fitted, noise=guided.structure.noise)
-        result: Result = replace(
-            guided,
-            structure=structure,
-            system=replace(free_run.system, model=structure),
-            channels=free_run.channels,
-            source=Source(tuple(runs), None),
-        )
-        return result
-
-
-def _moves(part: Trajectory, measures: str, share: float, slowest: float) -> list[Trajectory]:
-    """The stretches in which the axis keeps moving one way, with that direction as a second input."""
-    from scipy.ndimage import uniform_filter1d
-
-    values = interpolated(part.measured, len(part))[:, 0]
-    speed = np.gradient(values, part.dt) if measures == "position" else values
-    speed = uniform_filter1d(speed, round(share * len(part)) | 1, mode="nearest")
-    direction = np.sign(speed) * (np.abs(speed) > slowest)
-    whole = Trajectory(
-        outputs=part.measured,
-        inputs=np.column_stack([part.drive, direction]),
-        dt=part.dt,
-        names=part.names,
-        setpoints=part.setpoints,
-    )
-    edges = itertools.pairwise([0, *np.flatnonzero(np.diff(direction)) + 1, len(part)])
-    return [whole[first:last] for first, last in edges if direction[first] and last - first >= FEWEST_ROWS]
+        # Under an unlogged force or a controller, a free run turns at the wrong times, so the readings correct it.
+        settings: dict[str, Any] = {"noise": self.noise, "corrected": self.noise != "none", "restarts": 0}
+        model = GreyBox(EQUATIONS[measures], self.with_given(guesses), initial=initial, **settings)
+        return fit_grey_box(model, runs, options)
 
 
 def _balance(parts: list[Trajectory], measures: str, share: float) -> tuple[float, Array, Array]:

@@ -54,7 +54,7 @@ KINDS = (
         "Assessment",
         "estimation.results.assessment:Assessment",
         "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change "
-        "step_band leaves_band bounded spectrum steps remainder",
+        "step_band leaves_band bounded spectrum steps remainder remedies",
     ),
     Kind("Remainder", "estimation.results.remainder:Remainder", "frequencies noise found error"),
     Kind(
@@ -132,7 +132,7 @@ KINDS = (
     Kind(
         "GreyBox",
         "families.grey_box.structure:GreyBox",
-        "ode parameters initial output interpolate substeps warmup iterations restarts noise",
+        "ode parameters initial output interpolate substeps warmup iterations restarts noise corrected",
     ),
     Kind("Jump", "families.jump.structure:Jump", "A B modes noise offset"),
     Kind("HiddenJump", "families.jump.structure:HiddenJump", "hidden noise restarts rng offset"),
@@ -173,7 +173,7 @@ KINDS = (
         "delays about arguments frequencies centres widths functions products",
     ),
     Kind("FeatureSystem", "families.features.system:FeatureSystem", "coefficients terms lifting noise_cov dt"),
-    Kind("OdeSystem", "families.grey_box.structure:OdeSystem", "model inputs spread noise_cov dt"),
+    Kind("OdeSystem", "families.grey_box.structure:OdeSystem", "model inputs spread noise_cov dt correction"),
     Kind("HiddenJumpSystem", "families.jump.hidden_system:HiddenJumpSystem", JUMP_SYSTEM),
     Kind("JumpSystem", "families.jump.system:JumpSystem", JUMP_SYSTEM),
     Kind("NARXSystem", "families.narx.system:NARXSystem", "products coefficients limits inputs noise_cov dt warmup"),

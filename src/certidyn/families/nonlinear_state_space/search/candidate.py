@@ -65,9 +65,9 @@ class Candidate:
             units=self.sizes,
             reach=FIRST_REACH,
         )
-        return self._at(point) if math.isfinite(point.cost) else self, point.cost, steps
+        return self.at(point) if math.isfinite(point.cost) else self, point.cost, steps
 
-    def _at(self, point: Trial) -> "Candidate":
+    def at(self, point: Trial) -> "Candidate":
         """In the basis in which the states are uncorrelated and of unit variance, and their steps are uncorrelated."""
         states = point.table[:, : point.network.order]
         centre = states.mean(axis=0)

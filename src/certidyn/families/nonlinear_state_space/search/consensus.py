@@ -10,22 +10,30 @@ from dataclasses import replace
 
 import numpy as np
 
+from certidyn.data.arrays import Array
 from certidyn.families.nonlinear_state_space.search.candidate import Candidate
 from certidyn.families.nonlinear_state_space.search.race import SHARPNESS, Race
 from certidyn.families.nonlinear_state_space.search.sample import in_pieces
 
 PUPILS, ITERATIONS, FEWEST_UNITS = 2, 30, 8
 WEIGHT = 3.0  # of all the rearranged rows against the record, if the members agree on them
+LINEAR_VOTE = 4.0  # the power of the ratio of held-out errors
+TRIMMED = 0.3  # of the votes, at each end
 
 
-def consensus(members: Sequence[Candidate], race: Race) -> Candidate:
-    """The members that are nearest the median go on to learn it, and the one that learns it best is returned."""
+def consensus(members: Sequence[Candidate], linear: Candidate, race: Race) -> Candidate:
+    """The members that are nearest the median go on to learn it, and the one that learns it best is returned.
+
+    Each has one vote, since luck has a large part in their ranks. The `linear` model votes too, by how near it comes
+    to their typical error.
+    """
     sample, signals = race.whole, race.whole.signals
     inputs, edges = sample.rearranged
-    tables, responses = zip(*map(sample.run_rearranged, members), strict=True)
-    median = np.median(np.clip(responses, *sample.limits), axis=0)
-    gaps = np.abs(np.clip(responses, *sample.limits) - median).mean(axis=2)
     error = np.median([one.held_out for one in members]) + 1e-12
+    tables, runs = zip(*map(sample.run_rearranged, [*members, linear]), strict=True)
+    responses = np.clip(runs, *sample.limits)
+    median = _middle(responses, np.append(np.ones(len(members)), (error / linear.held_out) ** LINEAR_VOTE))
+    gaps = np.abs(responses[:-1] - median).mean(axis=2)
     trust = 1 / (1 + np.median(gaps / error, axis=0) ** 2)
     pieces = in_pieces(replace(signals, inputs=inputs, outputs=median, edges=edges), sample.swing).edges
     problem = replace(
@@ -48,3 +56,12 @@ def consensus(members: Sequence[Candidate], race: Race) -> Candidate:
         pupils.append((cost, pupil))
     best = min(pupils, key=lambda pair: pair[0])[1]
     return replace(best, starts=best.starts[: len(signals.edges)])
+
+
+def _middle(responses: Array, votes: Array) -> Array:
+    """A weighted median over the first axis, which is smoothed by taking the mean of the middle votes."""
+    order = responses.argsort(axis=0)
+    shares = (votes / votes.sum())[order]
+    above = shares.cumsum(axis=0)
+    kept = above.clip(TRIMMED, 1 - TRIMMED) - (above - shares).clip(TRIMMED, 1 - TRIMMED)
+    return np.asarray(np.average(np.take_along_axis(responses, order, axis=0), axis=0, weights=kept))

@@ -61,6 +61,11 @@ class Race:
         return min((one for one in self.linear if one.score <= near), key=lambda one: (one.network.order, one.score))
 
     @property
+    def committee(self) -> Candidate | None:
+        """The linear committee's plant, unless the order is stated."""
+        return None if self.order else self._ranked(self.sample.committee, self.sample)
+
+    @property
     def least(self) -> float:
         return min((one.score for one in self.pool + self.linear), default=math.inf)
 
@@ -108,8 +113,11 @@ class Race:
         return self.scored(self._descended(candidate, self.sample, iterations), self.sample)
 
     def scored(self, candidate: Candidate, sample: Sample) -> Candidate:
+        self.budget.spend(candidate.network, FIRST_ROWS // 2, SCORING)
+        return self._ranked(candidate, sample)
+
+    def _ranked(self, candidate: Candidate, sample: Sample) -> Candidate:
         network = candidate.network
-        self.budget.spend(network, FIRST_ROWS // 2, SCORING)
         held_out, trained = sample.errors(candidate)
         excursion = self.whole.excursion(candidate)
         allowed = max(MOST_EXCURSION, 2 * min((one.excursion for one in self.linear), default=math.inf))

@@ -8,13 +8,18 @@ import numpy as np
 
 from certidyn.data.arrays import Array, column_range
 from certidyn.estimation.results.boundedness import excursion, rearranged
+from certidyn.families.committee.committee import Committee
+from certidyn.families.committee.poles import pole_sets
 from certidyn.families.nonlinear_state_space.free_run_error import EXACT, FreeRunError
+from certidyn.families.nonlinear_state_space.network import MOST_WEIGHTS, Network
 from certidyn.families.nonlinear_state_space.search.candidate import Candidate
 from certidyn.families.state_space.signals import Signals
+from certidyn.families.state_space.subspace import SubspaceModels
 
 PIECE_ROWS, PIECE_SWINGS = 1000, 30  # a long run is cut into pieces of at least so many rows, and so many swings
 FEWEST_BLOCKS = 16
 MOST_WINDOWS = 48
+REACH = 1.4  # times the logged moves: a model is soon used a little beyond its log
 SLOWEST = 8  # a mode that lasts more swings than this must earn its place
 
 
@@ -43,6 +48,20 @@ class Sample:
     def measured(self) -> Array:
         """The outputs, with NaN where a reading is missing."""
         return np.where(self.signals.is_read, self.signals.outputs, np.nan)
+
+    @cached_property
+    def committee(self) -> Candidate:
+        """The plant of the linear committee, which has seen every row, as a network without units."""
+        signals = self.signals
+        plant, direct = Committee.of(signals, pole_sets(SubspaceModels(signals, 1))).plant
+        errors = self.measured - plant.states(signals) @ plant.C.T - signals.inputs @ direct.T
+        levels = np.nansum(errors, axis=0) / signals.readings
+        M = np.block([[plant.A, plant.B, np.zeros((len(plant.A), 1))], [plant.C, direct, levels[:, None]]])
+        network = Network(M, np.zeros((0, M.shape[1])), len(plant.A))
+        while network.theta.size > MOST_WEIGHTS and network.order > 1:  # the states are balanced, the weakest last
+            network = network.without_last_state()
+        point = self.problem(np.zeros(1), whole=True).trial(network, plant.starts[:, : network.order])
+        return Candidate.of(network, point.starts).at(point)
 
     def thinned(self, rows: int) -> "Sample":
         """About so many rows, as whole pieces that are spread evenly over the record; itself if it has few more."""
@@ -107,8 +126,11 @@ class Sample:
 
     @cached_property
     def rearranged(self) -> tuple[Array, Array]:
-        """Inputs that the log could have had, laid end to end, and their edges."""
-        edges, inputs = _end_to_end(rearranged(self.signals.inputs, self.swing))
+        """Inputs that the log could have had, laid end to end, and their edges. Each order ends with larger moves."""
+        orders = rearranged(self.signals.inputs, self.swing)
+        for inputs in orders:
+            inputs[-len(inputs) // 4 :] *= REACH
+        edges, inputs = _end_to_end(orders)
         return inputs, edges
 
     def run_rearranged(self, candidate: Candidate) -> tuple[Array, Array]:
