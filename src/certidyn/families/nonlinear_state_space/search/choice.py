@@ -67,9 +67,11 @@ def choose(races: Sequence[Race]) -> Choice:
     members = [
         race.finished(one, 15) for rank, one in enumerate(members) if not rank or race.budget.spent < SHORT_FINISHED
     ]
-    pupil = race.scored(consensus(members, linear, race), race.whole)
-    is_sound = math.isfinite(pupil.score) and pupil.held_out < linear.held_out
-    chosen = replace(pupil, held_out=held_out) if is_sound else members[0]
+    chosen = members[0]
+    if (pupil := consensus(members, linear, race)) is not None:
+        pupil = race.scored(pupil, race.whole)
+        if math.isfinite(pupil.score) and pupil.held_out < linear.held_out:
+            chosen = replace(pupil, held_out=held_out)
     return Choice(race, chosen, [one for one in members if one is not chosen], held_out, linear.held_out)
 
 

@@ -15,24 +15,28 @@ from certidyn.families.nonlinear_state_space.search.candidate import Candidate
 from certidyn.families.nonlinear_state_space.search.race import SHARPNESS, Race
 from certidyn.families.nonlinear_state_space.search.sample import in_pieces
 
+FEWEST_MEMBERS = 3
 PUPILS, ITERATIONS, FEWEST_UNITS = 2, 30, 8
 WEIGHT = 3.0  # of all the rearranged rows against the record, if the members agree on them
 LINEAR_VOTE = 4.0  # the power of the ratio of held-out errors
 TRIMMED = 0.3  # of the votes, at each end
 
 
-def consensus(members: Sequence[Candidate], linear: Candidate, race: Race) -> Candidate:
+def consensus(members: Sequence[Candidate], linear: Candidate, race: Race) -> Candidate | None:
     """The members that are nearest the median go on to learn it, and the one that learns it best is returned.
 
     Each has one vote, since luck has a large part in their ranks. The `linear` model votes too, by how near it comes
-    to their typical error.
+    to their typical error. There is nothing to learn from so few members unless that vote counts.
     """
     sample, signals = race.whole, race.whole.signals
     inputs, edges = sample.rearranged
     error = np.median([one.held_out for one in members]) + 1e-12
+    votes = np.append(np.ones(len(members)), (error / linear.held_out) ** LINEAR_VOTE)
+    if len(members) < FEWEST_MEMBERS and votes[-1] <= TRIMMED * votes.sum():
+        return None
     tables, runs = zip(*map(sample.run_rearranged, [*members, linear]), strict=True)
     responses = np.clip(runs, *sample.limits)
-    median = _middle(responses, np.append(np.ones(len(members)), (error / linear.held_out) ** LINEAR_VOTE))
+    median = _middle(responses, votes)
     gaps = np.abs(responses[:-1] - median).mean(axis=2)
     trust = 1 / (1 + np.median(gaps / error, axis=0) ** 2)
     pieces = in_pieces(replace(signals, inputs=inputs, outputs=median, edges=edges), sample.swing).edges
