@@ -60,7 +60,9 @@ def remaining_error(system: LinearSystem, runs: Sequence[Trajectory]) -> float |
     for output, is_read in enumerate(np.isfinite(errors).T):
         if is_read.sum() >= FEWEST_READINGS:
             signals = np.column_stack([inputs, response[:, output]])
-            linear, bent = _terms(np.nan_to_num(signals, nan=np.nanmean(response[:, output])), impulses[:, output])
+            linear, bent = _terms(
+                np.where(np.isnan(signals), np.nanmean(signals, axis=0), signals), impulses[:, output]
+            )
             own = errors[is_read, output]
             shares.append(_held_out(own, linear[is_read], np.hstack([linear, bent])[is_read]))
     return float(np.exp(np.mean(np.log(shares)))) if shares else None

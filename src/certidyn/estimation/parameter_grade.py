@@ -99,7 +99,7 @@ def certify_parameters(
     variance = sums.total[-1, -1] / freedom + resolution**2
     spread = Spread.of_parameters(estimate[0], Linearisation(sums.batches / variance), freedom, options.confidence)
     if misfit is not None:
-        further = np.linalg.qr(misfit()[:, :count], mode="r")[:, None]
+        further = np.asarray(np.linalg.qr(misfit()[:, :count], mode="r"))[:, None]
         spread = replace(spread, deviations=np.concatenate([spread.deviations, further]))
     if weak.strength < NEARLY_DEPENDENT and len(weak.terms) > 1:
         reasons.append(f"The data can hardly tell {names} apart: they are known far better together than one by one.")

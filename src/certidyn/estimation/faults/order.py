@@ -105,7 +105,8 @@ def out_of_order(run: Trajectory) -> list[Symptom]:
     if late.share < turned.share:
         rows = np.arange(len(run) - lead - 1)
         mended = run.measured[rows], np.take_along_axis(run.drive, rows[:, None] + (lead + 1) * chosen, axis=0)
-        found = [Symptom("late input", run.input_names[index], lead) for index in np.flatnonzero(chosen * is_late)]
+        names = [run.input_names[index] for index in np.flatnonzero(chosen * is_late)]
+        found = [Symptom("late input", name, float(lead)) for name in names]
     else:
         mended, found = (run.measured[::-1], run.drive[::-1]), [Symptom("reversed")] if is_reversed else []
     return found if found and not fed_back_inputs([run.channels.run(*mended)]) else []

@@ -250,7 +250,8 @@ class OdeSystem(SmoothSystem):
             from certidyn.systems.kernels import frozen
 
             rate, output = self._pointers
-            arrays = map(frozen, (self.correction, measured, inputs, np.array(list(Values.of(model.parameters, free)))))
+            values = frozen(np.array(list(Values.of(model.parameters, free))))
+            arrays = frozen(self.correction), frozen(measured), frozen(inputs), values
             steps = self.dt, model.substeps or USUAL_SUBSTEPS, model.interpolate
             integrate_corrected(rate, output or rate, output is not None, *arrays, *steps, states)
             return states
