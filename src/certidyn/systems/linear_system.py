@@ -467,7 +467,14 @@ class LinearSystem(System):
 
     def initial_state(self, run: Trajectory) -> Array:
         """The state at a run's first row that best explains its first `warmup` rows, given any prior."""
-        form, head = self.innovation_form(), run[: self.warmup]
+        head = run[: self.warmup]
+        key = head.measured.tobytes(), head.drive.tobytes()
+        if (known := vars(self).get("_last_start")) is None or known[0] != key:
+            known = vars(self)["_last_start"] = key, self._likeliest_start(head)  # each score asks for the same one
+        return np.array(known[1])
+
+    def _likeliest_start(self, head: Trajectory) -> Array:
+        form = self.innovation_form()
         if np.isnan(head.drive[:-1]).any():
             raise InputError(f"The first {self.warmup} rows set the initial state, and lack an input. Cut them off.")
         mean = np.zeros(self.state_size) if self.state_mean is None else self.state_mean
