@@ -174,10 +174,12 @@ class Evidence:
     @property
     def is_sharp(self) -> bool:
         """Whether the intervals are narrow for everything that matters."""
-        if self.has_response:
-            is_narrow = all(gain.is_sharp for gain in self.effects) if self.effects else self.doubt < SHARP
-            return is_narrow and not self.wide_proofs
         dynamics, blocks = self.result.dynamics, self.result.certificate.per_block
+        if self.effects:
+            return all(gain.is_sharp for gain in self.effects) and not self.wide_proofs
+        if dynamics is not None and self.has_response:
+            low, high = dynamics.radius_range
+            return self.doubt < SHARP and not low < 1 < high  # a mode whose damping may be nil is not known well
         if max(block.typical_radius for block in blocks if block.grade != "none") < SHARP_RADIUS:
             return True
         is_close = max(self.fitted_error, self.error) < FOLLOWS_LOG

@@ -8,7 +8,7 @@ from certidyn.data.notes import as_notes
 from certidyn.estimation.results import findings
 from certidyn.estimation.results.assessment import VALIDATION
 from certidyn.estimation.results.causes import cause_notes, objection
-from certidyn.estimation.results.evidence import Evidence
+from certidyn.estimation.results.evidence import FOLLOWS_LOG, Evidence
 from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.text import number
 
@@ -103,8 +103,14 @@ def _error_sentence(evidence: Evidence) -> str:
     rows = (
         "the fitted rows" if unseen is None else "the validation log" if unseen.data == VALIDATION else "held-out rows"
     )
-    share = "under 1%" if error < 0.01 else f"{error:.0%}" if error < 10 else f"{number(error, 2)} times"
-    return f" On {rows}, its free run errs by {share}{' of' * (error < 10)} the signal's spread."
+    sentence = f" On {rows}, its free run errs by {_percent(error)} of the signal's spread"
+    if max(error, FOLLOWS_LOG) < evidence.fitted_error < math.inf:
+        sentence += f", and on the fitted rows by {_percent(evidence.fitted_error)}"
+    return f"{sentence}."
+
+
+def _percent(share: float) -> str:
+    return "under 1%" if share < 0.01 else f"{share:.0%}"
 
 
 def _time_scales(result: Fitted) -> str:
