@@ -79,6 +79,15 @@ def test_logs_that_simulate_well_are_usable_though_a_gain_is_open(shared_data):
         assert len(str(result).splitlines()) <= 36
 
 
+def test_a_fit_for_simulation_only_gets_no_settings():
+    inputs = np.repeat(np.random.default_rng(0).choice([-1.0, 1.0], 40), 5)
+    outputs = Plant(1.0, 0.0, (4000.0,)).simulate(inputs) + 0.0006 * np.random.default_rng(1).standard_normal(200)
+    result = cd.fit(cd.Trajectory(outputs=outputs, inputs=inputs), cd.StateSpace(1))
+    assert result.verdict.usable and not result.verdict.usable_for_control
+    with pytest.raises(cd.InputError, match="gain is open"):
+        cd.pid(result)
+
+
 def test_a_start_that_dies_away_is_no_effect_of_the_input():
     rng = np.random.default_rng(0)
     states = 50 * 0.95 ** np.arange(400) + 0.01 * np.convolve(rng.standard_normal(400), 0.95 ** np.arange(400))[:400]

@@ -75,10 +75,10 @@ def pid(
     steps, by default that of the log. `output_span` and `input_span` are the values at 0% and 100%, for a gain in
     percent of span; the input's are by default 0 and 100.
     """
-    if isinstance(source, Result) and not source.verdict.usable:
+    if isinstance(source, Result) and not source.verdict.usable_for_control:
         verdict = source.verdict
         reasons = [
-            f"The model's verdict is {verdict.level}, so settings from it could not be trusted.",
+            f"Settings from this model could not be trusted. Its verdict is {verdict.level}.",
             verdict.summary,
         ]
         raise InputError(" ".join([*reasons, *verdict.findings[:2]]))

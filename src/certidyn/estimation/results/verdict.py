@@ -1,7 +1,7 @@
 """Whether a model is any good, for what, and what to do next. The grade says only how its bound was obtained."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from certidyn.data.notes import as_notes
@@ -28,11 +28,16 @@ class Verdict:
     level: Level
     summary: str
     findings: tuple[str, ...]
+    simulation_only: bool = False  # it is usable, but no gain is established
 
     @property
     def usable(self) -> bool:
         """Whether the model is fit for simulation or for the design of controllers. The summary says for which."""
         return self.level in ("good", "fair")
+
+    @property
+    def usable_for_control(self) -> bool:
+        return self.usable and not self.simulation_only
 
     def __str__(self) -> str:
         return "\n".join([f"{self.level.capitalize()}: {self.summary}", *self.findings])
@@ -50,7 +55,7 @@ def judge(result: Fitted) -> Verdict:
     evidence = Evidence(result)
     verdict = _refusal(evidence) or _approval(evidence)
     summary = verdict.summary + _error_sentence(evidence) + (_time_scales(result) if verdict.usable else "")
-    return Verdict(verdict.level, summary, (*causes, *verdict.findings, *findings.of(evidence)))
+    return replace(verdict, summary=summary, findings=(*causes, *verdict.findings, *findings.of(evidence)))
 
 
 def _refusal(evidence: Evidence) -> Verdict | None:
@@ -92,7 +97,7 @@ def _approval(evidence: Evidence) -> Verdict:
         summary = "Fit for prediction and cautious control design within the operating range."
         if result.channels.inputs and evidence.error < math.inf and not is_unstable:
             causes.append(findings.DISTURBED)
-    return Verdict("fair", summary, tuple(causes))
+    return Verdict("fair", summary, tuple(causes), simulation_only=not evidence.is_pinned)
 
 
 def _error_sentence(evidence: Evidence) -> str:

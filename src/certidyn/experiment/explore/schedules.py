@@ -112,7 +112,7 @@ def _next_epoch(setting: Setting, pilot: Result) -> Array:
     is_regression = isinstance(pilot.structure, Regression) and pilot.structure.linear_in
     is_aimed = isinstance(demand, Tolerance) and demand.is_about_behaviour and pilot.certificate.grade != "proven"
     if is_aimed or not is_regression:
-        if not pilot.verdict.usable:
+        if not pilot.verdict.usable_for_control:
             raise InputError("The model cannot be relied on yet.")
         length = int(max(min(AIMED_GROWTH * done, left), GROWTH * done, FIRST_EPOCH))
         return setting.aimed(pilot, replace(limits, steps=length * limits.hold))

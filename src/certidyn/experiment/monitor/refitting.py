@@ -130,7 +130,7 @@ class Refitting:
             return False
         if criterion.band and 2 * np.pi * criterion.band[1] > fastest:
             return False
-        if result.certificate.grade == "none" or not result.verdict.usable:  # a slow plant has yet to show itself
+        if not result.verdict.usable_for_control:  # a slow plant has yet to show itself
             return True
         if result.assessment.fed_back:  # a block's input would hold that block's noise
             return False
