@@ -160,7 +160,8 @@ def fit_notes(source: System | Result, channels: Channels) -> list[Note]:
     if not isinstance(source, Result):
         return []
     verdict, ranges = source.verdict, source.operating_range
-    notes = [] if verdict.usable else [Note("verdict", f"The model's verdict is {verdict.level}: {verdict.summary}")]
+    warning = Note("verdict", f"The model's verdict is {verdict.level}: {verdict.summary}")
+    notes = [] if verdict.usable_for_control else [warning]
     notes += [Note(finding.code, f"From the fit: {finding}") for finding in as_notes(verdict.findings)]
     covered = ", ".join(f"{name} {span(*ranges[name])}" for name in (*channels.measured, *channels.manipulated)[:8])
     return [*notes, Note("logged", f"The loop is untested outside the logged range: {covered}.")]

@@ -11,6 +11,7 @@ from certidyn.data.arrays import Array, as_count, as_signal
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory, unchecked
 from certidyn.estimation.results.draws import Draws, draws_of, longest_warmup
+from certidyn.estimation.results.evidence import Evidence
 from certidyn.estimation.results.fitted import Fitted
 from certidyn.estimation.results.scores import FREE_RUN
 from certidyn.estimation.results.sections import Printed, Section, Table
@@ -30,7 +31,7 @@ FREE_RUN_REACH = (
     1 / 8
 )  # of the log: the horizon for which a free run's error stands, half way through the held-out rows
 RUNAWAY = 3.0  # spreads of the signal; a larger error is an unstable plant's, whose band grows by itself
-HEAVY_TAILS = 5  # degrees of freedom of the errors, where a check contradicts the model or its Gaussian noise
+HEAVY_TAILS = 5  # degrees of freedom of the errors, where a check rejects the form: its misfit comes in bursts
 PROBES, MOST_STRETCH = 8, 3.0  # paths that show how a draw changes the noise's reach; the largest factor on it
 
 
@@ -93,7 +94,7 @@ def forecast(result: Fitted, run: Trajectory, inputs: ArrayLike | None, steps: i
         low = np.sort(np.where(np.isfinite(ordered), ordered, -np.inf), axis=0)[outside]
         high = np.sort(np.where(np.isfinite(ordered), ordered, np.inf), axis=0)[-1 - outside]
     time = run.start + run.dt * (len(run) + np.arange(len(value)))
-    quantile = scipy.special.stdtrit(HEAVY_TAILS if result.certificate.failed else np.inf, 1 - tail)
+    quantile = scipy.special.stdtrit(HEAVY_TAILS if Evidence(result).is_rejected else np.inf, 1 - tail)
     least = quantile * _past_errors(result, len(value))
     low, high = np.fmin(low, value - least), np.fmax(high, value + least)
     return Forecast(value, low, high, time, 1 - 2 * tail, result.channels)
