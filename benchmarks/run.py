@@ -22,6 +22,7 @@ SCRIPTS = [
     "random_steps",
     "checking",
     "forecasts",
+    "verdicts",
     "switching",
     "nonlinear",
     "hidden_states",
