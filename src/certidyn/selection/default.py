@@ -141,9 +141,11 @@ class _Pool:
         if self._has_room_for_black_boxes():
             self._add_black_boxes()
         forms = [one for one in (self.transfer_function, self.contest.plainest if self.contest.rivals else None) if one]
-        if forms and (not forms[-1].is_rejected or not self.is_long_enough):
+        # Paths with odd forms mend each other on the fitted rows, so neither their checks nor their error there count.
+        sound = [one for one in forms if not (self.is_strained and one is self.transfer_function)]
+        if forms and ((forms[-1] in sound and not forms[-1].is_rejected) or not self.is_long_enough):
             return self.contest.by_likelihood()
-        if (chosen := by_held_out_error(forms, StateSpace(), self.prospects)) is not None:
+        if (chosen := by_held_out_error(sound, StateSpace(), self.prospects)) is not None:
             return chosen
         if self.has_every_reading:
             self._add_regression()
