@@ -43,6 +43,7 @@ class LimitOptions:
         str | None, _limit("--output-limits", "LOW,HIGH[;...]", "The measurements' range; ? leaves an end open.")
     ] = None
     duration: Annotated[float | None, _limit("--duration", "T", "In the model's unit of time.")] = None
+    rate: Annotated[str | None, _limit("--rate", "R[,R]", "An actuator's largest move in one step.")] = None
     hold: Annotated[float | None, _limit("--hold", "T", "The shortest time between changes.")] = None
     band: Annotated[str | None, _limit("--band", "LOW,HIGH", "In cycles per unit of time (Hz for seconds).")] = None
     feedback: Annotated[str | None, _limit("--feedback", "MATRIX", "The gain K of u = signal - K y.")] = None

@@ -11,7 +11,8 @@ from certidyn.data.arrays import Array, as_count
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
-from certidyn.experiment.design.limits import Limits, lines_within
+from certidyn.experiment.design.limits import Limits, lines_within, thrifty_start
+from certidyn.experiment.design.nonlinear import safe_share
 from certidyn.experiment.design.problem import DesignProblem, Grid
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.design.shaping import excess, shape, started
@@ -19,7 +20,7 @@ from certidyn.experiment.design.spectrum import Spectrum, best_spectrum
 from certidyn.experiment.design.subject import Subject, pose
 from certidyn.experiment.design.targeted.search import Search
 from certidyn.experiment.design.waveform import analyse, flattest, separate, synthesise, with_probes
-from certidyn.experiment.information.rehearsal import channels_of, rehearsal_rows, rehearsed, time_scale
+from certidyn.experiment.information.rehearsal import channels_of, rehearsed
 from certidyn.experiment.information.rig import Rig, as_controller, static_feedback
 from certidyn.experiment.monitor.tolerance import Tolerance, as_criterion
 from certidyn.systems.linear_system import LinearSystem
@@ -39,6 +40,7 @@ def design_input(
     operating_point: ArrayLike | None = None,
     output_limits: ArrayLike | None = None,
     duration: float | None = None,
+    rate: ArrayLike | None = None,
     hold: float | None = None,
     band: ArrayLike | None = None,
     feedback: ArrayLike | None = None,
@@ -56,10 +58,11 @@ def design_input(
 
     Give `power`, the mean of |signal - operating point|^2, or `limits`, a (low, high) pair for all actuators or one
     each, or both. The signal moves equally far either way from the `operating_point`, by default the middle of the
-    limits. `output_limits` bound the model's response from rest, with a margin for noise. `duration` and the shortest
-    `hold` are in the model's unit of time, and `band` is (low, high) in cycles per that unit. With a `feedback` gain K,
-    the input is signal - K y, and `limits` bound that too. With a `controller` that keeps running, which is (kp, ti),
-    (kp, ti, td), the result of `pid` or a `LinearSystem` of the errors, the signal is its set point.
+    limits. `rate` is an actuator's largest move in one step. `output_limits` bound the model's response from rest, with
+    a margin for noise. `duration` and the shortest `hold` are in the model's unit of time, and `band` is (low, high) in
+    cycles per that unit. With a `feedback` gain K, the input is signal - K y, and `limits` bound that too. With a
+    `controller` that keeps running, which is (kp, ti), (kp, ti, td), the result of `pid` or a `LinearSystem` of the
+    errors, the signal is its set point.
 
     `period`, in samples, sets the grid of frequencies; the signal's own period may be a multiple of it. `broadband`
     is the share of the power that probes the whole band: 0.02 for a system, 0.1 for a fit and 0.03 for a tolerance.
@@ -85,6 +88,7 @@ def design_input(
         duration=duration,
         hold=hold,
         band=band,
+        rate=rate,
     )
     is_for_regression = (criterion, structure, period) != (None, None, None)
     if is_for_regression and (tolerance is not None or controller is not None):
@@ -111,18 +115,12 @@ def design_input(
 
 
 def _rehearsed(system: LinearSystem, allowed: Limits, controller: LinearSystem | None) -> Result:
-    """The fit of a simulated test at the full amplitude, with moves both quick and slow."""
-    channels, rng = channels_of(system), np.random.default_rng(0)
-    rows, level = rehearsal_rows(system), np.zeros(system.input_size)
+    """The fit of a simulated test at the full amplitude."""
+    level = np.zeros(system.input_size)
     if allowed.operating_point is not None:
         level[: len(allowed.inputs)] = allowed.operating_point
     signals = len(allowed.inputs) if controller is None else controller.input_size - system.output_size
-    holds = np.ceil(time_scale(system) * np.exp(rng.uniform(-3, 1.5, rows))).astype(int)
-    holds = holds[: np.searchsorted(np.cumsum(holds), rows / 2) + 1]
-    half = np.repeat(rng.choice([-1.0, 1.0], (len(holds), signals)), holds, axis=0)
-    return rehearsed(
-        system, Rig(channels, level, controller), np.vstack([half, -half]) * np.resize(allowed.amplitude, signals)
-    )
+    return rehearsed(system, Rig(channels_of(system), level, controller), np.resize(allowed.amplitude, signals))
 
 
 def _for_regression(
@@ -134,6 +132,8 @@ def _for_regression(
     broadband: float | None,
 ) -> Design:
     subject.require_stable_for(allowed)
+    if subject.feedback is not None and np.isfinite(allowed.rate).any():
+        raise InputError("Under feedback, a rate is kept only by a design for a tolerance. Give one, such as the gain.")
     is_fit = isinstance(source, Result)
     is_plain = not (is_fit or allowed.bound_samples or allowed.steps or broadband)
     if broadband is None:
@@ -143,6 +143,8 @@ def _for_regression(
     grid = problem.grid(period_count(problem, period))
     spectrum = best_spectrum(problem, grid)
     values = playable(problem, grid, spectrum, broadband)
+    if isinstance(source, Result) and subject.feedback is None:
+        values *= safe_share(source, allowed, problem.level, np.repeat(values, allowed.hold, axis=0))
     played = _information(problem, values)
     claimed = problem.information(grid, spectrum.lines, spectrum.amplitudes) if is_plain else played
     rate = problem.criterion.value
@@ -183,7 +185,9 @@ def playable(problem: DesignProblem, grid: Grid, spectrum: Spectrum, broadband: 
     rng = np.random.default_rng(0)
     grid, lines, amplitudes = separate(problem, grid, spectrum)
     values = flattest(grid.count, *with_probes(problem, grid, lines, amplitudes, broadband, rng), rng)
-    return started(problem, shape(problem, grid, values, broadband) if problem.limits.bound_samples else values)
+    if (limits := problem.limits).bound_samples:
+        values = shape(limits, limits.amplitude, grid, problem.fixed, problem.criterion.softened, values, broadband)
+    return started(problem, values)
 
 
 def _information(problem: DesignProblem, values: Array) -> Array:
@@ -206,6 +210,7 @@ def _baselines(problem: DesignProblem, grid: Grid) -> dict[str, Array]:
     baselines = {}
     for name, draws in (("white noise", uniform), ("PRBS", np.sign(uniform))):
         values = synthesise(grid.count, lines, analyse(draws * limits.amplitude)[lines])
+        values = limits.slewed(np.roll(values, -thrifty_start(values) * (limits.power < np.inf), axis=0))
         variance = np.mean((values / limits.amplitude) ** 2) / shares.sum()
         baselines[name] = problem.fixed + flat * variance / excess(problem, values) ** 2
     return baselines

@@ -1,6 +1,7 @@
 """What a rig allows of an input."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_floats, as_positive, as_vector
 from certidyn.data.errors import InputError
+
+NOISE_MARGIN = 4.0  # standard deviations of noise that are kept between a signal and its limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,7 @@ class Limits:
     steps: int | None
     hold: int
     band: tuple[float, float] | None
+    rate: Array
 
     @classmethod
     def of(
@@ -36,6 +40,7 @@ class Limits:
         duration: float | None = None,
         hold: float | None = None,
         band: ArrayLike | None = None,
+        rate: ArrayLike | None = None,
     ) -> "Limits":
         if power is None and limits is None:
             raise InputError("Nothing limits the input. Give its power, or each actuator's limits, such as (0, 100).")
@@ -57,6 +62,9 @@ class Limits:
                 f"The duration {duration:g} is under four holds of {held * dt:g}. Give a longer one, in the "
                 "model's unit of time."
             )
+        rates = np.full(inputs, np.inf) if rate is None else as_vector(rate, "rate", inputs)
+        if not (rates > 0).all():
+            raise InputError(f"rate is the largest move in one step, and must be positive; got {rates.tolist()}.")
         return cls(
             math.inf if power is None else as_positive(power, "power"),
             ranges,
@@ -65,6 +73,7 @@ class Limits:
             steps,
             held,
             None if band is None else as_band(band, dt, held),
+            rates,
         )
 
     @property
@@ -80,7 +89,47 @@ class Limits:
     @property
     def bound_samples(self) -> bool:
         """Whether any limit applies sample by sample."""
-        return bool(np.isfinite(self.inputs).any() or np.isfinite(self.outputs).any())
+        return any(np.isfinite(limit).any() for limit in (self.inputs, self.outputs, self.rate))
+
+    def excess(self, values: Array) -> float:
+        """The factor by which a period of held values, repeated from rest, must shrink for its size, power and rate."""
+        steps = np.diff(np.vstack([0 * values[0], values, values[0]]), axis=0)
+        power = np.max(np.cumsum(np.sum(values**2, axis=1)) / np.arange(1, len(values) + 1)) / self.power
+        return float(max(np.abs(values / self.swing).max(), np.abs(steps / self.rate).max(), math.sqrt(power)))
+
+    def slewed(self, values: Array) -> Array:
+        """A period of held values with ramps in place of the jumps that are too quick. They would leave a band."""
+        if self.band is not None or np.isinf(self.rate).all():
+            return values
+        following = np.roll(values, -1, axis=0)
+        crosses = (values * following < 0) & (np.abs(following - values) > self.rate)
+        crosses[-1] = True  # so the period ends at rest, where it begins
+        ramp = np.arange(1, len(values) + 1)[:, None] * self.rate
+        sizes = np.minimum(np.where(crosses, 0, np.abs(values)), ramp)
+        sizes = np.minimum.accumulate(sizes - ramp) + ramp
+        sizes = np.minimum.accumulate((sizes + ramp)[::-1])[::-1] - ramp
+        return np.asarray(np.sign(values) * np.clip(sizes, 0, np.abs(values)))
+
+
+def thrifty_start(values: Array) -> int:
+    """The row of a period from which no opening stretch has more than the mean power."""
+    energy = np.sum(values**2, axis=1)
+    ahead = np.cumsum(energy - energy.mean())
+    return int(ahead.argmax()) + 1 if ahead.max() > 1e-9 * energy.sum() else 0
+
+
+def rooms_about(rest: Array, ranges: Array, noise: Array, names: Sequence[str]) -> Array:
+    """How far a test may move some channels from their `rest`, given the deviations of their `noise`."""
+    margin = NOISE_MARGIN * noise
+    rooms = room(ranges, rest) - margin
+    if (rooms <= 0).any():
+        index = int(np.argmin(rooms))
+        raise InputError(
+            f"At the operating point, {names[index]!r} rests at {rest[index]:.4g} and its noise reaches "
+            f"{margin[index]:.3g} either way, which leaves no room within {ranges[index].tolist()}. Move the "
+            "operating point or widen the limits."
+        )
+    return rooms
 
 
 def room(ranges: Array, centre: Array | float) -> Array:

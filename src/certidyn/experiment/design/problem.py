@@ -9,11 +9,10 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.experiment.design.criteria import DesignCriterion
-from certidyn.experiment.design.limits import Limits, lines_within, room
+from certidyn.experiment.design.limits import NOISE_MARGIN, Limits, lines_within, room, rooms_about
 from certidyn.experiment.design.loop import ExcitedPlant
 from certidyn.regression.layout import Layout
 
-NOISE_MARGIN = 4.0  # standard deviations of noise that are kept between a signal and its limit
 TIME_CONSTANTS_PER_PERIOD = 32  # the nearest line is then within 1% of a resonance's peak
 MOST_VALUES = 3 * 10**7  # complex numbers in the responses on one grid
 LONGEST_CHOSEN_PERIOD = 2**14  # held values
@@ -113,17 +112,10 @@ class DesignProblem:
         inputs = self.limits.inputs if self.has_feedback else np.tile([-np.inf, np.inf], (self.inputs, 1))
         ranges, own = np.vstack([self.limits.outputs, inputs]), slice(self.terms, None)
         rests = np.array([loop.rest(self.level)[own] for loop in self.loops])
-        margin = NOISE_MARGIN * np.sqrt(np.abs(self.loops[0].covariance.diagonal()[own]))
-        rooms = np.array([room(ranges, rest) - margin for rest in rests])
-        if (rooms[0] <= 0).any():
-            index = int(np.argmin(rooms[0]))
-            name = (*self.layout.targets, *(f"input {k}" for k in range(self.inputs)))[index]
-            raise InputError(
-                f"At the operating point, {name!r} rests at {rests[0, index]:.4g} and its noise reaches "
-                f"{margin[index]:.3g} either way, which leaves no room within {ranges[index].tolist()}. Move the "
-                "operating point or widen the limits."
-            )
-        return np.maximum(rooms, rooms[0] / 2)
+        noise = np.sqrt(np.abs(self.loops[0].covariance.diagonal()[own]))
+        names = (*self.layout.targets, *(f"input {k}" for k in range(self.inputs)))
+        least = rooms_about(rests[0], ranges, noise, names) / 2
+        return np.maximum([room(ranges, rest) - NOISE_MARGIN * noise for rest in rests], least)
 
     @property
     def most_count(self) -> int:

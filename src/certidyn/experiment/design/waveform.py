@@ -43,15 +43,15 @@ def with_probes(
     free = np.setdiff1d(grid.lines[~grid.is_real(grid.lines)], lines)
     if not share or not len(free):
         return lines, amplitudes
-    probes = probe_lines(problem, free)
+    probes = probe_lines(free, problem.terms + problem.inputs)
     added = problem.limits.amplitude * np.exp(2j * np.pi * rng.random((len(probes), problem.inputs)))
     added *= math.sqrt(share / grid.load(probes, added))
     lines, amplitudes = np.append(lines, probes), np.vstack([math.sqrt(1 - share) * amplitudes, added])
     return lines, amplitudes / math.sqrt(grid.load(lines, amplitudes))
 
 
-def probe_lines(problem: DesignProblem, lines: Array) -> Array:
-    return spread_lines(lines, max(10, problem.terms + problem.inputs))
+def probe_lines(lines: Array, terms: int) -> Array:
+    return spread_lines(lines, max(10, terms))
 
 
 def synthesise(count: int, lines: Array, amplitudes: Array) -> Array:

@@ -1,9 +1,9 @@
 """The predictor of one plausible system, and what the information in a run does for a tolerance."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,13 @@ from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.guarantees.approximate import even_weights, student_stretch
 from certidyn.guarantees.uncertainty import Form, apportion
 from certidyn.regression.statistics import qr_root
-from certidyn.systems.system import System
+from certidyn.systems.linear_system import LinearSystem
 
 PRIOR = 1e-6  # of the pilot's information, which stands in for directions that a test leaves unseen
 UNSEEN = 1e4  # a variance so many times the pilot's rests on that prior alone
 LIKELIEST_BONUS = 1.5  # beside weights that sum to 1
+MOST_FORMS = 5
+MOST_SERIES, NONLINEAR_COST = 320, 8  # sensitivities of all probes, and how many one of a nonlinear model counts as
 CHECKPOINTS = 32
 MOST_PILOT_ROWS = 50_000
 
@@ -72,11 +74,11 @@ class Probe:
         """How the variances fall if the data goes on like a pilot of so many rows."""
         return Progress(np.array([rows]), self.pilot_variances[None], self.widths)
 
-    def progress(self, sensitivities: Array, each_row: Array | float = 0.0) -> "Progress":
-        """How the variances fall along a run, if every row adds `each_row` to what its `sensitivities` give."""
-        rows = np.unique(np.geomspace(min(8, len(sensitivities)), len(sensitivities), CHECKPOINTS).round().astype(int))
-        parts = (part.reshape(-1, part.shape[-1]) for part in np.split(sensitivities, rows[:-1]))
-        information = np.cumsum([part.T @ part for part in parts], axis=0) + rows[:, None, None] * each_row
+    def progress(self, sensitivities: Array, each_row: Array | float = 0.0, block: int = 1) -> "Progress":
+        """How the variances fall along a run. Each sensitivity stands for a `block` of rows, which add `each_row`."""
+        ends = np.unique(np.geomspace(min(8, len(sensitivities)), len(sensitivities), CHECKPOINTS).round().astype(int))
+        parts, rows = (part.reshape(-1, part.shape[-1]) for part in np.split(sensitivities, ends[:-1])), block * ends
+        information = block * np.cumsum([part.T @ part for part in parts], axis=0) + rows[:, None, None] * each_row
         variances = np.abs(self.variances(information))
         return Progress(rows, np.where(variances > UNSEEN * self.pilot_variances, np.inf, variances), self.widths)
 
@@ -121,13 +123,26 @@ class Prober:
         self.forms = self.fit.uncertainty.forms()
         self.noise_cov = error_covariance(pilot.system)
 
-    def estimates(self, most: int) -> list[tuple[float, Probe]]:
-        """The weight and the estimate of each of the likeliest forms that has the tolerance's quantities."""
-        pairs = ((form.weight, self._probe(form, np.zeros(form.size))) for form in self.forms[:most])
-        return [(weight, self._calibrated(probe)) for weight, probe in pairs if probe]
+    @property
+    def linear_system(self) -> LinearSystem:
+        system = self.fit.linearise().system
+        assert isinstance(system, LinearSystem)
+        return system
 
-    def draws(self, count: int, allows: Callable[[System], bool]) -> list[Probe]:
-        """Those of so many draws, from a fixed seed, that are allowed and have the tolerance's quantities.
+    @property
+    def affordable(self) -> int:
+        """How many probes to use: fewer of a larger model."""
+        cost = self.forms[0].size * len(self.pilot.channels.measured) * (1 if self.pilot.dynamics else NONLINEAR_COST)
+        return max(MOST_SERIES // cost, 1)
+
+    @cached_property
+    def estimates(self) -> list[Probe]:
+        """The estimate of each of the likeliest forms that has the tolerance's quantities."""
+        probes = filter(None, (self._probe(form, np.zeros(form.size)) for form in self.forms))
+        return [self._calibrated(probe) for probe in islice(probes, min(MOST_FORMS, self.affordable))]
+
+    def draws(self, count: int) -> list[Probe]:
+        """Those of so many draws, from a fixed seed, that have the tolerance's quantities.
 
         The likeliest form has a further share of them. Near its estimate a rival's spare pole or path is hardly seen
         by any input, so the rival's information overstates how much that costs.
@@ -137,7 +152,7 @@ class Prober:
         for form, share in zip(forms, apportion(forms, count, 0.5), strict=True):
             points = even_weights(rng, -(-share // 2), form.size)
             for point in np.vstack([points, -points])[:share]:
-                if allows(form.at(point)) and (probe := self._probe(form, point)):
+                if probe := self._probe(form, point):
                     probes.append(self._calibrated(probe))
         return probes
 
@@ -164,8 +179,9 @@ class Prober:
         is_fed_back = runs[0].setpoints is not None or fed_back_inputs(runs) if runs else pilot.assessment.fed_back
         return bool(pilot.channels.inputs) and not is_fed_back and Rig(pilot.channels, np.zeros(0)).holds(pilot.system)
 
-    def _lookalike(self) -> Array | None:
-        """For a saved fit: its inputs if they were steps, or else moves of the same spectrum."""
+    @cached_property
+    def lookalike(self) -> Array | None:
+        """Those inputs, or for a saved fit that does not hold them, moves of the same spectrum."""
         spectrum, rows = self.pilot.assessment.spectrum, min(self.pilot.rows, MOST_PILOT_ROWS)
         if self.inputs is not None or spectrum is None or not self._is_open_loop:
             return self.inputs
@@ -185,14 +201,28 @@ class Prober:
         own = self if self.fit is self.pilot else Prober(self.pilot, self.tolerance)
         probe = next(probe for form in own.forms if (probe := own._probe(form, np.zeros(form.size))))
         runs = [run for run in self.runs if len(run) > probe.system.warmup]
-        if not runs and (inputs := self._lookalike()) is not None:
+        if not runs and (inputs := self.lookalike) is not None:
             rig = Rig(self.pilot.channels, inputs[0], near=operating_state(self.pilot))
             runs = [rig.run(probe.system, inputs - inputs[0], np.random.default_rng(0))]
         if not runs:
             return np.ones(len(probe.widths))
         information = probe.predictor.on(*runs).information
         share = min(sum(map(len, runs)) / self.pilot.rows, 1)
-        return np.sqrt(np.maximum(probe.pilot_variances / (probe.variances(information / share) + 1e-300), 1))
+        stated = probe.pilot_variances + own._disagreement
+        return np.sqrt(np.maximum(stated / (probe.variances(information / share) + 1e-300), 1))
+
+    @property
+    def _disagreement(self) -> Array | float:
+        """The variance of each quantity among the forms' estimates, which is most of a committee's uncertainty."""
+        if len(self.forms) == 1 or self.fit.dynamics is None:
+            return 0.0
+        errors, weights = [], [form.weight for form in self.forms]
+        for form in self.forms:
+            with np.errstate(invalid="ignore"):
+                system = form.at(np.zeros(form.size))
+                misses = [(one.measure(system) - one.value) / one.sizes(one.value) for one in self.targets]
+            errors.append(np.nan_to_num(np.abs(np.concatenate(misses, axis=None)), posinf=0))
+        return np.asarray(np.average(np.square(errors), axis=0, weights=weights))
 
     def _probe(self, form: Form[Any], point: Array) -> Probe | None:
         draws = Draws.along_axes(form, point)

@@ -10,7 +10,6 @@ import numpy as np
 
 from certidyn.data.trajectory import Channels
 from certidyn.experiment.monitor.goal import rows_needed
-from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.experiment.plan.simulated import FEWEST_RUNS, Simulated, transient_lower_bound
 from certidyn.selection.fit import fit
 
@@ -19,12 +18,6 @@ SETTLED = 100  # time constants, and rows per term, after which large-sample for
 
 class Shortfalls(Protocol):
     """The errors after so many rows, as multiples of a tolerance, with the meanings of `Plan`."""
-
-    @property
-    def tolerance(self) -> Tolerance: ...
-
-    @property
-    def confidence(self) -> float: ...
 
     def necessary(self, rows: float) -> float: ...
 
@@ -52,12 +45,11 @@ class Outlook:
     def necessary(self) -> float:
         if self.forecast is None:
             return math.inf
-        stationary, tolerance = rows_needed(self.forecast.necessary, 1e4), self.forecast.tolerance
-        if self.simulated is None:
+        stationary, simulated = rows_needed(self.forecast.necessary, 1e4), self.simulated
+        if simulated is None:
             return stationary
-        transient = None
-        if tolerance.radius:
-            transient = transient_lower_bound(self.simulated.study, tolerance.radius, self.forecast.confidence)
+        radius = simulated.tolerance.radius
+        transient = radius and transient_lower_bound(simulated.study, radius, simulated.confidence)
         # Without a steady state, the information of a long run overstates that of a short one or understates it.
         return max(stationary if math.isfinite(self.memory) else 1, transient or 1)
 
@@ -72,7 +64,7 @@ class Outlook:
     def certified(self, expected: float) -> float:
         if self.forecast is None or math.isinf(expected):
             return math.inf
-        rows = rows_needed(self.forecast.certified, 3 * expected) if math.isfinite(self.memory) else expected
+        rows = rows_needed(self.forecast.certified, 1e4) if math.isfinite(self.memory) else expected
         if self.simulated is None or self.grade != "proven" or not self._is_short(rows / 2):
             return rows
         return self.simulated.certified(max(rows, expected))
@@ -92,7 +84,7 @@ class Outlook:
             fit(study.run(rows + study.model[1].history, seed), study.model[0], **simulated.options)
             for seed in range(21)
         ]
-        return necessary, expected, float(np.median([forecast.tolerance.shortfall(result) for result in fits]))
+        return necessary, expected, float(np.median([simulated.tolerance.shortfall(result) for result in fits]))
 
     def obstacle(self) -> str:
         """Why a count is infinite although the model is determined."""

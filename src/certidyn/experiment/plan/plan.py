@@ -13,7 +13,7 @@ from certidyn.estimation.structure import Regression
 from certidyn.experiment.design.design import design_input
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.monitor.tolerance import Tolerance, as_criterion
-from certidyn.experiment.plan.informed import from_information, from_system
+from certidyn.experiment.plan.informed import from_information
 from certidyn.experiment.plan.outlook import Outlook
 from certidyn.experiment.plan.result import Accuracy, Plan
 from certidyn.experiment.plan.sources import from_pilot, from_study, study_of
@@ -57,10 +57,8 @@ def plan(
     demand, confidence = as_criterion(1.0 if tolerance is None else tolerance), as_confidence(confidence)
     if not isinstance(demand, Tolerance):
         raise InputError(f"plan needs a number or a Tolerance, not {demand.describe()}.")
-    if isinstance(source, LinearSystem) and not source.are_states and demand.is_about_behaviour and structure is None:
-        outlook = from_system(source, demand, confidence, inputs, feedback)
-    elif isinstance(source, Result) and structure is None and not _is_for_regression(source, demand, inputs):
-        outlook = from_information(source, demand, confidence, inputs, feedback)
+    if structure is None and not _is_for_regression(source, demand, inputs):
+        outlook = from_information(source, demand, confidence, inputs, feedback)  # type: ignore[arg-type]
     elif isinstance(source, Result) and inputs is None and feedback is None and structure is None:
         outlook = from_pilot(source, demand, confidence, known_noise)
     else:
@@ -90,8 +88,10 @@ def plan(
     )
 
 
-def _is_for_regression(pilot: Result, demand: Tolerance, inputs: Any) -> bool:
+def _is_for_regression(pilot: System | Result, demand: Tolerance, inputs: Any) -> bool:
     """Whether the plan follows from a regression's own statistics, as it must for a proof, modes or very many terms."""
+    if not isinstance(pilot, Result):
+        return not (isinstance(pilot, LinearSystem) and not pilot.are_states and demand.is_about_behaviour)
     certificate = pilot.certificate
     if certificate.blocks:
         return True

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -15,7 +14,7 @@ from certidyn.estimation.regress import tally_runs
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number
 from certidyn.estimation.structure import Regression
-from certidyn.experiment.monitor.goal import Goal, rows_for_width
+from certidyn.experiment.monitor.goal import Goal
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.experiment.plan.forecast import Forecast, statistics_behind
 from certidyn.experiment.plan.outlook import Outlook
@@ -32,7 +31,6 @@ from certidyn.systems.system import System
 
 NEVER = Note("never", "No amount of such data meets a tolerance.")
 APPROXIMATE = Note("approximate", "The pilot's bound is approximate, so these counts are too.")
-UNCERTAINTY_DRAWS = 20
 Z_90 = 1.645
 
 
@@ -49,8 +47,7 @@ def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noi
     blocks = certificate.per_block
     if any(block.spread is None for block in blocks):
         return Outlook(pilot.channels, "none", (NEVER, *certificate.reasons))
-    notes = [f"This is for more data like the pilot's, whose {pilot.rows * pilot.decimation} rows count too."]
-    notes += advice(pilot.system, input_ranges(pilot).mean(axis=1))
+    notes = [more_data(pilot), *advice(pilot.system, input_ranges(pilot).mean(axis=1))]
     goal, statistics, reference = None, [], pilot
     if certificate.grade == "proven" and isinstance(structure, Regression):
         goal = _goal(structure, pilot, tolerance, confidence, known_noise)
@@ -60,12 +57,12 @@ def from_pilot(pilot: Result, tolerance: Tolerance, confidence: float, known_noi
     else:
         notes.append(APPROXIMATE)
     forecast = Forecast(reference, tolerance, confidence, goal, tuple(statistics))
-    # The noise variance and the information are each means over the pilot, the second over correlated rows.
-    deviation = math.sqrt(2 / pilot.rows + 2 * min(_memory(pilot.system), pilot.rows / 2) / pilot.rows)
-    if certificate.spread is not None and len(certificate.spread.deviations):
-        deviation = math.hypot(deviation, math.sqrt(2 / len(certificate.spread.deviations)))
-    factors = math.exp(-Z_90 * deviation), math.exp(Z_90 * deviation)
-    return Outlook(pilot.channels, certificate.grade, tuple(notes), forecast, uncertainty=lambda: factors)
+    return Outlook(pilot.channels, certificate.grade, tuple(notes), forecast, uncertainty=lambda: _uncertainty(pilot))
+
+
+def more_data(pilot: Result) -> Note:
+    rows = pilot.rows * pilot.decimation
+    return Note("more data", f"This is for more data like the pilot's, whose {rows} rows count too.")
 
 
 def study_of(source: System | Result, structure: Regression | None, inputs: Any, feedback: ArrayLike | None) -> Study:
@@ -152,7 +149,7 @@ def from_study(
         study, truth, tolerance, confidence, {"confidence": confidence, "noise_cov": stated.covariance}
     )
     return Outlook(
-        channels, grade, tuple(notes), forecast, simulated, memory, partial(_uncertainty, study, pilot, goal)
+        channels, grade, tuple(notes), forecast, simulated, memory, lambda: _uncertainty(pilot) if pilot else None
     )
 
 
@@ -180,39 +177,18 @@ def _memory(system: System) -> float:
     return 1 / (1 - system.spectral_radius) if system.spectral_radius < 1 - 1e-7 else math.inf
 
 
-def _long_records(study: Study, memory: float, share: float = 1.0) -> list[Record]:
+def _long_records(study: Study, memory: float) -> list[Record]:
     """The statistics of a run that is long enough to give the steady second moments within about 2%."""
     structure, layout = study.model
     width = layout.width
-    steps = min(max(150_000, 4000 * memory), max(8_000_000 / width, 20 * width)) * share
+    steps = min(max(150_000, 4000 * memory), max(8_000_000 / width, 20 * width))
     steps = study.reference_steps if math.isinf(memory) else int(steps)
     return tally_runs(structure, layout, [study.run(steps, 0)])[0].records
 
 
-def _uncertainty(study: Study, pilot: Result | None, goal: Goal) -> tuple[float, float] | None:
-    """The factors by which the counts change over systems that the pilot allows, with the same noise drawn for each."""
-    if pilot is None:
-        return None
-    noise, certificate, counts = Z_90 * math.sqrt(2 / pilot.rows), pilot.certificate, []
-    laws = [
-        block.spread.draws(UNCERTAINTY_DRAWS, np.random.default_rng(0))[-1]
-        for block in certificate.per_block
-        if block.spread
-    ]
-    if len(laws) < len(certificate.layout.per_block):
-        return 0.0, math.inf
-    errors = np.stack(laws, axis=1) if certificate.blocks else laws[0]
-    for error in [0 * errors[0], *errors]:
-        system = pilot.system_with(certificate.estimate + error)
-        other = replace(study, system=system)
-        try:
-            records = _long_records(other, _memory(other.loop or system), 0.1)
-        except InputError:  # this system diverges
-            counts.append(math.inf)
-            continue
-        is_determined = all(record.is_determined for record in records)
-        counts.append(rows_for_width(goal.classical(records), goal.criterion, 4) if is_determined else math.inf)
-    if not 0 < counts[0] < math.inf:
-        return None
-    low, high = np.sort(counts[1:])[[1, -2]] / counts[0]
-    return math.exp(-math.hypot(math.log(min(low, 1)), noise)), math.exp(math.hypot(math.log(max(high, 1)), noise))
+def _uncertainty(pilot: Result) -> tuple[float, float]:
+    """The noise variance and the information are each means over the pilot, the second over correlated rows."""
+    variance, spread = 2 / pilot.rows + min(2 * _memory(pilot.system) / pilot.rows, 1), pilot.certificate.spread
+    if spread is not None and len(spread.deviations):
+        variance += 2 / len(spread.deviations)
+    return math.exp(-Z_90 * math.sqrt(variance)), math.exp(Z_90 * math.sqrt(variance))

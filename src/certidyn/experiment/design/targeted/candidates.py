@@ -13,13 +13,11 @@ SETTLED = 0.01  # of a step response
 REFINEMENTS = (1.41, 1.19, 1.09)  # of the period, after a search by doubling
 
 
-def best_squares(trials: Trials, *, refined: bool = True) -> list[Tried]:
-    """The best square wave of each way to share the time among several signals."""
-    patterns = [staggered] if len(trials.sizes) == 1 or not refined else [staggered, nested, nested_backwards]
-    return [
-        _best_hold(trials, one, trials.rows // len(one(1, len(trials.sizes))), REFINEMENTS * refined)
-        for one in patterns
-    ]
+def best_square(trials: Trials) -> Tried:
+    """The best square wave, among the ways to share the time among several signals."""
+    patterns = [staggered] if len(trials.sizes) == 1 else [staggered, nested, nested_backwards]
+    found = [_best_hold(trials, one, trials.rows // len(one(1, len(trials.sizes))), REFINEMENTS) for one in patterns]
+    return min(found, key=lambda one: one.score)
 
 
 def best_prbs(trials: Trials, scale: float) -> Tried:
@@ -85,7 +83,7 @@ def _best_hold(
         if hold not in found and (len(moves := pattern(hold, signals)) <= trials.rows or hold == unit):
             found[hold] = trials.tried(moves * trials.sizes)
 
-    for halvings in range(math.ceil(math.log2(max(longest / unit, 1))) + 1):
+    for halvings in range(math.ceil(math.log2(max(longest / max(unit, trials.block), 1))) + 1):
         attempt(unit * (longest / 2**halvings // unit))
     for ratio in refinements:
         best = min(found, key=lambda hold: found[hold].score)

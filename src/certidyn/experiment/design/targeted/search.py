@@ -1,4 +1,4 @@
-"""Choose among square waves, the usual test signals and polished periods, by trying each on the plausible systems."""
+"""Choose among square waves, the usual test signals and shaped periods, by trying each on the plausible systems."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,25 +12,27 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note, with_code
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.design.limits import Limits, room
+from certidyn.experiment.design.nonlinear import safe_share
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.design.targeted import candidates
-from certidyn.experiment.design.targeted.polish import polished
-from certidyn.experiment.design.targeted.trial import Trials, Tried
-from certidyn.experiment.information.probe import Probe, Prober
-from certidyn.experiment.information.rehearsal import slowest_decay, stopping_reach, time_scale
+from certidyn.experiment.design.targeted.shaped import shaped
+from certidyn.experiment.design.targeted.trial import NEVER, Trials, Tried
+from certidyn.experiment.information.informed import Informed, playing, stopping_reach
+from certidyn.experiment.information.probe import Probe, Prober, operating_state
+from certidyn.experiment.information.rehearsal import time_scale
 from certidyn.experiment.information.rig import Rig
+from certidyn.experiment.monitor.goal import rows_needed
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.experiment.signals import prbs
 from certidyn.systems.linear_system import LinearSystem
 
-FEWEST_DRAWS, DRAWS, RIVAL_DRAWS = 2, 4, 10
-MOST_NEIGHBOURS, LINEARISING_COST = 160, 4  # systems over all draws, and how many a nonlinear one counts as
-FIRST_SCALES, LAST_SCALES = 24, 128  # time scales over which signals are tried, for a short test and for a long one
+DRAWS, RIVAL_DRAWS = 4, 10
+FEWEST_SCALES, MOST_SCALES = 32, 128  # time scales over which signals are tried, for a large model and for a small one
 FEWEST_ROWS, MOST_ROWS = 256, 2**16
-USUAL_VALUES, MOST_VALUES = 2 * 10**6, 4 * 10**7  # in the pulse responses of all draws
-MOST_POLISHED = 512  # values in half a period
+MOST_SHAPED, MOST_SHAPED_VALUES = 1024, 2 * 10**5  # values in a period, and sensitivities to all of them
 MOST_PROPOSED = 10**6  # rows of a test whose duration was not given
-WORTHWHILE = 0.05  # by which a polished signal must lower the score, since a plain one is easier to play and to read
+WORTHWHILE = 0.05  # by which a shaped signal must lower the score, since a plain one is easier to play and to read
+OUT_OF_REACH = 1e-9  # a tolerance under which the error at the end of a test decides
 USUAL_GOAL = Tolerance(response=0.05)
 
 
@@ -52,30 +54,28 @@ class Search:
     def design(self) -> Design:
         if self.pilot.uncertainty is None or not self._probes:
             return self._blind()
-        trials = self._trials(self._tried_rows(), self._probes)
-        squares = candidates.best_squares(trials)
+        trials, count = self._trials(), len(self._sizes)
+        square = candidates.best_square(trials)
         usual = {
             "white noise": candidates.white_noise(trials),
             "PRBS": candidates.best_prbs(trials, self.scale),
             "step test": candidates.step_test(trials),
         }
         if (own := self._pilots_signal) is not None:
-            usual["pilot's input"] = candidates.replayed(trials, own, balanced=self._ramps)
-        best = min([*squares, *usual.values()], key=lambda one: one.score)
-        best = min(
-            [best, *self._polished(trials, min(squares, key=lambda one: one.score), best.rows)],
-            key=lambda one: one.score + WORTHWHILE * (one is not best),
-        )
+            usual["pilot's input"] = candidates.replayed(trials, own[:, :count], balanced=self._ramps)
+        plain = min([square, *usual.values()], key=lambda one: one.score)
+        options = [plain, *self._shaped(trials, square, plain.rows)]
+        best = min(options, key=lambda one: one.score + WORTHWHILE * (one is not plain))
         best = min([best, *usual.values()], key=lambda one: one.rows)
-        if math.isinf(best.rows):
+        moves = best.moves
+        if self.controller is None:
+            moves = moves * safe_share(self.pilot, self.limits, self.rig.level, moves)
+        if math.isinf(best.rows) or (forecast := self._forecast(moves)) is None:
             raise InputError(
                 f"No signal within these limits determines the model well enough for {self._goal.describe()}. Widen "
                 "the band or the limits, or allow a longer duration."
             )
-        times = {name: one.rows for name, one in usual.items()}
-        if own is None and (rows := self._pilots_time(trials)) is not None:
-            times["pilot's input"] = rows
-        return self._described(best, {name: rows / best.rows for name, rows in times.items()}, trials)
+        return self._described(moves, {name: one.rows / best.rows for name, one in usual.items()}, forecast)
 
     @cached_property
     def linear(self) -> Result:
@@ -100,9 +100,7 @@ class Search:
     @cached_property
     def scale(self) -> float:
         """The time that the plant, or its loop, takes to respond, in samples."""
-        if self.controller is None:
-            return time_scale(self.linear)
-        return slowest_decay(self.rig.poles(self._system)) + float(self._system.dead_time.max()) / self._system.dt
+        return time_scale(self._system, self.rig.poles(self._system))
 
     @property
     def _goal(self) -> Tolerance:
@@ -145,19 +143,15 @@ class Search:
     def _prober(self) -> Prober:
         goal = self._goal
         if self.tolerance is None and self.limits.steps:
-            goal = Tolerance(response=1e-9)  # out of reach, so that the error at the end decides
+            goal = Tolerance(response=OUT_OF_REACH)
         return Prober(self.pilot, goal, linear=True)
 
     @cached_property
     def _probes(self) -> list[Probe]:
-        size = self._prober.forms[0].size
-        values = size * len(self._sizes) * len(self.pilot.channels.measured) * self._horizon(FIRST_SCALES)
-        neighbours = MOST_NEIGHBOURS // (1 if self.pilot.dynamics else LINEARISING_COST)
-        most = RIVAL_DRAWS if len(self._prober.forms) > 1 else DRAWS
-        count = int(np.clip(min(USUAL_VALUES // values, neighbours // size), FEWEST_DRAWS, most))
-        probes = self._prober.draws(count, self.rig.holds)
+        count = min(self._prober.affordable, RIVAL_DRAWS if len(self._prober.forms) > 1 else DRAWS)
+        probes = [probe for probe in self._prober.draws(count if count > 1 else 0) if self.rig.holds(probe.system)]
         if len(probes) < count:  # some draws grow, or lack the tolerance's quantities
-            probes += [probe for _, probe in self._prober.estimates(2) if self.rig.holds(probe.system)]
+            probes += [probe for probe in self._prober.estimates[:2] if self.rig.holds(probe.system)]
         runs_away = (
             not probes
             if self.controller
@@ -171,76 +165,55 @@ class Search:
             )
         return probes
 
-    def _horizon(self, scales: float) -> int:
-        """The rows over which signals are tried."""
-        limits = self.limits
+    def _trials(self) -> Trials:
+        limits, scales = self.limits, int(np.clip(16 * self._prober.affordable, FEWEST_SCALES, MOST_SCALES))
         lowest = 4 / limits.band[1] if limits.band else 0
-        wanted = max(min(scales, LAST_SCALES) * self.scale, FEWEST_ROWS, scales * limits.hold, 4 * lowest)
-        return int(min(wanted, limits.steps or math.inf, max(MOST_ROWS, 8 * limits.hold)))
-
-    def _tried_rows(self) -> int:
-        """A longer period serves only a test that is long enough to play it, which a quick trial shows."""
-        short, long = self._horizon(FIRST_SCALES), self._horizon(LAST_SCALES)
-        if long < 1.5 * short or (self.tolerance is None and self.limits.steps):
-            return long
-        needed = candidates.best_squares(self._trials(short, self._probes[:2]), refined=False)[0].rows
-        return int(np.clip(3 * needed, short, long))
-
-    def _trials(self, rows: int, probes: list[Probe]) -> Trials:
-        each = probes[0].predictor.form.size * len(self._sizes) * len(self.pilot.channels.measured)
-        if each * FEWEST_ROWS > MOST_VALUES:
-            raise InputError(
-                f"A design for this model needs {each * FEWEST_ROWS:.1e} values; the limit is {MOST_VALUES:.0e}. Use "
-                "fewer channels or a lower order."
-            )
-        rows = min(rows, MOST_VALUES // each)
-        probes = probes[:: math.ceil(len(probes) * each * rows / MOST_VALUES)]
+        ramp = limits.hold * np.max(self._allowed.amplitude / limits.rate)
+        wanted = max(scales * self.scale, FEWEST_ROWS, scales * limits.hold, 4 * lowest, 16 * ramp)
+        rows = int(min(wanted, limits.steps or math.inf, max(MOST_ROWS, 8 * limits.hold)))
         reach = stopping_reach(self.pilot, self.pilot.certificate.confidence)
-        return Trials(probes, self.rig, self._allowed, self._centre, self._sizes, rows, reach)
+        return Trials(self._probes, self.rig, self._allowed, self._centre, self._sizes, rows, reach)
 
-    def _polished(self, trials: Trials, start: Tried, rows: float) -> list[Tried]:
+    def _shaped(self, trials: Trials, start: Tried, rows: float) -> list[Tried]:
         """Periods from about the `rows` of the test down, by factors of 3."""
-        unit, found = self.limits.hold, []
-        half = min(trials.rows, 1.5 * rows) / 2
+        unit, found = math.lcm(self.limits.hold, trials.block), []
+        most = min(MOST_SHAPED_VALUES // sum(one.informing[..., 0].size for one in trials.pulses), MOST_SHAPED)
         turns = np.abs(np.angle(self.rig.poles(self._system) if self.controller is None else np.ones(1)))
-        for _ in range(3):
-            # A resonance needs some eight values in each of its cycles.
-            hold = unit * max(
-                int(min(half / MOST_POLISHED + unit, np.pi / 4 / max(turns.max(initial=0), 1e-9)) / unit), 1
-            )
-            count = min(int(half / hold), 8 * MOST_POLISHED)
-            if count >= 2 * len(self._sizes) and start.moves.any():
-                moves = polished(trials, start.moves, count, hold, self.broadband)
+        longest = np.pi / 4 / max(turns.max(initial=0), 1e-9)  # a resonance needs some eight values in each cycle
+        for period in min(trials.rows, 1.5 * rows) / np.array([1, 3, 9]):
+            hold = unit * max(int(min(period / max(most, 1) + unit, longest) / unit), 1)
+            count = 2 * int(min(period / hold, 8 * most) / 2)
+            if count >= 4 * len(self._sizes) and start.moves.any():
+                moves = shaped(trials, start.moves, count, hold, self.broadband)
                 found += [] if moves is None else [trials.tried(moves)]
-            half /= 3
         return found
 
     @property
     def _pilots_signal(self) -> Array | None:
         runs, count = self._prober.runs, len(self._sizes)
         if self.controller is None:
-            return None if (inputs := self._prober.inputs) is None else inputs[:, :count]
+            return self._prober.lookalike
         setpoints = [run.setpoints for run in runs if run.setpoints is not None and run.setpoints.shape[1] == count]
         if self.feedback is not None or not setpoints:
             return None
         signal = np.vstack(setpoints)
         return np.asarray(signal[np.isfinite(signal).all(axis=1)])
 
-    def _pilots_time(self, trials: Trials) -> float | None:
-        """For a pilot whose input is not at hand: the time that its bounds imply, at the size that is allowed."""
-        if self.controller is not None or self.limits.band or np.isfinite(self.limits.outputs).any():
-            return None
-        swings = np.array([np.ptp(self.pilot.operating_range[name]) for name in self.pilot.channels.manipulated]) / 2
-        counts = [one.probe.as_in_pilot(self.pilot.rows).rows_until(trials.reach) for one in trials.pulses]
-        return float(np.exp(np.log(counts).mean()) * np.mean(np.square(swings / self._sizes)))
+    def _forecast(self, moves: Array) -> Informed | None:
+        """As `plan` makes it, so a nonlinear model counts as it is wherever no controller runs."""
+        prober, rig = self._prober, self.rig
+        if self.controller is None and self.pilot.dynamics is None:
+            prober, rig = Prober(self.pilot, prober.tolerance), replace(rig, near=operating_state(self.pilot))
+        return Informed.of(prober, playing(prober, rig, moves), self.pilot.certificate.confidence)
 
-    def _described(self, best: Tried, speedup: dict[str, float], trials: Trials) -> Design:
-        steps, notes, goal, rows = self.limits.steps, [], self._goal, best.rows
+    def _described(self, moves: Array, speedup: dict[str, float], forecast: Informed) -> Design:
+        steps, notes, goal = self.limits.steps, [], self._goal
         if self.tolerance is None and steps:
-            errors = np.log([one.error(steps, bounded=True) for one in best.progress])
-            share = min(math.exp(np.median(errors)) * trials.reach * 1e-9, 1)
-            goal, rows = Tolerance(response=float(f"{share:.2g}") or 1e-300), steps
-        elif steps and rows > steps:
+            share = min(forecast.certified(steps) * OUT_OF_REACH, 1)
+            goal, rows = Tolerance(response=float(f"{share:.2g}") or 1e-300), float(steps)
+        else:
+            rows = min(rows_needed(forecast.certified, 1e4), NEVER)
+        if steps and rows > steps:
             notes.append(
                 Note("too short", f"The duration is too short: the goal needs {rows / steps:.2g} times as long.")
             )
@@ -257,8 +230,8 @@ class Search:
                 )
             )
         notes.append(Note("rest", "Start logging while the plant is still at rest, before the first move."))
-        steps = steps or math.ceil(min(max(rows, len(best.moves) / 2), MOST_PROPOSED))
-        return self._design(best.moves, steps, notes, speedup, goal.describe(), math.ceil(rows))
+        steps = steps or math.ceil(min(max(rows, len(moves) / 2), MOST_PROPOSED))
+        return self._design(moves, steps, notes, speedup, goal.describe(), math.ceil(rows))
 
     def _blind(self) -> Design:
         """For a pilot that does not determine the model: a PRBS that is slow enough for the fitted one."""
@@ -275,7 +248,8 @@ class Search:
             "undetermined",
             "The pilot does not determine the model or its stability, so this is a PRBS. Design again from its log.",
         )
-        return self._design(np.repeat(np.vstack([half, -half]), hold, axis=0), limits.steps, [note], {}, "", None)
+        values = limits.slewed(np.repeat(np.vstack([half, -half]), hold // limits.hold, axis=0))
+        return self._design(np.repeat(values, limits.hold, axis=0), limits.steps, [note], {}, "", None)
 
     def _design(
         self, moves: Array, steps: int | None, notes: list[Any], speedup: dict[str, float], goal: str, rows: int | None
