@@ -19,6 +19,7 @@ SCRIPTS = [
     "default_monitor",
     "input_design",
     "targeted_design",
+    "planned_experiment",
     "random_steps",
     "checking",
     "forecasts",

@@ -41,7 +41,7 @@ def test_a_gain_is_reached_as_soon_as_by_the_best_square_wave(lag):
 
 def test_the_plan_of_a_design_agrees_with_it(lag):
     pilot, _, design = lag
-    assert cd.plan(pilot, GAIN, inputs=design).certified == pytest.approx(design.samples, rel=0.2)
+    assert cd.plan(pilot, GAIN, inputs=design).certified == design.samples
 
 
 def test_a_drift_shortens_the_period(lag):
@@ -89,6 +89,31 @@ def test_a_signal_keeps_every_limit(lag):
     assert (np.cumsum(moves**2) <= 2.0001 * np.arange(1, len(moves) + 1)).all() and banded.power > 1.99
 
 
+@pytest.mark.parametrize("options", [{}, {"hold": 2, "power": 0.5}, {"band": (0.002, 0.05)}, {"criterion": "D"}])
+def test_a_signal_keeps_a_rate_from_rest_and_still_uses_its_range(lag, options):
+    goal = {} if "criterion" in options else {"tolerance": GAIN}
+    design = cd.design_input(lag[0], limits=(49, 51), rate=0.1, **goal, **options)
+    signal = design.signal(3 * design.period)[:, 0]
+    assert np.abs(np.diff(signal, prepend=50)).max() <= 0.1 + 1e-9
+    assert 0.6 < np.abs(signal - 50).max() <= 1
+
+
+def test_a_rate_binds_the_actuator_under_a_controller(lag):
+    design = cd.design_input(lag[0], limits=(48, 52), rate=0.6, tolerance=GAIN, controller=(0.6, 10))
+    setpoints = (design.signal(1000) - design.level)[:, 0]
+    noise = 0.1 * np.random.default_rng(0).standard_normal(1000)
+    assert 0.3 < np.abs(np.diff(closed_loop(LAG, setpoints, noise, 0.6, 10)[0], prepend=0)).max() < 0.6
+
+
+def test_a_nonlinear_plant_keeps_the_output_limits():
+    pilot = cd.fit(tank_run(0, 150), tank_model(0.5, 0.3, 0.2))
+    design = cd.design_input(pilot, limits=(0.1, 2.1), output_limits=(2, 3.5), tolerance=GAIN)
+    start = pilot.system.equilibrium(design.level, pilot.linearise().structure.state)
+    levels = cd.simulate(pilot.system, 600, design.signal(600), initial=start, rng=0).measured
+    assert levels.min() > 2 and levels.max() < 3.5 and np.ptp(levels) > 1
+    assert cd.plan(pilot, GAIN, inputs=design).certified == pytest.approx(design.samples, rel=0.02)
+
+
 def test_around_a_controller_the_set_point_moves_and_the_actuator_keeps_its_limits(lag, tmp_path):
     design = cd.design_input(lag[0], limits=(48, 52), tolerance=GAIN, controller=(0.6, 10))
     cd.save(design, tmp_path / "design.json")
@@ -98,7 +123,7 @@ def test_around_a_controller_the_set_point_moves_and_the_actuator_keeps_its_limi
     inputs = closed_loop(LAG, setpoints, 0 * setpoints, 0.6, 10)[0]
     assert 1.3 < np.abs(inputs).max() < 2
     assert 1.1 < design.samples / rows_needed(lag[1], inputs[:, None], 0.01) < 2
-    assert cd.plan(lag[0], GAIN, inputs=design).certified == pytest.approx(design.samples, rel=0.25)
+    assert cd.plan(lag[0], GAIN, inputs=design).certified == pytest.approx(design.samples, rel=0.02)
 
 
 def test_a_measured_disturbance_is_not_moved():
@@ -108,7 +133,7 @@ def test_a_measured_disturbance_is_not_moved():
     pilot = cd.fit(cd.Trajectory(outputs=outputs, inputs=moves, disturbances=feed), STRUCTURE)
     design = cd.design_input(pilot, limits=(-1, 1), tolerance=GAIN)
     assert design.signal().shape[1] == 1 and design.channels.inputs == pilot.channels.manipulated
-    assert cd.plan(pilot, GAIN, inputs=design).certified == pytest.approx(design.samples, rel=0.25)
+    assert cd.plan(pilot, GAIN, inputs=design).certified == pytest.approx(design.samples, rel=0.02)
 
 
 def test_a_design_for_a_physical_parameter_beats_the_pilot():
@@ -125,11 +150,12 @@ def test_a_pilot_that_shows_nothing_gets_a_prbs_and_the_reason():
 
 def test_the_command_designs_for_a_gain(lag, tmp_path, capsys):
     cd.save(lag[0], tmp_path / "model.json")
-    arguments = ["--limits", "49,51", "--gain", "1%", "--output", tmp_path / "u.csv"]
+    arguments = ["--limits", "49,51", "--gain", "1%", "--rate", "0.5", "--output", tmp_path / "u.csv"]
     printed = run_cli(capsys, "design", tmp_path / "model.json", *arguments)[1]
     assert "gain within 1%" in printed and "pilot's input" in printed
     signal = np.loadtxt(tmp_path / "u.csv", delimiter=",", skiprows=1)[:, 1:]
     assert rows_needed(lag[1], signal - 50, 0.01) < len(signal)
+    assert np.abs(np.diff(signal[:, 0], prepend=50)).max() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
@@ -141,6 +167,8 @@ def test_the_command_designs_for_a_gain(lag, tmp_path, capsys):
         ({"controller": (50, 1)}, "run away"),
         ({"controller": (1, -1)}, "kp, ti"),
         ({"controller": (1, 10), "feedback": 1}, "either"),
+        ({"rate": 0}, "must be positive"),
+        ({"rate": 1, "feedback": 0.1, "criterion": "D"}, "only by a design for a tolerance"),
         ({"output_limits": (0, 10)}, "no room"),
     ],
 )

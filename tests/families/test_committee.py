@@ -72,7 +72,10 @@ def test_every_verb_takes_a_committee():
     assert cd.pid(result).kp > 0 and cd.lqr(result, setpoint=[51]).grade == "approximate"
     assert result.forecast(run, [[10.0]], steps=300).value[-1] == pytest.approx(50, abs=0.2)
     assert cd.check(result, run).holds
-    assert cd.plan(result, cd.Tolerance(gain=0.3)).expected > 0
+    tight = cd.Tolerance(gain=0.002)
+    assert cd.plan(result, tight).expected == pytest.approx(result.rows * tight.shortfall(result) ** 2, rel=0.5)
+    design = cd.design_input(result, limits=(9, 11), tolerance=tight)
+    assert design.samples == cd.plan(result, tight, inputs=design).certified < cd.plan(result, tight).certified
     assert result.system_with(result.certificate.estimate).gain == pytest.approx(result.gain.value)
 
 

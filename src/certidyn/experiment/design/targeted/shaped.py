@@ -43,8 +43,8 @@ def shaped(trials: Trials, start: Array, count: int, hold: int, broadband: float
             slope[:own, :own] = weighted * (probe.groups @ (shares * probe.widths**2)) @ weighted.T * trials.rows
         return value / len(probes), gradient / len(probes)
 
-    gains = gains.reshape(*gains.shape[:2], -1, len(trials.sizes))
-    grid = Grid(count, lines, gains, np.zeros(0), _response(trials.watched, period))
+    stacked = gains.reshape(*gains.shape[:2], -1, len(trials.sizes))
+    grid = Grid(count, lines, stacked, np.zeros(0), _response(trials.watched, period))
     first = np.resize(start, (period // 2, start.shape[1]))[::hold] / trials.sizes
     first = 0.8 * first / np.abs(first).max() + 0.15 * np.random.default_rng(0).uniform(-1, 1, first.shape)
     limits = replace(limits, rate=limits.rate * hold / trials.limits.hold)
