@@ -40,7 +40,7 @@ PARTS = {
     "one lag for all paths": ("search.stages._try_one_lag", nothing),
     "smooth drift": ("search.stages._try_smooth_drift", nothing),
     "climb under white noise": ("search.stages._climb", nothing),
-    "allowance for slow noise": ("allowances.SLOW_NOISE_TEMPERATURE", 0.0),
+    "hidden slow mode": ("slow_mode.ODDS", 1e-300),
     "allowance for bends": ("allowances.MOST_BEND", 0.0),
 }
 

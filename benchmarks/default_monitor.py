@@ -68,6 +68,27 @@ def one_stop(situation, seed):
     return monitor.samples / needed, is_right(monitor.result(), truth, share), planned / monitor.samples
 
 
+def piloted(situation, seed):
+    """Two steps of four time scales, then the best square wave for the plant without its weak slow mode.
+
+    The share is what that wave gives by the limit in the drawn rows. The count is that of the whole true plant.
+    """
+    truth, scale, rows, rng = drawn(situation, seed)
+    plant, pilot = truth.plants[0][0], np.repeat([0, 0.5, -0.5], [20, *[int(4 * scale)] * 2])
+    seen = replace(truth, plants=[[replace(plant, lags=plant.lags[1:], leads=())]]) if plant.leads else truth
+    periods = np.unique(2 * np.geomspace(2, rows / 2, 12).round())
+    tests = [np.append(pilot, 0.5 * next(square_waves(period, 1, LONGEST * rows))) for period in periods]
+    counts = [rows_needed(seen, moves[:rows, None], 1e-4) for moves in tests]
+    moves, share = tests[np.argmin(counts)], min(1e-4 * np.sqrt(min(counts) / rows), 0.2)
+    return truth, logged(truth, moves, rng), share, max(rows_needed(truth, moves[:, None], share), len(pilot))
+
+
+def one_piloted_stop(situation, seed):
+    truth, run, share, needed = piloted(situation, seed)
+    monitor = stop(run, share)
+    return (monitor.samples / needed, is_right(monitor.result(), truth, share)) if monitor.done else (np.inf, False)
+
+
 def one_exploration(situation, seed):
     """Beside the limit of the best square wave, and beside a monitor under that wave."""
     truth, _, rows, rng = drawn(situation, seed)

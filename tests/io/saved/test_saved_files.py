@@ -86,10 +86,35 @@ def test_a_version_2_file_opens_whole(name, tmp_path):
     assert_contains(written, {key: value for key, value in old.items() if key != "sections"})
 
 
-@pytest.mark.parametrize("name", zipfile.ZipFile(HERE / "version2.zip").namelist())
+@pytest.mark.parametrize("name", sorted(set(zipfile.ZipFile(HERE / "version2.zip").namelist()) - {"monitor.json"}))
 def test_a_version_2_file_gives_the_numbers_that_its_release_gave(name, tmp_path):
     with zipfile.ZipFile(HERE / "version2.zip") as files:
         assert_gives(files.extract(name, tmp_path), NUMBERS_2[name])
+
+
+def test_a_version_2_monitor_stands_where_it_stood_and_refits_its_samples(tmp_path):
+    """The file holds samples and the last decision, and no fit. So its result is today's fit of those samples."""
+    with zipfile.ZipFile(HERE / "version2.zip") as files:
+        path = Path(files.extract("monitor.json", tmp_path))
+    monitor, held, released = cd.load(path), json.loads(path.read_text())["checkpoint"], NUMBERS_2["monitor.json"]
+    assert monitor.status() == "400 samples, about 2892 to go."
+    assert (monitor.samples, monitor.shortfall) == (released["samples"], held["standing"]["shortfall"])
+
+    numbers, run = numbers_of(monitor), cd.Trajectory(outputs=held["measured"], inputs=held["inputs"])
+    for key, expected in numbers_of(cd.fit(run)).items():
+        np.testing.assert_array_equal(numbers[key], expected, err_msg=key)
+    for key in ("estimate", "simulated", "predicted", "gain", "step"):
+        np.testing.assert_allclose(numbers[key], released[key], atol=1e-4, err_msg=key)
+    width = np.subtract(released["gain_high"], released["gain_low"]).item()
+    for key in ("gain_low", "gain_high"):
+        np.testing.assert_allclose(numbers[key], released[key], atol=0.1 * width, err_msg=key)
+
+    plant, inputs = monitor.result().system, np.tile(run.inputs, (2, 1))
+    monitor.start_run()
+    monitor.update(outputs=cd.simulate(plant, len(inputs), inputs, rng=0).outputs[: len(inputs)], inputs=inputs)
+    later = monitor.result()
+    assert later.rows > 1100 and later.gain.low < plant.gain < later.gain.high
+    assert abs(later.gain.value - plant.gain) < width / 2
 
 
 @pytest.mark.parametrize("version", [1, 2])

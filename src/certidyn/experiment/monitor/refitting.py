@@ -15,8 +15,7 @@ from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.recent import Recent
-from certidyn.experiment.monitor.sequential import verdict_obstacle
-from certidyn.experiment.monitor.slow_mode import slow_mode_shortfall
+from certidyn.experiment.monitor.sequential import rejection
 from certidyn.experiment.monitor.tolerance import Criterion, Tolerance
 from certidyn.systems.linear_system import LinearSystem
 
@@ -30,7 +29,6 @@ NO_COEFFICIENTS = (
     "The data rejects a first-order model of these channels, so they have no [A B] to bound. Put the tolerance on the "
     "gain, the time constants or the response."
 )
-SLOW_MODE = "The bound is met, but the log could still hide a slower mode. Hold the input for longer, or go on."
 OUT_OF_REACH = (
     f"The tolerance needs more than the {MOST_HELD:,} rows that this monitor holds. Loosen it, make larger moves, or "
     "give a regression such as Linear() or ARX(2, 2, 1), which has no such limit."
@@ -102,10 +100,7 @@ class Refitting:
         if self.demand.structure is None and needs_states and not result.structure.needs_states:
             return replace(standing, obstacle=NO_COEFFICIENTS)
         shortfall = criterion.shortfall(result)
-        limit = _limit_at_rest(criterion) if isinstance(criterion, Tolerance) else None
-        if shortfall <= 1 and limit and (hidden := slow_mode_shortfall(result, recent.run(), limit)) > 1:
-            return replace(standing, shortfall=hidden, projected=rows * min(hidden, 2), obstacle=SLOW_MODE)
-        if shortfall <= 1 and (obstacle := verdict_obstacle(result)):
+        if shortfall <= 1 and (obstacle := rejection(result)):
             return replace(standing, obstacle=obstacle)
         if shortfall <= 1:
             return replace(standing, shortfall=shortfall, projected=rows, grade="approximate")
@@ -140,12 +135,6 @@ class Refitting:
         frequencies = np.union1d(frequencies, np.abs(np.angle(system.poles)).clip(1 / len(run)) / run.dt)
         sizes = np.abs(system.frequency_response(frequencies))
         return bool(np.all(sizes[frequencies > fastest] <= FAST_SHARE * sizes.max(axis=0)))
-
-
-def _limit_at_rest(tolerance: Tolerance) -> float | None:
-    """The share within which the steady state is wanted, if it is."""
-    limits = [tolerance.gain, None if tolerance.band else tolerance.response]
-    return min(filter(None, limits), default=None)
 
 
 def _typical_shortfall(result: Result, criterion: Criterion) -> float:

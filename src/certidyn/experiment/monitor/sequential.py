@@ -176,7 +176,7 @@ class Sequential:
         fewest = max(FEWEST_APPROXIMATE_ROWS, 10 * len(goal.layout.terms))
         shortfall = max(goal.criterion.shortfall(result), math.sqrt(fewest / self.rows))
         projected = self.rows * shortfall**2
-        if shortfall <= 1 and (obstacle := verdict_obstacle(result) or _form_obstacle(result, goal.criterion)):
+        if shortfall <= 1 and (obstacle := _form_obstacle(result, goal.criterion) or rejection(result)):
             return self.held_up(obstacle)
         return replace(self, shortfall=shortfall, projected=projected, grade="approximate" if shortfall <= 1 else None)
 
@@ -210,15 +210,15 @@ def monitor_head(goal: Goal, projected: float) -> float:
 
 def _form_obstacle(result: Result, criterion: Criterion) -> str:
     """A bound on the best predictor says nothing of the plant, if the checks show that the form lacks dynamics."""
-    certificate = result.certificate
-    lacks = any(one.biases and not one.passed and one.name in MISSING_DYNAMICS for one in certificate.checks)
-    is_about_plant = criterion.is_about_behaviour or result.dynamics is not None
-    return WRONG_FORM if lacks and is_about_plant and certificate.target == BEST_PREDICTOR else ""
+    lacks = any(one.biases and not one.passed and one.name in MISSING_DYNAMICS for one in result.certificate.checks)
+    return WRONG_FORM if lacks and (criterion.is_about_behaviour or result.dynamics is not None) else ""
 
 
-def verdict_obstacle(result: Result) -> str:
-    """Why a model whose large-sample bound is met does not deserve belief; or nothing."""
+def rejection(result: Result) -> str:
+    """Why a model that its checks reject is of no use, whatever its bound; or nothing."""
+    if result.certificate.target != BEST_PREDICTOR:
+        return ""
     verdict = result.verdict
     if verdict.usable or (verdict.level == "limited" and not result.channels.inputs):  # no model can do more then
         return ""
-    return f"The bound is met, but the verdict is {verdict.level}: {verdict.summary}"
+    return f"The bound is met, but the checks reject the model. {verdict.summary}"

@@ -1,4 +1,4 @@
-"""What the likelihood leaves out of the gains' error: noise that is not as it assumes, and a plant that bends."""
+"""What the likelihood leaves out of the gains' error: other noise than it assumes, a bend, and a hidden slow mode."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,11 +9,12 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import LEAST_TEMPERATURE
 from certidyn.families.transfer_function.likelihood import Likelihood
+from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search.misfit import BATCHES, CHANCE_DISPERSION
 from certidyn.families.transfer_function.search.walk import FormFit
+from certidyn.families.transfer_function.slow_mode import SlowMode, hidden_lag, with_mode
 from certidyn.regression.solvers.predictor import Linearisation
 
-SLOW_NOISE_TEMPERATURE = 0.4  # more under a strong slow disturbance, whose size a record shows only a few times
 BENT = 2.0  # standard errors, from which a curvature is believed
 MOST_BEND = 0.25
 
@@ -33,7 +34,7 @@ class Allowances:
         local = Linearisation(sums[:, kept[:, None], kept])
         gains = [plant + span.start for span in fit.form.weight_spans[:-1]]
         robust, classical = (np.square(one[:, gains]).sum(axis=0) for one in (local.jackknife(), local.inverse_root))
-        least = LEAST_TEMPERATURE + SLOW_NOISE_TEMPERATURE * min(fit.descent.likelihood.colour(fit.point) / 2, 1)
+        least = LEAST_TEMPERATURE
         if fit.form.noise.size:  # it may hide what the form lacks
             least = max(least, 1 + fit.misfit.resolution)
         return max(float(np.mean(robust / classical)) / CHANCE_DISPERSION, least)
@@ -44,11 +45,34 @@ class Allowances:
 
         The fitted gain is a chord. With this deviation, its interval holds the slope anywhere in that range.
         """
-        local, paths = Linearisation(self._sums), len(self.fit.form.paths)
+        paths = len(self.fit.form.paths)
+        kept = np.r_[: len(self._moved) + paths, -1]
+        local = Linearisation(self._sums[:, kept[:, None], kept])
         root = local.inverse_root
         shares, errors = (root.T @ (root @ local.score))[-paths:], np.linalg.norm(root[:, -paths:], axis=0)
         is_shown = np.abs(shares) > BENT * errors * math.sqrt(self.temperature / LEAST_TEMPERATURE)
         return np.where(is_shown & self._may_bend, np.minimum(np.abs(shares), MOST_BEND), 0)
+
+    @cached_property
+    def slow_modes(self) -> list[SlowMode]:
+        """One for each path that could hide one."""
+        fit, total, found = self.fit, self._sums.sum(axis=0), []
+        kept = np.r_[: len(self._moved), -1]
+        root = Linearisation(total[None, kept[:, None], kept]).inverse_root
+        for index in np.flatnonzero(self._hidden_lags).tolist():
+            own = total[len(self._moved) + len(fit.form.paths) + index]
+            imitation = root.T @ (root @ own[kept[:-1]])
+            left = (own - imitation @ total[kept[:-1]]) / self.temperature
+            change = np.zeros(len(fit.point.values))
+            change[self._moved] = -imitation * self._reach
+            change[np.flatnonzero(np.equal(*fit.descent.bounds))] = 0
+            information = max(left[len(self._moved) + len(fit.form.paths) + index], 0)
+            found.append(SlowMode.of(fit, index, information, left[-1], change))
+        return found
+
+    @cached_property
+    def _hidden_lags(self) -> Array:
+        return np.array([hidden_lag(self.fit, index) for index in range(len(self.fit.form.paths))])
 
     @cached_property
     def _may_bend(self) -> Array:
@@ -62,28 +86,38 @@ class Allowances:
         return np.flatnonzero([not path.idle for path in self.fit.form.paths for _ in range(path.poles + 1)])
 
     @cached_property
+    def _moved(self) -> Array:
+        return np.append(self._plant, len(self.fit.point.shape) + np.arange(len(self.fit.point.weights)))
+
+    @cached_property
+    def _reach(self) -> Array:
+        point = self.fit.point
+        return np.append(self.fit.descent.shape_reach(point.shape)[self._plant], np.ones(len(point.weights)))
+
+    @cached_property
     def _sums(self) -> Array:
-        """For each batch, over the plant's shape, the weights, the curvature of each input, and the errors."""
-        descent, likelihood = self.fit.descent, self.fit.descent.likelihood
+        """For each batch, over the plant's shape, the weights, the curvatures, the slow modes and the errors."""
+        likelihood, moved, reach, paths = self.fit.descent.likelihood, self._moved, self._reach, len(self._may_bend)
         point = likelihood.at(self.fit.point.shape, self.fit.point, self.fit.point.weights)
-        reach = np.append(descent.shape_reach(point.shape)[self._plant], np.ones(len(point.weights)))
-        moved = np.append(self._plant, len(point.shape) + np.arange(len(point.weights)))
         slopes, errors = likelihood.slopes(point, moved, reach).readings, point.errors
-        table = np.zeros((len(moved) + len(self._may_bend) + 1, len(errors)))
+        table = np.zeros((len(moved) + 2 * paths + 1, len(errors)))
         table[: len(moved)], table[-1] = slopes[:-1] * reach[:, None], slopes[-1]
-        for index in np.flatnonzero(self._may_bend).tolist():
-            other = self._with_curvature(index).at(point.shape, None, point.weights)
-            table[len(moved) + index] = (errors - other.errors) * math.sqrt(likelihood.freedom / point.squares)
+        records = {index: self._with_curvature(index) for index in np.flatnonzero(self._may_bend).tolist()}
+        for index in np.flatnonzero(self._hidden_lags).tolist():
+            records[paths + index] = with_mode(self.fit.record, index, self._hidden_lags[index])
+        for row, record in records.items():
+            other = Likelihood(record, self.fit.form).at(point.shape, None, point.weights)
+            table[len(moved) + row] = (errors - other.errors) * math.sqrt(likelihood.freedom / point.squares)
         sums = Linearisation.of(table.T, min(BATCHES, len(errors) // 5 + 1)).batches
-        loose = np.r_[: len(self._plant), len(moved) : len(table) - 1]
+        loose = np.r_[: len(self._plant), len(moved) : len(moved) + paths]
         sums[:, loose, loose] += 1 / len(sums)
         return sums
 
-    def _with_curvature(self, index: int) -> Likelihood:
-        """The likelihood with one input, on a scale from -1 to 1, raised by its square."""
+    def _with_curvature(self, index: int) -> OutputRecord:
+        """The record with one input, on a scale from -1 to 1, raised by its square."""
         record = self.fit.record
         inputs, before = record.inputs.copy(), record.before.copy()
         middle, half = (inputs[index].max() + inputs[index].min()) / 2, np.ptp(inputs[index]) / 2
         for values in (inputs[index], before[:, index]):
             values += (values - middle) ** 2 / half
-        return Likelihood(replace(record, inputs=inputs, before=before), self.fit.form)
+        return replace(record, inputs=inputs, before=before)

@@ -8,24 +8,28 @@ from certidyn.data.arrays import Array
 from certidyn.families.transfer_function.likelihood import Point
 from certidyn.families.transfer_function.naming import Units
 from certidyn.families.transfer_function.search.walk import FormFit
+from certidyn.families.transfer_function.slow_mode import SlowMode
 from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import even_weights
 
 PROBES = 6  # draws that must be as likely as a Gaussian makes them, for the rest to go untested
+FEWEST_MODE_DRAWS = 4  # so many fall beyond each end of an interval anyway
 ALL_TESTED_ROWS = 300  # in a longer record, the share of the draws that are tested falls with the root of the rows
 
 
 def draw_rivals(
-    fits: list[FormFit], weights: Array, heat: float, bends: Array, count: int, units: Units
+    fits: list[FormFit], weights: Array, heat: float, bends: Array, modes: list[SlowMode], count: int, units: Units
 ) -> tuple[FormDraws, ...]:
-    """Share `count` draws among the fits by their weights. Those too light for a draw are left out.
+    """Share `count` draws among the fits and the first one's slow `modes`. Those too light to matter are left out.
 
     `bends` holds a further standard deviation of each path's size, as a share of it.
     """
     rng, found = np.random.default_rng(0), []
-    shares = np.diff(np.round(count * np.append(0, weights.cumsum()))).astype(int).tolist()
+    modes = [mode for mode in modes if mode.odds * count > FEWEST_MODE_DRAWS]
+    weights = np.append(weights, [mode.odds for mode in modes])
+    shares = np.diff(np.round(count * np.append(0, weights.cumsum() / weights.sum()))).astype(int).tolist()
     tested = min(math.sqrt(ALL_TESTED_ROWS / len(fits[0].record)), 1)
-    for fit, share in zip(fits, shares, strict=True):
+    for fit, share in zip(fits, shares, strict=False):
         if share:
             form, sampler = fit.form, _Sampler(fit, heat, rng)
             draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
@@ -34,7 +38,8 @@ def draw_rivals(
             centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
             paths, root = np.array(form.paths, int), np.vstack([sampler.root, sizes]) * units.factors(form)
             found.append(FormDraws(paths, (*form.noise,), share / count, centre, root, draws, is_gaussian))
-    return tuple(found)
+    pairs = zip(modes, shares[len(fits) :], strict=True)
+    return (*found, *(mode.draws(found[0], units, share, share / count) for mode, share in pairs if share))
 
 
 def _size_changes(fit: FormFit, bends: Array) -> Array:

@@ -188,14 +188,6 @@ class Likelihood:
             ends = ends - point.weights[span] @ signals.raw[signals.local : signals.local + span.stop - span.start]
         return ends
 
-    def colour(self, point: Point) -> float:
-        """The logarithm of the factor by which the disturbance's variance over the record exceeds its innovations'."""
-        if not self.form.noise.size:
-            return 0.0
-        frequencies = np.pi * (2 / max(self.record.longest, 4)) ** np.linspace(1, 0, 24)
-        spectrum = self.form.noise.spectrum(point.noise.values, frequencies)
-        return math.log(max(np.trapezoid(spectrum, frequencies) / np.pi, 1))
-
     @cached_property
     def freedom(self) -> int:
         """The readings, less one for the level, over which the likelihood is averaged."""

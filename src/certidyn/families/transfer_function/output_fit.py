@@ -95,7 +95,7 @@ class OutputFit:
         )
         stretch, count = student_stretch(freedom, confidence, level), max(round(10 / (1 - level)), 200)
         heat, bends = allowances.temperature * stretch**2, allowances.bends * stretch
-        return draw_rivals(self.rivals, weights / weights.sum(), heat, bends, count, self.units)
+        return draw_rivals(self.rivals, weights / weights.sum(), heat, bends, allowances.slow_modes, count, self.units)
 
     def refitted(self, runs: Sequence[Trajectory]) -> tuple[OutputForm, Array]:
         """The form that is shown, refined on the first rows of its runs."""
