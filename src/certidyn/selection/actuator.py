@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,9 @@ from certidyn.systems.structure import Structure
 
 Fitter = Callable[[Structure | None, Sequence[Trajectory], Options], Result]
 MOST_ROUNDS = 3  # of finding the fault under one plant, and the plant behind that fault
-END_WEIGHT = 0.15  # of each rival at an end of the range that the data leaves, beside 1 for the fit itself
+END_WEIGHT = 0.15  # of each rival that the data leaves, beside 1 for the fit itself
+TELL_APART = "Small and large steps in both directions, away from the resting level, would."
+WORSE = 1.4  # in deviance for each row, which doubles the one-step errors
 SIMULATES = 0.8  # the ratio of free-run errors that is clearly better
 
 
@@ -38,75 +41,118 @@ def takes_actuator(structure: Structure | None) -> bool:
 def with_actuator(
     linear: Result, structure: Structure | None, runs: Sequence[Trajectory], fit: Fitter, options: Options
 ) -> Result:
-    """The plant behind a faulty actuator if that explains the log better, and else the `linear` fit."""
+    """The plant behind a faulty actuator if that explains the log decisively better, and else the `linear` fit.
+
+    A fault that is merely plausible, and a gain that moves, widen that fit's intervals.
+    """
     if not isinstance(linear.system, LinearSystem) or linear.uncertainty is None or linear.decimation > 1:
-        return linear
-    search, trial = _Search(structure, runs, fit, options), Trial(linear.system, runs, runs)
-    rivals = rivals_of(trial)
-    if suspects := [(own, actuator) for own in rivals if (actuator := own.best_actuator())]:
-        own, actuator = max(suspects, key=lambda pair: pair[0].linear - pair[0].tried[pair[1]])
-        with suppress(InputError):  # the fault leaves the input too little to fit
-            if (found := search.confirmed(own, actuator)) is not None:
+        return _with_source(linear, runs, ())
+    trial, explored = _sharpest(linear, runs)
+    search, rivals, others = _Search(runs, fit, options), rivals_of(trial), []
+    with suppress(InputError):  # the fault leaves the input too little to fit
+        if (suspect := search.suspect(structure or explored, rivals)) is not None:
+            if suspect.is_decisive and (found := search.confirmed(suspect, linear, structure)) is not None:
                 return found
+            others.append(suspect.result)
     symptoms = other_causes(rivals)
     moved = [_scaled(runs, one, side) for one in symptoms if one.code == "moving gain" for side in (-0.5, 0.5)]
-    result = search.widened(linear, moved)
+    result = _widened(linear, [*others, *search.fits(linear.structure, moved)])
     return replace(_with_source(result, runs, symptoms), notes=(*result.notes, *_two_levels(runs)))
+
+
+def _sharpest(linear: Result, runs: Sequence[Trajectory]) -> tuple[Trial, Structure | None]:
+    """The trial under the transfer function, with that family, unless the fit that beat it predicts far better.
+
+    A black box blurs the edge of a dead time, and its errors there hide a fault or pass for a rate limit.
+    """
+    assert isinstance(linear.system, LinearSystem)
+    own, system = Trial(linear.system, runs, runs), getattr(linear.source, "transfer_function", None)
+    if system is None:
+        return own, None
+    if system is linear.system:
+        return own, TransferFunction()
+    other = Trial(system, runs, runs)
+    is_sharper = other.is_possible and own.is_possible and other.gain_over(own) > -WORSE * linear.rows
+    return (other, TransferFunction()) if is_sharper else (own, None)
+
+
+class _Suspect(NamedTuple):
+    """An `actuator` with the `result` for the plant behind it, and its `rivals` under that plant."""
+
+    actuator: Actuator
+    result: Result
+    rivals: InputRivals
+    is_decisive: bool
 
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    structure: Structure | None
     runs: Sequence[Trajectory]
     fit: Fitter
     options: Options
 
-    def confirmed(self, first: InputRivals, actuator: Actuator) -> Result | None:
-        """Fit the plant and the fault in turn. The fault must win under the plant's own disturbance, and as a whole.
-
-        Where the checks reject even that model, a likelihood is not enough, and it must also simulate clearly better.
-        """
+    def suspect(self, structure: Structure | None, rivals: list[InputRivals]) -> _Suspect | None:
+        """Fit the fault and the plant in turn. It must win under the plant's own disturbance, and as a whole."""
+        if not (found := [(own, actuator) for own in rivals if (actuator := own.best_actuator)]):
+            return None
+        own, actuator = max(found, key=lambda pair: pair[0].linear - pair[0].tried[pair[1]])
+        trial = own.trial
         for remaining in reversed(range(MOST_ROUNDS)):
             driven = behind(actuator, self.runs)
-            result = self._fitted(self.structure, driven)
-            if not isinstance(result.system, LinearSystem) or result.uncertainty is None:
+            result = self._fitted(structure, driven)
+            if (later := self._trial(result, driven)) is None or (gain := later.gain_over(trial)) < PLAUSIBLE:
                 return None
-            trial = Trial(result.system, self.runs, driven)
-            if not trial.is_possible or trial.gain_over(first.trial) < DECISIVE / 2:
-                return None
-            rivals = InputRivals(trial, first.index)
-            best = rivals.best_actuator(actuator)
-            if best is None:
-                return None
-            if not remaining or rivals.gain(best, actuator) < PLAUSIBLE / 2:
+            own = InputRivals(later, own.index, actuator)
+            best = own.best_actuator or actuator
+            if not remaining or own.gain(best, actuator) < PLAUSIBLE / 2:
                 break
             actuator = best
-        if rivals.evidence(actuator) < DECISIVE:
-            return None
-        is_rejected = any(check.biases and not check.passed for check in result.certificate.checks)
-        if is_rejected and free_run_error(result.system, driven) > SIMULATES * free_run_error(
-            first.trial.system, self.runs
-        ):
-            return None
-        result = self.widened(result, [behind(other, self.runs) for other in rivals.plausible(actuator)])
-        symptom = Symptom(actuator.kind, self.runs[0].input_names[actuator.index], actuator.size)
-        return replace(_with_source(result, self.runs, (symptom,)), actuator=actuator)
+        evidence = own.evidence(actuator)
+        return _Suspect(actuator, result, own, min(evidence, 2 * gain) > DECISIVE) if evidence > PLAUSIBLE else None
 
-    def widened(self, result: Result, others: Sequence[Sequence[Trajectory]]) -> Result:
-        """A result whose intervals allow for the fits of its form to other versions of the inputs."""
-        members = [result.uncertainty]
-        for runs in others:
+    def confirmed(self, suspect: _Suspect, linear: Result, structure: Structure | None) -> Result | None:
+        """Where the checks reject even this model, a likelihood is not enough: it must also simulate clearly better."""
+        actuator, result, rivals, _ = suspect
+        driven = rivals.trial.driven
+        if any(check.biases and not check.passed for check in result.certificate.checks):
+            result = self._fitted(structure, driven)
+            most = SIMULATES * free_run_error(linear.system, self.runs)
+            if result.uncertainty is None or free_run_error(result.system, driven) > most:
+                return None
+        ends = [behind(other, self.runs) for other in rivals.plausible(actuator)]
+        result = _widened(result, self.fits(result.structure, ends))
+        symptom = Symptom(actuator.kind, self.runs[0].input_names[actuator.index], actuator.size)
+        notes = [*result.notes]
+        if alike := rivals.alike(actuator):
+            text = f"These moves cannot tell {actuator.kind} from {' or '.join(alike)}. {TELL_APART}"
+            notes.append(Note("alike faults", text))
+        return replace(_with_source(result, self.runs, (symptom,)), actuator=actuator, notes=tuple(notes))
+
+    def fits(self, structure: Structure, versions: Sequence[Sequence[Trajectory]]) -> list[Result]:
+        """The fit of one form to each version of the runs that allows it."""
+        results = []
+        for runs in versions:
             with suppress(InputError):
-                members.append(self._fitted(result.structure, runs).uncertainty)
-        kept = tuple(one for one in members if one is not None)
-        if len(kept) < 2:
-            return result
-        weights = np.append(1, np.full(len(kept) - 1, END_WEIGHT))
-        return replace(result.approximate, rivals=Rivals(kept, weights, result.certificate.confidence))
+                results.append(self._fitted(structure, runs))
+        return results
+
+    def _trial(self, result: Result, driven: Sequence[Trajectory]) -> Trial | None:
+        if not isinstance(result.system, LinearSystem) or result.uncertainty is None:
+            return None
+        return trial if (trial := Trial(result.system, self.runs, driven)).is_possible else None
 
     def _fitted(self, structure: Structure | None, runs: Sequence[Trajectory]) -> Result:
         feedback_in(runs, logged=self.runs)
         return self.fit(structure, runs, self.options)
+
+
+def _widened(result: Result, others: Sequence[Result]) -> Result:
+    """A result whose intervals allow for some others."""
+    members = tuple(one.uncertainty for one in (result, *others) if one.uncertainty is not None)
+    if len(members) < 2:
+        return result
+    weights = np.append(1, np.full(len(members) - 1, END_WEIGHT))
+    return replace(result.approximate, rivals=Rivals(members, weights, result.certificate.confidence))
 
 
 def _with_source(result: Result, runs: Sequence[Trajectory], symptoms: tuple[Symptom, ...]) -> Result:

@@ -14,6 +14,7 @@ from certidyn.data.readings import reading_factor
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.options import Options, chosen_form
 from certidyn.estimation.regress import fit_regression
+from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import Contest, Rival, log_determinant
 from certidyn.estimation.structure import Regression
@@ -64,8 +65,12 @@ def fit_default(runs: Sequence[Trajectory], options: Options) -> Result:
     if (refused := refusal(runs, options)) is not None:
         return refused
     if runs[0].channels.are_states and pool.has_every_reading:
-        return pool.of_states(_unstated(Linear(), runs, options))
-    return _with_way_to_proof(pool.of_outputs())
+        result = pool.of_states(_unstated(Linear(), runs, options))
+    else:
+        result = _with_way_to_proof(pool.of_outputs())
+    if pool.transfer_function is None or not isinstance(result.source, Source):
+        return result
+    return replace(result, source=replace(result.source, transfer_function=pool.transfer_function.system))
 
 
 def _unstated(structure: Regression, runs: Sequence[Trajectory], options: Options) -> Result:

@@ -30,19 +30,21 @@ def has_two_levels(commands: Array) -> bool:
 
 @dataclass(eq=False)
 class InputRivals:
-    """The rivals at the input of this `index`. `tried` holds the deviance of each actuator so far."""
+    """The rivals at the input of this `index`. `tried` holds the deviance of each actuator, and of a `guess`."""
 
     trial: Trial
     index: int
+    guess: Actuator | None = None
     tried: dict[Actuator, float] = field(default_factory=dict)
 
     @cached_property
     def linear(self) -> float:
         return float(self.trial.deviances(self.index, self._signal(None))[0])
 
-    def best_actuator(self, guess: Actuator | None = None) -> Actuator | None:
+    @cached_property
+    def best_actuator(self) -> Actuator | None:
         """The likeliest fault, if any is promising. Only the kinds that come near the best are refined."""
-        self._try([*self._grid(), *filter(None, [guess])])
+        self._try([*self._grid(), *filter(None, [self.guess])])
         most = self.linear - min(self.tried.values(), default=math.inf)
         for kind in dict.fromkeys(one.kind for one in self.tried) if most > PROMISING / 2 else ():
             best = min((one for one in self.tried if one.kind == kind), key=self.tried.__getitem__)
@@ -77,10 +79,14 @@ class InputRivals:
         """Of the faults that explain the log about as well, those that move the plant the least and the most."""
         for reach in 0.5 ** np.arange(0, 2 * REFINEMENTS, 2):
             self._try(self._around(actuator, reach))
-        allowance = PLAUSIBLE * self._temperature(self.tried[actuator], self._signal(actuator))
-        near = [one for one, deviance in self.tried.items() if deviance <= self.tried[actuator] + allowance]
-        near.sort(key=lambda one: float(one.positions(self._commands, self.trial.system.dt).std()))
+        near = sorted(
+            self._near(actuator), key=lambda one: float(one.positions(self._commands, self.trial.system.dt).std())
+        )
         return [one for one in dict.fromkeys([near[0], near[-1]]) if one != actuator]
+
+    def alike(self, actuator: Actuator) -> list[str]:
+        """The other kinds of fault that do so."""
+        return sorted({one.kind for one in self._near(actuator)} - {actuator.kind})
 
     def other_cause(self) -> tuple[str, float] | None:
         """A "moving gain" with its change over the log, or "friction" with its force, if that is decisively best."""
@@ -94,6 +100,10 @@ class InputRivals:
         if (self.linear - deviance) / temperature < DECISIVE:
             return None
         return (name, float(weights[0])) if name == "moving gain" else ("friction", -float(weights[0]))
+
+    def _near(self, actuator: Actuator) -> list[Actuator]:
+        allowance = PLAUSIBLE * self._temperature(self.tried[actuator], self._signal(actuator))
+        return [one for one, deviance in self.tried.items() if deviance <= self.tried[actuator] + allowance]
 
     def _temperature(self, deviance: float, signal: Signals, own: Signals | None = None) -> float:
         """By how many times the other causes gain more than chance beside this one.
@@ -166,7 +176,7 @@ class InputRivals:
             for band in span * BANDS[2:]:
                 yield Actuator("dead zone", index, (band, centre))
         slowest = min(span / (10 * self.trial.time_scale[index]), fastest / 4)
-        for rate in np.geomspace(slowest, fastest / 2, 6):
+        for rate in np.geomspace(slowest, fastest / 2, 9):
             yield Actuator("rate limit", index, (rate / self.trial.system.dt,))
         for share in (0.08, 0.2, 0.35, 0.55):
             yield Actuator("saturation", index, (high - share * span, -math.inf))

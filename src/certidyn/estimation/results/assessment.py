@@ -72,7 +72,8 @@ class Assessment:
 class Source:
     """The runs behind a fit, kept so that it is assessed only when asked. `refit` fits the same model to other runs.
 
-    `symptoms` are the causes that the fit weighed as its rivals, if it did.
+    `symptoms` are the causes that the fit weighed as its rivals, if it did. `transfer_function` is the best one that it
+    tried, under which those causes show most sharply.
     """
 
     runs: tuple[Trajectory, ...]
@@ -83,6 +84,7 @@ class Source:
     step_band: StepBand | None = None
     symptoms: tuple[Symptom, ...] | None = None
     remedies: tuple[str, ...] = ()
+    transfer_function: LinearSystem | None = None
 
     def assess(self, system: System, actuator: Actuator | None = None) -> Assessment:
         if actuator is not None:
