@@ -43,6 +43,27 @@ def test_coulomb_friction_is_named(is_position):
     assert "friction" in findings((speed.cumsum() if is_position else speed) + NOISE, STEPS)[1]
 
 
+@pytest.mark.parametrize("rows", [5, 12])
+def test_a_late_input_is_not_called_reversed(rows):
+    found = findings((LAGGED + 10 * NOISE)[rows:], STEPS[:-rows])[1]
+    assert f"Move it {rows} rows earlier" in found["late input"] and "reversed" not in found
+
+
+@pytest.mark.parametrize("limit", [3, np.inf])
+def test_an_integrator_that_runs_into_its_rail_is_named(limit):
+    level = np.zeros(len(STEPS))
+    for row, flow in enumerate(STEPS[:-1]):
+        level[row + 1] = np.clip(level[row] + 0.2 * flow, -limit, limit)
+    verdict, found = findings(level + 5 * NOISE, STEPS)
+    assert ("rail" in found) == (not verdict.usable) == (limit == 3)
+
+
+def test_a_generator_that_repeats_itself_into_a_distorting_plant_is_no_feedback():
+    inputs = np.tile(np.random.default_rng(1).standard_normal(150), 4)
+    response = lfilter([0, 0.1], [1, -1.7, 0.95], inputs)
+    assert not fed_back_inputs([cd.Trajectory(outputs=response + 0.3 * response**3 + NOISE, inputs=inputs)])
+
+
 def test_transposed_arrays_are_named():
     with pytest.raises(cd.InputError, match="transposed"):
         cd.fit(cd.Trajectory(outputs=LAGGED[None, :300], inputs=STEPS[None, :300]))

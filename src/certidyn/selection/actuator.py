@@ -66,7 +66,8 @@ def _sharpest(linear: Result, runs: Sequence[Trajectory]) -> tuple[Trial, Struct
     A black box blurs the edge of a dead time, and its errors there hide a fault or pass for a rate limit.
     """
     assert isinstance(linear.system, LinearSystem)
-    own, system = Trial(linear.system, runs, runs), getattr(linear.source, "transfer_function", None)
+    own = Trial(linear.system, runs, runs)
+    system = linear.source.transfer_function if isinstance(linear.source, Source) else None
     if system is None:
         return own, None
     if system is linear.system:
@@ -107,8 +108,10 @@ class _Search:
             if not remaining or own.gain(best, actuator) < PLAUSIBLE / 2:
                 break
             actuator = best
-        evidence = own.evidence(actuator)
-        return _Suspect(actuator, result, own, min(evidence, 2 * gain) > DECISIVE) if evidence > PLAUSIBLE else None
+        evidence, margin = min(own.evidence(actuator), 2 * gain), own.margin(actuator)
+        if evidence < PLAUSIBLE or margin < -PLAUSIBLE:
+            return None
+        return _Suspect(actuator, result, own, evidence > DECISIVE and margin > PLAUSIBLE)
 
     def confirmed(self, suspect: _Suspect, linear: Result, structure: Structure | None) -> Result | None:
         """Where the checks reject even this model, a likelihood is not enough: it must also simulate clearly better."""

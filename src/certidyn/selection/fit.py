@@ -59,6 +59,9 @@ def fit(
     bounds on the standard deviation of white noise in the logged channels, and widen the bound by the bias that they
     allow. `validation` runs are scored in place of a held-out part of the data.
 
+    Where the form is left open, a faulty actuator is a rival too. If one explains the log, it is `result.actuator`, and
+    `result.system` is the plant behind it.
+
     Spikes, shutdowns, a frozen or clipped sensor and rows that a historian filled in are left out and named in the
     notes, unless the structure is a regression.
 

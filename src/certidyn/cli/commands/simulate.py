@@ -155,7 +155,10 @@ def _synthetic(
             outputs=np.tile(rest, (system.warmup, 1)), inputs=np.zeros((system.warmup, system.input_size))
         )
         state = system.track(past)[0]
-    run = simulate(system, steps, inputs, initial=state, feedback=feedback, rng=rng)[:steps]
+    actuator = model.actuator if isinstance(model, Result) and feedback is None else None
+    driven = inputs if actuator is None else actuator.passed(inputs, system.dt)
+    run = simulate(system, steps, driven, initial=state, feedback=feedback, rng=rng)[:steps]
+    run = run if actuator is None else unchecked(run, inputs=inputs)
     channels = model.channels if isinstance(model, Result) else run.channels
     names, table = ["time", *channels.inputs, *channels.measured], np.column_stack([run.time, run.drive, run.measured])
     if run.modes is None:

@@ -15,7 +15,7 @@ from certidyn.systems.actuator import Actuator
 
 # In deviance. A search over some fifty rivals gains about 10 by chance.
 PROMISING, DECISIVE = 14.0, 22.0
-NEAR = 0.7  # of what another cause gains; a plant that was fitted without the fault hides a part of it
+NEAR = 0.9  # of what another cause gains; a plant that was fitted without the fault hides a part of it
 PLAUSIBLE = 4.0  # above the best; the ends of a 95% interval
 VALUE_PRICE = 4.0  # of a fault's second value
 BANDS = np.geomspace(0.008, 0.25, 6)  # of the input's range
@@ -50,7 +50,7 @@ class InputRivals:
             best = min((one for one in self.tried if one.kind == kind), key=self.tried.__getitem__)
             for reach in 0.5 ** np.arange(REFINEMENTS):
                 if self.linear - self.tried[best] > (1 - reach) * 0.8 * most + PROMISING / 4:
-                    self._try(near := list(self._around(best, reach)))
+                    self._try(near := self._around(best, reach))
                     best = min(best, *near, key=self.tried.__getitem__)
                     most = max(most, self.linear - self.tried[best])
         if most < PROMISING or most < NEAR * (self.linear - self._other_deviance):
@@ -58,10 +58,15 @@ class InputRivals:
         return min(self.tried, key=self._score)
 
     def evidence(self, actuator: Actuator) -> float:
-        """What a fault gains over a linear plant, in tempered deviance; nothing if another cause does as well."""
-        if self._other_deviance < self.tried[actuator]:
+        """What a fault gains over a linear plant, in tempered deviance. Without a third level, it has no size."""
+        if has_two_levels(actuator.positions(self._commands, self.trial.system.dt)):
             return 0.0
         return (self.linear - self._score(actuator)) / self._temperature(self.tried[actuator], self._signal(actuator))
+
+    def margin(self, actuator: Actuator) -> float:
+        """What it gains over the best cause of another sort."""
+        temperature = self._temperature(self.tried[actuator], self._signal(actuator))
+        return (self._other_deviance - self._score(actuator)) / temperature
 
     def gain(self, actuator: Actuator, other: Actuator) -> float:
         """What it gains over another."""
@@ -91,7 +96,7 @@ class InputRivals:
     def other_cause(self) -> tuple[str, float] | None:
         """A "moving gain" with its change over the log, or "friction" with its force, if that is decisively best."""
         name, (deviance, weights) = min(self._causes.items(), key=lambda item: item[1][0])
-        if name in ("curve", "drag") or deviance > self.linear - DECISIVE:
+        if name.startswith("curve") or deviance > self.linear - DECISIVE:
             return None
         self._try(self._grid())
         if deviance > min(self.tried.values(), default=math.inf):
@@ -112,15 +117,16 @@ class InputRivals:
         """
 
         def every(stretch: Stretch) -> Array:
-            return np.vstack([terms(stretch) for name, terms in self._terms.items() if name != "drag"])
+            return np.vstack(
+                [terms(stretch) for terms in (self._terms["curve"], self._terms["moving gain"], own) if terms]
+            )
 
         flexible, weights = self.trial.with_terms(self.index, signal, every)
-        spent = len(weights) - (0 if own is None else len(own(self.trial.stretches[0])))
-        return max((deviance - flexible) / (spent * self.trial.system.output_size), 1)
+        return max((deviance - flexible) / (len(weights) * self.trial.system.output_size), 1)
 
     @property
     def _other_deviance(self) -> float:
-        return min(deviance for name, (deviance, _) in self._causes.items() if name != "drag")
+        return min(deviance for deviance, _ in self._causes.values())
 
     @cached_property
     def _causes(self) -> dict[str, tuple[float, Array]]:
@@ -129,7 +135,8 @@ class InputRivals:
         for name, terms in self._terms.items():
             deviance, weights = self.trial.with_terms(self.index, self._signal(None), terms)
             found[name] = deviance + VALUE_PRICE * (len(weights) - 1), weights
-        return found
+        drag = found.pop("drag", (math.inf,))[0]  # it stands for mere dynamics, which the sign of a speed would mimic
+        return {name: one for name, one in found.items() if not name.startswith("friction") or one[0] < drag}
 
     @cached_property
     def _terms(self) -> dict[str, Signals]:
@@ -159,8 +166,12 @@ class InputRivals:
         def friction(row: int) -> Signals:
             return lambda stretch: np.sign(speeds(stretch)[row : row + 1])
 
-        terms = {"curve": curve, "moving gain": moving_gain}
-        if self.trial.system.input_size == 1:  # any other is no motor; a smooth drag stands for a mere lack of dynamics
+        def part(rows: slice) -> Signals:
+            return lambda stretch: curve(stretch)[rows]
+
+        terms: dict[str, Signals] = {"curve": curve, "moving gain": moving_gain}
+        terms |= {"curve, square": part(slice(1)), "curve, cubic": part(slice(2)), "curve, behind": part(slice(2, 4))}
+        if self.trial.system.input_size == 1:  # as a motor has
             terms |= {"drag": speeds} | {f"friction {row}": friction(row) for row in range(3)}
         return terms
 
@@ -184,20 +195,22 @@ class InputRivals:
         for share in (0.08, 0.2, 0.35):
             yield Actuator("saturation", index, (high - share * span, low + share * span))
 
-    def _around(self, actuator: Actuator, reach: float) -> Iterator[Actuator]:
+    def _around(self, actuator: Actuator, reach: float) -> list[Actuator]:
         """Its neighbours, each value moved by a step or none. At a `reach` of 1, that is half a step of the grid."""
         size, steps = actuator.size, reach * np.array([-1, 0, 1])
+        if (
+            actuator.kind == "stiction"
+        ):  # how far it trails after a jump changes the errors smoothly, and its band does not
+            trails = (size - actuator.values[1] + 0.35 * size * steps).clip(0)
+            pairs = itertools.product(size * 1.4 ** (reach * np.linspace(-2, 2, 9)), trails)
+            return [replace(actuator, values=(band, max(band - trail, 0))) for band, trail in pairs]
         if actuator.kind == "saturation":
             options = [value + 0.08 * self._span * steps for value in actuator.values]
         else:
             options = [size * 1.4**steps]
         if actuator.kind == "dead zone":
             options.append(actuator.values[1] + max(size, 0.05 * self._span) * steps)
-        elif actuator.kind == "stiction":
-            options.append(actuator.values[1] + 0.35 * size * steps)
-        for values in itertools.product(*(one.tolist() for one in options)):
-            is_stiction = actuator.kind == "stiction"
-            yield replace(actuator, values=(values[0], min(max(values[1], 0), values[0])) if is_stiction else values)
+        return [replace(actuator, values=values) for values in itertools.product(*options)]
 
     def _try(self, actuators: Iterable[Actuator]) -> None:
         if new := [one for one in dict.fromkeys(actuators) if one not in self.tried]:

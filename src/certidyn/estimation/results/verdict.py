@@ -80,7 +80,9 @@ def _refusal(evidence: Evidence) -> Verdict | None:
 def _approval(evidence: Evidence) -> Verdict:
     """What a usable model is good for."""
     result, beats_constant = evidence.result, max(evidence.error, evidence.fitted_error) < 1
-    is_good = evidence.is_trusted and evidence.is_sharp and not result.assessment.changes
+    is_good = (
+        evidence.is_trusted and evidence.is_sharp and not (result.assessment.changes or result.assessment.symptoms)
+    )
     if is_good and beats_constant:
         return Verdict("good", "Fit for prediction, simulation and control design within the operating range.", ())
     if is_good and not result.channels.inputs:

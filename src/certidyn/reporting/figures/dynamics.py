@@ -17,6 +17,7 @@ from certidyn.estimation.spectra import MeasuredResponse, measured_response
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, DARK, GREY, RED, Axes, Figure, Names, plain
 from certidyn.reporting.figures.signals import Data, runs_of
+from certidyn.systems.actuator import behind
 from certidyn.systems.linear_system import LinearSystem
 
 MOST_TIME_CONSTANTS = 8
@@ -124,7 +125,7 @@ def _measured(result: Result, data: Data) -> MeasuredResponse | None:
     if not runs or (runs[0].setpoints is None and fed_back_inputs(runs)):
         return None
     try:
-        return measured_response(runs, window=LONGEST_WINDOW)
+        return measured_response(behind(result.actuator, runs), window=LONGEST_WINDOW)
     except InputError:  # too few rows
         return None
 

@@ -21,6 +21,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import has_diverged
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, PALE, RED, Axes, Figure, Names, plain
+from certidyn.systems.actuator import behind
 from certidyn.systems.switching import SwitchingSystem
 
 Data: TypeAlias = Trajectory | Iterable[Trajectory] | None
@@ -95,7 +96,7 @@ def simulation(
     driving, more_inputs = canvas.chosen(channels.inputs, inputs, 4, "inputs")
     heights = [1.55] * len(shown) + [0.75] * len(driving)
     figure, grid = canvas.panels(len(heights), 1, sum(heights) + 0.8, sharex=True, height_ratios=heights)
-    timeline, slow = TimeAxis(runs), [at_model_rate(result, run) for run in runs]
+    timeline, slow = TimeAxis(runs), [at_model_rate(result, run) for run in behind(result.actuator, runs)]
     time, measured = timeline.times(runs), joined(run.measured for run in runs)
     response, bands = joined(map(result.respond, runs)), free_run_bands(result, slow) if band else None
     thickness = 2.8 if len(time) < 1000 else 1.6  # so that the measurements show from under a close simulation
@@ -128,7 +129,7 @@ def residuals(result: Result, data: Data = None, *, outputs: Names = None, input
     driving, more_inputs = canvas.chosen(channels.inputs, inputs, 4, "inputs")
     widths = [1.7, 0.6, 1.2] + [1.2] * bool(driving)
     figure, grid = canvas.panels(len(shown), len(widths), 1.4 * len(shown) + 1, sharex="col", width_ratios=widths)
-    timeline, errors = TimeAxis(runs), [residuals_of(result.system, run) for run in runs]
+    timeline, errors = TimeAxis(runs), [residuals_of(result.system, run) for run in behind(result.actuator, runs)]
     time, drawn = timeline.times(runs), joined(errors)
     # With these gaps, no lag reaches from one run into the next.
     apart, drive = joined(errors, MOST_LAGS), joined((run.drive for run in runs), MOST_LAGS)
