@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from certidyn.data.gaps import filled
+from certidyn.data.gaps import filled, stretches
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.control_law import law_of_moves
 from certidyn.estimation.faults.order import out_of_order
@@ -17,7 +17,7 @@ from certidyn.estimation.symptoms import Symptom, first_rows, is_transposed, wra
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
-FEWEST_ROWS, MOST_ROWS, MOST_FILLED_ROWS = 60, 5000, 50_000
+FEWEST_ROWS, MOST_ROWS, MOST_SEARCHED_ROWS = 60, 5000, 50_000
 MOST_PAIRS = 12  # of an input and an output; a wider log is not searched
 LEAST_CHANGE = 0.1  # of a gain over the log, that is worth a finding
 
@@ -37,14 +37,14 @@ def faults_of_log(runs: Sequence[Trajectory]) -> list[Symptom]:
     """Those that no model can make up for."""
     if is_transposed(runs):
         return [Symptom("transposed")]
-    found = wrapped(max(runs, key=len)[:MOST_FILLED_ROWS])
+    found = wrapped(max(runs, key=len)[:MOST_SEARCHED_ROWS])
     if found or (run := _longest(runs)) is None:
         return found
     if found := _controllers(with_readings(max(runs, key=len))[:MOST_ROWS]):
         return found
     # A controller's later moves do explain the measurements, and coarse rounding may hide the controller.
     may_be_controlled = run.setpoints is not None or feedback_in(runs).controlled or any(map(is_coarse, run.drive.T))
-    return [] if may_be_controlled else out_of_order(run[:MOST_ROWS])
+    return [] if may_be_controlled else out_of_order(filled(run)[0][:MOST_ROWS])
 
 
 def rivals_of(trial: Trial) -> list[InputRivals]:
@@ -69,11 +69,11 @@ def other_causes(rivals: Sequence[InputRivals]) -> tuple[Symptom, ...]:
 
 
 def _longest(runs: Sequence[Trajectory]) -> Trajectory | None:
-    """The longest stretch with its gaps filled, and without its last input, if it suits a search."""
-    run = max(
-        (part for run in first_rows(runs, MOST_FILLED_ROWS) for part in filled(run)), key=len, default=runs[0][:1]
-    )
-    return run[:-1] if len(run) > FEWEST_ROWS and 0 < len(run.input_names) * len(run.names) <= MOST_PAIRS else None
+    """The longest stretch, without its last input, if it suits a search."""
+    parts = (part for run in first_rows(runs, MOST_SEARCHED_ROWS) for part in stretches(run))
+    run = max(parts, key=len, default=runs[0][:1])
+    is_suited = len(run) > FEWEST_ROWS and 0 < len(run.input_names) * len(run.names) <= MOST_PAIRS
+    return run[:-1] if is_suited and np.isfinite(run.measured[:-1]).any(axis=0).all() else None
 
 
 def _controllers(run: Trajectory) -> list[Symptom]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.gaps import filled
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.faults.order import LagModel
 from certidyn.estimation.symptoms import Symptom
@@ -14,13 +15,17 @@ BETTER = 0.2  # the share of any linear model's squared error that a rail may le
 
 
 def rails(system: LinearSystem, run: Trajectory) -> list[Symptom]:
-    """The outputs of a run without gaps that such an integrator simulates far better, each with its rail."""
+    """The outputs of a stretch that such an integrator simulates far better, each with its rail.
+
+    The system answers only for the readings that are left, so one that was fitted around a rail stands.
+    """
     found = []
-    for index, (name, values) in enumerate(zip(run.names, run.measured.T, strict=True)):
+    for index, (name, values) in enumerate(zip(run.names, filled(run)[0].measured.T, strict=True)):
         share, level = _railed(values, run.drive.T)
         if share < BETTER and share < BETTER * LagModel(values[None], run.drive.T).causal(5).share:
             with np.errstate(all="ignore"):
-                own = np.var(system.free_run(run)[:, index] - values) / values.var()
+                errors = (system.free_run(run) - run.measured)[~np.isnan(run.measured[:, index]), index]
+                own = errors.var() / values.var()
             if not own < share / BETTER:  # a free run that diverges is no better
                 found.append(Symptom("rail", name, level))
     return found
