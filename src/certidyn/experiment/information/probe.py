@@ -28,8 +28,8 @@ from certidyn.systems.linear_system import LinearSystem
 
 PRIOR = 1e-6  # of the pilot's information, which stands in for directions that a test leaves unseen
 UNSEEN = 1e4  # a variance so many times the pilot's rests on that prior alone
-LIKELIEST_BONUS = 1.5  # beside weights that sum to 1
-MOST_FORMS = 5
+MOST_FORMS = 8
+SPARE = 0.5  # of its weight, that a form is taken to keep in a longer log for each further coordinate
 MOST_SERIES, NONLINEAR_COST = 320, 8  # sensitivities of all probes, and how many one of a nonlinear model counts as
 CHECKPOINTS = 32
 MOST_PILOT_ROWS = 50_000
@@ -138,18 +138,14 @@ class Prober:
     @cached_property
     def estimates(self) -> list[Probe]:
         """The estimate of each of the likeliest forms that has the tolerance's quantities."""
-        probes = filter(None, (self._probe(form, np.zeros(form.size)) for form in self.forms))
+        forms = sorted(self.forms, key=lambda form: -math.log(form.weight + 1e-300) - form.size * math.log(SPARE))
+        probes = filter(None, (self._probe(form, np.zeros(form.size)) for form in forms))
         return [self._calibrated(probe) for probe in islice(probes, min(MOST_FORMS, self.affordable))]
 
     def draws(self, count: int) -> list[Probe]:
-        """Those of so many draws, from a fixed seed, that have the tolerance's quantities.
-
-        The likeliest form has a further share of them. Near its estimate a rival's spare pole or path is hardly seen
-        by any input, so the rival's information overstates how much that costs.
-        """
-        probes, rng, (first, *others) = [], np.random.default_rng(0), self.forms
-        forms = [replace(first, weight=first.weight + LIKELIEST_BONUS), *others]
-        for form, share in zip(forms, apportion(forms, count, 0.5), strict=True):
+        """Those of so many draws, from a fixed seed, that have the tolerance's quantities."""
+        probes, rng = [], np.random.default_rng(0)
+        for form, share in zip(self.forms, apportion(self.forms, count, 0.5), strict=True):
             points = even_weights(rng, -(-share // 2), form.size)
             for point in np.vstack([points, -points])[:share]:
                 if probe := self._probe(form, point):
