@@ -10,7 +10,6 @@ import scipy
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.information.probe import Probe, Prober, Progress
-from certidyn.experiment.information.rehearsal import time_scale
 from certidyn.experiment.information.rig import Rig
 from certidyn.experiment.monitor.sequential import APPROXIMATE_SHARE
 from certidyn.theory.lower_bounds import divergence
@@ -60,7 +59,7 @@ class Informed:
 
 def playing(prober: Prober, rig: Rig, period: Array) -> Callable[[Probe], Progress | None]:
     """What a period of moves, repeated from rest, tells a probe. There is no answer for one that would run away."""
-    rows = int(np.clip(SETTLED * time_scale(prober.linear_system), FEWEST_ROWS, MOST_ROWS))
+    rows = int(np.clip(SETTLED * prober.time_scale(rig), FEWEST_ROWS, MOST_ROWS))
     if prober.fit.dynamics is None:
         rows = FEWEST_ROWS // 4  # a nonlinear model may call the user's code at every row
     rows = min(len(period) * max(-(-rows // len(period)), 2), MOST_ROWS)

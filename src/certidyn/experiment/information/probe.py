@@ -19,8 +19,10 @@ from certidyn.estimation.results.draws import Draws
 from certidyn.estimation.results.predictor import FitPredictor, error_covariance
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.symptoms import first_rows
+from certidyn.experiment.information.rehearsal import time_scale
 from certidyn.experiment.information.rig import Rig
 from certidyn.experiment.monitor.tolerance import Tolerance
+from certidyn.families.committee.draws import CommitteeDraws
 from certidyn.guarantees.approximate import even_weights, student_stretch
 from certidyn.guarantees.uncertainty import Form, apportion
 from certidyn.regression.statistics import qr_root
@@ -30,7 +32,9 @@ PRIOR = 1e-6  # of the pilot's information, which stands in for directions that 
 UNSEEN = 1e4  # a variance so many times the pilot's rests on that prior alone
 MOST_FORMS = 8
 SPARE = 0.5  # of its weight, that a form is taken to keep in a longer log for each further coordinate
-MOST_SERIES, NONLINEAR_COST = 320, 8  # sensitivities of all probes, and how many one of a nonlinear model counts as
+MOST_SERIES = 240  # sensitivities of all probes, where each of a large or nonlinear model counts for more
+USUAL_STATES, NONLINEAR_COST = 24, 6
+PILOT_SCALES = 8  # time scales that a pilot is taken to hold at least
 CHECKPOINTS = 32
 MOST_PILOT_ROWS = 50_000
 
@@ -121,19 +125,22 @@ class Prober:
         self.fit = self.pilot.linearise() if linear else self.pilot
         assert self.fit.uncertainty is not None
         self.forms = self.fit.uncertainty.forms()
+        self._inflations: dict[Form[Any], Array] = {}
         self.noise_cov = error_covariance(pilot.system)
 
-    @property
-    def linear_system(self) -> LinearSystem:
+    def time_scale(self, rig: Rig) -> float:
+        """The time that the plant, or its loop, takes to respond, in samples. A fit may have a spurious slow pole."""
         system = self.fit.linearise().system
         assert isinstance(system, LinearSystem)
-        return system
+        return min(time_scale(system, rig.poles(system)), self.pilot.rows / PILOT_SCALES)
 
-    @property
+    @cached_property
     def affordable(self) -> int:
         """How many probes to use: fewer of a larger model."""
-        cost = self.forms[0].size * len(self.pilot.channels.measured) * (1 if self.pilot.dynamics else NONLINEAR_COST)
-        return max(MOST_SERIES // cost, 1)
+        form = self.forms[0]
+        series, states = form.size * len(self.pilot.channels.measured), form.at(np.zeros(form.size)).state_size
+        cost = max(states / USUAL_STATES, 1) if self.pilot.dynamics else NONLINEAR_COST
+        return max(int(MOST_SERIES / series / cost), 1)
 
     @cached_property
     def estimates(self) -> list[Probe]:
@@ -186,28 +193,28 @@ class Prober:
         return np.asarray(np.exp(1j * turns) @ (2 * np.sqrt(spectrum[:, 1:] / rows) * phases)).real
 
     def _calibrated(self, probe: Probe) -> Probe:
-        # Rivals that pass the checks are widened only for the shortness of the pilot, which new data will not share.
-        if self.pilot.rivals is not None and not self.pilot.certificate.failed:
+        """Rivals that pass the checks are wide only for the shortness of the pilot, which new data will not share."""
+        rivals, form = self.pilot.rivals, probe.predictor.form
+        if rivals is not None and not self.pilot.certificate.failed and not isinstance(rivals, CommitteeDraws):
             return probe
-        return replace(probe, slopes=probe.slopes * (probe.groups @ self._inflation)[:, None])
+        if form not in self._inflations:
+            self._inflations[form] = self._inflation(self._probe(form, np.zeros(form.size)) or probe)
+        return replace(probe, slopes=probe.slopes * (probe.groups @ self._inflations[form])[:, None])
 
-    @cached_property
-    def _inflation(self) -> Array:
+    def _inflation(self, probe: Probe) -> Array:
         """How many times wider the pilot's bounds are than white noise would make them. New data will be no tidier."""
-        own = self if self.fit is self.pilot else Prober(self.pilot, self.tolerance)
-        probe = next(probe for form in own.forms if (probe := own._probe(form, np.zeros(form.size))))
         runs = [run for run in self.runs if len(run) > probe.system.warmup]
         if not runs and (inputs := self.lookalike) is not None:
             rig = Rig(self.pilot.channels, inputs[0], near=operating_state(self.pilot))
-            runs = [rig.run(probe.system, inputs - inputs[0], np.random.default_rng(0))]
+            if rig.holds(probe.system):
+                runs = [rig.run(probe.system, inputs - inputs[0], np.random.default_rng(0))]
         if not runs:
             return np.ones(len(probe.widths))
-        information = probe.predictor.on(*runs).information
         share = min(sum(map(len, runs)) / self.pilot.rows, 1)
-        stated = probe.pilot_variances + own._disagreement
-        return np.sqrt(np.maximum(stated / (probe.variances(information / share) + 1e-300), 1))
+        white = probe.variances(probe.predictor.on(*runs).information / share)
+        return np.sqrt(np.fmax((probe.pilot_variances + self._disagreement) / (white + 1e-300), 1))
 
-    @property
+    @cached_property
     def _disagreement(self) -> Array | float:
         """The variance of each quantity among the forms' estimates, which is most of a committee's uncertainty."""
         if len(self.forms) == 1 or self.fit.dynamics is None:

@@ -100,7 +100,7 @@ class Search:
     @cached_property
     def scale(self) -> float:
         """The time that the plant, or its loop, takes to respond, in samples."""
-        return time_scale(self._system, self.rig.poles(self._system))
+        return self._prober.time_scale(self.rig) if self.pilot.uncertainty else time_scale(self._system)
 
     @property
     def _goal(self) -> Tolerance:
