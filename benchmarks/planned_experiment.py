@@ -19,7 +19,7 @@ from true_information import REST, best_square_wave, rows_needed
 
 DISTURBANCES = {"white noise": "few steps", "slow noise": "slow noise", "drift": "drift"}
 SIZE = 0.5  # of the moves
-LONGEST = 10  # times the limit, after which a run counts as never stopping
+LONGEST, MOST_ROWS = 8, 30_000  # times the design's count, and rows, after which a run counts as never stopping
 
 
 def logged(truth, moves, rng):
@@ -35,7 +35,7 @@ def piloted(disturbance, seed):
     plant = truth.plants[0][0]
     scale = sum(plant.lags) + plant.dead_time
     rows = int(max(scale * log_uniform(rng, 15, 60), 200))
-    share = min(0.01 * np.sqrt(best_square_wave(truth, SIZE, 0.01, rows) / rows), 0.1)
+    share = min(0.01 * np.sqrt(best_square_wave(truth, SIZE, 0.01, rows) / rows), 0.2)
     run = logged(truth, np.repeat([SIZE, -SIZE], max(int(5 * scale), 40)), rng)
     return replace(truth, run=run), cd.fit(run), cd.Tolerance(gain=share)
 
@@ -46,7 +46,7 @@ def one_run(disturbance, seed):
     design = cd.design_input(pilot, limits=(30 - SIZE, 30 + SIZE), tolerance=tolerance)
     limit = rows_needed(truth, design.signal(12_000) - 30, tolerance.gain)
     best = best_square_wave(truth, SIZE, tolerance.gain, int(min(3 * limit + 50, 12_000)))
-    run = logged(truth, design.signal(int(LONGEST * limit)) - 30, np.random.default_rng([seed, 1]))
+    run = logged(truth, design.signal(min(LONGEST * (design.samples or int(limit)), MOST_ROWS)) - 30, np.random.default_rng([seed, 1]))
     monitor = cd.Monitor(tolerance=tolerance)
     monitor.update(outputs=run.outputs, inputs=run.inputs)
     stop = monitor.samples - REST if monitor.done else np.inf

@@ -36,6 +36,8 @@ class Uncertainty(Frozen, ABC, Generic[Drawn]):
     confidence: float
     # Quantiles beyond this level take too many draws, so the draws are stretched to stand for them.
     most_level: ClassVar[float] = 0.99
+    # Whether the spread comes from fitting parts of the log again, rather than from a likelihood.
+    is_resampled: ClassVar[bool] = False
 
     @abstractmethod
     def forms(self) -> list[Form[Drawn]]:

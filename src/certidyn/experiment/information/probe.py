@@ -22,7 +22,6 @@ from certidyn.estimation.symptoms import first_rows
 from certidyn.experiment.information.rehearsal import time_scale
 from certidyn.experiment.information.rig import Rig
 from certidyn.experiment.monitor.tolerance import Tolerance
-from certidyn.families.committee.draws import CommitteeDraws
 from certidyn.guarantees.approximate import even_weights, student_stretch
 from certidyn.guarantees.uncertainty import Form, apportion
 from certidyn.regression.statistics import qr_root
@@ -195,7 +194,7 @@ class Prober:
     def _calibrated(self, probe: Probe) -> Probe:
         """Rivals that pass the checks are wide only for the shortness of the pilot, which new data will not share."""
         rivals, form = self.pilot.rivals, probe.predictor.form
-        if rivals is not None and not self.pilot.certificate.failed and not isinstance(rivals, CommitteeDraws):
+        if rivals is not None and not self.pilot.certificate.failed and not rivals.is_resampled:
             return probe
         if form not in self._inflations:
             self._inflations[form] = self._inflation(self._probe(form, np.zeros(form.size)) or probe)

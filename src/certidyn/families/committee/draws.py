@@ -67,6 +67,7 @@ class CommitteeDraws(Uncertainty[LinearSystem]):
     choices: tuple[tuple[Member, ...], ...]
     surroundings: Surroundings
     confidence: float
+    is_resampled = True
 
     @classmethod
     def of(cls, committee: Committee, surroundings: Surroundings, confidence: float) -> "CommitteeDraws":
