@@ -25,7 +25,7 @@ def draw_rivals(
     `bends` holds a further standard deviation of each path's size, as a share of it.
     """
     rng, found = np.random.default_rng(0), []
-    modes = [mode for mode in modes if mode.odds * count > FEWEST_MODE_DRAWS]
+    modes = [mode for mode in modes if min(mode.odds, weights[0]) * count > FEWEST_MODE_DRAWS]
     weights = np.append(weights, [mode.odds for mode in modes])
     shares = np.diff(np.round(count * np.append(0, weights.cumsum() / weights.sum()))).astype(int).tolist()
     tested = min(math.sqrt(ALL_TESTED_ROWS / len(fits[0].record)), 1)

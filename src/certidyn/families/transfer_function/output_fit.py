@@ -23,6 +23,7 @@ from certidyn.families.transfer_function.search.bounded import within
 from certidyn.families.transfer_function.search.descent import Descent
 from certidyn.families.transfer_function.search.identify import identify, reduced
 from certidyn.families.transfer_function.search.walk import MOST_STEP_ROWS, FormFit
+from certidyn.families.transfer_function.slow_mode import remoteness
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import student_stretch
@@ -93,6 +94,7 @@ class OutputFit:
         weights = np.exp(
             (scores.min() - scores) / (2 * max(allowances.temperature, LEAST_TEMPERATURE * self.rivals[0].dispersion))
         )
+        weights /= [remoteness(fit, self.shown) for fit in self.rivals]
         stretch, count = student_stretch(freedom, confidence, level), max(round(10 / (1 - level)), 200)
         heat, bends = allowances.temperature * stretch**2, allowances.bends * stretch
         return draw_rivals(self.rivals, weights / weights.sum(), heat, bends, allowances.slow_modes, count, self.units)

@@ -19,8 +19,9 @@ from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.systems.actuator_kernels import lag as through_lag
 
 SLOWER = 20  # than the path's own lag: as a sensor's mounting or a vessel's wall may be
-SEEN_LAGS = 1.6  # in a record in which the search would find the mode itself
-ODDS = 0.04  # for such a mode, before the data
+NEAR = 5  # times slower, up to which a further mode is nothing unusual
+SEEN_LAGS = 1.5  # in a record in which the search would find the mode itself
+ODDS = 0.07  # for such a mode, before the data
 USUAL_SHARE, SHARE_SPREAD = 0.3, 0.15  # the mean and the deviation of what it adds to the gain
 STEP = 1e-3  # of a standard error, for a derivative
 
@@ -88,6 +89,19 @@ def hidden_lag(fit: FormFit, index: int) -> float:
     numerator, denominator = (np.abs(np.polyval(one[::-1], 1j * turns)) for one in polynomials)
     lag = SLOWER * math.sqrt(3) / turns[numerator < denominator * abs(weights[0]) / 2].min(initial=np.pi)
     return float(lag) if SEEN_LAGS * lag > fit.record.longest else 0.0
+
+
+def remoteness(fit: FormFit, shown: FormFit) -> float:
+    """The prior odds against a rival's further modes, which fall with how much slower they are than the shown lags.
+
+    Under a periodic input, the search finds one at the slowest lag that it allows, and with almost any gain.
+    """
+    odds = 1.0
+    for index, (path, plain) in enumerate(zip(fit.form.paths, shown.form.paths, strict=True)):
+        if path.poles > plain.poles > 0 and path.zeros > plain.zeros and path.integrators == plain.integrators:
+            own, usual = (abs(one.point.shape[one.form.spans[index].start]) for one in (fit, shown))
+            odds *= max(own / (NEAR * usual + 1), 1) ** 2
+    return odds
 
 
 def with_mode(record: OutputRecord, index: int, lag: float) -> OutputRecord:
