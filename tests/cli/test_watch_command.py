@@ -105,3 +105,12 @@ def test_plan_answers_both_ways_from_a_saved_pilot(capsys, tmp_path):
     assert answer["certified"] == cd.plan(pilot, cd.Tolerance(gain=0.01)).certified
     assert "After 9,000 samples" in run_cli(capsys, "plan", path, "--duration", 9000)[1]
     assert run_cli(capsys, "plan", path)[0] == 2
+
+
+def test_a_change_of_the_plant_is_reported(capsys, tmp_path):
+    run = white_run(SECOND_ORDER, 4000)
+    inputs = run.inputs * np.where(np.arange(len(run.inputs)) < 300, 1, 1 / 1.3)[:, None]
+    log = write_log(tmp_path / "log.csv", cd.Trajectory(run.states, inputs, dt=run.dt))
+    code, last, _ = watch(capsys, log, *OPTIONS, "--idle", "0.1", "--save", tmp_path / "model.json")
+    assert code == 3 and 300 <= last["changed_at"] <= 340 and "The plant changed" in last["status"]
+    assert np.linalg.norm(cd.load(tmp_path / "model.json").system.B - 1.3 * SECOND_ORDER.B) <= 0.03

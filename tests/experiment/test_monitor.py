@@ -3,6 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from ordinary_plants import Plant
 from support import SECOND_ORDER, white_run
 
 import certidyn as cd
@@ -170,3 +171,45 @@ def test_missing_values_are_named_when_they_hold_a_monitor_up():
     run, monitor = white_run(SECOND_ORDER, 400), cd.Monitor(cd.Linear(), input_names=["pump"])
     monitor.update(run.states, np.full(400, np.nan))
     assert "Only 0 rows are usable, for gaps or missing values in pump" in monitor.status()
+
+
+def changing_log(plant, later, rows=3000, at=500, seed=0):
+    rng = np.random.default_rng(seed)
+    moves = np.repeat(rng.choice([-1.0, 1.0], rows // 25), 25)
+    outputs = np.append(plant.simulate(moves)[:at], later.simulate(moves)[at:])
+    return cd.Trajectory(outputs=outputs + 0.2 * rng.standard_normal(rows), inputs=moves)
+
+
+def test_a_monitor_starts_again_when_the_plant_changes(tmp_path):
+    run, tolerance = changing_log(Plant(2.0, 3.0, (8.0,)), Plant(2.6, 3.0, (8.0,))), cd.Tolerance(gain=0.01)
+    monitor = cd.Monitor(tolerance=tolerance)
+    monitor.update(outputs=run.outputs[:620], inputs=run.inputs[:620])
+    assert monitor.result().gain.low < 2.6 < monitor.result().gain.high
+    monitor.update(outputs=run.outputs[620:900], inputs=run.inputs[620:900])
+    assert 500 <= monitor.change.since <= 550 and "gain" in monitor.status()
+    cd.save(monitor, tmp_path / "monitor.json")
+    monitor = cd.load(tmp_path / "monitor.json")
+    assert monitor.update(outputs=run.outputs[900:], inputs=run.inputs[900:])
+    assert monitor.result().gain.value.item() == pytest.approx(2.6, rel=0.01)
+    assert monitor.result().notes[0].code == "plant changed"
+
+
+@pytest.mark.parametrize(("at", "tolerance"), [(1500, 0.008), (40_000, 0.0017)])
+def test_a_regression_is_of_the_later_plant_and_has_no_proof(at, tolerance):
+    later = cd.LinearSystem(SECOND_ORDER.A, 1.2 * SECOND_ORDER.B, noise_cov=SECOND_ORDER.noise_cov)
+    monitor = fed(white_run(SECOND_ORDER, at), cd.Monitor(cd.Linear(), tolerance))
+    monitor.start_run()
+    fed(white_run(later, 6 * at), monitor)
+    assert monitor.grade == "approximate" and monitor.change.since >= at
+    assert np.linalg.norm(monitor.result().system.B - later.B) <= tolerance
+
+
+def test_no_row_of_a_refit_spans_the_break_between_runs():
+    run, monitor = (
+        changing_log(*[Plant(2.0, 3.0, (8.0,))] * 2, rows=200, at=0),
+        cd.Monitor(tolerance=cd.Tolerance(gain=1e-6)),
+    )
+    for _ in range(2):
+        monitor.start_run()
+        monitor.update(outputs=run.outputs, inputs=run.inputs)
+    np.testing.assert_allclose(monitor.result().gain.high, cd.fit([run, run]).gain.high)

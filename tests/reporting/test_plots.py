@@ -15,7 +15,6 @@ from switching_plants import JUMP
 import certidyn as cd
 from certidyn.estimation.results.diagnostics import correlations, free_run_bands
 from certidyn.estimation.results.predictor import residuals_of
-from certidyn.experiment.monitor.replay import replay
 from certidyn.reporting import plots
 from certidyn.reporting.figures.canvas import BUCKETS, extremes
 
@@ -105,15 +104,14 @@ def test_coefficients_that_may_be_zero_are_set_apart(result):
     assert names == ["x0[t+1] ← offset", "x0[t+1] ← u[t]", "x1[t+1] ← offset", "x1[t+1] ← x0[t]"]
 
 
-def test_a_replay_stops_where_the_monitor_did_and_leaves_it_alone():
+def test_the_history_of_a_monitor_ends_at_its_stop_and_a_replay_agrees():
     run, monitor = white_run(SECOND_ORDER, 3000), cd.Monitor(cd.Linear(), 0.08)
     assert monitor.update(run.states, run.inputs)
     before = monitor.status()
-    for history in (replay(monitor), replay(monitor, run)):
-        assert history.monitor.stopped_at == monitor.stopped_at
-        assert history.shortfalls[-1] <= 1 < history.shortfalls[:-1].min()
-    stop = drawn(plots.stopping(monitor).axes[0], "stop, proven")[:, 0]
-    assert stop == pytest.approx([monitor.samples, monitor.result().certificate.radius], rel=0.01)
+    assert monitor.history[-1, 1] <= 1 < monitor.history[:-1, 1].min()
+    for figure in (plots.stopping(monitor), plots.stopping(cd.Monitor(cd.Linear(), 0.08), run)):
+        stop = drawn(figure.axes[0], "stop, proven")[:, 0]
+        assert stop == pytest.approx([monitor.samples, monitor.result().certificate.radius], rel=0.01)
     assert monitor.status() == before
 
 

@@ -124,3 +124,54 @@ def test_the_command_exits_with_its_answer(capsys, saved, tmp_path):
     code, out, _ = run_cli(capsys, "check", saved, changed, "--json")
     assert (code, json.loads(out)["holds"], json.loads(out)["changes"][0]["kind"]) == (1, False, "gain")
     assert run_cli(capsys, "check", saved, changed, "--tolerance", "40%")[0] == 0
+
+
+def test_the_answer_is_the_same_however_the_rates_were_matched(tmp_path):
+    def read(gain, seed, **options):
+        rng = np.random.default_rng(seed)
+        moves = np.append(np.zeros(53), np.repeat(rng.uniform(-1, 1, 40), 103))
+        outputs = Plant(gain, 20.0, (40.0,)).simulate(moves) + 0.05 * rng.standard_normal(len(moves))
+        table = np.column_stack([0.1 * np.arange(len(moves)), moves, outputs])
+        np.savetxt(tmp_path / "log.csv", table, delimiter=",", header="t,u,y", comments="")
+        return cd.read(tmp_path / "log.csv", outputs="y", inputs="u", time="t", **options)
+
+    model = cd.fit(read(2.0, 0, decimate=10), cd.TransferFunction(1, 0))
+    for options in ({}, {"like": model}, {"decimate": 10, "antialias": True}, {"resample": True, "dt": 1.0}):
+        assert cd.check(model, read(2.0, 1, **options)).holds
+        (change,) = cd.check(model, read(2.4, 1, **options)).changes
+        assert (change.kind, change.value) == ("gain", pytest.approx(0.2, abs=0.02))
+
+
+def tanks(x, u, p):
+    between = p.link * (x[0] - x[1])
+    return [(u[0] - between - p.leak * x[0]) / p.area, u[1] + between - p.drain * x[1]]
+
+
+TANKS = {"area": 2.0, "link": 0.15, "leak": 0.1, "drain": 0.2}
+
+
+def tank_log(seed, delay=0, **changed):
+    rng = np.random.default_rng(seed)
+    inputs = rng.uniform(0, 1, (16, 2)).repeat(25, axis=0)
+    system = cd.GreyBox(tanks, TANKS | changed).sampled(1.0, 2, 2, noise_cov=0.03**2)
+    outputs = cd.simulate(system, 400, np.roll(inputs, delay, axis=0), rng=rng).outputs[:400]
+    return cd.Trajectory(outputs=outputs, inputs=inputs)
+
+
+@pytest.fixture(scope="module")
+def grey_box():
+    return cd.fit(tank_log(0), cd.GreyBox(tanks, TANKS))
+
+
+@pytest.mark.parametrize("changed", [{"area": 3.5}, {"link": 0.06}, {"drain": 0.26}, {"area": 1.2, "leak": 0.16}])
+def test_a_grey_box_names_the_parameters_that_changed(grey_box, changed):
+    outcome = cd.check(grey_box, tank_log(1, **changed))
+    found = {change.parameter: TANKS.get(change.parameter, 0) + change.value for change in outcome.changes}
+    assert not outcome.holds and found == pytest.approx(changed, rel=0.05)
+    assert outcome.findings[0].code == "parameter"
+
+
+def test_a_grey_box_blames_no_parameter_for_what_none_explains(grey_box):
+    assert cd.check(grey_box, tank_log(1)).holds
+    kinds = {change.kind for change in cd.check(grey_box, tank_log(1, delay=6)).changes}
+    assert "dead time" in kinds and "parameter" not in kinds

@@ -11,7 +11,6 @@ from certidyn.estimation.results.step_band import StepBand
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.explore.explore import Exploration
 from certidyn.experiment.monitor.monitor import Monitor
-from certidyn.experiment.monitor.replay import held_log
 from certidyn.experiment.plan.result import Accuracy, Plan
 from certidyn.experiment.random_steps.test import RandomSteps
 from certidyn.reporting import plots
@@ -36,10 +35,8 @@ page.register(Result, fit_page)
 
 @page.register
 def _monitor(item: Monitor, data: Data) -> Page:
-    opening = _remark("The monitor no longer holds its whole log. Give the log to see how the bound shrank.")
-    if data is not None or held_log(item) is not None:
-        caption = "The experiment can stop once the bound is within the tolerance."
-        opening = pictured(plots.stopping(item, data), "The bound against samples", caption)
+    caption = "The experiment can stop once the bound is within the tolerance."
+    opening = pictured(plots.stopping(item, data), "The bound against samples", caption)
     return _of_experiment(fit_page(item.result(), data, [opening], is_own_log=True), item.status())
 
 

@@ -1,5 +1,6 @@
 """What `certidyn watch` keeps and shows while it runs."""
 
+import dataclasses
 import json
 import signal
 import sys
@@ -16,6 +17,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.estimation.results.text import printable
 from certidyn.estimation.streaming.stream import Window
+from certidyn.experiment.monitor.demand import Demand
 from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.io.live.follow import Follower
 from certidyn.io.logs.timing.sampling import JITTER
@@ -119,8 +121,7 @@ def _missing_row(run: Trajectory) -> Trajectory:
 
 
 def _settings(monitor: Monitor) -> list[Any]:
-    names = ("structure", "tolerance", "confidence", "noise_cov", "sensor_noise", "input_noise", "rule")
-    return [encode(getattr(monitor, name)) for name in names]
+    return [encode(getattr(monitor, field.name)) for field in dataclasses.fields(Demand)]
 
 
 class Display:
@@ -174,6 +175,7 @@ class Display:
 def _print_event(event: str, monitor: Monitor) -> None:
     names = ("samples", "samples_left", "progress", "shortfall", "failed", "done", "grade", "stopped_at")
     fields = {"event": event} | {name: encode(getattr(monitor, name)) for name in names} | {"status": monitor.status()}
+    fields["changed_at"] = monitor.change.since if monitor.change else None
     print(json.dumps(fields, allow_nan=False), flush=True)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.structure import Regression
+from certidyn.experiment.monitor.change import PlantChange
 from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.recent import Recent
 from certidyn.experiment.monitor.refitting import MOST_HELD, Refitting
@@ -21,7 +22,8 @@ class Checkpoint:
     The next decision is `due` at that many samples, and the present run began at `run_start`. The arrays hold the
     latest samples, and `structure` has its defaults filled in.
 
-    A monitor that refits has a `standing` in place of statistics. `factor` and `pending` are those of `Recent`.
+    A monitor that refits has a `standing` in place of statistics. `factor` and `pending` are those of `Recent`, and
+    `change` and `history` those of `Monitor`.
     """
 
     channels: Channels
@@ -39,6 +41,8 @@ class Checkpoint:
     standing: Standing | None = None
     factor: int = 1
     pending: Array | None = None
+    change: PlantChange | None = None
+    history: Array | None = None
 
     @classmethod
     def of(cls, recent: Recent, follower: Streaming | Refitting, due: int, run_start: int) -> "Checkpoint":
@@ -54,10 +58,10 @@ class Checkpoint:
         return cls(recent.channels, follower.goal.structure if follower.goal else None, follower.state, *places, *rows)
 
     def restored(self, demand: Demand) -> tuple[Recent, Streaming | Refitting]:
-        modes = self.labels
+        modes = self.mode_values if self.modes is None else np.array([mode or None for mode in self.modes])
         recent = Recent(self.channels, modes is not None, 2 * KEPT if self.standing is None else MOST_HELD)
         recent.append(self.measured, self.inputs, modes)
-        recent.count, recent.factor = self.count, self.factor
+        recent.count, recent.factor, recent.since = self.count, self.factor, self.change.since if self.change else 0
         if self.pending is not None:
             recent.pending = self.pending
         if self.standing is not None:
@@ -67,8 +71,3 @@ class Checkpoint:
         if self.structure is not None:
             follower.goal = follower.goal_for(recent.run(), self.structure)
         return recent, follower
-
-    @property
-    def labels(self) -> Array | None:
-        """The mode of each sample, whether it was saved as a number or as text."""
-        return self.mode_values if self.modes is None else np.array([mode or None for mode in self.modes])

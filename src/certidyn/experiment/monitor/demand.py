@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
@@ -13,7 +15,7 @@ from certidyn.selection.fit import fit
 from certidyn.systems.structure import Structure
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Demand:
     """The settings of a `Monitor`, checked."""
 
@@ -27,7 +29,14 @@ class Demand:
 
     def fit(self, run: Trajectory) -> Result:
         noise = {"noise_cov": self.noise_cov, "sensor_noise": self.sensor_noise, "input_noise": self.input_noise}
-        return fit(run, self.structure, confidence=self.confidence, **noise)  # type: ignore[arg-type]
+        return fit(separate_runs(run), self.structure, confidence=self.confidence, **noise)  # type: ignore[arg-type]
+
+
+def separate_runs(log: Trajectory) -> list[Trajectory]:
+    """The runs between the rows of NaN, which a fit would otherwise bridge as lost rows."""
+    is_there = ~(np.isnan(log.measured).all(axis=1) & np.isnan(log.drive).all(axis=1))
+    edges = np.flatnonzero(np.diff(is_there, prepend=False, append=False)).reshape(-1, 2)
+    return [log[first:last] for first, last in edges if last - first > 1] or [log]
 
 
 @dataclass(frozen=True)

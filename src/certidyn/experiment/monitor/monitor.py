@@ -1,5 +1,6 @@
 """Follow a live experiment, and say when it can stop."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from certidyn.data.trajectory import Channels, Trajectory, is_bounded
 from certidyn.estimation.options import stated_noise
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed, Section
+from certidyn.experiment.monitor.change import PlantChange
 from certidyn.experiment.monitor.checkpoint import Checkpoint
 from certidyn.experiment.monitor.chernoff import ChernoffRule, as_rule
 from certidyn.experiment.monitor.demand import Demand, Standing
@@ -24,10 +26,11 @@ from certidyn.experiment.monitor.tolerance import Criterion, as_criterion
 from certidyn.systems.structure import Structure
 
 FIRST_LOOK = 24  # samples
+SEARCH_STEP = 0.1  # of the samples; decisions that are closer together do not look for a change of the plant
 
 
 @dataclass(eq=False, init=False, repr=False)
-class Monitor(Printed):
+class Monitor(Demand, Printed):
     """Takes a log as it is recorded, in bounded memory, and stops once the model is within `tolerance`.
 
     `tolerance` is a bound on the spectral-norm error, or a `Tolerance`. A regression whose terms are all stated,
@@ -38,15 +41,11 @@ class Monitor(Printed):
     `Jump()`, and a demand on the coefficients of outputs gets ARX, whose lags are 12 unless given, with a delay of 1.
     `rule="jedra-proutiere"` selects that baseline rule, with its `alpha` and `mu`. `names`, `input_names`, `dt` and
     `time_unit` describe the log, or else `channels` does, as in `run.channels`. The other options are those of `fit`.
+
+    If the plant changes, the monitor starts again from there, and `change` says where and how. `history` has a row for
+    each decision: the samples, the shortfall and the number of failed checks.
     """
 
-    structure: Structure | None
-    tolerance: Criterion
-    confidence: float
-    noise_cov: Array | None
-    sensor_noise: Array | None
-    input_noise: Array | None
-    rule: ChernoffRule | None
     checkpoint: Checkpoint | None
 
     def __init__(
@@ -79,10 +78,10 @@ class Monitor(Printed):
         )
         self.rule = as_rule(rule, alpha, mu)
         self._labels, self._channels = (names, input_names, as_positive(dt, "dt"), time_unit), channels
-        noises = self.noise_cov, self.sensor_noise, self.input_noise
-        self._demand = Demand(structure, self.tolerance, self.confidence, *noises, self.rule)
+        self.change: PlantChange | None = None
+        self.history = np.empty((0, 3))
         self._recent: Recent | None = None
-        self._follower: Streaming | Refitting = Streaming(self._demand)
+        self._follower: Streaming | Refitting = Streaming(self)
         self._standing, self._due, self.run_start = Standing(), FIRST_LOOK, 0
         if checkpoint is not None:
             self._resume(checkpoint)
@@ -148,6 +147,7 @@ class Monitor(Printed):
     def status(self) -> str:
         """One line on where the experiment stands."""
         failed = f" Failed checks: {', '.join(self.failed)}." if self.failed else ""
+        failed += f" {self.change.note}" if self.change else ""
         if self.done:
             goal = self._standing.goal or self.tolerance.describe()
             return f"Stop ({self.grade}) after {self.stopped_at} transitions: {goal}.{failed}"
@@ -157,7 +157,10 @@ class Monitor(Printed):
 
     def _losses(self) -> str:
         """A sentence on missing values, if they cost much of the record."""
-        if self._recent is None or self._standing.rows > 0.8 * self._standing.samples - FIRST_LOOK:
+        if (
+            self._recent is None
+            or self._standing.rows > 0.8 * (self._standing.samples - self._recent.since) - FIRST_LOOK
+        ):
             return ""
         channels, (measured, inputs, _) = self._recent.channels, self._recent.rows()
         holes = np.append(np.isnan(measured).any(axis=0), np.isnan(inputs).any(axis=0))
@@ -194,7 +197,18 @@ class Monitor(Printed):
 
     def _decide(self, recent: Recent) -> None:
         step = self._follower.decide(recent)
+        if self._follower.standing.grade or step >= SEARCH_STEP * (recent.count - recent.since):
+            step = self._restart_if_changed(recent) or step
         self._standing, self._due = self._follower.standing, recent.count + step
+        self.history = np.vstack([self.history, [recent.count, self.shortfall, len(self.failed)]])
+
+    def _restart_if_changed(self, recent: Recent) -> int | None:
+        """The samples until the first decision on the new plant, if there is one."""
+        if (change := self._follower.change(recent)) is None:
+            return None
+        recent.begin_at(change.since)
+        self.change, self._follower = change, self._follower.restarted(change)
+        return max(change.since + FEWEST_APPROXIMATE_ROWS - recent.count, 1)
 
     def start_run(self) -> None:
         """Begin a new run, so that no row of the fit spans the break. `run_start` is then the samples before it."""
@@ -207,7 +221,11 @@ class Monitor(Printed):
         """The fit of the rows so far, with a certificate that is valid now. A regression is scored on the latest."""
         if self._recent is None:
             raise InputError("The monitor has no rows yet. Call update first.")
-        return self._follower.result(self._recent)
+        scratch, recent = copy.copy(self), copy.deepcopy(self._recent)  # looking must not change the decisions
+        if not self.done:
+            scratch._restart_if_changed(recent)
+        result = scratch._follower.result(recent)
+        return replace(result, notes=(scratch.change.note, *result.notes)) if scratch.change else result
 
     def criterion(self, result: Result) -> Criterion:
         """What the tolerance demands of a fit by this monitor. A number may have come to mean the response."""
@@ -216,11 +234,16 @@ class Monitor(Printed):
     @property  # type: ignore[no-redef]
     def checkpoint(self) -> Checkpoint | None:
         """All that is needed to carry on. `save` writes it, and `load` gives a monitor that carries on."""
-        return Checkpoint.of(self._recent, self._follower, self._due, self.run_start) if self._recent else None
+        if self._recent is None:
+            return None
+        checkpoint = Checkpoint.of(self._recent, self._follower, self._due, self.run_start)
+        return replace(checkpoint, change=self.change, history=self.history)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        self._recent, self._follower = checkpoint.restored(self._demand)
+        self._recent, self._follower = checkpoint.restored(self)
         self._standing, self._due, self.run_start = self._follower.standing, checkpoint.due, checkpoint.run_start
+        self.change = checkpoint.change
+        self.history = self.history if checkpoint.history is None else checkpoint.history
 
     def _begin(self, run: Trajectory) -> Recent:
         """Choose how to follow a log with this first row, and refuse bad settings now rather than at a decision."""
@@ -232,13 +255,13 @@ class Monitor(Printed):
             raise InputError(f"Got {got}, and channels names {named}. Pass 2-D arrays: one row is x[None].")
         channels = given or run.channels
         stated_noise(channels, self.noise_cov, self.sensor_noise, self.input_noise)
-        if is_streamed(self._demand, channels, has_modes):
+        if is_streamed(self, channels, has_modes):
             if not has_modes:
-                Streaming(self._demand).goal_for(channels.run(run.measured, run.drive))
+                Streaming(self).goal_for(channels.run(run.measured, run.drive))
             return Recent(channels, has_modes, 2 * KEPT)
         if self.rule is not None:
             raise InputError("The baseline rule is for a regression, such as Linear(). Use the default rule.")
-        self._follower, self._due = Refitting(self._demand, Standing()), FEWEST_APPROXIMATE_ROWS
+        self._follower, self._due = Refitting(self, Standing()), FEWEST_APPROXIMATE_ROWS
         return Recent(channels, has_modes, MOST_HELD)
 
     def _checked(

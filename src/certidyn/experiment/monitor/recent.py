@@ -14,11 +14,13 @@ class Recent:
     Each row is the mean of `factor` samples, an odd number. An input's block starts at the row's time, since it acts
     from then on, and a measurement's is centred on it, so that averaging adds nothing to a dead time. The samples that
     are not yet in both their blocks are `pending`, with the measurements before the inputs.
+
+    The samples before `since` are of a plant that has changed.
     """
 
     def __init__(self, channels: Channels, has_modes: bool, size: int) -> None:
         self.channels, self.size = channels, size
-        self.count, self.held, self.factor = 0, 0, 1
+        self.count, self.held, self.factor, self.since = 0, 0, 1, 0
         self.measured = np.empty((size, len(channels.measured)), order="F")
         self.inputs = np.empty((size, len(channels.inputs)), order="F")
         self.modes = np.empty(size, object) if has_modes else None
@@ -62,6 +64,11 @@ class Recent:
             if array is not None:
                 array[: self.held - rows] = array[rows : self.held]
         self.held -= rows
+
+    def begin_at(self, sample: int) -> None:
+        """Forget the samples before this one."""
+        self.forget((sample - self.first) // self.factor)
+        self.since = sample
 
     def average(self, factor: int) -> None:
         """Replace the rows of a full store without modes by the means of an odd `factor`, which divides its size."""

@@ -13,6 +13,7 @@ import scipy
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
+from certidyn.experiment.monitor.change import PlantChange, find_change
 from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.recent import Recent
 from certidyn.experiment.monitor.sequential import rejection
@@ -57,11 +58,20 @@ class Refitting:
         # Go part of the way to the projected stop, so that fits are few when it is far.
         ahead = self.standing.projected / max(self.standing.rows, 1) - 1
         share = min(max(0.6 * ahead, SHORTEST_STEP), LONGEST_STEP)
-        return math.ceil(share * recent.count)
+        return math.ceil(share * (recent.count - recent.since))
+
+    def change(self, recent: Recent) -> PlantChange | None:
+        try:
+            return find_change(self.demand, self.result(recent), recent)
+        except InputError:  # there is no fit yet
+            return None
+
+    def restarted(self, change: PlantChange) -> "Refitting":
+        return Refitting(self.demand, Standing(change.since, goal=self.standing.goal))
 
     def make_room(self, recent: Recent) -> None:
         """Average the rows if the plant is too slow to show it, and otherwise forget the oldest."""
-        if not recent.first and self._is_slow(recent):
+        if recent.first <= recent.since and self._is_slow(recent):
             recent.average(AVERAGED)
         else:
             recent.forget(recent.size // AVERAGED)
@@ -74,7 +84,7 @@ class Refitting:
             if recent.factor > 1:
                 text = f"To bound its memory, the monitor took the mean of every {recent.factor} samples."
                 notes.append(Note("decimated", text))
-            if recent.first:
+            if recent.first > recent.since:
                 text = f"To bound its memory, the monitor fitted the latest {recent.count - recent.first} samples."
                 notes.append(Note("latest rows", text))
             result = replace(result, notes=(*result.notes, *notes), decimation=result.decimation * recent.factor)
@@ -92,7 +102,7 @@ class Refitting:
 
     def _judged(self, result: Result, recent: Recent) -> Standing:
         criterion, certificate = self.criterion(result), result.certificate
-        rows = recent.count - (recent.held - result.rows) * recent.factor
+        rows = recent.count - recent.since - (recent.held - result.rows) * recent.factor
         standing = Standing(recent.count, rows, failed=certificate.failed, goal=criterion.describe())
         if certificate.grade == "none":
             return replace(standing, obstacle=" ".join(certificate.reasons))
@@ -105,7 +115,7 @@ class Refitting:
         if shortfall <= 1:
             return replace(standing, shortfall=shortfall, projected=rows, grade="approximate")
         typical = min(shortfall, _typical_shortfall(result, criterion))
-        if recent.first and typical**2 * recent.held > recent.size:
+        if recent.first > recent.since and typical**2 * recent.held > recent.size:
             return replace(standing, shortfall=shortfall, obstacle=OUT_OF_REACH)
         return replace(standing, shortfall=shortfall, projected=rows * max(typical**2, 1 + SHORTEST_STEP))
 

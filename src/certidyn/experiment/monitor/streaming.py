@@ -10,6 +10,7 @@ from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rows import complete
 from certidyn.estimation.structure import Regression
+from certidyn.experiment.monitor.change import PlantChange, find_change
 from certidyn.experiment.monitor.demand import Demand, Standing
 from certidyn.experiment.monitor.goal import Goal
 from certidyn.experiment.monitor.recent import Recent
@@ -18,6 +19,7 @@ from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.families.arx.structure import ARX
 from certidyn.families.jump.structure import Jump
 from certidyn.families.linear.structure import Linear
+from certidyn.guarantees.checks.rules import Check
 from certidyn.regression.layout import Rows
 from certidyn.regression.spans import chunk_rows
 
@@ -57,9 +59,9 @@ class Streaming:
 
     def decide(self, recent: Recent) -> int:
         """Bring the state up to date, and return the samples until the next decision."""
-        count = recent.count
+        count = recent.count - recent.since
         fewest = max(FEWEST_EXAMINED, 10 * len(recent.channels.measured) ** 2)  # before that, false alarms are common
-        state = self._caught_up(recent, examine=count >= max(2 * self.examined, fewest))
+        state = self._caught_up(recent, examine=count >= max(2 * (self.examined - recent.since), fewest))
         assert self.goal is not None
         self.state = state = state.measured(self.goal, self.demand.rule)
         if state.shortfall <= 1:
@@ -74,6 +76,21 @@ class Streaming:
         self.state = state
         return max(int(step * count), 8 if step == LONGEST_STEP else 1)
 
+    def change(self, recent: Recent) -> PlantChange | None:
+        """It is sought only once the check of drift has failed, so it never touches a proven stop."""
+        checks = [check for block in self.state.blocks for check in block.checks] if self.state else []
+        if not any(check.name == "drift" and check.biases and not check.passed for check in checks):
+            return None
+        return find_change(self.demand, self.result(recent), recent, has_older_rows=recent.first > recent.since)
+
+    def restarted(self, change: PlantChange) -> "Streaming":
+        """The data chose where to start again, so there can be no proof."""
+        assert self.goal is not None
+        fresh, failure = Streaming(self.demand), Check("drift", False, 0.0, False, "The plant changed on the way.")
+        fresh.goal, fresh.state = self.goal, Sequential.start(self.goal).failing(failure)
+        fresh.recorded = fresh.examined = change.since
+        return fresh
+
     def make_room(self, recent: Recent) -> None:
         self._caught_up(recent, examine=True)
         recent.forget(KEPT)
@@ -85,7 +102,7 @@ class Streaming:
         assert goal is not None
         require_rows([run], state.rows, len(goal.layout.terms), goal.layout.history)
         notes = (Note("latest rows", f"The scores and the operating range are of the latest {len(run)} samples."),)
-        return replace(state.result(goal, run), notes=notes if recent.first else ())
+        return replace(state.result(goal, run), notes=notes if recent.first > recent.since else ())
 
     def goal_for(self, run: Trajectory, bound: Regression | None = None) -> Goal:
         demand, channels = self.demand, run.channels

@@ -66,7 +66,7 @@ KINDS = (
     Kind("Forecast", "estimation.results.forecast:Forecast", "value low high time confidence channels"),
     Kind("Symptom", "estimation.symptoms:Symptom", "code channel size"),
     Kind("CheckResult", "selection.check.result:CheckResult", "holds answer=summary findings changes scores rows"),
-    Kind("Change", "selection.check.result:Change", "kind output input value low high share"),
+    Kind("Change", "selection.check.result:Change", "kind output input value low high share parameter"),
     Kind("IterativeResult", "estimation.results.iterative:IterativeResult", f"{FIT} convergence fitted"),
     Kind("Score", "estimation.results.scores:Score", "data horizon rmse baseline spread"),
     Kind("CrossCheck", "estimation.spectra:CrossCheck", "compared missed by_setpoints"),
@@ -218,8 +218,9 @@ KINDS = (
         "Checkpoint",
         "experiment.monitor.checkpoint:Checkpoint",
         "channels structure sequential count recorded examined due run_start measured inputs modes mode_values "
-        "standing factor pending",
+        "standing factor pending change history",
     ),
+    Kind("PlantChange", "experiment.monitor.change:PlantChange", "since finding"),
     Kind(
         "Standing", "experiment.monitor.demand:Standing", "samples rows shortfall projected failed obstacle grade goal"
     ),

@@ -1,7 +1,7 @@
 """Figures of monitors, plans, designs and controllers."""
 
 import math
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from certidyn.control.lqr.controller import Controller
 from certidyn.control.running import Running
 from certidyn.data.arrays import Seed
+from certidyn.data.trajectory import as_runs
 from certidyn.experiment.design.result import Design
+from certidyn.experiment.monitor.demand import Demand
 from certidyn.experiment.monitor.monitor import Monitor
-from certidyn.experiment.monitor.replay import replay
 from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.experiment.plan.result import MEANINGS, Plan
 from certidyn.reporting.figures import canvas
@@ -24,24 +25,32 @@ from certidyn.systems.linear_system import LinearSystem
 def stopping(monitor: Monitor, data: Data = None) -> Figure:
     """The bound against samples, with the tolerance and the stop. The monitor is left as it is.
 
-    `data` is replayed through a monitor with the same settings. It may be left out while the monitor holds its log.
+    A monitor that has no history of its own gets one from `data`, which is passed through a copy.
     """
-    history, tolerance = replay(canvas.expect(monitor, Monitor, "a Monitor"), data), monitor.tolerance
+    if not len(canvas.expect(monitor, Monitor, "a Monitor").history) and data is not None:
+        runs, settings = as_runs(data), {field.name: getattr(monitor, field.name) for field in fields(Demand)}
+        monitor = Monitor(**settings, channels=runs[0].channels)
+        for run in runs:
+            monitor.start_run()
+            monitor.update(run.states, run.inputs, outputs=run.outputs, modes=run.modes)
+    tolerance, history = monitor.tolerance, monitor.history
+    samples, shortfalls, _ = history[np.isfinite(history[:, 1])].T
+    failures = history[history[:, 2] > 0, 0]
     radius = tolerance.radius if isinstance(tolerance, Tolerance) and tolerance.is_radius else None
     figure, ((panel,),) = canvas.panels(1, 1, 3.4)
     panel.set(xlabel="samples", ylabel="bound on the spectral-norm error" if radius else "bound over the tolerance")
-    if not history.samples.size:
+    if not samples.size:
         canvas.placeholder(panel, "There is no bound yet.")
-        return canvas.finish(figure, history.monitor.status())
-    bounds = history.shortfalls * (radius or 1)
-    panel.loglog(history.samples, bounds, ".-", color=BLUE, markersize=4, linewidth=1, label="bound at each decision")
+        return canvas.finish(figure, monitor.status())
+    bounds = shortfalls * (radius or 1)
+    panel.loglog(samples, bounds, ".-", color=BLUE, markersize=4, linewidth=1, label="bound at each decision")
     panel.axhline(radius or 1, color=DARK, linestyle="--", linewidth=0.9, label="tolerance")
-    if history.failures:
-        panel.axvline(min(history.failures.values()), color=RED, linestyle=":", label="first failed check")
-    if history.monitor.done:
-        panel.plot(history.monitor.samples, bounds[-1], "o", color=GREEN, label=f"stop, {history.monitor.grade}")
-    unproven = "After a failed check, the curve is approximate." * bool(history.failures)
-    return canvas.finish(figure, history.monitor.status(), unproven)
+    if failures.size:
+        panel.axvline(failures[0], color=RED, linestyle=":", label="first failed check")
+    if monitor.done:
+        panel.plot(monitor.samples, bounds[-1], "o", color=GREEN, label=f"stop, {monitor.grade}")
+    unproven = "After a failed check, the curve is approximate." * bool(failures.size)
+    return canvas.finish(figure, monitor.status(), unproven)
 
 
 def plan(budget: Plan) -> Figure:

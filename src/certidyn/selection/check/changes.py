@@ -7,10 +7,12 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array
-from certidyn.selection.check.errors import Errors
+from certidyn.selection.check.errors import Errors, Path
 from certidyn.selection.check.regression import Regression
 
 KINDS = ("gain", "lag", "dead time")
+DEAD_TIME = KINDS.index("dead time")
+TIMING = 0.5  # rows: the mean of a block of readings lies so much later than a reading that was picked from it
 # The chance of a false alarm from each test, shared among all paths. The gain is what changes most often.
 RATES = {(0,): 0.01, (1,): 0.002, (2,): 0.002, (0, 1, 2): 0.002}
 SHAPE_RATE = 0.001
@@ -19,14 +21,6 @@ RIVAL = 4.0  # an explanation within this much of the best is named too
 LAG_FACTORS = np.geomspace(1 / 4, 4, 9)
 REFINEMENTS = 2
 MOST_DIRECTIONS = 8
-
-
-@dataclass(frozen=True)
-class Path:
-    """The time scales, in rows, of the model's response from one input to one output."""
-
-    lag: float
-    dead_time: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +34,14 @@ class Explanation:
     values: Array
     deviations: Array
     rivals: tuple[int, ...] = ()
+
+
+def restricted(estimate: Array, weight: Array, subset: tuple[int, ...]) -> tuple[float, Array, Array]:
+    """The chi-square of an estimate if only a subset of its entries is not zero, with their values and deviations."""
+    free, (values, deviations) = list(subset), np.zeros((2, len(estimate)))
+    inverse = np.linalg.inv(weight[np.ix_(free, free)])
+    values[free], deviations[free] = inverse @ (weight @ estimate)[free], np.sqrt(np.abs(inverse.diagonal()))
+    return float((estimate - values) @ weight @ (estimate - values)), values, deviations
 
 
 class Comparison:
@@ -121,12 +123,15 @@ class Comparison:
         return self.points[index] + self.fit.coefficients[own], self.fit.covariance[own, own]
 
     def _explained(self, index: int, kinds: tuple[int, ...]) -> tuple[float, Explanation]:
-        """The chi-square that is left if only these kinds have changed, and their changes."""
+        """The chi-square that is left by a change of these kinds and any slip of timing that shows, and the changes."""
         estimate, covariance = self._estimate(index)
-        weight, free = np.linalg.inv(covariance), list(kinds)
-        values, deviations, inverse = np.zeros(3), np.zeros(3), np.linalg.inv(weight[np.ix_(free, free)])
-        values[free], deviations[free] = inverse @ (weight @ estimate)[free], np.sqrt(np.abs(inverse.diagonal()))
-        return float((estimate - values) @ weight @ (estimate - values)), Explanation(kinds, values, deviations)
+        weight, timing = np.linalg.inv(covariance), np.zeros(len(KINDS))
+        if DEAD_TIME not in kinds:
+            _, free, doubts = restricted(estimate, weight, (*kinds, DEAD_TIME))
+            limit = TIMING / self.paths[index].lag * (abs(free[DEAD_TIME]) > 3 * doubts[DEAD_TIME])
+            timing[DEAD_TIME] = np.clip(free[DEAD_TIME], -limit, limit)
+        left, values, deviations = restricted(estimate - timing, weight, kinds)
+        return left, Explanation(kinds, values, deviations)
 
     def _simplest(self, index: int) -> Explanation:
         subsets = [kinds for size in (1, 2, 3) for kinds in itertools.combinations(range(3), size)]

@@ -1,6 +1,7 @@
 """Does a fitted model still hold on another log?"""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,16 +9,18 @@ from certidyn.data.arrays import as_positive
 from certidyn.data.errors import InputError
 from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
-from certidyn.data.trajectory import Trajectory, as_runs
+from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Trajectory, as_runs
 from certidyn.estimation.results.assessment import HORIZONS, TRAINING
 from certidyn.estimation.results.diagnostics import at_model_rate
 from certidyn.estimation.results.draws import draws_of, longest_warmup
+from certidyn.estimation.results.iterative import IterativeResult
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import score
 from certidyn.estimation.screening.screen import Screening, screen
-from certidyn.selection.check.changes import KINDS, Comparison, Explanation, Path
-from certidyn.selection.check.errors import Errors, can_rest
-from certidyn.selection.check.findings import change_note, range_notes, unseen_note
+from certidyn.selection.check.changes import KINDS, TIMING, Comparison, Explanation
+from certidyn.selection.check.errors import Errors, Path, can_rest
+from certidyn.selection.check.findings import change_note, parameter_note, range_notes, unseen_note
+from certidyn.selection.check.parameters import changed_parameters
 from certidyn.selection.check.result import Change, CheckResult
 from certidyn.systems.actuator import behind
 from certidyn.systems.linear_system import LinearSystem
@@ -26,16 +29,18 @@ from certidyn.systems.switching import SwitchingSystem
 THIS_LOG = "this log"
 MOST_VALUES, MOST_STRETCHES = 50_000, 100
 FEWEST_ROWS, FEWEST_READINGS = 12, 8  # in all, and of each output once the rows that set the state are left out
+TOLERANCE = 0.05
 NOISE_FACTOR = 1.5  # a smaller change in the noise is not worth a finding
 TELLING = 0.25  # a log that would hide this change of a gain says so
 
 
-def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance: float = 0.05) -> CheckResult:
+def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance: float = TOLERANCE) -> CheckResult:
     """Whether a fitted model still holds on other runs, and if not, whether the gain, a lag or the dead time changed.
 
     A change counts if neither the noise nor the model's own uncertainty explains it, and it exceeds `tolerance`: as a
     share of a gain, or twice that share of a lag or of the whole response. Another level, drift, unlogged loads and
     feedback are allowed for. More noise and a wider operating range are reported, and leave the model standing.
+    For a grey box, one or two parameters are named instead, if their change explains all the others.
     """
     if not isinstance(result, Result):
         raise InputError(f"Got {type(result).__name__} to check. The call is check(result, runs), on a result of fit.")
@@ -53,9 +58,8 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
     if result.verdict.level == "undetermined":
         summary = "there is no model to check, since its own log did not determine it. Fit it again on richer data."
         return CheckResult(False, summary, tuple(remarks), (), scores, rows)
-    paths = _paths(result, max(map(len, parts)))
-    memory = max((path.lag + path.dead_time for row in paths for path in row), default=1)
-    errors = Errors.of(system, draws, parts, memory)
+    paths = paths_of(result, max(map(len, parts)))
+    errors = Errors.of(system, draws, parts, paths)
     for output, count in zip(channels.measured, errors.used.sum(axis=0), strict=True):
         if count < FEWEST_READINGS:
             raise InputError(
@@ -75,6 +79,8 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
         findings += [change_note(change, channels, rivals) for change, rivals in found]
         for column, name in enumerate(channels.inputs):
             unseen[name] = min(unseen.get(name, np.inf), comparison.smallest_seen(column))
+    if named := _parameters(result, changes, parts, errors, tolerance):
+        changes, findings = named
     # The noise is all that drives a model without inputs.
     holds = all(change.kind == "noise" and channels.inputs for change in changes)
     blind = {name: size for name, size in unseen.items() if size > TELLING}
@@ -94,10 +100,18 @@ def check(result: Result, runs: Trajectory | Iterable[Trajectory], *, tolerance:
 
 def screened_for(result: Result, runs: Sequence[Trajectory]) -> Screening:
     """Other logs of a fitted plant, without their blemishes. A system that switches makes jumps of its own."""
-    logs = [result.compatible(run) for run in runs]
+    logs = [result.compatible(_as_read(result, run)) for run in runs]
     if isinstance(result.system, SwitchingSystem):
         return Screening(logs)
     return screen(logs, keeps_rails=result.structure.can_saturate)
+
+
+def _as_read(result: Result, run: Trajectory) -> Trajectory:
+    """A run at the rig's own rate, decimated as the fitted log was when it was read."""
+    options, dt = result.channels.read_options, result.channels.dt / result.decimation
+    if options is None or abs(run.dt * options.decimate / dt - 1) > SAMPLE_TIME_TOLERANCE:
+        return run
+    return run.decimate(options.decimate, antialias=options.antialias)
 
 
 def _latest(logs: Sequence[Trajectory], lost: int) -> tuple[list[Trajectory], list[Note]]:
@@ -124,7 +138,7 @@ def _readings(part: Trajectory) -> int:
     return int(np.isfinite(part.measured).sum(axis=0).max())
 
 
-def _paths(result: Result, rows: int) -> list[list[Path]]:
+def paths_of(result: Result, rows: int) -> list[list[Path]]:
     """The dominant lag and the dead time from each input to each output, read off the model's step response."""
     system, channels = result.system, result.channels
     if not isinstance(system, LinearSystem):
@@ -164,10 +178,35 @@ def _changes(
     return found
 
 
+def _parameters(
+    result: Result, changes: list[Change], parts: list[Trajectory], errors: Errors, tolerance: float
+) -> tuple[list[Change], list[Note]] | None:
+    """The changes and findings in terms of a grey box's parameters, if no other change is left beside those."""
+    share = max((change.share for change in changes), default=0.0)
+    if not (share and isinstance(result, IterativeResult) and result.fitted) or isinstance(result.system, LinearSystem):
+        return None
+    paths = paths_of(result, max(map(len, parts)))
+    found = changed_parameters(result, parts, paths)
+    if found is None or found.errors.values.shape != errors.values.shape:
+        return None
+    left, noises = replace(found.errors, draws=errors.draws), []
+    for index, output in enumerate(result.channels.measured):
+        comparison = Comparison(left.output(index), paths[index], 1 / len(paths))
+        if _changes(result, comparison, output, tolerance):
+            return None
+        noises += [change for change, _ in _noise(result, comparison, index)]
+    free, named, notes = [one for one in result.fitted if one.is_free], [], []
+    for index in found.changed:
+        value, low, high = (found.moves[index] + np.array([0, -1.96, 1.96]) * found.deviations[index]).tolist()
+        named.append(Change("parameter", "", "", value, low, high, share, free[index].name))
+        notes.append(parameter_note(named[-1], free[index].value, [free[rival].name for rival in found.rivals]))
+    return named + noises, notes + [change_note(change, result.channels, ()) for change in noises]
+
+
 def _beyond(explanation: Explanation, path: Path, tolerance: float) -> dict[int, float]:
-    """The kinds that move the response by more than the tolerance, with that share. A dead time needs half a row."""
+    """The kinds that move the response by more than the tolerance, with that share."""
     gain, lag, delay = np.abs(explanation.values) * (1, 1, path.lag)
-    shares = gain, lag / 2, delay / (path.lag + path.dead_time) if delay > 0.5 else 0
+    shares = gain, lag / 2, (delay - TIMING) / (path.lag + path.dead_time)
     return {kind: float(shares[kind]) for kind in explanation.kinds if shares[kind] > tolerance}
 
 

@@ -20,6 +20,14 @@ NUDGE = 1e-3  # the share of a change that is made, so that a nonlinear system a
 DECAYS = 4  # time scales of what is left from before the log
 
 
+@dataclass(frozen=True)
+class Path:
+    """The time scales, in rows, of the model's response from one input to one output."""
+
+    lag: float
+    dead_time: float
+
+
 @dataclass(frozen=True, eq=False)
 class Errors:
     """The `values`, (rows, outputs), of stretches that begin at `edges`, and columns for each: (rows, outputs, any).
@@ -41,8 +49,10 @@ class Errors:
     edges: Array
 
     @classmethod
-    def of(cls, system: System, draws: Sequence[Draws], parts: Sequence[Trajectory], memory: float) -> "Errors":
-        """`memory` is the plant's time scale in rows."""
+    def of(
+        cls, system: System, draws: Sequence[Draws], parts: Sequence[Trajectory], paths: list[list[Path]]
+    ) -> "Errors":
+        memory = max((path.lag + path.dead_time for row in paths for path in row), default=1)
         warmup, kind = longest_warmup(system, draws), _RestingStretch if can_rest(system) else _Stretch
         with np.errstate(all="ignore"):
             tables = [kind(part, warmup, memory).tables(system, draws) for part in parts]

@@ -10,7 +10,7 @@ from certidyn.estimation.results.assessment import ranges_of
 from certidyn.estimation.results.text import number, span
 from certidyn.selection.check.result import Change
 
-CHANGES = ("gain", "lag", "dead time", "response", "noise", "divergence")  # the codes of findings on the plant
+CHANGES = ("gain", "lag", "dead time", "parameter", "response", "noise", "divergence")  # of findings on the plant
 MARGIN = 0.25  # of the fitted range, by which a log may leave it without a finding
 
 
@@ -39,6 +39,14 @@ def change_note(change: Change, channels: Channels, rivals: Sequence[str]) -> No
         if rivals:
             text += f" A change of the {' or the '.join(rivals)} would explain this log too."
     return Note(change.kind, text)
+
+
+def parameter_note(change: Change, fitted: float, rivals: Sequence[str]) -> Note:
+    text = (
+        f"Parameter: {change.parameter} is {number(fitted + change.value, 3)} "
+        f"({span(fitted + change.low, fitted + change.high)}), against the model's {number(fitted, 3)}."
+    )
+    return Note(change.kind, text + f" A change of {' or '.join(rivals)} would explain this log too." * bool(rivals))
 
 
 def unseen_note(name: str, smallest: float) -> Note:

@@ -9,11 +9,11 @@ from certidyn.estimation.results.summary import score_sections
 
 @dataclass(frozen=True)
 class Change:
-    """A change of the `kind` "gain", "lag", "dead time", "response" or "noise", with its 95% interval.
+    """A change of the `kind` "gain", "lag", "dead time", "response", "noise" or "parameter", with its 95% interval.
 
-    That of a dead time is in the log's time unit. The others are shares, so 0.25 is a rise by a quarter. `input` is
-    empty for a change that belongs to no one input. `share` gives every kind on one scale: about how far it moves the
-    response.
+    That of a dead time is in the log's time unit, and that of a grey box's `parameter` in its own. The others are
+    shares, so 0.25 is a rise by a quarter. `output` and `input` are empty for a change that belongs to no one of them.
+    `share` gives every kind on one scale: about how far it moves the response.
     """
 
     kind: str
@@ -23,6 +23,7 @@ class Change:
     low: float
     high: float
     share: float
+    parameter: str = ""
 
 
 @dataclass(frozen=True, eq=False)
