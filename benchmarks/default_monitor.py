@@ -1,12 +1,14 @@
 """The monitor and `explore` with no structure, on random plants with one noisy sensor and a dead time.
 
-Run as `python benchmarks/default_monitor.py stops|explore [first seed] [runs] [situation ...]`, or with `hour`.
+Run as `python benchmarks/default_monitor.py stops|pilot|changes|explore [first seed] [runs] [situation ...]`, or
+with `hour`.
 The limit is the Cramer-Rao count of the true plant and disturbance, for a 95% interval on the gain.
 """
 
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from ordinary_plants import Plant, coloured, experiment, log_uniform, random_input
 from true_information import best_square_wave, rows_needed, square_waves
 
-SITUATIONS = ("random binary", "drift", "weak slow mode", "integrator")
+SITUATIONS = ("random binary", "drift", "slow noise", "weak slow mode", "integrator")
 LONGEST = 8  # times the limit, after which a run counts as never stopping
 
 
@@ -50,28 +52,20 @@ def stop(run, share):
     return monitor
 
 
-def one_stop(situation, seed):
-    """Under a random binary input. The plan is from a pilot of its own, half as long as the limit."""
+def binary(situation, seed):
+    """The truth, its log under a random binary input, the share that the limit gives, and the limit's count."""
     truth, scale, rows, rng = drawn(situation, seed)
     moves = random_input(rng, "binary", LONGEST * rows, 2 * scale)
     run = logged(truth, moves, rng)
     limit = replace(truth, run=run[:rows], moves=moves[:rows, None]).limit().item()
     share = min(1.96 * limit / abs(truth.gain.item()), 0.2)
-    monitor, needed = stop(run, share), rows_needed(truth, moves[:, None], share)
-    pilot = cd.fit(logged(truth, moves[: max(rows // 2, 150)], rng))
-    try:
-        planned = cd.plan(pilot, monitor.tolerance, inputs=run.inputs).certified
-    except cd.InputError:
-        planned = np.inf
-    if not monitor.done:
-        return np.inf, False, np.nan
-    return monitor.samples / needed, is_right(monitor.result(), truth, share), planned / monitor.samples
+    return truth, run, share, rows_needed(truth, moves[:, None], share)
 
 
 def piloted(situation, seed):
     """Two steps of four time scales, then the best square wave for the plant without its weak slow mode.
 
-    The share is what that wave gives by the limit in the drawn rows. The count is that of the whole true plant.
+    The share is what the limit of the whole true plant gives under that wave in the drawn rows.
     """
     truth, scale, rows, rng = drawn(situation, seed)
     plant, pilot = truth.plants[0][0], np.repeat([0, 0.5, -0.5], [20, *[int(4 * scale)] * 2])
@@ -79,14 +73,29 @@ def piloted(situation, seed):
     periods = np.unique(2 * np.geomspace(2, rows / 2, 12).round())
     tests = [np.append(pilot, 0.5 * next(square_waves(period, 1, LONGEST * rows))) for period in periods]
     counts = [rows_needed(seen, moves[:rows, None], 1e-4) for moves in tests]
-    moves, share = tests[np.argmin(counts)], min(1e-4 * np.sqrt(min(counts) / rows), 0.2)
+    moves = tests[np.argmin(counts)]
+    share = min(1e-4 * np.sqrt(rows_needed(truth, moves[:rows, None], 1e-4) / rows), 0.2)
     return truth, logged(truth, moves, rng), share, max(rows_needed(truth, moves[:, None], share), len(pilot))
 
 
-def one_piloted_stop(situation, seed):
-    truth, run, share, needed = piloted(situation, seed)
+def one_stop(test, situation, seed):
+    truth, run, share, needed = test(situation, seed)
     monitor = stop(run, share)
-    return (monitor.samples / needed, is_right(monitor.result(), truth, share)) if monitor.done else (np.inf, False)
+    if not monitor.done:
+        return np.inf, False, monitor.change is not None
+    return monitor.samples / needed, is_right(monitor.result(), truth, share), monitor.change is not None
+
+
+def one_change(situation, seed):
+    """The gain moves by three times the tolerance, and at least 20%, once the limit's count is reached."""
+    truth, run, share, needed = binary(situation, seed)
+    plant, moves, factor = truth.plants[0][0], run.inputs[:, 0] - 30, 1 + max(3 * share, 0.2)
+    added = (factor - 1) * plant.simulate(moves * (np.arange(len(moves)) >= needed))
+    monitor = stop(replace(run, outputs=run.outputs + added[:, None]), share)
+    if not monitor.done:
+        return np.inf, False, monitor.change is not None
+    now = replace(truth, plants=[[replace(plant, gain=factor * plant.gain)]]) if monitor.samples > needed else truth
+    return monitor.samples / needed, is_right(monitor.result(), now, share), monitor.change is not None
 
 
 def one_exploration(situation, seed):
@@ -104,12 +113,12 @@ def one_exploration(situation, seed):
     return len(ending.run) / min(counts), is_right(ending.result, truth, share), len(ending.run) / oracle.samples
 
 
-def table(trial, first, count, situations):
+def table(trial, first, count, situations, summary=np.mean):
     for situation in situations:
         start = time.process_time()
         ratios, right, others = np.transpose([trial(situation, seed) for seed in range(first, first + count)])
         stops, seconds = np.isfinite(ratios).sum(), (time.process_time() - start) / count
-        figures = np.median(ratios), np.nanmedian(others), seconds
+        figures = np.median(ratios), summary(others), seconds
         yield situation, f"{stops} of {count}", f"{right.sum():.0f} of {stops}", *(f"{one:.2f}" for one in figures)
 
 
@@ -131,11 +140,17 @@ if __name__ == "__main__":
     study, *words = sys.argv[1:] or [""]
     first, count = (int(word) for word in [*words[:2], *["1000", "30"][len(words[:2]) :]])
     header = ["Situation", "Stop", "Right", "Samples over the limit"]
-    if study in ("", "stops"):
-        rows = table(one_stop, first, count, words[2:] or SITUATIONS)
-        print_table("The default monitor (medians)", [*header, "Plan over the stop", "Seconds"], rows)
+    studies = {
+        "stops": ("A random binary input", partial(one_stop, binary), SITUATIONS),
+        "pilot": ("Two steps, then the best square wave", partial(one_stop, piloted), SITUATIONS[:-1]),
+        "changes": ("The gain changes on the way", one_change, SITUATIONS[:2]),
+    }
+    for name, (title, trial, situations) in studies.items():
+        if study in ("", name):
+            rows = table(trial, first, count, words[2:] or situations)
+            print_table(title, [*header, "Share that started again", "Seconds"], rows)
     if study in ("", "explore"):
-        rows = table(one_exploration, first, count, words[2:] or SITUATIONS[:2])
+        rows = table(one_exploration, first, count, words[2:] or SITUATIONS[:2], np.nanmedian)
         print_table("explore (medians)", [*header, "Over a monitor under the best wave", "Seconds"], rows)
     if study in ("", "hour"):
         header = ["Lag in samples", "Seconds", "Longest pause", "Samples averaged", "Gain (true: 2)"]

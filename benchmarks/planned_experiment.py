@@ -46,7 +46,11 @@ def one_run(disturbance, seed):
     design = cd.design_input(pilot, limits=(30 - SIZE, 30 + SIZE), tolerance=tolerance)
     limit = rows_needed(truth, design.signal(12_000) - 30, tolerance.gain)
     best = best_square_wave(truth, SIZE, tolerance.gain, int(min(3 * limit + 50, 12_000)))
-    run = logged(truth, design.signal(min(LONGEST * (design.samples or int(limit)), MOST_ROWS)) - 30, np.random.default_rng([seed, 1]))
+    run = logged(
+        truth,
+        design.signal(min(LONGEST * (design.samples or int(limit)), MOST_ROWS)) - 30,
+        np.random.default_rng([seed, 1]),
+    )
     monitor = cd.Monitor(tolerance=tolerance)
     monitor.update(outputs=run.outputs, inputs=run.inputs)
     stop = monitor.samples - REST if monitor.done else np.inf
