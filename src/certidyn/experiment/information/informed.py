@@ -17,7 +17,7 @@ from certidyn.theory.lower_bounds import divergence
 FEWEST_ROWS, MOST_ROWS = 4000, 50_000  # of the run whose information is worked out
 SETTLED = 60  # time scales, after which the start of a run no longer shows in its information
 # New rivals come up as a log grows, and more so beside a disturbance, which can hide a slow mode. They widen the bounds
-# by about these factors, which `benchmarks/default_monitor.py` measures.
+# by about these factors, which `benchmarks/planned_experiment.py` checks.
 AMONG_RIVALS, AMID_DISTURBANCE = 1.1, 1.35
 
 
