@@ -139,7 +139,7 @@ def test_set_points_take_the_bias_of_feedback_out_of_the_measured_response():
     assert not cross_check(replace(SISO, B=1.5 * SISO.B), [run]).passed
     result = cd.fit(run[:4000], StateSpace())
     assert result.assessment.cross_check.passed
-    assert "based on the set-points" in " ".join(str(result).split())
+    assert "based on the set-points" in " ".join(str(result.details()).split())
 
 
 def test_set_points_are_read_sliced_and_averaged(tmp_path):

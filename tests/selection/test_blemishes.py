@@ -98,10 +98,11 @@ def test_no_proof_rests_on_rows_that_were_chosen_by_their_values():
     rng = np.random.default_rng(0)
     plant = cd.LinearSystem([[0.8, 0.1], [0, 0.6]], [[0.0], [1]], noise_cov=0.01)
     run = cd.simulate(plant, 2000, rng.standard_normal(2000), rng=rng)
-    assert cd.fit(run).certificate.grade == "proven"
+    assert cd.fit(run, cd.Linear()).certificate.grade == "proven"
     states = run.states.copy()
     states[900, 0] += 50
     spoilt = replace(run, states=states)
-    assert cd.fit(spoilt).certificate.grade == "approximate"
+    default = cd.fit(spoilt)
+    assert default.certificate.grade == "approximate" and with_code(default.notes, "spikes")
     named = cd.fit(spoilt, cd.Linear())
     assert named.rows == cd.fit(run, cd.Linear()).rows and not with_code(named.notes, "spikes")

@@ -147,7 +147,8 @@ class _Pool:
             self._add_black_boxes()
         forms = [one for one in (self.transfer_function, self.contest.plainest if self.contest.rivals else None) if one]
         # Paths with odd forms mend each other on the fitted rows, so neither their checks nor their error there count.
-        sound = [one for one in forms if not (self.is_strained and one is self.transfer_function)]
+        # An exact fit has no checks, and leaves nothing to mend.
+        sound = [one for one in forms if not (self.is_strained and one is self.transfer_function and one.checks)]
         if forms and ((forms[-1] in sound and not forms[-1].is_rejected) or not self.is_long_enough):
             return self.contest.by_likelihood()
         if (chosen := by_held_out_error(sound, StateSpace(), self.prospects)) is not None:
@@ -156,7 +157,9 @@ class _Pool:
             self._add_regression()
         if not self.contest.rivals:
             raise InputError(f"The log has only {self.contest.rows} readings of each output. Log for longer.")
-        return self.contest.by_likelihood()
+        black_boxes = Contest(self.runs, [one for one in self.contest.rivals if one is not self.transfer_function])
+        is_accepted = bool(black_boxes.rivals) and not black_boxes.plainest.is_rejected
+        return (black_boxes if is_accepted else self.contest).by_likelihood()
 
     def _has_room_for_black_boxes(self) -> bool:
         """Whether a state-space model may be true, and explain the log better than the forms so far."""

@@ -12,6 +12,7 @@ from certidyn.estimation.faults.rail import rails
 from certidyn.estimation.faults.rivals import InputRivals
 from certidyn.estimation.faults.trial import Trial
 from certidyn.estimation.feedback import feedback_in, with_readings
+from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.rounding import is_coarse
 from certidyn.estimation.symptoms import Symptom, first_rows, is_transposed, wrapped
 from certidyn.systems.linear_system import LinearSystem
@@ -24,7 +25,7 @@ LEAST_CHANGE = 0.1  # of a gain over the log, that is worth a finding
 
 def symptoms_in(system: System, runs: Sequence[Trajectory], known: Sequence[Symptom] | None) -> tuple[Symptom, ...]:
     """The faults of a log, or else the causes of a linear system's misfit, unless those are `known` already."""
-    if faults := faults_of_log(runs):
+    if faults := faults_of_log(system, runs):
         return tuple(faults)
     if not isinstance(system, LinearSystem):
         return ()
@@ -33,7 +34,7 @@ def symptoms_in(system: System, runs: Sequence[Trajectory], known: Sequence[Symp
     return other_causes(rivals_of(Trial(system, runs, runs))) if known is None else tuple(known)
 
 
-def faults_of_log(runs: Sequence[Trajectory]) -> list[Symptom]:
+def faults_of_log(system: System, runs: Sequence[Trajectory]) -> list[Symptom]:
     """Those that no model can make up for."""
     if is_transposed(runs):
         return [Symptom("transposed")]
@@ -44,7 +45,10 @@ def faults_of_log(runs: Sequence[Trajectory]) -> list[Symptom]:
         return found
     # A controller's later moves do explain the measurements, and coarse rounding may hide the controller.
     may_be_controlled = run.setpoints is not None or feedback_in(runs).controlled or any(map(is_coarse, run.drive.T))
-    return [] if may_be_controlled else out_of_order(filled(run)[0][:MOST_ROWS])
+    if may_be_controlled:
+        return []
+    run = filled(run)[0][:MOST_ROWS]
+    return out_of_order(run, min(free_run_error(system, [run]), 1) ** 2)
 
 
 def rivals_of(trial: Trial) -> list[InputRivals]:

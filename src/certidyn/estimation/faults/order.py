@@ -86,8 +86,10 @@ class LagModel:
         return np.stack([moves, *once, *map(lag, once, self._scales)], axis=1)
 
 
-def out_of_order(run: Trajectory) -> list[Symptom]:
+def out_of_order(run: Trajectory, unexplained: float) -> list[Symptom]:
     """A "late input" or a "reversed" log, whichever explains a run without gaps decisively better than its own order.
+
+    It must also leave less of the variance than the fitted model leaves `unexplained`.
 
     A few shifts are tried first, and all of them only where those show something. Inputs that answer the measurements
     explain them better too, but they go on answering once the log is mended.
@@ -98,8 +100,8 @@ def out_of_order(run: Trajectory) -> list[Symptom]:
     for count in (5, 3 * MOST_LEAD):
         own, turned = forwards.causal(min(count, MOST_LEAD)), backwards.causal(min(count, MOST_LEAD))
         chosen, lead, late = min(((one, *forwards.late(one, count)) for one in groups), key=lambda one: one[2].share)
-        is_late = late.share < EXPLAINED and late.gain_over(own) > DECISIVE
-        is_reversed = turned.share < min(EXPLAINED, HALVED * own.share) and turned.gain_over(own) > DECISIVE
+        is_late = late.share < min(EXPLAINED, unexplained) and late.gain_over(own) > DECISIVE
+        is_reversed = turned.share < min(EXPLAINED, unexplained, HALVED * own.share) and turned.gain_over(own) > DECISIVE
         if not (is_late or is_reversed):
             return []
     if late.share < turned.share:
