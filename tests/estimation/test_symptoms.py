@@ -79,4 +79,8 @@ def test_a_noise_free_high_pass_filter_is_no_feedback(hold):
 
 def test_ordinary_logs_show_no_fault():
     runs = [experiment(name, 1000).run for name in SITUATIONS]
-    assert not [symptom for run in runs for symptom in faults_of_log([run])]
+    for run in runs:  # beside a model that explains nothing, which is the hardest case
+        idle = cd.LinearSystem(
+            0.0, np.zeros((1, len(run.input_names))), np.ones((len(run.names), 1)), K=np.zeros((1, len(run.names)))
+        )
+        assert not faults_of_log(idle, [run])

@@ -51,7 +51,8 @@ def test_a_stretch_that_is_not_the_plant_is_named_and_left_out(name, code, situa
     assert len(with_code(result.notes, code)) == 1 and not with_code(result.notes, "missing values")
     assert standing(test, result) == (True, False)
     assert result.gain.low < test.gain < result.gain.high
-    assert result.gain.high - result.gain.low < 2 * (2 * 1.96 * test.limit())
+    clean = cd.fit(test.run).gain
+    assert result.gain.high - result.gain.low < 1.5 * (clean.high - clean.low)
 
 
 def lag_log(seed=0, rows=800):

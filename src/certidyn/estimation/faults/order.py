@@ -101,7 +101,9 @@ def out_of_order(run: Trajectory, unexplained: float) -> list[Symptom]:
         own, turned = forwards.causal(min(count, MOST_LEAD)), backwards.causal(min(count, MOST_LEAD))
         chosen, lead, late = min(((one, *forwards.late(one, count)) for one in groups), key=lambda one: one[2].share)
         is_late = late.share < min(EXPLAINED, unexplained) and late.gain_over(own) > DECISIVE
-        is_reversed = turned.share < min(EXPLAINED, unexplained, HALVED * own.share) and turned.gain_over(own) > DECISIVE
+        is_reversed = (
+            turned.share < min(EXPLAINED, unexplained, HALVED * own.share) and turned.gain_over(own) > DECISIVE
+        )
         if not (is_late or is_reversed):
             return []
     if late.share < turned.share:

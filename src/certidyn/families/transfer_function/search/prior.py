@@ -7,7 +7,7 @@ import numpy as np
 
 from certidyn.estimation.rivalry import PRICE
 from certidyn.families.transfer_function.choices import Choices
-from certidyn.families.transfer_function.form import OutputForm, lags_of
+from certidyn.families.transfer_function.form import OutputForm, Start, lags_of
 from certidyn.families.transfer_function.likelihood import Likelihood, Point, slowness
 from certidyn.families.transfer_function.record import OutputRecord
 
@@ -69,7 +69,9 @@ def unusual_features(choices: Choices, form: OutputForm) -> float:
     """What few plants have, unless it is stated. Most of it can imitate a drift, such as modes that start moving."""
     pairs = list(zip(form.paths, choices.paths, strict=True))
     zeros = sum(path.zeros for path, stated in pairs if stated.zeros is None and path.poles > 1)
-    count = min(max(zeros - 1, 0), len(pairs)) + bool(form.start) * (1 + min(zeros, 2))
+    count = min(max(zeros - 1, 0), len(pairs)) + bool(form.start)
+    if form.start == Start.MOVING:
+        count += min(zeros, 2)
     count += 2 * (len({path.integrators for path in form.paths if not path.idle}) > 1)
     for path, stated in pairs:
         if stated.poles is None:
