@@ -18,16 +18,10 @@ from certidyn import NARX
 from certidyn.families.state_space.signals import Signals
 from certidyn.families.state_space.subspace import SubspaceModels
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from measured_logs import DAISY
+
 DATA = Path(__file__).parents[2] / "shared" / "data"
-# Inputs, outputs, and the error of SIPPY 1.0.1's N4SID with the order chosen by AIC from 1 to 12.
-DAISY = {
-    "dryer": ([0], [1], 0.164),
-    "robot_arm": ([0], [1], 0.037),
-    "CD_player_arm": ([0, 1], [2, 3], 0.308),
-    "glassfurnace": ([1, 2, 3], [4, 5, 6, 7, 8, 9], 0.612),
-    "exchanger": ([1], [2], 0.610),
-    "heating_system": ([1], [2], 0.370),
-}
 
 
 def rmse(result, run, first):

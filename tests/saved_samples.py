@@ -5,6 +5,7 @@
 With `page`, only the page is written. Once a version is released its archive stays as it is: raise the version first.
 """
 
+import itertools
 import json
 import re
 import sys
@@ -19,6 +20,7 @@ import numpy as np
 from hidden_plants import experiment
 from physical_plants import axis_log, house_log
 from released_numbers import FUNCTIONS
+from scipy.signal import lfilter
 from support import SECOND_ORDER, white_run
 
 import certidyn as cd
@@ -116,6 +118,14 @@ def samples():
     yield "rivals", cd.fit(run, cd.StateSpace())
     yield "margin_monitor", cd.Monitor(tolerance=cd.SafePID())
     yield "thermal_structure", cd.Thermal(2)
+    yield "committee", cd.fit(run, cd.StateSpace(focus="simulation"))
+    rng, levels = np.random.default_rng(0), np.repeat([0, 3, 1, 4, 2, -1, 2, 0, 3, 5], 60)
+    positions = list(itertools.accumulate(levels, lambda at, level: np.clip(at, level - 0.4, level + 0.4)))
+    noise = 0.01 * rng.standard_normal(600) + 0.05 * np.sin(1.3 * np.arange(600))
+    yield (
+        "backlash_and_hum",
+        cd.fit(cd.Trajectory(outputs=lfilter([0, 0.2], [1, -0.9], positions) + noise, inputs=levels)),
+    )
 
 
 def write_archive():

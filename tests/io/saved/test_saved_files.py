@@ -77,12 +77,15 @@ def test_a_fresh_process_loads_every_kind(version_1):
     subprocess.run([sys.executable, "-c", program, version_1, *(one.__name__ for one in FUNCTIONS)], check=True)
 
 
-@pytest.mark.parametrize("name", zipfile.ZipFile(HERE / "version2.zip").namelist())
-def test_a_version_2_file_opens_whole(name, tmp_path):
-    with zipfile.ZipFile(HERE / "version2.zip") as files:
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(version, name) for version in (2, 3) for name in zipfile.ZipFile(HERE / f"version{version}.zip").namelist()],
+)
+def test_a_later_file_opens_whole(version, name, tmp_path):
+    with zipfile.ZipFile(HERE / f"version{version}.zip") as files:
         path = Path(files.extract(name, tmp_path))
     old = json.loads(path.read_text())
-    written = {"format": "certidyn", "version": 2} | encode(cd.load(path))
+    written = {"format": "certidyn", "version": version} | encode(cd.load(path))
     assert_contains(written, {key: value for key, value in old.items() if key != "sections"})
 
 
