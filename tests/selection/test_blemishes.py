@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from blemished_logs import GAPS, blemished, standing
+from ordinary_plants import SITUATIONS as ALL_SITUATIONS
 from ordinary_plants import Plant, experiment, random_input
 
 import certidyn as cd
@@ -107,3 +108,10 @@ def test_no_proof_rests_on_rows_that_were_chosen_by_their_values():
     assert default.certificate.grade == "approximate" and with_code(default.notes, "spikes")
     named = cd.fit(spoilt, cd.Linear())
     assert named.rows == cd.fit(run, cd.Linear()).rows and not with_code(named.notes, "spikes")
+
+
+@pytest.mark.parametrize(("situation", "seed"), [("heat conduction", 4), ("mild nonlinearity", 8)])
+def test_sparse_readings_are_not_taken_for_a_late_input_or_a_reversed_log(situation, seed, tmp_path):
+    test = experiment(situation, seed)
+    runs = blemished(test.run, "a reading in every fifth row", tmp_path, [seed, ALL_SITUATIONS.index(situation)])
+    assert not with_code(cd.fit(runs).verdict.findings, "late input", "reversed")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from certidyn.data.gaps import filled, stretches
+from certidyn.data.gaps import filled, latest, stretches
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.control_law import law_of_moves
 from certidyn.estimation.faults.order import out_of_order
@@ -47,7 +47,8 @@ def faults_of_log(system: System, runs: Sequence[Trajectory]) -> list[Symptom]:
     may_be_controlled = run.setpoints is not None or feedback_in(runs).controlled or any(map(is_coarse, run.drive.T))
     if may_be_controlled:
         return []
-    run = filled(run)[0][:MOST_ROWS]
+    # A missing reading is held, since interpolating it would move before the input does.
+    run = filled(run.channels.run(latest(run.measured), run.drive))[0][:MOST_ROWS]
     return out_of_order(run, min(free_run_error(system, [run]), 1) ** 2)
 
 
