@@ -1,10 +1,11 @@
 """The causes that a log and a model of it show."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from certidyn.data.gaps import filled, latest, stretches
+from certidyn.data.gaps import filled, stretches
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.control_law import law_of_moves
 from certidyn.estimation.faults.order import out_of_order
@@ -47,9 +48,10 @@ def faults_of_log(system: System, runs: Sequence[Trajectory]) -> list[Symptom]:
     may_be_controlled = run.setpoints is not None or feedback_in(runs).controlled or any(map(is_coarse, run.drive.T))
     if may_be_controlled:
         return []
-    # A missing reading is held, since interpolating it would move before the input does.
-    run = filled(run.channels.run(latest(run.measured), run.drive))[0][:MOST_ROWS]
-    return out_of_order(run, min(free_run_error(system, [run]), 1) ** 2)
+    # Sparse readings are searched at their own rate, since filling them in would pass for evidence.
+    unexplained, slow = min(free_run_error(system, [run[:MOST_ROWS]]), 1) ** 2, filled(with_readings(run))[0]
+    found = out_of_order(slow[:MOST_ROWS], unexplained) if len(slow) >= FEWEST_ROWS else []
+    return [replace(one, size=one.size * run.rows_per_reading) for one in found]
 
 
 def rivals_of(trial: Trial) -> list[InputRivals]:
