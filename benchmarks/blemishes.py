@@ -38,7 +38,7 @@ def rows(seeds, names):
 
 
 if __name__ == "__main__":
-    runs, first = map(int, (*sys.argv[1:3], *[4, 1000][len(sys.argv[1:3]) :]))
+    runs, first = map(int, (*sys.argv[1:3], *[3, 1000][len(sys.argv[1:3]) :]))
     header = ["blemish", "logs", "usable and right, %", "usable and wrong, %", "refused, %", "width"]
     print_table(
         "The default fit of blemished logs", header, rows(range(first, first + runs), sys.argv[3:] or BLEMISHES)

@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from ordinary_plants import SITUATIONS, experiment, outcome
 
 SLOW = ("several channels", "several channels, drift", "coupled heaters")  # each run has four or nine gains
-RUNS = {"default": 40, "states": 20, "stated": 30}
+RUNS = {"default": 20, "states": 6, "stated": 8}
 TITLES = {
     "default": "The default fit",
     "states": "The default fit, with the channels given as states",
