@@ -80,6 +80,24 @@ def test_a_sensor_that_clips_gives_no_wrong_band(sensor_range):
     assert holds(band) and band.precision < 0.04
 
 
+def test_a_spike_does_not_hide_that_a_sensor_clips():
+    run = played()
+    outputs = np.minimum(run.outputs, 130)
+    outputs[300] = 999
+    assert TEST.step_response(replace(run, outputs=outputs)).reasons[0].code == "clipped"
+
+
+@pytest.mark.parametrize(
+    ("every", "first", "grade"), [(5, 0, "none"), (5, 2, "none"), (5, 4, "none"), (7, 0, "proven")]
+)
+def test_a_sparse_input_must_show_in_which_row_the_steps_fall(every, first, grade):
+    run = played(before=[40] * 50, noise=0.05)
+    inputs = np.full_like(run.inputs, np.nan)
+    inputs[first::every] = run.inputs[first::every]
+    band = TEST.step_response(replace(run, inputs=inputs))
+    assert band.grade == grade and holds(band)
+
+
 def test_blocks_whose_input_was_not_logged_say_nothing():
     inputs = TEST.signal()[:, 0]
     for lost, grade in [(2, "proven"), (14, "none")]:

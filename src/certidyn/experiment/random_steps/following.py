@@ -19,6 +19,7 @@ CLOSED_LOOP = Note(
     "The log comes from a closed loop, where the input depends on the disturbances. Put the controller in manual, or "
     "play the test on the set point and name that as the input, which bounds the loop's response.",
 )
+UNTIMED = Note("gaps", "The log does not show in which row the steps fall. Log the input in every row of the test.")
 
 
 def joined(runs: Sequence[Trajectory]) -> Trajectory:
@@ -59,7 +60,7 @@ def located(log: Trajectory, signs: Array, hold: int, limits: Array) -> tuple[in
     if is_wobbling and (fed_back_inputs([deviations]) or _opposes(errors, log.measured[rows])):
         return start, blocks, CLOSED_LOOP
     if not wrong.size:
-        return start, blocks, None
+        return start, blocks, None if _is_timed(errors, commands[: blocks * hold]) else UNTIMED
     sentence = (
         f"The logged input does not follow the test: it is off its level in {len(wrong)} of {blocks} blocks, first in "
         f"block {wrong[0] + 1}. Give the test that was played, and log the commanded input at {hold} rows a block."
@@ -83,6 +84,12 @@ def played_swings(inputs: Array, signs: Array) -> Array:
     highs, lows = np.ma.array(levels, mask=signs < 0), np.ma.array(levels, mask=signs > 0)
     distances = np.ma.array([highs.min(axis=0) - lows.max(axis=0), highs.max(axis=0) - lows.min(axis=0)])
     return np.asarray(distances.filled(np.nan) / 2)
+
+
+def _is_timed(errors: Array, commands: Array) -> bool:
+    """Whether the log rules out an earlier and a later start, by a row just before a step and a row just after one."""
+    steps, is_logged = np.diff(commands, axis=0) != 0, ~np.isnan(errors)
+    return not steps.any() or bool((steps & is_logged[:-1]).any() and (steps & is_logged[1:]).any())
 
 
 def _wrong_blocks(errors: Array) -> Array:

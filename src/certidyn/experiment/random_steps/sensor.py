@@ -3,7 +3,8 @@
 import numpy as np
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.screening.readings import Readings
+from certidyn.estimation.screening.readings import FEWEST_READINGS, Readings
+from certidyn.estimation.screening.spikes import spikes
 
 
 def reading_errors(measured: Array, sensor_range: Array | None) -> tuple[Array, Array]:
@@ -19,11 +20,22 @@ def reading_errors(measured: Array, sensor_range: Array | None) -> tuple[Array, 
             continue
         margin = readings.quantum / 2  # a difference of two readings, and so at least the sensor's step
         if ranges is None:
-            are_low, are_high = (_if_repeated(column == end) for end in (readings.values.min(), readings.values.max()))
+            are_low, are_high = _at_repeated_ends(column, readings)
         else:
             are_low, are_high = column <= ranges[output, 0] + 2 * margin, column >= ranges[output, 1] - 2 * margin
         below[:, output], above[:, output] = np.where(are_low, np.inf, margin), np.where(are_high, np.inf, margin)
     return below, above
+
+
+def _at_repeated_ends(column: Array, readings: Readings) -> tuple[Array, Array]:
+    """Which rows repeat the lowest and the highest reading, with the spikes or without, since one can hide a rail."""
+    can_tell = len(readings) >= FEWEST_READINGS and readings.sizes.any()
+    calm = readings.without(spikes(readings, at_ends=True)) if can_tell else readings
+    low, high = (
+        _if_repeated(column == end(readings.values)) | _if_repeated(column == end(calm.values))
+        for end in (np.min, np.max)
+    )
+    return low, high
 
 
 def _if_repeated(marked: Array) -> Array:

@@ -26,8 +26,8 @@ LAST_SHARE = 0.4  # of delta, for the last window, which comes closest to the ga
 ASSUMED = Note(
     "assumed",
     "Assumed: the plant is linear and does not change, and nothing else that acts on it depends on the test's signs. "
-    "The band allows for the sensor's step and range, and for the levels that were logged. It ends with the block, so "
-    "it bounds the gain only if the plant has settled by then.",
+    "The readings are raw ones. The band allows for the sensor's step and range, and for the levels that were logged. "
+    "It ends with the block, so it bounds the gain only if the plant has settled by then.",
 )
 GAPS = Note("gaps", "Too many blocks lack a reading near their end, or their input. Log every row of the test.")
 CLIPPED = Note(
