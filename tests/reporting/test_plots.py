@@ -139,7 +139,6 @@ def test_modes_and_convergence_follow_the_fit():
         (lambda result: plots.poles(result.system), "the result of fit"),
         (lambda result: plots.poles(cd.fit(RUN, cd.Bilinear())), "Only a linear model"),
         (lambda result: plots.frequency_response(result, frequencies=[0, 1]), "positive"),
-        (lambda result: plots.stopping(cd.Monitor()), "Pass the log"),
         (plots.modes, "no modes"),
         (plots.convergence, "no record"),
     ],
@@ -179,3 +178,9 @@ def test_the_bode_plot_shows_the_measured_response_and_its_coherence(tmp_path):
     cd.save(fitted, tmp_path / "fit.json")
     loaded = cd.load(tmp_path / "fit.json")
     assert [len(plots.frequency_response(loaded, data).axes) for data in (None, run)] == [2, 3]
+
+
+def test_a_monitor_that_has_seen_nothing_draws_no_bound():
+    (panel,) = plots.stopping(cd.Monitor()).axes
+    assert not panel.lines
+    assert [text.get_text() for text in panel.texts] == ["There is no bound yet."]

@@ -75,7 +75,7 @@ def slow_mode_rival(state_model: Result, runs: Sequence[Trajectory], options: Op
     assert isinstance(system, LinearSystem)
     if not inputs or not system.is_stable:
         return None
-    own = -1 / np.log(max(system.spectral_radius, 1 / np.e))
+    own = -1 / np.log(max(system.spectral_radius, np.exp(-1)))
     lag = min(SLOWER * own, max(map(len, runs)) / SEEN_LAGS)
     if lag < 2 * own:
         return None
