@@ -15,12 +15,11 @@ from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.feedback import is_closed_loop
 from certidyn.estimation.options import Options
-from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_curve, weakest_combination
+from certidyn.estimation.parameter_grade import bounds_of, certify_parameters, check_curve
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import IterativeResult, unconverged
 from certidyn.estimation.results.text import number
-from certidyn.estimation.symptoms import first_rows
 from certidyn.families.grey_box.corrections import kalman_gains, outgrows
 from certidyn.families.grey_box.innovations import Weighed, bic, with_disturbance
 from certidyn.families.grey_box.misfit import Misfit
@@ -28,7 +27,7 @@ from certidyn.families.grey_box.structure import GreyBox, OdeSystem
 from certidyn.guarantees.checks.rules import Check
 from certidyn.guarantees.grading import UNALLOWED_NOISE
 from certidyn.guarantees.noise import Noise
-from certidyn.regression.solvers.curve import DEPENDENT, LEAST_WEIGHED, Curve, CurveFit, fit_curve
+from certidyn.regression.solvers.curve import LEAST_WEIGHED, Curve, CurveFit, fit_curve
 from certidyn.regression.solvers.descent import Convergence
 from certidyn.systems.output_error import first_readings, held_to_end, usual_warmup
 from certidyn.systems.parameters import Parameter, free_values, with_values
@@ -36,7 +35,6 @@ from certidyn.systems.system import System
 
 MOST_SUBSTEPS = 256
 RESTART_ITERATIONS = 60
-FEWEST_PILOTED_ROWS = 20_000
 MOST_REFINED = 8  # times the first number of substeps
 FEWEST_SLOW_ROWS = 1000
 FEWEST_DISTURBED_ROWS = 20  # in a stretch, on average
@@ -171,7 +169,7 @@ class _OdeFit:
         self.correction: Array | None = None
         self.correction = self._best_correction(values)
         substeps = first = structure.substeps or self._first_substeps(values)
-        self.fit = self._best_start(self._curve(substeps), values, self._piloted(structure, substeps, values))
+        self.fit = self._best_start(self._curve(substeps), values)
         if self.correction is not None:  # poor guesses needed a firmer one than the fitted values do
             self.correction = self._best_correction(self.fit.theta)
             self.fit = fit_curve(self._curve(substeps), self.fit.theta, structure.iterations)
@@ -268,27 +266,13 @@ class _OdeFit:
         is_rejected = any(check.biases and check.p_value < DECISIVE for check in self.checks(fit))
         return Weighed(plain) if is_rejected else weighed
 
-    def _piloted(self, structure: GreyBox, substeps: int, guesses: Array) -> Array:
-        """On a long log, the fit of its first tenth, if that simulates all of it better than the guesses do."""
-        if len(self.curve.measured) < FEWEST_PILOTED_ROWS:
-            return guesses
-        runs, start = first_rows(self.segments, len(self.curve.measured) // 10), guesses.copy()
-        with suppress(InputError):  # the first rows are too few, or the equation cannot be integrated on the way
-            pilot = _OdeFit(replace(structure, restarts=0, substeps=substeps, noise="none"), runs, Noise())
-            if pilot.fit.converged and weakest_combination(pilot.fit, self.count)[0].strength > DEPENDENT:
-                start[: len(pilot.fit.theta)] = pilot.fit.theta
-                curve = self._curve(substeps)
-                piloted, guessed = (curve.evaluate(values).noise for values in (start, guesses))
-                return start if np.log(piloted / guessed).sum() < 0 else guesses
-        return guesses
-
-    def _best_start(self, curve: Curve, guesses: Array, first: Array) -> CurveFit:
-        """The fit from the `first` start or, if that leaves a pattern in the residuals, a better one near the guesses.
+    def _best_start(self, curve: Curve, guesses: Array) -> CurveFit:
+        """The fit from the guesses or, if that leaves a pattern in the residuals, a better one from near them.
 
         Two lags in series, for one, have a second minimum with their speeds exchanged. So each start moves half the
         guesses up and half down, which changes their ratios. The starts are always the same.
         """
-        best, rng = fit_curve(curve, first, self.model.iterations), np.random.default_rng(0)
+        best, rng = fit_curve(curve, guesses, self.model.iterations), np.random.default_rng(0)
         for attempt in range(self.model.restarts):
             is_white = best.memory < 1 + 5 / math.sqrt(curve.counts.sum())
             if best.converged and (is_white or (best.noise < 1e-5 * curve.spread).all()):
@@ -345,7 +329,7 @@ class _OdeFit:
             cases = np.vstack([np.where(chosen, below, values), np.where(chosen, above, values)])
             initial, free = np.tile(begins[index], (len(cases), 1)), cases[:, : self.count]
             initial[:, is_free] = cases[:, columns[self.count :]]
-            states = system.integrate_each(initial, inputs, free)
+            states = system.follow_each(initial, inputs, free)
             for place, column in enumerate(columns):
                 lower, upper = (
                     system.measure(states(case)[:-1], inputs, free[case]) for case in (place, place + len(columns))

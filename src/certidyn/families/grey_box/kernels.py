@@ -26,21 +26,50 @@ def untyped(typing_context: Any, pointer: Any) -> Any:
     return types.voidptr(pointer), generate
 
 
+@numba.njit((_FUNCTION, _TABLE, _TABLE, _ROW, types.float64[:, ::1]), cache=True)
+def apply_to_rows(function, states: Array, inputs: Array, values: Array, results: Array) -> None:  # type: ignore[no-untyped-def]
+    x, u, p, result = np.empty(states.shape[1]), np.empty(inputs.shape[1]), values.copy(), np.empty(results.shape[1])
+    for t in range(len(states)):
+        for i in range(len(x)):
+            x[i] = states[t, i]
+        for j in range(len(u)):
+            u[j] = inputs[t, j]
+        function(x.ctypes, u.ctypes, p.ctypes, result.ctypes)
+        for i in range(len(result)):
+            results[t, i] = result[i]
+
+
+_STEPS = types.Tuple((types.float64, types.intp, types.boolean))
+
+
 @numba.njit(
-    (_FUNCTION, _TABLE, _ROW, types.float64, types.intp, types.boolean, types.float64[:, ::1]),
+    (_FUNCTION, _FUNCTION, types.boolean, _TABLE, _TABLE, _TABLE, _ROW, _STEPS, types.float64[:, ::1]),
     cache=True,
     error_model="numpy",
 )
-def integrate(rate, inputs: Array, values: Array, dt: float, count: int, joins: bool, states: Array) -> None:  # type: ignore[no-untyped-def]
-    """Fill in `states` after the first, by `count` classical Runge-Kutta steps a row, until one is not finite.
+def integrate(  # type: ignore[no-untyped-def]
+    rate, output, has_output: bool, gain: Array, measured: Array, inputs: Array, values: Array, steps, states: Array
+) -> None:
+    """Fill in `states` after the first by the classical Runge-Kutta rule, until one is not finite.
 
-    The function gets copies of its arguments, since it may write to them.
+    `steps` holds the length of a row, the number of steps in it, and whether the inputs are joined by lines. Each
+    row that `measured` has first moves the state by `gain` times the errors of its readings. The functions get
+    copies of their arguments, since they may write to them.
     """
+    dt, count, joins = steps
+    expected = np.empty((1, measured.shape[1]))
     size, h, p = states.shape[1], dt / count, values.copy()
     state, total, slope = states[0].copy(), np.empty(size), np.zeros(size)
     x, u = np.empty(size), np.empty(inputs.shape[1])
     to_x, to_u, to_p, to_slope = x.ctypes, u.ctypes, p.ctypes, slope.ctypes
     for t in range(len(inputs)):
+        if t < len(measured):
+            if has_output:
+                apply_to_rows(output, states[t : t + 1], inputs[t : t + 1], values, expected)
+            for j in range(measured.shape[1]):
+                error = measured[t, j] - (expected[0, j] if has_output else states[t, j])
+                for i in range(0 if math.isnan(measured[t, j]) else size):
+                    state[i] += gain[i, j] * error
         following = min(t + 1, len(inputs) - 1) if joins else t
         for step in range(count):
             for stage in range(4):
@@ -61,52 +90,3 @@ def integrate(rate, inputs: Array, values: Array, dt: float, count: int, joins: 
                 return
         for i in range(size):
             states[t + 1, i] = state[i]
-
-
-@numba.njit((_FUNCTION, _TABLE, _TABLE, _ROW, types.float64[:, ::1]), cache=True)
-def apply_to_rows(function, states: Array, inputs: Array, values: Array, results: Array) -> None:  # type: ignore[no-untyped-def]
-    x, u, p, result = np.empty(states.shape[1]), np.empty(inputs.shape[1]), values.copy(), np.empty(results.shape[1])
-    for t in range(len(states)):
-        for i in range(len(x)):
-            x[i] = states[t, i]
-        for j in range(len(u)):
-            u[j] = inputs[t, j]
-        function(x.ctypes, u.ctypes, p.ctypes, result.ctypes)
-        for i in range(len(result)):
-            results[t, i] = result[i]
-
-
-@numba.njit(
-    (
-        *(_FUNCTION, _FUNCTION, types.boolean, _TABLE, _TABLE, _TABLE, _ROW),
-        *(types.float64, types.intp, types.boolean, types.float64[:, ::1]),
-    ),
-    cache=True,
-    error_model="numpy",
-)
-def integrate_corrected(  # type: ignore[no-untyped-def]
-    rate,
-    output,
-    has_output: bool,
-    gain: Array,
-    measured: Array,
-    inputs: Array,
-    values: Array,
-    dt: float,
-    count: int,
-    joins: bool,
-    states: Array,
-) -> None:
-    """As `integrate`, with each row's state moved by `gain` times the errors of its readings before it goes on."""
-    ahead, expected = np.empty((3, states.shape[1])), np.empty((1, measured.shape[1]))
-    for t in range(len(inputs)):
-        if has_output:
-            apply_to_rows(output, states[t : t + 1], inputs[t : t + 1], values, expected)
-        for i in range(states.shape[1]):
-            ahead[0, i], ahead[1, i] = states[t, i], np.inf
-            for j in range(measured.shape[1]):
-                if not math.isnan(measured[t, j]):
-                    ahead[0, i] += gain[i, j] * (measured[t, j] - (expected[0, j] if has_output else states[t, j]))
-        integrate(rate, inputs[t : t + 1 + joins], values, dt, count, joins, ahead)
-        for i in range(states.shape[1]):
-            states[t + 1, i] = ahead[1, i]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -190,9 +190,8 @@ class OdeSystem(SmoothSystem):
     @cached_property
     def _callers(self) -> tuple[Caller, Caller | None]:
         sample, output = (self.initial, np.ones(self.inputs), Values.of(self.model.parameters)), self.model.output
-        return Caller(self.model.ode, (self.state_size,), *sample), None if output is None else Caller(
-            output, (len(self.noise_cov),), *sample
-        )
+        rate = Caller(self.model.ode, (self.state_size,), *sample)
+        return rate, None if output is None else Caller(output, (len(self.noise_cov),), *sample)
 
     @cached_property
     def _pointers(self) -> tuple[Any, Any]:
@@ -214,70 +213,50 @@ class OdeSystem(SmoothSystem):
             rows >= FEWEST_COMPILED_ROWS or self.warmup >= usual_warmup(FEWEST_COMPILED_ROWS, 0)
         ) and self._pointers[0] is not None
 
-    def integrate(self, initial: Array, inputs: Array, free: Array | None = None) -> Array:
+    def follow(self, initial: Array, inputs: Array, measured: Array | None = None, free: Array | None = None) -> Array:
         """The states, one row more than `inputs`, by the classical Runge-Kutta rule; infinite once they diverge.
 
-        With `initial` of shape (states, cases), `free` gives the free parameters of each case in a column.
+        If the system has a `correction`, any `measured` rows correct the state. With `initial` of shape (states,
+        cases), `free` gives the free parameters of each case in a column.
         """
+        model, values = self.model, Values.of(self.model.parameters, free)
+        states = np.full((len(inputs) + 1, *initial.shape), np.inf)
+        states[0], gain = initial, self.correction
+        if gain is None or measured is None:
+            gain = measured = np.empty((0, 0))
         if initial.ndim == 1 and self.is_compiled(len(inputs)):
-            return self._integrate_compiled(initial, inputs, free)
-        values, states = Values.of(self.model.parameters, free), np.full((len(inputs) + 1, *initial.shape), np.inf)
-        caller, states[0] = self._callers[0], initial
-        if initial.ndim == 1:
-            rate: Callable[[Array, Array], Array] = lambda x, u: caller.one(x, u, values)  # noqa: E731
-        else:
-            inputs = np.broadcast_to(inputs[..., None], (*inputs.shape, initial.shape[1]))
-            rate = lambda x, u: caller.many(x, u, values, per_case=True)  # noqa: E731
-        with np.errstate(all="ignore"):
-            for t, held in enumerate(inputs):
-                following = inputs[min(t + 1, len(inputs) - 1)] if self.model.interpolate else None
-                state = self._advance(rate, states[t], held, following)
-                if not np.isfinite(state).all():
-                    if not np.isfinite(state).all(axis=0).any():
-                        break
-                    state[~np.isfinite(state)] = np.inf
-                states[t + 1] = state
-        return states
-
-    def follow(self, initial: Array, inputs: Array, measured: Array, free: Array | None = None) -> Array:
-        """As `integrate`, with the state corrected by the readings of each row if the system has a `correction`."""
-        if self.correction is None:
-            return self.integrate(initial, inputs, free)
-        model, states = self.model, np.full((len(inputs) + 1, len(initial)), np.inf)
-        states[0] = initial
-        if self.is_compiled(len(inputs)) and (model.output is None or self._pointers[1] is not None):
-            from certidyn.families.grey_box.kernels import integrate_corrected
+            from certidyn.families.grey_box.kernels import integrate
             from certidyn.systems.kernels import frozen
 
             rate, output = self._pointers
-            values = frozen(np.array(list(Values.of(model.parameters, free))))
-            arrays = frozen(self.correction), frozen(measured), frozen(inputs), values
-            steps = self.dt, model.substeps or USUAL_SUBSTEPS, model.interpolate
-            integrate_corrected(rate, output or rate, output is not None, *arrays, *steps, states)
-            return states
-        for t in range(len(inputs)):
-            with np.errstate(all="ignore"):
-                errors = np.nan_to_num(measured[t] - self.measure(states[[t]], inputs[[t]], free)[0])
-                corrected = states[t] + self.correction @ errors
-            states[t + 1] = self.integrate(corrected, inputs[t : t + 1 + model.interpolate], free)[1]
+            if output is not None or model.output is None or not gain.size:
+                arrays = map(frozen, (gain, measured, inputs, np.array(list(values))))
+                steps = self.dt, model.substeps or USUAL_SUBSTEPS, model.interpolate
+                integrate(rate, output or rate, output is not None, *arrays, steps, states)
+                return states
+        call = self._callers[0].one
+        if initial.ndim > 1:
+            call = partial(self._callers[0].many, per_case=True)
+            inputs = np.broadcast_to(inputs[..., None], (*inputs.shape, initial.shape[1]))
+        with np.errstate(all="ignore"):
+            for t, held in enumerate(inputs):
+                state, following = states[t], inputs[min(t + 1, len(inputs) - 1)] if model.interpolate else None
+                if gain.size:
+                    state = state + gain @ np.nan_to_num(measured[t] - self.measure(state[None], held[None], free)[0])
+                state = self._advance(lambda x, u: call(x, u, values), state, held, following)
+                if not (is_finite := np.isfinite(state)).all():
+                    if not is_finite.all(axis=0).any():
+                        break
+                    state[~is_finite] = np.inf
+                states[t + 1] = state
         return states
 
-    def integrate_each(self, initials: Array, inputs: Array, frees: Array) -> Callable[[int], Array]:
-        """The states of each case, whose first state and free parameters are a row. Python takes all side by side."""
+    def follow_each(self, initials: Array, inputs: Array, frees: Array) -> Callable[[int], Array]:
+        """The free run of each case, whose first state and free parameters are a row. Python takes all side by side."""
         if self.is_compiled(len(inputs)):
-            return lambda case: self._integrate_compiled(initials[case], inputs, frees[case])
-        states = self.integrate(initials.T, inputs, frees.T)
+            return lambda case: self.follow(initials[case], inputs, free=frees[case])
+        states = self.follow(initials.T, inputs, free=frees.T)
         return lambda case: states[..., case]
-
-    def _integrate_compiled(self, initial: Array, inputs: Array, free: Array | None) -> Array:
-        from certidyn.families.grey_box.kernels import integrate
-        from certidyn.systems.kernels import frozen
-
-        model, states = self.model, np.full((len(inputs) + 1, len(initial)), np.inf)
-        states[0], values = initial, frozen(np.array(list(Values.of(model.parameters, free))))
-        count = model.substeps or USUAL_SUBSTEPS
-        integrate(self._pointers[0], frozen(inputs), values, self.dt, count, model.interpolate, states)
-        return states
 
     def measure(self, states: Array, inputs: Array, free: Array | None = None) -> Array:
         """The outputs of (rows, states), for the model's free parameters or others."""
@@ -303,10 +282,10 @@ class OdeSystem(SmoothSystem):
 
     def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
         if noise is None or self.correction is None:
-            return self.integrate(initial, inputs)
+            return self.follow(initial, inputs)
         states = [initial]
         for t, moved in enumerate(noise @ self.correction.T):
-            states.append(self.integrate(states[-1] + moved, inputs[t : t + 1 + self.model.interpolate])[1])
+            states.append(self.follow(states[-1] + moved, inputs[t : t + 1 + self.model.interpolate])[1])
         return np.array(states)
 
     def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:

@@ -7,7 +7,7 @@ So neither units nor levels affect it.
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.structure import Regression
 from certidyn.families.jump.mixture import Mixture
 from certidyn.regression.least_squares import solve_free
-from certidyn.regression.spans import cache_spans, spread_stretches
+from certidyn.regression.spans import cache_spans
 from certidyn.regression.statistics import Statistics
 from certidyn.regression.threads import Item, Outcome, in_threads
 from certidyn.systems.modes import stationary_distribution
@@ -26,7 +26,7 @@ from certidyn.systems.modes import stationary_distribution
 LEAST_VARIANCE = 1e-10  # of the one-mode residuals': the likelihood stays finite where a mode fits its rows exactly
 LEAST_CHANCE = 1e-12
 FINALISTS = 3
-FEWEST_THREADED_ROWS, FEWEST_SAMPLED_ROWS = 30_000, 200_000
+FEWEST_THREADED_ROWS = 30_000
 HOPELESS = 10  # in log-likelihood
 
 
@@ -123,11 +123,8 @@ class MixtureProblem:
         The last and longest climb is spared if the log-likelihood stays well below that of a `rival`.
         """
         rng = np.random.default_rng(seed)
-        sample = self._sample()
-        starts = [sample._start(modes, index, rng) for index in range(restarts if modes > 1 else 1)]
-        found = sample.each(partial(sample._climb, stage=SCREEN), starts)
-        if sample is not self:
-            found = self.each(partial(self._climb, stage=SearchStage(1, 0)), [candidate.mixture for candidate in found])
+        starts = [self._start(modes, index, rng) for index in range(restarts if modes > 1 else 1)]
+        found = self.each(partial(self._climb, stage=SCREEN), starts)
         for count, stage in ((FINALISTS, SHORTLIST), (1, FINAL)):
             found.sort(key=lambda candidate: candidate[:2], reverse=True)
             if stage is not FINAL or found[0].log_likelihood > rival - HOPELESS:
@@ -139,15 +136,6 @@ class MixtureProblem:
     def each(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
         """Some passes over the rows, side by side where they are long enough."""
         return in_threads(work, items) if len(self.starts) >= FEWEST_THREADED_ROWS else list(map(work, items))
-
-    def _sample(self) -> "MixtureProblem":
-        """The rows on which the starts are screened: of a long log, a quarter, in stretches from all over it."""
-        if len(self.starts) < FEWEST_SAMPLED_ROWS:
-            return self
-        rows = spread_stretches(len(self.starts), len(self.starts) // 4)
-        starts = self.starts[rows]
-        starts[:, 0] = True
-        return replace(self, columns=self.columns.take(rows.ravel(), axis=1), starts=starts.ravel())
 
     def _climb(self, mixture: Mixture, stage: SearchStage) -> Candidate:
         """EM, with each two steps extrapolated (Varadhan and Roland's SQUAREM) where that raises the likelihood."""

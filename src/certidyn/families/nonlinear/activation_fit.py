@@ -19,7 +19,6 @@ from certidyn.regression.layout import Group
 from certidyn.regression.least_squares import Solution, assemble
 from certidyn.regression.solvers.descent import Convergence, descend, largest_curvature
 from certidyn.regression.solvers.single_index import IndexProblem, Solved, solve_index
-from certidyn.regression.spans import cache_spans
 from certidyn.systems.system import System
 
 MOST_VALUES = 10**8
@@ -63,7 +62,7 @@ class ActivationFit:
             for (group, one), problem in zip(groups, problems, strict=True):
                 coefficients = self.estimate[np.ix_(group.targets, group.terms)]
                 coordinates = coefficients @ one.root.T @ (one.root @ one.inverse_root)
-                solved.append(problem.judge(coordinates, *problem.evaluate(coordinates), []))
+                solved.append(problem.judge(coordinates, []))
             converged = len(losses) > structure.iterations and all(one.converged.all() for one in solved)
             self.convergence = Convergence.of(converged, losses, iterates)
         else:
@@ -93,12 +92,10 @@ class ActivationFit:
         return self.structure.system(self.layout, self.estimate, noise_cov, self.channels)
 
     def _evaluate(self, coefficients: Array) -> tuple[Array, Array]:
-        arguments, residuals = np.empty((2, *self.targets.T.shape))
-        for span in cache_spans(*self.targets.shape):
-            arguments[:, span] = own = (coefficients * ~self.outside) @ self.terms[span].T
-            residuals[:, span] = self.targets[span].T - self.activation(own)
-            if self.outside.any():
-                residuals[:, span] -= coefficients[:, self.outside] @ self.terms[span, self.outside].T
+        arguments = (coefficients * ~self.outside) @ self.terms.T
+        residuals = self.targets.T - self.activation(arguments)
+        if self.outside.any():
+            residuals -= coefficients[:, self.outside] @ self.terms[:, self.outside].T
         return arguments, residuals
 
     def _problem(self, group: Group, solution: Solution) -> IndexProblem:

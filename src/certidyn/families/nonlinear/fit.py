@@ -24,7 +24,6 @@ from certidyn.families.nonlinear_system import FunctionSystem
 from certidyn.guarantees.grading import UNALLOWED_NOISE
 from certidyn.regression.solvers.curve import Curve, CurveFit, fit_curve
 from certidyn.regression.solvers.descent import Convergence, descend
-from certidyn.regression.spans import cache_spans
 from certidyn.systems.parameters import Caller, Values, free_values, with_values
 from certidyn.systems.system import System
 
@@ -71,7 +70,7 @@ class _FunctionFit:
         if structure.method == "gradient":
             self.fit, self.convergence = self._descend(curve, start)
         else:
-            self.fit = self._solve(curve, start)
+            self.fit = fit_curve(curve, start, structure.iterations)
             self.convergence = Convergence(self.fit.converged, np.array(self.fit.losses))
         residuals = self.fit.residuals
         noise_cov = residuals.T @ residuals / (len(residuals) - count / size)
@@ -81,10 +80,7 @@ class _FunctionFit:
         )
 
     def _call(self, caller: Caller, values: Array) -> Array:
-        given, results = Values.of(self.structure.parameters, values), np.empty((*caller.shape, len(self.states)))
-        for span in cache_spans(*self.states.shape):
-            results[..., span] = caller.many(self.states[span].T, self.inputs[span].T, given)
-        return results
+        return caller.many(self.states.T, self.inputs.T, Values.of(self.structure.parameters, values))
 
     def _with_jacobian(self, curve: Curve, caller: Caller) -> Curve:
         """The curve with the user's derivative, which is first compared with differences."""
@@ -99,25 +95,6 @@ class _FunctionFit:
                 f"The jacobian's column for {name} does not match the function. Correct it, or leave it out."
             )
         return exact
-
-    def _solve(self, curve: Curve, start: Array) -> CurveFit:
-        """Equations that share no parameter are solved one by one; a joint fit then confirms or corrects that."""
-        from scipy.sparse.csgraph import connected_components
-
-        acts = np.any(curve.sensitivities(curve.nudged(start)[1]) != 0, axis=0)
-        count, labels = connected_components(acts @ acts.T)
-        iterations, losses = self.structure.iterations, []
-        for label in range(count if count > 1 else 0):
-            equations = np.flatnonzero(labels == label)
-            if len(free := np.flatnonzero(acts[equations].any(axis=0))):
-                part = fit_curve(curve.restricted(start, free, equations), start[free], iterations)
-                start[free] = part.theta
-                losses.append(part.losses)
-        if not losses:
-            return fit_curve(curve, start, iterations)
-        apart = np.sum([np.pad(one, (0, max(map(len, losses)) - len(one)), "edge") for one in losses], axis=0)
-        fit = fit_curve(curve, start, iterations + 1 - len(apart))
-        return replace(fit, losses=(*apart[:-1], *fit.losses))
 
     def _descend(self, curve: Curve, start: Array) -> tuple[CurveFit, Convergence]:
         curve, rows = replace(curve, is_pooled=True), len(curve.measured)

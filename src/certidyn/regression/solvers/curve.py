@@ -98,23 +98,6 @@ class Curve(Predictor["CurveFit"]):
             is_finite = np.isfinite(result.sum())
         return result if is_finite else np.nan_to_num(result, copy=False, posinf=0, neginf=0)
 
-    def restricted(self, values: Array, free: Array, channels: Array) -> "Curve":
-        """The problem in some of the values and channels, with the other values held."""
-
-        def filled(part: Array) -> Array:
-            whole = values.copy()
-            whole[free] = part
-            return whole
-
-        return Curve(
-            lambda part: self.predict(filled(part))[:, channels],
-            self.measured[:, channels],
-            self.low[free],
-            self.high[free],
-            self.typical[free],
-            self.derivative and (lambda part: self.sensitivities(filled(part))[:, channels][..., free]),
-        )
-
 
 @dataclass(frozen=True)
 class CurveFit:
