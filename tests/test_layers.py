@@ -19,14 +19,6 @@ LAYERS = [
     "io",
 ]
 SAME_LAYER = {"theory": "experiment", "signals": "experiment", "reporting": "io", "cli": "io", "examples": "io"}
-# The imports within `systems` that still close a circle. Add none.
-REMAINING = [
-    ("system", "linear_system"),
-    ("start", "linear_system"),
-    ("conversions", "linear_system"),
-    ("linear_system", "delays"),
-    ("linear_system", "sampled"),
-]
 
 
 def layer(name):
@@ -80,8 +72,6 @@ def test_no_modules_import_each_other_in_a_circle():
             for path in source.glob("certidyn/**/*.py")
         }
     )
-    for importer, imported in REMAINING:
-        graph[f"certidyn.systems.{importer}"].discard(f"certidyn.systems.{imported}")
     assert not circle_in(graph)
 
 

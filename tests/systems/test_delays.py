@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import certidyn as cd
-from certidyn.systems.delays import DelayedSystem
+from certidyn.systems.linear_system import DelayedSystem
 from certidyn.systems.sampled import Disturbance, Path, SampledSystem
 
 DRIFT = Disturbance(np.eye(1), np.eye(1), np.array([[0.1]]))

@@ -6,31 +6,16 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.systems.conversions import reach
-from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.disturbance import Disturbance
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.linear_system import DelayedSystem, LinearSystem
 from certidyn.systems.sampled import SampledSystem
 
 SAME_RATE = 1e-6  # the relative difference up to which two sample times are one
 
 
-def tapped(system: LinearSystem) -> tuple[LinearSystem, Array, Array]:
-    """The small system behind the delays, and the source and the lag of each of its inputs."""
-    if isinstance(system, DelayedSystem):
-        return system.core, system.sources, system.lags
-    return system, np.arange(system.input_size), np.zeros(system.input_size, int)
-
-
-def with_core(system: LinearSystem, core: LinearSystem) -> LinearSystem:
-    """The delays of a system around another core."""
-    if not isinstance(system, DelayedSystem):
-        return core
-    return DelayedSystem(core, system.sources, system.lags, system.inputs, by_input=system.by_input)
-
-
 def part(system: LinearSystem, output: int, inputs: list[int], levels: Array | None = None) -> LinearSystem:
     """One output against some inputs. With `levels` for all inputs, the others are held there."""
-    core, sources, lags = tapped(system)
+    core, sources, lags = system.core, system.taps.sources, system.taps.lags
     if system.output_size == 1 and inputs == list(range(system.input_size)):
         return system
     is_kept, identity = np.isin(sources, inputs), np.eye(core.state_size)
@@ -78,7 +63,7 @@ def resampled(system: LinearSystem, dt: float) -> LinearSystem:
         whole = np.linalg.matrix_power(np.vstack([top, np.eye(top.shape[1])[size:]]), steps)[:size]
         moves = {"A": whole[:, :size], "B": whole[:, size:-1], "offset": whole[:, -1]}
         return system.unchecked(**moves, K=None, noise_cov=system.gramian(steps), sensor_cov=sensor, dt=dt)
-    rates, plant = system.to_continuous(), tapped(system)[0].plant
+    rates, plant = system.to_continuous(), system.core.plant
     is_same_state = plant.state_size == len(rates.A) and (rates.delay == rates.delay[:1]).all()
     process = ratio * plant.process_cov if is_same_state else 0.0
     return LinearSystem.from_model(rates, dt=dt, noise_cov=process, sensor_cov=sensor, are_states=system.are_states)
@@ -90,10 +75,8 @@ def rest(system: LinearSystem, measured: Array, near: Array, moved: int) -> tupl
     Only the first `moved` inputs may leave `near`, and they stay as close to it as they can. The answer is linear in
     the columns of `measured` and `near`, of which only the first includes the offsets.
     """
-    core, sources, _ = tapped(system)
-    to_taps, plant = np.eye(system.input_size)[sources], core.plant
-    size, given = plant.state_size, ~np.isnan(measured[:, 0])
-    B, D, first = plant.B @ to_taps, plant.D @ to_taps, np.eye(1, near.shape[1])
+    plant, given = system.prompt, ~np.isnan(measured[:, 0])
+    size, B, D, first = plant.state_size, plant.B, plant.D, np.eye(1, near.shape[1])
     balance, output = np.hstack([plant.A - np.eye(size), B[:, :moved]]), np.hstack([plant.C, D[:, :moved]])[given]
     point = np.linalg.lstsq(balance, -plant.offset[:, None] * first - B @ near)[0]
     wanted = (measured - plant.output_offset[:, None] * first - D @ near)[given]
@@ -106,28 +89,7 @@ def rest(system: LinearSystem, measured: Array, near: Array, moved: int) -> tupl
         else 0
     )
     inputs = near + np.eye(system.input_size, moved) @ point[size:]
-    return whole_state(system, np.pad(point[:size], ((0, core.disturbance_size), (0, 0))), inputs), inputs
-
-
-def whole_state(system: LinearSystem, own: Array, inputs: Array) -> Array:
-    """Columns of the core's state as those of the whole state, after the inputs have long been these."""
-    if not isinstance(system, DelayedSystem):
-        return own
-    places, sources, _ = stored_inputs(system)
-    return np.insert(own, np.full(len(places), len(own) - system.disturbance_size), inputs[sources], axis=0)
-
-
-def stored_inputs(system: LinearSystem) -> tuple[Array, Array, Array]:
-    """The place in the whole state of each stored input, with its source and its lag."""
-    if not isinstance(system, DelayedSystem):
-        return np.empty(0, int), np.empty(0, int), np.empty(0, int)
-    sources, lags = system.slots
-    return system.core.state_size - system.disturbance_size + np.arange(len(lags)), sources, lags
-
-
-def core_places(system: LinearSystem) -> Array:
-    """Where the core's states are in the whole state."""
-    return np.delete(np.arange(system.state_size), stored_inputs(system)[0])
+    return system.taps.at_rest(np.pad(point[:size], ((0, system.disturbance_size), (0, 0))), inputs), inputs
 
 
 def _null_space(matrix: Array) -> Array:

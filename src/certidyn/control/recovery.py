@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from certidyn.control.law import limited
-from certidyn.control.plants import core_places, rest, tapped
+from certidyn.control.plants import rest
 from certidyn.control.responses import step_responses
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
@@ -89,17 +89,16 @@ def _goal(controller: Running) -> Array:
 
 def _growing_directions(model: LinearSystem, room: Array) -> list[Array]:
     """For each growing mode, the displacement from which the inputs, with this `room` each way, could just hold it."""
-    (core, sources, _), directions = tapped(model), []
-    plant = core.plant
+    plant, directions = model.prompt, []
     poles, shapes = np.linalg.eig(plant.A)
-    pushes = (np.linalg.pinv(shapes) @ plant.B @ np.eye(model.input_size)[sources])[:, : room.shape[1]]
+    pushes = (np.linalg.pinv(shapes) @ plant.B)[:, : room.shape[1]]
     widest = np.where(np.isfinite(room), room, 0).max(axis=0)
     for pole, shape, push in zip(poles, shapes.T, pushes, strict=True):
         if abs(pole) > 1 + 1e-9 and pole.imag >= 0 and (reach := np.abs(push) @ widest / (abs(pole) - 1)):
             seen = plant.C @ shape
             turned = shape * np.exp(-1j * np.angle(seen[np.argmax(np.abs(seen))]))
             directions.append(np.zeros(model.state_size))
-            directions[-1][core_places(model)[: plant.state_size]] = reach * (2 if pole.imag else 1) * turned.real
+            directions[-1][: plant.state_size] = reach * (2 if pole.imag else 1) * turned.real
     return directions
 
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from certidyn.control.plants import tapped
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import LARGEST_VALUE
@@ -55,8 +54,9 @@ def step_responses(
 def _stacked(controller: Running) -> list[Array]:
     """A, B, C, D and the sources and lags of the taps of all plants, padded with zeros to one size."""
     moved, parts = len(controller.channels.manipulated), []
-    for core, sources, lags in map(tapped, (controller.system, *controller.plants)):
-        plant, own = core.plant, sources < moved
+    for system in (controller.system, *controller.plants):
+        plant, sources, lags = system.core.plant, system.taps.sources, system.taps.lags
+        own = sources < moved
         parts.append((plant.A, plant.B[:, own], plant.C, plant.D[:, own], sources[own], lags[own]))
     stacks = []
     for arrays in zip(*parts, strict=True):

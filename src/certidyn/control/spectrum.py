@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from certidyn.control.plants import tapped
 from certidyn.data.arrays import Array
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.resolvent import resolvent
@@ -18,7 +17,7 @@ SHARP = 0.1  # a damping ratio below which a resonance gets frequencies of its o
 
 def frequency_grid(model: LinearSystem, others: Sequence[LinearSystem] = ()) -> Array:
     """Frequencies that follow the model and the resonances of the others, though not the ripple of a long delay."""
-    core, _, lags = tapped(model)
+    core, lags = model.core, model.taps.lags
     rates = np.abs(1 - core.poles[core.poles != 1])
     knee = max(SLOW * min(rates.min(initial=1), 1 / (1 + lags.max(initial=0))), 10 * LOWEST)
     parts = [
@@ -27,7 +26,7 @@ def frequency_grid(model: LinearSystem, others: Sequence[LinearSystem] = ()) -> 
     ]
     parts += around_resonances(core.plant.poles)
     # On a lattice of a thousandth, since many of these nearly coincide.
-    parts += [np.exp(np.round(np.log(_sharp(tapped(other)[0].plant.poles, SHARP / 5).imag), 3)) for other in others]
+    parts += [np.exp(np.round(np.log(_sharp(other.core.plant.poles, SHARP / 5).imag), 3)) for other in others]
     return np.unique(np.concatenate(parts).clip(LOWEST, np.pi))
 
 
@@ -37,27 +36,17 @@ def around_resonances(poles: Array) -> list[Array]:
     return [(rate.imag + max(abs(rate.real), LOWEST) * offsets).clip(LOWEST, np.pi) for rate in _sharp(poles)]
 
 
-def through_taps(on_taps: Array, system: LinearSystem, frequencies: Array) -> Array:
-    """A response to a system's delayed inputs, (frequencies, outputs, taps), as one to the inputs themselves."""
-    _, sources, lags = tapped(system)
-    response = np.zeros((*on_taps.shape[:2], system.input_size), complex)
-    for tap, (source, lag) in enumerate(zip(sources, lags, strict=True)):
-        response[..., source] += on_taps[..., tap] * np.exp(-1j * lag * frequencies)[:, None]
-    return response
-
-
 def plant_response(system: LinearSystem, frequencies: Array, *, reads_first: bool = True) -> tuple[Array, Array]:
     """The response, (frequencies, outputs, inputs), and the factor that clears it of its sharp poles.
 
     A controller that `reads_first` and then acts sees a direct term only at its next reading.
     """
-    core, _, lags = tapped(system)
-    plant = core.plant
+    plant, lags = system.core.plant, system.taps.lags
     response, clearing = resolvent(plant.A, plant.B, plant.C, frequencies)
     if plant.D.any():
         late = np.exp(-1j * np.outer(frequencies, (lags == 0) & reads_first))
         response = response + plant.D * late[:, None]
-    return through_taps(response, system, frequencies), clearing
+    return system.taps.response(response, frequencies), clearing
 
 
 def noise_spectrum(system: LinearSystem, frequencies: Array, horizon: float = math.inf) -> Array:
@@ -65,7 +54,7 @@ def noise_spectrum(system: LinearSystem, frequencies: Array, horizon: float = ma
 
     A disturbance that never dies out has no finite variance, so it may be made to within `horizon` samples.
     """
-    core, frequencies = tapped(system)[0], np.maximum(frequencies, 1 / horizon)
+    core, frequencies = system.core, np.maximum(frequencies, 1 / horizon)
     A, own = core.A.copy(), slice(core.state_size - core.disturbance_size, None)
     if core.disturbance_size and _sharp(np.linalg.eigvals(A[own, own]), SHARP / 100).size:
         A[own, own] *= 1 - 1 / horizon

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,15 +10,11 @@ from certidyn.data.arrays import Array, Frozen, as_count
 from certidyn.data.errors import InputError, import_extra
 from certidyn.data.trajectory import Channels
 
-if TYPE_CHECKING:
-    from certidyn.systems.linear_system import LinearSystem
-
-
 Matrices: TypeAlias = tuple[Array, Array, Array, Array]
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86_400.0}
 PADE_ORDER = 8
-QUICK_POLE = 0.5  # a negative pole within this is what a fit makes of a fraction of a sample of dead time
 LARGEST_EXPONENT = 700.0
+WHOLE_SAMPLE = 1e-9  # a dead time this near to a whole number of samples is one
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,21 +79,18 @@ def to_scipy(matrices: Matrices, dt: float, channels: Channels | None) -> Any:
     return StateSpace(*exported, **({"dt": step} if step else {}))
 
 
-def to_continuous(plant: "LinearSystem", delay: Array, channels: Channels | None) -> ContinuousSystem:
-    """The system that gives a sampled `plant` when its inputs are held, behind these dead times."""
-    matrices = plant.A, plant.B, plant.C, plant.offset
-    A, B, C, offset = matrices if plant.K is None else observable_part(*matrices)
-    A, B, offset = undo_hold(A, B, offset, plant.dt, 0 if plant.are_states else QUICK_POLE)
-    C = np.pad(C, ((0, 0), (0, len(A) - C.shape[1])))
-    return ContinuousSystem(A, B, C, plant.D, offset, plant.output_offset, delay, channels)
-
-
 def reach(A: Array, B: Array, C: Array) -> Array:
     """Whether nonzero entries lead from each input through the states to each output, (outputs, inputs)."""
     links, reached = A != 0, B != 0
     while ((further := reached | links @ reached) != reached).any():
         reached = further
     return np.asarray((C != 0) @ reached)
+
+
+def in_samples(delay: float, dt: float) -> tuple[int, float]:
+    """A dead time as whole samples and the part of one more."""
+    whole, part = divmod(delay / dt + WHOLE_SAMPLE, 1)
+    return int(whole), part - WHOLE_SAMPLE if part > 2 * WHOLE_SAMPLE else 0.0
 
 
 def hold_late(A: Array, B: Array, dt: float, part: float) -> tuple[Array, Array, Array]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.systems.linear_system import LinearSystem
 
 MOST_STATES = 3  # of the random part
 BOUND, REACH = 9.0, 1.5  # of a value of the random part: its largest size, and how far its effect is about linear
@@ -26,6 +27,26 @@ class Disturbance:
     A: Array
     C: Array
     K: Array
+
+
+def joined(plant: LinearSystem, disturbance: Disturbance | None) -> LinearSystem:
+    """A `plant` in innovation form and without delays, with the states of a disturbance after its own."""
+    if disturbance is None:
+        return plant
+    assert plant.K is not None
+    own, extra = len(plant.A), len(disturbance.A)
+    A = np.zeros((own + extra, own + extra))
+    A[:own, :own], A[own:, own:] = plant.A, disturbance.A
+    whole = plant.unchecked(
+        A=A,
+        B=np.concatenate([plant.B, np.zeros((extra, plant.input_size))]),
+        C=np.concatenate([plant.C, disturbance.C], axis=1),
+        K=np.concatenate([plant.K, disturbance.K]),
+        offset=np.concatenate([plant.offset, np.zeros(extra)]),
+        disturbance_size=extra,
+    )
+    whole.keep(plant=plant)
+    return whole
 
 
 def side_by_side(parts: Sequence[Disturbance]) -> Disturbance | None:

@@ -1,4 +1,4 @@
-"""The linear time-invariant system."""
+"""The linear time-invariant system, plain or with delays. Each of the two forms makes the other."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -19,14 +19,17 @@ from certidyn.data.arrays import (
 )
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.guarantees.noise import covariance_root
 from certidyn.systems import conversions, start
 from certidyn.systems.analysis.steady_state import INTEGRATOR_TOLERANCE, Split
+from certidyn.systems.delays import Taps, earlier
 from certidyn.systems.kalman import KalmanFilter
+from certidyn.systems.resolvent import resolvent
 from certidyn.systems.system import System
 
 FEW_STATES = 12  # with more, the poles cost far more than an inverse
 BATCH_ENTRIES = 2**20  # of the matrices that one call of NumPy is given
+MOST_FOLDED_STATES = 500  # beyond this, a loop in Python is faster than a compiled one over the whole matrices
+QUICK_POLE = 0.5  # a negative pole within this is what a fit makes of a fraction of a sample of dead time
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -171,6 +174,20 @@ class LinearSystem(System):
         return self.unchecked(**matrices, **noise, state_mean=None, state_cov=None, disturbance_size=0)
 
     @cached_property
+    def core(self) -> "LinearSystem":
+        """The small system behind the delays, whose inputs are the `taps`."""
+        return self
+
+    @cached_property
+    def taps(self) -> Taps:
+        inputs, extra = self.input_size, self.disturbance_size
+        return Taps(np.arange(inputs), np.zeros(inputs, int), inputs, self.state_size - extra, extra)
+
+    def around(self, core: "LinearSystem") -> "LinearSystem":
+        """The same delays around another core."""
+        return core
+
+    @cached_property
     def prompt(self) -> "LinearSystem":
         """The plant without its delays, which has the same poles, gain and slope."""
         return self.plant
@@ -191,7 +208,7 @@ class LinearSystem(System):
     @cached_property
     def poles(self) -> Array:
         """The poles of the plant, largest in modulus first. Those of delays and of a disturbance are left out."""
-        return in_order(np.linalg.eigvals(self.plant.A))
+        return self.plant.poles if self.disturbance_size else in_order(np.linalg.eigvals(self.A))
 
     @property
     def spectral_radius(self) -> float:
@@ -273,18 +290,13 @@ class LinearSystem(System):
 
     def frequency_response(self, frequencies: ArrayLike) -> Array:
         """The complex response, (frequencies, outputs, inputs), at frequencies in radians per unit of time."""
-        plant, points = self.plant, np.exp(1j * self.dt * as_floats(frequencies, "frequencies").ravel())
-        identity, responses = np.eye(plant.state_size), []
-        for part in np.array_split(points, 1 + len(points) * plant.A.size // BATCH_ENTRIES):
-            shifted = part[:, None, None] * identity - plant.A
-            if 1 in part and 1 in self.poles:  # an integrator's response at frequency 0 is its infinite gain
-                shifted[part == 1] = identity
-            responses.append(
-                np.linalg.solve(shifted.swapaxes(1, 2), plant.C.T[None]).swapaxes(1, 2) @ plant.B + plant.D
-            )
-        response = np.concatenate(responses)
-        if 1 in points:
-            response[points == 1] = self.gain
+        plant, angles = self.core.plant, self.dt * as_floats(frequencies, "frequencies").ravel()
+        parts = np.array_split(angles, 1 + len(angles) * plant.B.size // BATCH_ENTRIES)
+        with np.errstate(divide="ignore", invalid="ignore"):  # an integrator's gain is infinite
+            on_taps = np.concatenate([resolvent(plant.A, plant.B, plant.C, part)[0] for part in parts])
+            response = self.taps.response(on_taps + plant.D, angles)
+        if not angles.all():
+            response[angles == 0] = self.gain
         return response
 
     def magnitude(self, frequencies: Array) -> Array:
@@ -309,11 +321,9 @@ class LinearSystem(System):
 
     def to_continuous(self) -> conversions.ContinuousSystem:
         """The continuous-time system that gives this one when its inputs are held between samples."""
-        from certidyn.systems.delays import with_delays_apart
-
         if (delayed := with_delays_apart(self)) is not self:
             return delayed.to_continuous()
-        return conversions.to_continuous(self.plant, self.dead_time, self.channels)
+        return _continuous(self.plant, self.dead_time, self.channels)
 
     @classmethod
     def from_continuous(
@@ -332,12 +342,10 @@ class LinearSystem(System):
 
         `delay` is a dead time for all inputs, for each, or for each output and input. It need not be whole samples.
         """
-        from certidyn.systems.sampled import with_dead_time
-
         rates = cls(A, B, offset=offset, dt=dt)
         A, B, offset = conversions.apply_hold(rates.A, rates.B, rates.offset, rates.dt)
         system = cls(A, B, C, D, offset=offset, dt=dt, **options)
-        return with_dead_time(system, rates, delay) if as_floats(delay, "delay").any() else system
+        return _with_dead_time(system, rates, delay) if as_floats(delay, "delay").any() else system
 
     @classmethod
     def from_model(cls, model: Any, *, dt: float | None = None, **options: Any) -> "LinearSystem":
@@ -392,11 +400,6 @@ class LinearSystem(System):
     def linear_parts(self) -> "list[LinearSystem]":
         return [self]
 
-    @property
-    def transition(self) -> Array:
-        """As a system with one mode, which always follows itself."""
-        return np.ones((1, 1))
-
     def tangent(self, state: Array, inputs: Array) -> "LinearSystem":
         return self
 
@@ -422,10 +425,6 @@ class LinearSystem(System):
         added = added - disturbed @ gain.T
         states = self.closed_loop(gain).rollout(initial, added, noise)
         return states, added - (states[:-1] @ self.C.T + self.output_offset) @ gain.T
-
-    def name_channels(self, channels: Channels) -> None:
-        """Remember the names and the unit of time of the log behind this system, which its exports use."""
-        self.keep(channels=channels)
 
     def track(self, run: Trajectory) -> Array:
         if self.are_states:
@@ -469,36 +468,355 @@ class LinearSystem(System):
         """The state at a run's first row that best explains its first `warmup` rows, given any prior."""
         head = run[: self.warmup]
         key = head.measured.tobytes(), head.drive.tobytes()
-        if (known := vars(self).get("_last_start")) is None or known[0] != key:
-            known = vars(self)["_last_start"] = key, self._likeliest_start(head)  # each score asks for the same one
+        if (known := vars(self).get("_last_start")) is None or known[0] != key:  # each score asks for the same one
+            known = vars(self)["_last_start"] = key, start.linear_start(self.innovation_form(), head)
         return np.array(known[1])
-
-    def _likeliest_start(self, head: Trajectory) -> Array:
-        form = self.innovation_form()
-        if np.isnan(head.drive[:-1]).any():
-            raise InputError(f"The first {self.warmup} rows set the initial state, and lack an input. Cut them off.")
-        mean = np.zeros(self.state_size) if self.state_mean is None else self.state_mean
-        if self.at_rest:
-            mean = self.state_at_rest(np.nan_to_num(head.drive[0]))
-        found = KalmanFilter(form, mean).run(head.measured, head.drive, with_slopes=True)
-        is_read = ~np.isnan(found.errors)
-        errors, sizes = found.errors[is_read], np.sqrt(found.variances[is_read])
-        if not errors.size or not self.state_size:
-            return mean
-        if not form.noise_cov.diagonal().all() and self.at_rest and errors.any():
-            sizes *= 1e-8 * np.abs(errors).max()
-        slopes, targets = found.slopes[is_read] / sizes[:, None], errors / sizes
-        if self.state_cov is not None:
-            return mean + start.likely_shift(slopes, targets, covariance_root(self.state_cov))[0]
-        if not self.at_rest:
-            return mean + start.free_shift(slopes, targets)
-        known = None if self.state_mean is None else self.state_mean - mean
-        return mean + start.shift_from_rest(form, slopes, targets, known)
 
     @cached_property
     def _forgets(self) -> bool:
         """Whether the predictor's state after the warmup is the same from every start, as an ARX model's is."""
         return self.K is not None and not np.linalg.matrix_power(self.A - self.K @ self.C, self.warmup).any()
+
+
+def _of_core(name: str) -> Any:
+    return cached_property(lambda system: getattr(system.core, name))
+
+
+class DelayedSystem(LinearSystem):
+    """A `core` whose input k is the system's input `sources[k]` of `lags[k]` samples ago; see `Taps`.
+
+    A, B, C, D and K are for the whole state, and are built when they are first asked for. Free runs, predictions and
+    responses need only the core.
+
+    Before the first row of a run, each input is taken to have had its first value. The warmup begins with
+    `lead_in` rows whose measurements are passed over, so that a start need not rest on that guess. A system that was
+    sampled from a `continuous` one keeps it.
+    """
+
+    core: LinearSystem
+    sources: Array
+    lags: Array
+    inputs: int
+    by_input: bool
+    lead_in: int
+    continuous: conversions.ContinuousSystem | None
+    is_output_error: bool = False
+
+    def __new__(cls, *arguments: Any, **fields: Any) -> Any:
+        """`dataclasses.replace` passes the whole matrices, and gets the plain system that has them."""
+        return LinearSystem(**fields) if "A" in fields else super().__new__(cls)
+
+    def __init__(
+        self,
+        core: LinearSystem,
+        sources: ArrayLike,
+        lags: ArrayLike,
+        inputs: int,
+        *,
+        by_input: bool = True,
+        lead_in: int = 0,
+        continuous: conversions.ContinuousSystem | None = None,
+        is_output_error: bool = False,
+    ) -> None:
+        sources, lags, inputs = np.array(sources, int), np.array(lags, int), as_count(inputs, "inputs")
+        is_shaped = sources.shape == lags.shape == (core.input_size,)
+        if not is_shaped or (lags < 0).any() or (sources < 0).any() or (sources >= inputs).any():
+            raise InputError(
+                f"Got the sources {sources.tolist()} and lags {lags.tolist()}. Each of the core's {core.input_size} "
+                f"inputs needs a source below {inputs} and a lag of 0 or more."
+            )
+        assign(self, core=core, sources=sources, lags=lags, inputs=inputs)
+        assign(self, by_input=by_input, lead_in=lead_in, continuous=continuous, is_output_error=is_output_error)
+
+    are_states = False
+    dt, at_rest, channels = _of_core("dt"), _of_core("at_rest"), _of_core("channels")
+    output_offset, sensor_cov = _of_core("output_offset"), _of_core("sensor_cov")
+    skips_readings = _of_core("skips_readings")
+    disturbance_size, poles = _of_core("disturbance_size"), _of_core("poles")
+
+    @cached_property
+    def taps(self) -> Taps:
+        extra = self.disturbance_size
+        return Taps(self.sources, self.lags, self.inputs, self.core.state_size - extra, extra, self.by_input)
+
+    @cached_property
+    def warmup(self) -> int:  # type: ignore[override]
+        return self.lead_in + self.core.warmup
+
+    @property
+    def state_size(self) -> int:
+        return self.taps.size
+
+    @property
+    def input_size(self) -> int:
+        return self.inputs
+
+    @property
+    def output_size(self) -> int:
+        return self.core.output_size
+
+    @cached_property
+    def A(self) -> Array:
+        return self.taps.dynamics(self.core.A, self.core.B, slice(self.state_size))
+
+    @cached_property
+    def B(self) -> Array:
+        return self.taps.dynamics(self.core.A, self.core.B, slice(self.state_size, None))
+
+    @cached_property
+    def C(self) -> Array:
+        return self.taps.widened(self.core.C, self.core.D)[:, : self.state_size]
+
+    @cached_property
+    def D(self) -> Array:
+        return self.taps.widened(self.core.C, self.core.D)[:, self.state_size :]
+
+    @cached_property
+    def offset(self) -> Array:
+        return self.taps.padded(self.core.offset)
+
+    @cached_property
+    def K(self) -> Array | None:
+        return None if self.core.K is None else self.taps.padded(self.core.K)
+
+    @cached_property
+    def noise_cov(self) -> Array:  # type: ignore[override]
+        return self._padded_cov(self.core.noise_cov) if self.core.K is None else self.core.noise_cov
+
+    @cached_property
+    def state_mean(self) -> Array | None:
+        return None if self.core.state_mean is None else self.taps.padded(self.core.state_mean)
+
+    @cached_property
+    def state_cov(self) -> Array | None:
+        return None if self.core.state_cov is None else self._padded_cov(self.core.state_cov)
+
+    def updated(self, **changes: Any) -> Self:
+        system: Self = self.around(self.core.unchecked())
+        system.keep(**changes)
+        return system
+
+    def keep(self, **fields: Any) -> None:
+        """A prior may be for the whole state or for the core's."""
+        for name in fields:
+            vars(self).pop(name, None)
+        vars(self).pop("plant", None)
+        vars(self).pop("skips_readings", None)
+        if "warmup" in fields:
+            assign(self, lead_in=min(self.lead_in, fields["warmup"] - 1))
+            fields["warmup"] -= self.lead_in
+        for name in ("state_mean", "state_cov"):
+            if (prior := fields.get(name)) is not None and len(prior) == self.state_size:
+                fields[name] = prior[np.ix_(*[self.taps.own] * prior.ndim)]
+        self.core.keep(**fields)
+
+    @cached_property
+    def plant(self) -> LinearSystem:
+        return self.around(self.core.plant) if self.disturbance_size else self
+
+    @cached_property
+    def prompt(self) -> LinearSystem:
+        core = self.core.plant
+        prompt = core.unchecked(B=core.B @ self.taps.spread, D=core.D @ self.taps.spread)
+        if len(core.A) <= FEW_STATES or "poles" in vars(self):
+            vars(prompt)["poles"] = self.poles  # the same, and costly to find again
+        return prompt
+
+    @cached_property
+    def dead_time(self) -> Array:
+        if self.continuous is not None:
+            return self.continuous.delay
+        core = self.core.plant
+        moves = conversions.reach(core.A, core.B, core.C)
+        # A held input that enters through D, a sample late, does what one that enters the state at once would do.
+        lags = np.where(core.D != 0, np.maximum(self.lags - 1, 0), np.where(moves, self.lags, np.inf))
+        first = np.where(self.taps.spread != 0, lags[:, :, None], np.inf).min(axis=1, initial=np.inf)
+        return np.where(np.isfinite(first), first * self.dt, 0)
+
+    def state_at_rest(self, inputs: Array) -> Array:
+        return self.taps.at_rest(self.core.state_at_rest(inputs[self.sources]), inputs)
+
+    def impulse_response(self, steps: int) -> Array:
+        tapped = self.core.impulse_response(steps)
+        response = np.zeros((*tapped.shape[:2], self.inputs))
+        for tap in np.flatnonzero(self.lags < len(tapped)):
+            response[self.lags[tap] :, :, self.sources[tap]] += tapped[: len(tapped) - self.lags[tap], :, tap]
+        return response
+
+    def to_continuous(self) -> conversions.ContinuousSystem:
+        """As much of each input's delay as its taps share becomes the dead time."""
+        if self.continuous is not None:
+            return replace(self.continuous, channels=self.channels)
+        core = self.core.plant
+        is_used = np.asarray(np.vstack([core.B, core.D]).any(axis=0))
+        lags = np.where(self.taps.spread[is_used] != 0, self.lags[is_used, None], self.taps.depths)
+        first = lags.min(axis=0, initial=self.state_size)
+        is_first = self.lags == first[self.sources]
+        is_direct = (core.D.any(axis=0) & is_first) @ self.taps.spread > 0
+        try:
+            return self._continuous_after(core, self.lags, np.maximum(first - is_direct, 0))
+        except InputError:
+            # One more sample of dead time, and a direct term, take up one more past input.
+            waits = ~is_direct & (first < self.taps.depths)
+            is_moved = is_first & waits[self.sources]
+            moved = core.B * is_moved
+            later = core.unchecked(B=core.B + core.A @ moved - moved, D=core.D + core.C @ moved)
+            return self._continuous_after(later, self.lags + is_moved, first + waits)
+
+    def step(self, states: Array, inputs: Array, modes: Array | None = None) -> Array:
+        known = np.concatenate([states, inputs], axis=-1)
+        following = self.core.step(states[..., self.taps.own], known[..., self.taps.read])
+        return self.taps.joined(following, known[..., self.taps.fed])
+
+    def rollout(self, initial: Array, inputs: Array, noise: Array | None = None, modes: Array | None = None) -> Array:
+        (sources, lags), depth = self.taps.slots, self.taps.depths.max(initial=0)
+        history = np.vstack([np.zeros((depth, self.inputs)), inputs])
+        history[depth - lags, sources] = initial[self.taps.stored]
+        rows = depth + np.arange(len(inputs) + 1)[:, None]
+        if noise is not None and self.core.K is None:
+            noise = noise[:, self.taps.own]
+        own = self.core.rollout(initial[self.taps.own], history[rows[:-1] - self.lags, self.sources], noise)
+        return self.taps.joined(own, history[rows - lags, sources])
+
+    def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
+        taps = np.zeros((*states.shape[:-1], len(self.lags)))
+        is_stored = self.lags > 0
+        taps[..., is_stored] = states[..., self.taps.read[is_stored]]
+        if self.D.any():
+            taps[..., ~is_stored] = inputs[..., self.sources[~is_stored]]
+        return self.core.observe(states[..., self.taps.own], taps, noise)
+
+    def rollout_with_feedback(
+        self, initial: Array, added: Array, gain: Array, noise: Array | None, modes: Array | None
+    ) -> tuple[Array, Array] | None:
+        if self.state_size > MOST_FOLDED_STATES:
+            return None
+        return super().rollout_with_feedback(initial, added, gain, noise, modes)
+
+    def working_form(self, run: Trajectory) -> tuple[LinearSystem, Trajectory]:
+        tapped = earlier(run.drive, self.sources, self.lags, 0, len(run))
+        return self.core, Trajectory(outputs=run.measured, inputs=tapped)
+
+    def track(self, run: Trajectory) -> Array:
+        core, tapped = self.working_form(run)
+        return self.taps.joined(
+            core.track(tapped[self.lead_in :]), earlier(run.drive, *self.taps.slots, self.warmup, len(run) + 1)
+        )
+
+    def innovation_form(self) -> LinearSystem:
+        return self if self.core.K is not None else self.around(self.core.innovation_form())
+
+    def filter(self, run: Trajectory) -> Array:
+        core, tapped = self.working_form(run)
+        own = core.filter(tapped)
+        if 0 < self.lead_in < len(run):
+            own[self.lead_in :] = core.filter(tapped[self.lead_in :])
+        return self.taps.joined(own, earlier(run.drive, *self.taps.slots, 0, len(run) + 1))
+
+    def initial_state(self, run: Trajectory) -> Array:
+        core, tapped = self.working_form(run[: self.warmup])
+        return self.taps.joined(core.initial_state(tapped), run.drive[0, self.taps.slots[0]])
+
+    def around(self, core: LinearSystem) -> Any:
+        settings = {name: getattr(self, name) for name in ("by_input", "lead_in", "continuous", "is_output_error")}
+        return DelayedSystem(core, self.sources, self.lags, self.inputs, **settings)
+
+    def _continuous_after(self, core: LinearSystem, lags: Array, delays: Array) -> conversions.ContinuousSystem:
+        """The continuous-time form of a core with these lags, given its inputs' dead times in samples."""
+        is_used = np.vstack([core.B, core.D]).any(axis=0)
+        remainder = DelayedSystem(core, self.sources, np.where(is_used, lags - delays[self.sources], 0), self.inputs)
+        return _continuous(remainder, np.tile(delays * self.dt, (self.output_size, 1)), self.channels)
+
+    def _padded_cov(self, covariance: Array) -> Array:
+        return self.taps.padded(self.taps.padded(covariance).T)
+
+
+def with_delays_apart(system: LinearSystem) -> LinearSystem:
+    """A system in which the last states only store past inputs, with those as delays; any other as it is."""
+    size, inputs = system.state_size, system.input_size
+    if system.are_states or system.disturbance_size:
+        return system
+    rows = np.hstack([system.A, system.B])
+    noise = system.process_cov if system.K is None else system.K
+    is_copy = (
+        (np.count_nonzero(rows, axis=1) == 1) & (rows.sum(axis=1) == 1) & ~noise.any(axis=1) & (system.offset == 0)
+    )
+    held = {size + index: (index, 0) for index in range(inputs)}  # the source and lag of each column that is an input
+    for state in np.flatnonzero(is_copy):
+        if (earlier := held.get(int(rows[state].argmax()))) is not None:
+            held[int(state)] = earlier[0], earlier[1] + 1
+    own = size + inputs - len(held)
+    if own == size or min(held) != own:
+        return system
+    whole = np.vstack([rows[:own], np.hstack([system.C, system.D])])
+    deepest = {source: column for column, (source, _) in held.items()}
+    taps = [column for column in held if whole[:, column].any() or column in deepest.values()]
+    core = system.unchecked(
+        A=whole[:own, :own],
+        B=whole[:own, taps],
+        C=whole[own:, :own],
+        D=whole[own:, taps],
+        offset=system.offset[:own],
+        **({"noise_cov": system.noise_cov[:own, :own]} if system.K is None else {"K": system.K[:own]}),
+    )
+    sources, lags = np.transpose([held[column] for column in taps])
+    stored = [held[state] for state in range(own, size)]
+    delayed = DelayedSystem(core, sources, lags, inputs, by_input=stored == sorted(stored))
+    if stored != list(zip(*delayed.taps.slots, strict=True)):
+        return system
+    delayed.keep(state_mean=system.state_mean, state_cov=system.state_cov)
+    return delayed
+
+
+def _with_dead_time(system: LinearSystem, rates: LinearSystem, delay: ArrayLike) -> DelayedSystem:
+    """A `system` that was sampled from the continuous-time A, B and offset of `rates`, with its inputs delayed.
+
+    With one dead time for each input, the states are kept. Otherwise each output needs a copy of them.
+    """
+    delays, (outputs, inputs) = as_floats(delay, "delay"), system.D.shape
+    if (
+        delays.shape not in ((), (inputs,), (1, inputs), (outputs, inputs))
+        or not (delays >= 0).all()
+        or np.isinf(delays).any()
+    ):
+        raise InputError(
+            f"delay is {delays.tolist()}; it must be one finite time of 0 or more, one for each of the {inputs} "
+            f"inputs, or a matrix of shape ({outputs}, {inputs})."
+        )
+    delays = np.broadcast_to(delays, (outputs, inputs))
+    groups, owner = np.unique(delays, axis=0, return_inverse=True)
+    if len(groups) > 1 and (system.process_cov.any() or system.state_cov is not None):
+        raise InputError("With a dead time for each output, give the noise as sensor_cov: the outputs share no state.")
+    size, copies = system.state_size, np.eye(len(groups))
+    B, D = np.zeros((len(groups), size, *groups.shape, 2)), np.zeros((outputs, *groups.shape, 2))
+    lags = np.zeros((*groups.shape, 2), int)
+    for group, input in np.ndindex(groups.shape):
+        whole, part = conversions.in_samples(float(groups[group, input]), system.dt)
+        B[group, :, group, input] = np.transpose(conversions.hold_late(rates.A, rates.B[:, input], system.dt, part)[1:])
+        D[:, group, input, 1], lags[group, input] = (
+            system.D[:, input] * (owner.ravel() == group),
+            (whole, whole + (part > 0)),
+        )
+    core = system.unchecked(B=B.reshape(-1, lags.size), D=D.reshape(outputs, -1), are_states=False)
+    if len(groups) > 1:
+        C = (copies[owner.ravel(), :, None] * system.C[:, None]).reshape(outputs, -1)
+        A, offset = np.kron(copies, system.A), np.tile(system.offset, len(groups))
+        noise = {"noise_cov": 0 * A} if system.K is None else {"K": 0 * C.T}
+        core = core.unchecked(A=A, C=C, offset=offset, state_mean=None, warmup=max(system.warmup, size), **noise)
+    continuous = conversions.ContinuousSystem(
+        rates.A, rates.B, system.C, system.D, rates.offset, system.output_offset, delays.copy()
+    )
+    sources = np.tile(np.repeat(np.arange(inputs), 2), len(groups))
+    return DelayedSystem(core, sources, lags.ravel(), inputs, continuous=continuous)
+
+
+def _continuous(plant: LinearSystem, delay: Array, channels: Channels | None) -> conversions.ContinuousSystem:
+    """The system that gives a sampled `plant` when its inputs are held, behind these dead times."""
+    matrices = plant.A, plant.B, plant.C, plant.offset
+    A, B, C, offset = matrices if plant.K is None else conversions.observable_part(*matrices)
+    A, B, offset = conversions.undo_hold(A, B, offset, plant.dt, 0 if plant.are_states else QUICK_POLE)
+    C = np.pad(C, ((0, 0), (0, len(A) - C.shape[1])))
+    return conversions.ContinuousSystem(A, B, C, plant.D, offset, plant.output_offset, delay, channels)
 
 
 def odd_above_one(poles: Array) -> bool:

@@ -4,8 +4,6 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.gaps import latest
-from certidyn.data.trajectory import Trajectory
-from certidyn.systems.system import System
 
 LONGEST_WARMUP = 50
 
@@ -19,17 +17,6 @@ def first_readings(measured: Array, otherwise: Array) -> Array:
     """The first reading of each channel, or the value `otherwise` for one that has none."""
     first = latest(measured[::-1])[-1]
     return np.where(np.isnan(first), otherwise, first)
-
-
-def corrected_simulation(system: System, run: Trajectory, horizon: int) -> Array:
-    """A prediction: the free run, shifted by its last error `horizon` rows earlier, as if a constant load acted."""
-    predictions = run.measured.copy()
-    for stretch in system.stretches(run):
-        response, first = system.free_run(stretch), run.row_of(stretch)
-        with np.errstate(invalid="ignore"):
-            response[horizon:] += np.nan_to_num(latest(stretch.measured - response))[:-horizon]
-        predictions[first : first + len(stretch)] = response
-    return predictions
 
 
 def held_to_end(inputs: Array) -> Array:

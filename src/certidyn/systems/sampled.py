@@ -6,19 +6,15 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from certidyn.data.arrays import Array, as_floats, assign
-from certidyn.data.errors import InputError
+from certidyn.data.arrays import Array, assign
 from certidyn.data.trajectory import Channels, Trajectory
 from certidyn.systems import conversions
-from certidyn.systems.delays import DelayedSystem
-from certidyn.systems.disturbance import Disturbance
-from certidyn.systems.linear_system import LinearSystem, in_order, odd_above_one
+from certidyn.systems.disturbance import Disturbance, joined
+from certidyn.systems.linear_system import DelayedSystem, LinearSystem, in_order, odd_above_one
 from certidyn.systems.start import WARMUPS
 
 RETURN_SHARE = 0.3  # of the fitted log, in which a drift comes most of the way back
-WHOLE_SAMPLE = 1e-9  # a dead time this near to a whole number of samples is one
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,8 +171,7 @@ class SampledSystem(DelayedSystem):
 
     @cached_property
     def core(self) -> LinearSystem:  # type: ignore[override]
-        extra = 0 if self.disturbance is None else len(self.disturbance.A)
-        size, outputs, taps = sum(len(path.A) for path in self.paths) + extra, self.output_size, 2 * len(self.paths)
+        size, outputs, taps = sum(len(path.A) for path in self.paths), self.output_size, 2 * len(self.paths)
         A, B, C, D = (np.zeros(shape) for shape in ((size, size), (size, taps), (outputs, size), (outputs, taps)))
         K, offset, level = np.zeros((size, outputs)), np.zeros(size), np.array(self.level, float)
         for index, (path, own, (_, part)) in enumerate(zip(self.paths, self._places, self._samples, strict=True)):
@@ -188,18 +183,15 @@ class SampledSystem(DelayedSystem):
                 level[path.output] -= path.D * path.level
             if path.K is not None:
                 K[own, path.output] = path.K
-        if self.disturbance is not None:
-            own = slice(size - extra, size)
-            A[own, own], C[:, own], K[own] = self.disturbance.A, self.disturbance.C, self.disturbance.K
         core = object.__new__(LinearSystem)
         assign(core, A=A, B=B, C=C, D=D, K=K, offset=offset, output_offset=level)
         vars(core).update(noise_cov=self.noise_cov, sensor_cov=None, dt=self.dt, are_states=False, warmup=self.warmup)
-        vars(core).update(state_mean=None, state_cov=None, disturbance_size=extra, at_rest=True, channels=self.channels)
-        return core
+        vars(core).update(state_mean=None, state_cov=None, disturbance_size=0, at_rest=True, channels=self.channels)
+        return joined(core, self.disturbance)
 
     @cached_property
     def _samples(self) -> list[tuple[int, float]]:
-        return [_in_samples(path.delay, self.dt) for path in self.paths]
+        return [conversions.in_samples(path.delay, self.dt) for path in self.paths]
 
     @cached_property
     def _places(self) -> list[slice]:
@@ -209,51 +201,3 @@ class SampledSystem(DelayedSystem):
             places.append(slice(first, first + len(path.A)))
             first += len(path.A)
         return places
-
-
-def with_dead_time(system: LinearSystem, rates: LinearSystem, delay: ArrayLike) -> DelayedSystem:
-    """A `system` that was sampled from the continuous-time A, B and offset of `rates`, with its inputs delayed.
-
-    With one dead time for each input, the states are kept. Otherwise each output needs a copy of them.
-    """
-    delays, (outputs, inputs) = as_floats(delay, "delay"), system.D.shape
-    if (
-        delays.shape not in ((), (inputs,), (1, inputs), (outputs, inputs))
-        or not (delays >= 0).all()
-        or np.isinf(delays).any()
-    ):
-        raise InputError(
-            f"delay is {delays.tolist()}; it must be one finite time of 0 or more, one for each of the {inputs} "
-            f"inputs, or a matrix of shape ({outputs}, {inputs})."
-        )
-    delays = np.broadcast_to(delays, (outputs, inputs))
-    groups, owner = np.unique(delays, axis=0, return_inverse=True)
-    if len(groups) > 1 and (system.process_cov.any() or system.state_cov is not None):
-        raise InputError("With a dead time for each output, give the noise as sensor_cov: the outputs share no state.")
-    size, copies = system.state_size, np.eye(len(groups))
-    B, D = np.zeros((len(groups), size, *groups.shape, 2)), np.zeros((outputs, *groups.shape, 2))
-    lags = np.zeros((*groups.shape, 2), int)
-    for group, input in np.ndindex(groups.shape):
-        whole, part = _in_samples(float(groups[group, input]), system.dt)
-        B[group, :, group, input] = np.transpose(conversions.hold_late(rates.A, rates.B[:, input], system.dt, part)[1:])
-        D[:, group, input, 1], lags[group, input] = (
-            system.D[:, input] * (owner.ravel() == group),
-            (whole, whole + (part > 0)),
-        )
-    core = system.unchecked(B=B.reshape(-1, lags.size), D=D.reshape(outputs, -1), are_states=False)
-    if len(groups) > 1:
-        C = (copies[owner.ravel(), :, None] * system.C[:, None]).reshape(outputs, -1)
-        A, offset = np.kron(copies, system.A), np.tile(system.offset, len(groups))
-        noise = {"noise_cov": 0 * A} if system.K is None else {"K": 0 * C.T}
-        core = core.unchecked(A=A, C=C, offset=offset, state_mean=None, warmup=max(system.warmup, size), **noise)
-    continuous = conversions.ContinuousSystem(
-        rates.A, rates.B, system.C, system.D, rates.offset, system.output_offset, delays.copy()
-    )
-    sources = np.tile(np.repeat(np.arange(inputs), 2), len(groups))
-    return DelayedSystem(core, sources, lags.ravel(), inputs, continuous=continuous)
-
-
-def _in_samples(delay: float, dt: float) -> tuple[int, float]:
-    """A dead time as whole samples and the part of one more."""
-    whole, part = divmod(delay / dt + WHOLE_SAMPLE, 1)
-    return int(whole), part - WHOLE_SAMPLE if part > 2 * WHOLE_SAMPLE else 0.0

@@ -1,19 +1,19 @@
 """The initial state of a system, from its first few readings.
 
-`likeliest_states` iterates, for any system. The rest is for a linear one, and works from the errors that a first guess
-leaves: `targets` are those errors in units of the noise, and `slopes` is their derivative by the state.
+`likeliest_states` iterates, for any system. `linear_start` works from the errors that the Kalman filter leaves
+from a first guess: `targets` are those errors in units of the noise, and `slopes` their derivative by the state.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.data.errors import InputError
+from certidyn.data.trajectory import Trajectory
 from certidyn.guarantees.noise import covariance_root
-
-if TYPE_CHECKING:
-    from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.kalman import KalmanFilter
 
 MEMORY = 4096  # samples of past noise and past moves of the inputs that a start allows for
 DIFFUSE = 1e4  # how much wider than the errors a prior is made, to leave a level free
@@ -85,13 +85,36 @@ def likeliest_state(
     return np.asarray(mean + spread * points[0])
 
 
-def free_shift(slopes: Array, targets: Array) -> Array:
+def linear_start(system: Any, head: Trajectory) -> Array:
+    """The likeliest state at the first row of `head`, for a linear `system` in innovation form, given any prior."""
+    if np.isnan(head.drive[:-1]).any():
+        raise InputError(f"The first {system.warmup} rows set the initial state, and lack an input. Cut them off.")
+    mean = np.zeros(system.state_size) if system.state_mean is None else system.state_mean
+    if system.at_rest:
+        mean = system.state_at_rest(np.nan_to_num(head.drive[0]))
+    found = KalmanFilter(system, mean).run(head.measured, head.drive, with_slopes=True)
+    is_read = ~np.isnan(found.errors)
+    errors, sizes = found.errors[is_read], np.sqrt(found.variances[is_read])
+    if not errors.size or not system.state_size:
+        return mean
+    if not system.noise_cov.diagonal().all() and system.at_rest and errors.any():
+        sizes *= 1e-8 * np.abs(errors).max()
+    slopes, targets = found.slopes[is_read] / sizes[:, None], errors / sizes
+    if system.state_cov is not None:
+        return mean + _likely_shift(slopes, targets, covariance_root(system.state_cov))[0]
+    if not system.at_rest:
+        return mean + _free_shift(slopes, targets)
+    known = None if system.state_mean is None else system.state_mean - mean
+    return mean + _shift_from_rest(system, slopes, targets, known)
+
+
+def _free_shift(slopes: Array, targets: Array) -> Array:
     """The least-squares change of the state, when nothing is known about it."""
     unit = _unit_columns(slopes, np.eye(slopes.shape[1]))
     return np.asarray(unit @ np.linalg.lstsq(slopes @ unit, targets)[0])
 
 
-def likely_shift(slopes: Array, targets: Array, root: Array) -> tuple[Array, float]:
+def _likely_shift(slopes: Array, targets: Array, root: Array) -> tuple[Array, float]:
     """The likeliest change of the state if its covariance is root root', and the deviance of the errors under that."""
     left, values, right = np.linalg.svd(slopes @ root, full_matrices=False)
     seen, variances = left.T @ targets, 1 + values**2
@@ -99,7 +122,7 @@ def likely_shift(slopes: Array, targets: Array, root: Array) -> tuple[Array, flo
     return root @ (right.T @ (values * seen / variances)), float(deviance)
 
 
-def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array, known: Array | None) -> Array:
+def _shift_from_rest(system: Any, slopes: Array, targets: Array, known: Array | None) -> Array:
     """The likeliest change from a state at rest. A `known` one, as that of the fitted log, is preferred where it fits.
 
     The level of an integrator is free, and the noise has moved the state as it usually does. Beyond that, the start is
@@ -114,13 +137,13 @@ def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array, known
         DIFFUSE * size * _unit_columns(slopes, split.integrators * part) for part in (is_plant, ~is_plant)
     )
     usual = np.hstack([levels, covariance_root(system.gramian(min(steps, WARMUPS * system.warmup)))])
-    shift, deviance = likely_shift(slopes, targets, usual)
+    shift, deviance = _likely_shift(slopes, targets, usual)
     if known is not None:
         left = targets - slopes @ known
-        if likely_shift(slopes, left, usual)[1] < deviance + REST_ODDS:
-            return known + shift_from_rest(system, slopes, left, None)
-    unexplained = np.sum((targets - slopes @ free_shift(slopes, targets)) ** 2)
-    if deviance - likely_shift(slopes, 0 * targets, usual)[1] - unexplained < REST_ODDS:
+        if _likely_shift(slopes, left, usual)[1] < deviance + REST_ODDS:
+            return known + _shift_from_rest(system, slopes, left, None)
+    unexplained = np.sum((targets - slopes @ _free_shift(slopes, targets)) ** 2)
+    if deviance - _likely_shift(slopes, 0 * targets, usual)[1] - unexplained < REST_ODDS:
         return shift  # no other start could gain its odds
     moves = _unit_columns(slopes, split.settled @ system.B)
     rests = _unit_columns(
@@ -136,7 +159,7 @@ def shift_from_rest(system: "LinearSystem", slopes: Array, targets: Array, known
         ]
     if drifts.any():
         starts += [(np.hstack([root, drifts * (3 / DIFFUSE)]), odds + LEVEL_ODDS) for root, odds in starts[::2]]
-    found = [(*likely_shift(slopes, targets, root), odds) for root, odds in starts]
+    found = [(*_likely_shift(slopes, targets, root), odds) for root, odds in starts]
     return min(found, key=lambda one: one[1] + one[2])[0]
 
 

@@ -1,7 +1,7 @@
 """What every system offers, and the free runs and predictions that follow from it."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.guarantees.noise import covariance_root
 from certidyn.systems.modes import Label
 
-if TYPE_CHECKING:
-    from certidyn.systems.linear_system import LinearSystem
+Linear: TypeAlias = Any  # a `LinearSystem`, which is built on this module
 
 
 class System(Frozen, ABC):
@@ -64,11 +63,11 @@ class System(Frozen, ABC):
         return coloured(draws, self.disturbance_cov)
 
     @property
-    def linear_parts(self) -> "list[LinearSystem]":
+    def linear_parts(self) -> list[Linear]:
         """The linear system of each mode, or the system itself if it is linear; otherwise nothing."""
         return []
 
-    def linearise(self, state: ArrayLike | None = None, inputs: ArrayLike = 0.0) -> "LinearSystem":
+    def linearise(self, state: ArrayLike | None = None, inputs: ArrayLike = 0.0) -> Linear:
         """The linear system that agrees with this one to first order at a point, in the same coordinates.
 
         Without a `state`, the point is a steady state under the `inputs`.
@@ -80,7 +79,7 @@ class System(Frozen, ABC):
         return self.tangent(point, held)
 
     @abstractmethod
-    def tangent(self, state: Array, inputs: Array) -> "LinearSystem":
+    def tangent(self, state: Array, inputs: Array) -> Linear:
         """`linearise` for checked arguments."""
 
     @abstractmethod
@@ -157,12 +156,18 @@ class System(Frozen, ABC):
         """Each row as predicted from the measurements up to `horizon` rows earlier, and all the inputs.
 
         The first `warmup` rows of each of the `stretches` are returned as measured, and the next ones are predicted
-        from those.
+        from those. If the system `is_output_error`, this is the free run shifted by its last error, as by a load.
         """
         predictions = run.measured.copy()
         for stretch in self.stretches(run):
             first, count = run.row_of(stretch), len(stretch) - self.warmup
             if count <= 0:
+                continue
+            if self.is_output_error:
+                response = self.free_run(stretch)
+                with np.errstate(invalid="ignore"):
+                    response[horizon:] += np.nan_to_num(gaps.latest(stretch.measured - response))[:-horizon]
+                predictions[first : first + len(stretch)] = response
                 continue
             system, driven = self.working_form(stretch)
             lead_in = self.warmup - system.warmup

@@ -11,10 +11,8 @@ import numpy as np
 
 from certidyn.control.lqr import riccati
 from certidyn.control.lqr.problem import Stage, Weights, stage_of, whole_stage
-from certidyn.control.plants import core_places, stored_inputs, tapped
 from certidyn.data.arrays import Array
-from certidyn.systems.delays import DelayedSystem
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.linear_system import DelayedSystem, LinearSystem
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +24,8 @@ class Shortened:
 
     @cached_property
     def shared(self) -> int:
-        core, sources, lags = tapped(self.system)
-        used = lags[np.vstack([core.B, core.D]).any(axis=0) & (sources < self.weights.moved)]
+        core, taps = self.system.core, self.system.taps
+        used = taps.lags[np.vstack([core.B, core.D]).any(axis=0) & (taps.sources < self.weights.moved)]
         return int(used.min()) if len(used) else 0
 
     @cached_property
@@ -35,7 +33,7 @@ class Shortened:
         """The system whose movable inputs act sooner. Each delayed disturbance is a further input, with no delay."""
         if not isinstance(self.system, DelayedSystem):
             return self.system
-        (core, sources, lags), moved = tapped(self.system), self.weights.moved
+        core, sources, lags, moved = self.system.core, self.system.sources, self.system.lags, self.weights.moved
         is_load = sources >= moved
         sources = np.where(is_load, moved + is_load.cumsum() - 1, sources)
         return DelayedSystem(core, sources, np.maximum(lags - self.shared, 0) * ~is_load, moved + int(is_load.sum()))
@@ -53,29 +51,23 @@ class Shortened:
         """The gain on the system's whole state and the integrators; None if there is none that stabilises it."""
         if self.solution is None or self.prompt is self.system:
             return None if self.solution is None else self.solution.K
-        (size, moved), count = (self.stage.size, self.weights.moved), len(self.weights.tracked)
+        taps, short, moved = self.system.taps, self.prompt.taps, self.weights.moved
         whole = whole_stage(self.prompt, self.weights)
-        A, drives = np.split(whole.dynamics, [size], axis=1)
-        ahead, on_past = self.solution.K, []
-        for _ in range(self.shared):
-            on_past.append(ahead @ drives)
-            ahead = ahead @ A
-        places, sources, lags = stored_inputs(self.system)
-        place_of = dict(zip(zip(sources.tolist(), lags.tolist(), strict=True), places, strict=True))
-        K = np.zeros((moved, self.system.state_size + count))
-        K[:, core_places(self.system)] = ahead[:, core_places(self.prompt)]
-        K[:, self.system.state_size :] = ahead[:, size - count :]
-        for place, source, lag in zip(*stored_inputs(self.prompt), strict=True):
-            K[:, place_of[source, lag + self.shared]] = ahead[:, place]
-        for (source, lag), place in place_of.items():
-            if source < moved and lag <= self.shared:
-                K[:, place] = on_past[lag - 1][:, source]
-        _, sources, lags = tapped(self.system)
-        in_turn = [one[:, moved:] for one in reversed(on_past)] + self._previews(whole, lags.max(initial=0))
-        for tap, (source, lag) in enumerate(zip(sources[sources >= moved], lags[sources >= moved], strict=True)):
-            for step in range(lag):
-                K[:, place_of[source, lag - step]] += in_turn[step][:, tap]
-        return K
+        A, drives = np.split(whole.dynamics, [whole.size], axis=1)
+        # Carry the gain back through the shared dead time, and note what it makes of the inputs of each step.
+        ahead, by_age = self.solution.K, np.empty((self.shared, moved, drives.shape[1]))
+        for on_inputs in by_age:
+            on_inputs[:], ahead = ahead @ drives, ahead @ A
+        on_stored = np.zeros((moved, *taps.places.shape))  # by source and lag
+        on_stored[:, :moved, 1 : self.shared + 1] = by_age[..., :moved].transpose(1, 2, 0)
+        on_stored[:, short.slots[0], short.slots[1] + self.shared] = ahead[:, short.stored]
+        is_load = taps.sources >= moved
+        on_loads = np.array([*by_age[::-1, :, moved:], *self._previews(whole, taps.lags.max(initial=0))])
+        for tap, (source, lag) in enumerate(zip(taps.sources[is_load], taps.lags[is_load], strict=True)):
+            if lag:  # the oldest value acts first
+                on_stored[:, source, lag:0:-1] += on_loads[:lag, :, tap].T
+        on_state = taps.joined(ahead[:, short.own], on_stored[:, taps.slots[0], taps.slots[1]])
+        return np.hstack([on_state, ahead[:, short.size :]])
 
     def overshoot(self) -> float:
         """The largest share by which a tracked measurement of the model passes a step in its own set point."""

@@ -14,7 +14,6 @@ from certidyn.control import spectrum
 from certidyn.control.lqr import riccati
 from certidyn.control.lqr.observer import DRIFT_LEAK, spare_integrators
 from certidyn.control.lqr.problem import Weights, stage_of
-from certidyn.control.plants import core_places, stored_inputs, tapped
 from certidyn.control.unseen import unseen_resonances
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.remainder import Remainder
@@ -93,9 +92,9 @@ class ClosedLoop:
     @cached_property
     def frequencies(self) -> Array:
         moved = len(self.K)
-        delays = [lags[sources < moved].max(initial=0) for _, sources, lags in map(tapped, (self.model, *self.others))]
+        delays = [plant.taps.depths[:moved].max() for plant in (self.model, *self.others)]
         count = 128 + POINTS_PER_DELAY * min(moved, 2) * (delays[0] + max(delays))
-        core, parts = tapped(self.model)[0], [np.linspace(0, np.pi, count)[1:]]
+        core, parts = self.model.core, [np.linspace(0, np.pi, count)[1:]]
         if core.K is not None:  # an observer that follows a sinusoid has sharp poles of its own
             parts += spectrum.around_resonances(np.linalg.eigvals(core.A - core.K @ core.C))
         return np.union1d(spectrum.frequency_grid(self.model, self.others), np.concatenate(parts))
@@ -116,14 +115,14 @@ class ClosedLoop:
         model, frequencies, moved = self.model, self.frequencies, len(self.K)
         gain, integral = np.split(self.K, [model.state_size], axis=1)
         summed = integral @ np.eye(model.output_size)[self.weights.tracked] / np.expm1(1j * frequencies)[:, None, None]
-        core = tapped(model)[0]
+        core = model.core
         if core.K is None:
             return np.eye(moved), gain + summed, np.ones(len(frequencies))
         drives = np.hstack([core.K, core.B - core.K @ core.D])
-        seen, clearing = resolvent(core.A - core.K @ core.C, drives, gain[:, core_places(model)], frequencies)
+        seen, clearing = resolvent(core.A - core.K @ core.C, drives, gain[:, model.taps.own], frequencies)
         on_measured, on_taps = np.split(seen, [model.output_size], axis=2)
-        on_inputs = np.eye(moved) + spectrum.through_taps(on_taps, model, frequencies)[..., :moved]
-        (places, sources, _), late = stored_inputs(model), np.exp(-1j * frequencies)
+        on_inputs = np.eye(moved) + model.taps.response(on_taps, frequencies)[..., :moved]
+        places, sources, late = model.taps.stored, model.taps.slots[0], np.exp(-1j * frequencies)
         for source in np.unique(sources[sources < moved]):
             on_inputs[..., source] += (
                 late * np.polynomial.polynomial.polyval(late, gain.T[places[sources == source]])

@@ -12,7 +12,6 @@ from certidyn.control.lqr.controller import Controller
 from certidyn.control.lqr.observer import with_observer
 from certidyn.control.lqr.problem import Weights
 from certidyn.control.lqr.synthesis import Synthesis
-from certidyn.control.plants import tapped
 from certidyn.control.recovery import limit_notes
 from certidyn.control.running import Setpoint, as_limits, as_setpoint
 from certidyn.control.subject import KEPT_DRAWS, Subject, fit_notes
@@ -74,7 +73,7 @@ def lqr(
         text = "The plant has an offset, which u = -K x does not cancel and the costs leave out."
         notes.append(Note("offset", f"{text} To hold an operating point, give a set point."))
     notes += fit_notes(source, subject.channels)
-    is_small = isinstance(system, LinearSystem) and tapped(system)[0].state_size <= MOST_KEPT_STATES
+    is_small = isinstance(system, LinearSystem) and system.core.state_size <= MOST_KEPT_STATES
     controller = Controller(
         system,
         subject.channels,

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from certidyn.control.plants import tapped, whole_state, with_core
 from certidyn.control.spectrum import LOWEST, plant_response
 from certidyn.data.arrays import Array
 from certidyn.systems.linear_system import LinearSystem
@@ -18,14 +17,14 @@ def with_observer(system: LinearSystem, moved: int) -> LinearSystem:
 
     What no input can stabilise and none has to, such as a drift, is made to die out very slowly.
     """
-    core = tapped(system)[0]
+    core = system.core
     fading = core.state_size if spare_integrators(system, moved) and not system.are_states else core.disturbance_size
     if fading:
         A = core.A.copy()
         A[-fading:, -fading:] *= 1 - DRIFT_LEAK
         core = core.unchecked(A=A)
     observed = core if core.are_states else _with_kalman_gain(core)
-    return system if observed is tapped(system)[0] else with_core(system, observed)
+    return system if observed is system.core else system.around(observed)
 
 
 def spare_integrators(system: LinearSystem, moved: int) -> int:
@@ -44,11 +43,11 @@ def settled_estimate(system: LinearSystem, measured: Array, inputs: Array) -> Ar
 
     The answer is linear in their columns, of which only the first includes the offsets.
     """
-    (core, sources, _), first = tapped(system), np.eye(1, inputs.shape[1])
+    core, first = system.core, np.eye(1, inputs.shape[1])
     assert core.K is not None
-    drive = (core.B - core.K @ core.D) @ inputs[sources] + core.K @ measured
+    drive = (core.B - core.K @ core.D) @ inputs[system.taps.sources] + core.K @ measured
     drive += (core.offset - core.K @ core.output_offset)[:, None] * first
-    return whole_state(system, np.linalg.lstsq(np.eye(core.state_size) - core.A + core.K @ core.C, drive)[0], inputs)
+    return system.taps.at_rest(np.linalg.lstsq(np.eye(core.state_size) - core.A + core.K @ core.C, drive)[0], inputs)
 
 
 def _with_kalman_gain(system: LinearSystem) -> LinearSystem:

@@ -10,7 +10,6 @@ import numpy as np
 
 from certidyn.control import spectrum
 from certidyn.control.pid.noise import sensor_noise
-from certidyn.control.plants import tapped
 from certidyn.control.unseen import unseen_resonances
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.remainder import Remainder
@@ -179,7 +178,7 @@ class Transients:
 
 def _evaluated(plants: Sequence[LinearSystem], frequencies: Array) -> tuple[Array, Array, Array]:
     responses, clearing = zip(*(spectrum.plant_response(plant, frequencies) for plant in plants), strict=True)
-    delays = [tapped(plant)[2].max(initial=0) for plant in plants]
+    delays = [plant.taps.lags.max(initial=0) for plant in plants]
     is_blurred = np.outer(delays, np.diff(frequencies, prepend=0)) > RESOLVED_TURN
     return np.array(responses)[..., 0, 0], np.array(clearing), is_blurred
 

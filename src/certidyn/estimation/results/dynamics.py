@@ -29,9 +29,8 @@ from certidyn.guarantees.ellipsoid import EllipsoidSet, spectral_norm
 from certidyn.guarantees.interval import Interval
 from certidyn.guarantees.proofs.robustness import UncertainMatrix, response_discs
 from certidyn.guarantees.uncertainty import Uncertainty
-from certidyn.systems.delays import with_delays_apart
 from certidyn.systems.lagged import selector, shift_register
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.linear_system import LinearSystem, with_delays_apart
 
 Stability = Literal["stable", "unstable", "not established"]
 BANDWIDTH_POINTS = 19

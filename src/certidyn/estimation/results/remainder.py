@@ -14,7 +14,6 @@ from certidyn.data.arrays import Array, Frozen, column_range
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.predictor import is_predicted, residuals_of
 from certidyn.estimation.symptoms import first_rows
-from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.resolvent import resolvent
 from certidyn.systems.system import System
@@ -138,7 +137,7 @@ def _shaping(system: System) -> Shaping | None:
     """A, K and C of the filter that turns a linear model's one-step errors into its whole disturbance."""
     if not isinstance(system, LinearSystem) or system.is_output_error:
         return None
-    core = system.core if isinstance(system, DelayedSystem) else system
+    core = system.core
     if core.are_states:
         return core.A, core.A, core.C
     return None if core.K is None else (core.A, core.K, core.C)

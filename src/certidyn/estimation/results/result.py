@@ -72,7 +72,7 @@ class Result(Printed):
 
     def __post_init__(self) -> None:
         if isinstance(self.system, LinearSystem):
-            self.system.name_channels(self.channels)
+            self.system.keep(channels=self.channels)
 
     def __repr__(self) -> str:
         return f"Result({self.structure.describe()}, {self.rows} rows, {self.certificate!r})"
@@ -148,7 +148,7 @@ class Result(Printed):
         systems = self.uncertainty.sample(count, np.random.default_rng(rng))
         for system in systems:
             if isinstance(system, LinearSystem):
-                system.name_channels(self.channels)
+                system.keep(channels=self.channels)
         return systems
 
     def interval(self, quantity: Callable[[Any], ArrayLike]) -> Interval:

@@ -8,7 +8,6 @@ import numpy as np
 from certidyn.data.arrays import Array, as_floats, as_matrix
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels, Trajectory
-from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 
@@ -65,7 +64,7 @@ class Rig:
         """Whether a test can be run on this system: neither it nor its predictor grows, though they may integrate."""
         if not isinstance(system, LinearSystem):
             return True
-        own = system.core if isinstance(system, DelayedSystem) else system
+        own = system.core
         forgetting = np.zeros(1) if own.K is None else np.linalg.eigvals(own.A - own.K @ own.C)
         return bool(np.abs(self.poles(system)).max(initial=0) <= 1 and np.abs(forgetting).max(initial=0) <= 1 + 1e-6)
 

@@ -11,9 +11,8 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.structure import Regression
 from certidyn.regression.layout import CONSTANT, Layout
-from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.lagged import lagged_terms, shift_register
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.linear_system import DelayedSystem, LinearSystem
 from certidyn.systems.structure import MOST_TERMS, check_size
 
 PerInput = int | tuple[int, ...] | None

@@ -12,9 +12,8 @@ from certidyn.families.committee.committee import Committee, Panel
 from certidyn.families.committee.members import BLOCKS
 from certidyn.families.committee.modes import matrices, state_count
 from certidyn.guarantees.uncertainty import Form, Uncertainty
-from certidyn.systems.delays import DelayedSystem
-from certidyn.systems.disturbance import Disturbance
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.disturbance import Disturbance, joined
+from certidyn.systems.linear_system import DelayedSystem, LinearSystem
 
 FORMS = 16  # so many members of each output stand for all
 
@@ -49,14 +48,7 @@ class Surroundings(Frozen):
         settings = {"noise_cov": self.noise_cov, "dt": self.dt, "warmup": self.warmup, "at_rest": True}
         plant = modes.unchecked(**entry, **settings, K=np.zeros(modes.C.T.shape))
         vars(plant).update(poles=modes.poles, whole_split=modes.whole_split)  # the same, and costly to find again
-        core, inputs = plant, len(self.shifts)
-        if (extra := self.disturbance) is not None:
-            own, size = len(B), len(B) + len(extra.A)
-            A, driven, gain = np.zeros((size, size)), np.zeros((size, B.shape[1])), np.zeros((size, len(D)))
-            A[:own, :own], A[own:, own:], driven[:own], gain[own:] = modes.A, extra.A, B, extra.K
-            joined = {"A": A, "B": driven, "C": np.hstack([modes.C, extra.C]), "offset": -driven @ self.levels}
-            core = plant.unchecked(**joined, K=gain, disturbance_size=len(extra.A))
-            vars(core).update(plant=plant, poles=modes.poles)
+        core, inputs = joined(plant, self.disturbance), len(self.shifts)
         return DelayedSystem(core, range(inputs), self.shifts, inputs) if any(self.shifts) else core
 
 

@@ -16,7 +16,7 @@ from certidyn.families.grey_box.compiled import compiled
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.regression.layout import Layout
 from certidyn.systems.analysis.linearisation import SmoothSystem
-from certidyn.systems.output_error import corrected_simulation, first_readings, held_to_end, usual_warmup
+from certidyn.systems.output_error import first_readings, held_to_end, usual_warmup
 from certidyn.systems.parameters import (
     Caller,
     Guesses,
@@ -307,9 +307,6 @@ class OdeSystem(SmoothSystem):
 
     def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
         return super().equilibrium(inputs, self.initial if near is None else near)
-
-    def predict(self, run: Trajectory, horizon: int) -> Array:
-        return corrected_simulation(self, run, horizon) if self.is_output_error else super().predict(run, horizon)
 
     def _advance(self, rate: Callable[[Array, Array], Array], x: Array, u: Array, following: Array | None) -> Array:
         count = self.model.substeps or USUAL_SUBSTEPS

@@ -9,7 +9,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.families.nonlinear_state_space.network import Network
 from certidyn.systems.analysis.linearisation import SmoothSystem
-from certidyn.systems.output_error import corrected_simulation, held_to_end
+from certidyn.systems.output_error import held_to_end
 
 SETTLING_ROWS = 500
 
@@ -103,9 +103,6 @@ class NetworkSystem(SmoothSystem):
         start = self.network.starts(self.anchors, self._standard(window)[None], outputs[None], noise)[0]
         stored = [inputs[skip - shift : skip, i][::-1] for i, shift in enumerate(self.shifts)]
         return self.rollout(np.concatenate([start, *stored]), inputs[skip:])[self.warmup - skip :]
-
-    def predict(self, run: Trajectory, horizon: int) -> Array:
-        return corrected_simulation(self, run, horizon)
 
     def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
         """Rival fits have bases of their own, so `near` is not used: the search starts where the model settles."""

@@ -12,9 +12,8 @@ from certidyn.data.trajectory import Channels
 from certidyn.families.arx.structure import PerInput, as_counts, for_each_input
 from certidyn.families.linear.structure import Linear
 from certidyn.regression.layout import CONSTANT, Layout, Term
-from certidyn.systems.delays import DelayedSystem
 from certidyn.systems.lagged import lagged_terms
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.linear_system import DelayedSystem, LinearSystem
 from certidyn.systems.structure import Structure
 
 Focus = Literal["prediction", "simulation"]

@@ -190,7 +190,7 @@ KINDS = (
     Kind("LinearSystem", "systems.linear_system:LinearSystem", LINEAR_SYSTEM),
     Kind(
         "DelayedSystem",
-        "systems.delays:DelayedSystem",
+        "systems.linear_system:DelayedSystem",
         "core sources lags inputs by_input lead_in continuous is_output_error",
     ),
     Kind("ContinuousSystem", "systems.conversions:ContinuousSystem", "A B C D offset output_offset delay channels"),

@@ -5,8 +5,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.systems.analysis.differences import jacobian
-from certidyn.systems.delays import with_delays_apart
-from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.linear_system import LinearSystem, with_delays_apart
 from certidyn.systems.system import System
 
 NEWTON_STEPS = 40
