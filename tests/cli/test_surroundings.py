@@ -73,17 +73,21 @@ def test_a_report_ignores_the_users_latex(model, tmp_path, monkeypatch):
     assert "data:image/svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_a_read_only_install_without_a_home_runs(tmp_path):
+def test_a_read_only_install_without_a_home_runs_with_a_cache_folder(tmp_path):
     """A file in the place of each cache folder stops even the superuser from writing there."""
     package = tmp_path / "site" / "certidyn"
     shutil.copytree(Path(cd.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
         (folder / "__pycache__").touch()
     (tmp_path / "home").touch()
-    places = {"PYTHONPATH": str(package.parent), "HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
+    places = {
+        "PYTHONPATH": str(package.parent),
+        "HOME": str(tmp_path / "home"),
+        "NUMBA_CACHE_DIR": str(tmp_path / "kernels"),
+    }
     code = "import numba, certidyn as cd; print(cd.simulate(cd.LinearSystem([[0.5]], [1]), 2, [1, 1]).states[2, 0])"
     assert subprocess.run([sys.executable, "-c", code], env=places, capture_output=True).stdout == b"1.5\n"
-    assert list(tmp_path.glob("certidyn-kernels-*/*/*.nbc"))
+    assert list(tmp_path.glob("kernels/*/*.nbc"))
 
 
 def test_duckdb_keeps_to_the_thread_limit_and_its_own_folder(monkeypatch):
