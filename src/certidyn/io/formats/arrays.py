@@ -1,61 +1,51 @@
-"""A table over arrays, which are loaded only once they are chosen."""
+"""Tables of channels, which are loaded only once they are chosen."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.io.formats.table import SAMPLE_ROWS, Table, check_size, select_arrays
-from certidyn.io.formats.workspace import new_name
+from certidyn.io.formats.channel import Channel
+from certidyn.io.formats.failures import reading
+from certidyn.io.formats.table import SAMPLE_ROWS, Column, Log, Table, check_size, select_arrays
+from certidyn.io.formats.workspace import Workspace, new_name
 
 _TYPES = {"f": "DOUBLE", "M": "TIMESTAMP_NS", "m": "INTERVAL", "O": "VARCHAR"}
 
 
 @dataclass(eq=False, kw_only=True)
 class ArrayTable(Table):
-    """`load` gives the column at an index, which has so many `rows`. The dates of the `zoned` columns are in UTC.
+    """Channels of equal length. One that is asked for as it stands does not pass through DuckDB."""
 
-    `load_first` gives only the first rows, where that is much quicker. A column that is asked for as it stands does not
-    pass through DuckDB.
-    """
+    channels: Sequence[Channel]
+    _loaded: dict[tuple[int, int], Array] = field(default_factory=dict, init=False)
 
-    load: Callable[[int], Array]
-    rows: int
-    load_first: Callable[[int], Array] | None = None
-    zoned: frozenset[int] = frozenset()
-    _loaded: dict[int, Array] = field(default_factory=dict, init=False)
-    _firsts: dict[int, Array] = field(default_factory=dict, init=False)
+    def array(self, index: int, most: int | None = None) -> Array:
+        """A column, or at `most` so many of its first rows, as float64, nanoseconds or text."""
+        count = min(self.count(), most or self.count())
+        if (index, count) not in self._loaded:
+            with reading(self.label, is_library=True):
+                self._loaded[index, count] = _uniform(self.channels[index].load(count))
+        return self._loaded[index, count]
 
-    def array(self, index: int) -> Array:
-        """A column as float64, nanoseconds or text."""
-        if index not in self._loaded:
-            array = self._whole(index)
-            if array.dtype.kind == "c":
+    def type(self, index: int) -> str:
+        kind = self.array(index, SAMPLE_ROWS).dtype.kind
+        return "TIMESTAMPTZ_NS" if kind == "M" and self.channels[index].is_zoned else _TYPES.get(kind, "VARCHAR")
+
+    def first_cells(self, index: int) -> list[str]:
+        return [_text(cell) for cell in self.array(index, SAMPLE_ROWS)]
+
+    def fetch(self, wanted: Mapping[str, int]) -> tuple[list[Array], Array | None]:
+        check_size(self.label, self.count(), len(wanted))
+        for index in wanted.values():
+            if self.array(index).dtype.kind == "c":
                 raise InputError(
                     f"{self.names[index]!r} in {self.label} holds complex values. Save plain real arrays, such as its "
                     "real and imaginary parts."
                 )
-            self._loaded[index] = _uniform(array)
-        return self._loaded[index]
-
-    def type(self, index: int) -> str:
-        return "TIMESTAMPTZ_NS" if index in self.zoned else _TYPES[self._first(index).dtype.kind]
-
-    def first_cells(self, index: int) -> list[str]:
-        return [_text(cell) for cell in self._first(index)]
-
-    def _whole(self, index: int) -> Array:
-        check_size(self.label, self.rows, len(self._loaded) + 1)
-        return self.load(index)
-
-    def _first(self, index: int) -> Array:
-        if index not in self._firsts:
-            self._firsts[index] = _uniform((self.load_first or self._whole)(index)[:SAMPLE_ROWS])
-        return self._firsts[index]
-
-    def fetch(self, wanted: Mapping[str, int]) -> tuple[list[Array], Array | None]:
         found = {sql: self.array(index) for sql, index in wanted.items() if sql == f"c{index}"}
         if parsed := [sql for sql in wanted if sql not in found]:
             columns = {f"c{wanted[sql]}": np.ascontiguousarray(self.array(wanted[sql])) for sql in parsed}
@@ -70,7 +60,37 @@ class ArrayTable(Table):
         return _text(self.array(index)[row])
 
     def count(self) -> int:
-        return self.rows
+        return self.channels[0].rows
+
+
+def log_of(channels: Sequence[Channel], label: str, workspace: Workspace, *, within: str = "") -> Log:
+    """Neighbours that share their group, length and times make a table. Names count from the group `within`."""
+    clocks = {channel.times for channel in channels}
+    columns: dict[Channel | None, Column] = {}
+    tables: dict[Table, Channel | None] = {}
+    listed = set(channels)
+
+    def place(channel: Channel) -> tuple[str, int, Channel | None]:
+        return channel.group, channel.rows, channel if channel in clocks else channel.times
+
+    for (group, _, times), neighbours in itertools.groupby(channels, place):
+        offered = list(neighbours)
+        members = [*offered, times] if times and times not in listed else offered
+        table = ArrayTable(
+            label=label,
+            workspace=workspace,
+            channels=members,
+            names=[member.full_name.removeprefix(within and f"{within}.") for member in members],
+            units=[member.unit for member in members],
+            notes=[f"{label}: {member.note}" for member in members if member.note],
+            group=group.removeprefix(within).removeprefix("."),
+            listed=range(len(offered)),
+        )
+        columns |= zip(members, table.columns, strict=True)
+        tables[table] = times
+    for own, times in tables.items():
+        own.clock = columns.get(times)
+    return Log(label, list(tables))
 
 
 def _uniform(array: Array) -> Array:
@@ -78,6 +98,8 @@ def _uniform(array: Array) -> Array:
         return np.ascontiguousarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
     if array.dtype.kind in "mM":
         return array.astype(f"{array.dtype.kind}8[ns]", copy=False)
+    if array.dtype.kind == "c":
+        return array
     cells = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in array.tolist())
     return np.array(["" if cell is None else str(cell) for cell in cells], dtype=object)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from certidyn.data.errors import InputError
+from certidyn.io.formats.compressed import check_loadable
 from certidyn.io.formats.table import Log, QueryTable, check_width
 from certidyn.io.formats.workspace import Workspace, literal, new_name
 from certidyn.io.parsing.selection import has_column
@@ -53,6 +54,8 @@ def parquet_pieces(path: Path, label: str, workspace: Workspace, rows: int) -> I
 def open_json(path: Path, label: str, workspace: Workspace, wanted: Sequence[str] | None) -> QueryTable:
     """One object a row. The first rows show the keys, unless they lack a `wanted` one or later rows do not fit them."""
     import duckdb
+
+    check_loadable(label, path.stat().st_size)
 
     def parsed(sample: int) -> QueryTable:
         source = f"{_pattern(path)}, hive_partitioning = false, compression = 'uncompressed'"

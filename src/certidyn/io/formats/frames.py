@@ -1,18 +1,17 @@
-"""Open a pandas or Polars data frame."""
+"""The channels of a pandas or Polars data frame."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.io.formats.arrays import ArrayTable
-from certidyn.io.formats.table import SAMPLE_ROWS
-from certidyn.io.formats.workspace import Workspace
+from certidyn.io.formats.channel import Channel
 
 
-def open_frame(source: Any, label: str, workspace: Workspace) -> ArrayTable:
-    """The columns of a frame. A pandas index that is named or holds times follows as the last column."""
+def open_frame(source: Any, label: str) -> list[Channel]:
+    """A pandas index that is named or holds times follows as the last column."""
     import narwhals as nw
 
     try:
@@ -36,24 +35,17 @@ def open_frame(source: Any, label: str, workspace: Workspace) -> ArrayTable:
                 columns.append((name, nw.from_native(values.to_series(), series_only=True)))
     if not columns:
         raise InputError(f"{label} has no columns; it needs one per channel.")
-    return ArrayTable(
-        label=label,
-        names=[name for name, _ in columns],
-        workspace=workspace,
-        load=lambda position: _array(columns[position][1]),
-        load_first=lambda position: _array(columns[position][1].head(SAMPLE_ROWS)),
-        rows=len(frame),
-        zoned=frozenset(position for position, (_, series) in enumerate(columns) if _is_zoned(series)),
-    )
+    return [Channel(name, len(frame), partial(_array, one), is_zoned=_is_zoned(one)) for name, one in columns]
 
 
 def _is_zoned(series: Any) -> bool:
     return getattr(series.dtype, "time_zone", None) is not None
 
 
-def _array(series: Any) -> Array:
+def _array(series: Any, count: int) -> Array:
     import narwhals as nw
 
+    series = series.head(count)
     if _is_zoned(series):
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if series.dtype.is_numeric():

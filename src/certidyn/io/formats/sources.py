@@ -1,38 +1,37 @@
 """Turn what the user names as a source into open logs: whole, or as a series of pieces."""
 
-import csv
 import glob
 import os
 import re
-import sys
-import zipfile
-import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from certidyn.data.errors import InputError, unknown_name
+from certidyn.io.formats.arrays import log_of
+from certidyn.io.formats.binary.hdf5 import open_hdf5
+from certidyn.io.formats.binary.matlab import open_mat
+from certidyn.io.formats.binary.mdf import open_mdf
+from certidyn.io.formats.binary.numpy_files import open_numpy
+from certidyn.io.formats.binary.ros import open_ros
+from certidyn.io.formats.binary.tdms import open_tdms
+from certidyn.io.formats.binary.ulog import open_ulog
 from certidyn.io.formats.columnar import open_json, open_parquet, parquet_pieces
 from certidyn.io.formats.compressed import blocks, check_loadable, inner_name, is_compressed
 from certidyn.io.formats.excel import open_workbook
+from certidyn.io.formats.failures import reading
 from certidyn.io.formats.frames import open_frame
-from certidyn.io.formats.matlab import load_mat
-from certidyn.io.formats.options import FileOptions, option
+from certidyn.io.formats.options import FileOptions
 from certidyn.io.formats.recognition import format_of
-from certidyn.io.formats.recorders.hdf5 import load_hdf5
-from certidyn.io.formats.recorders.mdf import open_mdf
-from certidyn.io.formats.recorders.ros import open_ros
-from certidyn.io.formats.recorders.tdms import open_tdms
-from certidyn.io.formats.recorders.ulog import open_ulog
 from certidyn.io.formats.table import Log
 from certidyn.io.formats.tags import with_tags
 from certidyn.io.formats.text import count_lines, open_text, text_pieces
-from certidyn.io.formats.variables import load_numpy, open_variables
+from certidyn.io.formats.trials import trials_of
 from certidyn.io.formats.workspace import Workspace
 
-_VARIABLES = {"mat": load_mat, "numpy": load_numpy, "hdf5": load_hdf5}
-_TOPICS = {"ulog": open_ulog, "ros": open_ros, "mdf": open_mdf, "tdms": open_tdms}
+_VARIABLES = {"mat": open_mat, "numpy": open_numpy, "hdf5": open_hdf5}  # these may hold trials
+_ADAPTERS = _VARIABLES | {"ulog": open_ulog, "ros": open_ros, "mdf": open_mdf, "tdms": open_tdms}
 
 
 @contextmanager
@@ -51,7 +50,7 @@ def open_logs(source: Any, options: FileOptions, wanted: Sequence[str] | None = 
                 if isinstance(item, Path):
                     logs += _open_file(item, label, options, workspace, wanted)
                 else:
-                    logs.append(Log(label, [open_frame(item, label, workspace)]))
+                    logs.append(log_of(open_frame(item, label), label, workspace))
         if options.join:
             logs = [Log(" + ".join(log.label for log in logs), [table for log in logs for table in log.tables])]
         for number, log in enumerate(logs):
@@ -85,29 +84,6 @@ def is_divisible(path: Path, encoding: str) -> bool:
     """Whether a file can be read a piece at a time."""
     with reading(path.name):
         return format_of(path, path.name, encoding) in (("text",) if is_compressed(path) else ("text", "parquet"))
-
-
-@contextmanager
-def reading(label: str) -> Iterator[None]:
-    """Report a file that the system or a parser refuses as an InputError."""
-    try:
-        yield
-    except Exception as error:
-        duckdb = sys.modules.get("duckdb")  # many formats never load it
-        is_of_database = duckdb is not None and isinstance(error, duckdb.Error)
-        if isinstance(error, UnicodeError) or (is_of_database and "invalid unicode" in str(error).lower()):
-            raise InputError(
-                f"{label} is not text in the expected encoding (UTF-8 unless stated). Give its encoding, "
-                f"such as {option('encoding', 'cp1252')} for Windows, or utf-16 for a spreadsheet's Unicode "
-                "text."
-            ) from None
-        if not is_of_database and not isinstance(error, _REFUSALS):
-            raise
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise InputError(f"{label} cannot be read ({reason}). If it is damaged, copy or save it again.") from error
-
-
-_REFUSALS = OSError, EOFError, zlib.error, csv.Error, zipfile.BadZipFile, NotImplementedError
 
 
 def source_items(source: Any) -> list[Any]:
@@ -155,19 +131,19 @@ def _open_file(
         return [Log(label, [open_text(path, label, options, workspace)])]
     if is_compressed(path):
         path = _unpacked(path, label, workspace)
-    if kind in _VARIABLES:
-        return open_variables(_VARIABLES[kind](path, label, workspace), label, options.variable, workspace, wanted)
-    if kind in ("ulog", "json"):
-        check_loadable(label, path.stat().st_size)
-    if kind in _TOPICS:
-        if not (tables := _TOPICS[kind](path, label, workspace)):
-            raise InputError(f"{label} holds no channel with readings. Check that the recording was started.")
-        return [Log(label, tables)]
     if kind == "workbook":
         return [Log(label, [open_workbook(path, label, options, workspace)])]
     if kind == "json":
         return [Log(label, [open_json(path, label, workspace, wanted)])]
-    return [Log(label, [open_parquet(path, label, workspace)])]
+    if kind == "parquet":
+        return [Log(label, [open_parquet(path, label, workspace)])]
+    with reading(label, is_library=True):
+        channels = list(_ADAPTERS[kind](path, label, workspace))
+    if kind in _VARIABLES:
+        return trials_of(channels, label, workspace, options.variable, wanted, has_groups=kind == "hdf5")
+    if not channels:
+        raise InputError(f"{label} holds no channel with readings. Check that the recording was started.")
+    return [log_of(channels, label, workspace)]
 
 
 def _unpacked(path: Path, label: str, workspace: Workspace) -> Path:

@@ -91,7 +91,11 @@ def _tag_table(table: Table, key: Column, value: Column, tag: str, clock: Column
         assert isinstance(table, ArrayTable)
         cells = table.array(key.index)
         chosen = (cells if cells.dtype == object else cells.astype(str)) == tag
-        rows = replace(table, load=lambda index: table.array(index)[chosen], load_first=None, rows=int(chosen.sum()))
+        channels = [
+            replace(channel, rows=int(chosen.sum()), load=lambda count, at=at: table.array(at)[chosen][:count])  # type: ignore[misc]
+            for at, channel in enumerate(table.channels)
+        ]
+        rows = replace(table, channels=channels)
     rows.names = [tag if column.index == value.index else column.name for column in table.columns]
     rows.listed, rows.group, rows.clock = [value.index], tag, clock and Column(rows, clock.index)
     rows.locate = lambda row: f"reading {row} of {tag!r} (counting from 0)"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from certidyn.data.errors import InputError
 from certidyn.data.readings import reading_factor
 from certidyn.estimation.streaming.stream import Decimator, Window
+from certidyn.io.formats.failures import reading
 from certidyn.io.formats.lines import LineDecoder, split_text
-from certidyn.io.formats.sources import reading
 from certidyn.io.formats.table import SAMPLE_ROWS, Log
 from certidyn.io.formats.tags import with_tags
 from certidyn.io.formats.text import HEAD_LINES, TextFormat, TextPieces, whole_rows

@@ -9,8 +9,9 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.io.formats.arrays import ArrayTable
-from certidyn.io.formats.sources import reading
+from certidyn.io.formats.arrays import log_of
+from certidyn.io.formats.channel import channels_of
+from certidyn.io.formats.failures import reading
 from certidyn.io.formats.table import Column, Log
 from certidyn.io.parsing.batch import Batch
 from certidyn.io.parsing.cells import is_missing
@@ -131,11 +132,10 @@ def _topic(column: ColumnSummary) -> str:
 
 def _first_times(clock: Sequence[Column]) -> tuple[Array | None, str]:
     """The times of the first rows and their unit, if they can be read without further options."""
-    cells = [np.array(column.sample, dtype=object) for column in clock]
-    names, table = [column.name for column in clock], clock[0].table
-    head = ArrayTable(
-        label=table.label, names=names, workspace=table.workspace, load=cells.__getitem__, rows=len(cells[0])
-    )
+    cells = [one for column in clock for one in channels_of(column.name, np.array(column.sample, dtype=object))]
+    if not cells:
+        return None, ""
+    head = log_of(cells, clock[0].table.label, clock[0].table.workspace)
     timeline, batch = Timeline(Spelling()), Batch()
     try:
         read = timeline.ask(head.columns, batch)

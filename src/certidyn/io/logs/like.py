@@ -7,7 +7,7 @@ from typing import Any
 from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
 from certidyn.data.trajectory import Channels, Trajectory, unchecked
-from certidyn.io.formats.sources import reading
+from certidyn.io.formats.failures import reading
 from certidyn.io.formats.table import Log
 from certidyn.io.logs.request import Request
 from certidyn.io.logs.timing.model_rate import ModelRate, WrongRateError

@@ -12,8 +12,8 @@ from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Trajectory, unchecked
 from certidyn.estimation.streaming.stream import Decimator, Window
+from certidyn.io.formats.failures import reading
 from certidyn.io.formats.options import option
-from certidyn.io.formats.sources import reading
 from certidyn.io.formats.table import Log
 from certidyn.io.logs.channels import Channel, Labels, Mode, unwrappings
 from certidyn.io.logs.choice import Group, Names, choose

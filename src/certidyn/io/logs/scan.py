@@ -12,15 +12,8 @@ from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.data.waiting import progress_bar
 from certidyn.estimation.streaming.stream import Decimator, Stream, Window, joined
-from certidyn.io.formats.sources import (
-    count_rows,
-    is_divisible,
-    labels_of,
-    log_pieces,
-    open_logs,
-    reading,
-    source_items,
-)
+from certidyn.io.formats.failures import reading
+from certidyn.io.formats.sources import count_rows, is_divisible, labels_of, log_pieces, open_logs, source_items
 from certidyn.io.logs.choice import choose
 from certidyn.io.logs.like import Like
 from certidyn.io.logs.reader import LogReader, Model, condensed, nothing_left, unused_note

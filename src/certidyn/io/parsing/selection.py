@@ -23,6 +23,11 @@ def bare(name: str) -> str:
     return re.sub(r" ?(\(.*\)|\[\D*\])$", "", fold(name))
 
 
+def stem(name: str) -> str:
+    """The name of the matrix that a column such as u[1] belongs to."""
+    return re.sub(r"\[\d+\]$", "", name)
+
+
 def as_keys(keys: Keys | None) -> list[Key]:
     if keys is None:
         return []
@@ -79,10 +84,10 @@ def _nested(columns: Sequence[Column], names: Sequence[str], name: str) -> list[
 
 def _entries(columns: Sequence[Column], name: str) -> list[Column]:
     """All columns of the one matrix of this name."""
-    stems = {column: re.sub(r"\[\d+\]$", "", column.name) for column in columns}
+    stems = {column: stem(column.name) for column in columns}
     found = (
-        [column for column, stem in stems.items() if stem == name.strip()]
-        or [column for column, stem in stems.items() if fold(stem) == fold(name)]
+        [column for column, own in stems.items() if own == name.strip()]
+        or [column for column, own in stems.items() if fold(own) == fold(name)]
         or _nested(columns, list(stems.values()), name)
     )
     return found if len({stems[column] for column in found}) == 1 else []

@@ -1,10 +1,11 @@
-"""Open a ROS 1 bag, a ROS 2 bag or an MCAP file of ROS messages."""
+"""The channels of a ROS 1 bag, a ROS 2 bag or an MCAP file of ROS messages."""
 
 import dataclasses
 import functools
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +13,27 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import import_extra
-from certidyn.io.formats.arrays import ArrayTable
-from certidyn.io.formats.recorders.topic import damaged_as, topic_table
-from certidyn.io.formats.workspace import Workspace
+from certidyn.io.formats.channel import Channel
 
 LONGEST_ARRAY = 64  # entries; a longer one, such as an image or a scan, is no set of channels
 LATEST_ARRIVAL = 10e9  # nanoseconds; stamps further than this from the recorder's clock come from another clock
 BATCH = 500  # messages that are held at a time
 
 
-def open_ros(path: Path, label: str, workspace: Workspace) -> list[ArrayTable]:
-    """A table for each topic, whose first message shows its fields."""
+def open_ros(path: Path, label: str, stack: ExitStack) -> Iterator[Channel]:
+    """The first message of each topic shows its fields."""
     highlevel, types = import_extra("rosbags.highlevel", "ros"), import_extra("rosbags.typesys", "ros")
-    with damaged_as(label, "a bag of ROS messages"):
-        # Older ROS 2 bags hold no definitions of their messages, so the standard ones stand in.
-        usual = None if path.suffix == ".bag" else types.get_typestore(types.Stores.LATEST)
-        bag = workspace.enter_context(highlevel.AnyReader([path], default_typestore=usual))
-        known = {name: topic for name, topic in bag.topics.items() if topic.msgtype in bag.typestore.fielddefs}
-        return [_topic(bag, name, topic, label, workspace) for name, topic in known.items() if topic.msgcount]
+    # Older ROS 2 bags hold no definitions of their messages, so the standard ones stand in.
+    usual = None if path.suffix == ".bag" else types.get_typestore(types.Stores.LATEST)
+    bag = stack.enter_context(highlevel.AnyReader([path], default_typestore=usual))
+    for name, topic in bag.topics.items():
+        if topic.msgtype in bag.typestore.fielddefs and topic.msgcount:
+            yield from _topic(bag, name, topic)
 
 
-def _topic(bag: Any, name: str, topic: Any, label: str, workspace: Workspace) -> ArrayTable:
+def _topic(bag: Any, group: str, topic: Any) -> Iterator[Channel]:
     _, _, data = next(bag.messages(topic.connections))
     leaves = dict(_leaves(bag.deserialize(data, topic.msgtype), ""))
-    columns = [(path, index) for path, size in leaves.items() for index in ([None] if size is None else range(size))]
 
     @functools.cache
     def content(count: int) -> tuple[Array, dict[str, Array]]:
@@ -50,15 +48,18 @@ def _topic(bag: Any, name: str, topic: Any, label: str, workspace: Workspace) ->
         arrivals, *arrays = map(np.concatenate, zip(*parts, strict=True))
         return arrivals, dict(zip(leaves, arrays, strict=True))
 
-    def load(index: int, count: int) -> Array:
-        arrivals, fields = content(count)
-        if not index:
-            return _times(arrivals, fields).view("M8[ns]")
-        path, entry = columns[index - 1]
-        return fields[path] if entry is None else fields[path][:, entry]
+    def stamps(count: int) -> Array:
+        return _times(*content(count)).view("M8[ns]")
 
-    names = ["time", *(path if entry is None else f"{path}[{entry}]" for path, entry in columns)]
-    return topic_table(label, workspace, topic=name, fields=names, load=load, rows=topic.msgcount, is_dated=True)
+    def values(path: str, entry: int | None, count: int) -> Array:
+        field = content(count)[1][path]
+        return field if entry is None else field[:, entry]
+
+    yield (times := Channel("time", topic.msgcount, stamps, unit="s", group=group, is_zoned=True))
+    for path, size in leaves.items():
+        for entry in [None] if size is None else range(size):
+            name = path if entry is None else f"{path}[{entry}]"
+            yield Channel(name, topic.msgcount, functools.partial(values, path, entry), times=times, group=group)
 
 
 def _leaves(message: Any, prefix: str) -> Iterator[tuple[str, int | None]]:
