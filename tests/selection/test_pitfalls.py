@@ -151,7 +151,7 @@ def test_few_rows_cap_the_search_or_give_the_rows_needed():
     result = cd.fit(cd.Trajectory(outputs=values[:, :3], inputs=values[:, 3:]))
     assert any("capped" in note for note in result.notes)
     assert not result.verdict.usable
-    with pytest.raises(cd.InputError, match=r"15 rows read, 5 dropped, 10 usable.*at least 31"):
+    with pytest.raises(cd.InputError, match=r"15 rows read, 10 usable.*at least 31"):
         cd.fit(cd.Trajectory(outputs=values[:, :3], inputs=values[:, 3:]), cd.ARX(5, 5, 1))
 
 

@@ -138,7 +138,7 @@ def tally_runs(
     if len(parts) > 1 and sum(tallies[0].counts) < head:  # missing values leave the first part too few rows
         return tally_runs(structure, layout, runs)
     tally = reduce(operator.add, tallies)
-    require_rows(runs, sum(tally.counts), max(len(group.terms) for group in layout.per_block[0].groups), layout.history)
+    require_rows(runs, sum(tally.counts), max(len(group.terms) for group in layout.per_block[0].groups))
     for record in tally.records:
         require_squares(record)
     return tally, tallies
@@ -174,12 +174,13 @@ def require_squares(record: Record) -> None:
             )
 
 
-def require_rows(runs: Sequence[Trajectory], usable: int, needed: int, history: int) -> None:
+def require_rows(runs: Sequence[Trajectory], usable: int, needed: int) -> None:
+    """Refuse runs in which a model can use too few rows."""
     if usable < needed:
         read = sum(len(run) for run in runs)
         notes = "".join(f" {note}" for note in dict.fromkeys(note for run in runs for note in run.notes))
         raise InputError(
-            f"Too little data: {read} rows read, {read - usable} dropped, {usable} usable; this model needs at least "
-            f"{needed}. A row is usable if it and the {history} before it have no missing value.{notes} "
+            f"Too little data: {read} rows read, {usable} usable; this model needs at least {needed}. A row is "
+            f"usable if it has a reading, and the earlier values that the model needs are known.{notes} "
             "Record more rows, or use fewer channels or lags."
         )

@@ -91,7 +91,7 @@ def fit_constrained(structure: Constrained, runs: Sequence[Trajectory], options:
 def _fit(structure: Constrained, runs: Sequence[Trajectory]) -> tuple[Constrained, Layout, Statistics, Array, bool]:
     layout = structure.layout(runs[0].channels)
     statistics, is_open = statistics_of(structure.structure, layout, runs), structure.constraint.is_open
-    require_rows(runs, statistics.count, FEWEST_ROWS_TO_CHOOSE if is_open else FEWEST_ROWS, layout.history)
+    require_rows(runs, statistics.count, FEWEST_ROWS_TO_CHOOSE if is_open else FEWEST_ROWS)
     if is_open:
         structure = replace(structure, constraint=_validated(structure, layout, runs, statistics))
     return structure, layout, statistics, *_solve(statistics, layout, structure.constraint, TOLERANCE)

@@ -188,7 +188,7 @@ def _certified(
     structure: Regression, layout: Layout, findings: Findings, sample: Sequence[Trajectory], options: Options
 ) -> Result:
     tally, records, channels = findings.tally, findings.tally.records, sample[0].channels
-    require_rows(sample, sum(tally.counts), max(len(group.terms) for group in records[0].layout.groups), layout.history)
+    require_rows(sample, sum(tally.counts), max(len(group.terms) for group in records[0].layout.groups))
     tuning = tuning_of(layout, channels, tally)
     evidence = [
         in_frame(gathered, record) if gathered and record.is_determined else None

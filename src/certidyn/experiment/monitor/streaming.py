@@ -100,7 +100,7 @@ class Streaming:
         state = self.state if self.state and self.state.grade else scratch._caught_up(recent, examine=True, final=True)
         goal = scratch.goal
         assert goal is not None
-        require_rows([run], state.rows, len(goal.layout.terms), goal.layout.history)
+        require_rows([run], state.rows, len(goal.layout.terms))
         notes = (Note("latest rows", f"The scores and the operating range are of the latest {len(run)} samples."),)
         return replace(state.result(goal, run), notes=notes if recent.first > recent.since else ())
 

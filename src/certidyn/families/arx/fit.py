@@ -58,7 +58,7 @@ def fit_arx(structure: ARX, runs: Sequence[Trajectory], options: Options) -> Res
     largest, is_capped = largest_candidate(structure, runs, first_lag)
     layout = largest.layout(channels)
     statistics = statistics_of(largest, layout, runs)
-    require_rows(runs, statistics.count, layout.width, layout.history)
+    require_rows(runs, statistics.count, layout.width)
     search = LagSearch(structure, largest, layout, statistics, channels)
     unproven = replace(options, objection=options.objection or CHOSEN)
     chosen = search.best(math.log(statistics.count))

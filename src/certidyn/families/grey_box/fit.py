@@ -132,7 +132,7 @@ def usable_segments(runs: Sequence[Trajectory], states: int, parameters: int) ->
     spent = math.ceil(states / channels)
     segments = [part for run in runs for part in stretches(run) if np.isfinite(part.measured).sum() > spent * channels]
     readings = np.min(sum(np.isfinite(part.measured).sum(axis=0) - spent for part in segments))
-    require_rows(runs, max(int(readings), 0), parameters // channels + 2, spent)
+    require_rows(runs, max(int(readings), 0), parameters // channels + 2)
     return segments
 
 

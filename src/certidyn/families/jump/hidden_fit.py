@@ -126,7 +126,7 @@ def _prepared(
             f"This model has {size} parameters; the limit with hidden modes is {MOST_PARAMETERS}. Use fewer modes or "
             "channels."
         )
-    require_rows(runs, sum(len(part) - 1 for part in stretches), _rows_needed(structure, channels, fewest), 1)
+    require_rows(runs, sum(len(part) - 1 for part in stretches), _rows_needed(structure, channels, fewest))
     return stretches, MixtureProblem.of(Linear(offset=structure.offset), stretches, structure.noise == "shared")
 
 

@@ -128,7 +128,7 @@ def refined(structure: NARX, runs: Sequence[Trajectory], starts: list[Array]) ->
     channels = runs[0].channels
     layout = structure.layout(channels)
     statistics, size = statistics_of(structure, layout, runs), len(layout.terms)
-    require_rows(runs, statistics.count, size + 1, layout.history)
+    require_rows(runs, statistics.count, size + 1)
     solution = solve_free(statistics, size)
     system = structure.system(layout, solution.coefficients, solution.residual_squares, channels)
     scale = statistics.spread[size:]

@@ -48,7 +48,7 @@ class ActivationFit:
                 f"This fit would hold {values:.1e} values in memory; the limit is {MOST_VALUES:.0e}. Use fewer rows."
             )
         parts = list(tables(structure.linear, layout, kept))
-        require_rows(runs, sum(map(len, parts)), max(len(group.terms) for group in layout.groups) + 1, 1)
+        require_rows(runs, sum(map(len, parts)), max(len(group.terms) for group in layout.groups) + 1)
         table = np.concatenate(parts) if len(parts) > 1 else parts[0]
         self.terms, self.targets = table[:, :size], table[:, size:]
         head = head_size(len(table), size)

@@ -60,7 +60,7 @@ class _FunctionFit:
         self.structure, channels = structure, runs[0].channels
         count, size, rows = len(structure.layout(channels).terms), len(channels.measured), Linear(offset=False)
         parts = list(tables(rows, rows.layout(channels), after_burn_in(runs, structure.burn_in)))
-        require_rows(runs, sum(map(len, parts)), count // size + 2, 1)
+        require_rows(runs, sum(map(len, parts)), count // size + 2)
         self.states, self.inputs, following = np.hsplit(np.concatenate(parts), [size, size + len(channels.inputs)])
         sample = self.states[0], self.inputs[0], Values.of(structure.parameters)
         caller, start = Caller(structure.function, (size,), *sample), free_values(structure.parameters)

@@ -38,7 +38,7 @@ class ReadyModel(Structure):
                 f"The log has the outputs {names} and the inputs {input_names}. The {self.describe()} needs {needs}."
             )
         parts = [part for run in runs for part in stretches(run) if np.isfinite(part.measured).sum() >= FEWEST_ROWS]
-        require_rows(runs, sum(map(len, parts)), FEWEST_ROWS, FEWEST_ROWS - 1)
+        require_rows(runs, sum(map(len, parts)), FEWEST_ROWS)
         if not any(np.nanmin(part.measured) < np.nanmax(part.measured) for part in parts):
             raise InputError(
                 f"The output {names[0]} is constant, so it shows no dynamics. Record a log in which it moves."

@@ -48,7 +48,7 @@ class Signals:
                     parts.append(np.column_stack([*inputs, part.measured[skip:last]]))
                     origins.append(first + run.row_of(part) + np.arange(skip, last))
         is_read = ~np.isnan(np.vstack([runs[0].measured[:0], *(part[:, len(moved) :] for part in parts)]))
-        require_rows(runs, int(is_read.sum(axis=0).min()), needed, skip + 1)
+        require_rows(runs, int(is_read.sum(axis=0).min()), needed)
         table = np.vstack(parts if is_read.all() else [interpolated(part, len(part)) for part in parts])
         ends = np.cumsum([0, *map(len, parts)])
         centre = table.mean(axis=0) * offset

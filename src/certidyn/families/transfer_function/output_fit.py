@@ -53,7 +53,7 @@ class OutputFit:
         if band is not None:
             record = replace(record, band=(band.low * self.channels.dt, band.high * self.channels.dt))
         needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
-        require_rows(runs, record.count, needed, 0)
+        require_rows(runs, record.count, needed)
         choices = replace(choices, has_lead_in=record.has_lead_in)
         found = identify(record, choices)
         self.early_rows, self.rejection = found.early_rows, found.rejection
@@ -102,7 +102,7 @@ class OutputFit:
     def refitted(self, runs: Sequence[Trajectory]) -> tuple[OutputForm, Array]:
         """The form that is shown, refined on the first rows of its runs."""
         record, units = _record(self.structure, runs, self.output, self.units.levels)
-        require_rows(runs, record.count, ROWS_PER_NUMBER * self.shown.form.size, 0)
+        require_rows(runs, record.count, ROWS_PER_NUMBER * self.shown.form.size)
         if np.array_equal(record.origins, self.record.origins[: len(record.origins)]):
             record = replace(record, used=record.used & self.record.used[: len(record)])
         record = replace(record, band=self.record.band)
