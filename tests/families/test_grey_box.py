@@ -18,6 +18,7 @@ from physical_plants import (
     tank_log,
 )
 from scipy.io import loadmat
+from scipy.signal import dlsim
 from support import run_cli, write_log
 
 import certidyn as cd
@@ -72,6 +73,16 @@ def test_drift_and_feedback_do_not_bias_the_parameters(closed_loop):
     for result in fits[None]:
         assert result.structure.noise == "arma"
         assert holds(result, TANK)
+
+
+def test_a_fitted_disturbance_is_saved_and_whitens_the_errors(tmp_path):
+    log = tank_log(0, 600, drift=0.004)
+    cd.save(cd.fit(log, cd.GreyBox(tank, GUESSES)), tmp_path / "tank.json")
+    system = cd.load(tmp_path / "tank.json", functions=[tank]).system
+    own, errors = system.disturbance, log.measured - system.rollout(system.initial, log.inputs)[:600]
+    innovations = dlsim((own.A - own.K @ own.C, own.K, -own.C, np.eye(1), 1), errors)[1]
+    before, after = (np.corrcoef(one[1:, 0], one[:-1, 0])[0, 1] for one in (errors, innovations))
+    assert abs(after) < 0.1 and before > 0.8
 
 
 @pytest.mark.parametrize(("kind", "samples"), [("lag", 1), ("lag", 4), ("delay", 2)])

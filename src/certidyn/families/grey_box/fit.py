@@ -180,7 +180,8 @@ class _OdeFit:
             after = fit_curve(self._curve(substeps), before.theta, structure.iterations + 1 - len(before.losses))
             self.fit = replace(after, losses=before.losses[:-1] + after.losses)
         self.is_accurate = accurate
-        self.weighed, self._whitened = self._weighed()
+        self._chosen = self._weighed()
+        self.weighed = self._chosen.fit
         found = self.weighed.theta[: len(values)]
         residuals = self._free_run(self.weighed).residuals / np.sqrt(self.curve.counts - len(found) / outputs)
         spanned = round(len(initial) * rows / self.curve.counts.max())  # rows that hold a reading for each state
@@ -201,7 +202,8 @@ class _OdeFit:
             corrected=self.correction is not None,
         )
         spread = np.sqrt(np.mean(np.square(states - begins[0]), axis=0))
-        self.system = replace(system, model=model, spread=spread, noise_cov=residuals.T @ residuals)
+        noise_cov, disturbance = residuals.T @ residuals, self._chosen.disturbance
+        self.system = replace(system, model=model, spread=spread, noise_cov=noise_cov, disturbance=disturbance)
 
     @cached_property
     def is_closed_loop(self) -> bool:
@@ -216,7 +218,7 @@ class _OdeFit:
 
     @cached_property
     def misfit(self) -> Misfit:
-        return Misfit(Weighed(self.weighed, self._whitened), self._free_run(self.weighed), self.edges)
+        return Misfit(self._chosen, self._free_run(self.weighed), self.edges)
 
     def _best_correction(self, values: Array) -> Array | None:
         """The gain with the least one-step error at these values; None if the run is to be free."""

@@ -17,7 +17,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.estimation.disturbance_fit import STEP, DisturbanceFit, Likelihood, Signals, fit_disturbance
 from certidyn.regression.solvers.curve import Curve, CurveFit, fit_curve
-from certidyn.systems.disturbance import WHITE, DisturbanceForm
+from certidyn.systems.disturbance import WHITE, Disturbance, DisturbanceForm, side_by_side
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ class Innovations:
     def whitened(self, theta: Array, table: Array) -> Array:
         """The innovations of a signal on each output, (rows, outputs)."""
         return np.column_stack([self._whitened(output, theta[own], table[:, output]) for output, own in self._places()])
+
+    def disturbance(self, theta: Array) -> Disturbance | None:
+        return side_by_side([self.forms[output].model(theta[own].tolist()) for output, own in self._places()])
 
     def _places(self) -> Iterator[tuple[int, range]]:
         """Each output, and where the values of its form stand among the unknowns."""
@@ -82,10 +85,11 @@ class Innovations:
 
 
 class Weighed(NamedTuple):
-    """A `fit`, and the filter that has `whitened` its residuals."""
+    """A `fit` under a `disturbance`, and the filter that has `whitened` its residuals."""
 
     fit: CurveFit
     whitened: Callable[[Array], Array] = np.asarray
+    disturbance: Disturbance | None = None
 
 
 def with_disturbance(plain: CurveFit, edges: Array, noise: str | None, iterations: int) -> Weighed:
@@ -104,7 +108,7 @@ def with_disturbance(plain: CurveFit, edges: Array, noise: str | None, iteration
         fit = innovations.fit(start, iterations)
         if best.fit is not plain and not bic(fit) < bic(best.fit):
             return best
-        best = Weighed(fit, partial(innovations.whitened, fit.theta))
+        best = Weighed(fit, partial(innovations.whitened, fit.theta), innovations.disturbance(fit.theta))
         free_run = plain.curve.evaluate(fit.theta[: len(plain.theta)])
 
 

@@ -118,7 +118,7 @@ class Misfit:
 
     def _split(self, output: int, signal: Array) -> tuple[Array, Array]:
         """The change of the unknowns that comes nearest to a signal on one output, and the errors that are left."""
-        fit, whitened = self.weighed
+        fit, whitened, _ = self.weighed
         table = np.outer(signal, np.arange(len(fit.noise)) == output)
         column = fit.curve.readings(whitened(table) / fit.deviations)
         absorbed = self._inverse @ column

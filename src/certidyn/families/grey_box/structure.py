@@ -16,6 +16,7 @@ from certidyn.families.grey_box.compiled import compiled
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.regression.layout import Layout
 from certidyn.systems.analysis.linearisation import SmoothSystem
+from certidyn.systems.disturbance import Disturbance
 from certidyn.systems.output_error import first_readings, held_to_end, usual_warmup
 from certidyn.systems.parameters import (
     Caller,
@@ -113,7 +114,7 @@ class GreyBox(Structure):
 
     @property
     def kept(self) -> tuple[str, ...]:
-        return "spread", "correction"
+        return "spread", "correction", "disturbance"
 
     def describe(self) -> str:
         return f"grey-box model dx/dt = {self.ode.name}(x, u, p)"
@@ -147,6 +148,8 @@ class OdeSystem(SmoothSystem):
 
     A corrected model has a `correction`, (states, outputs). The noise on each reading, or the error in predicting it,
     then also moves the state by that gain, which keeps predictions on course where a free run cannot stay.
+
+    `disturbance` is the one that was fitted on the outputs, if they have more than white noise.
     """
 
     model: GreyBox
@@ -155,6 +158,7 @@ class OdeSystem(SmoothSystem):
     noise_cov: Array
     dt: float
     correction: Array | None = None
+    disturbance: Disturbance | None = None
     skips_readings = True
 
     def __post_init__(self) -> None:

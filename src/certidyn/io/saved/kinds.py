@@ -173,7 +173,9 @@ KINDS = (
         "delays about arguments frequencies centres widths functions products",
     ),
     Kind("FeatureSystem", "families.features.system:FeatureSystem", "coefficients terms lifting noise_cov dt"),
-    Kind("OdeSystem", "families.grey_box.structure:OdeSystem", "model inputs spread noise_cov dt correction"),
+    Kind(
+        "OdeSystem", "families.grey_box.structure:OdeSystem", "model inputs spread noise_cov dt correction disturbance"
+    ),
     Kind("HiddenJumpSystem", "families.jump.hidden_system:HiddenJumpSystem", JUMP_SYSTEM),
     Kind("JumpSystem", "families.jump.system:JumpSystem", JUMP_SYSTEM),
     Kind("NARXSystem", "families.narx.system:NARXSystem", "products coefficients limits inputs noise_cov dt warmup"),
