@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
+from scipy.signal import lfilter
 from support import white_run
 
 import certidyn as cd
@@ -18,3 +19,17 @@ def test_an_activation_fit_matches_scipy(activation):
         lambda values: plant.activation(values[0] * x[:-1] + values[1] * u) - x[1:], [0.7, 1], ftol=1e-13, xtol=1e-13
     )
     np.testing.assert_allclose([system.A.item(), system.B.item()], found.x, atol=5e-5)  # a standard error is 1e-3
+
+
+def test_a_long_loop_with_few_moves_shows_the_plant_and_not_its_controller():
+    rng, rows, pole = np.random.default_rng(0), 110_000, np.exp(-1 / 20)
+    setpoints = np.repeat([0.0, 2, -1, 1, 3], rows // 5)
+    load = lfilter([0.01], [1, -0.999], rng.standard_normal(rows)) + 0.05 * rng.standard_normal(rows)
+    plant, lag, controller = np.append(np.zeros(6), 1.5 * (1 - pole)), [1, -pole], [0.93, -0.89]
+    loop = np.polynomial.polynomial.polyadd(np.convolve(lag, [1, -1]), np.convolve(plant, controller))
+    inputs = lfilter(np.convolve(controller, lag), loop, setpoints - load)
+    result = cd.fit(cd.Trajectory(outputs=lfilter(plant, lag, inputs) + load, inputs=inputs))
+    assert result.actuator is None
+    assert result.verdict.usable
+    assert result.gain.value.item() == pytest.approx(1.5, rel=0.05)
+    assert result.dead_time.value.item() == pytest.approx(5, abs=0.3)

@@ -51,7 +51,7 @@ def is_sinusoid(signal: Array) -> bool:
     time, signal = np.flatnonzero(np.isfinite(signal)), signal[np.isfinite(signal)]
     if len(time) < FEWEST_VALUES:
         return False
-    size = scipy.fft.next_fast_len(8 * (time[-1] + 1), real=True)
+    size = scipy.fft.next_fast_len(3 * (time[-1] + 1), real=True)
     powers = np.abs(scipy.fft.rfft(np.bincount(time, signal - signal.mean()), size)) ** 2
     if powers.max() <= len(time) ** 2 * signal.var() / 4:  # which is half of what a sinusoid has
         return False
@@ -61,5 +61,7 @@ def is_sinusoid(signal: Array) -> bool:
         columns = np.column_stack([cosine, sine, time * (weights[1] * cosine - weights[0] * sine), time**0])
         solved = np.linalg.lstsq(columns, signal)[0]
         frequency, weights = frequency + solved[2], solved[:2]
+        if np.std(signal - columns @ solved) > signal.std() / 2:
+            return False
     noise = min(rounding_noise(signal), signal.std() / 10)  # a few steps follow a sinusoid roughly
     return bool(np.std(signal - columns @ solved) < WITHIN * noise and frequency * np.ptp(time) > 2 * np.pi)

@@ -1,8 +1,10 @@
 """Ways to take the rows of a long log piece by piece."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from certidyn.data.arrays import Array
 from certidyn.regression.products import MOST_NARROW_SERIES
@@ -39,3 +41,17 @@ def cache_spans(samples: int, series: int) -> list[slice]:
 def spread_stretches(rows: int, wanted: int) -> Array:
     """About so many of the rows, in stretches that are spread evenly over them: (stretches, rows of each)."""
     return np.linspace(0, rows - STRETCH, wanted // STRETCH, dtype=int)[:, None] + np.arange(STRETCH)
+
+
+def liveliest_stretches(signals: Array, length: int, count: int) -> list[int]:
+    """In each of `count` equal parts of some signals, (rows, any), where the `length` rows that vary most begin.
+
+    Rows are taken in eighths of a stretch, so that a single move comes to lie near its middle.
+    """
+    step, firsts = max(length // 8, 1), []
+    for first, last in itertools.pairwise(np.linspace(0, len(signals), count + 1, dtype=int).tolist()):
+        blocks = signals[first : last - (last - first) % step].reshape(-1, step, signals.shape[1])
+        means = sliding_window_view(blocks.mean(axis=1), min(-(-length // step), len(blocks)), axis=0)
+        within = sliding_window_view(blocks.var(axis=1), means.shape[2], axis=0)
+        firsts.append(first + step * int(np.nan_to_num(means.var(axis=2) + within.mean(axis=2)).sum(axis=1).argmax()))
+    return firsts

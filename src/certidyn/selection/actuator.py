@@ -12,7 +12,7 @@ from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.faults.diagnosis import other_causes, rivals_of
 from certidyn.estimation.faults.rivals import DECISIVE, PLAUSIBLE, InputRivals, has_two_levels
-from certidyn.estimation.faults.trial import Trial
+from certidyn.estimation.faults.trial import Trial, tried_rows
 from certidyn.estimation.feedback import feedback_in
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
@@ -47,15 +47,16 @@ def with_actuator(
     """
     if not isinstance(linear.system, LinearSystem) or linear.uncertainty is None or linear.decimation > 1:
         return _with_source(linear, runs, ())
-    trial, explored = _sharpest(linear, runs)
-    search, rivals, others = _Search(runs, fit, options), rivals_of(trial), []
+    tried = tried_rows(runs)
+    trial, explored = _sharpest(linear, tried)
+    search, rivals, others = _Search(runs, tried, fit, options), rivals_of(trial), []
     with suppress(InputError):  # the fault leaves the input too little to fit
         if (suspect := search.suspect(structure or explored, rivals)) is not None:
             if suspect.is_decisive and (found := search.confirmed(suspect, linear, structure)) is not None:
                 return found
             others.append(suspect.result)
     symptoms = other_causes(rivals)
-    moved = [_scaled(runs, one, side) for one in symptoms if one.code == "moving gain" for side in (-0.5, 0.5)]
+    moved = [_scaled(tried, one, side) for one in symptoms if one.code == "moving gain" for side in (-0.5, 0.5)]
     result = _widened(linear, [*others, *search.fits(linear.structure, moved)])
     return replace(_with_source(result, runs, symptoms), notes=(*result.notes, *_two_levels(runs)))
 
@@ -73,7 +74,9 @@ def _sharpest(linear: Result, runs: Sequence[Trajectory]) -> tuple[Trial, Struct
     if system is linear.system:
         return own, TransferFunction()
     other = Trial(system, runs, runs)
-    is_sharper = other.is_possible and own.is_possible and other.gain_over(own) > -WORSE * linear.rows
+    is_sharper = (
+        other.is_possible and own.is_possible and other.gain_over(own) > -WORSE * min(linear.rows, sum(map(len, runs)))
+    )
     return (other, TransferFunction()) if is_sharper else (own, None)
 
 
@@ -88,7 +91,10 @@ class _Suspect(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Search:
+    """Faults are sought on the `tried` rows, and the plant behind the one that is found is fitted to all the `runs`."""
+
     runs: Sequence[Trajectory]
+    tried: Sequence[Trajectory]
     fit: Fitter
     options: Options
 
@@ -99,7 +105,7 @@ class _Search:
         own, actuator = max(found, key=lambda pair: pair[0].linear - pair[0].tried[pair[1]])
         trial = own.trial
         for remaining in reversed(range(MOST_ROUNDS)):
-            driven = behind(actuator, self.runs)
+            driven = behind(actuator, self.tried)
             result = self._fitted(structure, driven)
             if (later := self._trial(result, driven)) is None or (gain := later.gain_over(trial)) < PLAUSIBLE:
                 return None
@@ -116,13 +122,15 @@ class _Search:
     def confirmed(self, suspect: _Suspect, linear: Result, structure: Structure | None) -> Result | None:
         """Where the checks reject even this model, a likelihood is not enough: it must also simulate clearly better."""
         actuator, result, rivals, _ = suspect
-        driven = rivals.trial.driven
+        driven = behind(actuator, self.runs)
+        if self.tried is not self.runs:
+            result = self._fitted(structure or TransferFunction(), driven)
         if any(check.biases and not check.passed for check in result.certificate.checks):
             result = self._fitted(structure, driven)
             most = SIMULATES * free_run_error(linear.system, self.runs)
             if result.uncertainty is None or free_run_error(result.system, driven) > most:
                 return None
-        ends = [behind(other, self.runs) for other in rivals.plausible(actuator)]
+        ends = [behind(other, self.tried) for other in rivals.plausible(actuator)]
         result = _widened(result, self.fits(result.structure, ends))
         symptom = Symptom(actuator.kind, self.runs[0].input_names[actuator.index], actuator.size)
         notes = [*result.notes]
@@ -142,7 +150,7 @@ class _Search:
     def _trial(self, result: Result, driven: Sequence[Trajectory]) -> Trial | None:
         if not isinstance(result.system, LinearSystem) or result.uncertainty is None:
             return None
-        return trial if (trial := Trial(result.system, self.runs, driven)).is_possible else None
+        return trial if (trial := Trial(result.system, self.tried, driven)).is_possible else None
 
     def _fitted(self, structure: Structure | None, runs: Sequence[Trajectory]) -> Result:
         feedback_in(runs, logged=self.runs)

@@ -11,7 +11,7 @@ from certidyn.estimation.control_law import law_of_moves
 from certidyn.estimation.faults.order import out_of_order
 from certidyn.estimation.faults.rail import rails
 from certidyn.estimation.faults.rivals import InputRivals
-from certidyn.estimation.faults.trial import Trial
+from certidyn.estimation.faults.trial import Trial, tried_rows
 from certidyn.estimation.feedback import feedback_in, with_readings
 from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.rounding import is_coarse
@@ -32,7 +32,10 @@ def symptoms_in(system: System, runs: Sequence[Trajectory], known: Sequence[Symp
         return ()
     if (run := _longest(runs)) is not None and (found := rails(system, run)):
         return tuple(found)
-    return other_causes(rivals_of(Trial(system, runs, runs))) if known is None else tuple(known)
+    if known is not None:
+        return tuple(known)
+    tried = tried_rows(runs)
+    return other_causes(rivals_of(Trial(system, tried, tried)))
 
 
 def faults_of_log(system: System, runs: Sequence[Trajectory]) -> list[Symptom]:

@@ -12,11 +12,14 @@ import scipy
 from certidyn.data.arrays import Array
 from certidyn.data.gaps import stretches
 from certidyn.data.trajectory import Trajectory
+from certidyn.estimation.feedback import feedback_in, is_closed_loop
 from certidyn.estimation.results.predictor import residuals_of
+from certidyn.regression.spans import liveliest_stretches
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.output_error import held_to_end
 
 MOST_ROWS, MOST_BLOCKS, MOST_STRETCHES = 100_000, 4000, 8
+LOOP_ROWS = 3000  # of each stretch that is taken from a long log under feedback
 FEWEST_ROWS = 50
 LAGS = (0.3, 1.0, 4.0)  # of the plant's time scale; with a delay of one row, they let its response change shape
 RIDGE = 1e-11  # of each regressor's squares
@@ -38,12 +41,24 @@ class Stretch(NamedTuple):
 Signals = Callable[[Stretch], Array]  # gives (signals, rows) for each stretch
 
 
+def tried_rows(runs: Sequence[Trajectory]) -> Sequence[Trajectory]:
+    """The runs on which faults are tried: all, or a few lively stretches of a long log that cannot be averaged."""
+    count, longest = MOST_STRETCHES // 2, max(runs, key=len)
+    if len(longest) < 2 * count * LOOP_ROWS or not is_closed_loop(runs):
+        return runs
+    commands = longest.drive / (np.nanstd(longest.drive, axis=0) + 1e-300)
+    parts = [longest[first : first + LOOP_ROWS] for first in liveliest_stretches(commands, LOOP_ROWS, count)]
+    feedback_in(parts, logged=runs)
+    return parts
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
     """The one-step errors of a `system` on some `runs`, where it was fitted to the inputs of the `driven` runs.
 
     A model's errors are linear in its inputs. So each other signal costs one convolution and one small regression, in
-    which the gain and the lags adjust to it. A long log is averaged in blocks, which leaves white errors white.
+    which the gain and the lags adjust to it. A long log is averaged in blocks, which leaves white errors white. Under
+    feedback it is not, since a block's inputs answer that block's own errors.
     """
 
     system: LinearSystem
@@ -182,6 +197,8 @@ class Trial:
         if (factor := self._factor) == 1:
             return table
         blocks = table[..., : table.shape[-1] // factor * factor].reshape(*table.shape[:-1], -1, factor)
+        if np.isfinite(means := blocks @ np.full(factor, 1 / factor)).all():
+            return means
         counts = np.isfinite(blocks).sum(axis=-1)
         return np.asarray(np.nansum(blocks, axis=-1) / np.where(counts, counts, np.nan))
 
@@ -200,4 +217,6 @@ class Trial:
 
     @cached_property
     def _factor(self) -> int:
+        if is_closed_loop(self.runs):
+            return 1
         return math.ceil(sum(len(run) for run, _ in self._pairs) / MOST_BLOCKS)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import LEAST_TEMPERATURE
 from certidyn.families.transfer_function.likelihood import Likelihood
 from certidyn.families.transfer_function.record import OutputRecord
-from certidyn.families.transfer_function.search.misfit import BATCHES, CHANCE_DISPERSION
+from certidyn.families.transfer_function.search.misfit import BATCHES, CHANCE_DISPERSION, resolution
 from certidyn.families.transfer_function.search.walk import FormFit
 from certidyn.families.transfer_function.slow_mode import SlowMode, hidden_lag, with_mode
 from certidyn.regression.solvers.predictor import Linearisation
@@ -36,7 +37,7 @@ class Allowances:
         robust, classical = (np.square(one[:, gains]).sum(axis=0) for one in (local.jackknife(), local.inverse_root))
         least = LEAST_TEMPERATURE
         if fit.form.noise.size:  # it may hide what the form lacks
-            least = max(least, 1 + fit.misfit.resolution)
+            least = max(least, 1 + resolution(fit.record, fit.point))
         return max(float(np.mean(robust / classical)) / CHANCE_DISPERSION, least)
 
     @cached_property
@@ -98,16 +99,26 @@ class Allowances:
     def _sums(self) -> Array:
         """For each batch, over the plant's shape, the weights, the curvatures, the slow modes and the errors."""
         likelihood, moved, reach, paths = self.fit.descent.likelihood, self._moved, self._reach, len(self._may_bend)
-        point = likelihood.at(self.fit.point.shape, self.fit.point, self.fit.point.weights)
-        slopes, errors = likelihood.slopes(point, moved, reach).readings, point.errors
+        point = likelihood.at(self.fit.point.shape, None, self.fit.point.weights)
+        slopes, errors, shape = likelihood.slopes(point, moved, reach).readings, point.errors.copy(), point.shape
+        weights, unit = point.weights, math.sqrt(likelihood.freedom / point.squares)
+        del point  # a long record has no room for it beside the others
         table = np.zeros((len(moved) + 2 * paths + 1, len(errors)))
-        table[: len(moved)], table[-1] = slopes[:-1] * reach[:, None], slopes[-1]
-        records = {index: self._with_curvature(index) for index in np.flatnonzero(self._may_bend).tolist()}
-        for index in np.flatnonzero(self._hidden_lags).tolist():
-            records[paths + index] = with_mode(self.fit.record, index, self._hidden_lags[index])
-        for row, record in records.items():
-            other = Likelihood(record, self.fit.form).at(point.shape, None, point.weights)
-            table[len(moved) + row] = (errors - other.errors) * math.sqrt(likelihood.freedom / point.squares)
+        table[: len(moved)], table[-1] = slopes[:-1], slopes[-1]
+        table[: len(moved)] *= reach[:, None]
+        del slopes
+        records = chain(
+            ((index, self._with_curvature(index)) for index in np.flatnonzero(self._may_bend).tolist()),
+            (
+                (paths + index, with_mode(self.fit.record, index, lag))
+                for index, lag in enumerate(self._hidden_lags)
+                if lag
+            ),
+        )
+        for row, record in records:
+            table[len(moved) + row] = (
+                errors - Likelihood(record, self.fit.form).at(shape, None, weights).errors
+            ) * unit
         sums = Linearisation.of(table.T, min(BATCHES, len(errors) // 5 + 1)).batches
         loose = np.r_[: len(self._plant), len(moved) : len(moved) + paths]
         sums[:, loose, loose] += 1 / len(sums)

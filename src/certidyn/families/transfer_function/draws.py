@@ -31,13 +31,14 @@ def draw_rivals(
     tested = min(math.sqrt(ALL_TESTED_ROWS / len(fits[0].record)), 1)
     for fit, share in zip(fits, shares, strict=False):
         if share:
-            form, sampler = fit.form, _Sampler(fit, heat, rng)
+            form, sampler = fit.form, _Sampler(fit.with_signals(), heat, rng)
             draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
             sizes = _size_changes(fit, bends)
             draws = draws + rng.standard_normal((len(draws), len(sizes))) @ sizes
             centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
             paths, root = np.array(form.paths, int), np.vstack([sampler.root, sizes]) * units.factors(form)
             found.append(FormDraws(paths, (*form.noise,), share / count, centre, root, draws, is_gaussian))
+            del sampler  # with its signals
     pairs = zip(modes, shares[len(fits) :], strict=True)
     return (*found, *(mode.draws(found[0], units, share, share / count) for mode, share in pairs if share))
 

@@ -136,7 +136,9 @@ class TransferFunctionFit:
         return max(paid, 0) if len(best) * len(self.channels.inputs) > 1 else 0.0
 
     def result(self) -> TransferFunctionResult:
-        confidence, system = self.options.confidence, self.system
+        confidence, system, checks = self.options.confidence, self.system, self.checks
+        for fit in self.fits:
+            fit.drop_signals()
         every = tuple(fit.draws(confidence) for fit in self.fits)
         named = np.hstack([_named_draws(fit, forms) for fit, forms in zip(self.fits, every, strict=True)])
         rows = min(fit.record.count for fit in self.fits)
@@ -148,7 +150,7 @@ class TransferFunctionFit:
         return TransferFunctionResult(
             self._filled(),
             system,
-            self._certificate(fitted, named, freedom, convergence),
+            self._certificate(fitted, named, freedom, convergence, checks),
             self.channels,
             rows,
             Source(tuple(self.runs), self._refit),
@@ -168,7 +170,12 @@ class TransferFunctionFit:
         return replace(self.structure, poles=poles, zeros=zeros, integrator=integrators, noise=noise, at_rest=at_rest)
 
     def _certificate(
-        self, fitted: tuple[Parameter, ...], named: Array, freedom: int, convergence: Convergence
+        self,
+        fitted: tuple[Parameter, ...],
+        named: Array,
+        freedom: int,
+        convergence: Convergence,
+        checks: tuple[Check, ...],
     ) -> Certificate:
         """That of the named parameters, whose spread is that of their draws."""
         layout, confidence = parameter_layout(fitted), self.options.confidence
@@ -187,7 +194,7 @@ class TransferFunctionFit:
             layout,
             scales,
             method="maximum likelihood, over the rival forms",
-            checks=self.checks,
+            checks=checks,
             doubts=remarks.doubts(self.options),
             reasons=remarks.at_bounds(self.structure, fitted),
         )

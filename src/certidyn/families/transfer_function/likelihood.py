@@ -6,7 +6,7 @@ signals and the output, and least squares gives the numerators, the offset and a
 
 import bisect
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -77,6 +77,11 @@ class Point:
         noise = NoiseSignals([math.nan], Whitener(empty, empty, empty, 0), empty, empty, 0)
         return cls(shape, shape, math.inf, empty[0], math.inf, [], Orthogonal(empty, 0, empty, empty), noise, [])
 
+    def without_signals(self) -> "Point":
+        """Its numbers alone. The signals are each as long as the record."""
+        bare = Point.ruled_out(self.shape)
+        return replace(self, regression=bare.regression, noise=bare.noise, paths=[])
+
     @property
     def values(self) -> Array:
         """The shape and then the weights."""
@@ -145,12 +150,12 @@ class Likelihood:
         with all coefficients held, and what those could take up is projected out. No regression is repeated.
         """
         form, record, shape = self.form, self.record, point.shape.tolist()
-        changes, priors = np.zeros((len(moved), len(record))), np.zeros((len(moved) + 1, len(form.paths)))
+        readings, priors = np.zeros((len(moved) + 1, len(record))), np.zeros((len(moved) + 1, len(form.paths)))
         coefficients, stops = self._coefficients(point), [span.stop for span in form.spans]
         colours = {}
         for row, (entry, step) in enumerate(zip(moved.tolist(), (STEP * reach).tolist(), strict=True)):
             if entry >= len(shape):
-                changes[row] = self._weight_signal(point, entry - len(shape))
+                readings[row] = self._weight_signal(point, entry - len(shape))
                 continue
             index = bisect.bisect(stops, entry)
             values = shape[form.spans[index]]
@@ -163,13 +168,10 @@ class Likelihood:
             else:
                 colours[row] = values, step
                 continue
-            add_combination(change, coefficients[index] / step, record.edges, changes[row])
-        readings = np.empty((len(moved) + 1, len(record)))
-        readings[:-1], readings[-1], priors[-1] = (
-            record.passed(point.noise.whitener(changes)),
-            point.errors,
-            point.priors,
-        )
+            add_combination(change, coefficients[index] / step, record.edges, readings[row])
+        plain = max(set(range(len(moved))) - colours.keys(), default=-1) + 1  # the colours mostly come last
+        readings[:plain] = record.passed(point.noise.whitener(readings[:plain]))
+        readings[-1], priors[-1] = point.errors, point.priors
         if colours:
             signals = np.array([self._ends[0], self._residual(point, coefficients)])
             base = self._scaled_innovations(point.noise.whitener, point.noise.values, signals, point)
@@ -250,12 +252,9 @@ class Likelihood:
     def _prior(self, index: int, values: list[float]) -> float:
         return (SLOW_MODE_PRIOR if self.form.paths[index].zeros else SLOW_PRIOR) * slowness(values[:-1], self.record)
 
-    @cached_property
+    @property
     def _ends(self) -> Array:
-        """The constant and the powers of time that integrators need, the offset's signal, and the output."""
-        record, count = self.record, self.form.integrators
-        powers = [record.time**power / math.factorial(power) for power in range(count + 1)]
-        return np.array([*powers[:-1], powers[-1] * record.offset, record.output])
+        return self.record.ends(self.form.integrators)
 
     def _noise(self, values: list[float]) -> NoiseSignals | None:
         record = self.record

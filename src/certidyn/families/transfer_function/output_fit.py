@@ -99,6 +99,11 @@ class OutputFit:
         heat, bends = allowances.temperature * stretch**2, allowances.bends * stretch
         return draw_rivals(self.rivals, weights / weights.sum(), heat, bends, allowances.slow_modes, count, self.units)
 
+    def drop_signals(self) -> None:
+        """A result keeps this fit for its `refitted`, which needs none of them."""
+        for fit in (self.shown, *self.rivals):
+            fit.point = fit.point.without_signals()
+
     def refitted(self, runs: Sequence[Trajectory]) -> tuple[OutputForm, Array]:
         """The form that is shown, refined on the first rows of its runs."""
         record, units = _record(self.structure, runs, self.output, self.units.levels)
@@ -150,12 +155,14 @@ class OutputFit:
 
     def _finish(self, fit: FormFit) -> Convergence:
         """Take a fit the rest of the way, and say whether it then stands at a minimum."""
-        points, limit = [fit.point], min(self.structure.iterations, max(5 * MOST_STEP_ROWS // len(fit.record), 3))
-        while len(points) <= limit and (step := fit.descent.minimise(points[-1], 1)).iterations:
-            points.append(step.point)
+        limit = min(self.structure.iterations, max(5 * MOST_STEP_ROWS // len(fit.record), 3))
+        fit.point = fit.with_signals().point
+        points = [fit.point.without_signals()]
+        while len(points) <= limit and (step := fit.descent.minimise(fit.point, 1)).iterations:
+            fit.point = step.point
+            points.append(step.point.without_signals())
             if points[-2].cost - points[-1].cost < REMAINDER / 10:
                 break
-        fit.point = points[-1]
         gained = points[-2].cost - points[-1].cost if len(points) > self.structure.iterations else 0
         losses = [point.squares * self.units.size**2 / (2 * fit.record.count) for point in points]
         return Convergence(bool(gained < REMAINDER * fit.form.size), np.array(losses))

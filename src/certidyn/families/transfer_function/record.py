@@ -1,5 +1,6 @@
 """One output of a log and its inputs, as the likelihood takes them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 from certidyn.data.arrays import Array
 from certidyn.data.gaps import interpolated, stretches
 from certidyn.data.trajectory import Trajectory
+from certidyn.regression.spans import liveliest_stretches
 from certidyn.systems.output_error import held_to_end
 
 FEWEST_ROWS = 3  # of a stretch
@@ -98,7 +100,18 @@ class OutputRecord:
         """The time of each row within its stretch."""
         return np.arange(float(len(self))) - np.repeat(self.edges[:, 0], np.diff(self.edges).ravel())
 
+    def ends(self, integrators: int) -> Array:
+        """The constant and the powers of time that so many integrators need, the offset's signal, and the output."""
+        if integrators not in self._ends:
+            powers = [self.time**power / math.factorial(power) for power in range(integrators + 1)]
+            self._ends[integrators] = np.array([*powers[:-1], powers[-1] * self.offset, self.output])
+        return self._ends[integrators]
+
     @cached_property
+    def _ends(self) -> dict[int, Array]:
+        return {}
+
+    @property
     def moves(self) -> Array:
         """The inputs, less their values before each stretch."""
         return self.inputs - np.repeat(self.before.T, np.diff(self.edges).ravel(), axis=1)
@@ -147,8 +160,7 @@ class OutputRecord:
     def sample(self, rows: int) -> "OutputRecord":
         """About `rows` rows: the liveliest stretch from each of a few equal parts of the record."""
         length, spans = rows // SAMPLED_STRETCHES, []
-        for part in np.array_split(np.arange(len(self) // length) * length, SAMPLED_STRETCHES):
-            first = max(part, key=lambda first: self.inputs[:, first : first + length].var(axis=1).sum())
+        for first in liveliest_stretches(self.inputs.T, length, SAMPLED_STRETCHES):
             spans += [span for span in np.clip(self.edges, first, first + length) if span[1] - span[0] >= FEWEST_ROWS]
         kept, firsts = np.concatenate([np.arange(*span) for span in spans]), np.array(spans)[:, 0]
         return replace(

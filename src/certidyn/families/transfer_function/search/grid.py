@@ -27,9 +27,10 @@ def best_on_grid(
     swings = 0.6 * FREQUENCY_RATIO ** np.arange(0, math.log(max(record.longest / 12, 2), FREQUENCY_RATIO))
     denominators = [np.array([lag]) for lag in lags] + [np.array([2 * DAMPING * one, one**2]) for one in swings]
     table, start = np.empty((len(denominators), len(record))), np.zeros((len(record.edges), 3))
+    moves = record.moves[index]
     for row, denominator in enumerate(denominators):
         carry, read, shift = kernels.sampled(denominator, 0, 0, float(delays[0]))
-        kernels.respond(carry, read, start, record.moves[index], shift, record.edges, table[row : row + 1])
+        kernels.respond(carry, read, start, moves, shift, record.edges, table[row : row + 1])
     table = record.passed(noise.whitener.steady(table)).astype(np.float32)  # which commutes with a delay
 
     level = noise.ends[0] / (np.linalg.norm(noise.ends[0]) + 1e-300)

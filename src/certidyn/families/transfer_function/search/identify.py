@@ -57,7 +57,7 @@ def reduced(fit: FormFit, choices: Choices) -> FormFit | None:
 
     Fitted to the data itself, a form that is too small leaves its faults to the disturbance, and its gain goes astray.
     """
-    record = fit.record
+    record, fit = fit.record, fit.with_signals()
     response = replace(record, output=record.output - fit.descent.likelihood.disturbance(fit.point))
     search = FormSearch(response, replace(choices, noises=(WHITE,), at_rest=not fit.form.integrators, closed_loop=True))
     stages.seed(search)
@@ -108,28 +108,37 @@ def _unexplained_start(fit: FormFit) -> Array:
     record = fit.descent.likelihood.record
     delay = max(fit.point.shape[span.stop - 1] for span in fit.form.spans[:-1])
     head = (record.time <= math.ceil(delay)) & record.used
-    count, squares = int(head.sum()), np.square(fit.point.errors)
+    count = int(head.sum())
     if not fit.form.start or not 2 * len(record.edges) < count < record.count / 2:
         return np.zeros(len(record), bool)
+    squares = np.square(fit.with_signals().point.errors)
     has_moved = squares[head].sum() > (count + 4 * math.sqrt(2 * count)) * squares[~head & record.used].mean()
     follows_gap = np.repeat(record.origins[:, 1] > 0, np.diff(record.edges).ravel())
     return np.asarray(head & (has_moved | follows_gap))
 
 
 def _start_from_part(search: FormSearch) -> None:
-    """Averaging and sampling only find the forms to start from; those are then fitted to every row."""
-    part, choices = search.record, search.choices
-    factor = max(
-        min(swing_samples([Trajectory(outputs=part.output)]) // ROWS_PER_SWING, part.longest * 2 // SEARCH_ROWS), 1
-    )
-    factor = min(factor, max(int(0.25 / part.band[1]), 1)) if part.band else factor
-    part = part.averaged(factor) if factor > 1 else part
-    if len(part) > 1.5 * SEARCH_ROWS:
-        rows = SEARCH_ROWS * (1 + 7 * (len(part) > 30 * SEARCH_ROWS))  # a very long record is searched in two stages
-        part, choices = part.sample(rows), replace(choices, at_rest=False)
-    paths = tuple(own._replace(delays=(own.delays[0] / factor, own.delays[1] / factor)) for own in choices.paths)
-    if part.count > len(part) / 10:
-        rivals = _searched(part, replace(choices, paths=paths)).rivals
-        rivals = [fit for fit in rivals if factor == 1 or not any(path.is_direct for path in fit.form.paths)] or rivals
-        for fit in rivals[: 2 if len(search.record) < MOST_STAGED_ROWS else 1]:
-            search.adopt(fit, factor)
+    """Find the forms to start from on the liveliest rows, and on averaged ones. Those are then fitted to every row.
+
+    A sample is too short for a slow plant. Averages hide a quick one, and under feedback they show the controller.
+    """
+    record, choices = search.record, search.choices
+    swing = swing_samples([Trajectory(outputs=record.output)])
+    factor = min(swing // ROWS_PER_SWING, record.longest * 2 // SEARCH_ROWS)
+    factor = min(factor, int(0.25 / record.band[1])) if record.band else factor
+    for span in {1, max(factor, 1)}:
+        part = record.averaged(span) if span > 1 else record
+        paths = tuple(own._replace(delays=(own.delays[0] / span, own.delays[1] / span)) for own in choices.paths)
+        own = replace(choices, paths=paths)
+        if len(part) > 1.5 * SEARCH_ROWS:
+            rows = SEARCH_ROWS * (
+                1 + 7 * (len(part) > 40 * SEARCH_ROWS)
+            )  # a very long record is searched in two stages
+            part, own = part.sample(rows), replace(own, at_rest=False)
+        if part.count > len(part) / 10:
+            rivals = _searched(part, own).rivals
+            rivals = [
+                fit for fit in rivals if span == 1 or not any(path.is_direct for path in fit.form.paths)
+            ] or rivals
+            for fit in rivals[: 2 if len(record) < MOST_STAGED_ROWS else 1]:
+                search.adopt(fit, span)

@@ -77,6 +77,7 @@ def regrid(search: FormSearch, fit: FormFit) -> FormFit:
     """Take each path in turn from the grid, given the others. A slow lag is tried as an integrator too."""
     record = search.record
     for index, own in enumerate(search.choices.paths):
+        fit = fit.with_signals()
         signals, weights = fit.point.paths[index], fit.point.weights[fit.form.weight_spans[index]]
         target = fit.point.errors + weights @ signals.white[signals.local :][: len(weights)]
         found = best_on_grid(record, index, fit.point.noise, target, own.delays)
@@ -126,7 +127,7 @@ def _likeliest(search: FormSearch) -> FormFit:
 
 def _try_smooth_drift(search: FormSearch) -> None:
     """Where a drift leaves smooth errors, put a lag behind it, as a load has on a position that is measured finely."""
-    fit = _likeliest(search)
+    fit = _likeliest(search).with_signals()
     if fit.form.noise == DRIFT and fit.point.errors[1:] @ fit.point.errors[:-1] > fit.point.squares / 2:
         start = fit.form.spliced(fit.point.shape, -1, values_of([0.95], [0, 0]))
         if smooth := search.fit(Move("noise", None, replace(fit.form, noise=DisturbanceForm(1, 2, 1)), [start])):
@@ -178,7 +179,8 @@ def _try_resonance(search: FormSearch, fit: FormFit, index: int) -> FormFit | No
     path, values = fit.form.paths[index], fit.point.shape[fit.form.spans[index]]
     if path.idle or path.poles + 2 > (MOST_POLES if own.poles is None else own.poles):
         return None
-    explained, found = best_on_grid(record, index, fit.point.noise, fit.point.errors, (values[-1], values[-1]))[1]
+    point = fit.with_signals().point
+    explained, found = best_on_grid(record, index, point.noise, point.errors, (values[-1], values[-1]))[1]
     if explained * record.count < 3 * PRICE * fit.point.squares:
         return None
     denominator = np.convolve(np.append(1, values[:-1]), np.append(1, found[:-1]))[1:]
@@ -189,7 +191,7 @@ def _try_resonance(search: FormSearch, fit: FormFit, index: int) -> FormFit | No
 
 def _try_tone(search: FormSearch) -> None:
     """Try the sinusoid that best explains what the best fit leaves, such as hum or a daily cycle."""
-    best = search.best
+    best = search.best.with_signals()
     if search.record.band or search.choices.noises == (WHITE,) or best.form.paths[0].unstable:
         return
     noise, span = best.form.noise, best.form.spans[-1]

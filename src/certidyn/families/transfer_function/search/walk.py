@@ -29,7 +29,7 @@ PATIENCE = 120  # the same where no form is true, counted from the last large ga
 LARGE_GAIN = 0.2  # in deviance for each reading
 MOST_SLOPE_ROWS = 12_000_000  # derivatives times rows
 MOST_STEP_ROWS = 600_000  # steps of one fit, times the rows
-MOST_KEPT_ROWS = 100_000  # beyond which beaten fits are forgotten
+MOST_KEPT_ROWS = 100_000  # beyond which a fit drops its signals while others are tried
 SEARCH_ITERATIONS = 30
 
 
@@ -61,7 +61,11 @@ class FormFit:
 
     @cached_property
     def misfit(self) -> Misfit:
-        return Misfit(self.descent, self.point)
+        return Misfit.of(self.descent, self.with_signals().point)
+
+    def with_signals(self) -> "FormFit":
+        """The fit with the signals of its point, which a search of a long record drops."""
+        return self if self.point.paths else replace(self, point=self.descent.evaluate(self.point.theta))
 
     @property
     def rank(self) -> tuple[int, float]:
@@ -75,6 +79,7 @@ class FormSearch:
         self.record, self.choices = record, choices
         self.fits: dict[OutputForm, FormFit] = {}
         self.dispersion, self._likeliest = 1.0, math.inf
+        self.is_long = len(record) > MOST_KEPT_ROWS
         self.work = 0  # the derivatives that were taken
         self._fruitless = 0  # those of the walk since its last large gain
         self._moves: dict[FormFit, list[Move]] = {}
@@ -114,25 +119,27 @@ class FormSearch:
         A fit that shows no sign of becoming a rival to the score `best` is given up early.
         """
         likelihood, near = Likelihood(self.record, move.form), None
+        for other in self.fits.values() if self.is_long else ():
+            other.point = other.point.without_signals()
         started: list[tuple[Descent, Point]] = []
         for start in move.starts:
             descent = Descent(likelihood, self.choices, start)
             if (point := descent.evaluate(start.clip(*descent.bounds), near)).cost < math.inf:
-                started = sorted([*started, (descent, near := point)], key=lambda pair: pair[1].cost)[: move.tries]
+                started = sorted([*started, (descent, point)], key=lambda pair: pair[1].cost)[: move.tries]
+                near = started[0][1]
         window = KEPT * self.dispersion
         needed = best + window - form_penalty(self.choices, move.form, self.record).total(self.dispersion)
         iterations = min(iterations, self.choices.iterations, max(MOST_STEP_ROWS // len(self.record), 2))
-        for descent, point in started:
+        del near
+        while started:  # no start is kept beside the points that follow from it
+            descent, point = started.pop(0)
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
                 point = self._descend(descent.only(move.form.spans[move.part or 0]), point, iterations, needed)
             if not is_partial or (point.cost < needed - window / 2 and not move.is_interim):
                 point = self._descend(descent, point, iterations, needed)
             prior = penalty(self.choices, likelihood, point)
             self._keep(FormFit(descent, point, prior, self.dispersion))
-        found = self.fits.get(move.form)
-        if len(self.record) > MOST_KEPT_ROWS:
-            self._forget_beaten()
-        return found
+        return self.fits.get(move.form)
 
     def adopt(self, fit: FormFit, factor: int = 1) -> None:
         """Start from a fit of another record of the same plant, whose rows each stand for `factor` of these."""
@@ -182,13 +189,6 @@ class FormSearch:
             self._likeliest, self.dispersion = plain, fit.misfit.dispersion
             for one in self.fits.values():
                 one.dispersion = self.dispersion
-
-    def _forget_beaten(self) -> None:
-        """Each fit holds several signals as long as the record."""
-        for fit in self.ranked[1:]:
-            if fit.rank > (self.best.distance, self.best.score + KEPT * self.dispersion):
-                del self.fits[fit.form]
-                self._moves.pop(fit, None)
 
     def _descend(self, descent: Descent, point: Point, iterations: int, needed: float) -> Point:
         found = descent.minimise(point, iterations, needed)
