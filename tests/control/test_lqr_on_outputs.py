@@ -11,8 +11,7 @@ from ordinary_plants import Plant, experiment, random_input
 from support import white_run
 
 import certidyn as cd
-from certidyn.control.lqr.loop import ClosedLoop
-from certidyn.control.lqr.problem import Weights
+from certidyn.control.lqr.loop import gain_loop
 from certidyn.control.responses import step_responses
 from certidyn.data.notes import with_code
 
@@ -59,12 +58,13 @@ def test_stability_on_another_form_agrees_with_the_poles_of_the_whole_loop():
     rng, found = np.random.default_rng(0), []
     for model in (system_of(VALVE, sensor_cov=1e-4), cd.LinearSystem(0.95, 0.1)):
         controller = cd.lqr(model, 1, 0.1, setpoint=0, integral=0.005)
-        weights = replace(Weights.of(1, 1, 1, 1), tracked=np.array([0]), integral=np.eye(1))
         for _ in range(15):
             lags = (rng.choice([20, 20, -60]), rng.uniform(1, 6))
             plant = system_of(Plant(rng.uniform(0.3, 8) * np.sign(lags[0]), rng.exponential(2), lags), sensor_cov=1)
-            loop = ClosedLoop(controller.system, np.hstack([controller.K, controller.K_integral]), weights, [plant])
-            found.append(np.isfinite(loop.cost(plant)))
+            loop = gain_loop(
+                controller.system, np.hstack([controller.K, controller.K_integral]), controller.tracked, [plant]
+            )
+            found.append(loop.around([plant]).is_stable[0])
             assert found[-1] == (closed_radius(controller, plant) < 1)
     assert 5 < sum(found) < 25
 

@@ -99,7 +99,9 @@ def test_misfit_is_not_taken_for_the_sensors_noise():
     model = system_of(plant := Plant(1.0, 0.3, (30.0, 30.0)), sensor_cov=1.0)
     friction = plant.simulate(0.01 * np.random.default_rng(1).standard_normal(len(STEPS)).cumsum())
     loops = Loops.of(model, (), remainder_of(model, [stepped(plant, noise=1e-5, extra=friction)]))
-    assert loops.actuator_noise(np.full(len(loops.frequencies), 0.01)) == pytest.approx(0.01 * 1e-5, rel=0.3)
+    assert loops.actuator_noise(loops.closed(np.full(len(loops.frequencies), 0.01))) == pytest.approx(
+        0.01 * 1e-5, rel=0.3
+    )
 
 
 def test_an_axis_is_tuned_for_when_it_moves_and_not_for_when_friction_holds_it():

@@ -71,10 +71,20 @@ def mean_over(frequencies: Array, values: Array) -> Array:
     return np.asarray(np.trapezoid(values, frequencies) / np.pi)
 
 
-def is_stable(characteristic: Array) -> Array:
-    """Nyquist's test, along the last axis, of a loop's return difference that is cleared of its open-loop poles."""
-    turn = np.angle(characteristic[..., 1:] * characteristic[..., :-1].conj()).sum(axis=-1)
-    return np.asarray(np.abs(turn) < np.pi / 2)
+def difference(frequencies: Array) -> Array:
+    """1 - 1 / z, which clears an integrator."""
+    return np.asarray(-np.expm1(-1j * frequencies))
+
+
+def spare_integrators(system: LinearSystem, moved: int) -> int:
+    """How many integrators lie between no movable input and output, or only repeat another."""
+    if not (count := int(np.sum(system.poles == 1))):
+        return 0
+    # Each integrator that shows makes the response ten times larger at a tenth of the frequency.
+    response = plant_response(system, LOWEST * np.array([1, 10]))[0][..., :moved]
+    lower, higher = np.linalg.svd(response, compute_uv=False)
+    shows = higher > 1e-11 * higher[0]
+    return count - int(np.log10(lower[shows] / higher[shows]).clip(0).round().sum())
 
 
 def _sharp(poles: Array, damping: float = SHARP) -> Array:

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from certidyn.control.loop import EXPOSED, outside
 from certidyn.control.lqr.riccati import GainSolution
 from certidyn.control.lqr.synthesis import Synthesis
 from certidyn.data.arrays import Array
@@ -29,16 +31,10 @@ class Assurance(NamedTuple):
 def assure(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     """The robust gain and its bound. With `keep`, or where there is no such gain, the `nominal` one is kept."""
     assurance = _assured(synthesis, nominal, keep=keep)
-    if not _is_exposed(synthesis, assurance.K):
+    if not synthesis.is_exposed(assurance.K):
         return assurance
-    text = "A light resonance that the log could not have shown would make this loop unstable."
     cure = "Raise R for a gentler gain, or test with quick moves to rule one out."
-    return assurance._replace(reasons=(*assurance.reasons, Note("resonance", f"{text} {cure}")))
-
-
-def _is_exposed(synthesis: Synthesis, K: Array) -> bool:
-    remainder = synthesis.subject.remainder
-    return remainder is not None and synthesis.loop(K).exposure(remainder) > 1
+    return assurance._replace(reasons=(*assurance.reasons, Note("resonance", f"{EXPOSED} {cure}")))
 
 
 def _assured(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
@@ -57,7 +53,7 @@ def _assured(synthesis: Synthesis, nominal: Array, *, keep: bool) -> Assurance:
     robust = synthesis.guaranteed(given) if synthesis.has_set else None
     if robust is not None and fit.rivals is None:
         return _over_the_set(synthesis, robust)
-    if robust is not None and not keep and _is_exposed(synthesis, robust.K):
+    if robust is not None and not keep and synthesis.is_exposed(robust.K):
         robust = None
     if robust is not None and np.isfinite(costs := _drawn_costs(synthesis, robust.K)).all():
         assurance = _over_the_set(synthesis, robust)
@@ -95,7 +91,7 @@ def _on_draws(synthesis: Synthesis, K: Array, *, keep: bool) -> Assurance:
     """The loop, observer included, on plants drawn from the large-sample law. A gain that fails is made gentler."""
     costs, reasons = _drawn_costs(synthesis, K), _about_the_predictor(synthesis)
     failing = int(np.isinf(costs).sum())
-    if not keep and (failing or _is_exposed(synthesis, K)) and (gentler := _gentler(synthesis, K, costs)) is not None:
+    if not keep and (failing or synthesis.is_exposed(K)) and (gentler := _gentler(synthesis, K, costs)) is not None:
         where = f"{failing} of the drawn plants" if failing else "a light resonance that the log leaves room for"
         factor, K, costs = gentler
         text = f"The optimal gain is unstable on {where}, so this one is for {factor:g} times R."
@@ -114,21 +110,20 @@ def _gentler(synthesis: Synthesis, K: Array, costs: Array) -> tuple[float, Array
     """
     assert synthesis.fit is not None
     weights, draws = synthesis.weights, synthesis.subject.draws
-    allowed = int(len(draws) * (1 - synthesis.fit.certificate.confidence) + 1e-9)
+    allowed = outside(len(draws), synthesis.fit.certificate.confidence)
 
     def gain(factor: float) -> Array | None:
         return replace(synthesis, weights=replace(weights, R=factor * weights.R)).optimal_gain
 
-    failing = [draws[index] for index in np.flatnonzero(np.isinf(costs))]
+    failing = list(compress(draws, np.isinf(costs)))
     # For each factor: whether too many draws fail, whether the loop is exposed, and whether any draw fails.
-    faults = {1.0: (len(failing) > allowed, _is_exposed(synthesis, K), bool(failing))}
+    faults = {1.0: (len(failing) > allowed, synthesis.is_exposed(K), bool(failing))}
     for factor in CAUTIONS.tolist():
         enough = sum(not (too_many or is_exposed) for too_many, is_exposed, _ in faults.values())
         if not any(min(faults.values())) or enough > RARE_CAUTIONS or (other := gain(factor)) is None:
             break
-        loop = synthesis.loop(other, failing)
-        failing = [plant for plant in failing if math.isinf(loop.cost(plant))]
-        faults[factor] = len(failing) > allowed, _is_exposed(synthesis, other), bool(failing)
+        failing = list(compress(failing, np.isinf(synthesis.costs(other, failing))))
+        faults[factor] = len(failing) > allowed, synthesis.is_exposed(other), bool(failing)
     factor = min(faults, key=faults.__getitem__)
     if factor == 1:
         return None
@@ -140,8 +135,7 @@ def _gentler(synthesis: Synthesis, K: Array, costs: Array) -> tuple[float, Array
 
 
 def _drawn_costs(synthesis: Synthesis, K: Array) -> Array:
-    loop = synthesis.loop(K, synthesis.subject.draws)
-    return np.array([loop.cost(plant) for plant in loop.others])
+    return synthesis.costs(K, synthesis.subject.draws)
 
 
 def _quantile(synthesis: Synthesis, costs: Array) -> float:

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from certidyn.control.filtering import settled_estimate
 from certidyn.control.law import Law, Signals, signal_maps
-from certidyn.control.lqr.loop import ClosedLoop, Margins
-from certidyn.control.lqr.observer import settled_estimate
-from certidyn.control.lqr.problem import Weights
+from certidyn.control.loop import Margins
+from certidyn.control.lqr.loop import gain_loop
 from certidyn.control.plants import rest
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
@@ -102,10 +102,8 @@ class Controller(Running):
 
     def broken_loops(self) -> Array:
         assert isinstance(self.system, LinearSystem)
-        weights = Weights.of(1, 1, len(self.channels.measured), len(self.K))
-        weights = replace(weights, tracked=self.tracked[: self.K_integral.shape[1]])
-        loop = ClosedLoop(self.system, np.hstack([self.K, self.K_integral]), weights)
-        return np.array([loop.broken(plant) for plant in (self.system, *self.plants)])
+        loop = gain_loop(self.system, np.hstack([self.K, self.K_integral]), self.tracked[: self.K_integral.shape[1]])
+        return loop.around([self.system, *self.plants]).broken
 
     def sections(self) -> list[Section]:
         facts = [

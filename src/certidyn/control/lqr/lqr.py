@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from certidyn.control.filtering import with_observer
 from certidyn.control.lqr.assurance import assure
 from certidyn.control.lqr.controller import Controller
-from certidyn.control.lqr.observer import with_observer
 from certidyn.control.lqr.problem import Weights
 from certidyn.control.lqr.synthesis import Synthesis
 from certidyn.control.recovery import limit_notes
@@ -85,7 +85,7 @@ def lqr(
         cost=cost,
         cost_bound=assurance.cost_bound,
         reasons=(),
-        margins=synthesis.loop(K).margins() if isinstance(system, LinearSystem) else None,
+        margins=synthesis.margins(K) if isinstance(system, LinearSystem) else None,
         samples_needed=assurance.samples_needed,
         levels=subject.levels,
         plants=tuple(subject.draws[:KEPT_DRAWS]) if is_small else (),
@@ -160,11 +160,11 @@ def _with_integrators(
     candidates = [weighted(base * 0.5**power) for power in range(2, 28)]
     if has_gain:
         return candidates[-1]
-    least_phase = min(FEWEST_PHASE_MARGIN, 0.8 * synthesis.loop(_optimal_gain(synthesis)).margins().phase)
+    least_phase = min(FEWEST_PHASE_MARGIN, 0.8 * synthesis.margins(_optimal_gain(synthesis)).phase)
 
     def is_calm(candidate: Synthesis) -> bool:
         K = _optimal_gain(candidate)
-        return candidate.shortened.overshoot() <= MOST_OVERSHOOT and candidate.loop(K).margins().phase >= least_phase
+        return candidate.shortened.overshoot() <= MOST_OVERSHOOT and candidate.margins(K).phase >= least_phase
 
     calm = candidates[bisect.bisect_left(candidates, True, hi=len(candidates) - 1, key=is_calm)]
     # Half that weight leaves room for the model's error.

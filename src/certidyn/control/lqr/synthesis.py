@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from certidyn.control import spectrum
+from certidyn.control.filtering import DRIFT_LEAK
+from certidyn.control.loop import ClosedLoop, Margins
 from certidyn.control.lqr import coupled, riccati
 from certidyn.control.lqr.delays import Shortened
-from certidyn.control.lqr.loop import ClosedLoop
+from certidyn.control.lqr.loop import gain_loop
 from certidyn.control.lqr.problem import Stage, Weights, stage_of
 from certidyn.control.lqr.riccati import GainSolution
 from certidyn.control.subject import Subject
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.results.remainder import Remainder
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.families.jump.system import JumpSystem
@@ -50,16 +54,47 @@ class Synthesis:
         solution = self.nominal()
         return None if solution is None else solution.K
 
-    def loop(self, K: Array, others: Sequence[LinearSystem] = ()) -> ClosedLoop:
-        """A gain in closed loop. A drift counts for as long as the log lasts."""
+    def loop(self, K: Array, others: Sequence[LinearSystem] = (), remainder: Remainder | None = None) -> ClosedLoop:
         assert isinstance(self.system, LinearSystem)
-        loop = ClosedLoop(self.system, K, self.weights, others)
-        return replace(loop, horizon=self.fit.rows * self.fit.system.dt / self.system.dt) if self.fit else loop
+        return gain_loop(self.system, K, self.weights.tracked, others, remainder)
+
+    def margins(self, K: Array) -> Margins:
+        return self.loop(K).disk_margins(self.weights.R.diagonal() ** -0.5)
+
+    def is_exposed(self, K: Array) -> bool:
+        """Whether a resonance that the log could not have shown would make a stable loop unstable."""
+        if (remainder := self.subject.remainder) is None:
+            return False
+        loop = self.loop(K, remainder=remainder)
+        return bool(loop.is_stable[0] and loop.exposure[0] > 1)
+
+    def costs(self, K: Array, plants: Sequence[LinearSystem]) -> Array:
+        """The mean cost per step that each plant's noise causes; infinite where the loop is unstable."""
+        loop = self.loop(K, plants)
+        return np.array([self._cost_on(plant, K, loop.around([plant])) for plant in plants])
+
+    def _cost_on(self, plant: LinearSystem, K: Array, loop: ClosedLoop) -> float:
+        """A drift, or a sinusoid that wanders, counts for as long as the log lasts."""
+        weights, frequencies = self.weights, loop.plants.frequencies
+        if plant.are_states and self.system.are_states:
+            solution = riccati.evaluate(stage_of(plant, weights), K)
+            return math.inf if solution is None else solution.cost
+        if not loop.is_stable[0]:
+            return math.inf
+        output = np.eye(plant.output_size) - loop.plants.responses[0][0] @ loop.to_inputs[0]
+        summed = output[:, weights.tracked] / spectrum.difference(frequencies)[:, None, None]
+        form = sum(
+            signal.conj().transpose(0, 2, 1) @ weight @ signal
+            for signal, weight in ((output, weights.Q), (loop.to_inputs[0], weights.R), (summed, weights.integral))
+        )
+        horizon = self.fit.rows * self.fit.system.dt / self.system.dt if self.fit else 1 / DRIFT_LEAK
+        noise = spectrum.noise_spectrum(plant, frequencies, horizon)
+        return float(spectrum.mean_over(frequencies, np.einsum("fij,fji->f", form, noise).real))
 
     def cost(self, K: Array) -> float:
         """The mean cost per step of a gain on the model; infinite if the loop is unstable."""
         if isinstance(self.system, LinearSystem) and not self.has_set:
-            return self.loop(K).cost(self.subject.system)
+            return float(self.costs(K, [self.subject.system])[0])
         solution = self.nominal(K)
         return math.inf if solution is None else solution.cost
 

@@ -119,8 +119,7 @@ class PID(Running):
 
     def broken_loops(self) -> Array:
         loops = Loops.of(part(self.system, 0, [0]), self.plants)
-        curves = self.tuned.settings.response(loops.frequencies, self.dt) * loops.responses
-        return np.asarray(curves[:, ~loops.is_blurred[0], None])
+        return loops.closed(self.tuned.settings.response(loops.frequencies, self.dt)).broken[:, ~loops.is_blurred[0]]
 
     def sections(self) -> list[Section]:
         tuned, channels = self.tuned, self.channels

@@ -28,13 +28,13 @@ def design_feedforward(loops: Loops, controller: Array, load: LinearSystem) -> F
 
     Its gain cancels the lasting effect. There is none if the disturbance integrates where the input does not.
     """
-    frequencies, plant, dt = loops.frequencies, loops.responses[0], load.dt
+    frequencies, plant, dt = loops.frequencies, loops.response, load.dt
     effect, rate = spectrum.plant_response(load, frequencies, reads_first=False)[0][:, 0, 0], tustin(frequencies)
     if np.sum(load.poles == 1) != np.sum(loops.model.poles == 1):
         return Feedforward(0.0, 0.0, 0.0, 0.0)
     gain = float(-(effect[0] / plant[0]).real)
     spare = max((load.dead_time - loops.model.dead_time).item() / dt, 0)
-    weight = np.abs(1 / ((1 + controller * plant) * -np.expm1(-1j * frequencies))) ** 2
+    weight = np.abs(1 / ((1 + controller * plant) * spectrum.difference(frequencies))) ** 2
     choices = np.unique(np.linspace(0, spare, 9).round()), np.geomspace(0.5, 100 / frequencies[loops.ultimate], 50)
     delays, lags = (one.ravel() for one in np.meshgrid(*choices))
     lagged = gain * plant * np.exp(-1j * np.outer(delays, frequencies)) / (1 + lags[:, None] * rate)

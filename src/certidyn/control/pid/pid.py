@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from certidyn.control.loop import EXPOSED
 from certidyn.control.pid.controller import PID
 from certidyn.control.pid.feedforward import Feedforward, design_feedforward
 from certidyn.control.pid.loops import Loops, Transients
@@ -260,8 +261,7 @@ def _shortcomings(pair: Pair, asked: Demands, tuning: Tuning, tuned: Trial) -> l
         text = f"The crossover is only {number(tuned.crossover, 3)}: a faster loop would break the other demands"
         notes.append(Note("crossover", f"{text}, or have a larger load error."))
     if tuned.exposure > 1:
-        text = "A light resonance that the log could not have shown would make this loop unstable."
-        notes.append(Note("resonance", f"{text} Test with quick moves to rule one out."))
+        notes.append(Note("resonance", f"{EXPOSED} Test with quick moves to rule one out."))
     elif tuning.guard_price > WORTH_A_NOTE:
         text = (
             f"The log leaves room for a light resonance, and allowing for it adds {tuning.guard_price - 1:.0%} to the"

@@ -8,7 +8,6 @@ from certidyn.control.pid.loops import Loops
 from certidyn.control.pid.settings import Settings
 
 LAMBDA_DEAD_TIMES = 3
-SIMC_SPEEDS = np.geomspace(1000, 1, 140).tolist()  # the closed loop's lag plus the dead time, in dead times
 
 
 def textbook_settings(loops: Loops) -> dict[str, Settings]:
@@ -16,7 +15,8 @@ def textbook_settings(loops: Loops) -> dict[str, Settings]:
 
     Lambda is the larger of the lag and three dead times, or three dead times for an integrator.
     """
-    if not _is_covered(loops):
+    poles = loops.model.poles
+    if (np.abs(poles[poles != 1]) >= 1).any() or np.sum(poles == 1) > 1:
         return {}
     (gain, lag, delay), dt = _one_lag(loops), loops.model.dt
     if math.isinf(lag):
@@ -24,25 +24,8 @@ def textbook_settings(loops: Loops) -> dict[str, Settings]:
         slow = Settings((2 * arrest + delay) / (gain * (arrest + delay) ** 2), (2 * arrest + delay) * dt)
     else:
         slow = Settings(lag / (gain * (max(lag, LAMBDA_DEAD_TIMES * delay) + delay)), lag * dt)
-    return {"SIMC": _simc(gain, lag, 2 * delay, dt), "lambda": slow}
-
-
-def simc_settings(loops: Loops) -> list[Settings]:
-    """SIMC for every speed of the closed loop, slowest first."""
-    if not _is_covered(loops):
-        return []
-    gain, lag, delay = _one_lag(loops)
-    return [_simc(gain, lag, speed * delay, loops.model.dt) for speed in SIMC_SPEEDS]
-
-
-def _simc(gain: float, lag: float, time: float, dt: float) -> Settings:
-    """`time` is the closed loop's lag plus the dead time, in samples."""
-    return Settings((1 if math.isinf(lag) else lag) / (gain * time), min(lag, 4 * time) * dt)
-
-
-def _is_covered(loops: Loops) -> bool:
-    poles = loops.model.poles
-    return bool((np.abs(poles[poles != 1]) < 1).all() and np.sum(poles == 1) <= 1)
+    quick = Settings((1 if math.isinf(lag) else lag) / (2 * gain * delay), min(lag, 8 * delay) * dt)
+    return {"SIMC": quick, "lambda": slow}
 
 
 def _one_lag(loops: Loops) -> tuple[float, float, float]:
@@ -51,7 +34,7 @@ def _one_lag(loops: Loops) -> tuple[float, float, float]:
     By Skogestad's half rule, half of the second lag joins the first, and all else the dead time. A lead or a resonance
     has no place in that rule, so the model is then matched at the frequency where it lags by half a turn.
     """
-    poles, frequencies, response = loops.model.poles, loops.frequencies, loops.responses[0]
+    poles, frequencies, response = loops.model.poles, loops.frequencies, loops.response
     integrates = 1 in poles
     settled = response * (1j * frequencies) ** integrates
     gain, total = float(settled[0].real), float(-np.angle(settled[0] / settled[0].real) / frequencies[0])

@@ -76,10 +76,10 @@ class Peak(Target):
     def measure(self, system: LinearSystem) -> Array:
         if self._controller is None:
             return np.full(2, np.nan)
-        loops = self._loops.around([self._pair.cut(system)])
-        if math.isinf(loops.peaks(self._controller, True)[0]):
+        loop = self._loops.around([self._pair.cut(system)]).closed(self._controller)
+        if math.isinf(loop.peaks[0]):
             return np.full(2, np.inf)
-        distances = loops.distances(self._controller)[0]
+        distances = loop.distances[0]
         return 1 / np.array([distances[: self._middle + 1].min(), distances[self._middle :].min()])
 
     def shortfall(self) -> float:
@@ -109,6 +109,6 @@ class Peak(Target):
     @cached_property
     def _middle(self) -> int:
         assert self._controller is not None
-        distances = self._loops.distances(self._controller)[0]
+        distances = self._loops.closed(self._controller).distances[0]
         near = np.flatnonzero(NEAR_PEAK * distances <= distances.min())
         return int(near[0] + near[-1]) // 2

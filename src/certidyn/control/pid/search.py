@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from certidyn.control.loop import outside
 from certidyn.control.pid.loops import Loops, Transients
-from certidyn.control.pid.rules import simc_settings
 from certidyn.control.pid.settings import FILTER_RATIO, Settings, tustin
 from certidyn.control.pid.trial import load_error
 from certidyn.data.arrays import Array
@@ -54,10 +54,6 @@ class Demands:
     crossover: float | None = None
     exposure: float = math.inf
 
-    def allowed(self, loops: Loops) -> int:
-        """On how many of the plants the peak need not hold."""
-        return int((len(loops.responses) - 1) * (1 - self.confidence) + 1e-9)
-
 
 class Tuning(NamedTuple):
     """The `settings`, the `demands` that they meet, and the settings that would do if the model were exact.
@@ -84,56 +80,22 @@ def tune(loops: Loops, demands: Demands, *, may_be_noisier: bool) -> Tuning | No
     plain = _within_reach(loops, replace(demands, exposure=math.inf), may_be_noisier=may_be_noisier)
     if plain is None:
         return None
-    controller, error = plain.settings.response(loops.frequencies, loops.model.dt), load_error(plain.settings, loops)
-    guarded, is_exposed = (
-        replace(plain.demands, exposure=demands.exposure),
-        loops.exposure(controller) > demands.exposure,
-    )
-    best = _tuned(loops, guarded) if is_exposed else plain._replace(demands=guarded)
-    is_noisy = loops.actuator_noise(controller) * WORTH_A_FILTER > guarded.noise
-    if is_exposed or is_noisy or error > DEAR_CAUTION * load_error(plain.if_exact, loops):
-        best = _filtered(best, loops, guarded, loops.crossover(controller)) or plain
-    assert best is not None
-    settings = _or_simc(best.settings, loops, best.demands)
-    return Tuning(settings, best.demands, plain.if_exact, load_error(settings, loops) / error if is_exposed else 1.0)
-
-
-def _filtered(unfiltered: Tuning | None, loops: Loops, demands: Demands, crossover: float) -> Tuning | None:
-    """The best behind ever slower filters, until two in turn have not helped."""
-    options = [unfiltered]
-    errors = [math.inf if unfiltered is None else load_error(unfiltered.settings, loops) / WORTH_A_FILTER]
-    for time in np.unique(np.maximum(FILTERS / crossover, QUICKEST_FILTER)).tolist():
-        options.append(tuning := _tuned(loops, demands, smoothing=time))
-        errors.append(math.inf if tuning is None else load_error(tuning.settings, loops))
-        if min(errors[-2:]) > min(errors):
+    guarded = replace(plain.demands, exposure=demands.exposure)
+    controller = plain.settings.response(loops.frequencies, loops.model.dt)
+    loop = loops.alone.closed(controller)
+    is_exposed = loop.exposure[0] > guarded.exposure
+    is_noisy, error = loops.actuator_noise(loop) * WORTH_A_FILTER > guarded.noise, load_error(plain.settings, loops)
+    if not (is_exposed or is_noisy or error > DEAR_CAUTION * load_error(plain.if_exact, loops)):
+        return plain
+    options, errors = [], []
+    for time in [0.0, *np.unique(np.maximum(FILTERS / loops.crossover(controller), QUICKEST_FILTER)).tolist()]:
+        options.append(tuning := _tuned(loops, guarded, time) if time or is_exposed else plain)
+        errors.append(load_error(tuning.settings, loops) * (WORTH_A_FILTER if time else 1) if tuning else math.inf)
+        if min(errors[-2:]) > min(errors):  # two filters in turn have not helped
             break
-    return options[int(np.argmin(errors))]
-
-
-def _or_simc(settings: Settings, loops: Loops, demands: Demands) -> Settings:
-    """The settings, unless SIMC meets the same demands with a smaller load error. That is at least 1 / ki."""
-    least = load_error(settings, loops)
-    for rule in simc_settings(loops) if demands.integral else []:
-        if abs(rule.ki) * least <= 1:
-            continue
-        controller = rule.response(loops.frequencies, loops.model.dt)
-        failing = loops.peaks(controller, True) > demands.peak
-        is_too_fast = demands.crossover is not None and loops.gain_crossover(controller) > demands.crossover
-        if (
-            failing[0]
-            or failing.sum() > demands.allowed(loops)
-            or is_too_fast
-            or not _is_quiet(controller, loops, demands)
-        ):
-            break
-        if (error := load_error(rule, loops)) < least:
-            settings, least = rule, error
-    return settings
-
-
-def _is_quiet(controllers: Array, loops: Loops, demands: Demands) -> Array:
-    """Whether each controller passes little enough of the noise, and of an unseen resonance."""
-    return (loops.actuator_noise(controllers) <= demands.noise) & (loops.exposure(controllers) <= demands.exposure)
+    best = options[int(np.argmin(errors))] or plain
+    price = load_error(best.settings, loops) / error if is_exposed else 1.0
+    return best._replace(if_exact=plain.if_exact, guard_price=price)
 
 
 def _within_reach(loops: Loops, demands: Demands, *, may_be_noisier: bool) -> Tuning | None:
@@ -142,51 +104,34 @@ def _within_reach(loops: Loops, demands: Demands, *, may_be_noisier: bool) -> Tu
     if tuning is None and may_be_noisier:
         demands = replace(demands, noise=math.inf)
         tuning = _tuned(loops, demands)
-    if tuning is None and _tuned(loops, replace(demands, peak=MOST_PEAK), is_rough=True) is None:
-        return None
     while tuning is None and demands.peak < MOST_PEAK:
         demands = replace(demands, peak=1 + RAISE * (demands.peak - 1))
-        if _tuned(loops, demands, is_rough=True) is not None:
+        if _tuned(loops, demands) is not None:
             # At the very edge of what can be reached, there is hardly any integral action.
             tuning = _tuned(loops, replace(demands, peak=1 + RAISE * (demands.peak - 1)))
     return tuning
 
 
-def _tuned(loops: Loops, demands: Demands, *, smoothing: float = 0.0, is_rough: bool = False) -> Tuning | None:
-    """The best settings behind a filter of `smoothing` samples on the measurement."""
-    allowed, dt = demands.allowed(loops), loops.model.dt
-    bounds, hopeless = {0: demands.peak}, set(np.flatnonzero(loops.signs != loops.signs[0]).tolist())
-    search = _Search(loops, demands, smoothing, is_rough)
-    if (found := search.best(bounds, None)) is None:
+def _tuned(loops: Loops, demands: Demands, smoothing: float = 0.0) -> Tuning | None:
+    """The best settings behind a filter of `smoothing` samples on the measurement.
+
+    The few plants outside the confidence level are held within a wider bound, unless that costs too much.
+    """
+    search = _Search(loops, demands, smoothing)
+    if (exact := search.best(None)) is None or (found := search.held(exact, math.inf)) is None:
         return None
-    if_exact, tuning, affordable = search.settings(found), None, math.inf
-    for _ in range(MOST_ROUNDS):
-        settings = search.settings(found)
-        peaks = loops.peaks(settings.response(loops.frequencies, dt), demands.integral)
-        order = [int(plant) for plant in np.argsort(-peaks, kind="stable")]
-        if failing := [plant for plant in order[allowed:] if peaks[plant] > demands.peak * ROUNDING]:
-            bounds |= dict.fromkeys(failing[:2] + failing[4:5], demands.peak)
-            if (found := search.best(bounds, found)) is None:
-                break
-            continue
-        tuning, affordable = Tuning(settings, demands, if_exact), min(affordable, RARE_PRICE * found.error)
-        rare = [one for one in order[:allowed] if peaks[one] > RARE_PEAK * demands.peak * ROUNDING]
-        if is_rough or not (rare := [plant for plant in rare if plant not in hopeless]):
-            break
-        wider = bounds | {rare[0]: RARE_PEAK * demands.peak}
-        if (safer := search.best(wider, found)) is None or safer.error > affordable:
-            hopeless.add(rare[0])
-        else:
-            bounds, found = wider, safer
-    return tuning
+    safer = search.held(found, RARE_PEAK * demands.peak)
+    if safer is not None and safer.error <= RARE_PRICE * found.error:
+        found = safer
+    return Tuning(search.settings(found), demands, search.settings(exact))
 
 
 class _Search:
-    def __init__(self, loops: Loops, demands: Demands, smoothing: float, is_rough: bool) -> None:
-        self.loops, self.demands, self.smoothing, self.is_rough = loops, demands, smoothing, is_rough
+    def __init__(self, loops: Loops, demands: Demands, smoothing: float) -> None:
+        self.loops, self.demands, self.smoothing = loops, demands, smoothing
         self.sign = float(loops.signs[0])
         self.transients = Transients.of(loops, loops.frequencies[loops.ultimate] / 2)
-        self.model, self.rng = loops.only([0]), np.random.default_rng(0)
+        self.bounds, self.rng = {0: demands.peak}, np.random.default_rng(0)
 
     def settings(self, found: _Found) -> Settings:
         (kp,), (td,), (filter_time,) = self._parts(found.point[None])
@@ -194,33 +139,52 @@ class _Search:
         times = ti, td, filter_time * (td > 0), self.smoothing
         return Settings(float(self.sign * kp), *(float(time * dt) for time in times))
 
-    def best(self, bounds: dict[int, float], near: _Found | None) -> _Found | None:
-        """The best settings whose peak on each of some plants is within that plant's bound."""
-        plants, peaks = self.loops.only(list(bounds)), np.array(list(bounds.values()))
+    def held(self, start: _Found, rare_peak: float) -> _Found | None:
+        """The best settings that keep the peak at the confidence level, and `rare_peak` on the remaining plants."""
+        loops, demands, found = self.loops, self.demands, start
+        limits = np.full(len(loops.systems), demands.peak)
+        limits[: outside(len(limits) - 1, demands.confidence)] = rare_peak
+        for _ in range(MOST_ROUNDS):
+            controller = self._responses(found.point[None], np.array([found.ki]), loops.frequencies)[0]
+            peaks = loops.closed(controller, demands.integral).peaks
+            order = np.argsort(-peaks, kind="stable")
+            failing = np.flatnonzero(peaks[order] > limits * ROUNDING).tolist()
+            if not failing:
+                return found
+            self.bounds |= {int(order[rank]): limits[rank] for rank in failing[:2] + failing[4:5]}
+            if (following := self.best(found)) is None:
+                break
+            found = following
+        return None
+
+    def best(self, near: _Found | None) -> _Found | None:
+        """The best settings whose peak is within the `bounds` of the plants that have one so far."""
+        plants = self.loops.around([self.loops.systems[plant] for plant in self.bounds])
+        peaks = np.array(list(self.bounds.values()))
         spacing = 0.05
         found = None if near is None else self._least(self._around(near.point, spacing, np.zeros(3)), plants, peaks)
         if found is None:
             spacing, found = 0.12, self._least(self._coarse(), plants, peaks)
-            if found is None or self.is_rough:
-                return found
+            if found is None:
+                return None
             controller = self._responses(found.point[None], np.array([found.ki]), self.loops.frequencies)[0]
             self.transients = Transients.of(self.loops, self.loops.crossover(controller))
             found = found._replace(error=math.inf)
         trail = [found.point]
-        while spacing > FINEST and not self.is_rough and len(trail) < MOST_MOVES:
+        while spacing > FINEST and len(trail) < MOST_MOVES:
             points = self._around(found.point, spacing, found.point - trail[max(len(trail) - 4, 0)])
             other = self._least(points, plants, peaks, found.error) or found
             spacing /= 1 if other.error < (1 - 0.02 * spacing) * found.error else 2.5
             found = other
             trail.append(found.point)
-        return self._eased(found, plants, peaks)
+        return found
 
     def _coarse(self) -> Array:
         """Gains and derivative times on a wide range about those at which the model would ring."""
         at = self.loops.ultimate
         if self.demands.crossover is not None:
             at = min(at, int(np.searchsorted(self.loops.frequencies, self.demands.crossover)))
-        gains = np.arange(-7, 2.6, 0.25) - math.log(max(abs(self.loops.responses[0, at]), 1e-300))
+        gains = np.arange(-7, 2.6, 0.25) - math.log(max(abs(self.loops.response[at]), 1e-300))
         times = np.arange(-2, 3.1, 0.7) - math.log(self.loops.frequencies[at])
         shapes = [times, np.log([FILTER_RATIO, 6, 2])] if self.demands.derivative else [[0], [0]]
         return np.array(list(itertools.product(gains, *shapes)))
@@ -254,7 +218,7 @@ class _Search:
         if self.demands.crossover is None:
             return np.full(len(points), np.inf)
         frequencies, rate = self.loops.frequencies, tustin(np.array([self.demands.crossover]))
-        size = np.interp(math.log(self.demands.crossover), np.log(frequencies), np.log(abs(self.loops.responses[0])))
+        size = np.interp(math.log(self.demands.crossover), np.log(frequencies), np.log(abs(self.loops.response)))
         own = self._direct(points, rate)[:, 0]
         room = np.abs(1 + self.smoothing * rate) ** 2 / math.exp(2 * size) - own.real**2
         return np.where(room > 0, (own.imag + np.sqrt(room.clip(0))) * rate.imag, -1)
@@ -266,7 +230,10 @@ class _Search:
         frequency rules out one range of gains.
         """
         rate = tustin(plants.frequencies)
-        responses, own = self.sign * plants.responses / (1 + self.smoothing * rate), self._direct(points, rate)
+        responses, own = (
+            self.sign * plants.responses[0][..., 0, 0] / (1 + self.smoothing * rate),
+            self._direct(points, rate),
+        )
         centres = -1 / np.where(responses == 0, 1e-100, responses)
         radii = np.abs(centres) / peaks[:, None]
         is_near = (centres.real + radii > own.real.min(axis=0)) & (centres.real - radii < own.real.max(axis=0))
@@ -300,16 +267,11 @@ class _Search:
 
     def _least_of_batch(self, points: Array, ki: Array, plants: Loops, peaks: Array, to_beat: float) -> _Found | None:
         has_integral, controllers = self.demands.integral, self._responses(points, ki, plants.frequencies)
-        quiet = np.flatnonzero(_is_quiet(controllers, self.loops, self.demands))
-        stable = quiet[np.isfinite(self.model.peaks(controllers[quiet], has_integral)[:, 0])]
+        loop, demands = self.loops.alone.closed(controllers, has_integral), self.demands
+        is_quiet = (self.loops.actuator_noise(loop) <= demands.noise) & (loop.exposure[:, 0] <= demands.exposure)
+        stable = np.flatnonzero(is_quiet & loop.is_stable[:, 0])
         responses = self._responses(points[stable], ki[stable], self.transients.frequencies)
         for error, index in sorted(zip(self.transients.load_errors(responses, has_integral), stable, strict=True)):
-            if error < to_beat and (plants.peaks(controllers[index], has_integral) <= peaks * ROUNDING).all():
+            if error < to_beat and (plants.closed(controllers[index], has_integral).peaks <= peaks * ROUNDING).all():
                 return _Found(points[index], float(ki[index]), float(error))
         return None
-
-    def _eased(self, found: _Found, plants: Loops, peaks: Array) -> _Found:
-        """With less integral action than the bound allows, if that rings less."""
-        shares = np.linspace(0.4, 0.96, 15)
-        points = np.tile(found.point, (len(shares), 1))
-        return self._least_of_batch(points, shares * found.ki, plants, peaks, found.error) or found

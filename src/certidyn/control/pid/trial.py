@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from certidyn.control.loop import outside
 from certidyn.control.pid.loops import Loops, Transients
 from certidyn.control.pid.settings import Settings
 from certidyn.data.arrays import Array
@@ -45,7 +46,7 @@ class Trial:
     def of(cls, name: str, settings: Settings, loops: Loops, confidence: float) -> Self:
         dt, has_integral = loops.model.dt, math.isfinite(settings.ti)
         controller = settings.response(loops.frequencies, dt)
-        peaks = loops.peaks(controller, has_integral)
+        peaks, on_model = loops.closed(controller, has_integral).peaks, loops.alone.closed(controller)
         is_stable = np.isfinite(peaks)
         margins = np.where(is_stable[:, None], loops.margins(controller) * [1, 1, 1, dt], [1, 1, 0, 0])
         peak, rise, fall, phase, delay = (_interval(values, confidence) for values in (peaks, *margins.T))
@@ -58,11 +59,11 @@ class Trial:
             phase_margin=phase,
             delay_margin=delay,
             load_error=load_error(settings, loops) if is_stable[0] else math.inf,
-            noise=float(loops.actuator_noise(controller)) if is_stable[0] else math.inf,
+            noise=float(loops.actuator_noise(on_model)) if is_stable[0] else math.inf,
             stable=int(is_stable[1:].sum()),
             drawn=len(peaks) - 1,
             crossover=loops.gain_crossover(controller) / (2 * math.pi * dt),
-            exposure=float(loops.exposure(controller)),
+            exposure=float(on_model.exposure[0]),
         )
 
     @property
@@ -79,5 +80,5 @@ def load_error(settings: Settings, loops: Loops) -> float:
 
 
 def _interval(values: Array, confidence: float) -> Interval:
-    ranked, outside = np.sort(values), int((len(values) - 1) * (1 - confidence) + 1e-9)
-    return Interval(values[0], min(ranked[outside], values[0]), max(ranked[-1 - outside], values[0]))
+    ranked, spare = np.sort(values), outside(len(values) - 1, confidence)
+    return Interval(values[0], min(ranked[spare], values[0]), max(ranked[-1 - spare], values[0]))

@@ -258,7 +258,7 @@ KINDS = (
         "system channels K K_integral setpoint limits grade cost cost_bound reasons margins samples_needed levels "
         "plants",
     ),
-    Kind("Margins", "control.lqr.loop:Margins", "gain_low gain_high phase"),
+    Kind("Margins", "control.loop:Margins", "gain_low gain_high phase"),
     Kind("SafeGain", "control.lqr.safe_gain:SafeGain", "Q R excess"),
     Kind(
         "PID",

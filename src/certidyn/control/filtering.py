@@ -1,10 +1,10 @@
-"""The state estimate that a controller acts on."""
+"""A model as a controller follows it: with its disturbance, and a steady Kalman gain that forgets its start."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from certidyn.control.spectrum import LOWEST, plant_response
+from certidyn.control.spectrum import spare_integrators
 from certidyn.data.arrays import Array
 from certidyn.systems.linear_system import LinearSystem
 
@@ -25,17 +25,6 @@ def with_observer(system: LinearSystem, moved: int) -> LinearSystem:
         core = core.unchecked(A=A)
     observed = core if core.are_states else _with_kalman_gain(core)
     return system if observed is system.core else system.around(observed)
-
-
-def spare_integrators(system: LinearSystem, moved: int) -> int:
-    """How many integrators lie between no movable input and output, or only repeat another."""
-    if not (count := int(np.sum(system.poles == 1))):
-        return 0
-    # Each integrator that shows makes the response ten times larger at a tenth of the frequency.
-    response = plant_response(system, LOWEST * np.array([1, 10]))[0][..., :moved]
-    lower, higher = np.linalg.svd(response, compute_uv=False)
-    shows = higher > 1e-11 * higher[0]
-    return count - int(np.log10(lower[shows] / higher[shows]).clip(0).round().sum())
 
 
 def settled_estimate(system: LinearSystem, measured: Array, inputs: Array) -> Array:
