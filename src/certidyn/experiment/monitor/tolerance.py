@@ -160,7 +160,7 @@ class Tolerance(Criterion):
         return tuple(focus for focus, limit in wanted if limit)
 
     def shortfall(self, result: Result) -> float:
-        certificate, ratios = result.certificate, [self.behaviour_shortfall(result)]
+        certificate, ratios = result.certificate, [one.shortfall() for one in self.targets(result)]
         if self.radius:
             ratios.append(certificate.radius_of(certificate.layout.varying) / self.radius)
         if self.entries or self.parameters:
@@ -169,24 +169,17 @@ class Tolerance(Criterion):
             ratios.append(np.max(errors[..., np.isfinite(limits)] / limits[np.isfinite(limits)]))
         return float(max(ratios))
 
-    def behaviour_shortfall(self, result: Result) -> float:
-        return max((one.shortfall() for one in self.targets(result)), default=0.0)
-
     def misses(self, truth: Result, estimates: Array) -> Array:
         """For a stack of estimates of `truth`'s coefficients, each one's error as a multiple of the tolerance."""
-        ratios = [self.coefficient_misses(truth.certificate, estimates - truth.certificate.estimate)]
+        certificate, errors = truth.certificate, estimates - truth.certificate.estimate
+        ratios = [np.abs(errors / self.entry_limits(certificate)).reshape(len(errors), -1).max(axis=1)]
+        if self.radius:
+            norms = spectral_norm(errors[..., certificate.layout.varying]).reshape(len(errors), -1).max(axis=1)
+            ratios.append(norms / self.radius)
         if targets := self.targets(truth):
             systems = list(map(targets[0].fit.system_with, estimates))
             ratios += [np.array([target.miss(system) for system in systems]) for target in targets]
         return np.max(ratios, axis=0)
-
-    def coefficient_misses(self, certificate: Certificate, errors: Array) -> Array:
-        """Each of a stack of errors as a multiple of the tolerance on the radius, the entries and the parameters."""
-        ratios = np.abs(errors / self.entry_limits(certificate)).reshape(len(errors), -1).max(axis=1)
-        if self.radius:
-            norms = spectral_norm(errors[..., certificate.layout.varying]).reshape(len(errors), -1).max(axis=1)
-            ratios = np.maximum(ratios, norms / self.radius)
-        return np.asarray(ratios)
 
     def entry_limits(self, certificate: Certificate) -> Array:
         """The absolute tolerance of each coefficient; infinite for those that were not chosen."""

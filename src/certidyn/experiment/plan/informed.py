@@ -18,8 +18,7 @@ from certidyn.experiment.information.probe import Probe, Prober, Progress, opera
 from certidyn.experiment.information.rehearsal import channels_of, rehearsed
 from certidyn.experiment.information.rig import Rig, static_feedback
 from certidyn.experiment.monitor.tolerance import Tolerance
-from certidyn.experiment.plan.outlook import Outlook
-from certidyn.experiment.plan.sources import APPROXIMATE, NEVER, Z_90, advice, input_ranges, more_data
+from certidyn.experiment.plan.outlook import APPROXIMATE, NEVER, Z_90, Outlook, advice, input_ranges, more_data
 from certidyn.systems.linear_system import LinearSystem
 
 DRAWS = 4
@@ -55,7 +54,7 @@ def from_information(
         factor = math.exp(Z_90 * math.sqrt(float(logs.var()) + 2 / pilot.rows))
         return 1 / factor, factor if len(logs) > DRAWS / 2 else math.inf
 
-    return Outlook(pilot.channels, "approximate", tuple(notes), forecast, uncertainty=uncertainty)
+    return Outlook(pilot.channels, "approximate", tuple(notes), forecast, uncertainty)
 
 
 def _following(

@@ -1,19 +1,23 @@
-"""Choose, for each question of a plan, between the large-sample forecast and simulation."""
+"""What a plan inverts, and the notes that go with it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from certidyn.data.arrays import Array
+from certidyn.data.notes import Note
 from certidyn.data.trajectory import Channels
-from certidyn.experiment.monitor.goal import rows_needed
-from certidyn.experiment.plan.simulated import FEWEST_RUNS, Simulated, transient_lower_bound
-from certidyn.selection.fit import fit
+from certidyn.estimation.results.result import Result
+from certidyn.estimation.results.text import number
+from certidyn.systems.system import System
 
-SETTLED = 100  # time constants, and rows per term, after which large-sample formulas hold
+NEVER = Note("never", "No amount of such data meets a tolerance.")
+APPROXIMATE = Note("approximate", "The pilot's bound is approximate, so these counts are too.")
+Z_90 = 1.645
 
 
 class Shortfalls(Protocol):
@@ -28,76 +32,50 @@ class Shortfalls(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Outlook:
-    """Without a `forecast`, no amount of data helps and the `notes` say why. `memory` is the slowest time constant.
+    """Without a `forecast`, no amount of data helps and the `notes` say why.
 
-    `uncertainty` gives the factors by which the counts may be off.
+    `uncertainty` gives the factors by which the counts may be off, and the search for them starts at `guess` rows.
     """
 
     channels: Channels
     grade: str
     notes: tuple[str, ...]
     forecast: Shortfalls | None = None
-    simulated: Simulated | None = None
-    memory: float = 1.0
     uncertainty: Callable[[], tuple[float, float] | None] = lambda: None
+    guess: float = 1e4
 
-    @cached_property
-    def necessary(self) -> float:
-        if self.forecast is None:
-            return math.inf
-        stationary, simulated = rows_needed(self.forecast.necessary, 1e4), self.simulated
-        if simulated is None:
-            return stationary
-        radius = simulated.tolerance.radius
-        transient = radius and transient_lower_bound(simulated.study, radius, simulated.confidence)
-        # Without a steady state, the information of a long run overstates that of a short one or understates it.
-        return max(stationary if math.isfinite(self.memory) else 1, transient or 1)
+    @property
+    def shortfalls(self) -> list[Callable[[float], float]]:
+        """The necessary, the expected and the certified one."""
+        forecast = self.forecast
+        return [forecast.necessary, forecast.expected, forecast.certified] if forecast else [lambda _: math.inf] * 3
 
-    def expected(self) -> float:
-        if self.forecast is None:
-            return math.inf
-        rows = rows_needed(self.forecast.expected, 1e4)
-        if self.simulated is None or not self._is_short(rows):
-            return rows
-        return self.simulated.expected(max(self.necessary, rows if math.isfinite(self.memory) else 1))
 
-    def certified(self, expected: float) -> float:
-        if self.forecast is None or math.isinf(expected):
-            return math.inf
-        rows = rows_needed(self.forecast.certified, 1e4) if math.isfinite(self.memory) else expected
-        if self.simulated is None or self.grade != "proven" or not self._is_short(rows / 2):
-            return rows
-        return self.simulated.certified(max(rows, expected))
+@runtime_checkable
+class DestabilisedByInput(Protocol):
+    """A system that a strong input makes unstable, so that one standard deviation of a white input tells the most."""
 
-    def shortfalls(self, rows: int) -> tuple[float, float, float]:
-        """The necessary, expected and certified error after so many rows, as multiples of the tolerance."""
-        forecast, simulated = self.forecast, self.simulated
-        if forecast is None:
-            return math.inf, math.inf, math.inf
-        necessary = forecast.necessary(rows) if math.isfinite(self.memory) else 0.0
-        if simulated is None or not self._is_short(rows):
-            return necessary, forecast.expected(rows), forecast.certified(rows)
-        study, expected = simulated.study, float(simulated.shortfalls([rows])[0])
-        if math.isinf(expected) or self.grade != "proven":
-            return necessary, expected, max(expected, forecast.certified(rows))
-        fits = [
-            fit(study.run(rows + study.model[1].history, seed), study.model[0], **simulated.options)
-            for seed in range(21)
-        ]
-        return necessary, expected, float(np.median([simulated.tolerance.shortfall(result) for result in fits]))
+    def recommended_strength(self, *, input_mean: ArrayLike = 0.0) -> float: ...
 
-    def obstacle(self) -> str:
-        """Why a count is infinite although the model is determined."""
-        if math.isinf(self.memory):
-            return (
-                "Not reached: the plant does not settle, so it has no finite gain or time constant, and a growing pole "
-                "soon hides the others. Run the experiment under stabilising feedback."
-            )
-        return (
-            "Not reached: what the tolerance is about is zero or infinite in this model, so it has no relative error."
-        )
 
-    def _is_short(self, rows: float) -> bool:
-        assert self.simulated is not None
-        scale = max(self.memory, len(self.simulated.study.model[1].terms) / 2)
-        return math.isinf(scale) or (rows < SETTLED * scale and self.simulated.runs(2 * rows) >= FEWEST_RUNS)
+def more_data(pilot: Result) -> Note:
+    rows = pilot.rows * pilot.decimation
+    return Note("more data", f"This is for more data like the pilot's, whose {rows} rows count too.")
+
+
+def input_ranges(pilot: Result) -> Array:
+    return np.reshape([pilot.operating_range[name] for name in pilot.channels.inputs], (-1, 2))
+
+
+def advice(system: System, level: ArrayLike) -> list[str]:
+    """What to say of the input's strength, where stronger inputs learn faster only up to instability."""
+    if not isinstance(system, DestabilisedByInput):
+        return []
+    strength = system.recommended_strength(input_mean=level)
+    if not strength:
+        return ["No white input keeps this system mean-square stable."]
+    if math.isinf(strength):
+        return ["No input strength makes this system unstable, so use the largest that the rig allows."]
+    return [
+        f"Recommended input strength: a standard deviation of {number(strength)}, just below mean-square instability."
+    ]

@@ -8,20 +8,28 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import as_confidence, as_count
 from certidyn.data.errors import InputError
+from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
 from certidyn.experiment.design.design import design_input
 from certidyn.experiment.design.result import Design
+from certidyn.experiment.monitor.goal import rows_needed
 from certidyn.experiment.monitor.tolerance import Tolerance, as_criterion
 from certidyn.experiment.plan.informed import from_information
 from certidyn.experiment.plan.outlook import Outlook
+from certidyn.experiment.plan.regression import from_pilot, from_study, study_of
 from certidyn.experiment.plan.result import Accuracy, Plan
-from certidyn.experiment.plan.sources import from_pilot, from_study, study_of
+from certidyn.experiment.study.study import Study
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
 from certidyn.theory.lower_bounds import controlled_level
 
 MOST_PROBED = 300  # coefficients
+NOT_REACHED = Note(
+    "not reached",
+    "Not reached: what the tolerance is about is zero or infinite in this model, or a growing pole hides it. A plant "
+    "that does not settle has no finite gain or time constant, so test it under stabilising feedback.",
+)
 
 
 def plan(
@@ -57,6 +65,7 @@ def plan(
     demand, confidence = as_criterion(1.0 if tolerance is None else tolerance), as_confidence(confidence)
     if not isinstance(demand, Tolerance):
         raise InputError(f"plan needs a number or a Tolerance, not {demand.describe()}.")
+    study = None
     if structure is None and not _is_for_regression(source, demand, inputs):
         outlook = from_information(source, demand, confidence, inputs, feedback)  # type: ignore[arg-type]
     elif isinstance(source, Result) and inputs is None and feedback is None and structure is None:
@@ -68,12 +77,12 @@ def plan(
     decimation = source.decimation if isinstance(source, Result) else 1
     if samples is not None:
         return _accuracy(outlook, demand, as_count(samples, "samples", 1), decimation)
-    expected = outlook.expected()
-    counts = [min(outlook.necessary, expected), expected, max(outlook.certified(expected), expected)]
+    necessary, expected, certified = (rows_needed(one, outlook.guess) for one in outlook.shortfalls)
+    counts = [min(necessary, expected), expected, max(certified, expected)]
     counts = [count if math.isinf(count) else math.ceil(count) * decimation for count in counts]
     notes = outlook.notes
     if math.isinf(counts[-1]) and outlook.forecast is not None:
-        notes += (outlook.obstacle(),)
+        notes += (NOT_REACHED,)
     return Plan(
         f"{demand.describe()}, with {100 * confidence:g}% confidence",
         necessary=counts[0],
@@ -84,7 +93,7 @@ def plan(
         time_unit=outlook.channels.time_unit,
         notes=notes,
         uncertainty=outlook.uncertainty(),
-        best_possible=_best_possible(outlook, inputs, demand, confidence),
+        best_possible=_best_possible(study, inputs, demand, confidence) if study and outlook.forecast else None,
     )
 
 
@@ -104,26 +113,19 @@ def _is_for_regression(pilot: System | Result, demand: Tolerance, inputs: Any) -
     return certificate.grade == "proven" or certificate.estimate.size > MOST_PROBED
 
 
-def _best_possible(outlook: Outlook, inputs: Any, demand: Tolerance, confidence: float) -> float | None:
+def _best_possible(study: Study, inputs: Any, demand: Tolerance, confidence: float) -> float | None:
     """Theorem 4 of Jedra and Proutiere for the best input of a design's power, adaptive ones included."""
-    if not (isinstance(inputs, Design) and inputs.feedback is None and demand.radius and outlook.simulated):
+    system, (structure, layout) = study.system, study.model
+    if not (isinstance(inputs, Design) and inputs.feedback is None and demand.radius):
         return None
-    study = outlook.simulated.study
-    if (
-        not (isinstance(study.system, LinearSystem) and study.model[0].linear_in == "states")
-        or len(study.model[1].groups) > 1
-    ):
+    if not (isinstance(system, LinearSystem) and structure.linear_in == "states" and len(layout.groups) == 1):
         return None
-    best, rows = (
-        design_input(study.system, power=inputs.power, structure=study.structure),
-        study.model[1].groups[0].targets,
-    )
-    noise = 1 / np.linalg.eigvalsh(np.linalg.pinv(study.system.noise_cov)[np.ix_(rows, rows)])[0].clip(1e-300)
-    return (
-        math.ceil(noise * controlled_level(demand.radius, confidence) / (best.information * (1 + best.gap)))
-        if noise < 1e300
-        else None
-    )
+    targets = layout.groups[0].targets
+    precision = np.linalg.eigvalsh(np.linalg.pinv(system.noise_cov)[np.ix_(targets, targets)])[0]
+    if precision <= 0:
+        return None
+    best = design_input(system, power=inputs.power, structure=study.structure)
+    return math.ceil(controlled_level(demand.radius, confidence) / (precision * best.information * (1 + best.gap)))
 
 
 def _accuracy(outlook: Outlook, demand: Tolerance, samples: int, decimation: int) -> Accuracy:
@@ -132,5 +134,6 @@ def _accuracy(outlook: Outlook, demand: Tolerance, samples: int, decimation: int
     sizes |= {f"error of {name}": size for name, size in (demand.entries or {}).items()}
     asked = {name: size for name, size in sizes.items() if size}
     measure, size = next(iter(asked.items())) if len(asked) == 1 else ("error as a multiple of the tolerance", 1.0)
-    necessary, expected, certified = (size * ratio for ratio in outlook.shortfalls(max(samples // decimation, 1)))
-    return Accuracy(measure, samples, min(necessary, expected), expected, certified, outlook.grade, outlook.notes)
+    necessary, expected, certified = (size * one(max(samples // decimation, 1)) for one in outlook.shortfalls)
+    errors = min(necessary, expected), expected, max(certified, expected)
+    return Accuracy(measure, samples, *errors, outlook.grade, outlook.notes)
