@@ -34,7 +34,7 @@ def best_prbs(trials: Trials, scale: float) -> Tried:
 def step_test(trials: Trials) -> Tried:
     """Each signal in turn goes up and then down, and waits each time until the plant has settled."""
     signals, hold = len(trials.sizes), trials.limits.hold
-    settling = np.median([_settling(one.moving[:, : len(trials.rig.channels.measured)]) for one in trials.pulses])
+    settling = _settling(trials.moving[:, : len(trials.rig.channels.measured)])
     length = hold * math.ceil(min(settling, trials.rows / (2 * signals)) / hold)
     return trials.tried(np.repeat(np.kron(np.diag(trials.sizes), [[1], [-1]]), length, axis=0))
 

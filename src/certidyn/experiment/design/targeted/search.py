@@ -1,4 +1,4 @@
-"""Choose among square waves, the usual test signals and shaped periods, by trying each on the plausible systems."""
+"""Choose among square waves, the usual test signals and shaped periods, by trying each on a fit's rival forms."""
 
 import math
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ from certidyn.experiment.monitor.tolerance import Tolerance
 from certidyn.experiment.signals import prbs
 from certidyn.systems.linear_system import LinearSystem
 
-DRAWS, RIVAL_DRAWS = 4, 10
+DRAWS = 10  # systems whose responses must keep the limits too
 FEWEST_SCALES, MOST_SCALES = 32, 128  # time scales over which signals are tried, for a large model and for a small one
 FEWEST_ROWS, MOST_ROWS = 256, 2**16
 MOST_SHAPED, MOST_SHAPED_VALUES = 1024, 2 * 10**5  # values in a period, and sensitivities to all of them
@@ -148,10 +148,7 @@ class Search:
 
     @cached_property
     def _probes(self) -> list[Probe]:
-        count = min(self._prober.affordable, RIVAL_DRAWS if len(self._prober.forms) > 1 else DRAWS)
-        probes = [probe for probe in self._prober.draws(count if count > 1 else 0) if self.rig.holds(probe.system)]
-        if len(probes) < count:  # some draws grow, or lack the tolerance's quantities
-            probes += [probe for probe in self._prober.estimates[:2] if self.rig.holds(probe.system)]
+        probes = [probe for probe in self._prober.estimates if self.rig.holds(probe.system)]
         runs_away = (
             not probes
             if self.controller
@@ -172,7 +169,8 @@ class Search:
         wanted = max(scales * self.scale, FEWEST_ROWS, scales * limits.hold, 4 * lowest, 16 * ramp)
         rows = int(min(wanted, limits.steps or math.inf, max(MOST_ROWS, 8 * limits.hold)))
         reach = stopping_reach(self.pilot, self.pilot.certificate.confidence)
-        return Trials(self._probes, self.rig, self._allowed, self._centre, self._sizes, rows, reach)
+        drawn = [system for system in self.linear.sample(DRAWS, rng=0) if self.rig.holds(system)]
+        return Trials(self._probes, drawn, self.rig, self._allowed, self._centre, self._sizes, rows, reach)
 
     def _shaped(self, trials: Trials, start: Tried, rows: float) -> list[Tried]:
         """Periods from about the `rows` of the test down, by factors of 3."""

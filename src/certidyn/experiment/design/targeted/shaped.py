@@ -34,14 +34,14 @@ def shaped(trials: Trials, start: Array, count: int, hold: int, broadband: float
     def criterion(information: Array, exponent: float) -> tuple[float, Array]:
         """Less the mean logarithm of the largest variance, and its gradient."""
         value, gradient = 0.0, np.zeros(information.shape)
-        for probe, matrix, slope in zip(probes, information, gradient, strict=True):
+        for probe, weight, matrix, slope in zip(probes, trials.weights, information, gradient, strict=True):
             own = probe.predictor.form.size
             weighted = probe.weighted(trials.rows * matrix[:own, :own])
             variances = np.abs(np.einsum("kp,pk->k", probe.slopes, weighted)) @ probe.groups * probe.widths**2
             largest, shares = soft_maximum(variances + 1e-300, exponent)
-            value -= math.log(largest)
+            value -= weight * math.log(largest)
             slope[:own, :own] = weighted * (probe.groups @ (shares * probe.widths**2)) @ weighted.T * trials.rows
-        return value / len(probes), gradient / len(probes)
+        return value, gradient * trials.weights[:, None, None]
 
     stacked = gains.reshape(*gains.shape[:2], -1, len(trials.sizes))
     grid = Grid(count, lines, stacked, np.zeros(0), _response(trials.watched, period))

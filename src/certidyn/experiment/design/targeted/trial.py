@@ -1,7 +1,9 @@
-"""Try test signals on the plausible systems. They are linear, so a few pulse responses serve for every signal."""
+"""Try test signals on a fit's rival forms. They are linear, so a few pulse responses serve for every signal."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy
@@ -11,12 +13,11 @@ from certidyn.experiment.design.limits import Limits, lines_within, rooms_about,
 from certidyn.experiment.design.waveform import analyse, synthesise
 from certidyn.experiment.information.probe import Probe
 from certidyn.experiment.information.rig import Rig
+from certidyn.systems.linear_system import LinearSystem
 
 NOISY_ROWS = 2000
 MOST_VALUES = 3 * 10**6  # in the pulse responses of all probes, which are averaged over blocks of rows to keep to it
 LONG_RUN_SHARE = 0.15  # of a score, so that a signal goes on informing if the pilot was too hopeful
-# A signal is also scored on narrower bounds, such as those of a single look, so that it suits no one length alone.
-REACHES = (1, 0.85, 0.72)
 NEVER = 1e15  # rows
 
 
@@ -26,45 +27,50 @@ class Pulses:
 
     `informing` is the change of its sensitivities after a unit pulse of each signal, (signals, outputs, coordinates,
     blocks), and `resting` is what they are without one. `each_row` is the information that the noise itself gives.
-    `moving` is, row by row, the pulse response of the measurements, the manipulated inputs and the steps of those
-    inputs, and `noise` has their deviations.
     """
 
     probe: Probe
     informing: Array
     resting: Array
     each_row: Array
-    moving: Array
-    noise: Array
 
     @classmethod
     def of(cls, probe: Probe, rig: Rig, sizes: Array, rows: int, block: int) -> "Pulses":
-        """`sizes` says about how far each signal will move, which keeps rounding errors small."""
+        resting, pulses, noise = _answers(lambda *test: probe.sensitivities(rig.run(probe.system, *test)), sizes, rows)
+        steps = block_means(np.cumsum(np.moveaxis(pulses, -1, 0), axis=0), block)
+        informing, table = np.moveaxis(np.diff(steps, axis=0, prepend=0), 0, -1), noise.reshape(-1, noise.shape[-1])
+        return cls(probe, informing, block_means(resting, block), table.T @ table / len(noise))
 
-        def played(signal: Array, rng: np.random.Generator | None = None) -> tuple[Array, Array]:
-            run = rig.run(probe.system, signal, rng)
-            inputs = run.drive[:, : len(rig.channels.manipulated)]
-            steps = np.diff(inputs, axis=0, prepend=rig.level[None, : inputs.shape[1]])
-            return probe.sensitivities(run), np.hstack([run.measured, inputs, steps])[-len(signal) :]
 
-        resting, levels = played(np.zeros((rows, len(sizes))))
-        informing, moving = [], []
-        for pulse, size in zip(np.diag(sizes), sizes, strict=True):
-            sensitivities, moved = played(np.outer(np.arange(rows) == 0, pulse))
-            steps = block_means(np.cumsum(sensitivities - resting, axis=0), block)
-            informing.append(np.moveaxis(np.diff(steps, axis=0, prepend=0), 0, -1) / size)
-            moving.append((moved - levels).T / size)
-        noisy, shaken = played(np.zeros((min(rows, NOISY_ROWS), len(sizes))), np.random.default_rng(0))
-        table = (noisy - resting[: len(noisy)]).reshape(-1, noisy.shape[-1])
-        each_row, noise = table.T @ table / len(noisy), (shaken - levels[: len(shaken)]).std(axis=0)
-        return cls(probe, np.array(informing), block_means(resting, block), each_row, np.array(moving), noise)
+def movements(system: LinearSystem, rig: Rig, sizes: Array, rows: int) -> tuple[Array, Array]:
+    """The pulse response of the measurements, the manipulated inputs and their steps, and the size of their noise."""
+
+    def moved(signal: Array, rng: np.random.Generator | None) -> Array:
+        run = rig.run(system, signal, rng)
+        inputs = run.drive[:, : len(rig.channels.manipulated)]
+        steps = np.diff(inputs, axis=0, prepend=rig.level[None, : inputs.shape[1]])
+        return np.hstack([run.measured, inputs, steps])[-len(signal) :]
+
+    _, pulses, noise = _answers(moved, sizes, rows)
+    return pulses, noise.std(axis=0)
+
+
+def _answers(play: Callable[[Array, Any], Array], sizes: Array, rows: int) -> tuple[Array, Array, Array]:
+    """Something linear in a test: at rest, its change by a unit pulse, (signals, ..., rows), and its change by noise.
+
+    `sizes` says about how far each signal will move, which keeps rounding errors small.
+    """
+    resting, first = play(np.zeros((rows, len(sizes))), None), np.arange(rows) == 0
+    pulses = [(play(np.outer(first, pulse), None) - resting) / pulse.sum() for pulse in np.diag(sizes)]
+    noisy = play(np.zeros((min(rows, NOISY_ROWS), len(sizes))), np.random.default_rng(0))
+    return resting, np.moveaxis(pulses, 1, -1), noisy - resting[: len(noisy)]
 
 
 @dataclass(frozen=True, eq=False)
 class Tried:
     """One period of a signal's `moves` at their largest allowed size, and the `rows` until it meets the tolerance.
 
-    A lower `score` is better. Both are means over the plausible systems, on a logarithmic scale.
+    A lower `score` is better. Both are weighted means over the rival forms, on a logarithmic scale.
     """
 
     moves: Array
@@ -76,16 +82,27 @@ class Trials:
     """Judges signals over so many `rows`, by bounds that reach `reach` standard errors.
 
     `centre` holds the measurements and then the manipulated inputs at rest, about which the limits leave room.
-    `limits` are those on the signal itself, and `watched` is the pulse response of all else, in units of its room.
+    `limits` are those on the signal itself, and `watched` is the pulse response of all else in units of its room,
+    in the first probe and in the `drawn` systems.
     """
 
     def __init__(
-        self, probes: list[Probe], rig: Rig, limits: Limits, centre: Array, sizes: Array, rows: int, reach: float
+        self,
+        probes: list[Probe],
+        drawn: list[LinearSystem],
+        rig: Rig,
+        limits: Limits,
+        centre: Array,
+        sizes: Array,
+        rows: int,
+        reach: float,
     ) -> None:
         self.rig, self.sizes, self.rows, self.reach = rig, sizes, rows, reach
         each = sum(probe.predictor.form.size for probe in probes) * len(sizes) * len(rig.channels.measured)
         self.block = min(math.ceil(each * rows / MOST_VALUES), max(rows // 64, 1))
         self.pulses = [Pulses.of(probe, rig, sizes, rows, self.block) for probe in probes]
+        self.weights = np.array([probe.predictor.weight for probe in probes])
+        self.weights /= self.weights.sum()
         self._length = scipy.fft.next_fast_len(2 * rows // self.block, True)
         self._informing = [scipy.fft.rfft(one.informing, self._length) for one in self.pulses]
 
@@ -94,11 +111,13 @@ class Trials:
         ranges = np.vstack([limits.outputs, actuators + (unbounded if rig.controller is None else 0)])
         free = {"inputs": np.tile(unbounded, (len(sizes), 1)), "operating_point": None, "rate": np.inf * sizes}
         self.limits = limits if rig.controller is None else replace(limits, **free)  # type: ignore[arg-type]
-        inputs, noise = rig.channels.manipulated, np.median([one.noise for one in self.pulses], axis=0)
+        self.moving, noise = movements(probes[0].system, rig, sizes, rows)
+        inputs = rig.channels.manipulated
         names = (*rig.channels.measured, *inputs, *(f"the move of {name}" for name in inputs))
         rooms = rooms_about(np.append(centre, np.zeros(len(inputs))), ranges, noise, names)
         kept = np.isfinite(rooms)
-        self.watched = np.concatenate([one.moving[:, kept] / rooms[kept, None] for one in self.pulses], axis=1)
+        moving = [self.moving, *(movements(system, rig, sizes, rows)[0] for system in drawn if kept.any())]
+        self.watched = np.concatenate([one[:, kept] / rooms[kept, None] for one in moving], axis=1)
 
     def tried(self, moves: Array) -> Tried:
         """For one period of any size and spectrum, whose values each last a whole number of holds."""
@@ -115,12 +134,10 @@ class Trials:
             moved = scipy.fft.irfft(np.einsum("sf,sopf->opf", spectrum, informing), self._length)
             sensitivities = np.moveaxis(moved[..., : len(pulses.resting)], -1, 0) + pulses.resting
             progress.append(pulses.probe.progress(sensitivities, pulses.each_row, self.block))
-        counts = np.log(
-            np.minimum([[one.rows_until(self.reach * share) for share in REACHES] for one in progress], NEVER)
-        )
-        errors = np.log(np.minimum([one.error(self.rows) for one in progress], NEVER))
-        rows = math.exp(counts[:, 0].mean()) if np.median(counts[:, 0]) < math.log(NEVER) else math.inf
-        score = float(counts.mean() + 2 * LONG_RUN_SHARE * errors.mean())
+        outcomes = [(one.rows_until(self.reach), one.error(self.rows)) for one in progress]
+        count, error = self.weights @ np.log(np.minimum(outcomes, NEVER))
+        is_reached = self.weights @ [rows < NEVER for rows, _ in outcomes] > 0.5
+        rows, score = math.exp(count) if is_reached else math.inf, float(count + 2 * LONG_RUN_SHARE * error)
         return Tried(np.repeat(values / excess, hold, axis=0), rows, score)
 
     def _in_band(self, values: Array) -> Array:
