@@ -11,6 +11,8 @@ from ordinary_plants import Plant, experiment, random_input
 from support import white_run
 
 import certidyn as cd
+from certidyn.control import spectrum
+from certidyn.control.loop import ClosedLoop, Feedback, Plants
 from certidyn.control.lqr.loop import gain_loop
 from certidyn.control.responses import step_responses
 from certidyn.data.notes import with_code
@@ -67,6 +69,19 @@ def test_stability_on_another_form_agrees_with_the_poles_of_the_whole_loop():
             found.append(loop.around([plant]).is_stable[0])
             assert found[-1] == (closed_radius(controller, plant) < 1)
     assert 5 < sum(found) < 25
+
+
+def test_two_loops_closed_together_have_the_poles_and_the_peak_of_python_control():
+    plant = cd.LinearSystem(np.diag([0.9, 0.7]), [[0.1, 0.08], [-0.1, 0.3]], np.eye(2))
+    plants, sizes = Plants.of(plant), np.array([0.1, 0.5, 20])
+    summing = spectrum.difference(plants.frequencies)
+    loop = ClosedLoop(plants, Feedback(np.multiply.outer(np.outer(sizes, 1 / summing), np.eye(2)), summing**2))
+    assert loop.is_stable[:, 0].tolist() == [True, True, False]
+    for size, peak in zip(sizes, loop.peaks[:, 0], strict=True):
+        law = control.ss(np.eye(2), np.eye(2), size * np.eye(2), size * np.eye(2), 1)
+        sensitivity = control.feedback(control.ss([], [], [], np.eye(2), 1), law * plant.to_control())
+        gains = np.linalg.norm(sensitivity(np.exp(1j * plants.frequencies)), 2, axis=(0, 1))
+        assert peak == pytest.approx(gains.max() if np.abs(sensitivity.poles()).max() < 1 else np.inf)
 
 
 def test_two_samples_of_dead_time_in_a_measured_state_do_not_go_unseen():

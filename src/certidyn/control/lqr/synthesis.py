@@ -27,6 +27,7 @@ from certidyn.guarantees.ellipsoid import Ellipsoid, EllipsoidSet
 from certidyn.regression.layout import Layout
 from certidyn.systems.lagged import shift_register
 from certidyn.systems.linear_system import LinearSystem
+from certidyn.systems.switching import SwitchingSystem
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,7 @@ class Synthesis:
 
     def nominal(self, K: Array | None = None) -> GainSolution | None:
         """The certainty-equivalent gain, or the cost of a given one; None if the loop is then unstable."""
-        if self.system.modes:
+        if isinstance(self.system, SwitchingSystem):
             solution = coupled.optimal(self.stages, self.system.transition, K)
             if solution is None:
                 return None
@@ -134,7 +135,7 @@ class Synthesis:
             scaled = [stage.shrunk(shrink).in_units(units) for stage in stages]
             ratio = units[: stages[0].size] / units[stages[0].size :, None]
             given = None if K is None else K * ratio
-            if self.system.modes:
+            if isinstance(self.system, SwitchingSystem):
                 solution = coupled.guaranteed(
                     scaled, self.system.transition, shrink * self._widths, given, refine=refine
                 )
@@ -231,7 +232,7 @@ class Synthesis:
 
     @cached_property
     def _widths(self) -> Array:
-        assert self.fit is not None
+        assert self.fit is not None and isinstance(self.system, SwitchingSystem)
         bounds, own = self.fit.certificate.transition, self.system.transition
         return np.ones(own.shape) if bounds is None else np.maximum(bounds.high - own, own - bounds.low)
 

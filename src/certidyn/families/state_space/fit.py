@@ -15,7 +15,6 @@ from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Section, Text
-from certidyn.families.state_space.drift import DriftProblem
 from certidyn.families.state_space.innovations import Units, caveats, check_innovations
 from certidyn.families.state_space.order_search import (
     SEARCH_ROWS,
@@ -77,7 +76,7 @@ class StateSpaceFit:
     def structure(self) -> StateSpace:
         problem, model = self.choice[:2]
         focus: Focus = "simulation" if problem.goal == "simulation" else "prediction"
-        return replace(self.stated, order=model.order - problem.drifts(), delay=problem.signals.delays, focus=focus)
+        return replace(self.stated, order=model.order - problem.drifts, delay=problem.signals.delays, focus=focus)
 
     @cached_property
     def plain_system(self) -> LinearSystem:
@@ -95,7 +94,7 @@ class StateSpaceFit:
         """`undetermined` holds any reasons why the data determines no model at all."""
         (problem, model), structure, channels = self.choice[:2], self.structure, self.runs[0].channels
         signals, simulates, filtered = problem.signals, problem.goal == "simulation", with_gain(problem, model)
-        layout, units = structure.layout(channels), units_of(signals, model, problem.drifts())
+        layout, units = structure.layout(channels), units_of(signals, model, problem.drifts)
         checks = check_innovations(filtered, signals, channels.measured)
         robust = simulates or not all(check.passed for check in checks)
         local, doubts = self._local(robust=robust), caveats(signals, self.options)
@@ -113,7 +112,7 @@ class StateSpaceFit:
         )
         if undetermined or (self.stated.order and not local.is_determined):
             certificate = certificate.without_bound(*undetermined or [SURPLUS])
-        coefficients = Units(signals, model.order, drifts=problem.drifts()).coefficients(filtered.theta)
+        coefficients = Units(signals, model.order, drifts=problem.drifts).coefficients(filtered.theta)
         source = Source(tuple(self.runs), partial(_refit, structure, coefficients))
         system = system_of(structure, filtered, signals, channels)
         return FilterResult(structure, system, certificate, channels, len(signals), source, notes)
@@ -129,7 +128,7 @@ class StateSpaceFit:
 
     def _spread(self, filtered: FilterModel, local: Linearisation) -> Spread:
         (problem, model), channels = self.choice[:2], self.runs[0].channels
-        known, units = self.structure.layout(channels).known, units_of(problem.signals, model, problem.drifts())
+        known, units = self.structure.layout(channels).known, units_of(problem.signals, model, problem.drifts)
         estimate = np.where(np.isnan(known), units.coefficients(filtered.theta), known)
         freedom = max(len(problem.signals) - len(local.score) // len(channels.measured), 1)
         deviations = units.changes(local.deviations(robust=len(local.batches) > 1))
@@ -178,10 +177,9 @@ def _refit(structure: StateSpace, coefficients: Array, runs: Sequence[Trajectory
     channels, order = runs[0].channels, structure.order or 1
     needed = parameter_count(order, channels) // len(channels.measured) + order
     signals = Signals.of(runs, structure.delays(channels) or (), structure.offset, needed).sample(50_000)
-    problem = (DriftProblem if structure.drift else FilterProblem)(
-        signals, structure.focus or "prediction", structure.stable
-    )
-    units = Units(signals, order + problem.drifts(), drifts=problem.drifts())
+    drifts = structure.drift * len(channels.measured)
+    problem = FilterProblem(signals, structure.focus or "prediction", structure.stable, drifts)
+    units = Units(signals, order + drifts, drifts=drifts)
     model = problem.refine(
         problem.start(units.standardised(coefficients)), 10 if len(signals) < 5000 else 3, roughly=True
     )

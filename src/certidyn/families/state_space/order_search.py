@@ -24,6 +24,7 @@ UNEXPLAINED = 0.3  # a log determinant this far above a long ARX model's keeps t
 MEMORY_CHARGE = 10  # in parameters: such a predictor fits a level with its initial state, and makes a poor observer
 MOST_COMPLETED = 2
 RACED, RACE_ITERATIONS, SEARCH_ITERATIONS = 2, 2, 20
+DRIFT_GAINS = (0.03, 0.3)  # first guesses of the Kalman gain of a drift
 IDLE = 0.5  # in deviance
 RIVAL = 10.0  # in deviance: an order that stays further above the best is no rival
 
@@ -70,16 +71,17 @@ def warmup_rows(order: int, signals: Signals) -> int:
 class OrderSearch:
     """Searches the `order` given, or else those from `lowest` up. A long record is searched on a sample of its rows."""
 
-    def __init__(self, signals: Signals, order: int | None, lowest: int, stable: bool) -> None:
-        self.signals, self.stable = signals, stable
-        outputs, self.whole = signals.outputs.shape[1], FilterProblem(signals, "prediction", stable)
+    def __init__(self, signals: Signals, order: int | None, lowest: int, stable: bool, drift: bool = False) -> None:
+        self.signals, outputs = signals, signals.outputs.shape[1]
+        self.whole = FilterProblem(signals, "prediction", stable, drift * outputs)
         self.subspace = SubspaceModels(signals, order or lowest)
         most = min(len(signals) * outputs // ROWS_PER_PARAMETER, MOST_PARAMETERS)
         self.usual = max(USUAL_ORDERS, lowest + 4, outputs + 4)
         top = min(max(self.usual, MOST_ORDER), self.subspace.largest_order)
         sizes = [size for size in range(lowest + 1, top + 1) if size <= self.usual or not size % 2]
-        self.allowed = [order] if order else [lowest, *(size for size in sizes if self.whole.parameters(size) <= most)]
-        work = outputs * self.whole.parameters(order or max(outputs, 4)) ** 2
+        sizes = [size for size in sizes if self.whole.parameters(size + self.whole.drifts) <= most]
+        self.allowed = [order] if order else [lowest, *sizes]
+        work = outputs * self.whole.parameters((order or max(outputs, 4)) + self.whole.drifts) ** 2
         self.sample = signals.sample(int(np.clip(SEARCH_WORK / work, 2000, SEARCH_ROWS)))
 
     @cached_property
@@ -103,10 +105,12 @@ class OrderSearch:
 
     def starts(self, order: int, previous: FilterModel | None) -> Iterable[Array]:
         """First guesses for an order, given the model of the order below."""
-        return [
-            *self.subspace.models(order),
-            *(_extended(previous) if previous and previous.order == order - 1 else []),
-        ]
+        starts, drifts = self.subspace.models(order), self.whole.drifts
+        if drifts:
+            starts = [_with_drift(plant, order, gain) for plant in starts for gain in DRIFT_GAINS]
+        if previous is not None and previous.order == order + drifts - 1:
+            starts.append(_extended(previous, order - 1))
+        return starts
 
     @cached_property
     def _predictors(self) -> list[OrderChoice]:
@@ -195,14 +199,20 @@ def _is_exact(model: FilterModel) -> bool:
     return model.error < 30 * NOISE_FLOOR
 
 
-def _extended(model: FilterModel | None) -> list[Array]:
-    """The model with one more state, which every signal drives and no output shows yet."""
-    if model is None:
-        return []
-    order = model.order
-    theta = np.insert(np.insert(model.theta, order, 0.0, axis=0), 1 + order, 0.0, axis=1)
-    theta[order, 1:] = 0.3 * np.cos(np.arange(1, theta.shape[1]))
-    theta[order, 1 : 2 + order] = 0.7 * np.eye(order + 1)[-1]
-    outputs = len(model.covariance)
-    theta[order, -outputs:] *= model.theta[:order, -outputs:].any()
-    return [theta]
+def _extended(model: FilterModel, own: int) -> Array:
+    """The model with one more state after the plant's `own`, which every signal drives and no output shows yet."""
+    theta, outputs = np.insert(np.insert(model.theta, own, 0.0, axis=0), 1 + own, 0.0, axis=1), len(model.covariance)
+    theta[own, 1:] = 0.3 * np.cos(np.arange(1, theta.shape[1]))
+    theta[own, 1 : 2 + model.order] = 0.7 * np.eye(model.order + 1)[own]
+    theta[own, -outputs:] *= model.theta[:own, -outputs:].any()
+    return theta
+
+
+def _with_drift(plant: Array, order: int, gain: float) -> Array:
+    """The plant with a random walk on each output, which takes over its level and its Kalman gain."""
+    outputs = len(plant) - order
+    theta = np.insert(np.insert(plant, [order] * outputs, 0, axis=0), [1 + order] * outputs, 0, axis=1)
+    theta[order:, 1 + order : 1 + order + outputs] = np.tile(np.eye(outputs), (2, 1))
+    theta[:order, -outputs:], theta[order:-outputs, -outputs:] = 0, gain * np.eye(outputs)
+    theta[-outputs:, 0] = 0
+    return theta

@@ -66,21 +66,18 @@ class FilterProblem(Predictor[FilterModel]):
     """What to minimise, over which entries.
 
     "prediction" is maximum likelihood, and "simulation" holds K at zero. "gain" moves K alone, and "states" is
-    maximum likelihood with C = I.
+    maximum likelihood with C = I. The last `drifts` states are random walks, which no change of basis moves.
     """
 
     signals: Signals
     goal: Literal["prediction", "simulation", "gain", "states"]
     stable: bool = False
-
-    def drifts(self) -> int:
-        """How many of the last states are random walks, which keep their place in every change of basis."""
-        return 0
+    drifts: int = 0
 
     def free(self, order: int) -> Array:
         """Which entries of theta move."""
         outputs = self.signals.outputs.shape[1]
-        free = np.isnan(known_entries(order, self.signals.delays, outputs, self.signals.offset, self.drifts()))
+        free = np.isnan(known_entries(order, self.signals.delays, outputs, self.signals.offset, self.drifts))
         if self.goal == "simulation":
             free[:, -outputs:] = False
         elif self.goal == "gain":
@@ -91,11 +88,8 @@ class FilterProblem(Predictor[FilterModel]):
 
     def parameters(self, order: int) -> int:
         """How many numbers the data must determine, the initial states aside."""
-        basis = (
-            (order - self.drifts())
-            * (order - self.drifts() + self.signals.offset)
-            * (self.goal in ("prediction", "simulation"))
-        )
+        own = order - self.drifts
+        basis = own * (own + self.signals.offset) if self.goal in ("prediction", "simulation") else 0
         return int(self.free(order).sum()) - basis
 
     def start(self, theta: Array) -> FilterModel:
@@ -105,8 +99,8 @@ class FilterProblem(Predictor[FilterModel]):
         if self.goal == "simulation":
             theta[:order, -outputs:] = 0
         loop = _loop(theta, order)
-        if self.drifts():
-            own = order - self.drifts()
+        if self.drifts:
+            own = order - self.drifts
             if _radius(loop) > 1:
                 theta[:own, 1 : 1 + own] = _within(theta[:own, 1 : 1 + own], 1 - 1 / len(self.signals), reflect=True)
             return self.normalised(self.evaluate(theta))
@@ -127,7 +121,7 @@ class FilterProblem(Predictor[FilterModel]):
         """The same model, in a basis in which the states are uncorrelated with unit variance, if the basis is free."""
         if not np.isfinite(model.cost):
             return model
-        theta, order = model.theta.copy(), model.order - self.drifts()
+        theta, order = model.theta.copy(), model.order - self.drifts
         if self.goal in ("prediction", "simulation"):
             mean = model.states[:, :order].mean(axis=0) * self.signals.offset
             centred = model.states[:, :order] - mean
@@ -151,7 +145,7 @@ class FilterProblem(Predictor[FilterModel]):
             return refused
         theta = theta.copy()
         if self.goal != "gain" and (self.stable or self.goal == "simulation"):
-            own = order - self.drifts()
+            own = order - self.drifts
             theta[:own, 1 : 1 + own] = _within(theta[:own, 1 : 1 + own], LARGEST_POLE)
         loop = _loop(theta, order)
         radius = _radius(loop)
@@ -224,7 +218,7 @@ class FilterProblem(Predictor[FilterModel]):
         return replace(self, signals=signals)
 
     def _directions(self, model: FilterModel, for_bounds: bool) -> Array:
-        theta, order, free = model.theta, model.order - self.drifts(), self.free(model.order)
+        theta, order, free = model.theta, model.order - self.drifts, self.free(model.order)
         tangent = np.empty((0, free.sum()))
         if self.goal in ("prediction", "simulation"):
             # The change of basis x + E [1, x] adds E [1, x'] to the state rows, and takes E [1, x] from their x.

@@ -16,7 +16,6 @@ from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import DECISIVE, Rival
 from certidyn.families.arx.fit import NO_DIRECT_TERM
 from certidyn.families.arx.structure import ARX
-from certidyn.families.state_space.drift import DriftSearch
 from certidyn.families.state_space.fit import StateSpaceFit
 from certidyn.families.state_space.order_search import SEARCH_ROWS, OrderChoice, OrderSearch
 from certidyn.families.state_space.signals import Signals
@@ -81,9 +80,10 @@ class StateSpaceRivals:
 
     def _search(self, delays: tuple[int, ...]) -> OrderSearch:
         if delays not in self._by_delays:
-            structure, kind = self.structure, DriftSearch if self.structure.drift else OrderSearch
+            structure = self.structure
             signals = Signals.of(self.runs, delays, structure.offset)
-            search = self._by_delays[delays] = kind(signals, structure.order, self.lowest_order, structure.stable)
+            search = OrderSearch(signals, structure.order, self.lowest_order, structure.stable, structure.drift)
+            self._by_delays[delays] = search
             if search.allowed[0] > search.subspace.largest_order:
                 raise InputError(
                     f"Runs of about {signals.typical_length} rows are too short for order {search.allowed[0]}. "
