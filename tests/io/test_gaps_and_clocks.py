@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reading_paths import assert_all_agree
+from reading_paths import assert_all_agree, whole_runs
 from scipy.signal import lfilter
 from support import run_cli
 
@@ -175,6 +175,26 @@ def test_files_that_follow_each_other_are_one_run(saved, both, clean):
     assert_is(cd.scan(paths, **COLUMNS).sample()[0][0], clean)
     assert_is(*cd.read(paths, **COLUMNS, resample=True), clean)
     assert_allclose(cd.read(paths, **COLUMNS, decimate=8)[0].outputs, run.decimate(8).outputs)
+
+
+@pytest.mark.parametrize("options", [{}, {"resample": True}, {"decimate": 3}], ids=str)
+def test_a_scan_joins_files_that_are_longer_than_its_sample(saved, clean, options):
+    paths = [
+        saved(clean[first:end], f"{first}.csv") for first, end in [(700, 1000), (0, 350), (1000, 1400), (200, 700)]
+    ]
+    logs, whole = cd.scan(paths, chunk_rows=100, **COLUMNS, **options), cd.read(saved(clean), **COLUMNS, **options)
+    streamed, expected = (cd.fit(data, cd.ARX(2, 2, 1)) for data in (logs, whole))
+    assert not logs.sample()[1] and streamed.rows == expected.rows
+    assert_allclose(streamed.gain.value, expected.gain.value)
+    assert any("150 row(s) that overlap count once" in note for note in streamed.notes)
+
+
+def test_a_scan_keeps_other_files_apart(saved, clean):
+    for shift, parts in ((0, 2), (1390, 1), (1411, 1)):
+        paths = saved(clean, "a.csv"), saved(clean.assign(t=T + shift), "b.csv")
+        logs = cd.scan(paths, chunk_rows=500, **COLUMNS)
+        runs = whole_runs(window for part in logs.parts for window in part.windows())
+        assert (len(logs.parts), [len(run) for run in runs]) == (parts, [1400, 1400])
 
 
 def test_other_files_stay_apart(clean):

@@ -9,7 +9,7 @@ from certidyn.io.formats.sources import open_logs, source_items
 from certidyn.io.logs.description import Description
 from certidyn.io.logs.like import Like
 from certidyn.io.logs.request import Request, file_options
-from certidyn.io.logs.whole import read_logs
+from certidyn.io.logs.series import read_logs
 from certidyn.io.parsing.filters import Moment
 from certidyn.io.parsing.selection import Key, Keys
 

@@ -9,7 +9,7 @@ from typing import IO
 
 from certidyn.data.errors import InputError
 
-BLOCK = 1 << 20  # bytes
+BLOCK = 1 << 18  # bytes
 FREE_EXPANSION = 100_000_000  # bytes to which any compressed file may expand
 MOST_EXPANSION = 200  # times its own size, past that. Logs of constant channels reach about 50, and deflate 1,000
 MAX_LOADED_BYTES = 2_000_000_000  # for the formats that are loaded whole

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from certidyn.data.errors import InputError
-from certidyn.io.formats.compressed import BLOCK, blocks
+from certidyn.io.formats.compressed import blocks
 from certidyn.io.formats.options import option
 
 MAX_LINE = 1_000_000  # characters
@@ -37,10 +37,10 @@ class LineDecoder:
         return whole[:end]
 
 
-def file_texts(path: Path, label: str, encoding: str, size: int = BLOCK) -> Generator[str, None, None]:
-    """The text of a file in whole lines, about so many bytes at a time. Only the last may lack a line end."""
+def file_texts(path: Path, label: str, encoding: str) -> Generator[str, None, None]:
+    """The text of a file in whole lines, a block at a time. Only the last may lack a line end."""
     decoder = LineDecoder(label, encoding)
-    with closing(blocks(path, label, size)) as content:
+    with closing(blocks(path, label)) as content:
         for block in content:
             yield decoder.decode(block)
     yield decoder.decode(b"", last=True) + decoder.unfinished

@@ -77,7 +77,7 @@ def count_rows(path: Path, label: str, options: FileOptions) -> int:
     with reading(label), Workspace() as workspace:
         if format_of(path, label, options.encoding) == "parquet":
             return open_parquet(path, label, workspace).estimated_rows
-        return count_lines(path, label, options)
+        return count_lines(path, label, options, workspace)
 
 
 def is_divisible(path: Path, encoding: str) -> bool:

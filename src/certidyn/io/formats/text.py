@@ -5,7 +5,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -25,8 +25,12 @@ EDGE = 1 << 16  # bytes that are read at a time from either end of a file
 LONGEST_CELL = 1000  # lines; a quote that stays open for longer is a stray one
 
 
-class TextFormat:
-    """The layout that the opening of a text shows. `above` counts the lines above the data."""
+class TextLog:
+    """Makes tables of the rows of a text, in the layout that its opening shows.
+
+    DuckDB cannot start in the middle of a file, so each piece is copied to one temporary file, and its table lasts
+    until the next is made. `above` counts the lines above the next piece.
+    """
 
     def __init__(self, opening: str, label: str, options: FileOptions, workspace: Workspace) -> None:
         self.label, self.workspace = label, workspace
@@ -41,9 +45,33 @@ class TextFormat:
         self.above = options.skip_rows + self.layout.first_line
         self.heading = "".join(lines[: self.above])
         self.line_length = max(sum(map(len, head)) // len(head), 1)
+        self._piece, self._first = workspace.new_file(), workspace.new_file()
+        self._opening: QueryTable | None = None
+        self._ending = ""
 
-    def table(self, path: Path, *, skip: int, above: int, is_whole: bool = True) -> QueryTable:
-        """The rows of a UTF-8 file, past `skip` lines. In the log, they stand below `above` lines."""
+    def learn(self, first_rows: str) -> None:
+        """Take the spellings in all later pieces from these rows, as for a whole file."""
+        self._first.write_text("".join(split_text(first_rows, 2 * SAMPLE_ROWS)), encoding="utf-8", newline="")
+        self._opening = self.table(self._first)
+
+    def piece(self, texts: Iterable[str], *, last: bool) -> QueryTable:
+        """The table of the next lines. Call `passed` once they are taken."""
+        ending = self._ending
+        with self._piece.open("w", encoding="utf-8", newline="") as file:
+            for text in texts:
+                ending = ending[-EDGE:] + text[-2 * EDGE :]
+                file.write(text)
+        cut = self.cut_line(ending) if last else ""
+        os.truncate(self._piece, self._piece.stat().st_size - len(cut.encode()))
+        note = Note("cut line", f"{self.label}: dropped the last line, which was cut short: {cut.strip()[-60:]!r}.")
+        return replace(self.table(self._piece), goes_on=not last, end_notes=[note] if cut else [])
+
+    def passed(self, rows: str) -> None:
+        self.above += rows.count("\n")
+        self._ending = (self._ending + rows[-2 * EDGE :])[-2 * EDGE :]
+
+    def table(self, path: Path, skip: int = 0) -> QueryTable:
+        """The rows of a UTF-8 file, past `skip` lines."""
         layout, header = self.layout, self.layout.header
         query, ragged = _query(path, layout, skip)
         by_line = layout.separator == SPACE or len(header.names) == 1
@@ -54,10 +82,13 @@ class TextFormat:
             units=header.units,
             workspace=self.workspace,
             query=query,
+            opening=self._opening,
             notes=header.notes(self.label),
             ignored=blank + header.ignored(),
             ragged=ragged,
-            locate=partial(_locate, path, skip, above, None if by_line else layout.separator, is_whole=is_whole),
+            locate=partial(
+                _locate, path, skip, self.above, None if by_line else layout.separator, is_whole=not self._opening
+            ),
             estimated_rows=path.stat().st_size // (2 * self.line_length),
         )
 
@@ -66,120 +97,59 @@ class TextFormat:
         *above, line = ending[-EDGE:].split("\n")
         return line if was_cut(line, above[len(ending) > EDGE :], self.layout.separator) else ""
 
-    def cut_note(self, line: str) -> list[str]:
-        text = f"{self.label}: dropped the last line, which was cut short: {line.strip()[-60:]!r}."
-        return [Note("cut line", text)] if line else []
-
 
 def open_text(path: Path, label: str, options: FileOptions, workspace: Workspace) -> QueryTable:
     """The table in a text file. DuckDB reads a plain one where it lies, and any other from a plain copy."""
-    with closing(file_texts(path, label, options.encoding, EDGE)) as texts:
-        opening = take_lines(texts, options.skip_rows + HEAD_LINES)
-        text = TextFormat(opening, label, options, workspace)
-        if _is_plain(path, options, text):
-            return text.table(path, skip=text.above, above=text.above)
-        copy, ending = workspace.new_file(), ""
-        with copy.open("w", encoding="utf-8", newline="") as file:
-            for part in itertools.chain([opening[len(text.heading) :]], texts):
-                ending = ending[-EDGE:] + part
-                file.write(part)
-    cut = text.cut_line(ending)
-    os.truncate(copy, copy.stat().st_size - len(cut.encode()))
-    table = text.table(copy, skip=0, above=text.above)
-    table.end_notes += text.cut_note(cut)
-    return table
-
-
-class TextPieces:
-    """Makes a table of each piece of a text's data. Spellings are learnt from the first rows, as for a whole file.
-
-    Each piece is copied to one temporary file, since DuckDB cannot start in the middle of a file. So a table lasts
-    until the next is made.
-    """
-
-    def __init__(self, text: TextFormat, first_rows: str) -> None:
-        self.text, self.above = text, text.above
-        self._piece, self._first = text.workspace.new_file(), text.workspace.new_file()
-        self._ending = ""
-        self.learn(first_rows)
-
-    def learn(self, first_rows: str) -> None:
-        self._first.write_text("".join(split_text(first_rows, 2 * SAMPLE_ROWS)), encoding="utf-8", newline="")
-        self._opening = self.text.table(self._first, skip=0, above=self.text.above)
-
-    def table(self, rows: str, *, last: bool) -> QueryTable:
-        """The table of the next lines. Call `passed` once they are taken."""
-        cut = self.text.cut_line(self._ending + rows) if last else ""
-        self._piece.write_text(rows.removesuffix(cut), encoding="utf-8", newline="")
-        table = self.text.table(self._piece, skip=0, above=self.above, is_whole=False)
-        return replace(table, opening=self._opening, goes_on=not last, end_notes=self.text.cut_note(cut))
-
-    def passed(self, rows: str) -> None:
-        self.above += rows.count("\n")
-        self._ending = (self._ending + rows[-2 * EDGE :])[-2 * EDGE :]
+    text, _, texts = _opened(path, label, options, workspace)
+    return text.table(path, text.above) if _is_plain(path, options, text) else text.piece(texts, last=True)
 
 
 def text_pieces(path: Path, label: str, options: FileOptions, workspace: Workspace, rows: int) -> Iterator[QueryTable]:
     """The tables of about so many `rows` that make up a text file."""
-    texts = workspace.enter_context(closing(file_texts(path, label, options.encoding)))
-    opening = take_lines(texts, options.skip_rows + HEAD_LINES + 2 * SAMPLE_ROWS)
-    text = TextFormat(opening, label, options, workspace)
-    waiting = opening[len(text.heading) :]
-    pieces = TextPieces(text, waiting)
-    size = min(rows * text.line_length, 40 * MAX_LINE)
-    parts, length = [waiting], len(waiting)
-    for part in itertools.chain(texts, [None]):
-        parts.append(part or "")
-        length += len(parts[-1])
-        if part is not None and length < size:
-            continue
-        waiting, first = "".join(parts), 0
-        while 0 < (end := row_end(waiting, first, first + size)) < len(waiting):
-            yield pieces.table(waiting[first:end], last=False)
-            pieces.passed(waiting[first:end])
-            first = end
-        parts, length = [waiting[first:]], len(waiting) - first
-    yield pieces.table(parts[0], last=True)
+    text, first_rows, texts = _opened(path, label, options, workspace)
+    text.learn(first_rows)
+    size, waiting = min(rows * text.line_length, 40 * MAX_LINE), ""
+    for part in texts:
+        waiting += part
+        while 0 < (end := waiting.find("\n", size) + 1) < len(waiting):
+            taken = whole_rows(waiting[:end]) or whole_rows(waiting)
+            if not 0 < len(taken) < len(waiting):
+                break
+            yield text.piece([taken], last=False)
+            text.passed(taken)
+            waiting = waiting[len(taken) :]
+    yield text.piece([waiting], last=True)
 
 
-def count_lines(path: Path, label: str, options: FileOptions) -> int:
+def count_lines(path: Path, label: str, options: FileOptions, workspace: Workspace) -> int:
     """The lines below the header."""
-    with closing(file_texts(path, label, options.encoding)) as texts, Workspace() as workspace:
-        opening = take_lines(texts, options.skip_rows + HEAD_LINES)
-        above = TextFormat(opening, label, options, workspace).above
-        return opening.count("\n") - above + sum(text.count("\n") for text in texts)
-
-
-def take_lines(texts: Iterator[str], count: int) -> str:
-    """The next texts, up to the one that completes so many lines."""
-    taken = []
-    while count > 0 and (text := next(texts, None)) is not None:
-        taken.append(text)
-        count -= text.count("\n")
-    return "".join(taken)
-
-
-def row_end(text: str, first: int, least: int) -> int:
-    """The first line end from `least` on at which no quote since `first` is open, or 0 if there is none yet."""
-    end = text.find("\n", least) + 1
-    quotes = text.count('"', first, end)
-    for _ in range(LONGEST_CELL):
-        if not end or quotes % 2 == 0:
-            break
-        start, end = end, text.find("\n", end) + 1
-        quotes += text.count('"', start, end)
-    return end
+    return sum(text.count("\n") for text in _opened(path, label, options, workspace)[2])
 
 
 def whole_rows(text: str) -> str:
     """Whole lines, without the last ones if a quote in them is still open."""
-    start = text.rfind("\n", 0, text.rfind('"')) + 1
-    while text.count('"', 0, start) % 2 and text.count("\n", start) < LONGEST_CELL:
-        start = text.rfind("\n", 0, text.rfind('"', 0, start)) + 1
-    return text[:start] if text.count('"') % 2 and text.count("\n", start) < LONGEST_CELL else text
+    end = len(text) + 1
+    for line in reversed(text.split("\n")[-LONGEST_CELL:]) if text.count('"') % 2 else ():
+        end -= len(line) + 1
+        if line.count('"') % 2:
+            return text[:end]
+    return text
 
 
-def _is_plain(path: Path, options: FileOptions, text: TextFormat) -> bool:
+def _opened(path: Path, label: str, options: FileOptions, workspace: Workspace) -> tuple[TextLog, str, Iterator[str]]:
+    """The layout of a file, its first rows, and all the text below its header."""
+    texts, opening = workspace.enter_context(closing(file_texts(path, label, options.encoding))), ""
+    while (
+        opening.count("\n") < options.skip_rows + HEAD_LINES + 2 * SAMPLE_ROWS
+        and (part := next(texts, None)) is not None
+    ):
+        opening += part
+    text = TextLog(opening, label, options, workspace)
+    first_rows = opening[len(text.heading) :]
+    return text, first_rows, itertools.chain([first_rows], texts)
+
+
+def _is_plain(path: Path, options: FileOptions, text: TextLog) -> bool:
     """Whether DuckDB would find the same lines in the file itself. Its `skip` ignores a line break within quotes."""
     if is_compressed(path) or not is_utf8(options.encoding):
         return False

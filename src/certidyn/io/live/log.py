@@ -11,10 +11,11 @@ from certidyn.io.formats.failures import reading
 from certidyn.io.formats.lines import LineDecoder, split_text
 from certidyn.io.formats.table import SAMPLE_ROWS, Log
 from certidyn.io.formats.tags import with_tags
-from certidyn.io.formats.text import HEAD_LINES, TextFormat, TextPieces, whole_rows
+from certidyn.io.formats.text import HEAD_LINES, TextLog, whole_rows
 from certidyn.io.formats.workspace import Workspace
-from certidyn.io.logs.reader import LogReader, condensed
+from certidyn.io.logs.reader import LogReader
 from certidyn.io.logs.request import Request
+from certidyn.io.logs.series import condensed
 
 OPENING_ROWS = 24  # from which the layout is learnt, and the sample time if the stamps are exact
 
@@ -36,7 +37,7 @@ class LiveLog:
 
     def _begin(self) -> None:
         self.decoder = LineDecoder(self.label, self.request.options.encoding)
-        self._pieces: TextPieces | None = None
+        self._text: TextLog | None = None
         self._waiting, self._first_rows = "", ""
 
     @property
@@ -63,7 +64,7 @@ class LiveLog:
     def rotate(self) -> Iterator[Window]:
         """Finish this file, and expect the start of the next."""
         yield from self.finish(is_closed=True)
-        self._heading = self._pieces.text.heading if self._pieces else self._heading
+        self._heading = self._text.heading if self._text else self._heading
         self._earlier_notes += self.reader.notes()
         self.reader = LogReader(self.label, self.request, self.reader.model, OPENING_ROWS)
         self._begin()
@@ -74,56 +75,57 @@ class LiveLog:
         return self._decimator.take(window) if self._decimator else window
 
     def _windows(self, *, last: bool) -> Iterator[Window]:
-        pieces = self._pieces = self._pieces or self._opened(last)
+        text = self._text = self._text or self._opened(last)
         rows = self._waiting if last else whole_rows(self._waiting)
-        if pieces is None or self.reader.is_finished or not (rows or last):
+        if text is None or self.reader.is_finished or not (rows or last):
             return
         self._waiting = self._waiting[len(rows) :]
         if self._first_rows.count("\n") < 2 * SAMPLE_ROWS:
             self._first_rows += "".join(split_text(rows, 2 * SAMPLE_ROWS))
-            pieces.learn(self._first_rows)
+            text.learn(self._first_rows)
         try:
-            yield self._attempt(pieces, rows, last)
+            yield self._attempt(text, rows, last)
         except InputError:
-            yield from self._up_to_the_fault(pieces, rows)
+            yield from self._up_to_the_fault(text, rows)
             raise
 
-    def _opened(self, last: bool) -> TextPieces | None:
+    def _opened(self, last: bool) -> TextLog | None:
         """The layout, once there are enough lines to show it."""
         options = self.request.options
         lines = split_text(self._waiting, options.skip_rows + 5 * HEAD_LINES)[options.skip_rows :]
         filled = sum(re.search(r"\d", line) is not None for line in lines)
         if not filled or not (last or filled >= OPENING_ROWS or len(lines) == 5 * HEAD_LINES):
             return None
-        text = TextFormat(self._waiting, self.label, options, self.workspace)
+        text = TextLog(self._waiting, self.label, options, self.workspace)
         if not text.layout.header.named and self._heading:
-            text = TextFormat(self._heading + self._waiting, self.label, options, self.workspace)
+            text = TextLog(self._heading + self._waiting, self.label, options, self.workspace)
             self._waiting = self._heading + self._waiting
         if not last and filled - sum(re.search(r"\d", line) is not None for line in text.heading.split("\n")) < 12:
             return None
         self._waiting = self._waiting[len(text.heading) :]
-        return TextPieces(text, self._waiting)
+        return text
 
-    def _attempt(self, pieces: TextPieces, rows: str, last: bool) -> Window:
+    def _attempt(self, text: TextLog, rows: str, last: bool) -> Window:
         """The window for some lines. If they are refused, nothing has changed."""
         reader, request = copy.deepcopy(self.reader), self.request
-        log = Log(self.label, [pieces.table(rows, last=last)])
-        window = reader.take(with_tags(log, request.options.tags, request.wanted, is_whole=False), last=last)
-        pieces.passed(rows)
+        log = Log(self.label, [text.piece([rows], last=last)])
+        piece = reader.piece(with_tags(log, request.options.tags, request.wanted, is_whole=False))
+        window = reader.window(piece, last=last or reader.is_finished)
+        text.passed(rows)
         self.reader = reader
         return window
 
-    def _up_to_the_fault(self, pieces: TextPieces, rows: str) -> Iterator[Window]:
+    def _up_to_the_fault(self, text: TextLog, rows: str) -> Iterator[Window]:
         """Find the first bad line by halving."""
         lines = split_text(rows, len(rows))
         while len(lines) > 1:
             half = len(lines) // 2
             try:
-                yield self._attempt(pieces, "".join(lines[:half]), False)
+                yield self._attempt(text, "".join(lines[:half]), False)
                 lines = lines[half:]
             except InputError:
                 lines = lines[:half]
         try:
-            yield self.reader.take(None, last=True)
+            yield self.reader.window([], last=True)
         except InputError:  # the fault lies in the sampling, so the rows that were held back cannot be used
             return

@@ -10,8 +10,8 @@ from certidyn.data.trajectory import Channels, Trajectory, unchecked
 from certidyn.io.formats.failures import reading
 from certidyn.io.formats.table import Log
 from certidyn.io.logs.request import Request
+from certidyn.io.logs.series import read_logs
 from certidyn.io.logs.timing.model_rate import ModelRate, WrongRateError
-from certidyn.io.logs.whole import read_logs
 from certidyn.io.parsing.kinds import likely_time
 from certidyn.io.parsing.selection import Key, has_column, select
 from certidyn.io.parsing.timeline import unit_factor

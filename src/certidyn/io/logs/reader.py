@@ -1,15 +1,12 @@
 """The one path from a log to its runs and notes, whether its rows come whole, in pieces or live."""
 
 import itertools
-import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE, Trajectory, unchecked
 from certidyn.estimation.streaming.stream import Decimator, Window
 from certidyn.io.formats.failures import reading
@@ -17,7 +14,7 @@ from certidyn.io.formats.options import option
 from certidyn.io.formats.table import Log
 from certidyn.io.logs.channels import Channel, Labels, Mode, unwrappings
 from certidyn.io.logs.choice import Group, Names, choose
-from certidyn.io.logs.record import Record, Recorder
+from certidyn.io.logs.record import NO_ROWS, Piece, Record, Recorder
 from certidyn.io.logs.request import Request
 from certidyn.io.logs.runs import Runs, Stretch, longest_bridge
 from certidyn.io.logs.timing.even import EvenRows
@@ -46,7 +43,7 @@ class Model:
 
 
 class LogReader:
-    """Give `take` the successive pieces of one log; a whole log is one piece.
+    """Give `window` each successive `piece` of one log; a whole log is one piece.
 
     All that depends on earlier rows is carried on from piece to piece, and all counts add up, so the runs and notes do
     not depend on where the pieces are cut. Only the rate is judged on the first rows, at least `fewest` of them.
@@ -80,30 +77,24 @@ class LogReader:
         """Whether all rows that are asked for have been read."""
         return bool(self.recorders) and self.rows_read >= self.request.rows[1]
 
-    def take(self, log: Log | None, *, last: bool) -> Window:
-        """The runs that a piece adds. None stands for an empty piece, and `last` says that no more will come."""
-        before = self.rows_read
-        records = [] if log is None else self.records(log)
-        if not self.recorders:
-            return Window([])
-        return replace(self.window(records, last=last or self.is_finished), rows_read=self.rows_read - before)
-
-    def records(self, log: Log) -> list[Record | None]:
-        """The first half of `take`: the rows of a piece, for each group of columns."""
+    def piece(self, log: Log) -> Piece:
+        """The rows in use of the next part of the log."""
         with reading(self.label):
             names, groups = choose(log, self.request)
             if not self.recorders:
                 self._start(names, groups)
             return [self._record(number, group) for number, group in enumerate(groups)]
 
-    def window(self, records: Sequence[Record | None], *, last: bool) -> Window:
-        """The second half of `take`: the runs that some records add."""
+    def window(self, piece: Piece, *, last: bool) -> Window:
+        """The runs that a piece adds. `last` says that no more will come."""
+        if not self.recorders:
+            return Window([])
         is_whole, request = last and self._rows is None, self.request
         rows = self._rows = self._rows or self._clock()
         parts: list[Stretch] = []
-        for stretch in rows.take(list(map(self._unwrapped, self.places, records)), last=last):
+        for stretch in rows.take(list(map(self._unwrapped, self.places, piece)), last=last):
             if self._runs is None:
-                bridge, fewest = longest_bridge(request.max_gap, rows.dt), (request.span + 1) * request.decimate
+                bridge, fewest = longest_bridge(request.max_gap, rows.dt), request.fewest_rows
                 self._runs = Runs(self.label, self._channel_names, len(self.names.measured), bridge, fewest)
             parts += self._runs.take(stretch)
         runs = [self._run(part, rows.dt, is_whole=is_whole) for part in parts]
@@ -123,6 +114,7 @@ class LogReader:
     def _start(self, names: Names, groups: list[Group]) -> None:
         request, measured = self.request, len(names.measured)
         self.names, self.places = names, [list(group.channels) for group in groups]
+        self._is_timed = bool(groups[0].clocks)
         self._has_conditions = [bool(group.conditions) for group in groups]
         self._time_names = list(dict.fromkeys(one.name for group in groups for clock in group.clocks for one in clock))
         if not any(map(is_position, request.time or ())):
@@ -142,7 +134,7 @@ class LogReader:
 
     def _clock(self) -> EvenRows | ResampledRows:
         if not self.request.resample:
-            return EvenRows(self.label, self.request, self.fewest)
+            return EvenRows(self.label, self.request, self.fewest, is_timed=self._is_timed)
         tracks = [Track(name) for name in self.names.measured]
         tracks += [HeldTrack(name) for name in self.names.inputs + self.names.setpoints]
         if self._mode:
@@ -154,24 +146,24 @@ class LogReader:
         request = replace(self.request, dt=self.model.dt) if self.model else self.request
         return ResampledRows(self.label, groups, tracks, request, self.fewest)
 
-    def _record(self, number: int, group: Group) -> Record | None:
+    def _record(self, number: int, group: Group) -> Record:
         """The next rows of a group, with their times on the axis of the first."""
         recorder = self.recorders[number]
         if group.clocks and (table := group.clocks[0][0].table).is_loose_tag:
             if not self.request.resample:
                 raise InputError(f"The tags of {self.label} need {option('resample')} to be read piece by piece.")
             if not table.count():
-                return None
+                return NO_ROWS
         record = recorder.take(group)
-        if record.times is None or not len(record.times):
+        if not record or not group.clocks:
             return record
         self.axis = self.axis or recorder.stamps.timeline
         scale, shift = self._conversions.setdefault(number, conversion(recorder.stamps.timeline, self.axis))
         return record if (scale, shift) == (1, 0) else replace(record, times=record.times * scale + shift)
 
-    def _unwrapped(self, places: list[int], record: Record | None) -> Record | None:
-        if record is None:
-            return None
+    def _unwrapped(self, places: list[int], record: Record) -> Record:
+        if not record:
+            return record
         channels = list(record.channels)
         for number, place in enumerate(places):
             if place in self._unwrappings:
@@ -227,43 +219,6 @@ def _columns(channels: list[Array], is_whole: bool) -> Array | None:
     if len(channels) < 2:
         return np.ascontiguousarray(channels[0])[:, None] if channels else None
     return np.column_stack(channels) if is_whole else np.array(channels).T
-
-
-def condensed(notes: Iterable[str], labels: Sequence[str], request: Request) -> tuple[str, ...]:
-    """The notes of all logs, with those that many share, apart from their figures, given once."""
-    known = set(labels)
-    kinds: dict[str, list[str]] = {}
-    for note in dict.fromkeys(notes):
-        label, _, text = note.partition(": ")
-        kinds.setdefault(re.sub(r"\b\d[\d.]*", "", text) if label in known else note, []).append(note)
-    told: list[str] = []
-    for first, *others in kinds.values():
-        summary = Note(getattr(first, "code", "file"), f"{first} Likewise in {len(others)} more logs.")
-        told += [first, *others] if len(others) < 3 else [summary]
-    if request.span > 1:
-        text = f"Filtered and decimated by {request.decimate}; the filter used up {request.span - 1} rows of each run."
-        told.append(Note("averaged", text))
-    elif request.decimate > 1:
-        text = f"Averaged blocks of {request.decimate} rows; rows outside the whole blocks of a run were dropped."
-        told.append(Note("averaged", text))
-    return tuple(told)
-
-
-def unused_note(reader: LogReader) -> Note:
-    return Note("unused log", f"{reader.label}: none of its {reader.rows_read} rows can be used.")
-
-
-def nothing_left(labels: Sequence[str], rows: int, notes: Sequence[str], request: Request) -> InputError:
-    advice = "Check the chosen columns and rows, or log for longer."
-    if not request.resample and request.time:
-        advice += f" If the channels are logged at different times, put them on one clock with {option('resample')}."
-    if request.model_rate:
-        advice += " To simulate from inputs alone, give them with --signal."
-    return InputError(
-        f"{labels[0] if len(labels) == 1 else f'Each of the {len(labels)} logs'} has too few usable rows: {rows} read, "
-        f"{rows} dropped, and at least {(request.span + 1) * request.decimate} rows in succession are needed, "
-        "with their inputs and a reading of each measurement. " + " ".join([*notes[:5], advice])
-    )
 
 
 def agreed(first: Model, other: Model) -> Model:

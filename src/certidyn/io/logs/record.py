@@ -1,7 +1,7 @@
 """Take the chosen rows of columns that line up out of a log's successive pieces, as arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,27 +18,35 @@ from certidyn.io.parsing.filters import carried_forward, in_time_range
 
 @dataclass(frozen=True)
 class Record:
-    """Successive rows in use. `rows` holds their positions, and `left_out` how many a filter took out above each."""
+    """Successive rows in use. `rows` holds their positions, and `left_out` how many a filter took out above each.
+
+    In a log without a clock, the `times` count the rows in steps of `dt`.
+    """
 
     rows: Array
     left_out: Array
-    times: Array | None
+    times: Array
     channels: list[Array]
 
+    def __len__(self) -> int:
+        return len(self.rows)
+
     def __getitem__(self, rows: slice | Array) -> "Record":
-        times = None if self.times is None else self.times[rows]
-        return Record(self.rows[rows], self.left_out[rows], times, [channel[rows] for channel in self.channels])
+        return Record(self.rows[rows], self.left_out[rows], self.times[rows], [one[rows] for one in self.channels])
 
 
-def joined(records: Sequence[Record]) -> Record:
-    if len(records) == 1:
-        return records[0]
-    return Record(
-        np.concatenate([record.rows for record in records]),
-        np.concatenate([record.left_out for record in records]),
-        None if records[0].times is None else np.concatenate([record.times for record in records]),
-        [np.concatenate(parts) for parts in zip(*(record.channels for record in records), strict=True)],
+NO_ROWS = Record(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), [])
+Piece = list[Record]  # the same part of a log, for each group of columns
+
+
+def joined(records: Iterable[Record]) -> Record:
+    filled = list(filter(None, records))
+    if len(filled) < 2:
+        return filled[0] if filled else NO_ROWS
+    rows, left_out, times, *channels = map(
+        np.concatenate, zip(*((one.rows, one.left_out, one.times, *one.channels) for one in filled), strict=True)
     )
+    return Record(rows, left_out, times, channels)
 
 
 class Recorder:
@@ -65,10 +73,11 @@ class Recorder:
         batch.run()
         times = read_times(not self.rows_read and not batch.goes_on)
         rows = np.arange(self.rows_read, self.rows_read + batch.size)[:: -1 if self.stamps.is_reversed else 1]
+        times = rows * (request.dt or 1.0) if times is None else times
         holds = self._holds(tests, batch.size)
         asked = self._asked(rows, times) & holds if self.measured else np.ones(batch.size, bool)
         filled = np.ones(batch.size, bool) if batch.blank is None else ~batch.blank
-        used = asked if times is None else asked & filled  # times show whether an empty row stands for a sample
+        used = asked & filled if group.clocks else asked  # times show whether an empty row stands for a sample
         take = slice(None) if used.all() else used
         fetched = [cell() for cell in cells]
         batch.check(used)
@@ -79,12 +88,14 @@ class Recorder:
         if tests and not self.measured:
             channels.append(holds[take].astype(float))
         untimed = None
-        if times is not None:
+        if group.clocks:
             series = channels if request.resample else []
             times, untimed = self.stamps.checked(group.clocks, batch, used, series, self.measured)
+        else:
+            times = times[take]
         left_out = np.broadcast_to(self.filtered, batch.size)
         if not asked.all():
-            left_out = left_out + np.cumsum(~asked if times is None else ~asked & filled)
+            left_out = left_out + np.cumsum(~asked & filled if group.clocks else ~asked)
             self.filtered = int(left_out[-1])
         self._count(batch, rows, ~asked & filled, filled)
         record = Record(rows[take], left_out[take], times, channels)
@@ -101,11 +112,10 @@ class Recorder:
             holds &= verdicts == 1
         return holds
 
-    def _asked(self, rows: Array, times: Array | None) -> Array:
+    def _asked(self, rows: Array, times: Array) -> Array:
         request, (first, last) = self.request, self.request.rows
         asked = (rows >= first) & (rows < last) if first or last < math.inf else np.ones(len(rows), bool)
         if request.time_range is not None:
-            times = rows * (request.dt or 1.0) if times is None else times
             asked &= in_time_range(request.time_range, times, self.stamps.timeline, self.stamps.before)
         return asked
 

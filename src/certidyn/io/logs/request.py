@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from certidyn.data.arrays import as_count, as_flag, as_positive
@@ -34,7 +34,7 @@ class Request:
     rows: tuple[int, float]
     time_range: list[Sequence[Moment]] | None
     where: list[Condition]
-    unwrap: list[str]
+    unwrap: tuple[str, ...]
     resample: bool
     max_gap: float | None
     decimate: int
@@ -68,7 +68,7 @@ class Request:
             rows=row_span(given["rows"]),
             time_range=time_ranges(given["time_range"]),
             where=[Condition(text) for text in _listed(given["where"])],
-            unwrap=list(map(str, _listed(unwrap))),
+            unwrap=tuple(map(str, _listed(unwrap))),
             resample=resample,
             max_gap=max_gap,
             decimate=1 if given["decimate"] is None else as_count(given["decimate"], "decimate", 1),
@@ -87,6 +87,11 @@ class Request:
         return FILTER_BLOCKS if self.antialias and self.decimate > 1 else 1
 
     @property
+    def fewest_rows(self) -> int:
+        """How many rows of the log make a run of two."""
+        return (self.span + 1) * self.decimate
+
+    @property
     def is_filtered(self) -> bool:
         return bool(self.where or self.time_range or self.rows != (0, math.inf))
 
@@ -98,28 +103,16 @@ class Request:
 
     def remembered(self, step: float, time: Sequence[str], setpoints: Sequence[str], mode: str | None) -> ReadOptions:
         """What a model keeps of this request, given the `step` and the names of the columns that it found."""
-        options = self.options
-        return ReadOptions(
+        given = vars(self) | vars(self.spelling) | vars(self.options)
+        return replace(
+            ReadOptions(**{one.name: given[one.name] for one in fields(ReadOptions)}),
             time=None if self.time is None else tuple(time),
             setpoints=tuple(setpoints),
             mode=mode,
-            tags=tuple(map(str, as_keys(options.tags))),
+            tags=tuple(map(str, as_keys(self.options.tags))),
             dt=step if self.resample else self.dt,
             where=tuple(condition.text for condition in self.where),
-            missing=self.spelling.missing,
-            unwrap=tuple(self.unwrap),
-            resample=self.resample,
-            max_gap=self.max_gap,
-            decimate=self.decimate,
-            antialias=self.antialias,
-            join=options.join,
-            separator=options.separator,
-            decimal=self.spelling.decimal,
-            date_order=self.spelling.date_order,
-            encoding=options.encoding,
-            skip_rows=options.skip_rows,
-            sheet=None if options.sheet is None else str(options.sheet),
-            variable=options.variable,
+            sheet=None if self.options.sheet is None else str(self.options.sheet),
         )
 
 

@@ -1,29 +1,40 @@
 """Open logs that are too large to load, for `fit` to stream."""
 
+import itertools
+import math
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from certidyn.data.arrays import as_count
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.trajectory import Trajectory, unchecked
+from certidyn.data.trajectory import Trajectory
 from certidyn.data.waiting import progress_bar
 from certidyn.estimation.streaming.stream import Decimator, Stream, Window, joined
 from certidyn.io.formats.failures import reading
-from certidyn.io.formats.sources import count_rows, is_divisible, labels_of, log_pieces, open_logs, source_items
+from certidyn.io.formats.sources import count_rows, is_divisible, labels_of, log_pieces, source_items
+from certidyn.io.logs.chains import chained
 from certidyn.io.logs.choice import choose
 from certidyn.io.logs.like import Like
-from certidyn.io.logs.reader import LogReader, Model, condensed, nothing_left, unused_note
+from certidyn.io.logs.reader import FEWEST_TIMES, LogReader, Model
+from certidyn.io.logs.record import Piece
 from certidyn.io.logs.request import Request
-from certidyn.io.logs.whole import read_logs
+from certidyn.io.logs.series import Series, condensed
 from certidyn.io.read import DEFAULTS, request_for
 
 CHUNK_VALUES = 3_000_000  # rows times chosen columns
 CHUNK_ROWS = (10_000, 500_000)  # the fewest and the most by default
 FEWEST_CHUNK_ROWS = 100
+PART_BYTES = (
+    500_000_000  # of files that one worker reads in a row; fewer would break more runs, and more leave workers idle
+)
 
 
 def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = None, **options: Any) -> "Scan":
@@ -46,17 +57,15 @@ def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = 
         raise InputError(f"{whole[0]} can only be loaded whole. Use read, or save it as Parquet or CSV.")
     if request.options.join and len(paths) > 1:
         raise InputError("Logs that stand side by side cannot be streamed. Use read, or save them as one file.")
-    labels = labels_of(paths)
-    pieces = log_pieces(paths[0], labels[0], request.options, request.wanted, CHUNK_ROWS[0])
-    with reading(labels[0]), closing(pieces):
+    files = [File(path.absolute(), label) for path, label in zip(paths, labels_of(paths), strict=True)]
+    pieces = log_pieces(paths[0], files[0].label, request.options, request.wanted, CHUNK_ROWS[0])
+    with reading(files[0].label), closing(pieces):
         log = next(pieces)
         request = like.fitted_to(log) if like else request
         width = len(choose(log, request)[0].all)
     if chunk_rows is None:
         chunk_rows = min(max(CHUNK_VALUES // width, CHUNK_ROWS[0]), CHUNK_ROWS[1])
-    chunk_rows = as_count(chunk_rows, "chunk_rows", FEWEST_CHUNK_ROWS)
-    files = [File(path.absolute(), label, request, chunk_rows) for path, label in zip(paths, labels, strict=True)]
-    return Scan(files, width, progress)
+    return Scan(Part(files, request, as_count(chunk_rows, "chunk_rows", FEWEST_CHUNK_ROWS)), width, progress)
 
 
 def divisible_bytes(source: Iterable[Any], encoding: str) -> int:
@@ -65,12 +74,16 @@ def divisible_bytes(source: Iterable[Any], encoding: str) -> int:
     return sum(path.stat().st_size for path in paths) if all(is_divisible(path, encoding) for path in paths) else 0
 
 
-@dataclass(frozen=True)
-class File:
-    """One file of a scan, and the `model` of the first. One row is made of `rows_per_reading`."""
-
+class File(NamedTuple):
     path: Path
     label: str
+
+
+@dataclass(frozen=True)
+class Part:
+    """Files that are read in a row, and the `model` of a scan's first. One row is made of `rows_per_reading`."""
+
+    files: list[File]
     request: Request
     chunk_rows: int
     model: Model | None = None
@@ -82,73 +95,83 @@ class File:
 
     def count(self) -> int:
         first, last = self.request.rows
-        rows = min(count_rows(self.path, self.label, self.request.options), last) - first
-        return int(max(rows, 0)) // self.factor
+        counts = (min(count_rows(*file, self.request.options), last) - first for file in self.files)
+        return int(sum(max(count, 0) for count in counts)) // self.factor
 
-    def windows(self, reader: LogReader | None = None) -> Generator[Window, None, None]:
-        request = self.request
-        reader = reader or LogReader(self.label, request, self.model)
-        pieces = log_pieces(self.path, self.label, request.options, request.wanted, self.chunk_rows)
-        decimator, has_runs = Decimator(self.rows_per_reading), False
-        with reading(self.label), closing(pieces):
-            for log in pieces:
-                window = decimator.take(reader.take(log, last=not log.tables[0].goes_on))
-                has_runs = has_runs or bool(window.runs)
-                yield replace(window, rows_read=window.rows_read // self.factor)
+    def windows(self, series: Series | None = None) -> Generator[Window, None, None]:
+        series = series or Series(self.request, self.model)
+        decimator, rows_read, earlier_notes = Decimator(self.rows_per_reading), series.rows_read, len(series.notes)
+        with ExitStack() as stack:
+            readers = ((series.reader(file.label), file) for file in self.files)
+            logs = ((reader, stack.enter_context(closing(self._pieces(reader, file)))) for reader, file in readers)
+            for chain, links in itertools.groupby(chained(logs), itemgetter(0)):
+                for window in series.windows(chain, map(itemgetter(1), links), []):
+                    yield replace(decimator.take(window), rows_read=(series.rows_read - rows_read) // self.factor)
+                    rows_read = series.rows_read
+        yield Window([], notes=tuple(series.notes[earlier_notes:]))
+
+    def divided(self) -> "list[Part]":
+        """Parts that can be read apart. Files that may follow each other stay together, in the order of time."""
+        is_timed = len(self.files) > 1 and self._start(self.files[0]) < math.inf
+        starts = {file: self._start(file) for file in self.files if is_timed}
+        if len(set(starts.values())) < 2:
+            return [replace(self, files=[file]) for file in self.files]
+        files = sorted(self.files, key=starts.__getitem__)
+        before = itertools.accumulate((file.path.stat().st_size for file in files), initial=0)
+        shares = itertools.groupby(zip(files, before, strict=False), lambda pair: pair[1] // PART_BYTES)
+        return [replace(self, files=[file for file, _ in share]) for _, share in shares]
+
+    def _start(self, file: File) -> float:
+        reader = LogReader(file.label, self.request)
+        with closing(replace(self, chunk_rows=min(self.chunk_rows, FEWEST_TIMES))._pieces(reader, file)) as pieces:
+            next(pieces)
+        return float(np.fmin.reduce([recorder.stamps.start for recorder in reader.recorders], initial=math.inf))
+
+    def _pieces(self, reader: LogReader, file: File) -> Generator[Piece, None, None]:
+        logs = log_pieces(*file, self.request.options, self.request.wanted, self.chunk_rows)
+        with reading(file.label), closing(logs):
+            for log in logs:
+                yield reader.piece(log)
                 if reader.is_finished:
-                    break
-        yield Window([], notes=(*reader.notes(), *(() if has_runs else [unused_note(reader)])))
+                    return
 
 
 class Scan(Stream):
     """Logs that `fit` reads piece by piece. `width` counts the chosen channels."""
 
-    def __init__(self, files: list[File], width: int, progress: bool | None) -> None:
-        self.parts: list[File] = files
-        self.width, self.chunk_rows = width, files[0].chunk_rows
-        self._progress = progress
+    def __init__(self, whole: Part, width: int, progress: bool | None) -> None:
+        self.whole, self.width, self.chunk_rows, self._progress = whole, width, whole.chunk_rows, progress
 
     def __repr__(self) -> str:
-        return f"Scan({len(self.parts)} file(s) from {self.parts[0].label!r}, {self.width} channels)"
+        return f"Scan({len(self.whole.files)} file(s) from {self.whole.files[0].label!r}, {self.width} channels)"
+
+    @cached_property
+    def parts(self) -> list[Part]:  # type: ignore[override]
+        return self.whole.divided()
 
     def values(self) -> int:
         """About how many numbers the chosen channels hold, before any filter or decimation."""
-        return self.width * sum(count_rows(file.path, file.label, file.request.options) for file in self.parts)
+        return self.width * sum(count_rows(*file, self.whole.request.options) for file in self.whole.files)
 
     def sample(self) -> tuple[list[Trajectory], bool]:
         runs: list[Trajectory] = []
-        notes: list[str] = []
-        rows = rows_read = 0
-        model = None
-        for file in self.parts:
-            reader = LogReader(file.label, file.request, model)
-            with closing(file.windows(reader)) as windows:
+        rows, series = 0, Series(self.whole.request)
+        for part in self.parts:
+            with closing(part.windows(series)) as windows:
                 for window in windows:
-                    model = reader.model
                     if rows >= 0.9 * self.sample_rows and window.runs:
-                        self.parts = [replace(part, model=model) for part in self.parts]
+                        self.parts = [replace(part, model=series.model) for part in self.parts]
                         return runs, False
                     first = [joined(runs.pop(), window.runs[0])] if window.continues else window.runs[:1]
                     runs += first + window.runs[1:]
                     rows += sum(map(len, window.runs))
-                    notes += window.notes
-            rows_read += reader.rows_read
-        if model is None:
-            raise nothing_left([file.label for file in self.parts], rows_read, notes, self.parts[0].request)
-        request, is_thinned = self.parts[0].request, self.parts[0].rows_per_reading > 1
-        if len(self.parts) > 1 and not is_thinned and self.values() <= self.width * self.sample_rows:
-            # Files that follow each other are joined only when they are read whole.
-            with open_logs([file.path for file in self.parts], request.options, request.wanted) as logs:
-                return read_logs(logs, request), True
-        told = self.condense(notes)
-        return [unchecked(run, notes=told, time_unit=model.unit) for run in runs], True
+        return series.finished(runs), True
 
     def decimated(self, factor: int) -> "Scan":
-        files = [replace(file, rows_per_reading=factor) for file in self.parts]
-        return Scan(files, self.width, self._progress)
+        return Scan(replace(self.whole, rows_per_reading=factor), self.width, self._progress)
 
     def condense(self, notes: Iterable[str]) -> tuple[str, ...]:
-        return condensed(notes, [file.label for file in self.parts], self.parts[0].request)
+        return condensed(notes, [file.label for file in self.whole.files], self.whole.request)
 
     @contextmanager
     def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:

@@ -1,7 +1,7 @@
 """Find the unbroken stretches in the records of a log that is evenly sampled as it stands."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from certidyn.data.notes import Note
 from certidyn.data.trajectory import SAMPLE_TIME_TOLERANCE
 from certidyn.io.formats.options import option
 from certidyn.io.formats.table import check_size
-from certidyn.io.logs.record import Record, joined
+from certidyn.io.logs.record import Piece, Record, joined
 from certidyn.io.logs.request import Request
 from certidyn.io.logs.runs import Stretch, longest_bridge
 from certidyn.io.logs.timing.sampling import ENOUGH_TIMES, Gaps, Sampling, is_settled
@@ -24,35 +24,35 @@ class EvenRows:
     The last row of a piece waits too, since the next may repeat its time.
     """
 
-    def __init__(self, label: str, request: Request, fewest: int) -> None:
+    def __init__(self, label: str, request: Request, fewest: int, *, is_timed: bool) -> None:
+        self.is_timed = is_timed
         self.label, self.request, self.fewest, self.dt = label, request, fewest, request.dt or 1.0
         self._waiting: list[Record] = []
         self._previous: list[Record] = []  # the last row that was given, if any
         self._sampling: Sampling | None = None
         self._gaps, self._times_seen = Gaps(), 0
 
-    def take(self, records: Sequence[Record | None], *, last: bool) -> Iterator[Stretch]:
-        self._waiting += [record for record in records if record is not None and len(record.rows)]
+    def take(self, piece: Piece, *, last: bool) -> Iterator[Stretch]:
+        self._waiting += filter(None, piece)
         if not self._waiting:
             return
         record = joined(self._previous + self._waiting)
         self._waiting = []
-        if record.times is None:
+        if not self.is_timed:
             lost = np.diff(record.left_out) if self.request.is_filtered else np.empty(0)
-            yield from self._stretches(record, record.rows * self.dt, np.flatnonzero(lost), lost[lost > 0])
+            yield from self._stretches(record, np.flatnonzero(lost), lost[lost > 0])
             return
         if (record.times[1:] == record.times[:-1]).any():
             record = _without_repeats(record)
         given = record if last else record[:-1]
-        assert given.times is not None
-        if len(given.rows) < 2 or not (self._sampling or last or is_settled(given.times, self.fewest)):
+        if len(given) < 2 or not (self._sampling or last or is_settled(given.times, self.fewest)):
             self._waiting = [record[len(self._previous) :]]
             return
         self._waiting = [] if last else [record[-1:]]
         uneven = self._uneven_steps(given.times, last)
         steps = given.times[uneven + 1] - given.times[uneven]
         self._gaps.add(steps, given.rows[uneven])
-        yield from self._stretches(given, given.times, uneven, np.round(steps / self.dt) - 1)
+        yield from self._stretches(given, uneven, np.round(steps / self.dt) - 1)
 
     def notes(self, unit: str) -> list[Note]:
         notes, sampling = [], self._sampling
@@ -82,13 +82,14 @@ class EvenRows:
             )
         return np.empty(0, np.intp) if breaks is None else np.flatnonzero(breaks)
 
-    def _stretches(self, record: Record, times: Array, uneven: Array, lost: Array) -> Iterator[Stretch]:
+    def _stretches(self, record: Record, uneven: Array, lost: Array) -> Iterator[Stretch]:
         """After each `uneven` row, a few `lost` rows come back as NaN. A longer gap or a filter ends the stretch."""
         is_short = (lost > 0) & (lost <= longest_bridge(self.request.max_gap, self.dt))
         is_bridged = is_short & (record.left_out[uneven] == record.left_out[uneven + 1])
-        check_size(self.label, len(times) + lost[is_bridged].sum(), len(record.channels))
+        check_size(self.label, len(record) + lost[is_bridged].sum(), len(record.channels))
         added = np.repeat(uneven[is_bridged] + 1, lost[is_bridged].astype(np.intp))
-        times, *channels = (np.insert(one, added, np.nan) if len(added) else one for one in (times, *record.channels))
+        columns = record.times, *record.channels
+        times, *channels = (np.insert(one, added, np.nan) if len(added) else one for one in columns)
         cuts = uneven[~is_bridged] + 1
         whole = Stretch(times, channels, False)
         edges = [len(self._previous), *(cuts + np.searchsorted(added, cuts)).tolist(), len(whole)]
@@ -100,7 +101,6 @@ class EvenRows:
 
 def _without_repeats(record: Record) -> Record:
     """One row for each time, with the last value that each channel has at that time."""
-    assert record.times is not None
     lasts = np.flatnonzero(np.diff(record.times, append=np.inf))
     firsts, rows = np.append(0, lasts[:-1] + 1), np.arange(len(record.rows))
     sources = (np.maximum.reduceat(np.where(np.isnan(channel), 0, rows), firsts) for channel in record.channels)

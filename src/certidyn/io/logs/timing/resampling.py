@@ -10,7 +10,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note
 from certidyn.io.formats.table import check_size
-from certidyn.io.logs.record import Record
+from certidyn.io.logs.record import Piece, Record
 from certidyn.io.logs.request import Request
 from certidyn.io.logs.runs import Stretch, spans_of
 from certidyn.io.logs.timing.sampling import JITTER, is_settled
@@ -43,9 +43,9 @@ class ResampledRows:
         self._now = self._given = -math.inf  # the latest time in the log, and that of the last row that was given
         self._origin, self._next_row = 0.0, 0
 
-    def take(self, records: Sequence[Record | None], *, last: bool) -> Iterator[Stretch]:
-        for tracks, record in zip(self.groups, records, strict=False):
-            if record is not None and len(record.rows):
+    def take(self, piece: Piece, *, last: bool) -> Iterator[Stretch]:
+        for tracks, record in zip(self.groups, piece, strict=False):
+            if record:
                 self._add(tracks, record)
         if self._anchor is None and not self._settle(last):
             return
@@ -80,7 +80,6 @@ class ResampledRows:
         return max(_SLACK * self.dt, 2 * float(np.spacing(abs(self._now))))  # seconds since 1970 are coarsely rounded
 
     def _add(self, tracks: list[Track], record: Record) -> None:
-        assert record.times is not None
         if record.times.min() < self._given:
             raise InputError(
                 f"The rows of {self.label} are not in the order of time, so it cannot be read piece by piece. Sort "

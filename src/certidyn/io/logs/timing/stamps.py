@@ -23,8 +23,8 @@ FEW_REPEATS = 2  # so many say nothing of the stamps, however short the log
 class Stamps:
     """The times of a group through all pieces. They may run backwards, pass midnight or follow summer time.
 
-    `changes` are the changes of clocks that the groups of the log have found. `before` is the last time above the
-    current piece.
+    `changes` are the changes of clocks that the groups of the log have found. `start` is the first time as written, and
+    `before` the last one above the current piece.
     """
 
     def __init__(self, request: Request, clocks: int, changes: dict[float, int]) -> None:
@@ -32,7 +32,7 @@ class Stamps:
             Timeline(request.spelling, exact_dates=request.time_range is not None) for _ in range(max(clocks, 1))
         ]
         self.timeline = self.timelines[0]
-        self.is_reversed, self.before = False, math.nan
+        self.is_reversed, self.start, self.before = False, math.nan, math.nan
         self._changes = [ClockChanges(changes) for _ in self.timelines]
         self._offsets: list[Array] = []
         self._latest: dict[int, float] = {}  # for each series of times that must increase
@@ -55,6 +55,8 @@ class Stamps:
                 self.is_reversed, offsets = True, [one[::-1] for one in offsets]
                 batch.reverse()
             self._offsets = list(map(Timeline.past_midnight, self.timelines, offsets))
+            if math.isnan(self.start):
+                self.start = np.fmin.reduce(offsets[0][:1000], initial=math.nan) + self.timeline.origin
             return self._offsets[0]
 
         return times
