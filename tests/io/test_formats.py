@@ -4,6 +4,7 @@ import gzip
 import shlex
 import sys
 import zipfile
+from contextlib import ExitStack
 
 import h5py
 import hdf5storage
@@ -17,6 +18,11 @@ from support import run_cli
 
 import certidyn as cd
 from certidyn.io.formats import compressed
+from certidyn.io.formats.binary.hdf5 import open_hdf5
+from certidyn.io.formats.binary.mdf import open_mdf
+from certidyn.io.formats.binary.ros import open_ros
+from certidyn.io.formats.binary.tdms import open_tdms
+from certidyn.io.formats.binary.ulog import open_ulog
 from certidyn.io.read import describe
 
 T = np.arange(60) / 50
@@ -37,6 +43,21 @@ def test_a_format_gives_the_run_lists_its_rate_and_refuses_a_damaged_file(tmp_pa
         path.write_bytes(path.read_bytes()[:70])
         with pytest.raises(cd.InputError, match=path.name):
             cd.read(path, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "adapter"),
+    [("HDF5", open_hdf5), ("ULog", open_ulog), ("MDF", open_mdf), ("TDMS", open_tdms), ("ROS 1 bag", open_ros)],
+)
+def test_an_adapter_gives_channels_that_share_their_times(tmp_path, name, adapter):
+    write, options = FORMATS[name]
+    with ExitStack() as stack:
+        channels = {one.full_name.lstrip("/"): one for one in adapter(write(tmp_path, T, U, Y), "log", stack)}
+        y, u = (channels[options[role].lstrip("/")] for role in ("outputs", "inputs"))
+        assert (y.rows, y.load(60).tolist(), u.load(5).tolist()) == (60, Y.tolist(), U[:5].tolist())
+        assert y.times is u.times and y.times.unit == "s"
+        elapsed = y.times.load(60) - y.times.load(1)
+        np.testing.assert_allclose(elapsed / np.timedelta64(1, "s") if y.times.is_zoned else elapsed, T)
 
 
 def test_mdf_groups_at_two_rates_with_invalid_readings(tmp_path):

@@ -5,24 +5,23 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from certidyn.cli.options.groups import panel
 from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
+from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import printable
+from certidyn.io.formats.options import FileOptions
+from certidyn.io.logs.description import ColumnSummary
+from certidyn.io.logs.scan import Scan, scan
+from certidyn.io.parsing.selection import fold
+from certidyn.io.read import describe, read
 from certidyn.io.saved.saving import load
-
-if TYPE_CHECKING:
-    from certidyn.data.trajectory import Trajectory
-    from certidyn.io.logs.description import ColumnSummary
-    from certidyn.io.logs.scan import Scan
 
 Paths: TypeAlias = Sequence[str | os.PathLike[str]]
 Texts: TypeAlias = list[str] | None
-
-_FILE_OPTIONS = ("join", "tags", "separator", "encoding", "skip_rows", "sheet", "variable")
 
 
 _columns = panel("Columns, by name or by position from 0")
@@ -74,16 +73,12 @@ class LogOptions:
         """Whether the measured columns were named."""
         return bool(self.states or self.outputs or self.like not in (None, "none"))
 
-    def read(self, paths: Paths, model: Any = None) -> "list[Trajectory]":
+    def read(self, paths: Paths, model: Any = None) -> list[Trajectory]:
         """The runs in these files. What the options leave open is as in the log of `model`, if it names channels."""
-        from certidyn.io.read import read
-
         return read(list(paths), **self.keywords(model))
 
-    def scan(self, paths: Paths) -> "Scan":
+    def scan(self, paths: Paths) -> Scan:
         """These files, to be streamed."""
-        from certidyn.io.logs.scan import scan
-
         return scan(list(paths), **self.keywords())
 
     def keywords(self, model: Any = None) -> dict[str, Any]:
@@ -137,13 +132,10 @@ class LogOptions:
 
 def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str] = ("fit",)) -> str:
     """The columns of the first log and a call to paste. It holds the user's text: print it without markup."""
-    from certidyn.io.parsing.selection import fold
-    from certidyn.io.read import describe
-
-    first, *others = describe(list(paths), **{name: getattr(options, name) for name in _FILE_OPTIONS})
+    first, *others = describe(list(paths), **{one.name: getattr(options, one.name) for one in fields(FileOptions)})
     names = [fold(column.name) for column in first.columns]
 
-    def keys(columns: "Sequence[ColumnSummary]") -> str:
+    def keys(columns: Sequence[ColumnSummary]) -> str:
         def is_plain(name: str) -> bool:
             return name.isprintable() and "," not in name and names.count(fold(name)) == 1
 

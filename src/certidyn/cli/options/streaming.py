@@ -8,6 +8,7 @@ from certidyn.cli.options.log import LogOptions, Paths
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.streaming.stream import Stream
+from certidyn.io.logs.scan import divisible_bytes
 from certidyn.systems.structure import Structure
 
 MOST_LOADED_VALUES = 40_000_000  # rows times chosen columns; loading takes several times their 8 bytes
@@ -28,8 +29,6 @@ class StreamOptions:
 
     def open(self, paths: Paths, log: LogOptions, structure: Structure | None) -> list[Trajectory] | Stream:
         """The logs as `fit` should take them."""
-        from certidyn.io.logs.scan import divisible_bytes
-
         if self.scheduler is not None and self.stream is False:
             raise InputError("--scheduler streams the logs, and --no-stream forbids that. Leave one of them out.")
         if self.stream or self.scheduler is not None:

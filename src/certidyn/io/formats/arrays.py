@@ -90,6 +90,7 @@ def log_of(channels: Sequence[Channel], label: str, workspace: Workspace, *, wit
         tables[table] = times
     for own, times in tables.items():
         own.clock = columns.get(times)
+        workspace.callback(setattr, own, "clock", None)  # a table that refers to itself would keep its arrays for long
     return Log(label, list(tables))
 
 

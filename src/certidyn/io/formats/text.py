@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -100,13 +100,13 @@ class TextLog:
 
 def open_text(path: Path, label: str, options: FileOptions, workspace: Workspace) -> QueryTable:
     """The table in a text file. DuckDB reads a plain one where it lies, and any other from a plain copy."""
-    text, _, texts = _opened(path, label, options, workspace)
-    return text.table(path, text.above) if _is_plain(path, options, text) else text.piece(texts, last=True)
+    with _opened(path, label, options, workspace) as (text, _, texts):
+        return text.table(path, text.above) if _is_plain(path, options, text) else text.piece(texts, last=True)
 
 
 def text_pieces(path: Path, label: str, options: FileOptions, workspace: Workspace, rows: int) -> Iterator[QueryTable]:
     """The tables of about so many `rows` that make up a text file."""
-    text, first_rows, texts = _opened(path, label, options, workspace)
+    text, first_rows, texts = workspace.enter_context(_opened(path, label, options, workspace))
     text.learn(first_rows)
     size, waiting = min(rows * text.line_length, 40 * MAX_LINE), ""
     for part in texts:
@@ -123,7 +123,8 @@ def text_pieces(path: Path, label: str, options: FileOptions, workspace: Workspa
 
 def count_lines(path: Path, label: str, options: FileOptions, workspace: Workspace) -> int:
     """The lines below the header."""
-    return sum(text.count("\n") for text in _opened(path, label, options, workspace)[2])
+    with _opened(path, label, options, workspace) as (_, _, texts):
+        return sum(text.count("\n") for text in texts)
 
 
 def whole_rows(text: str) -> str:
@@ -136,17 +137,20 @@ def whole_rows(text: str) -> str:
     return text
 
 
-def _opened(path: Path, label: str, options: FileOptions, workspace: Workspace) -> tuple[TextLog, str, Iterator[str]]:
+@contextmanager
+def _opened(
+    path: Path, label: str, options: FileOptions, workspace: Workspace
+) -> Iterator[tuple[TextLog, str, Iterator[str]]]:
     """The layout of a file, its first rows, and all the text below its header."""
-    texts, opening = workspace.enter_context(closing(file_texts(path, label, options.encoding))), ""
-    while (
-        opening.count("\n") < options.skip_rows + HEAD_LINES + 2 * SAMPLE_ROWS
-        and (part := next(texts, None)) is not None
-    ):
-        opening += part
-    text = TextLog(opening, label, options, workspace)
-    first_rows = opening[len(text.heading) :]
-    return text, first_rows, itertools.chain([first_rows], texts)
+    with closing(file_texts(path, label, options.encoding)) as texts:
+        opening = ""
+        for part in texts:
+            opening += part
+            if opening.count("\n") >= options.skip_rows + HEAD_LINES + 2 * SAMPLE_ROWS:
+                break
+        text = TextLog(opening, label, options, workspace)
+        first_rows = opening[len(text.heading) :]
+        yield text, first_rows, itertools.chain([first_rows], texts)
 
 
 def _is_plain(path: Path, options: FileOptions, text: TextLog) -> bool:

@@ -27,7 +27,7 @@ class Chain:
 
     @property
     def end(self) -> float:
-        return span(self.first, self._recent[-1] if self._recent else [])[1]
+        return _end_of(self.first, self._recent[-1] if self._recent else [])
 
     def extend(self, reader: LogReader, piece: Piece) -> bool:
         """Take on a log whose first `piece` starts within a short gap of the end, or repeats the last rows."""
@@ -35,12 +35,13 @@ class Chain:
         if not (first.axis and reader.axis and self._recent and any(piece)) or first.places != reader.places:
             return False
         recent = list(map(joined, zip(*self._recent, strict=True)))
-        (scale, shift), (start, end) = conversion(reader.axis, first.axis), span(reader, piece)
+        scale, shift = conversion(reader.axis, first.axis)
+        start, end = start_of(reader, piece), _end_of(reader, piece)
         steps = _usual_step(recent), _usual_step(piece)
         if math.isnan(step := np.fmax(*steps)):
             return False
         reach = self.end + (longest_bridge(first.request.max_gap, step) + 1.5) * step
-        is_near = self.start < start < reach and end >= span(first, recent)[0]
+        is_near = self.start < start < reach and end >= start_of(first, recent)
         is_alike = first.request.resample or np.fmin(*steps) > (1 - JITTER) * step
         pairs = zip(recent, piece, strict=True)
         if scale != 1 or not (is_near and is_alike and all(_agree(*pair, shift, JITTER * step) for pair in pairs)):
@@ -95,17 +96,20 @@ def chained(logs: Iterable[tuple[LogReader, Iterator[Piece]]]) -> Iterator[tuple
         opening = next(filter(any, pieces), [])
         if not (chain and covered < chain.latest_start and chain.extend(reader, opening)):
             covered = chain.end if chain else covered
-            chain = Chain(reader, span(reader, opening)[0])
+            chain = Chain(reader, start_of(reader, opening))
         for piece in itertools.chain([opening], pieces):
             yield chain, chain.added(piece)
 
 
-def span(reader: LogReader, piece: Piece) -> tuple[float, float]:
-    """The first and last time of a piece. One without times comes after all others."""
-    if not reader.axis or not any(piece):
-        return math.inf, math.inf
-    times = [record.times for record in piece if record]
-    return reader.axis.origin + min(map(np.min, times)), reader.axis.origin + max(map(np.max, times))
+def start_of(reader: LogReader, piece: Piece) -> float:
+    """The time of the first row. A piece without times comes after all others."""
+    return min((reader.axis.origin + record.times[0] for record in piece if record and reader.axis), default=math.inf)
+
+
+def _end_of(reader: LogReader, piece: Piece) -> float:
+    return max(
+        (reader.axis.origin + record.times.max() for record in piece if record and reader.axis), default=math.inf
+    )
 
 
 def _usual_step(records: Sequence[Record]) -> float:

@@ -40,8 +40,7 @@ class Channel:
 
     def ask(self, column: Column, batch: Batch) -> Callable[[], Array]:
         """Ask for the column, and return what gives its cells once the batch has run."""
-        sql = batch.ask(column, number_sql(column, self.spelling))
-        return lambda: batch.checked(column, sql, "a number")
+        return batch.ask(column, number_sql(column, self.spelling), "a number")
 
     def numbers(self, cells: Array) -> Array:
         return as_numbers(cells, self.spelling)
@@ -93,8 +92,8 @@ class Mode(Channel):
     def ask(self, column: Column, batch: Batch) -> Callable[[], Array]:
         if self.is_numbered:
             return super().ask(column, batch)
-        sql = batch.ask(column, label_sql(column, self.spelling))
-        return lambda: self._coded(batch.get(column, sql))
+        labels = batch.ask(column, label_sql(column, self.spelling))
+        return lambda: self._coded(labels())
 
     def numbers(self, cells: Array) -> Array:
         return super().numbers(cells) if self.is_numbered else cells

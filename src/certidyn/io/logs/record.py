@@ -71,7 +71,7 @@ class Recorder:
         tests = [condition.ask(column, batch, request.spelling) for condition, column in group.conditions]
         read_times = self.stamps.ask(group.clocks, batch)
         batch.run()
-        times = read_times(not self.rows_read and not batch.goes_on)
+        times = read_times(not self.rows_read and not batch.tables[0].goes_on)
         rows = np.arange(self.rows_read, self.rows_read + batch.size)[:: -1 if self.stamps.is_reversed else 1]
         times = rows * (request.dt or 1.0) if times is None else times
         holds = self._holds(tests, batch.size)
@@ -138,9 +138,8 @@ class Recorder:
         self._rows += int(np.count_nonzero(filled[counted]))
         self._left_out += int(np.count_nonzero(left_out[counted]))
         self.rows_read += batch.size
-        self._table_notes |= dict.fromkeys(batch.notes)
-        if self.rows_read < last:
-            self._table_notes |= dict.fromkeys(batch.end_notes)
+        for table in batch.tables:
+            self._table_notes |= dict.fromkeys(table.notes + (table.end_notes if self.rows_read < last else []))
 
     def notes(self) -> list[str]:
         """What was left out so far."""

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note
+from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.streaming.stream import Window
 from certidyn.io.formats.options import option
 from certidyn.io.formats.table import Log
-from certidyn.io.logs.chains import Chain, chained, span
+from certidyn.io.logs.chains import Chain, chained, start_of
 from certidyn.io.logs.channels import Labels
 from certidyn.io.logs.reader import LogReader, Model, agreed
 from certidyn.io.logs.record import Piece, joined
@@ -56,6 +56,7 @@ class Series:
         if self.model and runs:
             told = condensed(self.notes, labels, request)
             return [unchecked(run, notes=told, time_unit=self.model.unit) for run in runs]
+        unused = with_code(self.notes, "unused log") if len(labels) == 1 else ()
         advice = "Check the chosen columns and rows, or log for longer."
         if not request.resample and request.time:
             advice += (
@@ -66,7 +67,8 @@ class Series:
         raise InputError(
             f"{labels[0] if len(labels) == 1 else f'Each of the {len(labels)} logs'} has too few usable rows: "
             f"{self.rows_read} read, {self.rows_read} dropped, and at least {request.fewest_rows} rows in succession "
-            "are needed, with their inputs and a reading of each measurement. " + " ".join([*self.notes[:5], advice])
+            "are needed, with their inputs and a reading of each measurement. "
+            + " ".join([*[note for note in self.notes if note not in unused][:5], advice])
         )
 
 
@@ -74,7 +76,7 @@ def read_logs(logs: list[Log], request: Request) -> list[Trajectory]:
     """The runs of logs that are open whole, in the order in which the first log of each was given."""
     series = Series(request)
     pieces = {(reader := series.reader(log.label)): reader.piece(log) for log in logs}
-    in_time = sorted(pieces, key=lambda reader: span(reader, pieces[reader]))
+    in_time = sorted(pieces, key=lambda reader: start_of(reader, pieces[reader]))
     links = itertools.groupby(chained((reader, iter([pieces[reader]])) for reader in in_time), itemgetter(0))
     chains = {chain: [joined(group) for group in zip(*map(itemgetter(1), own), strict=True)] for chain, own in links}
     given = sorted(chains, key=lambda chain: series.readers.index(chain.first))

@@ -1,5 +1,7 @@
 """Collect the columns that a read needs, and fetch them in one pass over each table."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from certidyn.data.arrays import Array
@@ -7,9 +9,11 @@ from certidyn.data.errors import InputError
 from certidyn.io.formats.options import option
 from certidyn.io.formats.table import BLANK, FILLED, IGNORED, RAGGED, Column, Table
 
+Fetch = Callable[[], Array]
+
 
 class Batch:
-    """Call `ask` for each column, then `run`, then take the arrays, which all have `size` rows.
+    """Call `ask` for each column, then `run`, and then what `ask` returned. All arrays have `size` rows.
 
     Comments, totals and empty rows at the end of a log are left out. `blank` marks the other rows whose chosen cells
     are all empty, if there are any. A spoilt cell is reported only by `check`, since it does no harm in a row that is
@@ -28,20 +32,13 @@ class Batch:
         self.size = 0
 
     @property
-    def notes(self) -> list[str]:
-        return [note for table in self._wanted for note in table.notes]
+    def tables(self) -> list[Table]:
+        return list(self._wanted)
 
-    @property
-    def end_notes(self) -> list[str]:
-        return [note for table in self._wanted for note in table.end_notes]
-
-    @property
-    def goes_on(self) -> bool:
-        return any(table.goes_on for table in self._wanted)
-
-    def ask(self, column: Column, sql: str) -> str:
+    def ask(self, column: Column, sql: str, needed: str = "") -> Fetch:
+        """What gives the array for some SQL. With `needed`, `check` reports its masked cells as not being that."""
         self._wanted.setdefault(column.table, {})[sql] = column.index
-        return sql
+        return lambda: self.suspect(column, self._arrays[column.table, sql], needed)
 
     def run(self) -> None:
         sizes = {table: self._fetch(table, wanted) for table, wanted in self._wanted.items()}
@@ -80,13 +77,9 @@ class Batch:
         self.blank = None if self.blank is None else self.blank[::-1]
         self._is_reversed = True
 
-    def get(self, column: Column, sql: str) -> Array:
-        return self._arrays[column.table, sql]
-
-    def checked(self, column: Column, sql: str, needed: str) -> Array:
-        """The array, whose masked cells `check` will report as not being what is `needed`."""
-        array = self.get(column, sql)
-        if np.ma.is_masked(array):
+    def suspect(self, column: Column, array: Array, needed: str) -> Array:
+        """An array of a column, whose masked cells `check` will report as not being what is `needed`, if anything."""
+        if needed and np.ma.is_masked(array):
             self._spoilt.append((column, np.ma.getmaskarray(array), needed))
         return array
 

@@ -55,10 +55,10 @@ class Condition:
             )
         is_truth = {cell.lower() for cell in column.sample} <= {"true", "false", ""}
         if self.number is not None and (is_numeric or is_ordered or is_truth):
-            sql = batch.ask(column, number_sql(column, spelling))
-            return lambda: self._of_numbers(batch.checked(column, sql, "a number"), spelling)
-        sql = batch.ask(column, label_sql(column, spelling))
-        return lambda: self._of_labels(batch.get(column, sql))
+            cells = batch.ask(column, number_sql(column, spelling), "a number")
+            return lambda: self._of_numbers(cells(), spelling)
+        labels = batch.ask(column, label_sql(column, spelling))
+        return lambda: self._of_labels(labels())
 
     def _of_numbers(self, fetched: Array, spelling: Spelling) -> Array:
         values = as_numbers(fetched, spelling)

@@ -9,7 +9,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.io.formats.table import Column
 from certidyn.io.parsing import dates
-from certidyn.io.parsing.batch import Batch
+from certidyn.io.parsing.batch import Batch, Fetch
 from certidyn.io.parsing.date_order import DateOrder
 from certidyn.io.parsing.numerals import Spelling, as_numbers, holds_numbers, number_sql, plain_range
 
@@ -56,8 +56,8 @@ class Timeline:
                 "and a clock time, or with resample one column for each rate, to the left of its channels."
             )
         if self._is_numeric(columns[0]) and len(columns) == 1:
-            sql = batch.ask(columns[0], number_sql(columns[0], self.spelling))
-            return lambda: self._numbers(batch.checked(columns[0], sql, "a number"), columns[0])
+            numbers = batch.ask(columns[0], number_sql(columns[0], self.spelling), "a number")
+            return lambda: self._numbers(numbers(), columns[0])
         first, *rest = sorted(columns, key=lambda column: not _holds_dates(column))
         self.unit, self.dated = "s", _holds_dates(first)
         self.daily = not self.dated and first.type != "INTERVAL"
@@ -69,10 +69,9 @@ class Timeline:
             readings = {order: dates.date_sql(first, order, self.spelling) for order in self._order.orders}
         else:
             readings = {"": self._plain_sql(first)}
-        for sql in readings.values():
-            batch.ask(first, sql)
-        clocks = {column: batch.ask(column, self._plain_sql(column)) for column in rest}
-        return lambda: self._moments(batch, first, readings, clocks)
+        days = {order: batch.ask(first, sql) for order, sql in readings.items()}
+        clocks = {column: batch.ask(column, self._plain_sql(column), "a clock time") for column in rest}
+        return lambda: self._moments(batch, first, {order: fetch() for order, fetch in days.items()}, clocks)
 
     def past_midnight(self, offsets: Array) -> Array:
         """The next offsets, with a day added wherever a daily clock has fallen back by more than half a day."""
@@ -102,14 +101,13 @@ class Timeline:
                 self._notes[note] = None
         return values
 
-    def _moments(self, batch: Batch, column: Column, readings: dict[str, str], clocks: dict[Column, str]) -> Array:
-        clock = None
-        for other, sql in clocks.items():
-            ticks = _ticks(batch.checked(other, sql, "a clock time"))
+    def _moments(self, batch: Batch, column: Column, fetched: dict[str, Array], clocks: dict[Column, Fetch]) -> Array:
+        clock, rate = None, dates.tick_rate(column)
+        for other, fetch in clocks.items():
+            ticks = _ticks(fetch())
             clock = np.where(ticks == dates.ABSENT, np.nan, ticks / dates.tick_rate(other))
-        rate, fetched = dates.tick_rate(column), {order: batch.get(column, sql) for order, sql in readings.items()}
         chosen = self._order.choose(fetched, rate, clock, column) if self._order else ""
-        batch.checked(column, readings[chosen], "a date or a time, such as 2024-03-31 14:05:00")
+        batch.suspect(column, fetched[chosen], "a date or a time, such as 2024-03-31 14:05:00")
         for order, ticks in fetched.items():
             if order not in self._origins and (present := _ticks(ticks) != dates.ABSENT).any():
                 self._origins[order] = int(_ticks(ticks)[present.argmax()]) * (10**9 // rate)
