@@ -17,7 +17,7 @@ from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.design.limits import Limits, as_band, lines_within
 from certidyn.experiment.design.spectrum import best_spectrum
-from certidyn.experiment.design.subject import Subject, pose
+from certidyn.experiment.design.subject import designed_channels, pose
 from certidyn.experiment.design.waveform import flattest
 from certidyn.experiment.random_steps.test import random_steps
 from certidyn.guarantees.noise import covariance_root
@@ -156,9 +156,9 @@ def best_covariance(
 
     This is the "coloured noise" of the remark after Jedra and Proutiere's Theorem 9. The options are `design_input`'s.
     """
-    subject = Subject.of(source, structure, feedback)
-    channels = subject.channels
-    problem = pose(subject, Limits.of(len(channels.inputs), len(channels.measured), 1, power=power), criterion)
+    channels = designed_channels(source)
+    allowed = Limits.of(len(channels.inputs), len(channels.measured), 1, power=power)
+    problem = pose(source, structure, feedback, allowed, criterion)
     grid = problem.grid(problem.natural_count)
     # White noise acts like a single line whose images are all the frequencies.
     lines = np.arange(len(grid.gains))

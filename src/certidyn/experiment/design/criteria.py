@@ -22,6 +22,7 @@ class DesignCriterion:
     result is concave, and doubles when the information does.
     """
 
+    name: str
     exponent: float
     terms: tuple[Array, ...]
     weights: tuple[float, ...]
@@ -33,7 +34,8 @@ class DesignCriterion:
         groups = [(group.terms[group.terms >= layout.has_constant], len(group.targets)) for group in layout.groups]
         groups = [(terms - layout.has_constant, targets) for terms, targets in groups if len(terms)]
         total = sum(len(terms) * targets for terms, targets in groups)
-        return cls(EXPONENTS[name], tuple(terms for terms, _ in groups), tuple(count / total for _, count in groups))
+        weights = tuple(count / total for _, count in groups)
+        return cls(name, EXPONENTS[name], tuple(terms for terms, _ in groups), weights)
 
     def blocks(self, information: Array) -> list[Array]:
         size = information.shape[-1]

@@ -17,7 +17,7 @@ from certidyn.experiment.design.problem import DesignProblem, Grid
 from certidyn.experiment.design.result import Design
 from certidyn.experiment.design.shaping import excess, shape, started
 from certidyn.experiment.design.spectrum import Spectrum, best_spectrum
-from certidyn.experiment.design.subject import Subject, pose
+from certidyn.experiment.design.subject import designed_channels, pose
 from certidyn.experiment.design.targeted.search import Search
 from certidyn.experiment.design.waveform import analyse, flattest, separate, synthesise, with_probes
 from certidyn.experiment.information.rehearsal import channels_of, rehearsed
@@ -67,14 +67,7 @@ def design_input(
     `period`, in samples, sets the grid of frequencies; the signal's own period may be a multiple of it. `broadband`
     is the share of the power that probes the whole band: 0.02 for a system, 0.1 for a fit and 0.03 for a tolerance.
     """
-    system = source.system if isinstance(source, Result) else source
-    if not (isinstance(system, LinearSystem) or (isinstance(source, Result) and not source.system.modes)):
-        raise InputError(
-            f"Got {type(system).__name__}; an input is designed for a fit without modes, or a linear system."
-        )
-    channels = source.channels if isinstance(source, Result) else channels_of(source)
-    if not channels.manipulated:
-        raise InputError("This model has no inputs, so there is nothing to design. Give it B, or fit with inputs.")
+    channels = designed_channels(source)
     if broadband is not None and not (isinstance(broadband, numbers.Real) and 0 <= broadband < 1):
         raise InputError(f"broadband is a share of the power, from 0 to below 1; got {broadband!r}.")
     allowed = Limits.of(
@@ -93,11 +86,9 @@ def design_input(
     is_for_regression = (criterion, structure, period) != (None, None, None)
     if is_for_regression and (tolerance is not None or controller is not None):
         raise InputError("criterion, structure and period do not go with a tolerance or a controller. Leave them out.")
-    suits_regression = not isinstance(source, Result) or (system.are_states and source.dynamics is not None)
+    suits_regression = not isinstance(source, Result) or (channels.are_states and source.dynamics is not None)
     if is_for_regression or (suits_regression and not channels.disturbances and tolerance is controller is None):
-        return _for_regression(
-            source, Subject.of(source, structure, feedback), allowed, criterion or "E", period, broadband
-        )
+        return _for_regression(source, pose(source, structure, feedback, allowed, criterion or "E"), period, broadband)
     demand = None if tolerance is None else as_criterion(tolerance)
     if not isinstance(demand, Tolerance | None):
         raise InputError(f"design_input needs a number or a Tolerance, not {demand.describe()}.")
@@ -124,43 +115,37 @@ def _rehearsed(system: LinearSystem, allowed: Limits, controller: LinearSystem |
 
 
 def _for_regression(
-    source: LinearSystem | Result,
-    subject: Subject,
-    allowed: Limits,
-    criterion: str,
-    period: int | None,
-    broadband: float | None,
+    source: LinearSystem | Result, problem: DesignProblem, period: int | None, broadband: float | None
 ) -> Design:
-    subject.require_stable_for(allowed)
-    if subject.feedback is not None and np.isfinite(allowed.rate).any():
+    allowed = problem.limits
+    if problem.feedback is not None and np.isfinite(allowed.rate).any():
         raise InputError("Under feedback, a rate is kept only by a design for a tolerance. Give one, such as the gain.")
     is_fit = isinstance(source, Result)
     is_plain = not (is_fit or allowed.bound_samples or allowed.steps or broadband)
     if broadband is None:
         is_undetermined = isinstance(source, Result) and source.uncertainty is None
         broadband = BROADBAND["undetermined fit" if is_undetermined else "fit" if is_fit else "system"]
-    problem = pose(subject, allowed, criterion)
     grid = problem.grid(period_count(problem, period))
     spectrum = best_spectrum(problem, grid)
     values = playable(problem, grid, spectrum, broadband)
-    if isinstance(source, Result) and subject.feedback is None:
+    if isinstance(source, Result) and problem.feedback is None:
         values *= safe_share(source, allowed, problem.level, np.repeat(values, allowed.hold, axis=0))
     played = _information(problem, values)
     claimed = problem.information(grid, spectrum.lines, spectrum.amplitudes) if is_plain else played
     rate = problem.criterion.value
     waveform = np.repeat(problem.level + values, allowed.hold, axis=0)
     return Design(
-        waveform if subject.feedback is not None else np.clip(waveform, *allowed.inputs.T),
+        waveform if problem.feedback is not None else np.clip(waveform, *allowed.inputs.T),
         problem.level,
-        subject.feedback,
-        criterion,
+        problem.feedback,
+        problem.criterion.name,
         rate(claimed[:1]),
         rate(played[:1]),
         max(spectrum.bound / rate(claimed) - 1, 0.0),
         {name: rate(played[:1]) / rate(other[:1]) for name, other in _baselines(problem, grid).items()},
-        subject.channels,
+        designed_channels(source),
         allowed.steps,
-        subject.notes + _notes(problem, grid, played),
+        problem.notes + _notes(problem, grid, played),
     )
 
 

@@ -64,14 +64,15 @@ class Tones:
 class DesignProblem:
     """Excite `loops`, the best estimate and then other plausible systems, within `limits`.
 
-    `past` is information that is already there, per sample of the coming experiment.
+    They run under any `feedback`. `past` is information that is already there, per sample of the coming experiment.
     """
 
     loops: tuple[ExcitedPlant, ...]
     layout: Layout
     criterion: DesignCriterion
     limits: Limits
-    has_feedback: bool
+    feedback: Array | None
+    notes: tuple[str, ...]
     past: Array | float = 0.0
     _grids: dict[int, Grid] = field(default_factory=dict, init=False)
 
@@ -87,7 +88,7 @@ class DesignProblem:
     def level(self) -> Array:
         """The constant signal that holds the inputs at the operating point."""
         point, loop, zero = self.limits.operating_point, self.loops[0], np.zeros(self.inputs)
-        if point is None or not self.has_feedback:
+        if point is None or self.feedback is None:
             return zero if point is None else point
         left, values, right = np.linalg.svd(loop.system.gain[-self.inputs :])
         kept = values > 1e-8  # along an integrator, the plant alone decides the input at rest
@@ -109,7 +110,7 @@ class DesignProblem:
     @cached_property
     def rooms(self) -> Array:
         """How far the signal may move each measurement and then each input, (systems, channels)."""
-        inputs = self.limits.inputs if self.has_feedback else np.tile([-np.inf, np.inf], (self.inputs, 1))
+        inputs = self.limits.inputs if self.feedback is not None else np.tile([-np.inf, np.inf], (self.inputs, 1))
         ranges, own = np.vstack([self.limits.outputs, inputs]), slice(self.terms, None)
         rests = np.array([loop.rest(self.level)[own] for loop in self.loops])
         noise = np.sqrt(np.abs(self.loops[0].covariance.diagonal()[own]))

@@ -1,14 +1,14 @@
 """What an input is designed for: a system or a pilot fit, and the regression that will be fitted."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_matrix
 from certidyn.data.errors import InputError
-from certidyn.data.notes import with_code
+from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Channels
 from certidyn.estimation.results.diagnostics import plausible_systems
 from certidyn.estimation.results.result import Result
@@ -25,72 +25,63 @@ from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
 
 
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """`loops` holds the best estimate and then any other plausible systems, each under `feedback`.
+def designed_channels(source: LinearSystem | Result) -> Channels:
+    """The channels of anything that an input can be designed for."""
+    system = source.system if isinstance(source, Result) else source
+    if not (isinstance(system, LinearSystem) or (isinstance(source, Result) and not source.system.modes)):
+        raise InputError(
+            f"Got {type(system).__name__}; an input is designed for a fit without modes, or a linear system."
+        )
+    channels = source.channels if isinstance(source, Result) else channels_of(source)
+    if not channels.manipulated:
+        raise InputError("This model has no inputs, so there is nothing to design. Give it B, or fit with inputs.")
+    return channels
 
-    `is_damped` says that the best estimate was unstable and has been replaced.
-    """
 
-    loops: tuple[ExcitedPlant, ...]
-    layout: Layout
-    channels: Channels
-    feedback: Array | None
-    is_damped: bool
-    notes: tuple[str, ...]
-
-    @classmethod
-    def of(cls, source: LinearSystem | Result, structure: Structure | None, feedback: ArrayLike | None) -> "Subject":
-        if isinstance(source, Result) and not source.system.linear_parts:
-            source = source.linearise()
-        system = source.system if isinstance(source, Result) else source
-        if not isinstance(system, LinearSystem):
-            raise InputError(
-                f"Got {type(system).__name__}; an input is designed for a fit without modes, or a linear system."
-            )
-        if not system.input_size:
-            raise InputError("This model has no inputs, so there is nothing to design. Give it B, or fit with inputs.")
-        channels = source.channels if isinstance(source, Result) else channels_of(system)
-        if channels.disturbances:
-            raise InputError(
-                "These criteria would move the measured disturbances. Leave out criterion, structure and period, or "
-                "give a tolerance."
-            )
-        if structure is None and isinstance(source, Result):
-            structure = source.structure
-        layout, notes = _layout(system, structure, channels)
-        gain = None if feedback is None else as_matrix(feedback, "feedback", system.input_size, len(system.C))
-        if gain is not None and system.D.any():
-            raise InputError("Feedback needs a model without a direct term D. Fit it with a delay of at least 1.")
-        loops = [ExcitedPlant.of(system, layout, gain)]
-        is_damped = gain is None and not loops[0].is_stable and _may_be_stable(source)
-        if not loops[0].is_stable and not is_damped:
+def pose(
+    source: LinearSystem | Result,
+    structure: Structure | None,
+    feedback: ArrayLike | None,
+    limits: Limits,
+    criterion: str,
+    past: Array | float = 0.0,
+) -> DesignProblem:
+    """The problem for the best estimate and any other plausible systems, each under `feedback`."""
+    channels = designed_channels(source)
+    if channels.disturbances:
+        raise InputError(
+            "These criteria would move the measured disturbances. Leave out criterion, structure and period, or "
+            "give a tolerance."
+        )
+    pilot = source.linearise() if isinstance(source, Result) else None
+    system = pilot.system if pilot else source
+    assert isinstance(system, LinearSystem)
+    layout, notes = _layout(system, pilot.structure if pilot and structure is None else structure, channels)
+    gain = None if feedback is None else as_matrix(feedback, "feedback", system.input_size, len(system.C))
+    if gain is not None and system.D.any():
+        raise InputError("Feedback needs a model without a direct term D. Fit it with a delay of at least 1.")
+    loops = [ExcitedPlant.of(system, layout, gain)]
+    if not loops[0].is_stable:
+        if gain is not None or not (pilot and pilot.dynamics and pilot.dynamics.typical.stability == "not established"):
             raise InputError(
                 f"The {'model' if gain is None else 'closed loop'} has a pole of modulus "
                 f"{loops[0].system.spectral_radius:.6g}, so a periodic input has no steady response. Give a feedback "
                 "gain K for which u = signal - K y is stable."
             )
-        if isinstance(source, Result):
-            drawn = [ExcitedPlant.of(other, layout, gain) for other in _plausible(source)]
-            if is_damped:
-                notes.append(
-                    "The fitted model is unstable, but the pilot data is too short to tell, so the design is for a "
-                    "damped one. Watch the outputs while the signal plays, and give a feedback gain if they drift."
-                )
-            notes += _pilot_notes(source, len(drawn), sum(loop.is_stable for loop in drawn))
-            loops = [loop.damped(source.rows) for loop in loops + drawn]
-        return cls(tuple(loops), layout, channels, gain, is_damped, tuple(notes))
-
-    def require_stable_for(self, limits: Limits) -> None:
-        if self.is_damped and np.isfinite(limits.outputs).any():
+        if np.isfinite(limits.outputs).any():
             raise InputError(
                 "The fitted model is unstable, so it cannot keep output_limits. Give feedback or a longer pilot."
             )
-
-
-def pose(subject: Subject, limits: Limits, criterion: str, past: Array | float = 0.0) -> DesignProblem:
-    rule = DesignCriterion.of(criterion, subject.layout)
-    return DesignProblem(subject.loops, subject.layout, rule, limits, subject.feedback is not None, past)
+        notes.append(
+            "The fitted model is unstable, but the pilot data is too short to tell, so the design is for a "
+            "damped one. Watch the outputs while the signal plays, and give a feedback gain if they drift."
+        )
+    if pilot:
+        count = 2 * int(np.clip(48 // system.state_size, 3, 16))  # fewer of a larger model
+        drawn = [ExcitedPlant.of(other, layout, gain) for other in plausible_systems(pilot, count)]
+        notes += _pilot_notes(pilot, len(drawn), sum(loop.is_stable for loop in drawn))
+        loops = [loop.damped(pilot.rows) for loop in loops + drawn]
+    return DesignProblem(tuple(loops), layout, DesignCriterion.of(criterion, layout), limits, gain, tuple(notes), past)
 
 
 def _layout(system: LinearSystem, structure: Structure | None, channels: Channels) -> tuple[Layout, list[str]]:
@@ -117,18 +108,8 @@ def _layout(system: LinearSystem, structure: Structure | None, channels: Channel
     return layout, notes
 
 
-def _may_be_stable(source: LinearSystem | Result) -> bool:
-    dynamics = source.dynamics if isinstance(source, Result) else None
-    return dynamics is not None and dynamics.typical.stability == "not established"
-
-
-def _plausible(result: Result) -> list[LinearSystem]:
-    """Systems drawn from the fit's uncertainty: fewer of a larger model."""
-    return plausible_systems(result, 2 * int(np.clip(48 // result.system.state_size, 3, 16)))
-
-
 def _pilot_notes(result: Result, drawn: int, stable: int) -> list[str]:
-    notes: list[str] = [*with_code(result.notes, "linearised")]
+    notes = model_notes(result)
     if not drawn:
         notes.append("The pilot data does not determine the model, so half the power is spread over the band.")
     elif stable < drawn:
@@ -136,6 +117,10 @@ def _pilot_notes(result: Result, drawn: int, stable: int) -> list[str]:
             f"{drawn - stable} of {drawn} systems that fit the pilot data are unstable, and were damped. "
             "Watch the outputs while the signal plays."
         )
-    if result.decimation > 1:
-        notes.append(f"The model's sample time, and so the signal's, is {result.decimation} rows of the pilot log.")
     return notes
+
+
+def model_notes(pilot: Result) -> list[str]:
+    """What the user of a signal must know of the linear model behind it."""
+    text = f"The model's sample time, and so the signal's, is {pilot.decimation} rows of the pilot log."
+    return [*with_code(pilot.notes, "linearised"), *([Note("decimated", text)] if pilot.decimation > 1 else [])]

@@ -13,10 +13,10 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.regress import tally_runs
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.structure import Regression
-from certidyn.experiment.design.design import BROADBAND, period_count, playable, pose
+from certidyn.experiment.design.design import BROADBAND, period_count, playable
 from certidyn.experiment.design.limits import Limits
 from certidyn.experiment.design.spectrum import best_spectrum
-from certidyn.experiment.design.subject import Subject
+from certidyn.experiment.design.subject import pose
 from certidyn.experiment.design.targeted.search import Search
 from certidyn.experiment.information.rig import static_feedback
 from certidyn.experiment.monitor.monitor import Monitor
@@ -60,9 +60,7 @@ class Setting:
         past: Array | float = 0.0,
     ) -> Array:
         """The held values of an epoch of `limits.steps` samples, about the operating point."""
-        subject = Subject.of(source, structure, self.feedback)
-        subject.require_stable_for(limits)
-        problem = pose(subject, limits, self.criterion, past)
+        problem = pose(source, structure, self.feedback, limits, self.criterion, past)
         grid = problem.grid(period or period_count(problem))
         values = playable(problem, grid, best_spectrum(problem, grid), broadband)
         return _epoch(values, limits, problem.loops[0].time_constant)

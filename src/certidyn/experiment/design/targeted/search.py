@@ -9,11 +9,12 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.data.notes import Note, with_code
+from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
 from certidyn.experiment.design.limits import Limits, room
 from certidyn.experiment.design.nonlinear import safe_share
 from certidyn.experiment.design.result import Design
+from certidyn.experiment.design.subject import model_notes
 from certidyn.experiment.design.targeted import candidates
 from certidyn.experiment.design.targeted.shaped import shaped
 from certidyn.experiment.design.targeted.trial import NEVER, Trials, Tried
@@ -259,9 +260,6 @@ class Search:
             level = level + self.feedback @ measured
         elif self.controller is not None:
             level, names = measured, tuple(f"{name} set point" for name in channels.measured)
-        if self.pilot.decimation > 1:
-            text = f"The model's sample time, and so the signal's, is {self.pilot.decimation} rows of the pilot log."
-            notes.append(Note("decimated", text))
         return Design(
             waveform=level + moves if self.controller else np.clip(level + moves, *self.limits.inputs.T),
             level=level,
@@ -273,7 +271,7 @@ class Search:
             speedup=speedup,
             channels=replace(channels, inputs=names, disturbances=()),
             steps=steps,
-            notes=(*with_code(self.linear.notes, "linearised"), *notes),
+            notes=(*model_notes(self.linear), *notes),
             goal=goal,
             samples=rows,
             controller=None if self.feedback is not None else self.controller,
