@@ -5,6 +5,7 @@ from typing import Any
 
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.io.formats.compressed import check_archive
+from certidyn.io.formats.failures import reading
 from certidyn.io.formats.options import FileOptions, option
 from certidyn.io.formats.table import QueryTable
 from certidyn.io.formats.text import HEAD_LINES
@@ -17,22 +18,17 @@ def open_workbook(path: Path, label: str, options: FileOptions, workspace: Works
     import fastexcel
 
     check_archive(path, label)
-    try:
+    with reading(label, is_library=True):
         book = fastexcel.read_excel(path)
         sheets = book.sheet_names
         for name in sheets if options.sheet is None else [_sheet_name(options.sheet, sheets)]:
-            table = _open_sheet(book, name, label, options.skip_rows, workspace)
-            if table is None:
-                continue
-            if options.sheet is None and len(sheets) > 1:
-                table.notes.append(
-                    f"{label}: read sheet {name!r} of {', '.join(map(repr, sheets))}. "
-                    f"Choose another with {option('sheet')}."
-                )
-            return table
-    except fastexcel.FastExcelError as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{label} cannot be read as a workbook ({reason}). Save it again.") from None
+            if table := _open_sheet(book, name, label, options.skip_rows, workspace):
+                if options.sheet is None and len(sheets) > 1:
+                    listed = ", ".join(map(repr, sheets))
+                    table.notes.append(
+                        f"{label}: read sheet {name!r} of {listed}. Choose another with {option('sheet')}."
+                    )
+                return table
     where = label if options.sheet is None else f"Sheet {options.sheet!r} of {label}"
     raise InputError(f"{where} has 0 rows of numbers, and at least 2 are needed. Its sheets are {sheets}.")
 

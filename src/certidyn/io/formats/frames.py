@@ -45,7 +45,7 @@ def _is_zoned(series: Any) -> bool:
 def _array(series: Any, count: int) -> Array:
     import narwhals as nw
 
-    series = series.head(count)
+    series = series.head(count) if count < len(series) else series  # pandas would copy it
     if _is_zoned(series):
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if series.dtype.is_numeric():

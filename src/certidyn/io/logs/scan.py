@@ -32,9 +32,7 @@ from certidyn.io.read import DEFAULTS, request_for
 CHUNK_VALUES = 3_000_000  # rows times chosen columns
 CHUNK_ROWS = (10_000, 500_000)  # the fewest and the most by default
 FEWEST_CHUNK_ROWS = 100
-PART_BYTES = (
-    500_000_000  # of files that one worker reads in a row; fewer would break more runs, and more leave workers idle
-)
+PART_BYTES = 500_000_000  # that one worker reads in a row; fewer would break more runs, and more leave workers idle
 
 
 def scan(source: Any, *, chunk_rows: int | None = None, progress: bool | None = None, **options: Any) -> "Scan":
