@@ -123,10 +123,9 @@ class _Search:
         """Where the checks reject even this model, a likelihood is not enough: it must also simulate clearly better."""
         actuator, result, rivals, _ = suspect
         driven = behind(actuator, self.runs)
-        if self.tried is not self.runs:
-            result = self._fitted(structure or TransferFunction(), driven)
-        if any(check.biases and not check.passed for check in result.certificate.checks):
+        if self.tried is not self.runs or _is_rejected(result):
             result = self._fitted(structure, driven)
+        if _is_rejected(result) or _is_rejected(suspect.result):
             most = SIMULATES * free_run_error(linear.system, self.runs)
             if result.uncertainty is None or free_run_error(result.system, driven) > most:
                 return None
@@ -155,6 +154,10 @@ class _Search:
     def _fitted(self, structure: Structure | None, runs: Sequence[Trajectory]) -> Result:
         feedback_in(runs, logged=self.runs)
         return self.fit(structure, runs, self.options)
+
+
+def _is_rejected(result: Result) -> bool:
+    return any(check.biases and not check.passed for check in result.certificate.checks)
 
 
 def _widened(result: Result, others: Sequence[Result]) -> Result:

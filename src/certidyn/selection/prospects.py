@@ -59,11 +59,17 @@ class Prospects:
 
     @cached_property
     def may_be_linear(self) -> bool:
-        """Whether the pilot's errors leave it open that the plant is linear and does not change."""
+        """Whether the pilot's errors leave it open that the plant is linear and does not change.
+
+        Errors that are not white may only need more states, and noise may vary in size. Both together show a misfit
+        that comes and goes, which no order removes.
+        """
         try:
-            return not rules_out_linearity(self.pilot.certificate.checks)
+            checks = self.pilot.certificate.checks
         except InputError:  # there are too few rows to tell
             return True
+        decisive = {one.name for one in checks if one.p_value < DECISIVE}
+        return not (rules_out_linearity(checks) or {"whiteness", "changing variance"} <= decisive)
 
     def may_beat(self, misfit: float) -> bool:
         """Whether the long regression's one-step error is below a model's by more than chance allows."""

@@ -95,7 +95,7 @@ class Descent(Predictor[Point]):
         if point.cost > needed:  # a score test, which spares most fits that cannot become rivals
             gap = -freedom * math.expm1((needed - point.cost) / freedom)
             first = minimise(self, point, iterations=1, tolerance=max(gap / PROSPECT, tolerance), bounds=self.bounds)
-            if not first.iterations:
+            if not first.iterations or iterations == 1:
                 return first
             point = first.point
         return minimise(self, point, iterations=iterations, tolerance=tolerance, bounds=self.bounds, hope=needed)

@@ -126,7 +126,11 @@ def _paths(
     if integrators:
         lasting = path._replace(poles=poles + (choices.poles is None), integrators=integrators - 1)
         rest = lags if choices.poles is None else lags[:-1].real
-        yield "no integrator", lasting, [(np.append(rest, [longest / 3] * bool(lasting.poles)), delay)]
+        yield (
+            "no integrator",
+            lasting,
+            [(np.append(rest, [lag] * bool(lasting.poles)), delay) for lag in (longest / 3, longest / 12)],
+        )
     if not (zeros or integrators or path.unstable or choices.integrators):
         yield "no effect", path._replace(idle=True), [(np.full(poles, usual_lag / max(poles, 1)), choices.delays[0])]
 

@@ -136,7 +136,10 @@ class FormSearch:
             if is_partial := len(move.form.paths) > 1 and move.part is not None:
                 point = self._descend(descent.only(move.form.spans[move.part or 0]), point, iterations, needed)
             if not is_partial or (point.cost < needed - window / 2 and not move.is_interim):
-                point = self._descend(descent, point, iterations, needed)
+                for steps in [1] * iterations if self.is_long else [iterations]:  # a descent holds on to its start
+                    cost, point = point.cost, self._descend(descent, point, steps, needed)
+                    if point.cost == cost:
+                        break
             prior = penalty(self.choices, likelihood, point)
             self._keep(FormFit(descent, point, prior, self.dispersion))
         return self.fits.get(move.form)
@@ -200,8 +203,8 @@ class FormSearch:
         known = self.fits.get(move.form)
         if known is None or move.form == parent.form:
             return True
-        is_larger = move.form.size > parent.form.size
-        return is_larger and (known.point.cost > parent.point.cost + 0.5 or (is_best and move.has_twin))
+        may_do_as_well = move.form.size > parent.form.size or move.name == "no integrator"
+        return may_do_as_well and (known.point.cost > parent.point.cost + 0.5 or (is_best and move.has_twin))
 
 
 def _is_plainer(form: OutputForm, other: OutputForm) -> bool:
