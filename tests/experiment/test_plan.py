@@ -33,6 +33,18 @@ def test_the_necessary_count_is_theorem_one_at_any_noise_level():
         )
 
 
+def test_an_unstable_plant_is_planned_from_rest_until_rounding_hides_a_pole():
+    plant = cd.LinearSystem(1.05, noise_cov=1)
+    budget = cd.plan(plant, 0.05, structure=NO_OFFSET)
+    assert budget.necessary == pytest.approx(cd.theory.lower_bound(1.05, 0.05), abs=1)
+    fewer, more = cd.Study(plant, NO_OFFSET).error_quantile(
+        [int(0.8 * budget.expected), int(1.2 * budget.expected)], 1000, rng=1, workers=1
+    )
+    assert more < 0.05 < fewer
+    hidden = cd.plan(cd.LinearSystem(np.diag([1.1, 0.5]), noise_cov=1), 0.05, structure=NO_OFFSET)
+    assert hidden.certified == np.inf and "stabilising feedback" in str(hidden)
+
+
 def test_a_budget_buys_the_accuracy_that_it_was_planned_for():
     budget = cd.plan(SECOND_ORDER, 0.005)
     for name in ("necessary", "expected", "certified"):

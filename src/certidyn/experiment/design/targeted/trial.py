@@ -63,7 +63,7 @@ def _answers(play: Callable[[Array, Any], Array], sizes: Array, rows: int) -> tu
     resting, first = play(np.zeros((rows, len(sizes))), None), np.arange(rows) == 0
     pulses = [(play(np.outer(first, pulse), None) - resting) / pulse.sum() for pulse in np.diag(sizes)]
     noisy = play(np.zeros((min(rows, NOISY_ROWS), len(sizes))), np.random.default_rng(0))
-    return resting, np.moveaxis(pulses, 1, -1), noisy - resting[: len(noisy)]
+    return resting, np.moveaxis(np.array(pulses), 1, -1), noisy - resting[: len(noisy)]
 
 
 @dataclass(frozen=True, eq=False)
