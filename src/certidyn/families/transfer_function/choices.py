@@ -38,7 +38,6 @@ class Choices:
     closed_loop: bool
     iterations: int
     has_lead_in: bool = False
-    has_gap: bool = False
 
     @property
     def unstated(self) -> "Choices":
@@ -47,14 +46,9 @@ class Choices:
 
     @property
     def starts(self) -> tuple[Start, ...]:
-        """No one makes a step in the first row and then waits only briefly for the next.
-
-        A plant that goes on through a gap in its log may be in any state after it.
-        """
+        """No one makes a step in the first row and then waits only briefly for the next."""
         if self.at_rest is not None:
             return (Start.AT_REST if self.at_rest else Start.MOVING,)
-        if self.has_gap:
-            return (Start.MOVING,)
         return (Start.AT_REST, Start.MOVING) if self.has_lead_in else tuple(Start)
 
     def distance(self, form: OutputForm) -> int:

@@ -54,9 +54,7 @@ class OutputFit:
             record = replace(record, band=(band.low * self.channels.dt, band.high * self.channels.dt))
         needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
         require_rows(runs, record.count, needed)
-        choices = replace(
-            choices, has_lead_in=record.has_lead_in, has_gap=bool((np.diff(record.origins[:, 0]) == 0).any())
-        )
+        choices = replace(choices, has_lead_in=record.has_lead_in)
         found = identify(record, choices)
         self.early_rows, self.rejection = found.early_rows, found.rejection
         self.rivals = sorted((self._within_limits(fit, self.units) for fit in found.rivals), key=lambda fit: fit.score)
