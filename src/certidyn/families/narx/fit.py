@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
@@ -32,23 +31,23 @@ def fit_narx(structure: NARX, runs: Sequence[Trajectory], options: Options) -> R
     if structure.focus == "simulation" and not channels.inputs:
         raise InputError("focus='simulation' needs inputs to simulate from, and this log has none. Leave focus out.")
     if structure.is_complete(channels):
-        return _fit(structure, runs, options, [])
+        return _fit(structure, runs, options)
     notes = []
     if structure.limits is None and (limits := saturation(runs)) is not None:
         structure = replace(structure, limits=limits)
         notes.append(SATURATES)
-    chosen, starts, note = choose_narx(structure, first_rows(runs, MOST_SEARCHED_ROWS))
-    result = _fit(chosen, runs, replace(options, objection=options.objection or CHOSEN), starts)
+    chosen, note = choose_narx(structure, first_rows(runs, MOST_SEARCHED_ROWS))
+    result = _fit(chosen, runs, replace(options, objection=options.objection or CHOSEN))
     return replace(result, notes=(*notes, note, *result.notes))
 
 
-def _fit(structure: NARX, runs: Sequence[Trajectory], options: Options, starts: list[Array]) -> Result:
+def _fit(structure: NARX, runs: Sequence[Trajectory], options: Options) -> Result:
     result = fit_regression(structure, runs, options)
     plain = result.certificate
     if plain.grade == "none":
         fewer = independent_terms(structure, runs)
         if dropped := len(plain.layout.terms) - len(fewer.layout(runs[0].channels).terms):
-            reduced = _fit(fewer, runs, replace(options, objection=options.objection or CHOSEN), [])
+            reduced = _fit(fewer, runs, replace(options, objection=options.objection or CHOSEN))
             text = (
                 f"{dropped} nonlinear term{'s' * (dropped > 1)} moved together with the others in this log, and had "
                 "to be left out. The model holds for inputs like the logged ones, and at their levels."
@@ -56,7 +55,7 @@ def _fit(structure: NARX, runs: Sequence[Trajectory], options: Options, starts: 
             return result if reduced.certificate.grade == "none" else replace(reduced, notes=(Note("collinear", text),))
     if structure.focus != "simulation" or plain.grade == "none":
         return result
-    system, problem = refined(structure, runs, starts)
+    system, problem = refined(structure, runs, [])
     local = problem.linearise(problem.evaluate(system.coefficients), batch_count(problem.rows))
     freedom = max(int(problem.counts.min()) - len(problem.basis), 1)
     certificate = Certificate.approximate(

@@ -40,11 +40,8 @@ class FreeRuns(Predictor[Trial]):
     `scale` is each output's spread, and each output's coefficients move along the columns of `basis`.
     """
 
-    def __init__(
-        self, system: NARXSystem, runs: Sequence[Trajectory], scale: Array, basis: Array | None = None
-    ) -> None:
-        self.system, self.scale, self.pieces = system, scale, []
-        self.basis = np.eye(system.coefficients.shape[1]) if basis is None else basis
+    def __init__(self, system: NARXSystem, runs: Sequence[Trajectory], scale: Array, basis: Array) -> None:
+        self.system, self.scale, self.basis, self.pieces = system, scale, basis, []
         history = system.warmup
         for stretch in (stretch for run in runs for stretch in stretches(run)):
             end = len(stretch) - bool(np.isnan(stretch.drive[-1]).any())
@@ -113,11 +110,6 @@ class Anchored(FreeRuns):
         prior = np.column_stack([np.diag(slopes), self._pull(point.theta)])
         return Linearisation(sums.batches + prior.T @ prior / batches, sums.directions)
 
-    def refine(self, starts: Sequence[Array], iterations: int = 30) -> Array:
-        """Go on from the best of the least-squares fit and other coefficients."""
-        start = min(map(self.evaluate, [self.fit.coefficients, *starts]), key=lambda trial: trial.cost)
-        return minimise(self, start, iterations=iterations, tolerance=0.05 + 1e-3 * self.counts.mean()).point.theta
-
     def _pull(self, theta: Array) -> Array:
         change = self.weights[:, None] * (self.fit.coefficients - theta)
         return (change @ self.fit.root.T @ (self.fit.root @ self.basis)).ravel()
@@ -134,7 +126,9 @@ def refined(structure: NARX, runs: Sequence[Trajectory], starts: list[Array]) ->
     scale = statistics.spread[size:]
     # A model with no feedback of its own outputs cannot diverge, whatever least squares does.
     level = np.outer(statistics.mean[size:], np.eye(size)[0])
-    best = Anchored(system, runs, scale, solution).refine([*starts, level], 60)
+    problem = Anchored(system, runs, scale, solution)
+    start = min(map(problem.evaluate, [solution.coefficients, *starts, level]), key=lambda trial: trial.cost)
+    best = minimise(problem, start, iterations=60, tolerance=0.05 + 1e-3 * problem.counts.mean()).point.theta
     noise = residual_squares(statistics, best) / max(solution.freedom, 1)
     return replace(system, coefficients=best, noise_cov=noise), FreeRuns(system, runs, scale, solution.inverse_root)
 
