@@ -20,7 +20,7 @@ class Candidate:
 
     `steps` is how far each state moves in a sample, and `noise` each output's error in training. `lineage` is shared
     by the networks that grew from one random start. `held_out` is the error on rows that it was not trained on, and
-    `score` ranks it. `excursion` is how far it leaves the outputs' range on rearranged inputs.
+    `score` ranks it.
     """
 
     network: Network
@@ -32,7 +32,6 @@ class Candidate:
     lineage: int = 0
     held_out: float = math.inf
     score: float = math.inf
-    excursion: float = math.inf
 
     @classmethod
     def of(cls, network: Network, starts: Array) -> "Candidate":

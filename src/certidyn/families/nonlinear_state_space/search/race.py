@@ -21,9 +21,9 @@ RIDGES = (0.1, 0.3, 1.0, 3.0, 10.0)
 SHARPNESS = (0.4, 1.2)
 ITERATIONS = 20
 SCORING = 5  # what a score costs, in iterations
-MOST_EXCURSION = 2.0  # in ranges of the outputs, or twice that of the linear fits
 TRAINING_SHARE = 0.2  # of a score: the held-out rows are few, and many candidates meet them
 HOPELESS = 3.0  # times the best score
+DIVERGED = 1e6  # an error, in spreads of the outputs
 WORTHWHILE = 0.97  # a larger kind of model must cut the error to this share
 
 
@@ -47,7 +47,7 @@ class Race:
 
     @property
     def leaders(self) -> list[Candidate]:
-        """The best of each lineage that stays near the outputs' range, best first."""
+        """The best of each lineage, best first."""
         best: dict[int, Candidate] = {}
         for one in sorted(self.pool, key=lambda one: one.score):
             if math.isfinite(one.score):
@@ -103,7 +103,7 @@ class Race:
                 self._add(self.sample.started(one), ITERATIONS // 2)
 
     def finished(self, candidate: Candidate, iterations: int) -> Candidate:
-        """The candidate trained on every row of the record, unless that makes it stray. It keeps its held-out error."""
+        """The candidate trained on every row of the record, unless it then diverges. It keeps its held-out error."""
         if self.sample is not self.whole:
             candidate = self.whole.started(candidate)
         trained = self.scored(self._descended(candidate, self.whole, iterations, whole=True), self.whole)
@@ -117,14 +117,10 @@ class Race:
         return self._ranked(candidate, sample)
 
     def _ranked(self, candidate: Candidate, sample: Sample) -> Candidate:
-        network = candidate.network
         held_out, trained = sample.errors(candidate)
-        excursion = self.whole.excursion(candidate)
-        allowed = max(MOST_EXCURSION, 2 * min((one.excursion for one in self.linear), default=math.inf))
-        charge = 1 + network.theta.size / sample.signals.readings.sum()
+        charge = 1 + candidate.network.theta.size / sample.signals.readings.sum()
         score = charge * held_out ** (1 - TRAINING_SHARE) * trained**TRAINING_SHARE
-        is_near = excursion <= allowed or (not network.units and math.isfinite(excursion))
-        return replace(candidate, held_out=held_out, score=score if is_near else math.inf, excursion=excursion)
+        return replace(candidate, held_out=held_out, score=score if held_out < DIVERGED else math.inf)
 
     def _descended(self, candidate: Candidate, sample: Sample, iterations: int, *, whole: bool = False) -> Candidate:
         candidate, _, steps = candidate.descended(sample.problem(candidate.charges, whole=whole), iterations)

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from certidyn.data.arrays import Array, column_range
-from certidyn.estimation.results.boundedness import excursion, rearranged
+from certidyn.data.arrays import Array
+from certidyn.estimation.results.boundedness import rearranged
 from certidyn.families.committee.committee import Committee
 from certidyn.families.committee.poles import pole_sets
 from certidyn.families.nonlinear_state_space.free_run_error import EXACT, FreeRunError
@@ -136,14 +136,6 @@ class Sample:
     def run_rearranged(self, candidate: Candidate) -> tuple[Array, Array]:
         inputs, edges = self.rearranged
         return candidate.network.run(np.tile(candidate.anchors[0], (len(edges), 1)), edges, inputs)
-
-    def excursion(self, candidate: Candidate) -> float:
-        """How far the candidate leaves the outputs' range on rearranged inputs."""
-        return excursion(self.run_rearranged(candidate)[1], *self._range)
-
-    @cached_property
-    def _range(self) -> tuple[Array, Array]:
-        return column_range(self.signals.outputs)
 
     def _starts(self, candidate: Candidate, firsts: Array, rows: int) -> Array:
         """The states at the rows `firsts`, each from so many measurements."""
