@@ -234,7 +234,7 @@ class OdeSystem(SmoothSystem):
 
             rate, output = self._pointers
             if output is not None or model.output is None or not gain.size:
-                arrays = map(frozen, (gain, measured, inputs, np.array(list(values))))
+                arrays = frozen(gain), frozen(measured), frozen(inputs), frozen(np.array(list(values)))
                 steps = self.dt, model.substeps or USUAL_SUBSTEPS, model.interpolate
                 integrate(rate, output or rate, output is not None, *arrays, steps, states)
                 return states
