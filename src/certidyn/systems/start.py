@@ -126,8 +126,8 @@ def _shift_from_rest(system: Any, slopes: Array, targets: Array, known: Array | 
     """The likeliest change from a state at rest. A `known` one, as that of the fitted log, is preferred where it fits.
 
     The level of an integrator is free, and the noise has moved the state as it usually does. Beyond that, the start is
-    the one under which the errors are likeliest: at rest or amid a transient, and with a drift near its fitted
-    level or anywhere. So a run that starts flat stays at rest, and one that does not is followed.
+    the one under which the errors are likeliest: at rest, at rest on other inputs, or amid a transient, and with a
+    drift near its fitted level or anywhere. So a run that starts flat stays at rest, and one that does not is followed.
     """
     growth = np.log(max(system.spectral_radius, 1))
     steps = MEMORY if growth * MEMORY < 3 else int(3 / growth) + 1
@@ -137,17 +137,28 @@ def _shift_from_rest(system: Any, slopes: Array, targets: Array, known: Array | 
         DIFFUSE * size * _unit_columns(slopes, split.integrators * part) for part in (is_plant, ~is_plant)
     )
     usual = np.hstack([levels, covariance_root(system.gramian(min(steps, WARMUPS * system.warmup)))])
+    shift, deviance = _likely_shift(slopes, targets, usual)
     if known is not None:
         left = targets - slopes @ known
-        if _likely_shift(slopes, left, usual)[1] < _likely_shift(slopes, targets, usual)[1] + REST_ODDS:
+        if _likely_shift(slopes, left, usual)[1] < deviance + REST_ODDS:
             return known + _shift_from_rest(system, slopes, left, None)
+    unexplained = np.sum((targets - slopes @ _free_shift(slopes, targets)) ** 2)
+    if deviance - _likely_shift(slopes, 0 * targets, usual)[1] - unexplained < REST_ODDS:
+        return shift  # no other start could gain its odds
     moves = _unit_columns(slopes, split.settled @ system.B)
+    rests = _unit_columns(
+        slopes, np.linalg.lstsq(np.eye(system.state_size) - system.A, moves, rcond=1e-10)[0] * is_plant
+    )
     transient = covariance_root(system.gramian(steps, noise_cov=moves @ moves.T))
     transient /= np.linalg.norm(slopes @ transient) or 1
     starts = [(usual, 0.0)]
-    starts += [(np.hstack([usual, scale * transient]), REST_ODDS + 1) for scale in np.geomspace(3, 30 * size, 8)]
+    for scale in np.geomspace(3, 30 * size, 8):
+        starts += [
+            (np.hstack([usual, scale * rests]), REST_ODDS),
+            (np.hstack([usual, scale * transient]), REST_ODDS + 1),
+        ]
     if drifts.any():
-        starts += [(np.hstack([root, drifts * (3 / DIFFUSE)]), odds + LEVEL_ODDS) for root, odds in starts]
+        starts += [(np.hstack([root, drifts * (3 / DIFFUSE)]), odds + LEVEL_ODDS) for root, odds in starts[::2]]
     found = [(*_likely_shift(slopes, targets, root), odds) for root, odds in starts]
     return min(found, key=lambda one: one[1] + one[2])[0]
 
