@@ -19,6 +19,7 @@ _EXTENSIONS = {
     "ros": ".bag .mcap .db3",
     "mdf": ".mf4 .mdf",
     "tdms": ".tdms",
+    "uff": ".uff .unv .uf .uff58",
 }
 _SIGNATURES = {
     rb"PAR1\x15": "parquet",
@@ -28,6 +29,7 @@ _SIGNATURES = {
     rb"\x89HDF": "hdf5",
     rb"ULog\x01": "ulog",
     rb"(MDF     |UnFinMF )\d\.": "mdf",
+    rb"    -1 *\r?\n +(58b?|151|164)\b.*\n *[A-Za-z]": "uff",
 }
 _OTHERS = {
     rb"PK\x03\x04": "a zip archive or a workbook. Give it its extension: .zip, .xlsx or .npz",

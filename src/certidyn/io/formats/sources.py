@@ -16,6 +16,7 @@ from certidyn.io.formats.binary.mdf import open_mdf
 from certidyn.io.formats.binary.numpy_files import open_numpy
 from certidyn.io.formats.binary.ros import open_ros
 from certidyn.io.formats.binary.tdms import open_tdms
+from certidyn.io.formats.binary.uff import open_uff
 from certidyn.io.formats.binary.ulog import open_ulog
 from certidyn.io.formats.columnar import open_json, open_parquet, parquet_pieces
 from certidyn.io.formats.compressed import blocks, check_loadable, inner_name, is_compressed
@@ -31,7 +32,7 @@ from certidyn.io.formats.trials import trials_of
 from certidyn.io.formats.workspace import Workspace
 
 _VARIABLES = {"mat": open_mat, "numpy": open_numpy, "hdf5": open_hdf5}  # these may hold trials
-_ADAPTERS = _VARIABLES | {"ulog": open_ulog, "ros": open_ros, "mdf": open_mdf, "tdms": open_tdms}
+_ADAPTERS = _VARIABLES | {"ulog": open_ulog, "ros": open_ros, "mdf": open_mdf, "tdms": open_tdms, "uff": open_uff}
 
 
 @contextmanager
