@@ -215,7 +215,7 @@ def test_other_files_are_named_for_what_they_are(tmp_path, content, kind):
 def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nptdms", None)
     (tmp_path / "a.tdms").write_bytes(b"TDSm")
-    with pytest.raises(ImportError, match=r"\[tdms\]"):
+    with pytest.raises(ImportError, match="pip install nptdms"):
         cd.read(tmp_path / "a.tdms", outputs="y")
 
 

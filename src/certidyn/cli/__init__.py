@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import inspect
 import io
 import os
 import sys
@@ -17,24 +18,37 @@ from certidyn.estimation.results.text import printable
 
 BAD_INPUT = 2
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("fit")(fit.command)
-app.command("check")(check.command)
-app.command("compare")(compare.command)
-app.command("plan")(plan.command)
-app.command("design")(design.command)
-app.command("watch")(watch.command)
-app.command("pid")(pid.command)
-app.command("lqr")(lqr.command)
-app.command("export")(export.command)
-app.command("simulate")(simulate.command)
-app.command("report")(report.command)
-app.command("example")(example.command)
+# Each command, with the example that opens its help.
+COMMANDS = {
+    fit: "fit log.csv --outputs temperature --inputs valve --time time --save model.json",
+    check: "check model.json today.csv",
+    compare: "compare log.csv --outputs temperature --inputs valve --time time",
+    plan: "plan model.json --gain 2%",
+    design: "design model.json --gain 2% --limits 35,45 --output signal.csv",
+    watch: "watch rig.csv --like model.json --gain 2% --save better.json",
+    pid: "pid model.json --limits 0,100 --save loop.json",
+    lqr: "lqr model.json --setpoint 45 --limits 0,100 --save controller.json",
+    export: "export loop.json loop.c",
+    simulate: "simulate model.json log.csv --output replay.csv",
+    report: "report model.json -o model.html",
+    example: "example step-test",
+}
+
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for module, call in COMMANDS.items():
+    purpose = inspect.getdoc(module.command) or ""
+    opening = f"Example: certidyn {call}\n\n{purpose}"
+    app.command(call.split()[0], help=opening, short_help=purpose.partition("\n\n")[0])(module.command)
 
 
 @app.callback(invoke_without_command=True)
 def _options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
-    """From a log of a dynamical system to a model, a bound on its error and a verdict."""
+    """Example: certidyn example step-test
+
+    From a log of a dynamical system to a model, a bound on its error and a verdict.
+    """
     if version:
         print(f"certidyn {certidyn.__version__}")
         raise typer.Exit

@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+PACKAGES = {"sklearn": "scikit-learn"}  # the libraries that are installed under another name
+
 
 class InputError(ValueError):
     """Bad input. The message says what was received, what was needed and what to do."""
@@ -25,6 +27,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        library = module.partition(".")[0]
+        package = PACKAGES.get(library, library)
         raise ImportError(
-            f'This needs the package {module!r}. In the certidyn folder, run: pip install ".[{extra}]"'
+            f"This needs the package {package}, from the extra {extra!r}. Run: pip install {package}"
         ) from error

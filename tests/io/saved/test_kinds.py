@@ -1,6 +1,7 @@
 import dataclasses
 import inspect
 import json
+import zlib
 import typing
 
 import pytest
@@ -44,6 +45,7 @@ def test_the_format_does_not_follow_python_names(tmp_path, monkeypatch):
         "version": 3,
         "type": "Few",
         "count": 3,
+        "checksum": zlib.crc32(b'{"count": 3, "type": "Few"}'),
     }
     assert cd.load(tmp_path / "few.json").terms == 3
 

@@ -127,6 +127,7 @@ def test_a_process_system_with_two_inputs_keeps_its_responses(version, tmp_path)
     A[3, [3, 5, 6]], A[5, 4], A[6, 5], B[4, 1] = [0.8, 0.3, 0.4], 1, 1, 1
     old = cd.LinearSystem(A, B, np.eye(7)[[0]] + np.eye(7)[[3]], K=np.zeros(7), noise_cov=1, warmup=20)
     document = json.loads(to_json(old)) | {"type": "ProcessSystem", "version": version}
+    del document["checksum"]
     (tmp_path / "old.json").write_text(json.dumps(document))
     system = cd.load(tmp_path / "old.json")
     np.testing.assert_allclose(system.step_response(30), old.step_response(30), atol=1e-12)

@@ -36,14 +36,32 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         ({"format": "other"}, "not a certidyn"),
         ({"type": "Popen"}, "damaged"),
         ({"A": [[1, 2]]}, "damaged"),
+        ({"offset": []}, "damaged"),
     ],
 )
-def test_foreign_and_damaged_files_are_refused(tmp_path, change, message):
+def test_foreign_and_damaged_files_are_refused_even_without_a_checksum(tmp_path, change, message):
     path = tmp_path / "system.json"
     cd.save(SECOND_ORDER, path)
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    document = json.loads(path.read_text())
+    del document["checksum"]
+    path.write_text(json.dumps(document | change))
     with pytest.raises(cd.InputError, match=message):
         cd.load(path)
+
+
+def test_any_emptied_field_is_refused_and_another_layout_is_not(tmp_path):
+    path = tmp_path / "model.json"
+    cd.save(cd.fit(white_run(SECOND_ORDER, 200), cd.Linear()), path)
+    text = path.read_text()
+    for part in ("system", "certificate", "channels", "source"):
+        for key in (key for key, value in json.loads(text)[part].items() if value):
+            document = json.loads(text)
+            document[part][key] = type(document[part][key])()
+            path.write_text(json.dumps(document))
+            with pytest.raises(cd.InputError, match="changed since it was saved"):
+                cd.load(path)
+    path.write_text(json.dumps(json.loads(text), indent=2, sort_keys=True), newline="\r\n")
+    assert cd.load(path).rows == json.loads(text)["rows"]
 
 
 @pytest.mark.parametrize("name", ["model.mat", "model.PKL", "model.json.gz", "model.csv"])

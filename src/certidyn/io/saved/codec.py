@@ -116,6 +116,8 @@ def _array(value: Any) -> Array:
     if isinstance(value, dict):
         return np.empty(0).reshape(value["empty"])
     array = np.array(value)
+    if not array.size:
+        raise ValueError("an array has lost its entries")
     if array.dtype.kind in "OU":
         entries = np.array(value, dtype=object)
         array = np.where(np.equal(entries, None), np.inf, entries).astype(float)  # type: ignore[call-overload]

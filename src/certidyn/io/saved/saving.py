@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +42,13 @@ def to_json(item: object) -> str:
     if isinstance(item, Result):
         document["summary"] = _summary(item)
         item = replace(item, source=item.assessment)
-    return json.dumps(document | encode(item), allow_nan=False) + "\n"
+    content = encode(item)
+    return json.dumps(document | content | {"checksum": _checksum(content)}, allow_nan=False) + "\n"
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    """It covers what loading uses, and depends neither on the file's layout nor on the order of its keys."""
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
 def check_name(path: str | os.PathLike[str]) -> None:
@@ -83,6 +90,11 @@ def load(path: str | os.PathLike[str], *, functions: Functions = None) -> Any:
         )
     document.pop("summary", None)
     document.pop("sections", None)
+    if "checksum" in document and document.pop("checksum") != _checksum(document):
+        raise InputError(
+            f"{name} is damaged: it has changed since it was saved. Save the model again or, if the change is your "
+            'own, delete the key "checksum" from the file.'
+        )
     needed = [one for one in dict.fromkeys(function_names(document)) if one not in OWN_FUNCTIONS]
     supplied = OWN_FUNCTIONS | _supplied(functions, needed, name)
     try:
