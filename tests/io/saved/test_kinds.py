@@ -1,8 +1,8 @@
 import dataclasses
 import inspect
 import json
-import zlib
 import typing
+import zlib
 
 import pytest
 import saved_samples
