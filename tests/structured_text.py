@@ -2,7 +2,24 @@
 
 import re
 
-WORDS = {":=": "=", " MOD ": " % ", " OR ": " or ", "NOT ": "not ", "TRUE": "True", "FALSE": "False"}
+WORDS = {":=": "=", " MOD ": " % ", " OR ": " or ", " AND ": " and ", "NOT ": "not ", "TRUE": "True", "FALSE": "False"}
+FUNCTIONS = {"LIMIT": lambda low, value, high: min(max(value, low), high), "ABS": abs}
+# What IEC 61131-3 keeps for itself, in any case of letters: keywords, types, operators, standard functions and blocks,
+# and last the example blocks of its annex, which compilers ship as if they were standard.
+RESERVED = """
+    ABSTRACT ACTION ARRAY AT BY CASE CLASS CONFIGURATION CONSTANT CONTINUE DO ELSE ELSIF EN ENO EXIT EXTENDS F_EDGE
+    FALSE FINAL FOR FROM FUNCTION IF IMPLEMENTS INITIAL_STEP INTERFACE INTERNAL INTERVAL METHOD NAMESPACE NON_RETAIN
+    NULL OF ON OVERLAP OVERRIDE PRIORITY PRIVATE PROGRAM PROTECTED PUBLIC R_EDGE READ_ONLY READ_WRITE REF REF_TO REPEAT
+    RESOURCE RETAIN RETURN SINGLE STEP STRUCT SUPER TASK THEN THIS TO TRANSITION TRUE TYPE UNTIL USING VAR WHILE WITH
+    ANY BOOL BYTE CHAR DATE DINT DT DWORD INT LDATE LDT LINT LREAL LTIME LTOD LWORD REAL SINT STRING TIME TOD UDINT UINT
+    ULINT USINT WCHAR WORD WSTRING
+    ANDN CAL CALC CALCN CD CLK CU IN JMP JMPC JMPCN LD LDN ORN PT PV R R1 RET RETC RETCN S S1 ST STN XORN D DS L N P SD
+    SL
+    ABS ACOS ADD AND ASIN ATAN ATAN2 CONCAT COS DELETE DIV EQ EXP EXPT FIND GE GT INSERT IS_VALID LE LEFT LEN LIMIT LN
+    LOG LOWER_BOUND LT MAX MID MIN MOD MOVE MUL MUX NE NOT OR REPLACE RIGHT ROL ROR SEL SHL SHR SIN SQRT SUB TAN TRUNC
+    UPPER_BOUND XOR CTD CTU CTUD F_TRIG R_TRIG RS RTC SEMA SR TOF TON TP
+    AVERAGE DELAY DERIVATIVE DIFFEQ HYSTERESIS INTEGRAL LAG1 PID RAMP TRANSFER
+"""
 
 
 class FunctionBlock:
@@ -29,7 +46,9 @@ class FunctionBlock:
                 line = line.replace(word, python)
             lines.append(" " * depth + line)
             depth += line.endswith(":")
-        self.variables["LIMIT"] = lambda low, value, high: min(max(value, low), high)
+        assert not {name.upper() for name in self.variables} & set(RESERVED.split())
+        assert len({name.upper() for name in self.variables}) == len(self.variables)
+        self.variables |= FUNCTIONS
         exec("\n".join(lines), self.variables)
 
     def __call__(self, **inputs):

@@ -1,9 +1,13 @@
 import ctypes
 import functools
+import itertools
+import json
+import re
 import shutil
 import subprocess
 from dataclasses import replace
 
+import control
 import numpy as np
 import pytest
 from control_plants import VALVE, fed_fit, fed_system, system_of
@@ -15,6 +19,7 @@ import certidyn as cd
 
 HOSTILE = ("*/ #error (* ΔT *)\\\n??/", '=1+1"; {x}', "/* // *) END_VAR")
 LIMITS = (39, 41.5)
+INVALID = [(np.nan, 80, 10), (80, -np.inf, 10), (80, 80, -np.nan), (-3e38, 80, 10)]
 DESIGNS = {
     "pid": lambda: cd.pid(fed_fit(), derivative=True, limits=LIMITS),
     "pid with a filter": lambda: filtered(cd.pid(fed_fit(), derivative=True, limits=LIMITS)),
@@ -50,8 +55,9 @@ def compiled(controller, folder):
     """The header is compiled first, as a user's other files would include it."""
     for ending in "ch":
         cd.export(controller, folder / f"1 my-loop.{ending}")
-    flags = "-std=c99 -pedantic -Wall -Wextra -Werror -trigraphs -shared -fPIC -nostdlib -o loop.so -include"
+    flags = "-Ofast -std=c99 -pedantic -Wall -Wextra -Werror -trigraphs -c -fPIC -o loop.o -include"
     subprocess.run(["cc", *flags.split(), "1 my-loop.h", "1 my-loop.c"], cwd=folder, check=True)
+    subprocess.run(["cc", "-shared", "-o", "loop.so", "loop.o"], cwd=folder, check=True)
     library = ctypes.CDLL(str(folder / "loop.so"))
     return library.loop_1_my_loop_reset, library.loop_1_my_loop_step, ctypes.create_string_buffer(100_000)
 
@@ -70,14 +76,15 @@ def test_compiled_c_gives_the_inputs_of_step(design, tmp_path):
             c_step.restype = ctypes.c_double
             return c_step(state, ctypes.c_double(measured), ctypes.c_double(setpoint), doubles(feed))
         is_refused = c_step(state, doubles(measured), doubles(setpoint), doubles(feed), command := doubles(0))
-        assert is_refused == np.isnan(measured)
+        assert is_refused == (not np.abs([measured, setpoint, feed]).max() < 1e30)
         return command[0]
 
     for held in (None, 40.7):
-        reset(state, held and doubles(held))
-        for *readings, command in recorded(design, held)[1]:
+        reset(state, doubles(held or np.nan))
+        assert step(np.nan, 0, 0) == pytest.approx(held or np.clip(recorded(design, held)[0].input_levels[0], *LIMITS))
+        for (*readings, command), invalid in zip(recorded(design, held)[1], itertools.cycle(INVALID)):
             assert step(*readings) == pytest.approx(command, abs=1e-9, rel=0)
-            assert step(np.nan, 0, 0) == pytest.approx(command, abs=1e-9, rel=0)
+            assert step(*invalid) == pytest.approx(command, abs=1e-9, rel=0)
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -86,11 +93,98 @@ def test_structured_text_gives_the_inputs_of_step(design, held, tmp_path):
     (controller, rows), index = recorded(design, held), "" if design.startswith("p") else "0"
     cd.export(controller, tmp_path / "loop.st")
     block = FunctionBlock((tmp_path / "loop.st").read_text(encoding="ascii"))
-    if held:
-        assert block(Manual=True, **{f"ManualCommand{index}": held})[f"Command{index}"] == held
-    for measured, setpoint, feed, command in rows:
+
+    def step(measured, setpoint, feed):
         own = block(Manual=False, Disturbance0=feed, **{f"Measurement{index}": measured, f"Setpoint{index}": setpoint})
-        assert own[f"Command{index}"] == pytest.approx(command, abs=1e-9, rel=0)
+        return own[f"Command{index}"], own["Fault"]
+
+    assert step(*INVALID[0]) == (pytest.approx(np.clip(controller.input_levels[0], *LIMITS)), True)
+    for manual in (held, np.nan) if held else ():
+        assert block(Manual=True, **{f"ManualCommand{index}": manual})[f"Command{index}"] == held
+    for (*readings, command), invalid in zip(rows, itertools.cycle(INVALID)):
+        assert step(*readings) == (pytest.approx(command, abs=1e-9, rel=0), False)
+        assert step(*invalid) == (pytest.approx(command, abs=1e-9, rel=0), True)
+
+
+def test_structured_text_passes_a_parser_and_has_no_literal_that_a_compiler_refuses(tmp_path):
+    from blark import parse_source_code
+
+    plain = system_of(VALVE)
+    for controller in (recorded("pid with a filter", None)[0], cd.pid(plain), cd.lqr(cd.LinearSystem(0.5, 1))):
+        cd.export(controller, tmp_path / "_PID__.st")
+        text = (tmp_path / "_PID__.st").read_text()
+        assert parse_source_code(text).exception is None
+        assert "FUNCTION_BLOCK FB_PID\n" in text
+        assert max(map(int, re.findall(r"\dE\+(\d+)", text))) < 38
+    assert parse_source_code(text.replace("END_IF;", "", 1)).exception is not None
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="There is no C++ compiler.")
+def test_cpp_links_two_controllers_with_long_names_and_gets_their_period_in_seconds(tmp_path):
+    names = [f"reactor_jacket_temperature_loop_{end}" for end in "ab"]
+    designs = [recorded(design, None)[0] for design in ("pid with a filter", "lqr")]
+    pid, lqr = (replace(one, channels=replace(one.channels, time_unit="min"), signals=None) for one in designs)
+    for controller, name in zip((pid, lqr), names, strict=True):
+        for ending in ("c", "h", "st"):
+            cd.export(controller, tmp_path / f"{name}.{ending}")
+        assert "Call it every 60 s." in (tmp_path / f"{name}.st").read_text()
+    program = """
+        #include "@_a.h"
+        #include "@_b.h"
+        extern "C" int printf(const char *, ...);
+        int main() {
+            @_a_state a; @_b_state b; double feed = 10, level = 79, goal = 80, input;
+            @_a_reset(&a, nullptr); @_b_reset(&b, nullptr);
+            @_a_step(&a, 80, 80, &feed); @_b_step(&b, &level, &goal, &feed, &input);
+            printf("%.17g %.17g %.17g", $_A_DT, @_a_step(&a, 79.9, 80, &feed), input);
+        }
+    """
+    stem = names[0].removesuffix("_a")
+    (tmp_path / "main.cpp").write_text(program.replace("@", stem).replace("$", stem.upper()))
+    sources = [f"{name}.c" for name in names]
+    subprocess.run(["c++", "-fsyntax-only", "-Wall", "-Werror", "-x", "c++", *sources], cwd=tmp_path, check=True)
+    subprocess.run(["cc", "main.cpp", *sources, "-o", "main"], cwd=tmp_path, check=True)
+    printed = subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout.split()
+    pid.step(80, setpoint=80, disturbances=10)
+    wanted = [60, *pid.step(79.9), *lqr.step(79, setpoint=80, disturbances=10)]
+    np.testing.assert_allclose(np.array(printed, float), wanted, rtol=1e-12)
+
+
+@pytest.mark.parametrize("design", ["pid with a filter", "lqr"])
+@pytest.mark.parametrize("steps", [0, 150])
+def test_a_saved_controller_carries_on_from_its_state(design, steps, tmp_path):
+    controller, rows = recorded(design, 40.7)
+    controller = replace(controller, signals=None)
+    for row, (measured, setpoint, feed, command) in enumerate(rows[:200]):
+        if row == steps:
+            cd.save(controller, tmp_path / "loop.json")
+            controller = cd.load(tmp_path / "loop.json")
+        assert controller.step(measured, setpoint=setpoint, disturbances=feed) == pytest.approx(command, abs=1e-12)
+    document = json.loads((tmp_path / "loop.json").read_text())
+    (tmp_path / "loop.json").write_text(json.dumps(document | {"signals": [1.0]}))
+    with pytest.raises(cd.InputError, match="damaged"):
+        cd.load(tmp_path / "loop.json")
+
+
+def test_python_control_models_go_in_and_come_out():
+    plant = control.tf([2], [100, 25, 1], inputs="valve", outputs="level")
+    sampled, points = control.c2d(plant, 0.5), np.exp(1j * np.geomspace(1e-3, np.pi, 2000))
+    for source, dt in ((plant, 0.5), (sampled, None), (control.c2d(plant, 0.25), 0.5)):
+        law = cd.pid(source, dt=dt).to_control()
+        assert (law.dt, len(law.input_labels)) == (0.5, 2)
+        assert np.abs(1 / (1 - law[0, 0](points) * sampled(points))).max() == pytest.approx(1.6, abs=0.01)
+    assert cd.pid(plant, dt=0.5, setpoint={"level": 1}).to_control().output_labels == ["valve"]
+    states = control.ss([[1, 0.1], [0, 1]], [[0], [0.1]], np.eye(2), 0, 0.1)
+    np.testing.assert_allclose(cd.lqr(states).K, control.dlqr(states, np.eye(2), 1)[0])
+    two = control.tf([[[1], [2]], [[3], [4]]], [[[3, 1], [4, 1]], [[5, 1], [2, 1]]])
+    np.testing.assert_allclose(cd.lqr(two, dt=0.5).system.gain, [[1, 2], [3, 4]])
+    with pytest.raises(cd.InputError, match="non-proper"):
+        cd.pid(control.tf([1, 1], [1]), dt=1)
+    with pytest.raises(cd.InputError, match="Give dt"):
+        cd.lqr(plant)
+    np.testing.assert_allclose(fed_fit().to_control()["level", "feed"].dcgain(), -0.7, rtol=0.02)
+    with pytest.raises(cd.InputError, match="linearise"):
+        cd.fit(white_run(SECOND_ORDER, 99), cd.Bilinear()).to_control()
 
 
 @needs_compiler

@@ -28,6 +28,9 @@ class Running(Frozen, Printed):
     """Base of the controllers. `system` is the model, and `plants` are a few others that the data allows.
 
     `levels` is the data's operating point: the mean of each measured channel, then of each input.
+
+    `held` and `signals` are its state, which is saved with it: the inputs to take over from, and the law's vector once
+    it has made a step.
     """
 
     system: Any
@@ -37,10 +40,17 @@ class Running(Frozen, Printed):
     grade: str
     levels: Array | None
     plants: tuple[LinearSystem, ...]
+    held: Array | None = None
+    signals: Array | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.reset()
+        signals = self.signals
+        self.reset(self.held)
+        if signals is not None:
+            if signals.shape != (sum(map(len, self.law.places)),) or not np.isfinite(signals).all():
+                raise InputError("The signals are not a state of this controller. Leave them out to start afresh.")
+            self.signals = signals.copy()
 
     @property
     @abstractmethod
@@ -84,10 +94,14 @@ class Running(Frozen, Printed):
             raise InputError("A controller with a gain for each mode is no one linear system. Use K[mode].")
         return self.law.as_system(self.tracked, self.dt)
 
+    def to_control(self) -> Any:
+        """`as_system()` as a python-control `StateSpace`, with time in seconds if the log's unit is known."""
+        return self.as_system().to_control()
+
     def reset(self, inputs: ArrayLike | None = None) -> None:
         """Forget the past. The next step takes over without a jump from `inputs`, or from the model's input at rest."""
-        self._held = None if inputs is None else as_vector(inputs, "inputs", len(self.channels.manipulated))
-        self._signals: Array | None = None
+        self.held = None if inputs is None else as_vector(inputs, "inputs", len(self.channels.manipulated))
+        self.signals = None
 
     def step(
         self,
@@ -111,17 +125,17 @@ class Running(Frozen, Printed):
                     "A new set point must be for the channels that had one in lqr. Design again to change those."
                 )
             self.setpoint = goal
-        law, is_first = self.law, self._signals is None
-        if self._signals is None:
-            self._signals = self.first_signals(measured)
-        self._signals[law.places.measured] = measured
+        law, is_first = self.law, self.signals is None
+        if self.signals is None:
+            self.signals = self.first_signals(measured)
+        self.signals[law.places.measured] = measured
         if self.setpoint is not None:
-            self._signals[law.places.setpoint[self.tracked]] = self.setpoint[self.tracked]
+            self.signals[law.places.setpoint[self.tracked]] = self.setpoint[self.tracked]
         if loads is not None:
-            self._signals[law.places.disturbances] = loads
+            self.signals[law.places.disturbances] = loads
         if is_first:
-            law.begin(self._signals, self.limits, self._held)
-        return law.advance(self._signals, self.limits, index)
+            law.begin(self.signals, self.limits, self.held)
+        return law.advance(self.signals, self.limits, index)
 
     def first_signals(self, measured: Array) -> Array:
         """The law's vector before the first step. Until there is a set point, the first measurement is held."""

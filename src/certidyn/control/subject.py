@@ -40,11 +40,11 @@ class Subject:
         fit = source if isinstance(source, Result) else None
         if fit and not fit.system.linear_parts:
             fit = _linearised(fit)
-        system: Any = fit.system if fit else source
+        system: Any = fit.system if fit else _imported(source, dt)
         if not (isinstance(system, System) and system.linear_parts):
             raise InputError(
-                f"Got {type(system).__name__}; {verb} needs a fit or a linear system. Any other system has "
-                "linearise(state, inputs)."
+                f"Got {type(system).__name__}; {verb} needs a fit, a linear system or a python-control model. Any "
+                "other system has linearise(state, inputs)."
             )
         channels = channels_of(fit or system)
         if not channels.manipulated:
@@ -165,6 +165,33 @@ def fit_notes(source: System | Result, channels: Channels) -> list[Note]:
     notes += [Note(finding.code, f"From the fit: {finding}") for finding in as_notes(verdict.findings)]
     covered = ", ".join(f"{name} {span(*ranges[name])}" for name in (*channels.measured, *channels.manipulated)[:8])
     return [*notes, Note("logged", f"The loop is untested outside the logged range: {covered}.")]
+
+
+def _imported(source: Any, dt: float | None) -> Any:
+    """A linear model of python-control or SciPy as a system, with its signals' names. Anything else stays as it is."""
+    if isinstance(source, System) or not (hasattr(source, "to_ss") or hasattr(source, "A")):
+        return source
+    is_sampled = getattr(source, "dt", None)
+    if not is_sampled and dt is None:
+        raise InputError("This model is in continuous time. Give dt, the time between the controller's steps.")
+    try:
+        model = _pair_by_pair(source) if hasattr(source, "num_list") else source
+        system = LinearSystem.from_model(model, dt=dt if not is_sampled or is_sampled is True else None)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"This model cannot be taken as a state-space model with a state: {error}") from None
+    if not hasattr(source, "input_labels"):
+        return system
+    names = tuple(source.output_labels), tuple(source.input_labels)
+    return system.updated(channels=Channels(*names, system.are_states, system.dt, ""))
+
+
+def _pair_by_pair(transfer: Any) -> Any:
+    """A transfer function as a state space. python-control converts one of several channels only with Slycot."""
+    import control
+
+    outputs, inputs = transfer.noutputs, transfer.ninputs
+    pairs = control.append(*(transfer[index].to_ss() for index in np.ndindex(outputs, inputs)))
+    return np.repeat(np.eye(outputs), inputs, axis=1) * pairs * np.tile(np.eye(inputs), (outputs, 1))
 
 
 def _linearised(fit: Result) -> Result:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,21 @@ import numpy as np
 from certidyn.control.pid.controller import PID, filter_weights
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
+from certidyn.data.trajectory import Channels
+from certidyn.systems.conversions import SECONDS
 
 LANGUAGES = {".c": "C99", ".h": "the header of that C", ".st": "IEC 61131-3 structured text"}
-LARGEST = 1e308  # stands for an infinite limit
+LARGEST = 1e30  # no reading is valid from here on, and it stands for an infinite limit; even single precision holds it
 
 
 def source_code(controller: Running, ending: str, name: str) -> str:
-    """The text of a file with this ending, whose identifiers begin with as much of `name` as an identifier may hold."""
+    """The text of a file with this ending, whose identifiers begin with `name`."""
+    kind, values = ("pid", _pid(controller)) if isinstance(controller, PID) else ("linear", _linear(controller))
+    return rendered(kind, ending, name, controller.dt, controller.channels, values | {"controller": controller})
+
+
+def rendered(kind: str, ending: str, name: str, dt: float, channels: Channels, values: dict[str, Any]) -> str:
+    """The template of this `kind`, filled with its own `values` and with what the shared macros need."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -25,12 +34,17 @@ def source_code(controller: Running, ending: str, name: str) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"real": _real, "comment": _comment}
-    kind, values = ("pid", _pid(controller)) if isinstance(controller, PID) else ("linear", _linear(controller))
+    environment.filters |= {"real": _real, "comment": _comment, "numbered": _numbered}
     template = environment.get_template(f"{kind}.{'st' if ending == '.st' else 'c'}.jinja")
-    return template.render(
-        values, name=_identifier(name), controller=controller, channels=controller.channels, is_header=ending == ".h"
-    )
+    shared = {"name": _identifier(name), "channels": channels, "clock": _clock(dt, channels.time_unit)}
+    return template.render(values | shared, largest=LARGEST, is_header=ending == ".h")
+
+
+def _clock(dt: float, time_unit: str) -> dict[str, Any]:
+    """The time between steps, and the `scale` that takes the log's times to seconds if its unit is known."""
+    scale, unit = (SECONDS[time_unit], "seconds") if time_unit in SECONDS else (1.0, "the log's units of time")
+    period = f"{dt * scale:.9g} s" if time_unit in SECONDS else f"{dt:.9g} {time_unit or 'of ' + unit}"
+    return {"scale": scale, "dt": dt * scale, "unit": unit, "period": period}
 
 
 def _pid(pid: PID) -> dict[str, Any]:
@@ -61,7 +75,7 @@ def _linear(controller: Running) -> dict[str, Any]:
     maps = {"idle": law.idle, "start": law.start, "output": np.vstack(list(law.output)), "update": law.update}
     low, high = np.full((2, moved), [[-np.inf], [np.inf]]) if controller.limits is None else controller.limits
     return {
-        "maps": {name: _by_rows(matrix) for name, matrix in maps.items()},
+        "maps": {name: by_rows(matrix) for name, matrix in maps.items()},
         "at": {name: int(own[0]) if len(own) else 0 for name, own in law.places._asdict().items()},
         "size": law.update.shape[1],
         "states": len(law.update),
@@ -74,7 +88,7 @@ def _linear(controller: Running) -> dict[str, Any]:
     }
 
 
-def _by_rows(matrix: Array) -> dict[str, list[Any]]:
+def by_rows(matrix: Array) -> dict[str, list[Any]]:
     """The entries that are not zero, with their columns and where each row begins. No array of C may be empty."""
     rows, columns = np.nonzero(matrix)
     begins = np.searchsorted(rows, np.arange(len(matrix) + 1))
@@ -83,7 +97,7 @@ def _by_rows(matrix: Array) -> dict[str, list[Any]]:
 
 def _real(value: float) -> str:
     """A literal that both languages read back to the same bits."""
-    size = float(np.clip(value, -LARGEST, LARGEST))
+    size = math.copysign(LARGEST, value) if math.isinf(value) else float(value)
     return np.format_float_scientific(size, trim="0").upper() if size and not 1e-4 <= abs(size) < 1e15 else repr(size)
 
 
@@ -92,6 +106,12 @@ def _comment(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 _.,:;+\-=%()\[\]/']", lambda found: f"<U+{ord(found[0]):04X}>", text)
 
 
+def _numbered(numbers: Iterable[int], stem: str) -> list[str]:
+    return [f"{stem}{number}" for number in numbers]
+
+
 def _identifier(name: str) -> str:
-    words = "_".join(re.findall("[A-Za-z0-9]+", name))[:24].rstrip("_")
+    """The whole name, with a letter of another alphabet as its code, so that two files have two sets of symbols."""
+    spelled = "".join(f"u{ord(letter):04x}" if letter.isalnum() and not letter.isascii() else letter for letter in name)
+    words = "_".join(re.findall("[A-Za-z0-9]+", spelled))
     return words if words[:1].isalpha() else f"loop_{words}".rstrip("_")

@@ -56,6 +56,8 @@ class Controller(Running):
     samples_needed: float | None = None
     levels: Array | None = None
     plants: tuple[LinearSystem, ...] = ()
+    held: Array | None = None
+    signals: Array | None = None
 
     def __repr__(self) -> str:
         return f"Controller({self.grade}, cost={self.cost:.4g}, cost_bound={self.cost_bound:.4g})"

@@ -60,6 +60,8 @@ class PID(Running):
     levels: Array | None = None
     plants: tuple[LinearSystem, ...] = ()
     spans: Array | None = None
+    held: Array | None = None
+    signals: Array | None = None
 
     def __repr__(self) -> str:
         smoothing = f", measurement_filter={self.measurement_filter:.4g}" if self.measurement_filter else ""

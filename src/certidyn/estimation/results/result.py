@@ -200,6 +200,13 @@ class Result(Printed):
             rivals=uncertainty,
         )
 
+    def to_control(self) -> Any:
+        """The estimate as a python-control `StateSpace`, with the channels' names and time in seconds where known."""
+        if not isinstance(self.system, LinearSystem):
+            cure = "system.in_mode(label)" if self.system.modes else "linearise()"
+            raise InputError(f"Only a linear model has a python-control form. Use result.{cure}.to_control().")
+        return self.system.to_control()
+
     @property
     def approximate(self) -> "Result":
         """This result with large-sample bounds in place of proven ones: narrower, and no guarantee."""

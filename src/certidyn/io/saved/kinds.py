@@ -256,7 +256,7 @@ KINDS = (
         "Controller",
         "control.lqr.controller:Controller",
         "system channels K K_integral setpoint limits grade cost cost_bound reasons margins samples_needed levels "
-        "plants",
+        "plants held signals",
     ),
     Kind("Margins", "control.loop:Margins", "gain_low gain_high phase"),
     Kind("SafeGain", "control.lqr.safe_gain:SafeGain", "Q R excess"),
@@ -264,7 +264,7 @@ KINDS = (
         "PID",
         "control.pid.controller:PID",
         "system channels tuned others setpoint_weight feedforward setpoint limits sensitivity confidence "
-        "exact_load_error grade reasons levels plants spans",
+        "exact_load_error grade reasons levels plants spans held signals",
     ),
     Kind("SafePID", "control.pid.safe_pid:SafePID", f"{TOLERANCE} sensitivity excess derivative output input"),
     Kind("PIDSettings", "control.pid.settings:Settings", "kp ti td filter_time measurement_filter"),
