@@ -4,7 +4,9 @@ import datetime
 
 import numpy as np
 import pytest
+from support import run_cli
 
+import certidyn as cd
 from certidyn.data.errors import InputError
 from certidyn.io.read import read
 
@@ -133,3 +135,28 @@ def test_a_filter_picks_one_of_several_interleaved_sensors(write):
 
 def test_spreadsheet_day_numbers_are_pointed_out(timed):
     assert "spreadsheet dates" in timed(45363 + K / 24)[0].notes[0]
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_excluded_ranges_are_left_out_with_their_ends_and_end_a_run(tmp_path, resample):
+    rows = np.arange(40)
+    np.savetxt(path := tmp_path / "log.csv", np.c_[0.1 * rows, rows, rows], delimiter=",", header="t,u,y", comments="")
+    options = {"outputs": "y", "inputs": "u", "time": "t", "resample": resample}
+    runs = cd.read(path, **options, exclude=[(0.3, 0.3), ("1", 2.5), (2, 2.7)], time_range=(None, 3.5))
+    assert [run.outputs[[0, -1], 0].tolist() for run in runs] == [[0, 2], [4, 9], [28, 35]]
+    assert [len(run) for run in cd.read(path, **options, exclude=(3, None))] == [30]
+    assert [len(run) for run in cd.read(path, **options, exclude=[])] == [40]
+    with pytest.raises(cd.InputError, match="ends before it begins"):
+        cd.read(path, **options, exclude=[(2, 1)])
+    with pytest.raises(cd.InputError, match=r"exclude is 3; it must be a pair"):
+        cd.read(path, **options, exclude=3)
+
+
+def test_the_command_excludes_each_range_of_dates(tmp_path, capsys):
+    rng, times = np.random.default_rng(0), np.datetime64("2024-03-01T00:00") + np.arange(300)
+    lines = (f"{time},{u},{y}" for time, (u, y) in zip(times, rng.standard_normal((300, 2)), strict=True))
+    (path := tmp_path / "log.csv").write_text("\n".join(["t,u,y", *lines, ""]))
+    ranges = "--exclude", "2024-03-01 01:00..2024-03-01 01:09", "--exclude", "2024-03-01 04:30.."
+    code, out, _ = run_cli(capsys, "fit", path, "--states", "y", "--inputs", "u", "--time", "t", "--details", *ranges)
+    assert code == 0
+    assert "left out 40 of 300 rows" in out

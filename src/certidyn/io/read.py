@@ -27,6 +27,7 @@ def read(
     tags: Keys | None = None,
     dt: float | None = None,
     time_range: Sequence[Moment] | Sequence[Sequence[Moment]] | None = None,
+    exclude: Sequence[Moment] | Sequence[Sequence[Moment]] | None = None,
     rows: Sequence[int | None] | slice | None = None,
     where: str | Sequence[str] | None = None,
     missing: str | float | Sequence[str | float] | None = None,
@@ -62,6 +63,7 @@ def read(
         tags: The tag and the value column of a table with one reading a row, where they cannot be found from it.
         dt: The sample time: without `time`, or as the step to resample to.
         time_range: The first and last time to keep, both included. None leaves an end open. Or a list of such pairs.
+        exclude: Such a pair or a list of them, to leave out with both ends. No run spans one.
         rows: The data rows to keep, as in a slice: (first, one past the last), from 0.
         where: Conditions such as "valve > 0" that a row must all meet.
         missing: Numbers or words that mark a missing value, besides empty cells, NaN and the like.

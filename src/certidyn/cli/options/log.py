@@ -46,6 +46,7 @@ class LogOptions:
     time_range: Annotated[
         Texts, _rows("--time-range", "FIRST..LAST", "The times to keep. Either end may be left out. Repeat for more.")
     ] = None
+    exclude: Annotated[Texts, _rows("--exclude", "FIRST..LAST", "Times to leave out. Repeat for more.")] = None
     rows: Annotated[str | None, _rows("--rows", "START:STOP", "The data rows to keep, from 0 and without STOP.")] = None
     where: Annotated[Texts, _rows("--where", "TEST", "Keep rows such as 'valve > 0'. Repeat to combine.")] = None
     missing: Annotated[Texts, _rows("--missing", "VALUE", "A mark for a missing value. Repeat for more.")] = None
@@ -88,6 +89,8 @@ class LogOptions:
         }
         if self.time_range:
             arguments["time_range"] = [_ends(text, "..", "--time-range") for text in self.time_range]
+        if self.exclude:
+            arguments["exclude"] = [_ends(text, "..", "--exclude") for text in self.exclude]
         if self.rows is not None:
             ends = _ends(self.rows.replace("..", ":"), ":", "--rows")
             arguments["rows"] = [int(end) if end and end.isdecimal() else end for end in ends]

@@ -91,8 +91,8 @@ def _clocks(log: Log, columns: list[Column], request: Request) -> dict[Column, C
     first = next(filter(None, clocks.values()), ())
     if not first and request.resample:
         raise InputError(f"resample needs the column of times; name it with {option('time')}.")
-    if not first and request.time_range is not None and request.dt is None:
-        raise InputError(f"time_range needs {option('time')} or {option('dt')}. Or use {option('rows')}.")
+    if not first and request.is_cut_by_time and request.dt is None:
+        raise InputError(f"A time range needs {option('time')} or {option('dt')}. Or use {option('rows')}.")
     return {column: clock or first for column, clock in clocks.items()}
 
 

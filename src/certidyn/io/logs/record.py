@@ -117,6 +117,8 @@ class Recorder:
         asked = (rows >= first) & (rows < last) if first or last < math.inf else np.ones(len(rows), bool)
         if request.time_range is not None:
             asked &= in_time_range(request.time_range, times, self.stamps.timeline, self.stamps.before)
+        if request.exclude:
+            asked &= ~in_time_range(request.exclude, times, self.stamps.timeline, self.stamps.before)
         return asked
 
     def _with_skipped(self, place: int, values: Array, used: Array) -> Array:

@@ -33,6 +33,7 @@ class Request:
     dt: float | None
     rows: tuple[int, float]
     time_range: list[Sequence[Moment]] | None
+    exclude: list[Sequence[Moment]]
     where: list[Condition]
     unwrap: tuple[str, ...]
     resample: bool
@@ -66,7 +67,8 @@ class Request:
             time=None if given["time"] is None else [key for key in as_keys(given["time"]) if key != ""],
             dt=dt,
             rows=row_span(given["rows"]),
-            time_range=time_ranges(given["time_range"]),
+            time_range=None if given["time_range"] is None else time_ranges(given["time_range"], "time_range"),
+            exclude=time_ranges(given["exclude"], "exclude") if _listed(given["exclude"]) else [],
             where=[Condition(text) for text in _listed(given["where"])],
             unwrap=tuple(map(str, _listed(unwrap))),
             resample=resample,
@@ -92,8 +94,12 @@ class Request:
         return (self.span + 1) * self.decimate
 
     @property
+    def is_cut_by_time(self) -> bool:
+        return bool(self.time_range or self.exclude)
+
+    @property
     def is_filtered(self) -> bool:
-        return bool(self.where or self.time_range or self.rows != (0, math.inf))
+        return bool(self.where or self.is_cut_by_time or self.rows != (0, math.inf))
 
     @property
     def wanted(self) -> list[str]:

@@ -81,12 +81,10 @@ def row_span(rows: Sequence[int | None] | slice | None) -> tuple[int, float]:
     return 0 if first is None else as_count(first, name), math.inf if last is None else as_count(last, name)
 
 
-def time_ranges(given: Any) -> list[Sequence[Moment]] | None:
+def time_ranges(given: Any, name: str) -> list[Sequence[Moment]]:
     """One pair of times or several, as a list of pairs."""
-    if given is None:
-        return None
     is_several = isinstance(given, _SEQUENCES) and len(given) and all(isinstance(one, _SEQUENCES) for one in given)
-    return [_pair(one, "time_range") for one in (given if is_several else [given])]
+    return [_pair(one, name) for one in (given if is_several else [given])]
 
 
 def in_time_range(ranges: Sequence[Sequence[Moment]], times: Array, timeline: Timeline, before: float) -> Array:
@@ -95,9 +93,11 @@ def in_time_range(ranges: Sequence[Sequence[Moment]], times: Array, timeline: Ti
     slack = 4 * np.spacing(np.abs(times) + abs(timeline.origin))
     chosen = np.zeros(len(times), bool)
     for first, last in ranges:
-        has_begun = first is None or times >= _offset(first, timeline) - slack
-        has_ended = last is not None and times > _offset(last, timeline) + slack
-        chosen |= has_begun & np.logical_not(has_ended)
+        start = -math.inf if first is None else _offset(first, timeline)
+        end = math.inf if last is None else _offset(last, timeline)
+        if end < start:
+            raise InputError(f"The time range from {first} to {last} ends before it begins. Swap its ends.")
+        chosen |= (first is None or times >= start - slack) & ~(times > end + slack)
     return chosen
 
 
@@ -127,4 +127,4 @@ def _offset(end: Any, timeline: Timeline) -> float:
         return 3600 * clock.hour + 60 * clock.minute + clock.second + clock.microsecond / 1e6 - timeline.origin
     except ValueError:
         needed = "a date such as 2024-03-31 14:05" if timeline.dated else "a value on the log's own time axis"
-        raise InputError(f"time_range holds {end!r}; each end must be {needed}.") from None
+        raise InputError(f"A time range holds {end!r}; each end must be {needed}.") from None

@@ -28,9 +28,7 @@ class Stamps:
     """
 
     def __init__(self, request: Request, clocks: int, changes: dict[float, int]) -> None:
-        self.timelines = [
-            Timeline(request.spelling, exact_dates=request.time_range is not None) for _ in range(max(clocks, 1))
-        ]
+        self.timelines = [Timeline(request.spelling, exact_dates=request.is_cut_by_time) for _ in range(max(clocks, 1))]
         self.timeline = self.timelines[0]
         self.is_reversed, self.start, self.before = False, math.nan, math.nan
         self._changes = [ClockChanges(changes) for _ in self.timelines]
