@@ -21,7 +21,8 @@ TURNS = (2 * np.pi, 360.0, *2.0 ** np.arange(8, 33))  # in radians, degrees and 
 class Symptom:
     """A cause that explains the log better than a linear plant does, or a fault of the log itself.
 
-    `size` is that of an actuator's fault, whose kind is the `code`; the rows of a "late input"; the turn of a "wrapped"
+    `size` is that of an actuator's fault, whose kind is the `code`, or of "routine stiction", which the model
+    lacks; the rows of a "late input"; the turn of a "wrapped"
     angle; the level of a "rail"; the force of "friction";
     or the share by which a "moving gain" changes over the log. The codes "transposed",
     "reversed" and "controller" have none.

@@ -15,11 +15,14 @@ from certidyn.estimation.results.diagnostics import at_model_rate
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Bullets, Section, Table, Text
 from certidyn.estimation.results.text import number
+from certidyn.estimation.screening.informative import cut_out, stretches_to_fit
+from certidyn.estimation.screening.screen import screen
 from certidyn.guarantees.certificate import TRUE_SYSTEM, Certificate
 from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE
 from certidyn.reporting import plots
 from certidyn.reporting.blocks import Page, pictured
 from certidyn.reporting.figures.signals import Data, runs_of
+from certidyn.reporting.figures.stretches import shaded_log
 from certidyn.selection.check.check import check
 
 TONES = {"good": "good", "fair": "caution", "limited": "caution", "poor": "bad", "undetermined": "bad"}
@@ -56,6 +59,8 @@ def fit_page(result: Result, data: Data, opening: Sequence[Section] = (), *, is_
     """`opening` comes first among the evidence. A log other than the fitted one is checked against the model."""
     source, verdict, certificate = result.source, result.verdict, result.certificate
     runs = runs_of(result, data) if data is not None or isinstance(source, Source) else []
+    if result.stretches and (found := _with_stretches(result, data)):
+        runs, opening, is_own_log = found[0], [*opening, found[1]], True
     printed = result.sections()
     numbers = [section for section in printed if section.code not in ("verdict", "model", "bound")]
     bound = [Section(one.code, one.headline, one.blocks) for one in printed if one.code == "bound"]
@@ -72,6 +77,19 @@ def fit_page(result: Result, data: Data, opening: Sequence[Section] = (), *, is_
     title = textwrap.shorten(f"Model of {_listed(result.channels.measured, 3)}", 90, placeholder=" …")
     page = Page(title, printed[0].headline, TONES[verdict.level], parts)
     return page if data is None or is_own_log or _is_fitted_log(result, runs) else _judged_on(page, result, runs)
+
+
+def _with_stretches(result: Result, data: Data) -> tuple[list[Trajectory], Section] | None:
+    """The stretches that were fitted and a picture of them in the whole log, if that log is at hand."""
+    if data is None:
+        log = list(result.source.log) if isinstance(result.source, Source) else []
+    else:
+        log = screen(runs_of(result, data)).runs
+    ranked = stretches_to_fit(log)
+    if [one.times(log) for one in ranked] != result.stretches or not _is_fitted_log(result, cut_out(log, ranked)):
+        return None
+    caption = "Only the shaded rows were fitted. Between them, the log shows the controller and not the plant."
+    return cut_out(log, ranked), pictured(shaded_log(log, ranked), "The stretches of the log", caption)
 
 
 def _is_fitted_log(result: Result, runs: list[Trajectory]) -> bool:

@@ -5,6 +5,7 @@ from certidyn.reporting.figures.estimates import coefficients, convergence, scor
 from certidyn.reporting.figures.experiments import closed_loop, design, plan, stopping
 from certidyn.reporting.figures.loops import loop_responses, nyquist
 from certidyn.reporting.figures.signals import modes, residuals, simulation
+from certidyn.reporting.figures.stretches import stretches
 
 __all__ = [
     "closed_loop",
@@ -23,4 +24,5 @@ __all__ = [
     "step_band",
     "step_response",
     "stopping",
+    "stretches",
 ]

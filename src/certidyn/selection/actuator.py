@@ -10,7 +10,7 @@ import numpy as np
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory, unchecked
-from certidyn.estimation.faults.diagnosis import other_causes, rivals_of
+from certidyn.estimation.faults.diagnosis import other_causes, rivals_of, routine_causes
 from certidyn.estimation.faults.rivals import DECISIVE, PLAUSIBLE, InputRivals, has_two_levels
 from certidyn.estimation.faults.trial import Trial, tried_rows
 from certidyn.estimation.feedback import feedback_in
@@ -21,6 +21,7 @@ from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.symptoms import Symptom
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.guarantees.uncertainty import Rivals
+from certidyn.selection.refusal import unexcited_inputs
 from certidyn.systems.actuator import Actuator, behind
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
@@ -45,6 +46,8 @@ def with_actuator(
 
     A fault that is merely plausible, and a gain that moves, widen that fit's intervals.
     """
+    if unexcited_inputs(runs):  # the fit has not found the plant
+        return _with_source(linear, runs, routine_causes(runs))
     if not isinstance(linear.system, LinearSystem) or linear.uncertainty is None or linear.decimation > 1:
         return _with_source(linear, runs, ())
     tried = tried_rows(runs)

@@ -17,6 +17,7 @@ from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.rivalry import Contest, Rival, log_determinant
+from certidyn.estimation.screening.informative import Stretch, stretches_note
 from certidyn.estimation.structure import Regression
 from certidyn.families.arx.structure import ARX
 from certidyn.families.jump.structure import Jump
@@ -84,6 +85,14 @@ def _with_way_to_proof(result: Result) -> Result:
         return result
     way = chosen_form(structure.call) if isinstance(structure, Regression) else WITHOUT_FORM
     return replace(result, certificate=replace(certificate, reasons=(*certificate.reasons, way)))
+
+
+def with_stretches(result: Result, log: Sequence[Trajectory], stretches: Sequence[Stretch]) -> Result:
+    """A result that says which stretches of the log it was fitted to, if not all of it."""
+    if not stretches or not isinstance(result.source, Source):
+        return result
+    source = replace(result.source, log=tuple(log), stretches=np.array([one.times(log) for one in stretches]))
+    return replace(result, source=source, notes=(stretches_note(log, stretches), *result.notes))
 
 
 def takes_sparse_readings(runs: Sequence[Trajectory]) -> bool:

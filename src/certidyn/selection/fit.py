@@ -20,6 +20,7 @@ from certidyn.estimation.results.causes import TRANSPOSED
 from certidyn.estimation.results.diagnostics import at_model_rate
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.step_band import StepBand, StepTest
+from certidyn.estimation.screening.informative import cut_out, stretches_to_fit
 from certidyn.estimation.screening.screen import SCREENED, Screening, screen
 from certidyn.estimation.streaming.cluster import Cluster, connected
 from certidyn.estimation.streaming.fit import fit_stream, require_streamable
@@ -30,7 +31,7 @@ from certidyn.families.transfer_function.result import TransferFunctionResult
 from certidyn.selection.actuator import takes_actuator, with_actuator
 from certidyn.selection.check.check import check, screened_for
 from certidyn.selection.check.findings import CHANGES
-from certidyn.selection.default import fit_default, takes_sparse_readings
+from certidyn.selection.default import fit_default, takes_sparse_readings, with_stretches
 from certidyn.selection.fitters import fit_structure
 from certidyn.selection.in_band import NOT_STREAMED, fit_within
 from certidyn.selection.refusal import as_excited
@@ -63,7 +64,8 @@ def fit(
     `result.system` is the plant behind it.
 
     Spikes, shutdowns, a frozen or clipped sensor and rows that a historian filled in are left out and named in the
-    notes, unless the structure is a regression.
+    notes, unless the structure is a regression. Without one, a long log of a loop is fitted on the `stretches` around
+    the moves of its set point.
 
     With `band=(low, high)`, in cycles per unit of time, only those frequencies count, and nothing is claimed of others.
     Without one, a model whose form is chosen from the data claims nothing outside the band that the inputs excite.
@@ -88,7 +90,8 @@ def fit(
     step_band = None if test is None else _step_band(test, runs, confidence, is_whole=is_whole)
     logs = runs
     screening = _screened(structure, runs) if is_whole else Screening(list(runs))
-    runs = screening.runs
+    stretches = stretches_to_fit(screening.runs) if structure is None and is_whole else []
+    runs = cut_out(screening.runs, stretches) or screening.runs
     skips_readings = takes_sparse_readings(runs) if structure is None else getattr(structure, "skips_readings", False)
     factor = 1 if skips_readings and is_whole else reading_factor(runs)
     if factor > 1 and isinstance(data, Stream) and not is_whole:
@@ -109,7 +112,7 @@ def fit(
             raise InputError(NOT_STREAMED)
         else:
             result = fit_stream(data, runs, structure, options, workers, _in_memory)
-    result = replace(result, decimation=result.decimation * factor)
+    result = with_stretches(replace(result, decimation=result.decimation * factor), screening.runs, stretches)
     if isinstance(result, TransferFunctionResult):
         result = replace(result, discounted=screening.spikes)
     if step_band is not None and isinstance(result.source, Source):

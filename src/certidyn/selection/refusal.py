@@ -53,9 +53,14 @@ def as_excited(result: Result, structure: Structure | None, runs: Sequence[Traje
     return replace(result, certificate=certificate.without_bound(*reasons, *earlier))
 
 
-def _fixed_set_point(runs: Sequence[Trajectory]) -> list[Note]:
+def unexcited_inputs(runs: Sequence[Trajectory]) -> tuple[str, ...]:
+    """Those that only a controller at a fixed set point moves."""
     setpoints = [run.setpoints for run in runs if run.setpoints is not None]
-    if not (names := feedback_in(runs).unexcited) or (setpoints and np.less(*column_range(np.vstack(setpoints))).any()):
+    return () if setpoints and np.less(*column_range(np.vstack(setpoints))).any() else feedback_in(runs).unexcited
+
+
+def _fixed_set_point(runs: Sequence[Trajectory]) -> list[Note]:
+    if not (names := unexcited_inputs(runs)):
         return []
     text = (
         f"Under feedback at a fixed set point, nothing but the measurements and rounding moves {', '.join(names)}, so "

@@ -11,10 +11,12 @@ from certidyn.estimation.control_law import law_of_moves
 from certidyn.estimation.faults.order import out_of_order
 from certidyn.estimation.faults.rail import rails
 from certidyn.estimation.faults.rivals import InputRivals
+from certidyn.estimation.faults.routine import routine_stiction
 from certidyn.estimation.faults.trial import Trial, tried_rows
 from certidyn.estimation.feedback import feedback_in, with_readings
 from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.rounding import is_coarse
+from certidyn.estimation.screening.informative import is_single_loop
 from certidyn.estimation.symptoms import Symptom, first_rows, is_transposed, wrapped
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.system import System
@@ -64,6 +66,12 @@ def rivals_of(trial: Trial) -> list[InputRivals]:
         return []
     commands = np.hstack([stretch.commands for stretch in trial.stretches])[: len(channels.manipulated)]
     return [InputRivals(trial, index) for index, signal in enumerate(commands) if signal.min() < signal.max()]
+
+
+def routine_causes(runs: Sequence[Trajectory]) -> tuple[Symptom, ...]:
+    """What the routine operation of a single loop shows without a model of its plant."""
+    actuator = routine_stiction(tried_rows(runs)) if is_single_loop(runs) else None
+    return (Symptom("routine stiction", runs[0].input_names[0], actuator.size),) if actuator else ()
 
 
 def other_causes(rivals: Sequence[InputRivals]) -> tuple[Symptom, ...]:

@@ -43,12 +43,15 @@ Signals = Callable[[Stretch], Array]  # gives (signals, rows) for each stretch
 
 def tried_rows(runs: Sequence[Trajectory]) -> Sequence[Trajectory]:
     """The runs on which faults are tried: all, or a few lively stretches of a long log that cannot be averaged."""
-    count, longest = MOST_STRETCHES // 2, max(runs, key=len)
-    if len(longest) < 2 * count * LOOP_ROWS or not is_closed_loop(runs):
+    count, rows = MOST_STRETCHES // 2, sum(map(len, runs))
+    if rows < 2 * count * LOOP_ROWS or not is_closed_loop(runs):
         return runs
-    commands = longest.drive / (np.nanstd(longest.drive, axis=0) + 1e-300)
-    parts = [longest[first : first + LOOP_ROWS] for first in liveliest_stretches(commands, LOOP_ROWS, count)]
-    feedback_in(parts, logged=runs)
+    parts = []
+    for run in sorted(runs, key=len, reverse=True)[:count]:
+        commands = run.drive / (np.nanstd(run.drive, axis=0) + 1e-300)
+        firsts = liveliest_stretches(commands, min(LOOP_ROWS, len(run)), math.ceil(count * len(run) / rows))
+        parts += [run[first : first + LOOP_ROWS] for first in firsts]
+    feedback_in(parts := parts[:count], logged=runs)
     return parts
 
 

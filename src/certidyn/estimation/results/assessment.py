@@ -43,6 +43,7 @@ class Assessment:
     `spectrum` is that of the inputs, as `input_spectrum` gives it, and `steps` is as `steps_of` gives them.
     `remainder` is what the model leaves of the log at each frequency, for which controllers allow.
     `remedies` are findings on what a richer model gained when the fit tried it.
+    `stretches` are the first and last times of those that were fitted, best first, if the rest was left out.
     """
 
     scores: tuple[Score, ...]
@@ -63,6 +64,7 @@ class Assessment:
     steps: Array | None = None
     remainder: Remainder | None = None
     remedies: tuple[str, ...] = ()
+    stretches: Array | None = None
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -73,7 +75,7 @@ class Source:
     """The runs behind a fit, kept so that it is assessed only when asked. `refit` fits the same model to other runs.
 
     `symptoms` are the causes that the fit weighed as its rivals, if it did. `transfer_function` is the best one that it
-    tried, under which those causes show most sharply.
+    tried, under which those causes show most sharply. If the `runs` are only some `stretches`, `log` is the whole.
     """
 
     runs: tuple[Trajectory, ...]
@@ -85,6 +87,8 @@ class Source:
     symptoms: tuple[Symptom, ...] | None = None
     remedies: tuple[str, ...] = ()
     transfer_function: LinearSystem | None = None
+    log: tuple[Trajectory, ...] = ()
+    stretches: Array | None = None
 
     def assess(self, system: System, actuator: Actuator | None = None) -> Assessment:
         if actuator is not None:
@@ -125,6 +129,7 @@ class Source:
             None if fed_back else steps_of(self.runs),
             remainder=remainder_of(system, self.runs),
             remedies=self.remedies,
+            stretches=self.stretches,
         )
 
     def _held_out(self, spread: Array) -> list[Score]:

@@ -31,10 +31,10 @@ def objection(assessment: Assessment) -> str | None:
 def cause_notes(assessment: Assessment, *, is_linear: bool) -> list[str]:
     """The findings on the validation log and on faults of the log."""
     symptoms = [symptom for symptom in assessment.symptoms if is_linear or symptom.code in FAULTS]
-    return [*assessment.changes, *map(_note, symptoms)]
+    return [*assessment.changes, *map(symptom_note, symptoms)]
 
 
-def _note(symptom: Symptom) -> Note:
+def symptom_note(symptom: Symptom) -> Note:
     name, size = symptom.channel, symptom.size
     sentences = {
         "transposed": TRANSPOSED,
@@ -60,6 +60,10 @@ def _note(symptom: Symptom) -> Note:
             "Leave out the times at the limit (--exclude), or repeat the test further from it."
         ),
         "stiction": f"Stiction: {name} sticks until its command is {size:.3g} away, and then jumps. {BEHIND}",
+        "routine stiction": (
+            f"Stiction: the readings are foretold decisively better if {name} sticks until its command is about "
+            f"{size:.2g} away. Routine operation cannot tell that from backlash. Check the valve."
+        ),
         "backlash": f"Backlash: {name} trails its command by {size:.3g}, so a reversal loses twice that. {BEHIND}",
         "dead zone": f"Dead zone: {name} has no effect within {size:.3g} of its centre. {BEHIND}",
         "rate limit": f"Rate limit: {name} moves by at most {size:.3g} in a unit of time. {BEHIND}",
@@ -73,4 +77,4 @@ def _note(symptom: Symptom) -> Note:
             "speed as a measured disturbance or as a term of a GreyBox model, or keep the motion in one direction."
         ),
     }
-    return Note(symptom.code, sentences[symptom.code])
+    return Note(symptom.code.removeprefix("routine "), sentences[symptom.code])

@@ -111,6 +111,12 @@ class Result(Printed):
         return self.assessment.step_band
 
     @property
+    def stretches(self) -> list[tuple[float, float]]:
+        """The first and last time of each stretch of a long loop that was fitted, best first; none if all rows were."""
+        times = self.source.stretches
+        return [] if times is None else [(first, last) for first, last in times.tolist()]
+
+    @property
     def operating_range(self) -> dict[str, tuple[float, float]]:
         """The lowest and highest value of each channel in the data."""
         return self.assessment.ranges

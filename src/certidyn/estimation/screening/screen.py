@@ -22,6 +22,7 @@ from certidyn.estimation.screening.spikes import spikes
 
 SPIKES, SHUTDOWN, FROZEN, CLIPPED, FILLED_IN = "spikes", "shutdown", "frozen", "clipped", "filled in"
 MOST_NAMED = 12
+EPOCH = 1e8  # a later start is a date, in seconds
 SCREENED = Note("screened", "Readings were left out for their values, which no theorem covers.")
 SENTENCES = {
     SPIKES: "Spikes in {name} were discounted, at {places}.",
@@ -74,10 +75,10 @@ class Screening:
     def _rows(self, group: Sequence[Blemish]) -> str:
         count, first = sum(len(one.rows) for one in group), self.runs[0]
         named = [(one.run, row) for one in group for row in one.rows[:MOST_NAMED]][:MOST_NAMED]
-        text = f"row{'s' if count > 1 else ''} " + _listed([f"{row}{self._of(run)}" for run, row in named], count)
+        text = f"row{'s' if count > 1 else ''} " + listed([f"{row}{_of(self.runs, run)}" for run, row in named], count)
         if first.dt == 1 and not any(run.start for run in self.runs):
             return text
-        return f"{text} (time {', '.join(self._time(run, row) for run, row in named)}{self._unit})"
+        return f"{text} (time {', '.join(_time(self.runs[run], row) for run, row in named)}{_unit(first)})"
 
     def _spans(self, group: Sequence[Blemish]) -> str:
         spans = []
@@ -88,23 +89,31 @@ class Screening:
             ends = np.append(starts[1:], len(kept)) - 1
             spans += [(one.run, *span) for span in zip(one.rows[starts], one.rows[ends], strict=True)]
         longest = sorted(sorted(spans, key=lambda span: span[1] - span[2])[: MOST_NAMED // 2])
-        texts = [
-            f"from {self._time(run, first)} to {self._time(run, last)}{self._unit}{self._of(run)}"
-            for run, first, last in longest
-        ]
-        return _listed(texts, len(spans))
+        return listed([span_text(self.runs, *span) for span in longest], len(spans))
 
-    def _time(self, run: int, row: int) -> str:
-        start, dt = self.runs[run].start, self.runs[run].dt
-        time = start + row * dt
-        return number(time, max(4, int(np.log10(abs(time) / dt + 1)) + 2))
 
-    def _of(self, run: int) -> str:
-        return f" of run {run}" if len(self.runs) > 1 else ""
+def span_text(runs: Sequence[Trajectory], run: int, first: int, last: int) -> str:
+    """Some rows of a run, by times that `exclude` takes."""
+    return f"from {_time(runs[run], first)} to {_time(runs[run], last)}{_unit(runs[run])}{_of(runs, run)}"
 
-    @property
-    def _unit(self) -> str:
-        return f" {self.runs[0].time_unit}".rstrip()
+
+def _time(run: Trajectory, row: int) -> str:
+    time = run.start + row * run.dt
+    if _is_dated(run):
+        return str(np.datetime64(round(time), "s")).replace("T", " ")
+    return number(time, max(4, int(np.log10(abs(time) / run.dt + 1)) + 2))
+
+
+def _is_dated(run: Trajectory) -> bool:
+    return run.time_unit == "s" and EPOCH < run.start < 100 * EPOCH and run.dt >= 1
+
+
+def _unit(run: Trajectory) -> str:
+    return "" if _is_dated(run) else f" {run.time_unit}".rstrip()
+
+
+def _of(runs: Sequence[Trajectory], run: int) -> str:
+    return f" of run {run}" if len(runs) > 1 else ""
 
 
 def screen(runs: Sequence[Trajectory], *, keeps_rails: bool = False) -> Screening:
@@ -186,5 +195,5 @@ def _blanked(run: Trajectory, blemishes: Sequence[Blemish]) -> Trajectory:
     return unchecked(run, **arrays)
 
 
-def _listed(texts: Sequence[str], count: int) -> str:
+def listed(texts: Sequence[str], count: int) -> str:
     return ", ".join(texts) + (f" and {count - len(texts)} more" if count > len(texts) else "")

@@ -54,7 +54,7 @@ KINDS = (
         "Assessment",
         "estimation.results.assessment:Assessment",
         "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change "
-        "step_band leaves_band bounded spectrum steps remainder remedies",
+        "step_band leaves_band bounded spectrum steps remainder remedies stretches",
     ),
     Kind("Remainder", "estimation.results.remainder:Remainder", "frequencies noise found error"),
     Kind(

@@ -19,6 +19,7 @@ from certidyn.estimation.results.diagnostics import (
 from certidyn.estimation.results.predictor import residuals_of
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import has_diverged
+from certidyn.estimation.screening.screen import EPOCH
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, COLOURS, DARK, GREEN, GREY, PALE, RED, Axes, Figure, Names, plain
 from certidyn.systems.actuator import behind
@@ -26,7 +27,6 @@ from certidyn.systems.switching import SwitchingSystem
 
 Data: TypeAlias = Trajectory | Iterable[Trajectory] | None
 MOST_LAGS = 25
-EPOCH = 1e8  # a later start is a date, in seconds
 LONG_UNITS = ("days", 86_400), ("h", 3600)
 
 

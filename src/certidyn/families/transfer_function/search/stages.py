@@ -42,6 +42,8 @@ def seed(search: FormSearch) -> None:
         if len(idle) > 1:
             _try_one_lag(search, noise, values)
     _try_smooth_drift(search)
+    if choices.closed_loop:
+        _try_smooth_load(search, idle, shape)
     plain = sorted((fit for fit in search.fits.values() if fit.form.noise == WHITE), key=lambda fit: fit.score)
     for fit in dict.fromkeys(
         [*[one for one in plain if not (one.form.integrators or one.form.paths[-1].idle)][:1], *plain[:1]]
@@ -132,6 +134,17 @@ def _try_smooth_drift(search: FormSearch) -> None:
         start = fit.form.spliced(fit.point.shape, -1, values_of([0.95], [0, 0]))
         if smooth := search.fit(Move("noise", None, replace(fit.form, noise=DisturbanceForm(1, 2, 1)), [start])):
             regrid(search, smooth)
+
+
+def _try_smooth_load(search: FormSearch, idle: tuple[PathForm, ...], shape: Array) -> None:
+    """Seek the plant under a load that has passed through a lag.
+
+    Under feedback the input follows the readings. Beside a plainer disturbance, a false plant would foretell that load.
+    """
+    form = OutputForm(idle, DisturbanceForm(1, 2, 1), search.choices.starts[0])
+    starts = [np.append(shape, values_of([pole], [zero, zero])) for pole, zero in ((0.8, 0.3), (0.95, 0.7))]
+    if fit := search.fit(Move("seed", None, form, starts)):
+        regrid(search, fit)
 
 
 def _climb(search: FormSearch, first: FormFit) -> None:

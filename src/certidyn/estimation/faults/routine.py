@@ -1,0 +1,119 @@
+"""Stiction in a loop that nothing excites, where no fit has found the plant under which to try faults.
+
+Whatever the plant, a linear loop's next reading is foretold best by a linear function of the log's past. The positions
+of a sticking valve are no such function, so they add to a long regression only if the valve does stick.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+import scipy
+
+from certidyn.data.arrays import Array
+from certidyn.data.gaps import filled
+from certidyn.data.trajectory import Trajectory
+from certidyn.systems.actuator import Actuator
+from certidyn.systems.output_error import held_to_end
+
+EDGES = np.array([0, 1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 140])  # rows back; the past is summed between them
+BANDS = np.geomspace(0.2, 2.5, 26)  # of the command's standard deviation
+SLIPS = 0.2, 0.5, 0.75, 0.95  # the jump as a share of the band
+STARTS, REFINEMENTS = 3, 3  # the evidence has many narrow peaks
+DECISIVE = 25.0  # in deviance; the search gains about 16 by chance
+
+
+def routine_stiction(runs: Sequence[Trajectory]) -> Actuator | None:
+    """The stiction whose positions add most to the prediction of a single loop's readings, if that is decisive."""
+    parts = [part for run in runs for part in filled(run) if len(part) > 2 * EDGES[-1]]
+    commands = [held_to_end(part.drive)[:, 0] for part in parts]
+    if not parts or not (spread := np.median([own.std() for own in commands])):
+        return None
+    regression = _Regression.of(commands, [part.measured[:, 0] for part in parts])
+    grid = sorted((_stiction(band, slip) for band in spread * BANDS for slip in SLIPS), key=regression.gain)
+    best = max(map(regression.refined, grid[-STARTS:]), key=regression.gain)
+    return best if regression.evidence(best) > DECISIVE else None
+
+
+def _stiction(band: float, slip: float) -> Actuator:
+    return Actuator("stiction", 0, (band, band * max(slip, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Regression:
+    """An orthonormal `basis` of what foretells the readings without a fault, and the `errors` that it leaves.
+
+    `direction` is the sign of the plant's gain, which the controller's action shows.
+    """
+
+    commands: Sequence[Array]
+    basis: Array
+    errors: Array
+    direction: float
+    gains: dict[Actuator, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, commands: Sequence[Array], readings: Sequence[Array]) -> "_Regression":
+        """Beside the past of both signals it has a curved valve, and in each part a level and a cycling load."""
+        moves, changes = ([own - own.mean() for own in signals] for signals in (commands, readings))
+        own_terms = scipy.linalg.block_diag(*(_level_and_cycle(own)[:, EDGES[-1] :] for own in changes))
+        table = np.vstack([own_terms, _past(moves), _past(changes), _past([own**2 for own in moves])])
+        table /= np.linalg.norm(table, axis=1, keepdims=True) + 1e-300
+        values, vectors = np.linalg.eigh(table @ table.T)
+        basis = table.T @ (vectors[:, values > 1e-11] / np.sqrt(values[values > 1e-11]))
+        target = np.concatenate([own[EDGES[-1] :] for own in changes])
+        answer = sum(np.diff(move) @ np.diff(change) for move, change in zip(moves, changes, strict=True))
+        return cls(commands, basis, target - basis @ (target @ basis), -np.sign(answer))
+
+    def gain(self, actuator: Actuator) -> float:
+        """The squared errors that it explains, in the shape that suits it best."""
+        if actuator not in self.gains:
+            past, shapes = self._slack(actuator), _shapes()
+            overlaps = past @ self.basis
+            squares = np.abs(((shapes @ (past @ past.T - overlaps @ overlaps.T)) * shapes).sum(axis=1))
+            moments = np.maximum(self.direction * shapes @ (past @ self.errors), 0)
+            self.gains[actuator] = np.max(moments**2 / (squares + 1e-9 * squares.max() + 1e-300))
+        return self.gains[actuator]
+
+    def evidence(self, actuator: Actuator) -> float:
+        """That gain in deviance, by White's variance, so that one upset of the load cannot pass for a fault."""
+        past = self._slack(actuator)
+        scores, shapes = (past - past @ self.basis @ self.basis.T) * self.errors, _shapes()
+        moments = np.maximum(self.direction * shapes @ scores.sum(axis=1), 0)
+        return float(np.max(moments**2 / (np.abs((shapes @ (scores @ scores.T) * shapes).sum(axis=1)) + 1e-300)))
+
+    def _slack(self, actuator: Actuator) -> Array:
+        return _past([actuator.positions(own) - own for own in self.commands])
+
+    def refined(self, best: Actuator) -> Actuator:
+        for reach in 0.5 ** np.arange(REFINEMENTS):
+            (band, jump), steps = best.values, reach * np.array([-1, 0, 1])
+            near = (_stiction(band * 1.05**one, jump / band + 0.12 * other) for one in steps for other in steps)
+            best = max(near, key=self.gain)
+        return best
+
+
+def _level_and_cycle(signal: Array) -> Array:
+    """A constant, and the strongest sinusoid with a phase that may creep."""
+    size, time = scipy.fft.next_fast_len(8 * len(signal), real=True), np.arange(len(signal))
+    angles = 2 * np.pi * np.abs(scipy.fft.rfft(signal, size)).argmax() / size * time
+    waves = np.array([np.cos(angles), np.sin(angles)])
+    return np.vstack([time**0, waves, time * waves])
+
+
+def _past(signals: Sequence[Array]) -> Array:
+    """The sums between the edges, for each row that has so long a past: (sums, rows)."""
+    totals = [np.append(0, np.cumsum(own)) for own in signals]
+    return np.hstack([-np.diff([own[EDGES[-1] - edge : -1 - edge] for edge in EDGES], axis=0) for own in totals])
+
+
+@cache
+def _shapes() -> Array:
+    """Weights on those sums, for errors that rise after a move of the valve and then die away: (shapes, sums)."""
+
+    def mean(first: int, last: int) -> Array:
+        return np.isin(np.arange(len(EDGES) - 1), range(first, last)) / (EDGES[last] - EDGES[first])
+
+    return np.array([mean(start, peak) - mean(peak, end) for start, peak, end in combinations(range(len(EDGES)), 3)])

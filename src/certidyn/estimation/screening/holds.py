@@ -1,0 +1,40 @@
+"""The rows in which no controller moves a loop's input, as the input itself shows them."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from certidyn.data.arrays import Array
+from certidyn.data.gaps import LONGEST_BRIDGE
+
+SHORTEST_HOLD = 30  # rows
+LONGER = 20  # times; by this a hold exceeds the pauses of an input that is logged coarsely
+MOST_STEPS = 100  # an input with no more moves than this has no habit of pausing
+
+
+class Holds(NamedTuple):
+    """Where an input is `held` for long or moved by hand, and where it repeats its lowest or highest value."""
+
+    held: Array
+    at_extreme: Array
+
+    @classmethod
+    def of(cls, signal: Array) -> "Holds":
+        lengths = np.diff(np.flatnonzero(np.diff(signal, prepend=np.nan) != 0), append=len(signal))
+        usual = np.quantile(lengths, 0.9) if len(lengths) > MOST_STEPS else 1
+        held = np.repeat(lengths >= max(SHORTEST_HOLD, LONGER * usual), lengths)
+        for (_, end), (first, _) in pairwise(spans(held)):
+            held[end:first] = first - end <= LONGEST_BRIDGE  # an operator takes a few rows for one move
+        is_extreme = (signal == np.fmin.reduce(signal)) | (signal == np.fmax.reduce(signal))
+        return cls(held, is_extreme & np.repeat(lengths > 1, lengths))
+
+    @property
+    def parked(self) -> Array:
+        """Where a loop that mostly runs is held at a limit, as when it is shut or out of range."""
+        return np.asarray(self.held & self.at_extreme & (self.held.mean() < 0.5))
+
+
+def spans(marked: Array) -> list[list[int]]:
+    """The first row and the end of each stretch of marked rows."""
+    return list(np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist())
