@@ -65,4 +65,4 @@ def test_a_universal_file_that_was_cut_short_gives_what_is_whole(tmp_path):
     path.write_bytes(path.read_bytes()[:-300])
     [run] = cd.read(path, outputs="12-Z")
     np.testing.assert_allclose(run.outputs[:, 0], FORCE, rtol=1e-10)
-    assert any("ends within a data set" in note for note in run.notes)
+    assert any("cut short" in note for note in run.notes)

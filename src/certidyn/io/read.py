@@ -53,7 +53,8 @@ def read(
 
     Args:
         source: A path, a glob pattern, a pandas or Polars frame, or a list of them. Files are text or JSON
-            lines (also gzipped or zipped), Parquet, xlsx, MAT, NumPy, HDF5, ULog, ROS bags, MCAP, MDF or TDMS.
+            lines (also gzipped or zipped), Parquet, xlsx, MAT, NumPy, HDF5, ULog, ROS bags, MCAP, MDF, TDMS,
+            LVM or UFF.
         states, outputs: The measured columns, by name or by position from 0. Give one of the two.
         inputs, mode: The columns of the inputs, and of the observed mode.
         disturbances: Measured columns that act on the plant, but that no design or controller may move.

@@ -13,8 +13,8 @@ from certidyn.data.read_options import ReadOptions
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import printable
-from certidyn.io.formats.options import FileOptions
-from certidyn.io.logs.description import ColumnSummary
+from certidyn.io.logs.description import ColumnSummary, Description
+from certidyn.io.logs.request import file_options
 from certidyn.io.logs.scan import Scan, scan
 from certidyn.io.parsing.selection import fold
 from certidyn.io.read import describe, read
@@ -82,6 +82,10 @@ class LogOptions:
         """These files, to be streamed."""
         return scan(list(paths), **self.keywords())
 
+    def describe(self, paths: Paths) -> list[Description]:
+        """The columns of each log in these files."""
+        return describe(list(paths), **vars(file_options(vars(self))))
+
     def keywords(self, model: Any = None) -> dict[str, Any]:
         """The arguments of `read` that were given."""
         arguments = {
@@ -135,7 +139,7 @@ class LogOptions:
 
 def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str] = ("fit",)) -> str:
     """The columns of the first log and a call to paste. It holds the user's text: print it without markup."""
-    first, *others = describe(list(paths), **{one.name: getattr(options, one.name) for one in fields(FileOptions)})
+    first, *others = options.describe(paths)
     names = [fold(column.name) for column in first.columns]
 
     def keys(columns: Sequence[ColumnSummary]) -> str:

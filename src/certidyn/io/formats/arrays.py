@@ -12,6 +12,7 @@ from certidyn.io.formats.channel import Channel
 from certidyn.io.formats.failures import reading
 from certidyn.io.formats.table import SAMPLE_ROWS, Column, Log, Table, check_size, select_arrays
 from certidyn.io.formats.workspace import Workspace, new_name
+from certidyn.io.parsing.units import seconds_in
 
 _TYPES = {"f": "DOUBLE", "M": "TIMESTAMP_NS", "m": "INTERVAL", "O": "VARCHAR"}
 
@@ -21,6 +22,7 @@ class ArrayTable(Table):
     """Channels of equal length. One that is asked for as it stands does not pass through DuckDB."""
 
     channels: Sequence[Channel]
+    shifts: dict[int, float] = field(default_factory=dict, init=False)  # to be added to columns of times
     _loaded: dict[tuple[int, int], Array] = field(default_factory=dict, init=False)
 
     def array(self, index: int, most: int | None = None) -> Array:
@@ -28,7 +30,8 @@ class ArrayTable(Table):
         count = min(self.count(), most or self.count())
         if (index, count) not in self._loaded:
             with reading(self.label, is_library=True):
-                self._loaded[index, count] = _uniform(self.channels[index].load(count))
+                values = _uniform(self.channels[index].load(count))
+            self._loaded[index, count] = values + self.shifts[index] if index in self.shifts else values
         return self._loaded[index, count]
 
     def type(self, index: int) -> str:
@@ -92,6 +95,21 @@ def log_of(channels: Sequence[Channel], label: str, workspace: Workspace, *, wit
         own.clock = columns.get(times)
         workspace.callback(setattr, own, "clock", None)  # a table that refers to itself would keep its arrays for long
     return Log(label, list(tables))
+
+
+def count_from_earliest(tables: Sequence[Table]) -> None:
+    """Make the times of files that state when they started count from the earliest of them."""
+    clocks = {
+        table.clock: table.clock.table.channels[table.clock.index]
+        for table in tables
+        if table.clock and isinstance(table.clock.table, ArrayTable)
+    }
+    earliest = min((times.epoch for times in clocks.values() if times.epoch is not None), default=0.0)
+    for column, times in clocks.items():
+        if times.epoch is not None and (delay := round(times.epoch - earliest, 6)):
+            assert isinstance(column.table, ArrayTable)
+            column.table.shifts[column.index] = delay / (seconds_in(times.unit) or 1)
+            column.table.notes.append(f"{column.table.label}: it starts {delay:g} s after the earliest of the files.")
 
 
 def _uniform(array: Array) -> Array:

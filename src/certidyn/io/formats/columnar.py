@@ -21,7 +21,12 @@ _TICKS_PER_SECOND = {"SECOND": 1, "MILLI": 10**3, "MICRO": 10**6, "NANO": 10**9}
 
 def open_parquet(path: Path, label: str, workspace: Workspace) -> QueryTable:
     scan = f"read_parquet({_pattern(path)}, hive_partitioning = false)"
-    return _typed_table(scan, label, workspace, _durations(path, workspace))
+    table = _typed_table(scan, label, workspace, _durations(path, workspace))
+    if any(name.endswith("_1") for name in table.names):  # DuckDB makes T_1 of a T that follows a t
+        schema = workspace.connection.execute(f"SELECT name FROM parquet_schema({_pattern(path)})").fetchall()
+        renamed = {f"{name}_1": name for (name,) in schema if (f"{name}_1",) not in schema}
+        table.names = [renamed.get(name, name) for name in table.names]
+    return table
 
 
 def parquet_pieces(path: Path, label: str, workspace: Workspace, rows: int) -> Iterator[QueryTable]:

@@ -11,7 +11,7 @@ from certidyn.io.formats.lines import is_utf8
 _EXTENSIONS = {
     "workbook": ".xlsx .xlsm .xls .xlsb .ods",
     "parquet": ".parquet .pq",
-    "json": ".jsonl .ndjson",
+    "json": ".json .jsonl .ndjson",
     "mat": ".mat",
     "numpy": ".npy .npz",
     "hdf5": ".h5 .hdf5 .hdf .he5",
@@ -19,6 +19,7 @@ _EXTENSIONS = {
     "ros": ".bag .mcap .db3",
     "mdf": ".mf4 .mdf",
     "tdms": ".tdms",
+    "lvm": ".lvm",
     "uff": ".uff .unv .uf .uff58",
 }
 _SIGNATURES = {
@@ -29,6 +30,7 @@ _SIGNATURES = {
     rb"\x89HDF": "hdf5",
     rb"ULog\x01": "ulog",
     rb"(MDF     |UnFinMF )\d\.": "mdf",
+    rb"LabVIEW Measurement": "lvm",
     rb"    -1 *\r?\n +(58b?|151|164)\b.*\n *[A-Za-z]": "uff",
 }
 _OTHERS = {
@@ -41,6 +43,15 @@ _OTHERS = {
     rb"SQLite format 3": "an SQLite database. Export its table as CSV",
     rb"ARROW1": "an Arrow or Feather file. Load it as a data frame, or save it as Parquet",
     rb"\x80[\x02-\x05]": "a Python pickle, which could run code. Save the table as Parquet or CSV",
+    rb"\xa3\x95\x80": "an ArduPilot DataFlash log. Export its messages as CSV, such as with mavlogdump",
+    rb"H Product:Blackbox": "a Betaflight blackbox log. Turn it into CSV with blackbox_decode",
+    rb"LOGG\x90\0": "a Vector BLF log of bus frames. Decode its signals to MDF or CSV",
+    rb"(\x0f\x0f|\xf0\xf0):WFM#|:WFMP(RE)?:": "a Tektronix waveform. Save it as CSV",
+    rb".{0,20}WAVEDESC\0": "a LeCroy waveform. Save it as CSV",
+    rb"MULTI_STREAM_FILE": "a Dewesoft recording. Export it as MDF, MAT or CSV",
+    rb"\|CF,2,": "an imc FAMOS file. Export it as MDF, MAT or CSV",
+    rb"CDF[\x01\x02\x05]": "a classic netCDF file. Save it as netCDF-4, which is HDF5",
+    rb"(\xef\xbb\xbf)?\s*<(\?xml|(?i:!doctype|html|table))": "an XML or HTML document. Export its table as CSV",
     rb"%PDF-": "a PDF document. Export the log as CSV",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image. Export the log as CSV",
     rb"RIFF....WAVE": "a WAV recording. Load it with scipy.io.wavfile, and give the arrays to Trajectory",

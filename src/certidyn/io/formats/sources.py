@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.io.formats.arrays import log_of
+from certidyn.io.formats.arrays import count_from_earliest, log_of
 from certidyn.io.formats.binary.hdf5 import open_hdf5
+from certidyn.io.formats.binary.lvm import open_lvm
 from certidyn.io.formats.binary.matlab import open_mat
 from certidyn.io.formats.binary.mdf import open_mdf
 from certidyn.io.formats.binary.numpy_files import open_numpy
@@ -18,8 +19,10 @@ from certidyn.io.formats.binary.ros import open_ros
 from certidyn.io.formats.binary.tdms import open_tdms
 from certidyn.io.formats.binary.uff import open_uff
 from certidyn.io.formats.binary.ulog import open_ulog
+from certidyn.io.formats.channel import CUT_SHORT
 from certidyn.io.formats.columnar import open_json, open_parquet, parquet_pieces
 from certidyn.io.formats.compressed import blocks, check_loadable, inner_name, is_compressed
+from certidyn.io.formats.documents import is_document, open_document, without_cut_line
 from certidyn.io.formats.excel import open_workbook
 from certidyn.io.formats.failures import reading
 from certidyn.io.formats.frames import open_frame
@@ -31,8 +34,8 @@ from certidyn.io.formats.text import count_lines, open_text, text_pieces
 from certidyn.io.formats.trials import trials_of
 from certidyn.io.formats.workspace import Workspace
 
-_VARIABLES = {"mat": open_mat, "numpy": open_numpy, "hdf5": open_hdf5}  # these may hold trials
-_ADAPTERS = _VARIABLES | {"ulog": open_ulog, "ros": open_ros, "mdf": open_mdf, "tdms": open_tdms, "uff": open_uff}
+_VARIABLES = {"mat": open_mat, "numpy": open_numpy, "hdf5": open_hdf5, "json": open_document}  # these may hold trials
+_ADAPTERS = _VARIABLES | {"ulog": open_ulog, "mdf": open_mdf, "tdms": open_tdms, "uff": open_uff}
 
 
 @contextmanager
@@ -54,6 +57,7 @@ def open_logs(source: Any, options: FileOptions, wanted: Sequence[str] | None = 
                     logs.append(log_of(open_frame(item, label), label, workspace))
         if options.join:
             logs = [Log(" + ".join(log.label for log in logs), [table for log in logs for table in log.tables])]
+            count_from_earliest(logs[0].tables)
         for number, log in enumerate(logs):
             with reading(log.label):
                 logs[number] = with_tags(log, options.tags, wanted)
@@ -134,12 +138,28 @@ def _open_file(
         path = _unpacked(path, label, workspace)
     if kind == "workbook":
         return [Log(label, [open_workbook(path, label, options, workspace)])]
-    if kind == "json":
-        return [Log(label, [open_json(path, label, workspace, wanted)])]
     if kind == "parquet":
         return [Log(label, [open_parquet(path, label, workspace)])]
+    whole = without_cut_line(path, workspace) if kind == "json" else None
+    if kind == "json" and not is_document(whole or path):
+        logs = [Log(label, [open_json(whole or path, label, workspace, wanted)])]
+    else:
+        logs = _open_channels(kind, whole or path, label, options, workspace, wanted)
+    for table in logs[0].tables if whole else ():
+        table.notes.append(f"{label}: {CUT_SHORT}")
+    return logs
+
+
+def _open_channels(
+    kind: str, path: Path, label: str, options: FileOptions, workspace: Workspace, wanted: Sequence[str] | None
+) -> list[Log]:
     with reading(label, is_library=True):
-        channels = list(_ADAPTERS[kind](path, label, workspace))
+        if kind == "ros":
+            channels = open_ros(path, label, workspace, wanted)
+        elif kind == "lvm":
+            channels = list(open_lvm(path, label, options.encoding))
+        else:
+            channels = list(_ADAPTERS[kind](path, label, workspace))
     if kind in _VARIABLES:
         return trials_of(channels, label, workspace, options.variable, wanted, has_groups=kind == "hdf5")
     if not channels:

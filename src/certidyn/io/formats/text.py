@@ -7,15 +7,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from certidyn.data.notes import Note
+from certidyn.io.formats.channel import STATED_TIME
 from certidyn.io.formats.compressed import is_compressed
 from certidyn.io.formats.lines import COMPARED_LINES, MAX_LINE, file_texts, is_utf8, not_text, split_text, was_cut
 from certidyn.io.formats.options import FileOptions
-from certidyn.io.formats.table import SAMPLE_ROWS, QueryTable, check_width
+from certidyn.io.formats.rates import Rate
+from certidyn.io.formats.table import SAMPLE_ROWS, Column, QueryTable, check_width
 from certidyn.io.formats.workspace import Workspace, literal
 from certidyn.io.parsing.layout import SPACE, WORD, TextLayout, find_layout
 
@@ -47,7 +48,7 @@ class TextLog:
         self.line_length = max(sum(map(len, head)) // len(head), 1)
         self._piece, self._first = workspace.new_file(), workspace.new_file()
         self._opening: QueryTable | None = None
-        self._ending = ""
+        self._ending, self._rows_passed = "", 0
 
     def learn(self, first_rows: str) -> None:
         """Take the spellings in all later pieces from these rows, as for a whole file."""
@@ -64,10 +65,15 @@ class TextLog:
         cut = self.cut_line(ending) if last else ""
         os.truncate(self._piece, self._piece.stat().st_size - len(cut.encode()))
         note = Note("cut line", f"{self.label}: dropped the last line, which was cut short: {cut.strip()[-60:]!r}.")
-        return replace(self.table(self._piece), goes_on=not last, end_notes=[note] if cut else [])
+        table = self.table(self._piece)
+        table.goes_on, table.end_notes = not last, [note] if cut else []
+        return table
 
     def passed(self, rows: str) -> None:
         self.above += rows.count("\n")
+        if self.layout.header.rate:
+            fewest = int(len(self.layout.header.names) > 1)  # letters in a row: in one column, an empty line is one
+            self._rows_passed += len(re.findall(rf"(?m)^(?!# ).{{{fewest},}}\n", rows))
         self._ending = (self._ending + rows[-2 * EDGE :])[-2 * EDGE :]
 
     def table(self, path: Path, skip: int = 0) -> QueryTable:
@@ -76,7 +82,7 @@ class TextLog:
         query, ragged = _query(path, layout, skip)
         by_line = layout.separator == SPACE or len(header.names) == 1
         blank = "words = [] OR " if layout.separator == SPACE and len(header.names) > 1 else ""
-        return QueryTable(
+        table = QueryTable(
             label=self.label,
             names=header.names,
             units=header.units,
@@ -91,6 +97,22 @@ class TextLog:
             ),
             estimated_rows=path.stat().st_size // (2 * self.line_length),
         )
+        return self._timed(table, header.rate) if header.rate else table
+
+    def _timed(self, table: QueryTable, rate: Rate) -> QueryTable:
+        """The table with a hidden column of the times that its header states. Rigol numbers the samples itself."""
+        table.notes.append(f"{self.label}: {rate.note}")
+        if rate.step:
+            width, is_numbered = len(table.names), table.units[:1] == ("Sequence",)
+            sample = (
+                f"{self._rows_passed} + count(*) FILTER (NOT ({table.ignored})) OVER (ROWS UNBOUNDED PRECEDING) - 1"
+            )
+            times = f"{rate.start:.17e} + {rate.step:.17e} * ({'try_cast(c0 AS DOUBLE)' if is_numbered else sample})"
+            cells = ", ".join(f"c{index}" for index in range(width))
+            table.query = f"SELECT {cells}, {times} AS c{width}, * FROM ({table.query})"
+            table.names, table.units = [*table.names, STATED_TIME], [*[*table.units, *[""] * width][:width], "s"]
+            table.listed, table.clock = range(width), Column(table, width)
+        return table
 
     def cut_line(self, ending: str) -> str:
         """The last line of the data's `ending`, if it was cut short."""

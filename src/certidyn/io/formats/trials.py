@@ -9,7 +9,7 @@ from certidyn.io.formats.channel import Channel
 from certidyn.io.formats.options import option
 from certidyn.io.formats.table import Log
 from certidyn.io.formats.workspace import Workspace
-from certidyn.io.parsing.selection import has_column, stem
+from certidyn.io.parsing.selection import has_column, is_position, stem
 
 
 def trials_of(
@@ -49,6 +49,8 @@ def trials_of(
         logs = [log for members in sets.values() for log in members] + logs
     elif not sets and (groups := _repeats(plain, wanted, has_groups)):
         logs = [part(name, f"{label}:{name}") for name in groups]
+    elif wanted and any(stem(one.full_name) == stem(wanted[0].split(",")[0]) for one in plain):
+        pass  # a variable of that very name goes before the fields of a struct array
     elif sets and not (logs and has_wanted(logs) and not any(map(has_wanted, sets.values()))):
         if len(sets) > 1:
             raise InputError(
@@ -79,7 +81,7 @@ def _find(variable: str, names: Sequence[str]) -> str:
 
 def _repeats(channels: Sequence[Channel], wanted: Sequence[str], has_groups: bool) -> list[str]:
     """The outermost groups, if they all hold the wanted names, which do not say which group is meant."""
-    stems = {stem(part.strip()).casefold() for name in wanted for part in name.split(",")}
+    stems = {stem(part.strip()).casefold() for name in wanted if not is_position(name) for part in name.split(",")}
     groups: dict[str, set[str]] = {}
     for channel in channels:
         group, _, name = stem(channel.full_name).partition(".")

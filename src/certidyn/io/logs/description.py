@@ -15,13 +15,19 @@ from certidyn.io.formats.failures import reading
 from certidyn.io.formats.table import Column, Log
 from certidyn.io.parsing.batch import Batch
 from certidyn.io.parsing.cells import is_missing
-from certidyn.io.parsing.kinds import column_kind, likely_time
+from certidyn.io.parsing.kinds import column_kind, is_even, likely_time
 from certidyn.io.parsing.numerals import Spelling
 from certidyn.io.parsing.selection import fold
-from certidyn.io.parsing.timeline import SECONDS, Timeline, time_unit
+from certidyn.io.parsing.timeline import Timeline, time_unit
+from certidyn.io.parsing.units import SECONDS
 
 _INPUT = re.compile(r"([uq]|in)[\d\W_].*|[uq]|uest|.*(input|heater|valve|pump|pwm|command|cmd|throttle).*")
 _OUTPUT = re.compile(r"y[\d\W_].*|y|yest|.*(output|temp).*|t\d+")
+# The tags of a control loop, such as TIC101.PV. A controller's output is the plant's input.
+_PROCESS_VALUE, _CONTROLLER_OUTPUT, _SETPOINT = (
+    re.compile(rf"(.*[\W\d_])?({names})\d*( ?[(\[].*)?")
+    for names in ("pv|process.?value", "op|co|mv|cv|out|output", "sp|sv|set.?point")
+)
 _MOST_SUGGESTED = 4  # channels of a role
 
 
@@ -69,7 +75,9 @@ class Description:
             for column in log.columns:
                 if column.table.clock is None:
                     files.setdefault(column.table.label, []).append(column)
-            guesses = {label: tuple(likely_time(columns)) for label, columns in files.items()}
+            guesses = {label: tuple(_time_among(columns)) for label, columns in files.items()}
+            timed = [Log(log.label, [table]).columns for table in log.tables if table.clock]
+            beside_clocks = {one for columns in timed for one in _time_among(columns)}
             first_times = functools.cache(_first_times)
 
             def summary(position: int, column: Column) -> ColumnSummary:
@@ -87,7 +95,7 @@ class Description:
                     unit=column.unit,
                     step=None if times is None else _step(times, column),
                     time_unit=unit,
-                    is_time=column in clock,
+                    is_time=column in clock or column in beside_clocks,
                     is_timed=table.clock is not None,
                 )
 
@@ -104,9 +112,11 @@ class Description:
         times = sorted((c for c in free if c.is_time and not c.is_timed), key=lambda column: column.kind != "date")
         numbers = [column for column in free if column.kind == "number" and not column.is_time]
         numbers = [column for column in numbers if 100 * column.rows >= self.rows]
-        outputs = _alike(numbers, _OUTPUT) or numbers[-1:]
+        numbers = [column for column in numbers if not _alike([column], _SETPOINT)] or numbers
+        in_loop = _alike(numbers, _PROCESS_VALUE)
+        outputs = in_loop or _alike(numbers, _OUTPUT) or numbers[-1:]
         rest = [column for column in numbers if column not in outputs]
-        return times, _alike(rest, _INPUT) or rest[-1:], outputs
+        return times, _alike(rest if in_loop else [], _CONTROLLER_OUTPUT) or _alike(rest, _INPUT) or rest[-1:], outputs
 
     def __str__(self) -> str:
         heading = ("position", "name", "kind", "rows", "rate", "unit", "first values")
@@ -117,6 +127,12 @@ class Description:
         widths = [max(map(len, column)) for column in columns]
         lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
         return "\n".join([f"{self.label}: {self.rows} rows, {len(self.columns)} columns", *lines])
+
+
+def _time_among(columns: Sequence[Column]) -> list[Column]:
+    """Under any other name, times are known by coming first and rising in equal steps."""
+    numbers = [column for column in columns if column_kind(column) == "number"]
+    return likely_time(columns) or [column for column in numbers[:-1][:2] if is_even(column)][:1]
 
 
 def _alike(columns: Sequence[ColumnSummary], names: re.Pattern[str]) -> list[ColumnSummary]:

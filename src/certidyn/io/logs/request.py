@@ -103,9 +103,9 @@ class Request:
 
     @property
     def wanted(self) -> list[str]:
-        """The names by which channels are asked for, the measured ones first."""
+        """The names or positions by which channels are asked for, the measured ones first."""
         keys = [*self.measured, *self.inputs, *self.disturbances, *self.setpoints, self.mode]
-        return [key for key in keys if isinstance(key, str)] + [condition.name for condition in self.where]
+        return [str(key) for key in keys if key is not None] + [condition.name for condition in self.where]
 
     def remembered(self, step: float, time: Sequence[str], setpoints: Sequence[str], mode: str | None) -> ReadOptions:
         """What a model keeps of this request, given the `step` and the names of the columns that it found."""

@@ -5,7 +5,7 @@ import re
 from certidyn.io.formats.arrays import ArrayTable
 from certidyn.io.formats.table import Column
 from certidyn.io.formats.workspace import literal
-from certidyn.io.parsing.cells import CLOCK, DATE, DATE_TIME, ZONES, is_missing
+from certidyn.io.parsing.cells import CLOCK, DATE, DATE_TIME, MONTHS, RESPELLINGS, ZONES, is_missing, is_moment, respelt
 from certidyn.io.parsing.numerals import Spelling, trimmed
 
 DAY = 86_400
@@ -26,10 +26,15 @@ def is_typed(column: Column) -> bool:
 
 def holds_dates(column: Column) -> bool:
     """Whether most of the first cells start with a date."""
-    cells = [cell for cell in column.sample if not is_missing(cell) and not re.match(_EXCEL_EPOCH, cell)]
+    cells = [respelt(cell) for cell in column.sample if not is_missing(cell) and not re.match(_EXCEL_EPOCH, cell)]
     dated = [cell for cell in cells if re.match(DATE, cell, re.IGNORECASE)]
     dotted_clock = any(re.fullmatch(r"\d\d?\.(00\.\d\d|[3-5]\d\.\d\d)", cell) for cell in dated)
     return 2 * len(dated) > len(cells) and not dotted_clock
+
+
+def is_packed(column: Column) -> bool:
+    """Whether a column of numbers holds dates such as 20240314100000."""
+    return any(map(is_moment, column.sample[:1])) and holds_dates(column)
 
 
 def is_zoned(column: Column) -> bool:
@@ -64,14 +69,17 @@ def possible_orders(column: Column, spelling: Spelling) -> list[str]:
     """The orders of day, month and year to try. A two-digit year comes first only when declared."""
     if spelling.date_order is not None:
         return [spelling.date_order]
-    doubtful = any(re.search(r"(^| )\d\d?[-/.]\d\d?[-/.]\d", cell) for cell in column.sample)
+    doubtful = any(re.search(r"(^| )\d\d?[-/.]\d\d?[-/.]\d", respelt(cell)) for cell in column.sample)
     return ["dmy", "mdy"] if doubtful else ["ymd"]
 
 
 def date_sql(column: Column, order: str, spelling: Spelling) -> str:
     """SQL for a text column of dates, with or without a clock time, as ticks since 1970 in UTC."""
-    text = f"lower({trimmed(column)})"
+    text = _text(column)
     day = f"regexp_replace(regexp_extract({text}, {literal('^' + DATE)}, 1), '[-/., ]+', ' ', 'g')"
+    if any(re.search(r"[^\W\d]{3}.*[-/ ]\d", cell) for cell in column.sample[:20]):
+        for month, others in MONTHS.items():
+            day = f"regexp_replace({day}, ' (?:{others})', ' {month}')"
     day = rf"regexp_replace({day}, '([a-z]{{3}})[a-z]+', '\1')"
     clock = f"regexp_replace({text}, {literal(f'^{DATE}[t_, ]*')}, '')"
     general = (
@@ -90,8 +98,17 @@ def date_sql(column: Column, order: str, spelling: Spelling) -> str:
 
 def clock_sql(column: Column, spelling: Spelling) -> str:
     """SQL for a text column of clock times as ticks since midnight."""
-    text = f"regexp_replace(lower({trimmed(column)}), '{_EXCEL_EPOCH}', '')"
+    text = f"regexp_replace({_text(column)}, '{_EXCEL_EPOCH}', '')"
     return f"CASE WHEN {spelling.is_marker(text)} THEN {ABSENT} ELSE {_clock(text, tick_rate(column))} END"
+
+
+def _text(column: Column) -> str:
+    """SQL for the cells in lower case, and in a usual spelling if the first show another."""
+    text, cells = f"lower({trimmed(column)})", [cell.lower() for cell in column.sample if cell][:20]
+    for pattern, usual in RESPELLINGS.items():
+        if any(re.search(pattern, cell) for cell in cells):
+            text = f"regexp_replace({text}, {literal(pattern)}, {literal(usual)})"
+    return text
 
 
 def _clock(text: str, rate: int) -> str:

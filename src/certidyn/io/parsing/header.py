@@ -3,12 +3,24 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from certidyn.data.errors import InputError
 from certidyn.io.formats.options import option
+from certidyn.io.formats.rates import Rate, stated_rate
 from certidyn.io.formats.workspace import literal
-from certidyn.io.parsing.cells import FORMULA, SPACES, is_missing, is_moment, is_value, unit_in
+from certidyn.io.parsing.cells import (
+    FORMULA,
+    SPACES,
+    SPREADSHEET_ERROR,
+    is_missing,
+    is_moment,
+    is_number,
+    is_value,
+    unit_in,
+)
+from certidyn.io.parsing.settings import Row, settings_in, without_settings
+from certidyn.io.parsing.units import seconds_in
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|[mµun]?s|secs?|seconds?|min|minutes?|h|hours?|[mk]?[vawnm]|[ckf]"
@@ -16,10 +28,12 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 _TIME = re.compile("t|(?i:time|time ?stamp|date ?time|date|zeit)")
+_ANY_TIME = re.compile(r"time|date|zeit|temps|tiempo|stamp|elapsed|x-axis|^(?-i:t)(?![^\W_])", re.IGNORECASE)
 _SUMMARIES = "'total', 'totals', 'sum', 'mean', 'average'"
+_LABEL = re.compile(r"((tag|trace|channel|signal)? ?names?|tags?|channels?|time.*|date.*)\W*", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"(descr.*|beschreibung|comments?|.*units?|einheit|type)\W*", re.IGNORECASE)
+_MOST_BELOW = 3  # rows under the names, among which the units are sought
 _MOST_REPEATED = 20  # rows of the heading, and cells of each, that are compared with the rows below
-
-Row = Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,7 @@ class Header:
     skipped: int
     numeric: frozenset[int]  # the columns that hold numbers or times
     above: tuple[Row, ...] = ()  # the rows of titles, names and units
+    rate: Rate | None = None  # what they state of the sampling, if no column holds times
 
     @property
     def named(self) -> bool:
@@ -48,7 +63,8 @@ class Header:
         remarks = [self._repeats(row) for row in self.above[-_MOST_REPEATED:]]
         if first == "c0":
             remarks.append(f"lower(trim(c0, {literal(SPACES + ':')})) IN ({_SUMMARIES})")
-            remarks.append("starts_with(ltrim(c0), '#') AND NOT regexp_matches(c0, '^ *#(N/A|[A-Z/0]+[!?]) *$')")
+            is_error = f"regexp_full_match(lower(trim(c0)), '{SPREADSHEET_ERROR}')"
+            remarks.append(f"starts_with(ltrim(c0), '#') AND NOT {is_error}")
         either = " OR ".join(remarks) or "false"
         return f"CASE WHEN {first} >= '0' AND {first} < ':' THEN false ELSE coalesce({either}, false) END"
 
@@ -63,6 +79,17 @@ def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_n
     `aligned` rows were split at spaces, so a row of words names the columns only if the counts agree.
     `row_names` says that the rows start with a quoted label, which R writes without a name above it.
     """
+    rows, settings = without_settings(rows)
+    header = _header(rows, label, aligned, row_names)
+    has_times = any(_ANY_TIME.search(text) or seconds_in(text) for text in header.names + header.units)
+    if not header.named:  # Tektronix writes its settings to the left of the first rows
+        settings |= settings_in([row[:2] for row in rows[header.start :][:3] if 0 not in header.numeric])
+    if has_times or any(is_moment(cell) for row in rows[header.start :][:3] for cell in row):
+        return header
+    return replace(header, rate=stated_rate((settings_in(header.above) if header.named else {}) | settings))
+
+
+def _header(rows: Sequence[Row], label: str, aligned: bool, row_names: bool) -> Header:
     filled = [index for index, row in enumerate(rows) if row]
     if not filled:
         raise InputError(f"{label} is empty: 0 rows were read, and at least 2 are needed. Check the file.")
@@ -84,11 +111,14 @@ def find_header(rows: Sequence[Row], label: str, *, aligned: bool = False, row_n
         width = width if aligned else max(len(row) for row in rows[start:])
         return Header(_names((), width), (), start, len(above), numeric, heading)
 
-    top, units = full[-1], []
-    for index in above[-2:]:
-        earlier = [other for other in full if other < index and len(titles[other]) >= len(titles[index])]
-        if earlier and _are_units(titles[index], titles[earlier[-1]]):
-            top, units = earlier[-1], titles[index]
+    top, units = full[0], list[str]()
+    for index in above[above.index(top) + 1 :]:
+        row, names = titles[index], titles[top]
+        is_below = len(names) >= len(row) and not _is_setting(names)
+        if is_below and index in above[-_MOST_BELOW:] and _are_units(row, names):
+            units = units or row
+        elif index in full and not (is_below and _describes(row, names)):
+            top, units = index, []
     names = titles[top]
     if len(names) == width - 1 and (row_names or _dates_are_shifted(names, body[-1])):
         names, units = ["", *names], ["", *units]
@@ -121,8 +151,14 @@ def _first_data_row(rows: Sequence[Row], body: Sequence[Row], numeric: frozenset
         ahead = 1 if len(rows[filled[at]]) == width and 0 in numeric else 3
         return all(map(is_sound, range(at, min(at + ahead, len(filled)))))
 
-    first = next(filter(starts_data, range(len(filled))), len(filled) - 1)
-    while first:
+    def is_dated_setting(row: Row) -> bool:
+        return len(row) > 1 and bool(row[0]) and all(map(is_moment, row[1:]))
+
+    # Settings may stand over the columns, with their labels in an empty one. A date over numbers gives them away.
+    is_labelled = not body[-1][0] and not any(map(is_moment, body[-1]))
+    least = max((at + 1 for at, index in enumerate(filled) if is_labelled and is_dated_setting(rows[index])), default=0)
+    first = next(filter(starts_data, range(least, len(filled))), len(filled) - 1)
+    while first > least:
         row = rows[filled[first - 1]]
         values, words = count(row)
         headed = any(len(rows[index]) >= len(row) for index in filled[: first - 1])
@@ -161,6 +197,20 @@ def _could_name(row: Row, numeric: frozenset[int], width: int, aligned: bool, ro
     return words >= min(2, width - (not row[0] if row else 0)) and 2 * words >= len(numeric)
 
 
+def _is_setting(row: Row) -> bool:
+    """Whether a row is a label with values. Single digits may name channels, and any numbers may beside a time."""
+    is_timed = _TIME.fullmatch(row[0]) is not None and is_number(row[-1])
+    return len(row) > 1 and all(map(is_value, row[1:])) and max(map(len, row[1:])) > 1 and not is_timed
+
+
+def _describes(row: Row, names: Row) -> bool:
+    """Whether a row says more of the columns that are named above it, as a historian's descriptions do."""
+    if not row[0]:
+        return bool(_TIME.fullmatch(names[0]))
+    is_labelled = _LABEL.fullmatch(names[0]) is not None
+    return is_labelled and (all(map(is_value, row[1:])) or _ATTRIBUTE.fullmatch(row[0]) is not None)
+
+
 def _are_units(row: Row, names: Row) -> bool:
     """Whether half of a row are known units, or it has one, or nothing, under the name of the time."""
     cells = [cell for cell in row if cell]
@@ -168,6 +218,8 @@ def _are_units(row: Row, names: Row) -> bool:
         return False
     under_time = [cell for name, cell in zip(names, row, strict=False) if _TIME.fullmatch(name)]
     is_timed = any(not cell or _UNIT.fullmatch(cell) for cell in under_time[:1]) and len(row) == len(names)
+    is_timed &= not any(re.search(r"\w{4} \w{4}", cell) for cell in cells)  # those are descriptions
+    is_timed |= len(cells) > 2 and bool(seconds_in(cells[0])) and len(set(cells[1:])) == 1  # Second, Value, Value
     return is_timed or 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) >= len(cells)
 
 

@@ -21,7 +21,7 @@ def column_kind(column: Column) -> str:
     if column.type == "INTERVAL":
         return "clock"
     if holds_numbers(column, Spelling()) or all(cell.lower() in TRUTH for cell in cells):
-        return "number"
+        return "date" if dates.is_packed(column) else "number"
     if dates.holds_dates(column):
         return "date"
     return "clock" if dates.is_typed(column) or is_moment(cells[0]) else "text"
@@ -36,12 +36,11 @@ def likely_time(columns: Sequence[Column]) -> list[Column]:
     fields = {column: column.name.removeprefix(f"{column.table.group}.") for column in columns}
     named = [column for column in columns if kinds[column] == "number" and _TIME.fullmatch(fold(fields[column]))]
     # A temperature may be called T or T_in too, but it does not rise in even steps.
-    return (
-        times or [column for column in named if not re.match("T(?![a-zA-Z])", fields[column]) or _is_even(column)][:1]
-    )
+    return times or [column for column in named if not re.match("T(?![a-zA-Z])", fields[column]) or is_even(column)][:1]
 
 
-def _is_even(column: Column) -> bool:
+def is_even(column: Column) -> bool:
+    """Whether the first values rise in equal steps."""
     values = [to_number(cell) for cell in column.sample[:50]]
     steps = [later - earlier for earlier, later in itertools.pairwise(value for value in values if value is not None)]
     return len(steps) > 1 and 0 < max(steps) < 1.01 * min(steps)

@@ -74,6 +74,12 @@ def _find_separator(lines: Sequence[str]) -> str:
         return digits, 2 * sum(len(row) > 1 for row in rows) > min(len(rows), len(last) or 1)
 
     best = max(_SEPARATORS, key=score)
+    # Spaces within dates of an unknown form must not outweigh a separator that parts the names and all rows alike.
+    for separator in _SEPARATORS[:-1] if best == SPACE else ():
+        rows = split_lines(filled, separator)[0] or [[]]
+        alike = [row for row in rows if len(row) == len(rows[-1]) > 1]
+        if 2 * len(alike) > len(rows) and all(cell[:1].isalpha() for cell in alike[0]):
+            return separator
     # One name above cells like 1,5 is a single column with decimal commas.
     single = all(is_number(line.strip()) for line in filled[1:]) and len(filled) > 1
     if best == "," and single and "," not in filled[0] and not is_value(filled[0].strip()):

@@ -12,7 +12,17 @@ from certidyn.io.formats.arrays import ArrayTable
 from certidyn.io.formats.options import option
 from certidyn.io.formats.table import Column
 from certidyn.io.formats.workspace import literal
-from certidyn.io.parsing.cells import MINUS, NO_LABEL, NO_NUMBER, SPACES, TRUTH, is_missing, is_number, unit_in
+from certidyn.io.parsing.cells import (
+    MINUS,
+    NO_LABEL,
+    NO_NUMBER,
+    SPACES,
+    SPREADSHEET_ERROR,
+    TRUTH,
+    is_missing,
+    is_number,
+    unit_in,
+)
 
 _OTHER = {".": ",", ",": "."}
 OVERLOAD = (9.89e37, 9.92e37)  # instruments that speak SCPI write 9.9E+37 for an overload and 9.91E+37 for no reading
@@ -40,7 +50,9 @@ class Spelling:
 
     def is_marker(self, text: str, usual: Sequence[str] = NO_NUMBER) -> str:
         """The SQL condition for lower-case text that marks a missing value."""
-        return f"{text} IN ({', '.join(literal(word.strip().lower()) for word in (*usual, *self.missing))})"
+        words = ", ".join(literal(word.strip().lower()) for word in (*usual, *self.missing))
+        is_error = f" OR regexp_full_match({text}, {literal(SPREADSHEET_ERROR)})" if usual is NO_NUMBER else ""
+        return f"({text} IN ({words}){is_error})"
 
 
 def to_number(text: str) -> float | None:
@@ -77,7 +89,9 @@ def number_sql(column: Column, spelling: Spelling) -> str:
     in_groups = rf"[-+]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?"
     plain = rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([ed][-+]?\d+)?"
     quick = raw if mark == "." else f"CASE WHEN NOT contains({raw}, '.') THEN replace({raw}, ',', '.') END"
-    truth = " ".join(f"WHEN {word} = '{name}' THEN {value}" for name, value in TRUTH.items())
+    truth = " ".join(
+        f"WHEN {word} IN {tuple(name for name in TRUTH if TRUTH[name] == value)} THEN {value}" for value in (0, 1)
+    )
     return (
         f"coalesce(try_cast({quick} AS DOUBLE), CASE WHEN {spelling.is_marker(word)} THEN 'NaN'::DOUBLE "
         f"WHEN regexp_full_match({text}, {literal(plain)}) THEN try_cast(translate({text}, ',d', '.e') AS "

@@ -12,6 +12,8 @@ from certidyn.io.formats.table import Column, Log
 Key: TypeAlias = str | int
 Keys: TypeAlias = Key | Sequence[Key]
 
+_UNIT = re.compile(r" ?(\(.*\)|\[\D*\])$")
+
 
 def fold(name: str) -> str:
     """A name without its letter case and spare spaces."""
@@ -20,7 +22,7 @@ def fold(name: str) -> str:
 
 def bare(name: str) -> str:
     """A folded name without a unit in brackets."""
-    return re.sub(r" ?(\(.*\)|\[\D*\])$", "", fold(name))
+    return _UNIT.sub("", fold(name))
 
 
 def stem(name: str) -> str:
@@ -60,10 +62,11 @@ def is_position(key: Key) -> bool:
 
 
 def named(columns: Sequence[Column], name: str) -> list[Column]:
-    """The columns of this name: exactly, or else loosely, without a unit in brackets, or without their topic."""
+    """The columns of this name: exactly, or else without a unit in brackets, in another case, or without a topic."""
     wanted = fold(name)
     return (
         [column for column in columns if column.name == name.strip()]
+        or [column for column in columns if _UNIT.sub("", column.name) == name.strip()]
         or [column for column in columns if fold(column.name) == wanted]
         or [column for column in columns if bare(column.name) == wanted]
         or [column for column in columns if fold(column.name) == bare(name)]

@@ -12,17 +12,7 @@ from certidyn.io.parsing import dates
 from certidyn.io.parsing.batch import Batch, Fetch
 from certidyn.io.parsing.date_order import DateOrder
 from certidyn.io.parsing.numerals import Spelling, as_numbers, holds_numbers, number_sql, plain_range
-
-SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_UNITS = {
-    "s": "s|secs?|seconds?",
-    "ms": "ms|msecs?|millis|milliseconds?",
-    "us": "[uµμ]s|usecs?|micros|microseconds?",
-    "ns": "ns|nanoseconds?",
-    "min": "mins?|minutes?",
-    "h": "h|hrs?|hours?",
-    "d": "d|days?",
-}
+from certidyn.io.parsing.units import SECONDS, time_unit_in
 
 
 class Timeline:
@@ -84,7 +74,7 @@ class Timeline:
         return offsets
 
     def _is_numeric(self, column: Column) -> bool:
-        return not dates.is_typed(column) and holds_numbers(column, self.spelling)
+        return not dates.is_typed(column) and holds_numbers(column, self.spelling) and not dates.is_packed(column)
 
     def _plain_sql(self, column: Column) -> str:
         return dates.typed_sql(column) if dates.is_typed(column) else dates.clock_sql(column, self.spelling)
@@ -126,11 +116,8 @@ def unit_factor(unit: str, target: str) -> float:
 def time_unit(column: Column) -> str:
     """The unit in a name such as "Time (sec)" or "t_ms", in the row of units, or in the cells."""
     cells = column.sample[:1] if column.type == "VARCHAR" else []
-    for text in (column.name if len(column.name) > 1 else "", column.unit, *cells):
-        for unit, spellings in _UNITS.items():
-            if re.search(rf"(^|[\d_ /(\[])({spellings}) *[)\]]?$", text, re.IGNORECASE):
-                return unit
-    return ""
+    texts = column.name if len(column.name) > 1 else "", column.unit, *cells
+    return next(filter(None, map(time_unit_in, texts)), "")
 
 
 def _holds_dates(column: Column) -> bool:

@@ -1,8 +1,7 @@
 """The channels of an HDF5 file."""
 
-import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,32 +10,38 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import import_extra
-from certidyn.io.formats.channel import Channel, Stored, channels_of, dotted, even_times
+from certidyn.io.formats.channel import Channel, Stored, channels_of, dotted, timed
 from certidyn.io.formats.compressed import check_expansion
+from certidyn.io.formats.rates import Rate, as_text, stated_rate
 from certidyn.io.formats.table import check_size
+from certidyn.io.parsing.units import hertz_in, seconds_in
 
 _TIMES = ("time", "t", "timestamp", "timestamps")
-_RATES = ("fs", "sample_rate", "sampling_rate", "sampling_frequency")
-_STEPS = ("dt", "ts", "sample_time", "sampling_time")
+_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 
 
 def open_hdf5(path: Path, label: str, stack: ExitStack) -> Iterator[Channel]:
-    """Each group is timed by its own dataset of times, or by a rate or step that it or a group above it states."""
+    """A dataset is timed by its own stated rate, by its group's dataset of times, or by the nearest rate above it."""
     h5py = import_extra("h5py", "hdf5")
 
-    def walk(item: Any, group: str, step: float | None) -> Iterator[Channel]:
+    def walk(item: Any, group: str, rate: Rate | None) -> Iterator[Channel]:
         members = members_of(item)
         datasets = {name: one for name, one in members.items() if isinstance(one, h5py.Dataset)}
-        step = _step({**item.attrs, **{name: one[()] for name, one in datasets.items() if one.size == 1}}) or step
         arrays = {name: array for name, one in datasets.items() if (array := stored(one, label)) and array.shape}
-        shared_times = functools.cache(even_times)
+        single = {name: one for name, one in datasets.items() if one.size == 1 and not (one.external or one.is_virtual)}
+        units = {name: _unit(one) for name, one in single.items()}
+        if seconds_in(_unit(item)) or hertz_in(_unit(item)):
+            units |= dict.fromkeys(item.attrs, _unit(item))
+        rate = stated_rate({**item.attrs, **{name: one[()] for name, one in single.items()}}, units) or rate
 
         def own(name: str, times: Channel | None) -> list[Channel]:
-            rows = arrays[name].shape[0]
-            if times is None or times.rows != rows:
-                times = shared_times(rows, step, group=group) if step else None
-            unit = attribute(datasets[name], "units") or attribute(datasets[name], "unit")
-            return channels_of(name, arrays[name], unit=unit, times=times, group=group)
+            dataset = datasets[name]
+            own_rate = stated_rate(dict(dataset.attrs))
+            times = times if times and times.rows == arrays[name].shape[0] and not own_rate else None
+            channels = channels_of(
+                name, _physical(arrays[name], dataset), unit=_unit(dataset), times=times, group=group
+            )
+            return channels if times else timed(channels, own_rate or rate, "time")
 
         # A capital T is a temperature.
         time = next((name for name in arrays if name.lower() in _TIMES and name != "T"), None)
@@ -45,7 +50,7 @@ def open_hdf5(path: Path, label: str, stack: ExitStack) -> Iterator[Channel]:
             if name in arrays:
                 yield from stamps if name == time else own(name, stamps[0] if len(stamps) == 1 else None)
             elif name not in datasets:
-                yield from walk(one, dotted(group, name), step)
+                yield from walk(one, dotted(group, name), rate)
 
     return walk(stack.enter_context(h5py.File(path, "r")), "", None)
 
@@ -77,15 +82,20 @@ def stored(dataset: Any, label: str, *, transposed: bool = False) -> Stored | No
     return Stored(shape, dtype, load)
 
 
-def attribute(item: Any, name: str) -> str:
-    value = item.attrs.get(name, "")
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+def _unit(item: Any) -> str:
+    return as_text(item.attrs.get("units", item.attrs.get("unit")))
 
 
-def _step(stated: Mapping[str, Any]) -> float | None:
-    for name, value in stated.items():
-        number = np.ravel(value)
-        is_positive = number.size == 1 and number.dtype.kind in "iuf" and 0 < number[0] < math.inf
-        if is_positive and name.lower() in _RATES + _STEPS:
-            return 1 / float(number[0]) if name.lower() in _RATES else float(number[0])
-    return None
+def _physical(array: Stored, dataset: Any) -> Stored:
+    """Packed values as the CF conventions unpack them. The marks of missing values refer to the stored counts."""
+    stated = {name: np.ravel(dataset.attrs[name]) for name in _PACKING if name in dataset.attrs}
+    if not stated or array.dtype.kind not in "iuf":
+        return array
+
+    def load(count: int) -> Array:
+        counts = array.load(count)
+        scale, offset = (float(stated.get(name, [usual])[0]) for name, usual in zip(_PACKING, (1, 0), strict=False))
+        marks = [mark for name in _PACKING[2:] for mark in stated.get(name, ())]
+        return np.where(np.isin(counts, marks), np.nan, counts.astype(float) * scale + offset)
+
+    return Stored(array.shape, np.dtype(float), load)

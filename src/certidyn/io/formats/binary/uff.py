@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from certidyn.data.errors import InputError, import_extra
-from certidyn.io.formats.channel import Channel, channels_of
+from certidyn.io.formats.channel import CUT_SHORT, Channel, channels_of
 from certidyn.io.formats.compressed import check_loadable
 from certidyn.io.formats.failures import reading
 
@@ -56,7 +56,7 @@ def open_uff(path: Path, label: str, stack: ExitStack) -> Iterator[Channel]:
             f"{label} holds spectra or other functions that do not run over time, such as "
             f"{stated(functions[0], 'id1')!r}, so it is not a log. Export the time histories of the test."
         )
-    note = "the file ends within a data set, which was left out." if _is_cut(path) else ""
+    note = CUT_SHORT if _is_cut(path) else ""
     clocks: dict[tuple[bytes, str], Channel] = {}
     for name, history in zip(_names(histories), histories, strict=True):
         unit = stated(history, "abscissa_axis_units_lab") or "s"
