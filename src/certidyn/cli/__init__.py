@@ -12,7 +12,21 @@ from typing import Annotated, NoReturn
 import typer
 
 import certidyn
-from certidyn.cli.commands import check, compare, design, example, export, fit, lqr, pid, plan, report, simulate, watch
+from certidyn.cli.commands import (
+    check,
+    columns,
+    compare,
+    design,
+    example,
+    export,
+    fit,
+    lqr,
+    pid,
+    plan,
+    report,
+    simulate,
+    watch,
+)
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.text import printable
 
@@ -21,6 +35,7 @@ BAD_INPUT = 2
 # Each command, with the example that opens its help.
 COMMANDS = {
     fit: "fit log.csv --outputs temperature --inputs valve --time time --save model.json",
+    columns: "columns log.csv --json",
     check: "check model.json today.csv",
     compare: "compare log.csv --outputs temperature --inputs valve --time time",
     plan: "plan model.json --gain 2%",
