@@ -37,6 +37,7 @@ SCRIPTS = [
     "responses",
     "control_safety",
     "pid_tuning",
+    "loops_together",
     "awkward_control",
 ]
 

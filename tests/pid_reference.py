@@ -24,14 +24,14 @@ class TrueLoop:
 
     def peak(self, kp, *times):
         """Infinite if Nyquist's test finds the loop unstable."""
-        difference = 1 + self.response * _controller(self.frequencies, kp, *times)
+        difference = 1 + self.response * controller_response(self.frequencies, kp, *times)
         phase = np.unwrap(np.angle(difference))
         is_stable = abs((phase[-1] - phase[0]) / np.pi - self.unstable - 0.5) < 0.75
         is_stable &= kp * self.plant.gain * np.sign(np.prod(self.plant.lags)) > 0
         return 1 / np.abs(difference).min() if is_stable else np.inf
 
     def load_error(self, kp, *times):
-        passed = self.even_response / (1 + self.even_response * _controller(self.even, kp, *times))
+        passed = self.even_response / (1 + self.even_response * controller_response(self.even, kp, *times))
         return np.abs(np.fft.irfft(passed / (1 - np.exp(-1j * self.even)))).sum()
 
     def best_pi(self, peak):
@@ -84,7 +84,7 @@ def true_peak(test, controller):
     return float(np.abs(below / closed).max()) if max(abs(phase[0]), abs(phase[-1])) < 2 else np.inf
 
 
-def _controller(frequencies, kp, ti, td=0.0, filter_time=0.0, smoothing=0.0):
+def controller_response(frequencies, kp, ti, td=0.0, filter_time=0.0, smoothing=0.0):
     """By the trapezoidal rule."""
     numerator = kp * np.polyadd(np.convolve([ti, 1], [filter_time, 1]), [ti * td, 0, 0])
     denominator = np.convolve(np.convolve([ti, 0], [filter_time, 1]), [smoothing, 1])

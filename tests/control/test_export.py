@@ -10,6 +10,7 @@ from dataclasses import replace
 import control
 import numpy as np
 import pytest
+from compiled_c import compiled, doubles, needs_compiler
 from control_plants import VALVE, fed_fit, fed_system, system_of
 from scipy import io, signal
 from structured_text import FunctionBlock
@@ -27,7 +28,6 @@ DESIGNS = {
     "lqr": lambda: cd.lqr(fed_fit().system, 1, 0.1, setpoint=80, limits=LIMITS),
     "lqr without integrators": lambda: cd.lqr(fed_fit().system, 1, 0.1, setpoint=80, integral=False, limits=LIMITS),
 }
-needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="There is no C compiler.")
 
 
 def filtered(pid):
@@ -49,21 +49,6 @@ def recorded(design, held):
         rows.append((measured, float(setpoint), float(feed), command))
     assert (min(row[3] for row in rows), max(row[3] for row in rows)) == LIMITS
     return controller, rows
-
-
-def compiled(controller, folder):
-    """The header is compiled first, as a user's other files would include it."""
-    for ending in "ch":
-        cd.export(controller, folder / f"1 my-loop.{ending}")
-    flags = "-Ofast -std=c99 -pedantic -Wall -Wextra -Werror -trigraphs -c -fPIC -o loop.o -include"
-    subprocess.run(["cc", *flags.split(), "1 my-loop.h", "1 my-loop.c"], cwd=folder, check=True)
-    subprocess.run(["cc", "-shared", "-o", "loop.so", "loop.o"], cwd=folder, check=True)
-    library = ctypes.CDLL(str(folder / "loop.so"))
-    return library.loop_1_my_loop_reset, library.loop_1_my_loop_step, ctypes.create_string_buffer(100_000)
-
-
-def doubles(*values):
-    return (ctypes.c_double * len(values))(*values)
 
 
 @needs_compiler

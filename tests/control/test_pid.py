@@ -140,7 +140,7 @@ def test_one_pair_of_a_larger_plant_is_tuned_with_the_other_inputs_held():
     assert 1.4 < TrueLoop(known.plants[1][0]).peak(*settings(tuned)) < 1.65
     assert tuned.step(known.run.outputs[:, 1].mean()).item() == pytest.approx(known.run.inputs[:, 0].mean(), abs=0.1)
     with pytest.raises(cd.InputError, match="Choose one"):
-        cd.pid(result)
+        cd.pid(result, input=0)
 
 
 def test_another_rate_allows_for_its_hold():

@@ -13,27 +13,28 @@ from certidyn.systems.sampled import SampledSystem
 SAME_RATE = 1e-6  # the relative difference up to which two sample times are one
 
 
-def part(system: LinearSystem, output: int, inputs: list[int], levels: Array | None = None) -> LinearSystem:
-    """One output against some inputs. With `levels` for all inputs, the others are held there."""
+def part(system: LinearSystem, output: int | list[int], inputs: list[int], levels: Array | None = None) -> LinearSystem:
+    """One or several outputs against some inputs. With `levels` for all inputs, the others are held there."""
     core, sources, lags = system.core, system.taps.sources, system.taps.lags
-    if system.output_size == 1 and inputs == list(range(system.input_size)):
+    outputs = output if isinstance(output, list) else [output]
+    if outputs == list(range(system.output_size)) and inputs == list(range(system.input_size)):
         return system
     is_kept, identity = np.isin(sources, inputs), np.eye(core.state_size)
     is_noise = np.arange(core.state_size) >= core.state_size - core.disturbance_size
     own = reach(core.A, core.B[:, is_kept], identity).any(axis=1) | is_noise
-    own &= reach(core.A, identity, core.C[[output]])[0]
-    offset, level, square = core.offset[own], core.output_offset[[output]], np.ix_(own, own)
+    own &= reach(core.A, identity, core.C[outputs]).any(axis=0)
+    offset, level, square = core.offset[own], core.output_offset[outputs], np.ix_(own, own)
     if levels is not None:
         held, rest = levels[sources] * ~is_kept, core.state_at_rest(levels[sources]) * ~own
         offset = offset + (core.A @ rest + core.B @ held)[own]
-        level = level + (core.C @ rest + core.D @ held)[output]
-    alone = np.ix_([output], [output])
+        level = level + (core.C @ rest + core.D @ held)[outputs]
+    alone = np.ix_(outputs, outputs)
     smaller = core.unchecked(
         A=core.A[square],
         B=core.B[np.ix_(own, is_kept)],
-        C=core.C[[output]][:, own],
-        D=core.D[[output]][:, is_kept],
-        K=None if core.K is None else core.K[own][:, [output]],
+        C=core.C[outputs][:, own],
+        D=core.D[outputs][:, is_kept],
+        K=None if core.K is None else core.K[own][:, outputs],
         noise_cov=core.noise_cov[square if core.K is None else alone],
         sensor_cov=None if core.sensor_cov is None else core.sensor_cov[alone],
         offset=offset,

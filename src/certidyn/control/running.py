@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from certidyn.control.law import Law, limited
 from certidyn.control.plants import rest
 from certidyn.data.arrays import Array, Frozen, Seed, as_count, as_floats, as_signal, as_vector
 from certidyn.data.errors import InputError, unknown_name
-from certidyn.data.trajectory import Channels, Trajectory
+from certidyn.data.trajectory import LARGEST_VALUE, Channels, Trajectory
 from certidyn.estimation.results.sections import Printed
 from certidyn.estimation.results.text import number
 from certidyn.systems.linear_system import LinearSystem
@@ -121,9 +121,8 @@ class Running(Frozen, Printed):
         if setpoint is not None:
             goal = as_setpoint(setpoint, self.channels)
             if not np.array_equal(np.flatnonzero(~np.isnan(goal)), self.tracked):
-                raise InputError(
-                    "A new set point must be for the channels that had one in lqr. Design again to change those."
-                )
+                names = tuple(self.channels.measured[index] for index in self.tracked)
+                raise InputError(f"A new set point must be for the channels that had one in the design: {names}.")
             self.setpoint = goal
         law, is_first = self.law, self.signals is None
         if self.signals is None:
@@ -174,16 +173,16 @@ class Running(Frozen, Printed):
         loads = self._loads(disturbances, as_count(steps, "steps", 1))
         state, idle = self._at_rest(plant, loads[0])
         initial = state if initial is None else initial
-        if isinstance(plant, LinearSystem) and plant.D.any():
-            initial = np.append(as_vector(initial, "initial", plant.state_size), idle)
-            plant = read_before_acting(plant)
         rows = iter(loads)
 
         def policy(measurement: Array, mode: Any = None) -> Array:
             load = next(rows)
             return np.append(fresh.step(measurement, mode, disturbances=load if len(load) else None), load)
 
-        run = simulate(plant, steps, policy, initial=initial, rng=rng)
+        if plant.has_direct_term:
+            run = _reading_first(plant, steps, policy, as_vector(initial, "initial", plant.state_size), idle, rng)
+        else:
+            run = simulate(plant, steps, policy, initial=initial, rng=rng)
         names: dict[str, Any] = {"names": own.measured, "input_names": own.inputs}
         return replace(run, **names, disturbance_names=own.disturbances, time_unit=own.time_unit)
 
@@ -253,22 +252,19 @@ def as_limits(limits: ArrayLike | None, inputs: int) -> Array | None:
     return np.broadcast_to(bounds, (inputs, 2)).T.copy()
 
 
-def read_before_acting(plant: LinearSystem) -> LinearSystem:
-    """A plant whose direct term shows the previous input, as when a rig reads its sensors and then acts."""
-    inputs = plant.input_size
-    return replace(
-        plant,
-        A=np.pad(plant.A, (0, inputs)),
-        B=np.vstack([plant.B, np.eye(inputs)]),
-        C=np.hstack([plant.C, plant.D]),
-        D=np.zeros(plant.D.shape),
-        offset=np.pad(plant.offset, (0, inputs)),
-        K=None if plant.K is None else np.pad(plant.K, ((0, inputs), (0, 0))),
-        noise_cov=np.pad(plant.noise_cov, (0, inputs)) if plant.K is None else plant.noise_cov,
-        state_mean=None,
-        state_cov=None,
-        disturbance_size=0,
-    )
+def _reading_first(
+    plant: System, steps: int, policy: Callable[[Array], Array], state: Array, last: Array, rng: Seed
+) -> Trajectory:
+    """A run in which a direct term shows the `last` input, as when a rig reads its sensors and then acts."""
+    draws = np.random.default_rng(rng).standard_normal((steps, len(plant.disturbance_cov)))
+    measured, applied = [], [last]
+    for step, noise in enumerate(plant.scale_noise(draws, None)[:, None]):
+        measured.append(plant.observe(state[None], applied[-1][None], noise)[0])
+        if not np.abs(measured[-1]).max() <= LARGEST_VALUE:
+            raise InputError(f"The simulation diverges, passing {LARGEST_VALUE:g} at step {step}. Use fewer steps.")
+        applied.append(policy(measured[-1]))
+        state = plant.rollout(state, applied[-1][None], noise)[-1]
+    return Trajectory(outputs=np.array(measured), inputs=np.array(applied[1:]), dt=plant.dt)
 
 
 def _readings(values: ArrayLike, name: str, channels: tuple[str, ...]) -> Array:

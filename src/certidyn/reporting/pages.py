@@ -18,6 +18,7 @@ from certidyn.reporting.blocks import Page, pictured
 from certidyn.reporting.figures.signals import Data
 from certidyn.reporting.fit_page import BAND_CAPTION, fit_page
 from certidyn.selection.check.result import CheckResult
+from certidyn.systems.linear_system import LinearSystem
 
 GRADE_TONES = {"proven": "good", "approximate": "caution", "nominal": "caution", "none": "bad"}
 
@@ -88,7 +89,7 @@ def _band(item: StepBand, data: Data) -> Page:
 @page.register
 def _controller(item: Running, data: Data) -> Page:
     pictures = []
-    if not item.system.modes:
+    if isinstance(item.system, LinearSystem):
         caption = "Without noise or limits. The band shows how far the true loop may differ from the model's."
         pictures.append(pictured(plots.loop_responses(item), "Set point and load", caption))
         caption = "The further the curves stay from -1, the more error the loop can bear."

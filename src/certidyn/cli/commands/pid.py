@@ -9,6 +9,7 @@ from certidyn.cli.options.controller import ControllerOutputs
 from certidyn.cli.options.groups import with_groups
 from certidyn.cli.options.values import numbers
 from certidyn.control.pid.pid import pid
+from certidyn.data.errors import InputError
 from certidyn.data.waiting import waiting
 from certidyn.io.saved.saving import load
 
@@ -32,15 +33,21 @@ def command(
     ] = None,
     output: Annotated[str | None, typer.Option(metavar="NAME", help="The channel to control, of several.")] = None,
     input: Annotated[str | None, typer.Option(metavar="NAME", help="The input to move, of several.")] = None,
+    pair: Annotated[
+        list[str] | None, typer.Option(metavar="OUTPUT=INPUT", help="A loop to tune with the others; repeat it.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="LEVEL,LEVEL", help="Of the input, for a schedule over a nonlinear fit.")
+    ] = None,
     present: Annotated[
         str | None,
         typer.Option(metavar="KP,TI,...", help="Check kp, ti, td and the two filters' times, in the ideal form."),
     ] = None,
-    setpoint: Annotated[float | None, typer.Option(metavar="Y", help="The value to hold.")] = None,
+    setpoint: Annotated[str | None, typer.Option(metavar="Y[,Y]", help="The value to hold, for each output.")] = None,
     setpoint_weight: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Of the set point in the proportional part.")
     ] = None,
-    limits: Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="Of the input.")] = None,
+    limits: Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="For all inputs, or '0,100;0,50'.")] = None,
     dt: Annotated[float | None, typer.Option(metavar="TIME", help="Between steps; by default the log's.")] = None,
     output_span: Annotated[
         str | None, typer.Option(metavar="LOW,HIGH", help="Of the measurement, for a gain in percent.")
@@ -61,8 +68,10 @@ def command(
             guard=guard,
             output=output,
             input=input,
+            pairs=[_as_pair(text) for text in pair] if pair else None,
+            at=numbers(at, "--at"),
             present=numbers(present, "--present"),
-            setpoint=setpoint,
+            setpoint=numbers(setpoint, "--setpoint"),
             setpoint_weight=setpoint_weight,
             limits=numbers(limits, "--limits"),
             dt=dt,
@@ -70,3 +79,9 @@ def command(
             input_span=numbers(input_span, "--input-span"),
         )
     outputs.write(tuned)
+
+
+def _as_pair(text: str) -> list[str]:
+    if len(names := text.split("=")) != 2:
+        raise InputError(f"--pair is {text!r}; it needs an output's name and an input's, such as top=reflux.")
+    return [name.strip() for name in names]

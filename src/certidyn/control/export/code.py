@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from certidyn.control.pid.controller import PID, filter_weights
+from certidyn.control.pid.schedule import Schedule
 from certidyn.control.running import Running
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import Channels
@@ -19,7 +20,12 @@ LARGEST = 1e30  # no reading is valid from here on, and it stands for an infinit
 
 def source_code(controller: Running, ending: str, name: str) -> str:
     """The text of a file with this ending, whose identifiers begin with `name`."""
-    kind, values = ("pid", _pid(controller)) if isinstance(controller, PID) else ("linear", _linear(controller))
+    if isinstance(controller, Schedule):
+        kind, values = "pid", _schedule(controller)
+    elif isinstance(controller, PID):
+        kind, values = "pid", _pid(controller)
+    else:
+        kind, values = "linear", _linear(controller)
     return rendered(kind, ending, name, controller.dt, controller.channels, values | {"controller": controller})
 
 
@@ -41,7 +47,7 @@ def rendered(kind: str, ending: str, name: str, dt: float, channels: Channels, v
 
 
 def _clock(dt: float, time_unit: str) -> dict[str, Any]:
-    """The time between steps, and the `scale` that takes the log's times to seconds if its unit is known."""
+    """The time between steps, in seconds if the log's unit is known."""
     scale, unit = (SECONDS[time_unit], "seconds") if time_unit in SECONDS else (1.0, "the log's units of time")
     period = f"{dt * scale:.9g} s" if time_unit in SECONDS else f"{dt:.9g} {time_unit or 'of ' + unit}"
     return {"scale": scale, "dt": dt * scale, "unit": unit, "period": period}
@@ -59,14 +65,36 @@ def _pid(pid: PID) -> dict[str, Any]:
         }
         for name, one, place in zip(pid.channels.disturbances, pid.feedforward, places.disturbances, strict=True)
     ]
-    low, high = (-math.inf, math.inf) if pid.limits is None else pid.limits[:, 0]
+    rest = idle[0], idle[places.measured[0]] + idle[places.setpoint[0]]
+    return _loops(pid, [pid]) | {"loads": loads, "rest": rest, "tables": {}}
+
+
+def _schedule(schedule: Schedule) -> dict[str, Any]:
+    values, law = _loops(schedule, schedule.loops), schedule.law
+    tables = {"at": schedule.at, **values["settings"], "rest_outputs": law.rest_outputs, "rest_inputs": law.rest_inputs}
+    return values | {"loads": [], "tables": {key: list(table) for key, table in tables.items()}}
+
+
+def _loops(controller: Running, loops: Sequence[PID]) -> dict[str, Any]:
+    """What one loop and a schedule share. Each setting that they use has a value for each loop."""
+    first, seconds = loops[0], SECONDS.get(controller.channels.time_unit, 1.0)
+    has_integral = math.isfinite(first.ti)
+    times = ["ti"] if has_integral else []
+    times += ["td", "filter_time", "measurement_filter"] if first.measurement_filter else ["td", "filter_time"]
+    settings = {"kp": [loop.kp for loop in loops]}
+    settings |= {time: [seconds * getattr(loop, time) for loop in loops] for time in times}
+    if has_integral:
+        settings["unwinding"] = [loop.unwinding for loop in loops]
+    low, high = (-math.inf, math.inf) if controller.limits is None else controller.limits[:, 0]
     return {
-        "has_integral": math.isfinite(pid.ti),
-        "loads": loads,
+        "kind": first.tuned.settings.kind,
+        "settings": settings,
+        "setpoint_weight": first.setpoint_weight,
+        "has_integral": has_integral,
+        "has_filter": "measurement_filter" in settings,
         "low": low,
         "high": high,
-        "rest": (idle[0], idle[places.measured[0]] + idle[places.setpoint[0]]),
-        "level": np.clip(pid.input_levels[0], low, high),
+        "level": np.clip(controller.input_levels[0], low, high),
     }
 
 

@@ -9,7 +9,14 @@ import numpy as np
 from certidyn.control.law import Law, signal_maps
 from certidyn.control.pid.feedforward import Feedforward
 from certidyn.control.pid.loops import Loops
-from certidyn.control.pid.printing import comparison_blocks, longer_test, margins_table, settings_blocks, vendor_blocks
+from certidyn.control.pid.printing import (
+    comparison_blocks,
+    longer_test,
+    margins_table,
+    settings_blocks,
+    time_unit,
+    vendor_blocks,
+)
 from certidyn.control.pid.trial import Trial
 from certidyn.control.pid.vendor import BlockSettings
 from certidyn.control.plants import part, rest
@@ -126,7 +133,7 @@ class PID(Running):
     def sections(self) -> list[Section]:
         tuned, channels = self.tuned, self.channels
         headline = HEADLINES[self.grade].format(drawn=tuned.drawn, stable=tuned.stable)
-        unit = channels.time_unit or ("samples" if channels.dt == 1 else "time units")
+        unit = time_unit(channels)
         loop = f"{channels.manipulated[0]} controls {channels.measured[0]}, every {self.period}."
         sections = [
             Section("grade", f"{tuned.settings.kind} controller", [Bullets(self.reasons)], headline),

@@ -23,6 +23,9 @@ class Feedforward:
     delay: float
 
 
+NO_FEEDFORWARD = Feedforward(0.0, 0.0, 0.0, 0.0)
+
+
 def design_feedforward(loops: Loops, controller: Array, load: LinearSystem) -> Feedforward:
     """The filter with the least squared error after a step that acts through `load`, with the feedback in place.
 
@@ -31,7 +34,7 @@ def design_feedforward(loops: Loops, controller: Array, load: LinearSystem) -> F
     frequencies, plant, dt = loops.frequencies, loops.response, load.dt
     effect, rate = spectrum.plant_response(load, frequencies, reads_first=False)[0][:, 0, 0], tustin(frequencies)
     if np.sum(load.poles == 1) != np.sum(loops.model.poles == 1):
-        return Feedforward(0.0, 0.0, 0.0, 0.0)
+        return NO_FEEDFORWARD
     gain = float(-(effect[0] / plant[0]).real)
     spare = max((load.dead_time - loops.model.dead_time).item() / dt, 0)
     weight = np.abs(1 / ((1 + controller * plant) * spectrum.difference(frequencies))) ** 2

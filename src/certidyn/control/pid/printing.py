@@ -75,6 +75,10 @@ def vendor_blocks(block: BlockSettings, spans: Array | None, channels: Channels,
     return [Table(rows), Text(f"This is the ideal form. {remark}")]
 
 
+def time_unit(channels: Channels) -> str:
+    return channels.time_unit or ("samples" if channels.dt == 1 else "time units")
+
+
 def _singular(unit: str) -> str:
     return unit.removesuffix("s") if unit.endswith(("samples", "units")) else unit
 
@@ -95,7 +99,8 @@ def margins_table(trial: Trial, unit: str, confidence: float) -> Table:
 def comparison_blocks(trials: list[Trial], channels: Channels, unit: str) -> list[Block]:
     output, input = channels.measured[0], channels.manipulated[0]
     rows = [
-        [trial.name, *_cells(trial.settings), _peak(trial), _error(trial), number(trial.noise, 3)] for trial in trials
+        [trial.name, *_cells(trial.settings), peak_text(trial.peak, trial.drawn), _error(trial), number(trial.noise, 3)]
+        for trial in trials
     ]
     header = ["", "kp", f"ti ({unit})", f"td ({unit})", "peak sensitivity", "load error", "noise"]
     legend = (
@@ -111,10 +116,21 @@ def _cells(settings: Settings) -> list[str]:
     return [number(value) if 0 < abs(value) < math.inf else "-" for value in (settings.kp, settings.ti, settings.td)]
 
 
-def _peak(trial: Trial) -> str:
-    if math.isinf(trial.peak.value):
+def settings_table(heading: str, names: list[str], trials: list[Trial], unit: str) -> Table:
+    """A row for each of several loops, with the times that any of them has."""
+    titles = {"ti": "ti", "td": "td", "filter_time": "td's filter", "measurement_filter": "measurement filter"}
+    times = [time for time in titles if any(getattr(trial.settings, time) for trial in trials)]
+    rows = [
+        [name, *(number(getattr(trial.settings, key)) for key in ("kp", *times)), peak_text(trial.peak, trial.drawn)]
+        for name, trial in zip(names, trials, strict=True)
+    ]
+    return Table(rows, [heading, "kp", *(f"{titles[time]} ({unit})" for time in times), "peak sensitivity"])
+
+
+def peak_text(peak: Interval, drawn: int) -> str:
+    if math.isinf(peak.value):
         return "unstable"
-    return number(float(trial.peak.value), 3) + f" ({_range(trial.peak)})" * bool(trial.drawn)
+    return number(float(peak.value), 3) + f" ({_range(peak)})" * bool(drawn)
 
 
 def _error(trial: Trial) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from certidyn.control.pid.loops import Loops
-from certidyn.control.pid.pid import Pair, as_peak
 from certidyn.control.pid.search import tune
+from certidyn.control.pid.single import Pair, as_peak
 from certidyn.control.subject import Subject
 from certidyn.data.arrays import Array, as_flag, as_positive, assign
 from certidyn.estimation.results.result import Result

@@ -49,7 +49,7 @@ class Trial:
         peaks, on_model = loops.closed(controller, has_integral).peaks, loops.alone.closed(controller)
         is_stable = np.isfinite(peaks)
         margins = np.where(is_stable[:, None], loops.margins(controller) * [1, 1, 1, dt], [1, 1, 0, 0])
-        peak, rise, fall, phase, delay = (_interval(values, confidence) for values in (peaks, *margins.T))
+        peak, rise, fall, phase, delay = (interval_over(values, confidence) for values in (peaks, *margins.T))
         return cls(
             name,
             settings,
@@ -79,6 +79,7 @@ def load_error(settings: Settings, loops: Loops) -> float:
     return error * dt if has_integral else error
 
 
-def _interval(values: Array, confidence: float) -> Interval:
+def interval_over(values: Array, confidence: float) -> Interval:
+    """From a figure on the model and then on each drawn plant."""
     ranked, spare = np.sort(values), outside(len(values) - 1, confidence)
     return Interval(values[0], min(ranked[spare], values[0]), max(ranked[-1 - spare], values[0]))

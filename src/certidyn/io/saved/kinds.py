@@ -266,6 +266,17 @@ KINDS = (
         "system channels tuned others setpoint_weight feedforward setpoint limits sensitivity confidence "
         "exact_load_error grade reasons levels plants spans held signals",
     ),
+    Kind(
+        "Multiloop",
+        "control.pid.multiloop:Multiloop",
+        "system channels loops peak stable drawn relative_gain suggested setpoint limits grade reasons levels plants "
+        "held signals",
+    ),
+    Kind(
+        "Schedule",
+        "control.pid.schedule:Schedule",
+        "system channels at loops steady peak stable drawn setpoint limits grade reasons levels plants held signals",
+    ),
     Kind("SafePID", "control.pid.safe_pid:SafePID", f"{TOLERANCE} sensitivity excess derivative output input"),
     Kind("PIDSettings", "control.pid.settings:Settings", "kp ti td filter_time measurement_filter"),
     Kind(

@@ -8,6 +8,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.reporting.figures import canvas
 from certidyn.reporting.figures.canvas import BLUE, DARK, GREY, RED, Axes, Figure, Names, plain
+from certidyn.systems.linear_system import LinearSystem
 
 MOST_LOOPS = 2
 VIEW = 3.0  # how far from the origin a Nyquist curve is drawn
@@ -59,8 +60,12 @@ def nyquist(controller: Running, *, inputs: Names = None) -> Figure:
 
 
 def _linear(controller: Running) -> Running:
-    if canvas.expect(controller, Running, "the result of pid or lqr").system.modes:  # type: ignore[type-abstract]
-        raise InputError("A controller with a gain for each mode has no one response. Plot closed_loop instead.")
+    canvas.expect(controller, Running, "the result of pid or lqr")  # type: ignore[type-abstract]
+    if not isinstance(controller.system, LinearSystem):
+        raise InputError(
+            "A controller with a gain for each mode or level has no one response. Plot closed_loop instead, or one of "
+            "a schedule's loops."
+        )
     return controller
 
 
