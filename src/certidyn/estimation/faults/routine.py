@@ -5,7 +5,7 @@ of a sticking valve are no such function, so they add to a long regression only 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 
@@ -19,10 +19,9 @@ from certidyn.systems.actuator import Actuator
 from certidyn.systems.output_error import held_to_end
 
 EDGES = np.array([0, 1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 140])  # rows back; the past is summed between them
-BANDS = np.geomspace(0.2, 2.5, 26)  # of the command's standard deviation
-SLIPS = 0.2, 0.5, 0.75, 0.95  # the jump as a share of the band
-STARTS, REFINEMENTS = 3, 3  # the evidence has many narrow peaks
-DECISIVE = 25.0  # in deviance; the search gains about 16 by chance
+BANDS = np.geomspace(0.2, 2.5, 50)  # of the command's standard deviation; many, since the evidence has narrow peaks
+SLIPS = 0.15, 0.35, 0.55, 0.7, 0.85, 1.0  # the jump as a share of the band
+DECISIVE = 24.0  # in deviance; the search gains about 15 by chance
 
 
 def routine_stiction(runs: Sequence[Trajectory]) -> Actuator | None:
@@ -32,13 +31,9 @@ def routine_stiction(runs: Sequence[Trajectory]) -> Actuator | None:
     if not parts or not (spread := np.median([own.std() for own in commands])):
         return None
     regression = _Regression.of(commands, [part.measured[:, 0] for part in parts])
-    grid = sorted((_stiction(band, slip) for band in spread * BANDS for slip in SLIPS), key=regression.gain)
-    best = max(map(regression.refined, grid[-STARTS:]), key=regression.gain)
+    grid = (Actuator("stiction", 0, (band, band * slip)) for band in spread * BANDS for slip in SLIPS)
+    best = max(grid, key=regression.gain)
     return best if regression.evidence(best) > DECISIVE else None
-
-
-def _stiction(band: float, slip: float) -> Actuator:
-    return Actuator("stiction", 0, (band, band * max(slip, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +47,6 @@ class _Regression:
     basis: Array
     errors: Array
     direction: float
-    gains: dict[Actuator, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, commands: Sequence[Array], readings: Sequence[Array]) -> "_Regression":
@@ -69,30 +63,25 @@ class _Regression:
 
     def gain(self, actuator: Actuator) -> float:
         """The squared errors that it explains, in the shape that suits it best."""
-        if actuator not in self.gains:
-            past, shapes = self._slack(actuator), _shapes()
-            overlaps = past @ self.basis
-            squares = np.abs(((shapes @ (past @ past.T - overlaps @ overlaps.T)) * shapes).sum(axis=1))
-            moments = np.maximum(self.direction * shapes @ (past @ self.errors), 0)
-            self.gains[actuator] = np.max(moments**2 / (squares + 1e-9 * squares.max() + 1e-300))
-        return self.gains[actuator]
+        past = self._slack(actuator)
+        overlaps = past @ self.basis
+        return self._best(past @ self.errors, past @ past.T - overlaps @ overlaps.T)
 
     def evidence(self, actuator: Actuator) -> float:
         """That gain in deviance, by White's variance, so that one upset of the load cannot pass for a fault."""
         past = self._slack(actuator)
-        scores, shapes = (past - past @ self.basis @ self.basis.T) * self.errors, _shapes()
-        moments = np.maximum(self.direction * shapes @ scores.sum(axis=1), 0)
-        return float(np.max(moments**2 / (np.abs((shapes @ (scores @ scores.T) * shapes).sum(axis=1)) + 1e-300)))
+        scores = (past - past @ self.basis @ self.basis.T) * self.errors
+        return self._best(scores.sum(axis=1), scores @ scores.T)
+
+    def _best(self, moments: Array, covariance: Array) -> float:
+        """The largest squared moment over its variance, among the shapes that move the plant the right way."""
+        shapes = _shapes()
+        variances = np.abs((shapes @ covariance * shapes).sum(axis=1))
+        floor = 1e-9 * variances.max() + 1e-300
+        return float(np.max(np.maximum(self.direction * shapes @ moments, 0) ** 2 / (variances + floor)))
 
     def _slack(self, actuator: Actuator) -> Array:
         return _past([actuator.positions(own) - own for own in self.commands])
-
-    def refined(self, best: Actuator) -> Actuator:
-        for reach in 0.5 ** np.arange(REFINEMENTS):
-            (band, jump), steps = best.values, reach * np.array([-1, 0, 1])
-            near = (_stiction(band * 1.05**one, jump / band + 0.12 * other) for one in steps for other in steps)
-            best = max(near, key=self.gain)
-        return best
 
 
 def _level_and_cycle(signal: Array) -> Array:
