@@ -99,3 +99,12 @@ def test_a_cut_mcap_file_gives_its_whole_messages(tmp_path, share, fewest):
         [run] = cd.read(source, outputs="vector.y")
         assert len(run) >= fewest and run.outputs[:, 0].tolist() == Y[: len(run)].tolist()
         assert any("cut short" in note for note in run.notes)
+
+
+def test_a_definition_in_idl(tmp_path):
+    definition = "=" * 80 + "\nIDL: own/msg/Level\nmodule own { module msg { struct Level { double height; }; }; };\n"
+    with Writer(tmp_path / "bag", version=9, storage_plugin=StoragePlugin.MCAP) as bag:
+        connection = bag.add_connection("/tank", "own/msg/Level", msgdef=definition, rihs01="RIHS01_" + "0" * 64)
+        for t, y in zip(T, Y, strict=True):
+            bag.write(connection, EPOCH + round(1e9 * t), b"\0\1\0\0" + y.astype("<f8").tobytes())
+    assert cd.read(tmp_path / "bag", outputs="height")[0].outputs[:, 0].tolist() == Y.tolist()

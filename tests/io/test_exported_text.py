@@ -37,7 +37,7 @@ TEKTRONIX = (
             None,
             0.088,
         ),
-        (table("CH1,Start,Increment,\nVolt,-1.2e-02,1.0e-03\n", "{y:e},"), "CH1", None, -0.012),
+        (table("sep=,\nCH1,START,INCREMENT,\nVolt,-1.2e-02,1.0e-03\n", "{y:e},"), "CH1", None, -0.012),
         (table("CH1V,CH2V,t0 =-6.0e-03, tInc = 1.0e-03,\n", "{u},{y},,"), "CH2V", None, -0.006),
         (table("x-axis,1,2\nsecond,Volt,Volt\n", "{t:+E},{u:+E},{y:+E}"), "2", "x-axis", 0),
         (table("Record Length,Analog:24\nSource,CH1,CH2\nSecond,Value,Value\n", "{t},{u},{y}"), "CH2", 0, 0),

@@ -68,7 +68,8 @@ def test_a_mat_file_states_its_step_beside_what_is_not_asked_for(tmp_path, save)
     save(tmp_path / "a.mat", {"y": Y, "u": U, "time": 2 * T, "Ts": 0.02, "runs": structs})
     [run] = cd.read(tmp_path / "a.mat", outputs="y", inputs="u")
     assert (values(run), run.dt, run.time_unit) == (Y.tolist(), 0.02, "s") and told(run, "Ts = 0.02")
-    assert cd.read(tmp_path / "a.mat", outputs="y", time="time")[0].dt == 0.04
+    [run] = cd.read(tmp_path / "a.mat", outputs="y", time="time")
+    assert run.dt == 0.04 and not told(run, "Ts")
     assert [len(run) for run in cd.read(tmp_path / "a.mat", outputs="y", variable="runs")] == [5, 4]
 
 

@@ -66,3 +66,9 @@ def test_a_universal_file_that_was_cut_short_gives_what_is_whole(tmp_path):
     [run] = cd.read(path, outputs="12-Z")
     np.testing.assert_allclose(run.outputs[:, 0], FORCE, rtol=1e-10)
     assert any("cut short" in note for note in run.notes)
+
+
+def test_the_last_line_needs_no_line_end(tmp_path):
+    path = write(tmp_path / "test.uff", {"data": FORCE}, {"data": MOTION, "rsp_node": 13})
+    path.write_bytes(path.read_bytes().rstrip() + b" " * 74)
+    np.testing.assert_allclose(cd.read(path, outputs="13-Z")[0].outputs[:, 0], MOTION, rtol=1e-10)

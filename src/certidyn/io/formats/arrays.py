@@ -85,7 +85,8 @@ def log_of(channels: Sequence[Channel], label: str, workspace: Workspace, *, wit
             channels=members,
             names=[member.full_name.removeprefix(within and f"{within}.") for member in members],
             units=[member.unit for member in members],
-            notes=[f"{label}: {member.note}" for member in members if member.note],
+            notes=[f"{label}: {member.note}" for member in members if member.note and member is not times],
+            clock_note=f"{label}: {times.note}" if times and times.note else "",
             group=group.removeprefix(within).removeprefix("."),
             listed=range(len(offered)),
         )

@@ -29,8 +29,8 @@ def is_document(path: Path) -> bool:
         return not head[1:].lstrip().startswith("{")
     try:
         return json.JSONDecoder().raw_decode(head)[1] == len(head)
-    except ValueError:  # the first value is longer than any row
-        return True
+    except ValueError:  # the first value is longer than any row, or is in DuckDB's looser JSON
+        return not head.partition("\n")[2].startswith("{") or not head.startswith("{")
 
 
 def open_document(path: Path, label: str, workspace: Workspace) -> Iterator[Channel]:

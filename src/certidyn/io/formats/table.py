@@ -36,6 +36,7 @@ class Table(ABC):
     notes: list[str] = field(default_factory=list)
     end_notes: list[str] = field(default_factory=list)  # on its last line, which a read may not reach
     clock: "Column | None" = None
+    clock_note: str = ""  # told only if the clock is used
     group: str = ""
     listed: Sequence[int] | None = None
     locate: Callable[[int], str] = _row_from_zero

@@ -101,8 +101,10 @@ class TextLog:
 
     def _timed(self, table: QueryTable, rate: Rate) -> QueryTable:
         """The table with a hidden column of the times that its header states. Rigol numbers the samples itself."""
-        table.notes.append(f"{self.label}: {rate.note}")
-        if rate.step:
+        table.clock_note = f"{self.label}: {rate.note}"
+        if rate.step is None:
+            table.notes.append(table.clock_note)
+        else:
             width, is_numbered = len(table.names), table.units[:1] == ("Sequence",)
             sample = (
                 f"{self._rows_passed} + count(*) FILTER (NOT ({table.ignored})) OVER (ROWS UNBOUNDED PRECEDING) - 1"

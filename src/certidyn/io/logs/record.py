@@ -71,6 +71,8 @@ class Recorder:
         tests = [condition.ask(column, batch, request.spelling) for condition, column in group.conditions]
         read_times = self.stamps.ask(group.clocks, batch)
         batch.run()
+        clocks = [one.table for clock in group.clocks for one in clock if one == one.table.clock]
+        self._table_notes |= dict.fromkeys(table.clock_note for table in clocks if table.clock_note)
         times = read_times(not self.rows_read and not batch.tables[0].goes_on)
         rows = np.arange(self.rows_read, self.rows_read + batch.size)[:: -1 if self.stamps.is_reversed else 1]
         times = rows * (request.dt or 1.0) if times is None else times

@@ -8,17 +8,19 @@ from certidyn.io.parsing.cells import is_number
 Row = Sequence[str]
 
 _PAIR = re.compile(r"[#%; ]*([^\W\d][^:=]*?) *[:=] *([-+.\d].*)")
-_TITLED = ("Start", "Increment")  # Rigol puts these behind the names, and their values behind the units
+_TITLED = ["Start", "Increment"]  # Rigol puts these behind the names, and their values behind the units
 
 
 def without_settings(rows: Sequence[Row]) -> tuple[list[Row], dict[str, str]]:
     """The rows without the settings that follow the names of the columns, and those settings."""
     kept = [list(row) for row in rows]
     settings: dict[str, str] = {}
-    for names, below in [kept[:2]] if len(kept) > 1 else []:
-        if tuple(names[-2:]) == _TITLED and len(below) == len(names) > 2 and not is_number(below[-3]):
-            settings |= dict(zip(_TITLED, below[-2:], strict=True))
-            del names[-2:], below[-2:]
+    for names, below, further in zip(kept, kept[1:], kept[2:], strict=False):
+        titles = [name.title() for name in names[: len(below)]]
+        at = titles.index("Start") if "Start" in titles else 0
+        if at and titles[at : at + 2] == _TITLED and is_number(below[at]) and not any(further[at : at + 2]):
+            settings |= dict(zip(_TITLED, below[at:], strict=False))
+            del names[at:], below[at:]
         while len(names) > len(below) > 0 and is_number(below[0]) and (pair := _PAIR.fullmatch(names[-1])):
             settings[pair[1]] = pair[2]
             names.pop()

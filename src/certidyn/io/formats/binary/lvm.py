@@ -1,5 +1,6 @@
 """The channels of a LabVIEW measurement file."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,9 @@ def open_lvm(path: Path, label: str, encoding: str) -> Iterator[Channel]:
     *above, last = text.rsplit("\n", COMPARED_LINES)
     if was_cut(last, [line for line in above[1:] if not line[:1].isalpha()], "\t" if "\t" in last else ","):
         text, note = text.removesuffix(last), CUT_SHORT
-    content = import_extra("lvm_read", "lvm").read_str(text)  # its function for files would load and write pickles
+    text = re.sub(r" +$", "", text, flags=re.MULTILINE).rstrip("\n")
+    # Its function for files would load and write pickles.
+    content = import_extra("lvm_read", "lvm").read_str(text)
     parts: dict[tuple[str, str], list[tuple[Array, Array, float]]] = {}
     for segment in (content[number] for number in range(content["Segments"])):
         for column, part in _columns(segment, label, has_times=content.get("X_Columns") != "No"):

@@ -1,6 +1,5 @@
 """The functions of a universal file (data sets 58 and 58b), and its time histories as channels."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +9,7 @@ from certidyn.data.errors import InputError, import_extra
 from certidyn.io.formats.channel import CUT_SHORT, Channel, channels_of
 from certidyn.io.formats.compressed import check_loadable
 from certidyn.io.formats.failures import reading
+from certidyn.io.formats.workspace import Workspace
 
 Function = dict[str, Any]  # the fields of a data set, under pyuff's names
 
@@ -21,7 +21,10 @@ _DIRECTIONS = dict(enumerate(["X", "Y", "Z", "RX", "RY", "RZ"], 1))
 def read_functions(path: Path, label: str) -> list[Function]:
     """Every whole function of the file, with its abscissa in "x" and its values in "data"."""
     check_loadable(label, path.stat().st_size)
-    with reading(label, is_library=True):
+    with reading(label, is_library=True), Workspace() as workspace:
+        if _ending(path).endswith(b" "):  # pyuff would miss a padded last line that has no line end
+            content, path = path.read_bytes(), workspace.new_file()
+            path.write_bytes(content + b"\n")
         file = import_extra("pyuff", "uff").UFF(str(path))
         functions = [file.read_sets(number) for number, kind in enumerate(file.get_set_types()) if kind == 58]
     if not functions:
@@ -56,7 +59,7 @@ def open_uff(path: Path, label: str, stack: ExitStack) -> Iterator[Channel]:
             f"{label} holds spectra or other functions that do not run over time, such as "
             f"{stated(functions[0], 'id1')!r}, so it is not a log. Export the time histories of the test."
         )
-    note = CUT_SHORT if _is_cut(path) else ""
+    note = "" if _ending(path).rstrip().endswith(b"    -1") else CUT_SHORT  # pyuff drops an open set in silence
     clocks: dict[tuple[bytes, str], Channel] = {}
     for name, history in zip(_names(histories), histories, strict=True):
         unit = stated(history, "abscissa_axis_units_lab") or "s"
@@ -82,8 +85,7 @@ def _names(histories: Sequence[Function]) -> list[str]:
     return [f"{name or 'function'} #{number}" for number, name in enumerate(both, 1)]
 
 
-def _is_cut(path: Path) -> bool:
-    """Whether the line that closes a data set is missing at the end. pyuff drops such a set in silence."""
+def _ending(path: Path) -> bytes:
     with path.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - 200, 0))
-        return not file.read().rstrip().endswith(b"    -1")
+        file.seek(max(path.stat().st_size - 200, 0))
+        return file.read()
