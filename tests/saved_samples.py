@@ -96,6 +96,9 @@ def samples():
     yield "design", cd.design_input(lag, limits=(-1, 1), tolerance=cd.Tolerance(gain=0.01))
     yield "pid", cd.pid(lag)
     yield "lqr", cd.lqr(lag, 1, 0.1, setpoint=[1.0])
+    observer = cd.observer(lag, track=["gain"])
+    observer.run(later)
+    yield "observer", observer
     monitor = cd.Monitor(tolerance=cd.Tolerance(gain=0.001))
     monitor.update(outputs=run.outputs, inputs=run.inputs)
     yield "monitor", monitor

@@ -223,6 +223,24 @@ def test_a_linearisation_matches_differences(case):
         np.testing.assert_allclose(linear, exact, atol=1e-3 * np.abs(exact).max())
 
 
+def test_an_observer_expects_what_the_fit_predicts_and_carries_on_after_saving(case, tmp_path):
+    _, _, result, fresh = case
+    head, observer, later = fresh[:100], cd.observer(result, track=["gain"]), slice(result.warmup + 5, None)
+    expected, readings = observer.run(head).readings, head.measured
+    own, usual = (np.std((values - readings)[later]) for values in (expected.value, result.predict(head)))
+    assert own < 1.1 * usual
+    assert np.mean(((expected.low <= readings) & (readings <= expected.high))[later]) > 0.88
+    assert np.mean((expected.high - expected.low)[later]) < 1.5 * 2 * 1.96 * own
+    cd.save(observer, tmp_path / "observer.json")
+    loaded = cd.load(tmp_path / "observer.json", functions=[tanks, lower_level, pendulum])
+    for row in (100, 101):
+        given = fresh.measured[row] if row == 101 else None
+        first, second = (one.step(given, fresh.drive[row]) for one in (observer, loaded))
+        np.testing.assert_allclose(second.state.high, first.state.high, rtol=1e-6)
+        np.testing.assert_allclose(second.parameters["gain"].low, first.parameters["gain"].low, rtol=1e-6)
+        assert (first.outputs.high - first.outputs.low < first.readings.high - first.readings.low).all()
+
+
 def test_a_fit_feeds_a_controller(case):
     assert 0 < cd.lqr(case[2]).cost < np.inf
 

@@ -47,6 +47,10 @@ class Uncertainty(Frozen, ABC, Generic[Drawn]):
     def after(self, growth: float) -> Self:
         """This uncertainty once there is `growth` times as much information of the same kind."""
 
+    def form_of(self, system: Drawn) -> Form[Drawn] | None:
+        """The form whose estimate is this system, state for state, if the kind of uncertainty can tell."""
+        return None
+
     @property
     def freedom(self) -> int:
         """The degrees of freedom of the residuals."""
@@ -106,6 +110,9 @@ class Rivals(Uncertainty[Any]):
             for form in member.forms()
         ]
         return sorted(forms, key=lambda form: -form.weight)
+
+    def form_of(self, system: Any) -> Form[Any] | None:
+        return next(filter(None, (member.form_of(system) for member in self.members)), None)
 
     def after(self, growth: float) -> "Rivals":
         """The weights stay, since it is not known which rival the new data will favour."""

@@ -203,7 +203,10 @@ class _OdeFit:
         )
         spread = np.sqrt(np.mean(np.square(states - begins[0]), axis=0))
         noise_cov, disturbance = residuals.T @ residuals, self._chosen.disturbance
-        self.system = replace(system, model=model, spread=spread, noise_cov=noise_cov, disturbance=disturbance)
+        shock_cov = None if disturbance is None else np.diag(self.weighed.noise**2)
+        self.system = replace(
+            system, model=model, spread=spread, noise_cov=noise_cov, disturbance=disturbance, shock_cov=shock_cov
+        )
 
     @cached_property
     def is_closed_loop(self) -> bool:

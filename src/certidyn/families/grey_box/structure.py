@@ -114,7 +114,7 @@ class GreyBox(Structure):
 
     @property
     def kept(self) -> tuple[str, ...]:
-        return "spread", "correction", "disturbance"
+        return "spread", "correction", "disturbance", "shock_cov"
 
     def describe(self) -> str:
         return f"grey-box model dx/dt = {self.ode.name}(x, u, p)"
@@ -149,7 +149,8 @@ class OdeSystem(SmoothSystem):
     A corrected model has a `correction`, (states, outputs). The noise on each reading, or the error in predicting it,
     then also moves the state by that gain, which keeps predictions on course where a free run cannot stay.
 
-    `disturbance` is the one that was fitted on the outputs, if they have more than white noise.
+    `disturbance` is the one that was fitted on the outputs, if they have more than white noise. `noise_cov` is then
+    that of all of it, and `shock_cov` that of the white noise which drives it.
     """
 
     model: GreyBox
@@ -159,10 +160,11 @@ class OdeSystem(SmoothSystem):
     dt: float
     correction: Array | None = None
     disturbance: Disturbance | None = None
+    shock_cov: Array | None = None
     skips_readings = True
 
     def __post_init__(self) -> None:
-        assign(self, spread=self.spread, noise_cov=self.noise_cov, correction=self.correction)
+        assign(self, spread=self.spread, noise_cov=self.noise_cov, correction=self.correction, shock_cov=self.shock_cov)
         if self.correction is not None and self.correction.shape != (self.state_size, len(self.noise_cov)):
             raise InputError("The correction of a grey box needs a row for each state and a column for each output.")
         assign(self, are_states=False, warmup=self.model.warmup or self.state_size)

@@ -62,6 +62,8 @@ class HiddenResult(JumpResult):
 
     def _visits(self, spreads: tuple[Spread, ...]) -> Array:
         """Hidden steps tell less than they number, so this is read off the width of the bounds."""
+        if not spreads:  # as for `system_with`, which draws nothing
+            return np.empty(0)
         chance, width = self.transition.value, self.transition.high - self.transition.low
         counts = chance * (1 - chance) * (2 * TRANSITION_REACH / np.maximum(width, 1e-9)) ** 2
         likeliest = np.take_along_axis(counts, chance.argmax(axis=1)[:, None], 1)[:, 0]

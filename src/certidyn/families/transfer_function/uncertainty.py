@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -13,7 +14,7 @@ from certidyn.families.transfer_function.form import OutputForm, PathForm, is_st
 from certidyn.families.transfer_function.systems import system_of
 from certidyn.guarantees.uncertainty import Form, Uncertainty
 from certidyn.systems.disturbance import DisturbanceForm
-from certidyn.systems.sampled import SampledSystem
+from certidyn.systems.sampled import Path, SampledSystem
 
 MOST_FORMS = 12
 LEAST_KEPT = 0.96  # of its distance from the estimate, by a stored draw that is handed out
@@ -85,6 +86,22 @@ class RivalTransferFunctions(Uncertainty[SampledSystem]):
             Form(weight / total, sum(len(one.root) for one in chosen), partial(self._at, chosen), self.rows)
             for weight, chosen in combinations
         ]
+
+    def form_of(self, system: SampledSystem) -> Form[SampledSystem] | None:
+        def numbers(paths: Iterable[Path]) -> list[float]:
+            return [value for path in paths for value in (*path.A.flat, *path.C, path.delay)]
+
+        chosen = []
+        for output, forms in enumerate(self.outputs):
+            wanted = numbers(path for path in getattr(system, "paths", ()) if path.output == output)
+            for one in forms:
+                own = numbers(self.system([(one.form, one.centre)]).paths)
+                if len(own) == len(wanted) and np.allclose(own, wanted, 1e-6, 0):
+                    chosen.append(one)
+                    break
+            else:
+                return None
+        return Form(1.0, sum(len(one.root) for one in chosen), partial(self._at, tuple(chosen)), self.rows)
 
     def after(self, growth: float) -> Self:
         """Each form's own spread shrinks, and so does the distance of its draws from its estimate."""

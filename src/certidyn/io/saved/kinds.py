@@ -174,7 +174,9 @@ KINDS = (
     ),
     Kind("FeatureSystem", "families.features.system:FeatureSystem", "coefficients terms lifting noise_cov dt"),
     Kind(
-        "OdeSystem", "families.grey_box.structure:OdeSystem", "model inputs spread noise_cov dt correction disturbance"
+        "OdeSystem",
+        "families.grey_box.structure:OdeSystem",
+        "model inputs spread noise_cov dt correction disturbance shock_cov",
     ),
     Kind("HiddenJumpSystem", "families.jump.hidden_system:HiddenJumpSystem", JUMP_SYSTEM),
     Kind("JumpSystem", "families.jump.system:JumpSystem", JUMP_SYSTEM),
@@ -285,6 +287,8 @@ KINDS = (
         "name settings peak gain_margin lower_gain_margin phase_margin delay_margin load_error noise stable drawn "
         "crossover exposure",
     ),
+    Kind("Observer", "control.observer.observer:Observer", "result track memory"),
+    Kind("ObserverMemory", "control.observer.observer:Memory", "filters weights history modes position"),
     Kind("Feedforward", "control.pid.feedforward:Feedforward", "gain lead lag delay"),
 )
 BY_TAG = {kind.tag: kind for kind in KINDS}
