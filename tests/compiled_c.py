@@ -17,7 +17,7 @@ def compiled(controller, folder):
         cd.export(controller, folder / f"1 my-loop.{ending}")
     flags = "-Ofast -std=c99 -pedantic -Wall -Wextra -Werror -trigraphs -c -fPIC -o loop.o -include"
     subprocess.run(["cc", *flags.split(), "1 my-loop.h", "1 my-loop.c"], cwd=folder, check=True)
-    subprocess.run(["cc", "-shared", "-o", "loop.so", "loop.o"], cwd=folder, check=True)
+    subprocess.run(["cc", "-shared", "-o", "loop.so", "loop.o", "-lm"], cwd=folder, check=True)
     library = ctypes.CDLL(str(folder / "loop.so"))
     return library.loop_1_my_loop_reset, library.loop_1_my_loop_step, ctypes.create_string_buffer(100_000)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from compiled_c import compiled, doubles, needs_compiler
 from nonlinear_plants import tank_model, tank_run
 from observed_plants import READINGS, fitted_rig, followed, outcome
 from physical_plants import AXIS, axis_log
@@ -232,3 +233,36 @@ def test_the_command_carries_on_from_one_log_to_the_next(lag, tmp_path, monkeypa
     )
     assert run_cli(capsys, "observer", "model.json", "late.csv", "--save", "model.json")[0] == 2
     assert "tracks ['gain']" in run_cli(capsys, "observer", "on.json", "late.csv", "--track", "offset")[2]
+
+
+@needs_compiler
+@pytest.mark.parametrize("kind", ["one loop", "two outputs", "no inputs"])
+def test_the_exported_c_matches_step_by_step(kind, lag, tmp_path):
+    result, run = lag, lag_log(1, 200, gain=2.6, load=0.5)[0]
+    if kind != "one loop":
+        run = white_run(replace(SECOND_ORDER, sensor_cov=0.01), 200)[:200]
+        run = run if kind == "two outputs" else cd.Trajectory(run.measured)
+        result = cd.fit(run, cd.NoisyStates() if kind == "two outputs" else cd.Linear())
+    observer = cd.observer(result, track=["gain"] if run.input_names else [])
+    readings, inputs = (
+        np.where(np.random.default_rng(0).random(one.shape) < 0.2, np.nan, one) for one in (run.measured, run.drive)
+    )
+    observer.step(readings[5], inputs[5])  # which the C does not remember
+    reset, step, state = compiled(observer, tmp_path)
+    observer.reset()
+    reset(state)
+    for given, held_inputs in zip(readings, inputs, strict=True):
+        estimate = observer.step(given, held_inputs)
+        parts = estimate.readings, estimate.outputs, estimate.state, *estimate.parameters.values()
+        expected = np.concatenate([np.stack([one.value, one.low, one.high], axis=-1).ravel() for one in parts])
+        found = doubles(*0 * expected)
+        assert step(state, doubles(*given), doubles(*held_inputs), found) == np.isfinite(given).sum()
+        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+
+
+def test_what_c_cannot_hold_is_refused(lag, tmp_path):
+    with pytest.raises(cd.InputError, match="at most its gain"):
+        cd.export(cd.observer(lag, track=["time_constant"]), tmp_path / "sensor.c")
+    with pytest.raises(cd.InputError, match=r"an observer to \.c"):
+        cd.export(cd.observer(lag), tmp_path / "sensor.st")
+    assert not list(tmp_path.iterdir())

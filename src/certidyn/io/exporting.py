@@ -7,6 +7,8 @@ import numpy as np
 
 from certidyn.control.export.code import LANGUAGES, source_code
 from certidyn.control.export.models import mat_file, settled_steps, step_table
+from certidyn.control.observer.code import observer_code
+from certidyn.control.observer.observer import Observer
 from certidyn.control.running import Running
 from certidyn.control.subject import channels_of, levels_of
 from certidyn.data.arrays import as_count, as_flag
@@ -16,13 +18,13 @@ from certidyn.io.export import write_csv
 from certidyn.io.files import replacing
 from certidyn.systems.linear_system import LinearSystem
 
-ENDINGS = "A controller goes to .c, .h, .st or .mat, and a model to .mat or .csv."
+ENDINGS = "A controller goes to .c, .h, .st or .mat, an observer to .c or .h, and a model to .mat or .csv."
 MOST_VALUES = 10**7  # of a table of step responses
 MOST_BOUNDED_VALUES = 200_000  # each of which is worked out for hundreds of draws
 
 
 def export(
-    item: Running | Result | LinearSystem,
+    item: Running | Observer | Result | LinearSystem,
     path: str | os.PathLike[str],
     *,
     steps: int | None = None,
@@ -32,15 +34,22 @@ def export(
 
     A controller becomes C99 (.c, with its header as .h), IEC 61131-3 structured text (.st) or one linear system for
     MATLAB (.mat). A model becomes a MAT file, or a table of its unit step responses (.csv) that has `steps` rows, by
-    default until they settle. `bounds` adds the ends of their intervals.
+    default until they settle. `bounds` adds the ends of their intervals. An observer of a linear fit becomes C99.
     """
-    if not isinstance(path, str | os.PathLike) or not isinstance(item, Running | Result | LinearSystem):
+    if not isinstance(path, str | os.PathLike) or not isinstance(item, Running | Observer | Result | LinearSystem):
         raise InputError(
             f"Got {type(item).__name__} and {type(path).__name__}. The call is export(item, path), for a controller, "
-            "a fit or a linear system."
+            "an observer, a fit or a linear system."
         )
     file, is_controller = Path(path), isinstance(item, Running)
     ending = file.suffix.lower()
+    if isinstance(item, Observer):
+        if ending not in (".c", ".h") or steps is not None or bounds:
+            raise InputError(f"Cannot write an observer as {file.name}, or with steps or bounds. {ENDINGS}")
+        code = observer_code(item, ending, file.stem)
+        with replacing(path) as output:
+            output.write(code)
+        return
     if ending not in ((*LANGUAGES, ".mat") if is_controller else (".mat", ".csv")):
         advice = (
             "" if is_controller or ending not in LANGUAGES else " For code, first design a controller with pid or lqr."

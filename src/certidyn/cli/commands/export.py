@@ -14,7 +14,7 @@ from certidyn.io.saved.saving import load
 
 
 def command(
-    source: Annotated[Path, typer.Argument(metavar="SAVED", help="A saved controller, fit or system.")],
+    source: Annotated[Path, typer.Argument(metavar="SAVED", help="A saved controller, observer, fit or system.")],
     destination: Annotated[Path, typer.Argument(metavar="FILE", help=ENDINGS)],
     steps: Annotated[
         int | None, typer.Option(metavar="N", help="Rows of step responses; by default until they settle.")
@@ -24,7 +24,7 @@ def command(
         bool, typer.Option("--linearise", help="Take a nonlinear fit at the data's operating point.")
     ] = False,
 ) -> None:
-    """Write a controller as C or structured text, or a model for MATLAB or an MPC."""
+    """Write a controller as C or structured text, an observer as C, or a model for MATLAB or an MPC."""
     check_destination(destination, [source], "FILE")
     item = load(source)
     if linearise and not isinstance(item, Result):

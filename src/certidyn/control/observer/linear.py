@@ -21,7 +21,7 @@ class LinearModel(Model):
 
         super().__init__(result, track)
         system, variants, self._follow = self.variants.system, self.variants, follow
-        self.local, outputs = system.core, system.output_size
+        self.local, self.sources, outputs = system.core, system.taps.sources, system.output_size
         fitted, further = variants.moved(0 * variants.values)
         others = [variants.centre, *variants.near, fitted, *further]
         self._taps = list(dict.fromkeys(tap for one in (system, *others) for tap in _taps(one) if any(tap[2])))
@@ -46,7 +46,7 @@ class LinearModel(Model):
     @property
     def rest(self) -> Array:
         """The states at rest, from the inputs less their levels, and 1. An integrator gives the outputs their means."""
-        local, sources = self.local, self.variants.system.taps.sources
+        local, sources = self.local, self.sources
         usual = local.state_at_rest(self.levels[sources])
         free = local.whole_split.integrators * (np.arange(len(usual)) < len(self.places.plant))[:, None]
         missed = self.means - local.observe(usual[None], self.levels[None, sources])[0]

@@ -13,6 +13,7 @@ from certidyn.control.observer.variants import STEP, Variants
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.estimation.results.result import Result
+from certidyn.guarantees.noise import covariance_root
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.resolvent import resolvent
 
@@ -22,6 +23,7 @@ TRACKED_CHANCES = (0.7, 0.15, 0.1, 0.05)  # for a parameter that is expected to 
 SWITCH = 3e-3  # the chance, in each row, that the rates are drawn afresh
 LEAST_NOISE = 1e-6  # of an output's range; a covariance cannot hold finer detail beside the doubt at the start
 HORIZON = 256  # rows within which a state shows its largest effect on the readings
+MOST_TRAVEL = 10.0  # times what the inputs and the noise can do to a state in as many rows
 FREQUENCIES = np.linspace(0, np.pi, 65)[1:]  # radians per sample, at which the floor of the noise is sought
 MOST_FILTERED = 400
 
@@ -60,10 +62,12 @@ class Places(NamedTuple):
 class Model(ABC):
     """A subclass gives the functions for each row. `history` holds the inputs less their `levels`, newest first.
 
-    `local` is the plant with its disturbance as a linear system without delays, near the fitted log's mean.
+    `local` is the plant with its disturbance as a linear system without delays, near the fitted log's mean, and
+    `sources` says which input each of its own is.
     """
 
     local: LinearSystem
+    sources: Array
     places: Places
     bank: Bank
     history: Array
@@ -74,7 +78,8 @@ class Model(ABC):
         names, ranges = result.channels.measured, result.operating_range
         means = np.array(result.source.means or [sum(ends) / 2 for ends in ranges.values()])
         self.means, self.levels = np.split(means, [len(names)])
-        self.reaches = np.array([np.ptp(ranges[name]) / 2 or 1.0 for name in names])
+        reaches = np.array([np.ptp(ranges[name]) / 2 or 1.0 for name in names + result.channels.inputs])
+        self.reaches, self.input_reaches = np.split(reaches, [len(names)])
         self.first = 1 + len(self.variants.near)  # the column of a table at which z begins
 
     @abstractmethod
@@ -174,15 +179,18 @@ class Model(ABC):
         return noise, sensor
 
     def _first_doubts(self) -> Array:
-        """Each state may move the readings across their range. A disturbance's go no further than it takes them."""
+        """Each state may move the readings across their range, unless that is far beyond where it can be driven.
+
+        Those of a disturbance go no further than it takes them.
+        """
         local, own = self.local, len(self.places.plant)
-        seen, effects = local.C / self.reaches[:, None], np.zeros(local.state_size)
+        A, seen = local.A / max(local.spectral_radius, 1), local.C / self.reaches[:, None]
+        driven = np.hstack([local.B * self.input_reaches[self.sources], covariance_root(local.process_cov)])
+        effects, travels = np.zeros((2, local.state_size))
         for _ in range(HORIZON):
-            effects, seen = (
-                np.maximum(effects, np.abs(seen).max(axis=0)),
-                seen @ local.A / max(local.spectral_radius, 1),
-            )
-        doubts = _inverse(effects) ** 2
+            effects, travels = np.maximum(effects, np.abs(seen).max(axis=0)), travels + np.abs(driven).sum(axis=1)
+            seen, driven = seen @ A, A @ driven
+        doubts = _inverse(np.maximum(effects, _inverse(MOST_TRAVEL * travels))) ** 2
         if local.disturbance_size:
             alone = LinearSystem(local.A[own:, own:], noise_cov=local.process_cov[own:, own:])
             doubts[own:] = np.minimum(doubts[own:], alone.gramian(2**20).diagonal())

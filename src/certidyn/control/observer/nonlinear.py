@@ -35,7 +35,7 @@ class NonlinearModel(Model):
         self.places = Places.of(
             system.state_size, self.local.disturbance_size, outputs, loads, gains, len(variants.names)
         )
-        self.history = np.zeros((1, inputs))
+        self.sources, self.history = np.arange(inputs), np.zeros((1, inputs))
         self._slopes = self.slopes()
         effects = np.abs(self.local.step_response(LOAD_ROWS)).max(axis=0) if system.is_corrected else None
         self.bank = self.new_bank(self._gain(), effects)
