@@ -177,6 +177,32 @@ def test_a_thermal_network_gives_the_loss_the_capacities_and_the_time_constants(
     assert "time constants" in [section.code for section in result.sections()]
 
 
+@pytest.mark.parametrize("logs_weather", [True, False])
+def test_a_thermal_network_takes_sunshine_and_other_gains(logs_weather, tmp_path, capsys):
+    rng, time = np.random.default_rng(0), np.arange(300)
+    power, people = 1000.0 * rng.integers(0, 2, 20).repeat(15), rng.integers(0, 4, 30).repeat(10)
+    sun = np.maximum(500 * np.sin(time * 2 * np.pi / 72), 0) * rng.uniform(0.3, 1, 25).repeat(12)
+    outside, inside = 5 + 4 * np.sin(time * 2 * np.pi / 72 - 1) * logs_weather, np.full(300, 18.0)
+    for t in range(299):  # a loss of 50 and a capacity of 1000, with the inputs held
+        settled = outside[t] + (power[t] + 1.5 * sun[t] + 90 * people[t]) / 50
+        inside[t + 1] = settled + (inside[t] - settled) * np.exp(-50 / 1000)
+    table = np.column_stack([power, outside, sun, people, inside + 0.05 * rng.standard_normal(300)])
+    np.savetxt(
+        log := tmp_path / "room.csv", table, delimiter=",", header="power,outside,sun,people,inside", comments=""
+    )
+    roles = (
+        ["--disturbances", "outside,sun,people"]
+        if logs_weather
+        else ["--disturbances", "sun,people", "--gains", "sun,people"]
+    )
+    words = ["fit", log, "--outputs", "inside", "--inputs", "power", *roles, "--model", "thermal", "--nodes", 1]
+    assert run_cli(capsys, *words, "--save", tmp_path / "room.json")[0] == 0
+    result = cd.load(tmp_path / "room.json")
+    truth = {"loss": 50, "capacity": 1000, "gain[sun]": 1.5, "gain[people]": 90}
+    np.testing.assert_allclose(values(result, truth), list(truth.values()), rtol=0.02)
+    assert result.system.is_compiled(300)
+
+
 def test_a_short_log_of_a_real_building_prints_and_saves_with_its_loss_left_open(shared_data, tmp_path):
     table = np.loadtxt(shared_data / "rigs" / "heated_building.csv", delimiter=",", skiprows=1, max_rows=240)
     result = cd.fit(cd.Trajectory(outputs=table[:, 2], inputs=table[:, :2]), cd.Thermal(3))
@@ -190,6 +216,9 @@ def test_a_short_log_of_a_real_building_prints_and_saves_with_its_loss_left_open
     [
         (lambda: cd.Thermal(4), "1, 2 or 3"),
         (lambda: cd.Thermal(1, parameters={"heater_lag": 5}), "enough for the parameters"),
+        (lambda: cd.fit(house_log(0, 50), cd.Thermal(gains="sun")), "no input 'sun'"),
+        (lambda: cd.fit(house_log(0, 50), cd.Thermal(gains="u0")), "heating power first"),
+        (lambda: cd.fit(house_log(0, 50), cd.Thermal(parameters={"gain[u1]": 1})), "no parameter 'gain"),
         (lambda: cd.Axis(parameters={"inertya": 5}), "inertia"),
         (lambda: cd.Axis("angle"), "position"),
         (lambda: cd.Axis(noise="pink"), "drift"),

@@ -82,6 +82,9 @@ class Values(SimpleNamespace):
     def __getitem__(self, key: str | int) -> Any:
         return vars(self)[key] if isinstance(key, str) else list(self)[key]
 
+    def __len__(self) -> int:
+        return len(vars(self))
+
     def __iter__(self) -> Iterator[Any]:
         return iter(vars(self).values())
 

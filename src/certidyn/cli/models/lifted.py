@@ -15,19 +15,19 @@ def as_text(text: str, flag: str) -> str:
     return text
 
 
-def _names(text: str, flag: str) -> list[str]:
+def as_names(text: str, flag: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
 def _labels(text: str, flag: str) -> list[Any]:
     try:
-        return [float(label) for label in _names(text, flag)]
+        return [float(label) for label in as_names(text, flag)]
     except ValueError:
-        return _names(text, flag)
+        return as_names(text, flag)
 
 
 def parse_levels(text: str, flag: str) -> dict[str, Any]:
-    pairs = [pair.rpartition("=") for pair in _names(text, flag)]
+    pairs = [pair.rpartition("=") for pair in as_names(text, flag)]
     if not all(name for name, _, _ in pairs):
         raise InputError(f"{flag} is {text!r}; it needs a level for each channel, such as T=20,speed=5.")
     return {name.strip(): numbers(level, flag) for name, _, level in pairs}
@@ -44,7 +44,7 @@ JUMP = {
 }
 NUMERIC = ("degree", "harmonics", "period", "centres", "width", "delays", "lifted_delays", "schedule_degree")
 FEATURES = {name: Argument(name) for name in NUMERIC} | {
-    "features_of": Argument("of", _names),
+    "features_of": Argument("of", as_names),
     "about": Argument("about", parse_levels),
     "bilinear_inputs": Argument("inputs", lambda given, flag: "bilinear"),
     "schedule": Argument("schedule", as_text),

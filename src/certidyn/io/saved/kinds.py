@@ -155,7 +155,7 @@ KINDS = (
         "order units delay warmup seconds rng progress",
     ),
     Kind("Axis", "families.physical.axis:Axis", "measures parameters noise"),
-    Kind("Thermal", "families.physical.thermal:Thermal", "nodes parameters noise"),
+    Kind("Thermal", "families.physical.thermal:Thermal", "nodes gains parameters noise"),
     Kind("NoisyStates", "families.state_space.structure:NoisyStates", "offset K"),
     # Constraints
     Kind("Sparse", "regression.constraints:Sparse", "terms"),
