@@ -241,6 +241,23 @@ def test_an_observer_expects_what_the_fit_predicts_and_carries_on_after_saving(c
         assert (first.outputs.high - first.outputs.low < first.readings.high - first.readings.low).all()
 
 
+def test_casadi_matches_step_by_step(case):
+    casadi, (_, _, result, fresh) = pytest.importorskip("casadi"), case
+    system = result.system
+    if system.modes:
+        with pytest.raises(cd.InputError, match="with modes"):
+            result.to_casadi()
+        return
+    step, inputs = result.to_casadi(), fresh.drive[system.warmup : system.warmup + 30]
+    assert isinstance(step, casadi.Function)
+    states = system.rollout(system.track(fresh[: system.warmup])[0], inputs)
+    state = states[0]
+    for held, expected, following in zip(inputs, system.observe(states[:-1], inputs), states[1:], strict=True):
+        state, outputs = step(state, held)
+        np.testing.assert_allclose(outputs.full()[:, 0], expected, rtol=1e-9, atol=1e-11)
+        np.testing.assert_allclose(state.full()[:, 0], following, rtol=1e-9, atol=1e-11)
+
+
 def test_a_fit_feeds_a_controller(case):
     assert 0 < cd.lqr(case[2]).cost < np.inf
 

@@ -75,6 +75,16 @@ class Activation:
             return np.asarray(np.maximum(values, 0) + np.log1p(np.exp(-np.abs(values))))
         return np.asarray(np.maximum(values, self.leakage * values) if self.is_leaky else np.tanh(values))
 
+    def traced(self, values: Any) -> Any:
+        """The same for a vector of CasADi's symbols."""
+        from certidyn.systems import tracing
+
+        if self.function is not None:
+            return tracing.call(self.function, tracing.entries(values))
+        if self.name == "softplus":  # fmax has the slope 1/2 at a tie, which is the right one here
+            return values.fmax(0) + (-values.fabs()).exp().log1p()
+        return values.fmax(self.leakage * values) if self.is_leaky else values.tanh()
+
     def slope(self, values: Array) -> Array:
         """The derivative, as a new array. At the kink of a ReLU it is 1, so that a descent can leave zero."""
         if self.derivative is not None:

@@ -98,6 +98,14 @@ class NonlinearSystem(SmoothSystem):
                     states[t + 1] = self.activation(self.A @ states[t] + inner[t]) + outer[t]
         return states
 
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        from certidyn.systems import tracing
+
+        inner, driven = tracing.times(self.A, state) + self.offset, tracing.times(self.B, inputs)
+        if self.form == "inside":
+            return self.activation.traced(inner + driven), state
+        return self.activation.traced(inner) + driven, state
+
     def loss_surface(self, states: Array, inputs: Array) -> LossSurface:
         """Over the entries of [A B]."""
         terms, size, truth = np.hstack([states, inputs]), self.state_size, self.step(states, inputs)
@@ -154,6 +162,12 @@ class FunctionSystem(SmoothSystem):
                     break
                 states[t + 1] = following if noise is None else following + noise[t]
         return states
+
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        from certidyn.systems import tracing
+
+        arguments = tracing.entries(state), tracing.entries(inputs), Values.of(self.parameters)
+        return tracing.call(self.function, *arguments), state
 
     def equilibrium(self, inputs: Array, near: Array | None = None) -> Array | None:
         return super().equilibrium(inputs, self.typical if near is None else near)

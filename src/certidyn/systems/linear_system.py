@@ -396,6 +396,12 @@ class LinearSystem(System):
             outputs = outputs + noise[:, -len(self.C) :]
         return outputs
 
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        from certidyn.systems import tracing
+
+        following = tracing.times(np.hstack([self.A, self.B]), [state, inputs]) + self.offset
+        return following, tracing.times(np.hstack([self.C, self.D]), [state, inputs]) + self.output_offset
+
     @property
     def linear_parts(self) -> "list[LinearSystem]":
         return [self]
@@ -692,6 +698,13 @@ class DelayedSystem(LinearSystem):
         if self.state_size > MOST_FOLDED_STATES:
             return None
         return super().rollout_with_feedback(initial, added, gain, noise, modes)
+
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        from certidyn.systems import tracing
+
+        known = tracing.entries([state, inputs])
+        following, outputs = self.core.traced(known[self.taps.own], known[self.taps.read])
+        return self.taps.joined(tracing.entries(following), known[self.taps.fed]), outputs
 
     def working_form(self, run: Trajectory) -> tuple[LinearSystem, Trajectory]:
         tapped = earlier(run.drive, self.sources, self.lags, 0, len(run))

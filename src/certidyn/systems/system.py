@@ -53,6 +53,10 @@ class System(Frozen, ABC):
         """What is measured in each row of `states`."""
         return states
 
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        """`step` and `observe` for two vectors of CasADi's symbols."""
+        raise InputError("A model with modes is no one function of its state and inputs. Use system.in_mode(label).")
+
     @property
     def disturbance_cov(self) -> Array:
         """The covariance of one row of the `noise` that `rollout` and `observe` take."""

@@ -37,6 +37,7 @@ from certidyn.systems.actuator import Actuator, behind
 from certidyn.systems.analysis.factored import Factored, factored
 from certidyn.systems.linear_system import LinearSystem
 from certidyn.systems.structure import Structure
+from certidyn.systems.symbolic import to_casadi
 from certidyn.systems.system import System
 
 Local = tuple[Linearised, LinearSystem, Certificate, LinearisedUncertainty | None]
@@ -337,6 +338,17 @@ class Result(Printed):
         """
         return forecast(self, self.compatible(run), inputs, steps)
 
+    def to_casadi(self) -> Any:
+        """The model as a `casadi.Function`: next_state, outputs = step(state, inputs), without noise.
+
+        The state is that of `system`, and `system.track(run)[-1]` gives it after a run.
+        """
+        if self.actuator is not None:
+            text = f"The function is the plant behind the {self.actuator.kind}, and takes the actuator's position."
+            warnings.warn(text, stacklevel=2)
+        point = operating_point(self.structure, self.system, self.channels, self._levels, None, None)
+        return to_casadi(self.system, point.state, point.inputs)
+
     def compatible(self, run: Trajectory | list[Trajectory]) -> Trajectory:
         """The run, checked to have this model's channels and sample time."""
         (run, *others), own = as_runs(run), self.channels
@@ -397,11 +409,15 @@ class Result(Printed):
     def _at_own_point(self) -> Local:
         return self._at(None, None)
 
+    @property
+    def _levels(self) -> Array:
+        """The mean of each measured channel, and then of each input."""
+        return np.array(self.source.means or [sum(ends) / 2 for ends in self.operating_range.values()])
+
     def _at(self, state: ArrayLike | None, inputs: ArrayLike | None) -> Local:
-        levels = np.array(self.source.means or [sum(ends) / 2 for ends in self.operating_range.values()])
         given = None if state is None else as_vector(state, "state", self.system.state_size)
         held = None if inputs is None else as_vector(inputs, "inputs", self.system.input_size)
-        point = operating_point(self.structure, self.system, self.channels, levels, given, held)
+        point = operating_point(self.structure, self.system, self.channels, self._levels, given, held)
         whole = self.uncertainty
         uncertainty = None if whole is None else LinearisedUncertainty(whole, point, self.certificate.confidence)
         return point, point.of(self.system), self.certificate.as_approximate(), uncertainty

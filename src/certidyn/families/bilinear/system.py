@@ -1,6 +1,7 @@
 """The bilinear system, whose state matrix depends on the input."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -69,6 +70,12 @@ class BilinearSystem(SmoothSystem):
 
     def tangent(self, state: Array, inputs: Array) -> LinearSystem:
         return self.linearised(inputs, state)
+
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        from certidyn.systems import tracing
+
+        scaled = [state, *(state * one for one in tracing.entries(inputs)), inputs]
+        return tracing.times(np.hstack([*self.A, self.B]), scaled) + self.offset, state
 
     def mean_square_radius(self, input_cov: ArrayLike = 1.0, *, input_mean: ArrayLike = 0.0) -> float:
         """The spectral radius of the augmented matrix (3.2.8): the growth per step of the state's second moment."""

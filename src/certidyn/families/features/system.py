@@ -1,6 +1,7 @@
 """A system that is linear in features of its recent measurements and inputs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -76,6 +77,15 @@ class FeatureSystem(LaggedSystem):
 
     def observe(self, states: Array, inputs: Array, noise: Array | None = None) -> Array:
         return states[:, : len(self.coefficients)]
+
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        return super().traced(state, inputs)[0], state[: len(self.coefficients)]
+
+    def traced_window(self, variables: Array) -> Array:
+        from certidyn.systems import tracing
+
+        written = [tracing.call(one, variables[None, self.lifting.arguments]) for one in self.lifting.functions]
+        return tracing.entries([variables, *written])
 
     def track(self, run: Trajectory) -> Array:
         return self.step(*np.hsplit(recent_samples(run.measured, run.drive, self.lifting.delays), [self.state_size]))

@@ -298,6 +298,19 @@ class OdeSystem(SmoothSystem):
         outputs = self.measure(states, held_to_end(inputs))
         return outputs if noise is None else outputs + noise
 
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        from certidyn.systems import tracing
+
+        values, held = Values.of(self.model.parameters), tracing.entries(inputs)
+
+        def rate(x: Any, u: Array) -> Any:
+            return tracing.call(self.model.ode, tracing.entries(x), u.copy(), values)
+
+        following = self._advance(rate, state, held, None)
+        if self.model.output is None:
+            return following, state[: len(self.noise_cov)]
+        return following, tracing.call(self.model.output, tracing.entries(state), held, values)
+
     def track(self, run: Trajectory) -> Array:
         start, inputs, rows = self.initial, held_to_end(run.drive), self.warmup
         free = np.array([one.is_free for one in self.model.initial])

@@ -1,6 +1,8 @@
 """Products of lagged channels, as the arrays that the compiled loops take."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +12,15 @@ from certidyn.data.errors import InputError
 
 # "sqrt" and "drag" keep the sign: they are sign(v) sqrt|v| and v |v|. The kernels know each by its position.
 FUNCTIONS = ("abs", "sign", "sqrt", "drag", "tanh", "sin", "cos")
+TRACED: dict[str, Callable[[Any], Any]] = {
+    "abs": lambda v: v.fabs(),
+    "sign": lambda v: v.sign(),
+    "sqrt": lambda v: v.sign() * v.fabs().sqrt(),
+    "drag": lambda v: v * v.fabs(),
+    "tanh": lambda v: v.tanh(),
+    "sin": lambda v: v.sin(),
+    "cos": lambda v: v.cos(),
+}
 
 
 class Reading(NamedTuple):
@@ -68,6 +79,17 @@ class Program(NamedTuple):
         if (read < 0).any() or (read >= width).any():
             raise InputError("The terms name a channel or a lag that does not exist.")
         return program
+
+    def traced(self, window: Array) -> list[Any]:
+        """The terms of one window of CasADi's symbols."""
+        factors = []
+        for source, centre, function, rate in zip(self.sources, self.centres, self.functions, self.rates, strict=True):
+            value = window[source] - centre
+            factors.append(value if function < 0 else TRACED[FUNCTIONS[function]](value * rate))
+        for bump in self.bumps:
+            apart = (window[self.arguments] - bump) / self.widths
+            factors.append((-sum(one**2 for one in apart) / 2).exp())
+        return [math.prod(factors[member] for member in members if member >= 0) for members in self.members]
 
 
 def windows(measured: Array, inputs: Array, history: int, input_lags: range | list[int] | None = None) -> Array:

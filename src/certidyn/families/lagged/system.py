@@ -1,6 +1,7 @@
 """What the systems share whose next measurement is linear in products of recent measurements and inputs."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,19 @@ class LaggedSystem(SmoothSystem):
         past_inputs = np.pad(initial, (0, self.input_size))[stored:][: self.warmup * self.input_size]
         driven = np.vstack([past_inputs.reshape(self.warmup, self.input_size)[::-1], inputs])
         return windows(np.vstack([past_outputs, outputs]), driven, self.warmup)[:, : self.state_size]
+
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        from certidyn.systems import tracing
+
+        state, stored = tracing.entries(state), self.warmup * len(self.coefficients)
+        terms = self.program.traced(self.traced_window(tracing.entries([state, inputs])))
+        newest = tracing.clipped(tracing.times(self.coefficients, terms), *self.limits)
+        following = tracing.entries([tracing.entries([newest, state])[:stored], inputs, state[stored:]])
+        return following[: self.state_size], newest
+
+    def traced_window(self, variables: Array) -> Array:
+        """What the `program` reads, from the symbols of the state and the inputs."""
+        return variables
 
     def response(
         self, initial: Array, inputs: Array, *, noise: Array | None = None, slopes: Array | None = None

@@ -1,6 +1,7 @@
 """A linear system with a few tanh units, whose state is hidden."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -94,6 +95,18 @@ class NetworkSystem(SmoothSystem):
             if shift
         ]
         return np.hstack([table[:, : self.order], *pasts])
+
+    def traced(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        from certidyn.systems import tracing
+
+        state, count = tracing.entries(state), self.input_size
+        pairs = zip(tracing.entries(inputs), self._stored(state[None]), strict=True)
+        lines = [tracing.entries([now, stored]) for now, stored in pairs]
+        acting = (tracing.column([line[-1] for line in lines]) - self.centre[:count]) / self.scale[:count]
+        linear = [state[: self.order], acting, 1.0]
+        applied = tracing.times(self.M, [linear, tracing.times(self.W, linear).tanh()])
+        outputs = applied[self.order :] * self.scale[count:] + self.centre[count:]
+        return [applied[: self.order], *(line[:-1] for line in lines)], tracing.clipped(outputs, *self.limits)
 
     def track(self, run: Trajectory) -> Array:
         inputs, skip, count = held_to_end(run.drive), max(self.shifts), self.input_size
