@@ -39,6 +39,7 @@ SCRIPTS = [
     "pid_tuning",
     "loops_together",
     "awkward_control",
+    "predictive_control",
 ]
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from certidyn import theory
 from certidyn.control.lqr.adaptive import AdaptiveLQR
 from certidyn.control.lqr.lqr import lqr
 from certidyn.control.lqr.safe_gain import SafeGain
+from certidyn.control.mpc.mpc import mpc
 from certidyn.control.observer.observer import observer
 from certidyn.control.pid.pid import pid
 from certidyn.control.pid.safe_pid import SafePID
@@ -89,6 +90,7 @@ __all__ = [
     "load",
     "lqr",
     "monte_carlo",
+    "mpc",
     "observer",
     "pid",
     "plan",

@@ -58,6 +58,11 @@ EXAMPLES = {
         {"outputs": "inside", "inputs": "power", "disturbances": "outside"},
         _as_text(rigs.building),
     ),
+    "column": Example(
+        "Wood and Berry's distillation column, whose reflux, steam and feed move the methanol at both ends",
+        {"outputs": "top,bottom", "inputs": "reflux,steam", "disturbances": "feed"},
+        _as_text(rigs.column),
+    ),
     "valve": Example(
         "a valve whose flow settles at 30^(opening / 100) with a lag of 5 s",
         {"outputs": "flow", "inputs": "opening"},

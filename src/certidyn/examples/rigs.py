@@ -73,6 +73,20 @@ def valve() -> Columns:
     return {"time (s)": np.arange(len(flow), dtype=float), "opening": opening, "flow": flow}
 
 
+def column() -> Columns:
+    """Wood and Berry's (1973) column, which parts methanol from water."""
+    rng = np.random.default_rng(0)
+    gains, lags = np.array([12.8, -18.9, 3.8, 6.6, -19.4, 4.9]), np.array([16.7, 21, 14.9, 10.9, 14.4, 13.2])
+    B, C = np.tile(np.eye(3), (2, 1)) * (gains / lags)[:, None], np.eye(2).repeat(3, axis=1)
+    plant = LinearSystem.from_continuous(np.diag(-1 / lags), B, C, dt=1, delay=[[1, 3, 8.1], [7, 3, 3.4]])
+    moves = (rng.uniform(-1, 1, (30, 3)) * [0.03, 0.015, 0.05]).repeat(30, axis=0)
+    reflux, steam, feed = (np.array([1.95, 1.71, 2.45]) + moves).T
+    noise = 0.01 * rng.standard_normal((len(moves), 2))
+    top, bottom = (np.array([96, 0.8]) + simulate(plant, len(moves), moves).measured + noise).T
+    time = np.arange(len(moves), dtype=float)
+    return {"time (min)": time, "reflux": reflux, "steam": steam, "feed": feed, "top": top, "bottom": bottom}
+
+
 def _exchanger() -> LinearSystem:
     return LinearSystem.from_continuous([[-1 / 60, 0], [1 / 15, -1 / 15]], [0.8 / 60, 0], [0, 1], dt=2, delay=17)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from certidyn.control.export.code import LANGUAGES, source_code
 from certidyn.control.export.models import mat_file, settled_steps, step_table
+from certidyn.control.mpc.controller import MPC
 from certidyn.control.observer.code import observer_code
 from certidyn.control.observer.observer import Observer
 from certidyn.control.running import Running
@@ -40,6 +41,11 @@ def export(
         raise InputError(
             f"Got {type(item).__name__} and {type(path).__name__}. The call is export(item, path), for a controller, "
             "an observer, a fit or a linear system."
+        )
+    if isinstance(item, MPC):
+        raise InputError(
+            "A predictive controller solves a quadratic program in each step, so it cannot be exported. Run its saved "
+            "file from Python. For another MPC package, export the fit as .csv or .mat; for code, use pid or lqr."
         )
     file, is_controller = Path(path), isinstance(item, Running)
     ending = file.suffix.lower()

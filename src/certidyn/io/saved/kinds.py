@@ -260,6 +260,12 @@ KINDS = (
         "system channels K K_integral setpoint limits grade cost cost_bound reasons margins samples_needed levels "
         "plants held signals",
     ),
+    Kind(
+        "MPC",
+        "control.mpc.controller:MPC",
+        "system channels setpoint course limits rate bounds spans speed peak peak_bound confidence grade reasons "
+        "levels plants held signals covariance",
+    ),
     Kind("Margins", "control.loop:Margins", "gain_low gain_high phase"),
     Kind("SafeGain", "control.lqr.safe_gain:SafeGain", "Q R excess"),
     Kind(

@@ -1,0 +1,1 @@
+"""Model predictive control: a plan of moves within the constraints, made afresh in each step."""
