@@ -88,6 +88,30 @@ def test_a_load_that_the_fit_never_saw_is_followed_from_rare_readings(lag):
     assert np.mean((found.low[600:, 0] <= truth[600:]) & (truth[600:] <= found.high[600:, 0])) > 0.9
 
 
+def test_the_intervals_widen_when_the_sensor_gets_noisier(lag):
+    run, truth = lag_log(1)
+    noisier = replace(run, outputs=truth + 5 * (run.outputs[:, 0] - truth))
+    observer = cd.observer(lag)
+    observer.run(noisier[:200])
+    estimate = observer.run(noisier[200:])
+    assert 0.92 < held(estimate.readings, noisier.outputs[200:]) < 0.98
+    assert np.std(estimate.outputs.value[:, 0] - truth[200:]) < 0.3 * 0.25
+
+
+def test_a_level_is_followed_between_rare_readings_after_its_outflow_changes():
+    def log(seed, outflow):
+        rng = np.random.default_rng(seed)
+        inflow = rng.choice([-1.0, 1.0], 40).repeat(20)
+        level = lfilter([0, 0.05], [1, -1], inflow - outflow)
+        return cd.Trajectory(outputs=level + 0.02 * rng.standard_normal(800), inputs=inflow), level
+
+    result, (run, level) = cd.fit(log(0, 0.0)[0]), log(1, 0.3)
+    rare = replace(run, outputs=np.where(np.arange(800) % 20 == 0, run.outputs[:, 0], np.nan))
+    found = cd.observer(result).run(rare).outputs
+    assert np.abs(found.value[:, 0] - level)[300:].max() < 0.3 * (20 * 0.05 * 0.3)  # of the fall between two readings
+    assert held(found, level[:, None]) > 0.92
+
+
 @pytest.mark.parametrize("factor", [1.4, 0.6])
 def test_a_gain_that_jumps_is_followed(factor):
     errors = [followed(*fitted_rig("none", seed), factor)[0] for seed in range(3)]

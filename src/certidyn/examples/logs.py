@@ -63,6 +63,11 @@ EXAMPLES = {
         {"outputs": "top,bottom", "inputs": "reflux,steam", "disturbances": "feed"},
         _as_text(rigs.column),
     ),
+    "dryer": Example(
+        "a dryer whose product is sampled twice an hour. The steam's gain goes from -0.2 to -0.14 at minute 3600",
+        {"outputs": "moisture", "inputs": "steam", "disturbances": "feed"},
+        _as_text(rigs.dryer),
+    ),
     "valve": Example(
         "a valve whose flow settles at 30^(opening / 100) with a lag of 5 s",
         {"outputs": "flow", "inputs": "opening"},

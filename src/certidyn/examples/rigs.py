@@ -87,6 +87,18 @@ def column() -> Columns:
     return {"time (min)": time, "reflux": reflux, "steam": steam, "feed": feed, "top": top, "bottom": bottom}
 
 
+def dryer() -> Columns:
+    rng, minutes = np.random.default_rng(0), np.arange(5760.0)
+    steam = rng.uniform(40, 60, 48).repeat(120)
+    feed = rng.uniform(8, 12, 64).repeat(90)
+    drying = LinearSystem.from_continuous(-1 / 25, 1 / 25, 1, dt=1, delay=12)
+    gain = np.where(minutes < 3600, -0.2, -0.14)
+    moisture = 9 + _response(drying, gain * (steam - 50) + 0.5 * (feed - 10))
+    moisture += 0.005 * rng.standard_normal(len(minutes)).cumsum()
+    sampled = np.where(minutes % 30 == 0, moisture + 0.08 * rng.standard_normal(len(minutes)), np.nan)
+    return {"time (min)": minutes, "steam": steam, "feed": feed, "moisture": sampled, "true moisture": moisture}
+
+
 def _exchanger() -> LinearSystem:
     return LinearSystem.from_continuous([[-1 / 60, 0], [1 / 15, -1 / 15]], [0.8 / 60, 0], [0, 1], dt=2, delay=17)
 

@@ -1,6 +1,7 @@
 """An observer of a linear fit as C99."""
 
 from certidyn.control.export.code import rendered
+from certidyn.control.observer.filters import MOST_SURPRISE, NOISE_MEMORY
 from certidyn.control.observer.linear import LinearModel
 from certidyn.control.observer.observer import Observer
 from certidyn.data.errors import InputError
@@ -26,6 +27,8 @@ def observer_code(observer: Observer, ending: str, name: str) -> str:
         "doubles": arrays,
         "integers": {"places": terms.places, "taps": terms.taps},
         "bank": bank,
+        "noise_memory": NOISE_MEMORY,
+        "most_surprise": MOST_SURPRISE,
         "terms": terms,
         "state": observer.legend.state,
         "has_gain": model.variants.has_gain,

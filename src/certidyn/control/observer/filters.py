@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 from certidyn.data.arrays import Array
 
+NOISE_MEMORY = 100  # readings, over which the level of the noise is averaged
+MOST_SURPRISE = 9.0  # a squared error counts as at most so many variances there, so that a spike hardly does
+
 
 class Bank(NamedTuple):
     """Kalman `filters` that differ in their rates of drift, with their `weights`. One more, the last, pools them all.
@@ -20,11 +23,13 @@ class Bank(NamedTuple):
     In each row, z gains the covariance `noise`, and in each filter the variances `drifts`. `priors` are the chances of
     the rates, which are drawn afresh with the chance `switch`. `shown` are the functions to report: first what turns
     the readings into the true outputs, and then all others. `floors` are variances that no reading lowers, and an
-    interval reaches `quantile` deviations either way.
+    interval reaches `quantile` deviations either way. `excess` holds one number: how many times larger the noise's
+    variance has lately been than in the fitted log, and at least 1. It scales every P.
     """
 
     filters: Array
     weights: Array
+    excess: Array
     priors: Array
     switch: float
     drifts: Array

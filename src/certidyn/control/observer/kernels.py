@@ -10,7 +10,7 @@ import math
 import numba
 import numpy as np
 
-from certidyn.control.observer.filters import Bank, Terms
+from certidyn.control.observer.filters import MOST_SURPRISE, NOISE_MEMORY, Bank, Terms
 from certidyn.data.arrays import Array
 from certidyn.data.trajectory import LARGEST_VALUE
 from certidyn.systems.kalman_kernels import TINY
@@ -44,21 +44,25 @@ def _variances(functions: Array, row: int, product: Array, first: int) -> tuple[
 
 
 @kernel
-def _report(functions: Array, row: int, filters: Array, product: Array, floor: float) -> tuple[float, float]:
+def _report(
+    functions: Array, row: int, filters: Array, product: Array, excess: float, floor: float
+) -> tuple[float, float]:
     """The mean and the deviation of a function under the pooled filter."""
     _apply(functions, row, filters, len(filters) - 1, product, 0)
     of_fit, of_state = _variances(functions, row, product, filters.shape[2] - filters.shape[1])
-    return product[0, 0], math.sqrt(of_fit + of_state + floor + TINY)
+    return product[0, 0], math.sqrt(of_fit + excess * of_state + floor + TINY)
 
 
 @kernel
-def _take(observed: Array, output: int, reading: float, filters: Array, index: int, product: Array) -> float:
+def _take(
+    observed: Array, output: int, reading: float, filters: Array, index: int, product: Array, excess: float
+) -> float:
     """Correct one filter by one reading, and return the logarithm of the reading's likelihood."""
     size, width = filters.shape[1:]
     first = width - size
     _apply(observed, output, filters, index, product, 0)
     of_fit, of_state = _variances(observed, output, product, first)
-    variance, error = of_fit + of_state + TINY, reading - product[0, 0]
+    variance, error = of_fit + excess * of_state + TINY, reading - product[0, 0]
     for i in range(size):
         gain = product[0, first + i] / (of_state + TINY)
         filters[index, i, 0] += gain * error
@@ -84,15 +88,17 @@ def _blend(filters: Array, index: int, other: int, share: float, product: Array)
 @kernel
 def _correct(bank: Bank, observed: Array, readings: Array, found: Array, product: Array, scores: Array) -> None:
     filters, weights, shown = bank.filters, bank.weights, bank.shown
-    outputs, count = len(readings), len(weights)
+    outputs, count, excess = len(readings), len(weights), bank.excess[0]
     for output in range(outputs):
-        found[0, output], found[1, output] = _report(observed, output, filters, product, 0.0)
+        found[0, output], found[1, output] = _report(observed, output, filters, product, excess, 0.0)
     for output in range(outputs):
         if math.isnan(readings[output]):
             continue
+        surprise = min(((readings[output] - found[0, output]) / found[1, output]) ** 2, MOST_SURPRISE)
+        bank.excess[0] = max(bank.excess[0] * (1 + (surprise - 1) / NOISE_MEMORY), 1.0)
         best = -math.inf
         for index in range(count):
-            scores[index] = _take(observed, output, readings[output], filters, index, product)
+            scores[index] = _take(observed, output, readings[output], filters, index, product, excess)
             best = max(best, scores[index])
         total = 0.0
         for index in range(count):
@@ -107,7 +113,8 @@ def _correct(bank: Bank, observed: Array, readings: Array, found: Array, product
     for row in range(len(shown)):
         for column in range(shown.shape[1]):
             product[1, column] = shown[row, column] + (observed[row, column] if row < outputs else 0.0)
-        found[0, outputs + row], found[1, outputs + row] = _report(product, 1, filters, product, bank.floors[row])
+        floor = bank.floors[row] * (excess if row < outputs else 1.0)
+        found[0, outputs + row], found[1, outputs + row] = _report(product, 1, filters, product, excess, floor)
     for place in range(found.shape[1]):
         reach = bank.quantile * found[1, place]
         found[1, place], found[2, place] = found[0, place] - reach, found[0, place] + reach

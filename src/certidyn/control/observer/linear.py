@@ -3,7 +3,7 @@
 import numpy as np
 
 from certidyn.control.observer.filters import Terms
-from certidyn.control.observer.model import Model, Places, final_gain
+from certidyn.control.observer.model import Model, final_gain
 from certidyn.control.observer.variants import STEP
 from certidyn.data.arrays import Array
 from certidyn.estimation.results.result import Result
@@ -21,13 +21,12 @@ class LinearModel(Model):
 
         super().__init__(result, track)
         system, variants, self._follow = self.variants.system, self.variants, follow
-        self.local, self.sources, outputs = system.core, system.taps.sources, system.output_size
+        self.local, self.sources = system.core, system.taps.sources
         fitted, further = variants.moved(0 * variants.values)
         others = [variants.centre, *variants.near, fitted, *further]
         self._taps = list(dict.fromkeys(tap for one in (system, *others) for tap in _taps(one) if any(tap[2])))
         paths = list(dict.fromkeys((source, moved) for source, _, moved in self._taps)) if variants.has_gain else []
-        extra = system.disturbance_size
-        self.places = Places.of(self.local.state_size - extra, extra, outputs, outputs, len(paths), len(variants.names))
+        self.places = self.new_places(len(paths))
         gains = dict(zip(paths, self.places.gains, strict=True))
         self._read = np.array([(*tap[:2], gains.get((tap[0], tap[2]), -1)) for tap in self._taps], int).reshape(-1, 3)
         self.history = np.zeros((1 + self._read[:, 1].max(initial=0), system.input_size))

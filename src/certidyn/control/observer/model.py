@@ -22,6 +22,7 @@ LOAD_CHANCES = (0.9, 0.07, 0.025, 0.005)  # of those rates, for a load that the 
 TRACKED_CHANCES = (0.7, 0.15, 0.1, 0.05)  # for a parameter that is expected to drift
 SWITCH = 3e-3  # the chance, in each row, that the rates are drawn afresh
 LEAST_NOISE = 1e-6  # of an output's range; a covariance cannot hold finer detail beside the doubt at the start
+FORCE_ROWS = 10  # within which the effect of a force is compared with the noise
 HORIZON = 256  # rows within which a state shows its largest effect on the readings
 MOST_TRAVEL = 10.0  # times what the inputs and the noise can do to a state in as many rows
 FREQUENCIES = np.linspace(0, np.pi, 65)[1:]  # radians per sample, at which the floor of the noise is sought
@@ -31,24 +32,17 @@ MOST_FILTERED = 400
 class Places(NamedTuple):
     """The parts of z. The `plant`'s states are followed by those of its `disturbance`, and by this row's `shocks`.
 
-    `loads` are what the fit never saw, one for each output or input. `gains` are relative changes of the gains that are
-    tracked, and `parameters` the changes of any others.
+    `loads` on the outputs and `forces` on the inputs are what the fit never saw. `gains` are relative changes of the
+    gains that are tracked, and `parameters` the changes of any others.
     """
 
     plant: Array
     disturbance: Array
     shocks: Array
     loads: Array
+    forces: Array
     gains: Array
     parameters: Array
-
-    @classmethod
-    def of(cls, *sizes: int) -> "Places":
-        if sum(sizes) > MOST_FILTERED:
-            raise InputError(
-                f"This observer would filter {sum(sizes)} values; the limit is {MOST_FILTERED}. Fit a smaller model."
-            )
-        return cls(*np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]))
 
     @property
     def states(self) -> Array:
@@ -101,6 +95,22 @@ class Model(ABC):
         self.bank.filters[:, self.places.parameters, 0] = changes
         return np.asarray(changes[-1])
 
+    def new_places(self, gains: int) -> Places:
+        """A load on an output cannot stand for one that a plant sums up. Such a plant gets forces on its inputs.
+
+        So does a law that `is_corrected`, since that was fitted under forces that were not logged.
+        """
+        local, outputs = self.local, len(self.means)
+        is_forced = not local.are_states and (self.result.system.is_corrected or not local.is_stable)
+        forces = len(self.levels) if is_forced else 0
+        loads = outputs if forces < outputs else 0
+        sizes = local.plant.state_size, local.disturbance_size, outputs, loads, forces, gains, len(self.variants.names)
+        if sum(sizes) > MOST_FILTERED:
+            raise InputError(
+                f"This observer would filter {sum(sizes)} values; the limit is {MOST_FILTERED}. Fit a smaller model."
+            )
+        return Places(*np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]))
+
     def slopes(self) -> Array:
         """The slopes by z of the readings and then of the next z, for the `local` system."""
         local, places, outputs = self.local, self.places, len(self.means)
@@ -113,23 +123,24 @@ class Model(ABC):
             moved[np.ix_(places.states, places.shocks)] = local.K
         if local.are_states:
             moved[places.plant, places.loads] = 1
-        elif not self.result.system.is_corrected:
-            observed[:, places.loads] = np.eye(outputs)
+        else:
+            observed[:, places.loads] = np.eye(outputs, len(places.loads))
+        spread = np.eye(len(self.levels), len(places.forces))[self.sources]
+        observed[:, places.forces], moved[np.ix_(places.states, places.forces)] = local.D @ spread, local.B @ spread
         return slopes
 
-    def new_bank(self, gain: Array, load_effects: Array | None = None) -> Bank:
-        """The filters before the first row. `gain` holds the functions for a tracked gain.
-
-        `load_effects` says how far each load moves each output, if loads do not simply add to them.
-        """
+    def new_bank(self, gain: Array) -> Bank:
+        """The filters before the first row. `gain` holds the functions for a tracked gain."""
         local, places, first = self.local, self.places, self.first
         noise, sensor = self._noise()
         shocks = noise[np.ix_(places.shocks, places.shocks)]
         sizes = np.sqrt(np.diag(shocks + local.C @ noise[np.ix_(places.states, places.states)] @ local.C.T))
 
         loads, tracked = np.zeros((2, places.size))
-        effects = np.eye(len(sizes)) if load_effects is None else load_effects
-        loads[places.loads] = _inverse((effects / sizes[:, None]).max(axis=0))
+        loads[places.loads] = sizes[: len(places.loads)]
+        if len(places.forces):
+            responses = local.step_response(FORCE_ROWS) @ np.eye(len(self.levels))[self.sources]
+            loads[places.forces] = _inverse(np.abs(responses / sizes[:, None]).max(axis=(0, 1)))
         tracked[places.gains], tracked[places.parameters] = 1, self.variants.sizes
         tracked *= min((sizes / self.reaches).min(), 1)
         changes = zip(RATES, TRACKED_CHANCES, strict=True) if tracked.any() else [(0.0, 1.0)]
@@ -156,7 +167,7 @@ class Model(ABC):
         floors = np.concatenate([unseen, np.zeros(len(places.plant)), self.variants.errors**2, np.zeros(len(gain))])
         freedom, confidence = self.variants.freedom, self.result.certificate.confidence
         quantile = np.inf if freedom is None else float(scipy.special.stdtrit(freedom, (1 + confidence) / 2))
-        return Bank(filters, priors.copy(), priors, SWITCH, drifts, noise, shown, floors, quantile)
+        return Bank(filters, priors.copy(), np.ones(1), priors, SWITCH, drifts, noise, shown, floors, quantile)
 
     def gain_functions(self, own: Array, near: list[Array], parts: list[Array]) -> Array:
         """Those of the gain, from the centre's, those of the systems near it, and the part that each change scales."""

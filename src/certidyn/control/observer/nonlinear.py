@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from certidyn.control.observer.model import Model, Places, final_gain
+from certidyn.control.observer.model import Model, final_gain
 from certidyn.control.observer.variants import STEP
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
@@ -14,31 +14,25 @@ from certidyn.systems.analysis.differences import jacobian
 from certidyn.systems.disturbance import joined
 from certidyn.systems.linear_system import LinearSystem
 
-LOAD_ROWS = 10  # within which the effect of a load on an input is compared with the noise
 RETREATS = (0.0, 0.01, 0.1, 0.5, 1.0)  # shares of the way to the fitted log's mean, from a state that has no slope
 
 
 class NonlinearModel(Model):
     """A tracked gain scales an input's moves about its level.
 
-    A law that `is_corrected` was fitted under unlogged forces, so its loads act on the inputs. Where the mode of a
-    system that switches is not known, the differences among its modes count as noise.
+    Where the mode of a system that switches is not known, the differences among its modes count as noise.
     """
 
     def __init__(self, result: Result, track: tuple[str, ...]) -> None:
         super().__init__(result, track)
-        system, variants, outputs, inputs = result.system, self.variants, len(self.means), len(self.levels)
+        system, variants, inputs = result.system, self.variants, len(self.levels)
         levels = np.append(self.means, self.levels)
         self._usual = operating_point(result.structure, system, result.channels, levels, None, None).state
         self.local = self._with_noise(system.tangent(self._usual, self.levels))
-        loads, gains = inputs if system.is_corrected else outputs, inputs * variants.has_gain
-        self.places = Places.of(
-            system.state_size, self.local.disturbance_size, outputs, loads, gains, len(variants.names)
-        )
+        self.places = self.new_places(inputs * variants.has_gain)
         self.sources, self.history = np.arange(inputs), np.zeros((1, inputs))
         self._slopes = self.slopes()
-        effects = np.abs(self.local.step_response(LOAD_ROWS)).max(axis=0) if system.is_corrected else None
-        self.bank = self.new_bank(self._gain(), effects)
+        self.bank = self.new_bank(self._gain())
 
     def start(self, row: Array) -> Array:
         system, readings = self.result.system, row[: len(self.means)]
@@ -80,7 +74,7 @@ class NonlinearModel(Model):
         """The plant's state and then its inputs, by the pooled filter."""
         mean, places = self.bank.filters[-1, :, 0], self.places
         inputs = self.levels + self.history[0] * (1 + mean[places.gains] if len(places.gains) else 1)
-        return np.append(mean[places.plant], inputs + (mean[places.loads] if self.result.system.is_corrected else 0))
+        return np.append(mean[places.plant], inputs + (mean[places.forces] if len(places.forces) else 0))
 
     def _functions(self, system: Any, further: list[Any], changes: Array, chances: Array | None) -> Array:
         """Those of the readings or, given the `chances` of the modes, those of the next z."""
@@ -109,8 +103,8 @@ class NonlinearModel(Model):
         rows[:, 1:first], rows[:, first + places.plant] = errors.T / STEP, slopes[:, :own]
         if len(places.gains):
             rows[:, first + places.gains] = by_input * self.history[0]
-        if system.is_corrected:
-            rows[:, first + places.loads] = by_input
+        if len(places.forces):
+            rows[:, first + places.forces] = by_input
         rows[:, first + places.parameters] = effects.T / (STEP * self.variants.sizes)
         rows[:, 0] -= rows[:, first + places.parameters] @ changes
         return table

@@ -44,6 +44,7 @@ class Memory:
 
     filters: Array
     weights: Array
+    excess: Array
     history: Array
     modes: Array
     position: Array
@@ -166,8 +167,8 @@ class Observer(Printed):
 
     @property
     def _arrays(self) -> tuple[Array, ...]:
-        model = self.model
-        return model.bank.filters, model.bank.weights, model.history, model.modes.table, self._position
+        model, bank = self.model, self.model.bank
+        return bank.filters, bank.weights, bank.excess, model.history, model.modes.table, self._position
 
     def _recall(self, memory: Memory) -> None:
         for own, saved in zip(self._arrays, vars(memory).values(), strict=True):

@@ -294,7 +294,7 @@ KINDS = (
         "crossover exposure",
     ),
     Kind("Observer", "control.observer.observer:Observer", "result track memory"),
-    Kind("ObserverMemory", "control.observer.observer:Memory", "filters weights history modes position"),
+    Kind("ObserverMemory", "control.observer.observer:Memory", "filters weights excess history modes position"),
     Kind("Feedforward", "control.pid.feedforward:Feedforward", "gain lead lag delay"),
 )
 BY_TAG = {kind.tag: kind for kind in KINDS}
