@@ -21,7 +21,7 @@ from pid_reference import settings
 
 PEAK, ALLOWED = 1.6, 1.7
 TESTS, VALVE_TESTS, FIRST_SEED = 20, 5, 1000
-OPENINGS = np.linspace(10, 90, 17)
+OPENINGS = np.linspace(10, 90, 33)
 
 
 def trial(size, seed):
@@ -75,6 +75,8 @@ def schedule():
     logs += [valve_log(np.random.default_rng(FIRST_SEED + k)) for k in range(VALVE_TESTS - 1)]
     valves = [valve_at(opening) for opening in OPENINGS]
 
+    is_logged = [(log.inputs.min() <= OPENINGS) & (log.inputs.max() >= OPENINGS) for log in logs]
+
     def judged(at_level):
         own = [(loop.peak(*one), loop.load_error(*one)) for loop, one in zip(valves, at_level, strict=True)]
         return np.transpose(own)
@@ -88,12 +90,20 @@ def schedule():
                 schedules = [cd.pid(one, PEAK, at=at) for one in results]
                 found = np.array([judged([astuple(one.settings_at(u)) for u in OPENINGS]) for one in schedules])
                 peaks, ratio = found[:, 0].max(axis=1), np.exp(np.mean(np.log(found[:, 1] / top[:, 1])))
-                cells = [f"{np.sum(peaks <= ALLOWED)} of {len(peaks)}", f"{peaks[0]:.2f}", f"{peaks.max():.2f}"]
+                inside = np.where(is_logged, found[:, 0], 0).max()
+                cells = [f"{np.sum(peaks <= ALLOWED)} of {len(peaks)}"]
+                cells += [f"{one:.2f}" for one in (peaks[0], peaks.max(), inside)]
                 unscheduled = np.median(middle[:, 0].max(axis=1))
-                yield [type(structure).__name__, ", ".join(map(str, at)), *cells, f"{unscheduled:.2f}", f"{ratio:.2f}"]
+                yield [
+                    type(structure).__name__,
+                    ", ".join(map(str, at)),
+                    *cells,
+                    "unstable" if np.isinf(unscheduled) else f"{unscheduled:.2f}",
+                    f"{ratio:.2f}",
+                ]
 
-    header = ["Model", "Levels", "Peak within 1.7", "Peak, the example", "Highest peak", "Peak, no schedule"]
-    print_table("A schedule on the valve", [*header, "Load error / one safe setting"], rows())
+    header = ["Model", "Levels", "Peak within 1.7", "Peak, the example", "Highest peak", "Within the logged range"]
+    print_table("A schedule on the valve", [*header, "Peak, no schedule", "Load error / one safe setting"], rows())
 
 
 if __name__ == "__main__":

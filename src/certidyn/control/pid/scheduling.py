@@ -15,7 +15,7 @@ from certidyn.control.pid.settings import Settings
 from certidyn.control.pid.single import WORTH_A_NOTE, Draft, Pair, Request
 from certidyn.control.pid.trial import interval_over, load_error
 from certidyn.control.running import as_limits, as_setpoint
-from certidyn.control.subject import RANGE_SLACK, Subject, fit_notes, levels_of
+from certidyn.control.subject import Subject, fit_notes, levels_of
 from certidyn.data.arrays import Array, as_floats
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note
@@ -25,7 +25,7 @@ from certidyn.estimation.results.text import number, span
 from certidyn.systems.linear_system import LinearSystem
 
 MOST_LEVELS = 12
-BEYOND = 0.1  # of the logged range, by which the input may leave it unless limits are given
+BEYOND = 0.1  # of the logged range, by which a level may leave it, and the input too unless limits are given
 CHECKS = 3  # of the margin, from each level to the next and to each end of the range
 
 
@@ -126,7 +126,7 @@ def tune_schedule(
 
 
 def _as_levels(at: ArrayLike, name: str, logged: tuple[float, float]) -> Array:
-    levels, slack = np.unique(as_floats(at, "at")), RANGE_SLACK * np.ptp(logged)
+    levels, slack = np.unique(as_floats(at, "at")), BEYOND * np.ptp(logged)
     if not (2 <= len(levels) <= MOST_LEVELS and logged[0] - slack <= levels[0] and levels[-1] <= logged[1] + slack):
         raise InputError(
             f"at is {levels[: MOST_LEVELS + 1].tolist()}; it needs 2 to {MOST_LEVELS} different levels of {name} "
