@@ -89,8 +89,8 @@ def column() -> Columns:
 
 def dryer() -> Columns:
     rng, minutes = np.random.default_rng(0), np.arange(5760.0)
-    steam = rng.uniform(40, 60, 48).repeat(120)
-    feed = rng.uniform(8, 12, 64).repeat(90)
+    steam = rng.uniform(40, 60, 45).repeat(128)
+    feed = rng.uniform(8, 12, 60).repeat(96)
     drying = LinearSystem.from_continuous(-1 / 25, 1 / 25, 1, dt=1, delay=12)
     gain = np.where(minutes < 3600, -0.2, -0.14)
     moisture = 9 + _response(drying, gain * (steam - 50) + 0.5 * (feed - 10))
