@@ -33,6 +33,7 @@ SCRIPTS = [
     "ablation",
     "awkward",
     "blemishes",
+    "survey",
     "rigs",
     "responses",
     "control_safety",

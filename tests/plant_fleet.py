@@ -9,7 +9,7 @@ from scipy import signal
 
 import certidyn as cd
 
-KINDS = ("healthy", "sticky", "cycling load", "sluggish", "aggressive")
+KINDS = ("healthy", "sticky", "cycling load", "sluggish", "aggressive", "downstream")
 DT, MONTH = 10.0, 259_200  # seconds, and rows
 AUTO, MANUAL, SHUT, FROZEN = range(4)
 
@@ -46,8 +46,10 @@ def closed_loop(setpoints, states, load, noise, gain, lag, quick, delay, kp, ti,
     return commands, readings
 
 
-def logged_loop(kind, seed, rows=6000, *, moves=0, blemished=False, has_setpoint=True):
+def logged_loop(kind, seed, rows=6000, *, moves=0, test=None, blemished=False, has_setpoint=True):
     """A loop whose valve is logged in percent. If `blemished`, it has a shutdown, a frozen sensor and hours in manual.
+
+    `test` is played on the set point.
 
     A third of the loads move in steps, half of the valves are curved, and a third of the controllers run four times
     as often as they are logged.
@@ -69,6 +71,10 @@ def logged_loop(kind, seed, rows=6000, *, moves=0, blemished=False, has_setpoint
     load = signal.lfilter([rng.uniform(0.5, 2) * np.sqrt(1 - pole**2)], [1, -pole], shocks)
     if kind == "cycling load":
         load += rng.uniform(1, 3) * np.sin(2 * np.pi * np.arange(steps) / ((lag + delay) * rng.uniform(3, 10)))
+    if kind == "downstream":  # of a sticking valve, whose loop is quicker
+        quiet, own = np.zeros(steps), max(lag / rng.uniform(1, 4), 2.0)
+        upstream = 1.0, own, 0.1, round(own / 3), 1.0, own, rng.uniform(1, 3)
+        load += closed_loop(quiet, quiet.astype(int), load / 3 + 4, quiet, *upstream, 0.8 * upstream[-1], 0.0)[1]
     band = rng.uniform(0.5, 3) * (kind == "sticky")
     valve = band, band * rng.uniform(0.4, 1), 0.005 * rng.integers(2) * (not moves)
 
@@ -76,6 +82,9 @@ def logged_loop(kind, seed, rows=6000, *, moves=0, blemished=False, has_setpoint
     starts = rate * ((rng.permutation(8) + rng.uniform(0.2, 0.5, 8)) * rows / 8).astype(int)
     for start in starts[:moves]:
         setpoints[start:] += gain * rng.uniform(4, 8) * rng.choice([-1, 1])
+    if test is not None:  # it begins after one hold at rest
+        played = test.size * np.repeat([0, 1, 0, -1, 0], round(rate * test.hold / DT))[:steps]
+        setpoints[: len(played)] = played
     for state, start, share in zip((SHUT, FROZEN, MANUAL), starts[5:], (0.04, 0.003, 0.015), strict=True):
         if blemished:
             states[start : start + int(steps * share * rng.uniform(0.5, 1.5))] = state

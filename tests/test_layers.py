@@ -18,7 +18,14 @@ LAYERS = [
     "control",
     "io",
 ]
-SAME_LAYER = {"theory": "experiment", "signals": "experiment", "reporting": "io", "cli": "io", "examples": "io"}
+SAME_LAYER = {
+    "theory": "experiment",
+    "signals": "experiment",
+    "reporting": "io",
+    "cli": "io",
+    "examples": "io",
+    "fleet": "io",
+}
 
 
 def layer(name):

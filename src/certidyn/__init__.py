@@ -38,6 +38,7 @@ from certidyn.families.physical.axis import Axis
 from certidyn.families.physical.thermal import Thermal
 from certidyn.families.state_space.structure import NoisyStates, StateSpace
 from certidyn.families.transfer_function.structure import TransferFunction
+from certidyn.fleet.survey import survey
 from certidyn.io.exporting import export
 from certidyn.io.logs.scan import scan
 from certidyn.io.read import read
@@ -101,6 +102,7 @@ __all__ = [
     "scan",
     "signals",
     "simulate",
+    "survey",
     "theory",
 ]
 

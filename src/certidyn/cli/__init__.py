@@ -27,6 +27,7 @@ from certidyn.cli.commands import (
     plan,
     report,
     simulate,
+    survey,
     watch,
 )
 from certidyn.data.errors import InputError
@@ -48,6 +49,7 @@ COMMANDS = {
     mpc: "mpc model.json --setpoint 45 --limits 0,100 --rate 2 --save controller.json",
     observer: "observer model.json today.csv --track gain --output estimates.csv",
     export: "export loop.json loop.c",
+    survey: "survey historian.csv --csv loops.csv --report loops.html",
     simulate: "simulate model.json log.csv --output replay.csv",
     report: "report model.json -o model.html",
     example: "example step-test",

@@ -1,11 +1,12 @@
 """Whether one logged signal was computed from others by a controller."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from certidyn.data.arrays import Array
+from certidyn.data.arrays import Array, has_missing
 from certidyn.estimation.rounding import WITHIN, is_held, is_stepped, rounding_noise
 from certidyn.regression.nested import improves, regress
 
@@ -13,6 +14,7 @@ LAGS, OWN_LAGS = 3, 24  # of a controller, and of a signal that foretells itself
 WINDOW = 48  # rows, over which a slow controller's move stands clear of its rounding
 FEWEST_ROWS = 3  # for each regressor
 JUMP = 6.0  # standard deviations; rounding errors never add up to so many
+PID_LAGS, UNEXPLAINED = 6, 0.25  # that a controller's filters span, and the most of its moves that its terms may leave
 SURE = 0.03  # of the news; no sensor follows a quick plant's input so closely
 
 
@@ -50,6 +52,29 @@ def control_law(signal: Array, readings: Array) -> ControlLaw:
 
 def law_of_moves(signal: Array, readings: Array) -> ControlLaw:
     return ControlLaw() if is_held(signal) else _law(signal, readings, 1)
+
+
+def pid_terms(pieces: Sequence[tuple[Array, Array]]) -> tuple[float, float, float] | None:
+    """The kp, ki and kd, with time in rows, of the controller that made some pieces of (input, error), if one did.
+
+    Moves over a window stand clear of rounding, and of what a quicker controller did between the rows. The weights of
+    the errors' moves sum to kp, and their centre gives kd, whatever a filter has done to them.
+    """
+    tables = []
+    for signal, errors in pieces:
+        past = sliding_window_view(errors, WINDOW + PID_LAGS)[:, ::-1]
+        sums, moves = past[:, : WINDOW + 1].sum(axis=1), past[:, :PID_LAGS] - past[:, WINDOW:]
+        targets = (signal[WINDOW:] - signal[:-WINDOW])[PID_LAGS - 1 :]
+        table = np.column_stack([sums - (past[:, 0] + past[:, WINDOW]) / 2, moves, targets])  # the trapezoidal rule
+        if len(table := table[~has_missing(table)]) > WINDOW:
+            tables.append(table - table.mean(axis=0))
+    if not tables:
+        return None
+    table = np.vstack(tables)
+    weights = np.linalg.lstsq(table[:, :-1], table[:, -1])[0]
+    if not np.std(table[:, -1] - table[:, :-1] @ weights) < UNEXPLAINED * table[:, -1].std():
+        return None
+    return float(weights[1:].sum()), float(weights[0]), float(-np.arange(PID_LAGS) @ weights[1:])
 
 
 def _law(signal: Array, readings: Array, span: int) -> ControlLaw:

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from certidyn.examples import rigs
+from certidyn.examples.plant import plant_log
 
 
 class Example(NamedTuple):
     truth: str
     roles: dict[str, str]
     text: Callable[[], str]
+    command: str = "fit"
 
 
 def _as_text(rig: Callable[[], rigs.Columns]) -> Callable[[], str]:
@@ -72,5 +74,11 @@ EXAMPLES = {
         "a valve whose flow settles at 30^(opening / 100) with a lag of 5 s",
         {"outputs": "flow", "inputs": "opening"},
         _as_text(rigs.valve),
+    ),
+    "plant": Example(
+        "six loops, of which one has a sticking valve that upsets another, one is sluggish and one is left in manual",
+        {},
+        plant_log,
+        "survey",
     ),
 }

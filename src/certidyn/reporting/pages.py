@@ -13,9 +13,11 @@ from certidyn.experiment.explore.explore import Exploration
 from certidyn.experiment.monitor.monitor import Monitor
 from certidyn.experiment.plan.result import Accuracy, Plan
 from certidyn.experiment.random_steps.test import RandomSteps
+from certidyn.fleet.result import Survey, loop_section
 from certidyn.reporting import plots
 from certidyn.reporting.blocks import Page, pictured
 from certidyn.reporting.figures.signals import Data
+from certidyn.reporting.figures.survey import loop_sketch
 from certidyn.reporting.fit_page import BAND_CAPTION, fit_page
 from certidyn.selection.check.result import CheckResult
 from certidyn.systems.linear_system import LinearSystem
@@ -26,8 +28,8 @@ GRADE_TONES = {"proven": "good", "approximate": "caution", "nominal": "caution",
 @singledispatch
 def page(item: object, data: Data) -> Page:
     raise InputError(
-        f"Got {type(item).__name__} to report on. Give the result of fit, check, plan, design_input, explore, pid or "
-        "lqr, or a Monitor."
+        f"Got {type(item).__name__} to report on. Give the result of fit, check, survey, plan, design_input, explore, "
+        "pid or lqr, or a Monitor."
     )
 
 
@@ -99,6 +101,21 @@ def _controller(item: Running, data: Data) -> Page:
     except InputError as error:  # a gain that does not stabilise the model
         trial = _remark(f"The closed loop cannot be shown. {error}")
     return _printed("Controller", item, data, GRADE_TONES[item.grade], *pictures, trial)
+
+
+@page.register
+def _survey(item: Survey, data: Data) -> Page:
+    if data is not None:
+        raise InputError("The report of a survey uses no log. Leave the log out.")
+    first, *rest = item.opening(None)
+    loops = [_remark("The set point is red, and the stretches that can identify the plant are green.")]
+    for loop in item.loops:
+        loops.append(loop_section(loop))
+        if loop.sketch is not None:
+            figure = loop_sketch(loop.sketch, loop.time_unit)
+            loops.append(pictured(figure, "", ""))
+    parts = {"": [replace(first, heading="", lead=""), *rest], "The loops": loops}
+    return Page("Survey of loops", item.summary, "caution" if item.loops[0].concerns else "good", parts)
 
 
 def _remark(text: str) -> Section:

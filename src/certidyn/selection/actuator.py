@@ -13,7 +13,7 @@ from certidyn.data.trajectory import Trajectory, unchecked
 from certidyn.estimation.faults.diagnosis import other_causes, rivals_of, routine_causes
 from certidyn.estimation.faults.rivals import DECISIVE, PLAUSIBLE, InputRivals, has_two_levels
 from certidyn.estimation.faults.trial import Trial, tried_rows
-from certidyn.estimation.feedback import feedback_in
+from certidyn.estimation.feedback import feedback_in, is_closed_loop
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -136,7 +136,9 @@ class _Search:
         result = _widened(result, self.fits(result.structure, ends))
         symptom = Symptom(actuator.kind, self.runs[0].input_names[actuator.index], actuator.size)
         notes = [*result.notes]
-        if alike := rivals.alike(actuator):
+        # Under feedback a valve jumps so often that the search may miss its timing, and find only how far it trails.
+        may_stick = actuator.kind == "backlash" and is_closed_loop(self.runs)
+        if alike := rivals.alike(actuator) or (["stiction"] if may_stick else []):
             text = f"These moves cannot tell {actuator.kind} from {' or '.join(alike)}. {TELL_APART}"
             notes.append(Note("alike faults", text))
         return replace(_with_source(result, self.runs, (symptom,)), actuator=actuator, notes=tuple(notes))

@@ -8,6 +8,7 @@ import typer
 
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.examples.logs import EXAMPLES
+from certidyn.fleet.survey import survey
 from certidyn.io.files import replacing
 from certidyn.io.read import read
 from certidyn.selection.fit import fit
@@ -30,9 +31,12 @@ def command(
             file.write(text)
     options: dict[str, Any] = example.roles | {"time": "0"}
     print(f"This log is simulated: {example.truth}.")
-    print(f"$ certidyn fit {copy or file_name}", *(f"--{role} {columns}" for role, columns in options.items()))
+    print(
+        f"$ certidyn {example.command} {copy or file_name}",
+        *(f"--{role} {columns}" for role, columns in options.items()),
+    )
     if no_fit:
         return
     with tempfile.TemporaryDirectory() as folder:
         (log := Path(folder) / file_name).write_text(text, encoding="utf-8")
-        print(f"\n{fit(read(log, **options))}")
+        print(f"\n{survey(log, **options) if example.command == 'survey' else fit(read(log, **options))}")

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, TypeAlias
 
 from certidyn.cli.options.groups import panel
@@ -127,14 +127,28 @@ class LogOptions:
     def arguments(self) -> list[str]:
         """The options that differ from their defaults, as words of a command."""
         words = []
-        for field in fields(self):
-            value, flag = getattr(self, field.name), "--" + field.name.replace("_", "-")
+        for one in fields(self):
+            value, flag = getattr(self, one.name), "--" + one.name.replace("_", "-")
             if value is True:
                 words.append(flag)
-            elif value != field.default:
+            elif value != one.default:
                 for item in value if isinstance(value, list) else [value]:
                     words += [flag, str(item)]
         return words
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions(LogOptions):
+    """Those options without the roles of columns, for a command that finds the roles itself."""
+
+    states: Texts = field(default=None, init=False)
+    outputs: Texts = field(default=None, init=False)
+    inputs: Texts = field(default=None, init=False)
+    disturbances: Texts = field(default=None, init=False)
+    setpoints: Texts = field(default=None, init=False)
+    mode: str | None = field(default=None, init=False)
+    unwrap: Texts = field(default=None, init=False)
+    like: str | None = field(default=None, init=False)
 
 
 def no_columns_text(paths: Paths, options: LogOptions, *, command: Sequence[str] = ("fit",)) -> str:

@@ -1,11 +1,12 @@
 """Stiction in a loop that nothing excites, where no fit has found the plant under which to try faults.
 
 Whatever the plant, a linear loop's next reading is foretold best by a linear function of the log's past. The positions
-of a sticking valve are no such function, so they add to a long regression only if the valve does stick.
+of a sticking valve are no such function, so they add to a long regression if the valve does stick. They also do under a
+load that cycles sharply, as one from another sticking valve does, but then functions of the readings add as much.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
 
@@ -21,19 +22,35 @@ from certidyn.systems.output_error import held_to_end
 EDGES = np.array([0, 1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 140])  # rows back; the past is summed between them
 BANDS = np.geomspace(0.2, 2.5, 50)  # of the command's standard deviation; many, since the evidence has narrow peaks
 SLIPS = 0.15, 0.35, 0.55, 0.7, 0.85, 1.0  # the jump as a share of the band
+COARSER = 3  # times, by which a rival's grid may be, since its evidence has no such peaks
+MARGIN = 1.4  # over the rivals, for a band too narrow to have made the command's swings, whose cause they then share
 DECISIVE = 24.0  # in deviance; the search gains about 15 by chance
 
 
 def routine_stiction(runs: Sequence[Trajectory]) -> Actuator | None:
-    """The stiction whose positions add most to the prediction of a single loop's readings, if that is decisive."""
+    """The stiction that adds most to the prediction of a single loop's readings, if it is decisive and has no equal."""
     parts = [part for run in runs for part in filled(run) if len(part) > 2 * EDGES[-1]]
-    commands = [held_to_end(part.drive)[:, 0] for part in parts]
-    if not parts or not (spread := np.median([own.std() for own in commands])):
+    commands, readings = [held_to_end(part.drive)[:, 0] for part in parts], [part.measured[:, 0] for part in parts]
+    if not parts or not _spread(commands) or not _spread(readings):
         return None
-    regression = _Regression.of(commands, [part.measured[:, 0] for part in parts])
-    grid = (Actuator("stiction", 0, (band, band * slip)) for band in spread * BANDS for slip in SLIPS)
-    best = max(grid, key=regression.gain)
-    return best if regression.evidence(best) > DECISIVE else None
+    regression = _Regression.of(commands, readings)
+    valve, evidence = regression.likeliest(1)
+    margin = MARGIN if valve.size < _spread(commands) else 1
+    return valve if evidence > DECISIVE and evidence > margin * _rivals(regression, readings) else None
+
+
+def _rivals(regression: "_Regression", readings: Sequence[Array]) -> float:
+    """The most evidence for a nonlinear function of the readings alone: a curve, or the same sticking either way."""
+    scaled = [(own - own.mean()) / _spread(readings) for own in readings]
+    curves = np.vstack([_past([own**2 for own in scaled]), _past([np.tanh(2 * own) for own in scaled])])
+    moments, covariance = regression.scores(curves)
+    curved = moments @ np.linalg.lstsq(covariance, moments, rcond=1e-10)[0] - len(curves)
+    decoys = (replace(regression, commands=readings, direction=direction) for direction in (-1, 1))
+    return max(float(curved), *(decoy.likeliest(COARSER)[1] for decoy in decoys))
+
+
+def _spread(signals: Sequence[Array]) -> float:
+    return float(np.median([own.std() for own in signals]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,17 +78,22 @@ class _Regression:
         answer = sum(np.diff(move) @ np.diff(change) for move, change in zip(moves, changes, strict=True))
         return cls(commands, basis, target - basis @ (target @ basis), -np.sign(answer))
 
-    def gain(self, actuator: Actuator) -> float:
-        """The squared errors that it explains, in the shape that suits it best."""
+    def likeliest(self, stride: int) -> tuple[Actuator, float]:
+        """The best stiction at every so many points of the grid, and its evidence in deviance."""
+        bands, slips = _spread(self.commands) * BANDS[::stride], SLIPS[::stride]
+        best = max((Actuator("stiction", 0, (band, band * slip)) for band in bands for slip in slips), key=self._gain)
+        return best, self._best(*self.scores(self._slack(best)))
+
+    def scores(self, terms: Array) -> tuple[Array, Array]:
+        """The moments of some further terms with the errors, and White's covariance, which one upset cannot fool."""
+        products = (terms - terms @ self.basis @ self.basis.T) * self.errors
+        return products.sum(axis=1), products @ products.T
+
+    def _gain(self, actuator: Actuator) -> float:
+        """The squared errors that it explains."""
         past = self._slack(actuator)
         overlaps = past @ self.basis
         return self._best(past @ self.errors, past @ past.T - overlaps @ overlaps.T)
-
-    def evidence(self, actuator: Actuator) -> float:
-        """That gain in deviance, by White's variance, so that one upset of the load cannot pass for a fault."""
-        past = self._slack(actuator)
-        scores = (past - past @ self.basis @ self.basis.T) * self.errors
-        return self._best(scores.sum(axis=1), scores @ scores.T)
 
     def _best(self, moments: Array, covariance: Array) -> float:
         """The largest squared moment over its variance, among the shapes that move the plant the right way."""

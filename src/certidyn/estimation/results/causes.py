@@ -61,8 +61,8 @@ def symptom_note(symptom: Symptom) -> Note:
         ),
         "stiction": f"Stiction: {name} sticks until its command is {size:.3g} away, and then jumps. {BEHIND}",
         "routine stiction": (
-            f"Stiction: the readings are foretold decisively better if {name} sticks until its command is about "
-            f"{size:.2g} away. Routine operation cannot tell that from backlash. Check the valve."
+            f"Stiction: the readings are foretold decisively better if {name} sticks within a band of {size:.2g}. "
+            "Routine operation shows the band only roughly, and cannot tell it from backlash. Check the valve."
         ),
         "backlash": f"Backlash: {name} trails its command by {size:.3g}, so a reversal loses twice that. {BEHIND}",
         "dead zone": f"Dead zone: {name} has no effect within {size:.3g} of its centre. {BEHIND}",

@@ -24,6 +24,7 @@ BLOCKS, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 5, 250
 BEFORE, AFTER = 2, 6  # blocks of a stretch before a move, and after the readings have settled
 LEVEL = 5  # blocks whose median is a level, which a passing upset does not move
 STANDS_OUT = 8  # times the median shift of the level; Gaussian shifts do that once in ten million
+CLEAR = 2  # times the usual move of the readings; a move that is only inferred needs twice that
 LEAST_SHARE = 0.01  # of the best stretch's information
 
 
@@ -104,13 +105,16 @@ def _around_moves(run: Trajectory, block: int) -> Iterator[tuple[int, int]]:
     holds = Holds.of(inputs)
     is_running = ~holds.parked & _is_bridged(inputs)
     is_moved = _changes(inputs, holds.held & is_running, holds.held & is_running) != 0
-    shifting = _shifting(np.where(is_running & ~holds.held, readings, np.nan), block)
+    controlled = np.ma.masked_invalid(_blocks(np.where(is_running & ~holds.held, readings, np.nan), block, np.nan))
+    shifts = _shifts(controlled.mean(axis=1).filled(np.nan))
+    shifting = shifts > STANDS_OUT * _usual(shifts)
     if run.setpoints is None:
-        is_moved |= np.repeat(shifting, block)[: len(run)]
+        scatter = _usual(np.abs(readings[LEVEL * block :] - readings[: -LEVEL * block]))
+        is_moved |= np.repeat(shifting & (shifts > 2 * CLEAR * scatter), block)[: len(run)]
     else:
         changes = _changes(latest(setpoints_of(run)[:, None])[:, 0], is_running, is_running & ~holds.held)
-        moves = np.abs(np.diff(readings[np.isfinite(readings)]))
-        is_clear = np.abs(_blocks(changes, block, 0)).sum(axis=1) > 2 * (np.median(moves) if len(moves) else 0)
+        noise = _usual(np.abs(np.diff(readings[np.isfinite(readings)])))
+        is_clear = np.abs(_blocks(changes, block, 0)).sum(axis=1) > CLEAR * noise
         is_moved |= (changes != 0) & np.repeat(is_clear, block)[: len(run)]
     is_lively = _blocks(is_moved, block, False).any(axis=1) | shifting
     is_near = np.convolve(is_lively, np.ones(BEFORE + 1 + AFTER))[BEFORE : BEFORE + len(is_lively)] > 0
@@ -129,13 +133,16 @@ def _changes(signal: Array, before: Array, after: Array) -> Array:
     return np.append(0, np.nan_to_num(np.diff(signal)) * (before[:-1] & after[1:]))
 
 
-def _shifting(readings: Array, block: int) -> Array:
-    """The blocks across which the level of the readings shifts far more than it usually does."""
-    means = np.ma.masked_invalid(_blocks(readings, block, np.nan)).mean(axis=1).filled(np.nan)
+def _shifts(means: Array) -> Array:
+    """How far the level after each block is from that before it."""
     levels = np.median(sliding_window_view(np.pad(means, LEVEL, mode="edge"), LEVEL), axis=1)
-    shifts = np.abs(levels[LEVEL + 1 :] - levels[: -LEVEL - 1])
-    known = shifts[np.isfinite(shifts)]
-    return np.asarray(shifts > STANDS_OUT * (np.median(known) if len(known) else np.inf))
+    return np.asarray(np.abs(levels[LEVEL + 1 :] - levels[: -LEVEL - 1]))
+
+
+def _usual(sizes: Array) -> float:
+    """Their median if they are Gaussian, from the lower quartile, which even many moves leave as it is."""
+    known = sizes[np.isfinite(sizes)]
+    return 2.1 * float(np.quantile(known, 0.25)) if len(known) else np.inf
 
 
 def _blocks(signal: Array, block: int, filling: float) -> Array:

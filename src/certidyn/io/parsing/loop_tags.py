@@ -15,7 +15,8 @@ ROLES = {ending: role for role, endings in ENDINGS.items() for ending in endings
 _ENDING = "|".join(ROLES)
 # A field may follow the ending, as in FIC200/PID1/OUT.CV, and then a unit.
 _TAG = re.compile(
-    rf"(?P<loop>.*?)(?:^|[\W_]+|(?<=\d))(?P<ending>{_ENDING})(?:\.(?:cv|f_cv|value))?\s*(?:\(.*\)|\[.*\])?",
+    rf"(?P<loop>.*?)(?:^|[-\s._:/\\|!$]+|(?<=[\d\W]))(?P<ending>{_ENDING})"
+    r"(?:\.(?:cv|f_cv|value))?\s*(?:\(.*\)|\[.*\])?",
     re.IGNORECASE | re.DOTALL,
 )
 
