@@ -23,6 +23,7 @@ SCRIPTS = [
     "random_steps",
     "checking",
     "forecasts",
+    "observers",
     "verdicts",
     "switching",
     "nonlinear",
