@@ -135,21 +135,23 @@ def write_fleet(path, count):
 
 def measured(*arguments):
     """The seconds on the clock and of processor time, and the peak memory, of a command with all its workers."""
-    start, peak, seconds = time.perf_counter(), 0, {}
+    start, peak, seconds = time.perf_counter(), np.zeros(2), {}
     with tempfile.TemporaryFile() as output:
         command = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output)
         while command.poll() is None:
             try:
                 family = [own := psutil.Process(command.pid), *own.children(recursive=True)]
-                peak = max(peak, sum(one.memory_info().rss for one in family))
+                sizes = [one.memory_full_info() for one in family]
+                peak = np.maximum(peak, np.sum([(one.pss, one.rss) for one in sizes], axis=0))
                 seconds |= {one.pid: sum(one.cpu_times()[:2]) for one in family}
             except psutil.Error:  # one has just ended
                 pass
-            time.sleep(0.2)
+            time.sleep(0.5)
         output.seek(0)
         loops = json.load(output)["loops"]
     models = sum(loop["has_model"] for loop in loops)
-    return len(loops), models, f"{time.perf_counter() - start:.0f}", f"{sum(seconds.values()):.0f}", f"{peak / 1e6:.0f}"
+    figures = time.perf_counter() - start, sum(seconds.values()), *peak / 1e6
+    return len(loops), models, *(f"{figure:.0f}" for figure in figures)
 
 
 def speed():
@@ -163,7 +165,15 @@ def speed():
         for count in map(int, os.environ.get("LOOPS", "50 500").split()):
             yield ["simulated on demand", *measured(__file__, "fleet", count)]
 
-    header = ["source", "loops", "with a model", "seconds", "processor seconds", "peak memory, MB"]
+    header = [
+        "source",
+        "loops",
+        "with a model",
+        "seconds",
+        "processor seconds",
+        "memory, MB",
+        "sum of resident sizes, MB",
+    ]
     print_table("Months on two cores", header, rows())
 
 

@@ -37,6 +37,7 @@ LINGERING, FEWEST_LINGERING_ROWS = 2.0, 5  # the errors' memory over ti, which i
 TEST_SIZE, TEST_HOLD = 8, 10  # standard deviations of the routine error, and its memories
 LEAST_TERM = 0.5  # rows of derivative time that the log can tell from none
 PARTS, DETAIL_ROWS, DETAIL_CYCLES = 300, 600, 6
+MAY_STICK = Note("stiction", "Stiction looks the same under feedback, where its many jumps cannot be timed.")
 
 
 def examine(name: str, data: Trajectory | Iterable[Trajectory]) -> Loop:
@@ -182,15 +183,16 @@ class _Examination:
         return SetpointTest(float(f"{size:.2g}"), float(f"{hold:.2g}"))
 
     def findings(self) -> Iterator[Note]:
-        """A faulty valve or a cycle prolongs the errors too, so beside one only a model can blame the settings."""
+        """A faulty valve or a cycle prolongs the errors too, so beside one only a good model blames the settings."""
         faults = self._valve_faults()
         yield from faults
         if cycle := self.cycle:
             text = f"a cycle with a period of {self._timed(cycle.period * self.dt)} makes {cycle.share:.0%}"
             yield Note("oscillation", f"Oscillation: {text} of the error's variance.")
-        if self.tuned and self.tuned.present:
+        is_clear = not (faults or cycle)
+        if self.model and self.tuned and self.tuned.present and (is_clear or self.model.verdict.level == "good"):
             yield from self._tuning(self.tuned.present.peak.low)
-        if self.load_ratio is None and not (faults or cycle):
+        if self.load_ratio is None and is_clear:
             yield from self._lingering()
         for code, rows in (("at limit", self.operation.at_limit), ("manual", self.operation.manual)):
             if (share := self.operation.share(rows)) > NOTABLE:
@@ -224,6 +226,8 @@ class _Examination:
     def _valve_faults(self) -> tuple[Note, ...]:
         """Those that the fit names. A few moves may be too few to show stiction, which the routine rows then do."""
         faults = with_code(self.result.verdict.findings, *VALVE_FAULTS) if self.result else ()
+        if self.result and self.result.assessment.fed_back and with_code(faults, "backlash"):
+            return (*faults, MAY_STICK)
         is_tried = self.result is not None and with_code(self.result.certificate.reasons, "fixed set point")
         if faults or is_tried or not self.sample:
             return faults

@@ -69,7 +69,7 @@ class Loop:
     sketch: Sketch | None = None
 
     def __repr__(self) -> str:
-        return f"Loop({self.name!r}: {', '.join(self.concerns) or 'no concern'})"
+        return f"Loop({self.name!r}: {self.headline or 'no concern'})"
 
     @property
     def concerns(self) -> list[str]:
@@ -78,8 +78,13 @@ class Loop:
 
     @property
     def valve(self) -> str | None:
-        """The fault that was found in the valve, if any."""
-        return next((code for code in self.concerns if code in VALVE_FAULTS), None)
+        """The fault that was found in the valve, if any, or "stiction or backlash" where it may be either."""
+        return " or ".join(code for code in self.concerns if code in VALVE_FAULTS) or None
+
+    @property
+    def headline(self) -> str:
+        """The concerns in a few words."""
+        return ", ".join(filter(None, [self.valve, *(code for code in self.concerns if code not in VALVE_FAULTS)]))
 
     @property
     def has_model(self) -> bool:

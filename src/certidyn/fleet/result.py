@@ -111,15 +111,15 @@ def loop_section(loop: Loop) -> Section:
     if loop.gain:
         reach = span(float(loop.gain.low), float(loop.gain.high))
         facts.append(f"The model is {loop.verdict}, and its gain (or an integrator's slope) is {reach}.")
-    if loop.tuned:
+    if loop.tuned and loop.improvement != 0:
         times = (f", {name} = {number(time, 3)}" for name in ("ti", "td") if (time := getattr(loop.tuned, name)))
         facts.append(f"pid gives kp = {number(loop.tuned.kp, 3)}{''.join(times)} {loop.time_unit}".rstrip() + ".")
     notes = [*loop.findings, *facts, *loop.notes]
-    return Section("loop", loop.name, [Bullets(notes)], ", ".join(loop.concerns) or "no concern")
+    return Section("loop", loop.name, [Bullets(notes)], loop.headline or "no concern")
 
 
 def _cells(loop: Loop, unit: str) -> list[str]:
-    concerns, settings = ", ".join(loop.concerns) or "-", loop.settings
+    concerns, settings = loop.headline or "-", loop.settings
     if loop.sketch is None:
         return [loop.name, concerns, *[UNKNOWN] * (len(HEADER) - 2)]
 
@@ -146,7 +146,7 @@ def _cells(loop: Loop, unit: str) -> list[str]:
 def _record(loop: Loop, group: int | None) -> dict[str, Any]:
     record = {
         "name": loop.name,
-        "concerns": ", ".join(loop.concerns),
+        "concerns": loop.headline,
         "time_unit": loop.time_unit,
         **{name: getattr(loop, name) for name in ("manual", "at_limit", "period")},
         "group": group,

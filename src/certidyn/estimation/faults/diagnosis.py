@@ -32,7 +32,8 @@ def symptoms_in(system: System, runs: Sequence[Trajectory], known: Sequence[Symp
         return tuple(faults)
     if not isinstance(system, LinearSystem):
         return ()
-    if (run := _longest(runs)) is not None and (found := rails(system, run)):
+    is_held = runs[0].setpoints is not None or feedback_in(runs).controlled  # two set points would pass for rails
+    if not is_held and (run := _longest(runs)) is not None and (found := rails(system, run)):
         return tuple(found)
     if known is not None:
         return tuple(known)
