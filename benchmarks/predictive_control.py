@@ -20,7 +20,8 @@ from process_plants import closed_run, noisy_test, random_plant, wood_berry
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 LIMIT, RATE, NOISE = 0.2, 0.03, 0.05
-CASES = {"Wood and Berry": 10, (1, 1): 6, (2, 2): 6, (2, 3): 6, (3, 3): 6, (4, 4): 6}
+NOISIER = "the same, with four times the noise in the test"
+CASES = {"Wood and Berry": 10, NOISIER: 10, (1, 1): 6, (2, 2): 6, (2, 3): 6, (3, 3): 6, (4, 4): 6}
 PEER_HORIZON = 30
 
 
@@ -51,7 +52,8 @@ def trial(shape, seed):
     """The set point changes at once, and a load comes at step 200. At 400 the noise stops, to show any offset."""
     rng = np.random.default_rng([seed, *([] if isinstance(shape, str) else shape)])
     plant, goal = plant_and_goal(shape, rng)
-    fitted, steps = designed(cd.fit(noisy_test(plant, rng)), goal), np.arange(1200)
+    tested = plant.updated(sensor_cov=16 * plant.sensor_cov) if shape == NOISIER else plant
+    fitted, steps = designed(cd.fit(noisy_test(tested, rng)), goal), np.arange(1200)
     loads = np.outer(steps >= 200, rng.uniform(-0.04, 0.04, plant.input_size))
     noise = NOISE * rng.standard_normal((len(steps), plant.output_size)) * (steps < 400)[:, None]
     outputs, inputs = closed_run(fitted, plant, loads, noise)

@@ -1,6 +1,7 @@
 """The predictive controller, on true plants that it has not seen and against independent solutions."""
 
 import copy
+import itertools
 import sys
 from functools import cache
 
@@ -59,6 +60,19 @@ def test_a_fitted_plant_is_held_about_as_well_as_with_its_true_model(shape):
     assert np.abs(inputs).max() <= 0.2 and np.abs(np.diff(inputs, axis=0, prepend=0)).max() == pytest.approx(0.03)
     assert outputs[-1] == pytest.approx(goal, abs=1e-3)
     assert np.sum((outputs - goal) ** 2) < 1.15 * np.sum((best - goal) ** 2)
+
+
+def test_a_resonance_that_the_log_leaves_open_is_named_and_can_be_guarded_against():
+    """Steps that last 15 samples have no power at a cycle in 15 samples."""
+    lag, rate = lags_and_delays([[10]], [[20]], [[2]], 0.2), 2 * np.pi / 15
+    A = [[-0.05, 0, 0], [0, 0, 1], [0, -(rate**2), -0.02 * rate]]
+    ringing = sampled(A, [0.5, 0, 0.08 * rate**2], [1, 1, 0], delay=2)
+    fit, loads = cd.fit(noisy_test(lag, np.random.default_rng(0))), np.full((900, 1), 0.01)
+    quick, guarded = (cd.mpc(fit, 2, setpoint=0, guard=guard) for guard in (False, True))
+    assert "resonance" in codes(quick.reasons) and "resonance" not in codes(guarded.reasons)
+    assert (
+        np.ptp(closed_run(guarded, ringing, loads)[0][-50:]) < 1e-3 < np.ptp(closed_run(quick, ringing, loads)[0][-50:])
+    )
 
 
 AWKWARD = {
@@ -131,6 +145,22 @@ def test_a_bound_goes_before_a_set_point_and_holds_on_the_true_plant():
     assert np.abs(outputs[:, 1]).max() < 0.6 and outputs[-1, 1] == pytest.approx(0.5, abs=0.02)
     assert outputs[-1, 0] == pytest.approx(1.76, abs=0.03)  # the most that the gains allow with u0 = 0.2 and y1 = 0.5
     assert np.ptp(inputs[-50:], axis=0).max() < 1e-4
+
+
+def test_a_free_output_costs_the_others_no_speed():
+    free, both = (cd.mpc(wood_berry(), setpoint=[1, last], bounds=(-2, 2)) for last in (np.nan, 0))
+    assert free.speed == pytest.approx(both.speed, rel=0.2)
+
+
+def test_a_nonlinear_fit_is_linearised_and_holds_its_plant():
+    inputs = np.random.default_rng(0).uniform(1, 3, 40).repeat(10)
+    levels = list(itertools.accumulate(inputs, lambda level, flow: 0.8 * level + 0.2 * flow**2, initial=4.0))[:-1]
+    noise = 0.01 * np.random.default_rng(1).standard_normal(400)
+    fit = cd.fit(cd.Trajectory(outputs=levels + noise, inputs=inputs), cd.NARX(1, 1, degree=2))
+    controller, level = cd.mpc(fit, setpoint=6, limits=(1, 3), rate=0.1), 4.0
+    for _ in range(100):
+        level = 0.8 * level + 0.2 * controller.step(level).item() ** 2
+    assert "linearised" in codes(controller.reasons) and level == pytest.approx(6, abs=1e-4)
 
 
 def test_a_spare_input_takes_over_from_one_at_its_limit():

@@ -27,7 +27,7 @@ from certidyn.systems.linear_system import LinearSystem
 
 Course = ArrayLike | Mapping[str, ArrayLike]
 HEADLINES = {
-    "approximate": "approximate. It is stable on the plants that were checked, which is no guarantee.",
+    "approximate": "approximate. It is stable on the plants within the fit's bound, which is no guarantee.",
     "nominal": "nominal. It is designed for the system as given, with no allowance for error.",
     "none": "not certified. Read the reasons before you run it.",
 }

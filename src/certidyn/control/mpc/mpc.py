@@ -12,11 +12,11 @@ from certidyn.control.loop import EXPOSED
 from certidyn.control.mpc.controller import MPC, Course, as_course, tracked_by
 from certidyn.control.mpc.problem import MOST_GROWTH, Problem
 from certidyn.control.mpc.trial import try_constraints
-from certidyn.control.mpc.tuning import Tuning, tune, upper
+from certidyn.control.mpc.tuning import Demands, Tuning, tune, upper
 from certidyn.control.pid.single import as_peak
 from certidyn.control.running import as_limits
 from certidyn.control.subject import KEPT_DRAWS, Subject, fit_notes
-from certidyn.data.arrays import Array, as_floats
+from certidyn.data.arrays import Array, as_flag, as_floats
 from certidyn.data.errors import InputError, import_extra, unknown_name
 from certidyn.data.notes import Note
 from certidyn.estimation.results.result import Result
@@ -27,6 +27,7 @@ MOST_STATES = 1500  # with the inputs that a dead time holds
 MOST_KEPT_STATES = 40  # of a model, for drawn plants to be kept with its controller
 MOST_CHANNELS = 8  # of the outputs, and of the inputs that may be moved
 WIDEST_SPAN = 4  # times the range that an input covered in the log
+NOISE_SHARE = 0.05  # of its span: the deviation by which the sensors' noise may move an input
 NEAR_LIMIT = 0.9  # of the limit on the noise, from which it counts as reached
 Ranges = ArrayLike | Mapping[str, ArrayLike]
 
@@ -39,13 +40,15 @@ def mpc(
     limits: Ranges | None = None,
     rate: Ranges | None = None,
     bounds: Ranges | None = None,
+    guard: bool = False,
     dt: float | None = None,
 ) -> MPC:
     """A model predictive controller that leaves no offset, and needs no horizons or weights.
 
     It is the fastest whose peak sensitivity is at most `sensitivity` on the plants that the data allows, at the fit's
-    confidence level: 1.2 is gentle and 2 is aggressive. It also bears a light resonance that the log could not have
-    shown, and keeps the sensors' noise from moving an input by more than a twentieth of its span.
+    confidence level: 1.2 is gentle and 2 is aggressive. It keeps the sensors' noise from moving an input by more than
+    a twentieth of its span. It says if a light resonance that the log could not have shown would make it unstable, and
+    with `guard` it slows down until none would.
 
     `setpoint` has a value for each measured channel (NaN leaves one free), or a row of them for each step of a known
     course. `limits` is (low, high) and `rate` the largest move in one step, for all inputs or for each; these are never
@@ -66,7 +69,9 @@ def mpc(
     _check_reach(subject, spans, tracked)
     confidence = 0.95 if fit is None else fit.certificate.confidence
     problem = Problem(subject.system, spans, tracked, 1.0, float(max(spans / rate)))
-    if (tuning := tune(subject, problem, asked, confidence, limits_noise=has_spans)) is None:
+    pressed = np.union1d(tracked, np.flatnonzero(np.isfinite(bounds).any(axis=0)))
+    demands = Demands(asked, confidence, NOISE_SHARE if has_spans else math.inf, as_flag(guard, "guard"), pressed)
+    if (tuning := tune(subject, problem, demands)) is None:
         raise InputError(
             "No predictive controller stabilises this model. The inputs may not reach an unstable part of it, or the "
             "outputs that have a set point may not show that part. Give more outputs a set point, or try lqr."
@@ -89,7 +94,7 @@ def mpc(
         levels=subject.levels,
         plants=tuple(draws[:KEPT_DRAWS]) if subject.system.core.state_size <= MOST_KEPT_STATES else (),
     )
-    holds, notes = bool(np.isfinite(tuning.peaks).all()), _margin_notes(controller, tuning, asked)
+    holds, notes = math.isfinite(controller.peak_bound) or not draws, _margin_notes(controller, tuning, asked)
     if any(np.isfinite(one).any() for one in (limits, rate, bounds)):
         peaks = tuning.peaks[1:]
         hardest = [draws[index] for index in np.argsort(-peaks) if peaks[index] < math.inf]
@@ -191,7 +196,7 @@ def _margin_notes(controller: MPC, tuning: Tuning, asked: float) -> list[Note]:
         )
         notes.append(Note("sensitivity", text))
     if tuning.exposure > 1:
-        notes.append(Note("resonance", f"{EXPOSED} Test with quick moves to rule one out."))
+        notes.append(Note("resonance", f"{EXPOSED} If the plant can ring, design with guard=True or --guard."))
     if tuning.noise > 1:
         notes.append(Note("noise", "This plant needs a speed at which the sensors' noise moves the inputs widely."))
     elif tuning.noise > NEAR_LIMIT:
@@ -202,7 +207,7 @@ def _margin_notes(controller: MPC, tuning: Tuning, asked: float) -> list[Note]:
 def _setpoint_notes(subject: Subject, controller: MPC) -> list[Note]:
     notes, count = [], len(controller.tracked)
     if count > subject.moved:
-        text = f"There are {count} set points and the inputs can hold {subject.moved}, so they share the offset."
+        text = f"There are {count} set points and the inputs can hold {subject.moved}, so an offset may remain in each."
         notes.append(Note("offset", f"{text} Leave some outputs free, with bounds if they need any."))
     if controller.setpoint is None:
         return notes

@@ -24,8 +24,8 @@ class Problem:
 
     The one knob is `speed`, which is about the loop's bandwidth in radians per sample. Inputs count in their `spans`,
     and outputs in how far those move them at that frequency, so no weight depends on a unit. The filter expects loads
-    that drift by `speed` in a step. It is slower than the plan, and so sets the margin whichever constraints are
-    active, and its estimates are calm enough to plan on. `ramp` is how many steps an input needs to cross its span.
+    that drift by `speed` in a step. It is the slower of the two, so that its estimates are calm enough to plan on,
+    and a bound that acts cannot make the loop much faster. `ramp` is the steps that an input needs to cross its span.
 
     The estimate is the model's state one step ahead if the inputs are held, followed by those inputs.
     """

@@ -26,18 +26,17 @@ def try_constraints(controller: MPC, draws: Sequence[LinearSystem], *, has_spans
     It starts at rest at the data's operating point, and meets its set point and a load on every input at once. Without
     `has_spans`, nothing says how large a load may be, and there is none.
     """
-    problem = controller.problem
-    steps = math.ceil(min(max(problem.horizon, LOOP_TIMES / problem.speed, 2 * problem.ramp), MOST_HORIZON))
-    plants = [controller.system, *draws][: np.clip(STEPS // steps, 2, MOST_PLANTS)]
-    runs = [_outputs(controller, plant, LOAD * has_spans * controller.spans, steps) for plant in plants]
-    failures = sum(len(run) < steps or not _has_settled(run / problem.output_units) for run in runs)
-    trial = "With its constraints, on the way to the set point" + (
-        f" against a load of {LOAD:.0%}" if has_spans else ""
-    )
+    problem, load = controller.problem, LOAD * controller.spans if has_spans else 0 * controller.spans
+    steps = math.ceil(min(max(problem.horizon, LOOP_TIMES / problem.speed), MOST_HORIZON))
+    plants, runs = [controller.system, *draws][: np.clip(STEPS // steps, 2, MOST_PLANTS)], []
+    trial = "With its constraints, on the way to the set point"
+    trial += f" against a load of {LOAD:.0%}" if has_spans else ""
+    for plant in plants:
+        if (run := _settling(controller, plant, load, steps)) is None:
+            text = f"{trial}, it did not settle on {'a drawn plant' if runs else 'the model'}."
+            return False, Note("constraints", f"{text} Widen the constraints, or lower the sensitivity.")
+        runs.append(run)
     where = "the model" + (f" and {len(plants) - 1} of the hardest drawn plants" if len(plants) > 1 else "")
-    if failures:
-        text = f"{trial}, it did not settle in {failures} of its trials on {where}."
-        return False, Note("constraints", f"{text} Widen the limits, the rate or the bounds, or lower the sensitivity.")
     text, (low, high) = f"{trial}, it settles on {where}.", controller.bounds
     ends = np.array([run[-1] for run in runs])
     excesses = np.maximum(low - ends, ends - high).max(axis=0)
@@ -47,26 +46,38 @@ def try_constraints(controller: MPC, draws: Sequence[LinearSystem], *, has_spans
     return True, Note("constraints", text)
 
 
-def _outputs(controller: MPC, plant: LinearSystem, load: Array, steps: int) -> Array:
-    """The measurements without noise, cut short if the loop runs away or finds no plan."""
-    fresh, outputs, moved = copy.copy(controller), plant.output_size, len(load)
-    fresh.course = None
+def _settling(controller: MPC, plant: LinearSystem, load: Array, steps: int) -> Array | None:
+    """The measurements without noise, in rounds of so many steps until they have settled. None if they never do."""
+    fresh, level, units = copy.copy(controller), _start(controller), controller.problem.output_units
+    if fresh.course is not None:
+        fresh.setpoint, fresh.course = fresh.course[-1], None
     fresh.reset()
-    level = np.zeros(outputs) if controller.levels is None else controller.levels[:outputs]
-    if controller.levels is None and controller.setpoint is not None and not plant.is_stable:
-        level = np.nan_to_num(controller.setpoint)
     idle = (fresh.law.idle @ fresh.first_signals(level)).clip(*controller.limits)
-    A, B, C, D, taps = *(getattr(plant.core.plant, letter) for letter in "ABCD"), plant.taps
-    depth, far = int(taps.depths.max()) + 1, RUNAWAY * controller.problem.output_units
-    state, inputs, measured = np.zeros(len(A)), np.zeros((depth + steps, plant.input_size)), []
+    core, sources, lags = plant.core.plant, plant.taps.sources, plant.taps.lags
+    inputs = np.zeros((MOST_HORIZON + lags.max(initial=0) + 1, plant.input_size))  # its last rows are the past
+    state, changes = np.zeros(core.state_size), []
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        for t in range(depth, depth + steps):
-            measured.append(level + C @ state + D @ inputs[t - np.maximum(taps.lags, 1), taps.sources])
-            if fresh.status or (np.abs(measured[-1] - level) > far).any():
+        for t in range(MOST_HORIZON):
+            changes.append(core.C @ state + core.D @ inputs[t - np.maximum(lags, 1), sources])
+            inputs[t, : len(load)] = fresh.step(level + changes[-1]) - idle + load
+            state = core.A @ state + core.B @ inputs[t - lags, sources]
+            if fresh.status or (np.abs(changes[-1]) > RUNAWAY * units).any():
                 break
-            inputs[t, :moved] = fresh.step(measured[-1]) - idle + load
-            state = A @ state + B @ inputs[t - taps.lags, taps.sources]
-    return np.array(measured)
+            if not len(changes) % steps and _has_settled(np.array(changes) / units):
+                return level + np.array(changes)
+    return None
+
+
+def _start(controller: MPC) -> Array:
+    """The outputs in the data. With none, a stable plant rests on its least inputs, another at its set point."""
+    system, setpoint = controller.system, controller.setpoint
+    if controller.levels is not None:
+        return controller.levels[: system.output_size]
+    if not system.is_stable:
+        return np.zeros(system.output_size) if setpoint is None else np.nan_to_num(setpoint)
+    inputs = controller.input_levels
+    inputs[: len(controller.spans)] = np.clip(0, *controller.limits)
+    return np.asarray(system.observe(system.state_at_rest(inputs)[None], inputs[None])[0])
 
 
 def _has_settled(outputs: Array) -> bool:

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from certidyn.control import spectrum
 from certidyn.control.filtering import DRIFT_LEAK
-from certidyn.control.loop import ClosedLoop, Feedback, Plants, outside
+from certidyn.control.loop import CLEAR, ClosedLoop, Feedback, Plants, outside
 from certidyn.control.mpc.problem import Problem
 from certidyn.control.subject import Subject
 from certidyn.data.arrays import Array
@@ -21,10 +21,8 @@ from certidyn.systems.resolvent import resolvent
 STEP = 2**-0.5
 SPEEDS = STEP ** np.arange(23)  # radians per sample, down to what the longest horizon allows
 CAUTIONS = STEP ** np.arange(9)  # factors on the model's speed that the doubt about the plant may cost
-RARE_CAUTIONS = 3  # how many further ones it is worth to hold the few plants outside the confidence level
 STANDSTILL = 20 * DRIFT_LEAK  # a pole this close to 1 neither grows nor decays
 POINTS_PER_DELAY, MOST_POINTS = 16, 500  # even frequencies; a longer dead time makes a loop that the others follow
-NOISE_SHARE = 0.05  # of its span: the deviation by which the sensors' noise may move an input
 NEARLY = 1.05  # a factor on the least excess over the demands, for which a faster loop is preferred
 
 
@@ -78,15 +76,29 @@ class _AtOutputs(ClosedLoop):
 def peaks_of(problem: Problem, loop: ClosedLoop) -> Array:
     """Each plant's peak sensitivity in its worst direction; infinite if the loop is unstable.
 
-    It is taken at the inputs, unless there are more of them than outputs: the spare directions have no loop.
+    It is taken at the inputs. Spare inputs have no loop of their own, so with those it is taken at the set points.
     """
-    units = problem.spans
-    if len(problem.output_units) < len(units):
-        loop, units = _AtOutputs(loop.plants, loop.feedback), problem.output_units
+    units, own = problem.spans, np.arange(problem.moved)
+    if len(problem.tracked) < problem.moved:
+        loop, units, own = _AtOutputs(loop.plants, loop.feedback), problem.output_units, problem.tracked
     peaks, scaled = np.full(len(loop.is_stable), np.inf), loop.difference[loop.is_stable] * units / units[:, None]
-    distances = np.abs(scaled[..., 0, 0]) if len(units) == 1 else np.linalg.norm(scaled, -2, axis=(-2, -1))
-    peaks[loop.is_stable] = 1 / distances.min(axis=-1)
+    sensitivity = (1 / scaled if len(units) == 1 else np.linalg.inv(scaled))[..., own[:, None], own]
+    sizes = np.abs(sensitivity[..., 0, 0]) if len(own) == 1 else np.linalg.norm(sensitivity, 2, axis=(-2, -1))
+    peaks[loop.is_stable] = sizes.max(axis=-1)
     return peaks
+
+
+class Demands(NamedTuple):
+    """The `peak` sensitivity on the plants within the `confidence`, and the share of its span by which `noise` may
+    move an input. The loop bears a resonance that the log hints at, and with `guard` any that it does not rule out.
+    The model keeps that peak also while all outputs that are `pressed` against a set point or a bound are held there.
+    """
+
+    peak: float
+    confidence: float
+    noise: float
+    guard: bool
+    pressed: Array
 
 
 class Tuning(NamedTuple):
@@ -98,37 +110,44 @@ class Tuning(NamedTuple):
     noise: float
 
 
-def tune(subject: Subject, problem: Problem, asked: float, confidence: float, *, limits_noise: bool) -> Tuning | None:
-    """The greatest speed whose peak sensitivity is at most that `asked` on the plants within the `confidence`, which
-    bears an unseen resonance and does not pass on too much noise. Where there is none, it is the nearest to that.
-    """
+def tune(subject: Subject, problem: Problem, demands: Demands) -> Tuning | None:
+    """The greatest speed that meets the demands, or else the one that comes nearest. None if no loop is stable."""
     plants = plants_of(subject.system, subject.draws, subject.moved, subject.remainder)
-    search = _Search(problem, plants.around([subject.system]), plants, limits_noise)
-    on_model, on_draws = cache(search.on_model), cache(search.on_draws)
+    alone = guarded = plants.around([subject.system])
+    if not demands.guard and (left := subject.remainder) is not None:
+        shown = replace(left, found=np.maximum(left.found - CLEAR * left.error, 0), error=0 * left.error)
+        guarded = replace(alone, remainder=shown)
 
-    def excess(speed: float) -> float:
-        own = on_model(speed)
-        return max(own.peaks[0] / asked, own.exposure, own.noise)
+    @cache
+    def on_model(speed: float) -> float:
+        """The largest of the model's figures over their limits."""
+        cases = (
+            [problem.tracked] if len(demands.pressed) == len(problem.tracked) else [problem.tracked, demands.pressed]
+        )
+        found = [_figures(replace(problem, speed=speed, tracked=case), guarded, demands) for case in cases]
+        return max(max(own.peaks[0] / demands.peak, own.exposure, own.noise) for own in found)
 
-    if (speed := _fastest(SPEEDS, excess)) is None:
+    @cache
+    def drawn_peaks(speed: float) -> Array:
+        own = replace(problem, speed=speed)
+        return peaks_of(own, closed_loop(own, plants))[1:] if subject.draws else np.empty(0)
+
+    def on_draws(counted: Array | slice, speed: float) -> float:
+        if math.isinf(on_model(speed)):
+            return math.inf
+        return max(on_model(speed), upper(drawn_peaks(speed)[counted], demands.confidence) / demands.peak)
+
+    if (speed := _fastest(SPEEDS, on_model)) is None:
         return None
-    if not subject.draws:
-        return on_model(speed)
-
-    def excess_on(speed: float, counted: Array) -> float:
-        peak = upper(on_draws(speed)[counted], confidence) if math.isfinite(excess(speed)) else math.inf
-        return max(excess(speed), peak / asked)
-
-    speeds = speed * CAUTIONS[speed * CAUTIONS >= SPEEDS[-1]]
-    safe = _fastest(speeds, lambda one: excess_on(one, np.arange(len(subject.draws))))
-    if safe is None:  # slowness is no help against a gain of the wrong sign, so such plants are given up
-        counted = np.flatnonzero(np.isfinite(on_draws(speeds[-1])))
-        safe = _fastest(speeds, lambda one: excess_on(one, counted)) or speed
-    slower = (safe * CAUTIONS[: RARE_CAUTIONS + 1]).tolist()
-    safe = next(
-        (one for one in slower if excess(one) <= max(excess(safe), 1) and np.isfinite(on_draws(one)).all()), safe
-    )
-    return on_model(safe)._replace(peaks=np.append(on_model(safe).peaks, on_draws(safe)))
+    if subject.draws:
+        speeds = speed * CAUTIONS[speed * CAUTIONS >= SPEEDS[-1]]
+        safe = _fastest(speeds, partial(on_draws, slice(None)))
+        if safe is None:  # slowness is no help against a gain of the wrong sign, so such plants are given up
+            slowest = min(one for one in speeds.tolist() if math.isfinite(on_model(one)))
+            safe = _fastest(speeds, partial(on_draws, np.isfinite(drawn_peaks(slowest))))
+        speed = safe or speed
+    tuning = _figures(replace(problem, speed=speed), alone, demands)
+    return tuning._replace(peaks=np.append(tuning.peaks, drawn_peaks(speed)))
 
 
 def upper(peaks: Array, confidence: float) -> float:
@@ -136,28 +155,18 @@ def upper(peaks: Array, confidence: float) -> float:
     return float(np.sort(peaks)[-1 - outside(len(peaks), confidence)]) if len(peaks) else math.inf
 
 
-@dataclass(frozen=True, eq=False)
-class _Search:
-    problem: Problem
-    alone: Plants
-    plants: Plants
-    limits_noise: bool
-
-    def on_model(self, speed: float) -> Tuning:
-        problem = replace(self.problem, speed=speed)
-        try:
-            loop = closed_loop(problem, self.alone)
-        except ValueError:  # no filter is stable
-            return Tuning(speed, np.array([np.inf]), 0.0, 0.0)
-        core, spans = self.problem.system.core, self.problem.spans
-        noise = core.noise_cov if core.K is not None or core.are_states else core.sensor_cov
-        variances = np.zeros(len(core.C)) if noise is None or not self.limits_noise else noise.diagonal()
-        jitter = np.sqrt(spectrum.mean_over(self.alone.frequencies, (np.abs(loop.to_inputs[0]) ** 2 @ variances).T))
-        return Tuning(speed, peaks_of(problem, loop), float(loop.exposure[0]), float(max(jitter / spans)) / NOISE_SHARE)
-
-    def on_draws(self, speed: float) -> Array:
-        problem = replace(self.problem, speed=speed)
-        return peaks_of(problem, closed_loop(problem, self.plants))[1:]
+def _figures(problem: Problem, plants: Plants, demands: Demands) -> Tuning:
+    """Those of the model's loop. The noise is taken as white, with the variance of the one-step errors."""
+    try:
+        loop = closed_loop(problem, plants)
+    except ValueError:  # no filter is stable
+        return Tuning(problem.speed, np.array([np.inf]), 0.0, 0.0)
+    core = problem.system.core
+    noise = core.noise_cov if core.K is not None or core.are_states else core.sensor_cov
+    variances = np.zeros(len(core.C)) if noise is None else noise.diagonal()
+    jitter = np.sqrt(spectrum.mean_over(plants.frequencies, (np.abs(loop.to_inputs[0]) ** 2 @ variances).T))
+    share = float(max(jitter / problem.spans))
+    return Tuning(problem.speed, peaks_of(problem, loop), float(loop.exposure[0]), share / demands.noise)
 
 
 def _fastest(speeds: Array, excess: Callable[[float], float]) -> float | None:
