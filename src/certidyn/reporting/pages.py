@@ -29,7 +29,7 @@ GRADE_TONES = {"proven": "good", "approximate": "caution", "nominal": "caution",
 def page(item: object, data: Data) -> Page:
     raise InputError(
         f"Got {type(item).__name__} to report on. Give the result of fit, check, survey, plan, design_input, explore, "
-        "pid or lqr, or a Monitor."
+        "pid, lqr or mpc, or a Monitor."
     )
 
 

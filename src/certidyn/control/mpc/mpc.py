@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -155,7 +156,7 @@ def _spans(subject: Subject, limits: Array) -> Array:
     return np.exp(-np.linalg.lstsq(terms, np.log(sizes[outputs, inputs]))[0][: subject.moved])
 
 
-def _by_name(values: Ranges, names: tuple[str, ...], default: ArrayLike) -> ArrayLike:
+def _by_name(values: Ranges, names: tuple[str, ...], default: ArrayLike) -> Any:
     if not isinstance(values, Mapping):
         return values
     for name in values:

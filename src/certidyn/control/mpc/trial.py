@@ -28,7 +28,8 @@ def try_constraints(controller: MPC, draws: Sequence[LinearSystem], *, has_spans
     """
     problem, load = controller.problem, LOAD * controller.spans if has_spans else 0 * controller.spans
     steps = math.ceil(min(max(problem.horizon, LOOP_TIMES / problem.speed), MOST_HORIZON))
-    plants, runs = [controller.system, *draws][: np.clip(STEPS // steps, 2, MOST_PLANTS)], []
+    plants = [controller.system, *draws][: np.clip(STEPS // steps, 2, MOST_PLANTS)]
+    runs: list[Array] = []
     trial = "With its constraints, on the way to the set point"
     trial += f" against a load of {LOAD:.0%}" if has_spans else ""
     for plant in plants:

@@ -114,7 +114,7 @@ def closed_loop(
 
     A regulator without a set point is set against a stable model that is left alone under the same noise.
     """
-    canvas.expect(controller, Running, "the result of pid or lqr")  # type: ignore[type-abstract]
+    canvas.expect(controller, Running, "the result of pid, lqr or mpc")  # type: ignore[type-abstract]
     channels, system = controller.channels, controller.system
     if steps is None:
         steps = max(settling_steps(system), 100) if isinstance(system, LinearSystem) else 100

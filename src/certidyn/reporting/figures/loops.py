@@ -60,7 +60,7 @@ def nyquist(controller: Running, *, inputs: Names = None) -> Figure:
 
 
 def _linear(controller: Running) -> Running:
-    canvas.expect(controller, Running, "the result of pid or lqr")  # type: ignore[type-abstract]
+    canvas.expect(controller, Running, "the result of pid, lqr or mpc")  # type: ignore[type-abstract]
     if not isinstance(controller.system, LinearSystem):
         raise InputError(
             "A controller with a gain for each mode or level has no one response. Plot closed_loop instead, or one of "
