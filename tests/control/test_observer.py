@@ -2,7 +2,9 @@
 
 import copy
 import json
+import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -290,3 +292,13 @@ def test_what_c_cannot_hold_is_refused(lag, tmp_path):
     with pytest.raises(cd.InputError, match=r"an observer to \.c"):
         cd.export(cd.observer(lag), tmp_path / "sensor.st")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_fit_from_the_first_release_is_observed(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "io/saved/version1.zip") as files:
+        result = cd.load(files.extract("arx.json", tmp_path))
+    run = white_run(result.system, 100)[:100]
+    expected = cd.observer(result).run(result.channels.run(run.measured, run.drive)).readings.value
+    np.testing.assert_allclose(
+        expected[20:], result.system.predict(run, 1)[20:], atol=0.2 * result.system.noise_cov.max() ** 0.5
+    )

@@ -100,7 +100,7 @@ def _stand_ins() -> dict[int, Any]:
     named |= {"minimum": named["fmin"], "maximum": named["fmax"]}
     named |= {"clip": _elementwise(clipped, 3), "where": _elementwise(casadi.if_else, 3)}
     named |= {name: lambda shape: np.zeros(shape, object) for name in ("zeros", "empty")}
-    found = {
+    found: dict[int, Any] = {
         id(getattr(module, name)): stand_in
         for module in (np, math)
         for name, stand_in in named.items()

@@ -50,7 +50,7 @@ def command(
             columns = estimate.columns(with_state=state)
             names = [f"{name} {part}" for name in columns for part in ("estimate", "low", "high")]
             bands = (part for one in columns.values() for part in (one.value, one.low, one.high))
-            tables.append(np.column_stack([estimate.time, *bands]))
+            tables.append(np.column_stack([np.asarray(estimate.time), *bands]))
         with replacing(output or "-") as file:
             write_csv(file, ["time", *map(printable, names)], tables)
         if output is not None:

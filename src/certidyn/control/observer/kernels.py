@@ -6,6 +6,7 @@ row and never start from an infinite doubt. `filters.py` explains the tables.
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -176,11 +177,13 @@ def _add_terms(terms: Terms, first: int, last: int, filters: Array, signals: Arr
 
 
 @kernel
-def follow(bank: Bank, terms: Terms, rows: Array) -> Array:
+def follow(of_bank: tuple[Any, ...], of_terms: tuple[Any, ...], rows: Array) -> Array:
     """What `correct` gives for each of some `rows` of a linear model's readings and inputs.
 
     A missing input keeps its last value. If any value is too large, nothing is done, and no row is returned.
+    The bank and the terms come as plain tuples, since Numba takes as long to check named ones as to filter a row.
     """
+    bank, terms = Bank(*of_bank), Terms(*of_terms)
     filters, history = bank.filters, terms.history
     (_, size, width), outputs = filters.shape, rows.shape[1] - len(terms.levels)
     for value in rows.flat:

@@ -38,6 +38,7 @@ class LinearModel(Model):
         self._errors = [(self._matrix(one, shift) - centre) / STEP for one in variants.near]
         self.terms = self._terms(0 * variants.values)
         self.bank = self.new_bank(self._gain(system, paths))
+        self._arrays = tuple(self.bank), tuple(self.terms)
 
     def start(self, row: Array) -> Array:
         return np.asarray(self.rest @ np.append(self.history[0], 1))
@@ -53,9 +54,10 @@ class LinearModel(Model):
         return np.column_stack([moves, usual + free @ np.linalg.lstsq(local.C @ free, missed)[0]])
 
     def follow(self, rows: Array, modes: Array | None) -> Array:
+        bank, terms = self._arrays
         if not self.variants.names:
-            return self._follow(self.bank, self.terms, rows)
-        return np.vstack([self._follow(self.bank, self._terms(self.keep_within_bounds()), row[None]) for row in rows])
+            return self._follow(bank, terms, rows)
+        return np.vstack([self._follow(bank, tuple(self._terms(self.keep_within_bounds())), row[None]) for row in rows])
 
     def _shift_to(self, centre: LinearSystem) -> Array:
         """What the states of the `centre` exceed the model's by. They may be counted from other levels."""

@@ -143,10 +143,10 @@ class Model(ABC):
             loads[places.forces] = _inverse(np.abs(responses / sizes[:, None]).max(axis=(0, 1)))
         tracked[places.gains], tracked[places.parameters] = 1, self.variants.sizes
         tracked *= min((sizes / self.reaches).min(), 1)
-        changes = zip(RATES, TRACKED_CHANCES, strict=True) if tracked.any() else [(0.0, 1.0)]
-        pairs = list(itertools.product(zip(RATES, LOAD_CHANCES, strict=True), changes))
-        drifts = np.array([(load * loads + change * tracked) ** 2 for (load, _), (change, _) in pairs])
-        priors = np.array([one * other for (_, one), (_, other) in pairs])
+        pairs = _pairs(bool(tracked.any()))
+        drifts = np.array([(RATES[load] * loads + RATES[change] * tracked) ** 2 for load, change in pairs])
+        priors = np.array([LOAD_CHANCES[load] * TRACKED_CHANCES[change] for load, change in pairs])
+        priors /= priors.sum()
 
         doubts = drifts * self.result.rows  # each has drifted for as long as the fitted log lasted
         doubts[:, places.parameters] = np.minimum(doubts[:, places.parameters], self.variants.sizes**2)
@@ -211,6 +211,13 @@ class Model(ABC):
 def final_gain(system: LinearSystem) -> Array:
     """The steady-state gain or, where that is infinite, the slope."""
     return np.where(system.slope != 0, system.slope, system.gain)
+
+
+def _pairs(tracks: bool) -> list[tuple[int, int]]:
+    """Which rates each filter gives the loads and the tracked parameters: either alone drifts, or both do alike."""
+    rates = range(len(RATES))
+    pairs = itertools.product(rates, rates if tracks else [0])
+    return [(load, change) for load, change in pairs if not load or change in (0, load)]
 
 
 def _inverse(effects: Array) -> Array:

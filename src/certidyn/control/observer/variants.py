@@ -26,7 +26,7 @@ class Variants:
     """
 
     def __init__(self, result: Result, track: tuple[str, ...]) -> None:
-        form = None if result.uncertainty is None else result.uncertainty.form_of(result.system)
+        own = form = None if result.uncertainty is None else result.uncertainty.form_of(result.system)
         self._result = result = replace(result.approximate, rivals=None)
         if form is None and result.uncertainty is not None:
             (form,) = result.uncertainty.forms()
@@ -36,10 +36,13 @@ class Variants:
 
         self.system: Any = result.system
         self._estimate = estimate = result.certificate.estimate
-        if isinstance(self.system, LinearSystem):  # a lag whose coefficients are zero has no state, and may need one
+        if isinstance(self.system, LinearSystem) and own is None:
+            # The states must be those of the nearby systems. A lag whose coefficients are zero has none, and the file
+            # of an earlier release may hold others.
             self._estimate = np.where(np.isnan(result.certificate.layout.known) & (estimate == 0), NEGLIGIBLE, estimate)
-            if (whole := result.system_with(self._estimate)).core.state_size > self.system.core.state_size:
-                self.system = self.centre = whole
+            rebuilt = result.system_with(self._estimate)
+            if not _share_states(rebuilt.core.plant, self.system.core.plant):
+                self.system = self.centre = rebuilt
 
         places = _places(result)
         self.has_gain = GAIN in track and (GAIN not in places or bool(result.system.linear_parts))
@@ -70,6 +73,10 @@ class Variants:
         """Changes that leave room for a step within the bounds of the parameters."""
         margin = 2 * STEP * self.sizes
         return np.clip(changes, self.low + margin - self.values, self.high - margin - self.values)
+
+
+def _share_states(one: LinearSystem, other: LinearSystem) -> bool:
+    return one.A.shape == other.A.shape and np.allclose(one.A, other.A) and np.allclose(one.C, other.C)
 
 
 def _directions(size: int) -> Array:

@@ -88,7 +88,7 @@ class Program(NamedTuple):
             factors.append(value if function < 0 else TRACED[FUNCTIONS[function]](value * rate))
         for bump in self.bumps:
             apart = (window[self.arguments] - bump) / self.widths
-            factors.append((-sum(one**2 for one in apart) / 2).exp())
+            factors.append((-np.dot(apart, apart) / 2).exp())
         return [math.prod(factors[member] for member in members if member >= 0) for members in self.members]
 
 
