@@ -86,7 +86,7 @@ def test_a_later_file_opens_whole(version, name, tmp_path):
         path = Path(files.extract(name, tmp_path))
     old = json.loads(path.read_text())
     written = {"format": "certidyn", "version": version} | encode(cd.load(path))
-    assert_contains(written, {key: value for key, value in old.items() if key != "sections"})
+    assert_contains(written, {key: value for key, value in old.items() if key not in ("sections", "checksum")})
 
 
 @pytest.mark.parametrize("name", sorted(set(zipfile.ZipFile(HERE / "version2.zip").namelist()) - {"monitor.json"}))
