@@ -3,6 +3,7 @@
 Run as `python benchmarks/survey.py [STUDY...]`. Seeds below 1000 are for development.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -24,7 +25,7 @@ from awkward_plants import LOOPS, routine_loop
 from plant_fleet import DT, KINDS, MONTH, logged_loop
 
 FIRST = int(os.environ.get("FIRST_SEED", 1000))
-RUNS = int(os.environ.get("RUNS", 40))
+RUNS = int(os.environ.get("RUNS", 30))
 
 
 def percent(values):
@@ -48,24 +49,18 @@ def named(fleet, groups):
 
 
 def findings():
-    seeds, count = range(FIRST, FIRST + RUNS), len(LOOPS)
+    def seeds(kind):
+        return range(FIRST, FIRST + (100 if kind == "sticky" else RUNS))
 
-    def rows():
-        short = ((kind, [routine_loop(count * seed + index).run for seed in seeds]) for index, kind in enumerate(LOOPS))
-        yield from named("short", short)
-        logs = (
-            (
-                kind,
-                [
-                    logged_loop(kind, seed, 8640, moves=3 * (seed % 4 == 0), has_setpoint=seed % 3 > 0).run
-                    for seed in seeds
-                ],
-            )
-            for kind in KINDS
-        )
-        yield from named("a day", logs)
+    def short(kind):
+        return kind, [routine_loop(len(LOOPS) * seed + LOOPS.index(kind)).run for seed in seeds(kind)]
 
-    print_table("What is named, in percent", ["fleet", "kind", "loops", "valve", "oscillation", "sluggish"], rows())
+    def day(kind):
+        options = ({"moves": 3 * (seed % 4 == 0), "has_setpoint": seed % 3 > 0} for seed in seeds(kind))
+        return kind, [logged_loop(kind, seed, 8640, **own).run for seed, own in zip(seeds(kind), options, strict=True)]
+
+    rows = itertools.chain(named("a day", map(day, KINDS)), named("short", map(short, LOOPS)))
+    print_table("What is named, in percent", ["fleet", "kind", "loops", "valve", "oscillation", "sluggish"], rows)
 
 
 def months():

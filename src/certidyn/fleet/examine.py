@@ -14,7 +14,6 @@ from certidyn.control.pid.pid import pid
 from certidyn.control.pid.settings import Settings
 from certidyn.data.arrays import Array, column_range
 from certidyn.data.errors import InputError
-from certidyn.data.gaps import interpolated
 from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Trajectory, as_runs, unchecked
 from certidyn.estimation.control_law import pid_terms
@@ -22,7 +21,7 @@ from certidyn.estimation.faults.diagnosis import routine_causes
 from certidyn.estimation.results.causes import symptom_note
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number
-from certidyn.estimation.screening.informative import informative_stretches, is_single_loop
+from certidyn.estimation.screening.informative import informative_stretches, is_single_loop, setpoints_of
 from certidyn.estimation.screening.screen import FROZEN, Screening, screen
 from certidyn.fleet.loop import VALVE_FAULTS, Loop, SetpointTest, Sketch
 from certidyn.fleet.operation import Operation
@@ -44,8 +43,12 @@ def examine(name: str, data: Trajectory | Iterable[Trajectory]) -> Loop:
     """The runs hold a loop's measurement and its controller's output, and may hold its set point and its mode."""
     logged = as_runs(data)
     runs = [unchecked(run, modes=None) for run in logged]
+    if not any(np.isfinite(setpoints_of(run)).any() for run in runs):
+        runs = [unchecked(run, setpoints=None, setpoint_names=()) for run in runs]
     if not is_single_loop(runs):
         raise InputError(f"Got {runs[0]}; a loop needs one output (PV) and one input (OP).")
+    if not any(np.isfinite(run.measured + run.drive).any() for run in runs):
+        raise InputError(f"No row has both {runs[0].names[0]} and {runs[0].input_names[0]}. Check those tags.")
     screening = screen(runs)
     operation = Operation(screening.runs, [run.modes for run in logged], informative_stretches(screening.runs))
     own = _Examination(runs, operation)
@@ -105,9 +108,9 @@ class _Examination:
 
     @cached_property
     def holds_test(self) -> bool:
-        """Whether something moved the loop. So did a set point that is not logged, if no fixed one fits the input."""
-        is_hidden = self.runs[0].setpoints is None and bool(self.sample) and self.settings is None
-        return bool(self.operation.stretches) or is_hidden
+        """Whether something moved the loop. Where no fixed set point explains the input, a good fit shows that."""
+        is_good = self.result is not None and self.result.verdict.level == "good"
+        return bool(self.operation.stretches) or (is_good and self.runs[0].setpoints is None and self.settings is None)
 
     @cached_property
     def model(self) -> Result | None:
@@ -125,8 +128,7 @@ class _Examination:
     def settings(self) -> Settings | None:
         own = self.operation
         inputs = np.where(own.at_limit, np.nan, own.inputs)
-        errors = interpolated(own.errors[:, None], own.longest_gap)[:, 0]
-        if (terms := pid_terms([(inputs[first:end], errors[first:end]) for first, end in own.sample])) is None:
+        if (terms := pid_terms([(inputs[first:end], own.errors[first:end]) for first, end in own.sample])) is None:
             return None
         kp, ki, kd = terms
         ti = kp / ki if ki / kp > 1 / len(inputs) else math.inf
@@ -161,10 +163,9 @@ class _Examination:
 
     @cached_property
     def covariances(self) -> Array | None:
-        """Those of the routine error. Between sparse readings, it is taken to move in a straight line."""
+        """Those of the routine error."""
         own = self.operation
-        errors = interpolated(own.errors[:, None], own.longest_gap)[:, 0]
-        return autocovariance(np.where(own.routine if own.has_routine else own.automatic, errors, np.nan))
+        return autocovariance(np.where(own.routine if own.has_routine else own.automatic, own.errors, np.nan))
 
     @property
     def variance_ratio(self) -> float | None:

@@ -28,7 +28,9 @@ class Operation:
 
     @cached_property
     def readings(self) -> Array:
-        return np.concatenate([run.measured[:, 0] for run in self.runs])
+        """With a straight line between sparse ones, and across short gaps."""
+        longest = LONGEST_BRIDGE * self.spacing
+        return np.concatenate([interpolated(run.measured, longest)[:, 0] for run in self.runs])
 
     @cached_property
     def inputs(self) -> Array:
@@ -65,8 +67,8 @@ class Operation:
     @cached_property
     def automatic(self) -> Array:
         """Where the controller acts on live readings."""
-        known = interpolated(np.column_stack([self.inputs, self.readings]), self.longest_gap)
-        return np.asarray(np.isfinite(known).all(axis=1) & ~self.manual & ~self._holds.held)
+        inputs = interpolated(self.inputs[:, None], LONGEST_BRIDGE)[:, 0]
+        return np.asarray(np.isfinite(inputs + self.readings) & ~self.manual & ~self._holds.held)
 
     @cached_property
     def routine(self) -> Array:
@@ -130,7 +132,3 @@ class Operation:
     def spacing(self) -> int:
         """The rows from one reading to the next."""
         return max(self.runs, key=len).rows_per_reading
-
-    @property
-    def longest_gap(self) -> int:
-        return LONGEST_BRIDGE * self.spacing

@@ -69,9 +69,9 @@ class Survey(Printed):
 
     def opening(self, most: int | None) -> list[Section]:
         """The table of at most so many rows on a terminal, the groups and the notes."""
-        units = {loop.time_unit for loop in self.loops if loop.sketch} - {""}
+        units = {loop.time_unit for loop in self.loops if loop.sketch}
         rows = [_cells(loop, loop.time_unit if len(units) > 1 else "") for loop in self.loops]
-        legend = f"Times are in {units.pop()}. {LEGEND}" if len(units) == 1 else LEGEND
+        legend = f"Times are in {units.pop()}. {LEGEND}" if len(units) == 1 and all(units) else LEGEND
         return [
             Section("survey", "Survey", [Table(rows, HEADER, most), Text(legend)], self.summary),
             *listed("groups", "Loops that cycle together", map(_group_text, self.groups)),

@@ -23,7 +23,6 @@ EDGES = np.array([0, 1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 140])  # rows back; 
 BANDS = np.geomspace(0.2, 2.5, 50)  # of the command's standard deviation; many, since the evidence has narrow peaks
 SLIPS = 0.15, 0.35, 0.55, 0.7, 0.85, 1.0  # the jump as a share of the band
 COARSER = 3  # times, by which a rival's grid may be, since its evidence has no such peaks
-MARGIN = 1.4  # over the rivals, for a band too narrow to have made the command's swings, whose cause they then share
 DECISIVE = 24.0  # in deviance; the search gains about 15 by chance
 
 
@@ -35,8 +34,11 @@ def routine_stiction(runs: Sequence[Trajectory]) -> Actuator | None:
         return None
     regression = _Regression.of(commands, readings)
     valve, evidence = regression.likeliest(1)
-    margin = MARGIN if valve.size < _spread(commands) else 1
-    return valve if evidence > DECISIVE and evidence > margin * _rivals(regression, readings) else None
+    if evidence < DECISIVE:
+        return None
+    # A band that is narrow beside the command's swings cannot have made them, so it must beat a rival by the more.
+    rival = _rivals(regression, readings)
+    return valve if rival < max(DECISIVE, evidence * valve.size / _spread(commands)) else None
 
 
 def _rivals(regression: "_Regression", readings: Sequence[Array]) -> float:

@@ -22,7 +22,7 @@ class Holds(NamedTuple):
     @classmethod
     def of(cls, signal: Array) -> "Holds":
         lengths = np.diff(np.flatnonzero(np.diff(signal, prepend=np.nan) != 0), append=len(signal))
-        usual = np.quantile(lengths, 0.9) if len(lengths) > MOST_STEPS else 1
+        usual = np.quantile(lengths, 0.9) if len(lengths) > MOST_STEPS or _is_logged_on_change(signal) else 1
         held = np.repeat(lengths >= max(SHORTEST_HOLD, LONGER * usual), lengths)
         for (_, end), (first, _) in pairwise(spans(held)):
             held[end:first] = first - end <= LONGEST_BRIDGE  # an operator takes a few rows for one move
@@ -33,6 +33,13 @@ class Holds(NamedTuple):
     def parked(self) -> Array:
         """Where a loop that mostly runs is held at a limit, as when it is shut or out of range."""
         return np.asarray(self.held & self.at_extreme & (self.held.mean() < 0.5))
+
+
+def _is_logged_on_change(signal: Array) -> bool:
+    """Whether it wanders over many levels by moves that are nearly all as small as a historian lets through."""
+    values = signal[np.isfinite(signal)]
+    moves = np.abs(np.diff(values))[np.diff(values) != 0]
+    return len(np.unique(values)) > MOST_STEPS / 10 and bool(np.median(moves) < 1.5 * moves.min())
 
 
 def spans(marked: Array) -> list[list[int]]:
