@@ -52,7 +52,7 @@ LOOPS = {
 
 def plant_log() -> str:
     """The flow of the first loop is the load of the second."""
-    rng, load = np.random.default_rng(0), np.zeros(ROWS)
+    rng, load = np.random.default_rng(1), np.zeros(ROWS)
     columns = {"time": (np.datetime64("2025-03-03T06:00:00") + DT * np.arange(ROWS)).astype(str)}
     for name, loop in LOOPS.items():
         tags = loop.run(rng, load * (name == "TIC102"))

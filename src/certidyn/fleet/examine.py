@@ -67,7 +67,7 @@ def examine(name: str, data: Trajectory | Iterable[Trajectory]) -> Loop:
         period=cycle and cycle.period * own.dt,
         variance_ratio=own.variance_ratio,
         settings=own.settings,
-        tuned=tuned and tuned.tuned.settings,
+        tuned=None if tuned is None else tuned.tuned.settings,
         improvement=own.improvement,
         test=own.test,
         sketch=own.sketch(),
@@ -138,7 +138,7 @@ class _Examination:
     def tuned(self) -> PID | None:
         if self.model is None:
             return None
-        present = self.settings and (self.settings.kp, self.settings.ti, self.settings.td)
+        present = None if self.settings is None else (self.settings.kp, self.settings.ti, self.settings.td)
         with suppress(InputError):  # no settings hold all the plants that the log allows
             return pid(self.model, present=present, derivative=bool(present and present[2]))
         return None
@@ -192,7 +192,7 @@ class _Examination:
             yield Note("oscillation", f"Oscillation: {text} of the error's variance.")
         is_clear = not (faults or cycle)
         if self.model and self.tuned and self.tuned.present and (is_clear or self.model.verdict.level == "good"):
-            yield from self._tuning(self.tuned.present.peak.low)
+            yield from self._tuning(float(self.tuned.present.peak.low))
         if self.load_ratio is None and is_clear:
             yield from self._lingering()
         for code, rows in (("at limit", self.operation.at_limit), ("manual", self.operation.manual)):
@@ -236,7 +236,7 @@ class _Examination:
 
     def _tuning(self, least_peak: float) -> Iterator[Note]:
         if AGGRESSIVE < least_peak < math.inf:
-            text = f"the settings in use have a peak sensitivity of at least {number(float(least_peak), 2)}"
+            text = f"the settings in use have a peak sensitivity of at least {number(least_peak, 2)}"
             yield Note("aggressive", f"Aggressive: {text}, so the loop rings and has little margin. Retune it.")
         elif self.load_ratio and self.load_ratio > SLUGGISH:
             text = f"after a load step, the settings in use leave {number(self.load_ratio, 2)} times the error"

@@ -79,7 +79,7 @@ def _rows(tasks: Iterable[Task], jobs: int, cluster: Any) -> Iterable[Loop]:
     from joblib import Parallel, delayed
 
     parallel = Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None)
-    return parallel(map(delayed(_row), tasks))  # type: ignore[no-any-return]
+    return iter(parallel(map(delayed(_row), tasks)))
 
 
 def _row(task: Task) -> Loop:
