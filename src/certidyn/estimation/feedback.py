@@ -50,6 +50,11 @@ def is_closed_loop(runs: Sequence[Trajectory]) -> bool:
     return runs[0].setpoints is not None or bool(fed_back_inputs(runs))
 
 
+def is_controlled(runs: Sequence[Trajectory]) -> bool:
+    """Whether a controller sets an input. One that merely reacts to the plant is mostly set by something else."""
+    return runs[0].setpoints is not None or bool(feedback_in(runs).controlled)
+
+
 def with_readings(run: Trajectory) -> Trajectory:
     """A run whose readings are sparse, at their rate. A mean of the inputs would hide their answer to one reading."""
     rows = np.flatnonzero(~has_missing(run.measured))

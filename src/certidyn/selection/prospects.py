@@ -9,7 +9,7 @@ import numpy as np
 
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.feedback import feedback_in, is_closed_loop
+from certidyn.estimation.feedback import is_closed_loop, is_controlled
 from certidyn.estimation.options import Options
 from certidyn.estimation.regress import fit_regression
 from certidyn.estimation.results.result import Result
@@ -39,8 +39,7 @@ class Prospects:
 
     @cached_property
     def is_controlled(self) -> bool:
-        """Whether a controller sets an input. One that merely reacts to the plant is mostly set by something else."""
-        return self.runs[0].setpoints is not None or bool(feedback_in(self.runs).controlled)
+        return is_controlled(self.runs)
 
     @cached_property
     def pilot(self) -> Result:

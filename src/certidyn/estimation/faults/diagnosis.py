@@ -13,7 +13,7 @@ from certidyn.estimation.faults.rail import rails
 from certidyn.estimation.faults.rivals import InputRivals
 from certidyn.estimation.faults.routine import routine_stiction
 from certidyn.estimation.faults.trial import Trial, tried_rows
-from certidyn.estimation.feedback import feedback_in, with_readings
+from certidyn.estimation.feedback import is_controlled, with_readings
 from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.rounding import is_coarse
 from certidyn.estimation.screening.informative import is_single_loop
@@ -32,8 +32,8 @@ def symptoms_in(system: System, runs: Sequence[Trajectory], known: Sequence[Symp
         return tuple(faults)
     if not isinstance(system, LinearSystem):
         return ()
-    is_held = runs[0].setpoints is not None or feedback_in(runs).controlled  # two set points would pass for rails
-    if not is_held and (run := _longest(runs)) is not None and (found := rails(system, run)):
+    # Under a controller, two set points would pass for rails.
+    if not is_controlled(runs) and (run := _longest(runs)) is not None and (found := rails(system, run)):
         return tuple(found)
     if known is not None:
         return tuple(known)
@@ -51,7 +51,7 @@ def faults_of_log(system: System, runs: Sequence[Trajectory]) -> list[Symptom]:
     if found := _controllers(with_readings(max(runs, key=len))[:MOST_ROWS]):
         return found
     # A controller's later moves do explain the measurements, and coarse rounding may hide the controller.
-    may_be_controlled = run.setpoints is not None or feedback_in(runs).controlled or any(map(is_coarse, run.drive.T))
+    may_be_controlled = is_controlled(runs) or any(map(is_coarse, run.drive.T))
     if may_be_controlled:
         return []
     # Sparse readings are searched at their own rate, since filling them in would pass for evidence.

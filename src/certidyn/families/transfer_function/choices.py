@@ -38,6 +38,7 @@ class Choices:
     closed_loop: bool
     iterations: int
     has_lead_in: bool = False
+    is_controlled: bool = False
 
     @property
     def unstated(self) -> "Choices":

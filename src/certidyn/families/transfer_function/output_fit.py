@@ -10,6 +10,7 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError, unknown_name
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.band import Band
+from certidyn.estimation.feedback import is_controlled
 from certidyn.estimation.regress import require_rows
 from certidyn.estimation.rivalry import LEAST_TEMPERATURE, PRICE
 from certidyn.families.transfer_function.allowances import Allowances
@@ -54,7 +55,7 @@ class OutputFit:
             record = replace(record, band=(band.low * self.channels.dt, band.high * self.channels.dt))
         needed = ROWS_PER_NUMBER * (1 + sum((own.poles or 1) + (own.zeros or 0) + 2 for own in choices.paths))
         require_rows(runs, record.count, needed)
-        choices = replace(choices, has_lead_in=record.has_lead_in)
+        choices = replace(choices, has_lead_in=record.has_lead_in, is_controlled=closed_loop and is_controlled(runs))
         found = identify(record, choices)
         self.early_rows, self.rejection = found.early_rows, found.rejection
         self.rivals = sorted((self._within_limits(fit, self.units) for fit in found.rivals), key=lambda fit: fit.score)

@@ -42,7 +42,7 @@ def seed(search: FormSearch) -> None:
         if len(idle) > 1:
             _try_one_lag(search, noise, values)
     _try_smooth_drift(search)
-    if choices.closed_loop:
+    if choices.is_controlled:
         _try_smooth_load(search, idle, shape)
     plain = sorted((fit for fit in search.fits.values() if fit.form.noise == WHITE), key=lambda fit: fit.score)
     for fit in dict.fromkeys(
@@ -139,7 +139,7 @@ def _try_smooth_drift(search: FormSearch) -> None:
 def _try_smooth_load(search: FormSearch, idle: tuple[PathForm, ...], shape: Array) -> None:
     """Seek the plant under a load that has passed through a lag.
 
-    Under feedback the input follows the readings. Beside a plainer disturbance, a false plant would foretell that load.
+    A controller follows the readings. So beside a plainer disturbance, a false plant would foretell that load.
     """
     form = OutputForm(idle, DisturbanceForm(1, 2, 1), search.choices.starts[0])
     starts = [np.append(shape, values_of([pole], [zero, zero])) for pole, zero in ((0.8, 0.3), (0.95, 0.7))]
