@@ -1,8 +1,9 @@
 """Predictive control from one noisy test, on the true plant; its speed beside do-mpc; and its design for real rigs.
 
-Run as `python benchmarks/predictive_control.py [plants|speed|solvers|rigs]...`. It needs do-mpc and OSQP.
+Run as `python benchmarks/predictive_control.py [plants|resonances|speed|solvers|rigs]...`. It needs do-mpc and OSQP.
 """
 
+import itertools
 import sys
 import time
 import warnings
@@ -15,7 +16,9 @@ from tables import print_table, run_studies
 import certidyn as cd
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from awkward_plants import DRIVES, NOISES, awkward
 from measured_logs import rig_logs
+from pid_reference import true_peak
 from process_plants import closed_run, noisy_test, random_plant, wood_berry
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -71,6 +74,19 @@ def plants():
 
     header = ["plant", "fits", "approximate", "limits kept", "stable", "cost within 15%", "median cost", "worst"]
     print_table("From one test to the true plant", [*header, "largest offset"], (row(*case) for case in CASES.items()))
+
+
+def resonances():
+    tests = [awkward("light modes", *case) for case in itertools.product(DRIVES, NOISES, range(1000, 1016))]
+    fits = [(test, fit) for test in tests if (fit := cd.fit(test.run)).verdict.usable]
+
+    def row(guard):
+        peaks = np.array([true_peak(test, cd.mpc(fit, setpoint=0, guard=guard)) for test, fit in fits])
+        return [str(guard), len(peaks), int(np.isinf(peaks).sum()), int((peaks <= 1.7).sum())]
+
+    print_table(
+        "A lag beside ten light modes", ["guard", "fits", "unstable", "peak within 1.7"], map(row, (True, False))
+    )
 
 
 class Peer:
@@ -176,4 +192,4 @@ def rigs():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_studies(plants, speed, solvers, rigs)
+    run_studies(plants, resonances, speed, solvers, rigs)

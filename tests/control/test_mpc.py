@@ -62,13 +62,13 @@ def test_a_fitted_plant_is_held_about_as_well_as_with_its_true_model(shape):
     assert np.sum((outputs - goal) ** 2) < 1.15 * np.sum((best - goal) ** 2)
 
 
-def test_a_resonance_that_the_log_leaves_open_is_named_and_can_be_guarded_against():
+def test_a_resonance_that_the_log_leaves_open_is_guarded_against_or_else_named():
     """Steps that last 15 samples have no power at a cycle in 15 samples."""
     lag, rate = lags_and_delays([[10]], [[20]], [[2]], 0.2), 2 * np.pi / 15
     A = [[-0.05, 0, 0], [0, 0, 1], [0, -(rate**2), -0.02 * rate]]
     ringing = sampled(A, [0.5, 0, 0.08 * rate**2], [1, 1, 0], delay=2)
     fit, loads = cd.fit(noisy_test(lag, np.random.default_rng(0))), np.full((900, 1), 0.01)
-    quick, guarded = (cd.mpc(fit, 2, setpoint=0, guard=guard) for guard in (False, True))
+    quick, guarded = cd.mpc(fit, 2, setpoint=0, guard=False), cd.mpc(fit, 2, setpoint=0)
     assert "resonance" in codes(quick.reasons) and "resonance" not in codes(guarded.reasons)
     assert (
         np.ptp(closed_run(guarded, ringing, loads)[0][-50:]) < 1e-3 < np.ptp(closed_run(quick, ringing, loads)[0][-50:])

@@ -33,7 +33,7 @@ def command(
         list[str] | None, typer.Option(metavar="LOW,HIGH", help=f"On the outputs, where they can be kept. {BY_NAME}")
     ] = None,
     sensitivity: Annotated[float, typer.Option(metavar="PEAK", help="1.2 is gentle and 2 is aggressive.")] = 1.6,
-    guard: Annotated[bool, typer.Option("--guard", help="Bear any resonance that the log leaves open.")] = False,
+    guard: Annotated[bool, typer.Option(help="Allow for a resonance that the log could not have shown.")] = True,
     dt: Annotated[float | None, typer.Option(metavar="TIME", help="Between steps; by default the log's.")] = None,
 ) -> None:
     """Design a predictive controller that keeps limits on the inputs and bounds on the outputs."""

@@ -38,7 +38,7 @@ class MPC(Running):
     """Plans the inputs within their `limits` and `rate`, to hold the `setpoint` and keep the outputs within `bounds`.
 
     Limits and bounds are a row of lower ends and a row of upper ones. `course` holds the set points of the coming
-    steps. `speed` and `spans` are the tuning. While no constraint is active, the peak sensitivity is `peak` on the
+    steps. `speed`, `calm` and `spans` are the tuning. While no constraint is active, the peak sensitivity is `peak` on the
     model, and at most `peak_bound` on the share `confidence` of the drawn plants.
 
     `status` holds a note for each thing that went wrong in the last step. `covariance` is that of the filter.
@@ -53,6 +53,7 @@ class MPC(Running):
     bounds: Array
     spans: Array
     speed: float
+    calm: float
     peak: float
     peak_bound: float
     confidence: float
@@ -78,7 +79,8 @@ class MPC(Running):
 
     @cached_property
     def problem(self) -> Problem:
-        return Problem(self.system, self.spans, self.tracked, self.speed, float(max(self.spans / self.rate)))
+        ramp = float(max(self.spans / self.rate))
+        return Problem(self.system, self.spans, self.tracked, self.speed, ramp, self.calm)
 
     @cached_property
     def planner(self) -> Planner:

@@ -41,15 +41,15 @@ def mpc(
     limits: Ranges | None = None,
     rate: Ranges | None = None,
     bounds: Ranges | None = None,
-    guard: bool = False,
+    guard: bool = True,
     dt: float | None = None,
 ) -> MPC:
     """A model predictive controller that leaves no offset, and needs no horizons or weights.
 
     It is the fastest whose peak sensitivity is at most `sensitivity` on the plants that the data allows, at the fit's
     confidence level: 1.2 is gentle and 2 is aggressive. It keeps the sensors' noise from moving an input by more than
-    a twentieth of its span. It says if a light resonance that the log could not have shown would make it unstable, and
-    with `guard` it slows down until none would.
+    a twentieth of its span. With `guard`, it follows loads slowly enough that no light resonance which the log could
+    not have shown would make it unstable.
 
     `setpoint` has a value for each measured channel (NaN leaves one free), or a row of them for each step of a known
     course. `limits` is (low, high) and `rate` the largest move in one step, for all inputs or for each; these are never
@@ -87,6 +87,7 @@ def mpc(
         bounds=bounds,
         spans=spans,
         speed=tuning.speed,
+        calm=tuning.calm,
         peak=float(tuning.peaks[0]),
         peak_bound=upper(tuning.peaks[1:], confidence),
         confidence=confidence,
@@ -197,7 +198,7 @@ def _margin_notes(controller: MPC, tuning: Tuning, asked: float) -> list[Note]:
         )
         notes.append(Note("sensitivity", text))
     if tuning.exposure > 1:
-        notes.append(Note("resonance", f"{EXPOSED} If the plant can ring, design with guard=True or --guard."))
+        notes.append(Note("resonance", f"{EXPOSED} If the plant can ring, record quicker moves."))
     if tuning.noise > 1:
         notes.append(Note("noise", "This plant needs a speed at which the sensors' noise moves the inputs widely."))
     elif tuning.noise > NEAR_LIMIT:

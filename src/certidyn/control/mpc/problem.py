@@ -26,6 +26,8 @@ class Problem:
     and outputs in how far those move them at that frequency, so no weight depends on a unit. The filter expects loads
     that drift by `speed` in a step. It is the slower of the two, so that its estimates are calm enough to plan on,
     and a bound that acts cannot make the loop much faster. `ramp` is the steps that an input needs to cross its span.
+    `calm` is a factor on the filter's speed alone: it takes feedback from high frequencies, and leaves the response to
+    a set point as it is.
 
     The estimate is the model's state one step ahead if the inputs are held, followed by those inputs.
     """
@@ -35,6 +37,7 @@ class Problem:
     tracked: Array
     speed: float
     ramp: float = 0.0
+    calm: float = 1.0
 
     @property
     def moved(self) -> int:
@@ -82,7 +85,7 @@ class Problem:
             np.pad(core.B, ((0, outputs), (0, 0))),
             np.hstack([core.C, on_outputs @ mixtures]),
             core.D,
-            noise_cov=np.repeat([0, self.speed**2], [size, outputs]),
+            noise_cov=np.repeat([0, (self.calm * self.speed) ** 2], [size, outputs]),
             sensor_cov=1.0,
             disturbance_size=outputs,
         )

@@ -27,7 +27,7 @@ def try_constraints(controller: MPC, draws: Sequence[LinearSystem], *, has_spans
     `has_spans`, nothing says how large a load may be, and there is none.
     """
     problem, load = controller.problem, LOAD * controller.spans if has_spans else 0 * controller.spans
-    steps = math.ceil(min(max(problem.horizon, LOOP_TIMES / problem.speed), MOST_HORIZON))
+    steps = math.ceil(min(max(problem.horizon, LOOP_TIMES / (problem.calm * problem.speed)), MOST_HORIZON))
     plants = [controller.system, *draws][: np.clip(STEPS // steps, 2, MOST_PLANTS)]
     runs: list[Array] = []
     trial = "With its constraints, on the way to the set point"

@@ -105,6 +105,7 @@ class Tuning(NamedTuple):
     """The `peaks` are the model's and then the draws'. The `noise` is the largest over its limit."""
 
     speed: float
+    calm: float
     peaks: Array
     exposure: float
     noise: float
@@ -113,10 +114,10 @@ class Tuning(NamedTuple):
 def tune(subject: Subject, problem: Problem, demands: Demands) -> Tuning | None:
     """The greatest speed that meets the demands, or else the one that comes nearest. None if no loop is stable."""
     plants = plants_of(subject.system, subject.draws, subject.moved, subject.remainder)
-    alone = guarded = plants.around([subject.system])
-    if not demands.guard and (left := subject.remainder) is not None:
+    alone = hinted = plants.around([subject.system])
+    if (left := subject.remainder) is not None:
         shown = replace(left, found=np.maximum(left.found - CLEAR * left.error, 0), error=0 * left.error)
-        guarded = replace(alone, remainder=shown)
+        hinted = replace(alone, remainder=shown)
 
     @cache
     def on_model(speed: float) -> float:
@@ -124,7 +125,7 @@ def tune(subject: Subject, problem: Problem, demands: Demands) -> Tuning | None:
         cases = (
             [problem.tracked] if len(demands.pressed) == len(problem.tracked) else [problem.tracked, demands.pressed]
         )
-        found = [_figures(replace(problem, speed=speed, tracked=case), guarded, demands) for case in cases]
+        found = [_figures(replace(problem, speed=speed, tracked=case), hinted, demands) for case in cases]
         return max(max(own.peaks[0] / demands.peak, own.exposure, own.noise) for own in found)
 
     @cache
@@ -146,8 +147,17 @@ def tune(subject: Subject, problem: Problem, demands: Demands) -> Tuning | None:
             slowest = min(one for one in speeds.tolist() if math.isfinite(on_model(one)))
             safe = _fastest(speeds, partial(on_draws, np.isfinite(drawn_peaks(slowest))))
         speed = safe or speed
-    tuning = _figures(replace(problem, speed=speed), alone, demands)
-    return tuning._replace(peaks=np.append(tuning.peaks, drawn_peaks(speed)))
+    problem = replace(problem, speed=speed)
+    tuning = _figures(problem, alone, demands)
+    if not demands.guard or tuning.exposure <= 1:
+        return tuning._replace(peaks=np.append(tuning.peaks, drawn_peaks(speed)))
+
+    def exposed(calm: float) -> float:
+        own = _figures(replace(problem, calm=calm), alone, demands)
+        return max(own.peaks[0] / demands.peak, own.exposure)
+
+    problem = replace(problem, calm=_fastest(SPEEDS[SPEEDS * speed >= SPEEDS[-1]], exposed) or 1.0)
+    return _figures(problem, alone, demands)._replace(peaks=peaks_of(problem, closed_loop(problem, plants)))
 
 
 def upper(peaks: Array, confidence: float) -> float:
@@ -160,13 +170,13 @@ def _figures(problem: Problem, plants: Plants, demands: Demands) -> Tuning:
     try:
         loop = closed_loop(problem, plants)
     except ValueError:  # no filter is stable
-        return Tuning(problem.speed, np.array([np.inf]), 0.0, 0.0)
+        return Tuning(problem.speed, problem.calm, np.array([np.inf]), 0.0, 0.0)
     core = problem.system.core
     noise = core.noise_cov if core.K is not None or core.are_states else core.sensor_cov
     variances = np.zeros(len(core.C)) if noise is None else noise.diagonal()
     jitter = np.sqrt(spectrum.mean_over(plants.frequencies, (np.abs(loop.to_inputs[0]) ** 2 @ variances).T))
     share = float(max(jitter / problem.spans))
-    return Tuning(problem.speed, peaks_of(problem, loop), float(loop.exposure[0]), share / demands.noise)
+    return Tuning(problem.speed, problem.calm, peaks_of(problem, loop), float(loop.exposure[0]), share / demands.noise)
 
 
 def _fastest(speeds: Array, excess: Callable[[float], float]) -> float | None:

@@ -263,7 +263,7 @@ KINDS = (
     Kind(
         "MPC",
         "control.mpc.controller:MPC",
-        "system channels setpoint course limits rate bounds spans speed peak peak_bound confidence grade reasons "
+        "system channels setpoint course limits rate bounds spans speed calm peak peak_bound confidence grade reasons "
         "levels plants held signals covariance",
     ),
     Kind("Margins", "control.loop:Margins", "gain_low gain_high phase"),
