@@ -38,8 +38,8 @@ class MPC(Running):
     """Plans the inputs within their `limits` and `rate`, to hold the `setpoint` and keep the outputs within `bounds`.
 
     Limits and bounds are a row of lower ends and a row of upper ones. `course` holds the set points of the coming
-    steps. `speed`, `calm` and `spans` are the tuning. While no constraint is active, the peak sensitivity is `peak` on the
-    model, and at most `peak_bound` on the share `confidence` of the drawn plants.
+    steps. `speed`, `calm` and `spans` are the tuning. While no constraint is active, the peak sensitivity is `peak`
+    on the model, and at most `peak_bound` on the share `confidence` of the drawn plants.
 
     `status` holds a note for each thing that went wrong in the last step. `covariance` is that of the filter.
     """

@@ -69,8 +69,8 @@ def symptom_note(symptom: Symptom) -> Note:
         "rate limit": f"Rate limit: {name} moves by at most {size:.3g} in a unit of time. {BEHIND}",
         "saturation": f"Saturation: {name} has no further effect beyond {size:.4g}. {BEHIND}",
         "moving gain": (
-            f"Moving gain: the effect of {name} {'grows' if size > 0 else 'falls'} by {abs(size):.0%} along the log, "
-            "and no one gain holds throughout. Fit the latest rows, or leave margin for the whole range."
+            f"Moving gain: the effect of {name} {'grows' if size > 0 else 'falls'} by {abs(size):.0%} of its mean "
+            "along the log, and no one gain holds throughout. Fit the latest rows, or leave margin for the whole range."
         ),
         "friction": (
             f"Coulomb friction: a force of fixed size appears to oppose the motion of {name}. Add the sign of the "
