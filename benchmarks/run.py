@@ -25,6 +25,7 @@ SCRIPTS = [
     "forecasts",
     "observers",
     "verdicts",
+    "vibration",
     "switching",
     "nonlinear",
     "hidden_states",

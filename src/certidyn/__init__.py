@@ -11,6 +11,8 @@ from certidyn.control.observer.observer import observer
 from certidyn.control.pid.pid import pid
 from certidyn.control.pid.safe_pid import SafePID
 from certidyn.data.errors import InputError
+from certidyn.data.frequency_data import FrequencyData
+from certidyn.data.periodic import periodic_runs
 from certidyn.data.trajectory import Trajectory
 from certidyn.data.version import __version__ as __version__
 from certidyn.estimation.results.result import Result
@@ -42,6 +44,7 @@ from certidyn.fleet.survey import survey
 from certidyn.io.exporting import export
 from certidyn.io.logs.scan import scan
 from certidyn.io.read import read
+from certidyn.io.responses import read_response
 from certidyn.io.saved.saving import load, save
 from certidyn.regression.constraints import Sparse
 from certidyn.reporting import plots
@@ -61,6 +64,7 @@ __all__ = [
     "BilinearSystem",
     "Explorer",
     "Features",
+    "FrequencyData",
     "GreyBox",
     "InputError",
     "Jump",
@@ -93,10 +97,12 @@ __all__ = [
     "monte_carlo",
     "mpc",
     "observer",
+    "periodic_runs",
     "pid",
     "plan",
     "plots",
     "read",
+    "read_response",
     "report",
     "save",
     "scan",

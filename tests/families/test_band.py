@@ -5,9 +5,6 @@ from resonant_plants import BAND, EXCITATIONS, excitation, shaken
 
 import certidyn as cd
 from certidyn.estimation.band import Band, excited_band
-from certidyn.families.state_space.modal import Lines, ModalProblem, Mode
-from certidyn.families.state_space.signals import Signals
-from certidyn.systems.analysis.differences import jacobian
 
 LAG = cd.LinearSystem([[0.9]], [[0.2]], [[1.0]], sensor_cov=1e-6)
 
@@ -47,26 +44,6 @@ def test_the_rows_of_a_band_are_an_ideal_filter():
     inside, outside = np.cos(2 * np.pi * 0.1 * time + 1), time / 100 + np.sin(2 * np.pi * 0.3123 * time)
     rows = Band(0.1, 0.4, True).rows(np.column_stack([inside + outside, outside]), 0.5)
     assert_allclose(rows.T @ rows, np.diag([inside @ inside, 0]), rtol=0.02, atol=0.01)
-
-
-def test_the_derivatives_of_the_modal_model_match_differences():
-    rng = np.random.default_rng(0)
-    run = cd.Trajectory(outputs=rng.standard_normal((60, 2)), inputs=rng.standard_normal(60))
-    lines = Lines.of(Signals.of([run], (0,), True), Band(0.05, 0.4, True), 1.0)
-    modes = (
-        Mode(0.1, 0.7, np.array([1 + 2j, 0.5j]), np.array([1, 2 - 1j]), 0, True),
-        Mode(0.3, 0, np.ones(2), np.array([2, 1.0]), 1, False),
-    )
-    problem = ModalProblem(lines, template=modes)
-    model = problem.model(modes, rng.standard_normal((2, lines.direct.shape[1])))
-
-    def errors(points):
-        found = np.array([(problem.evaluate(point).errors * model.weights).ravel() for point in points])
-        return np.hstack([found.real, found.imag])
-
-    slopes = jacobian(errors, model.theta)
-    assert_allclose(problem.linearise(model).information, slopes.T @ slopes, rtol=1e-5, atol=1e-5)
-    assert_allclose(problem.linearise(model).score, -slopes.T @ errors([model.theta])[0], rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(

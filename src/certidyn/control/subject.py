@@ -163,6 +163,8 @@ def fit_notes(source: System | Result, channels: Channels) -> list[Note]:
     warning = Note("verdict", f"The model's verdict is {verdict.level}: {verdict.summary}")
     notes = [] if verdict.usable_for_control else [warning]
     notes += [Note(finding.code, f"From the fit: {finding}") for finding in as_notes(verdict.findings)]
+    if not source.assessment.has_rows:
+        return [*notes, Note("logged", "A frequency response shows neither the sensor's noise nor the plant's limits.")]
     covered = ", ".join(f"{name} {span(*ranges[name])}" for name in (*channels.measured, *channels.manipulated)[:8])
     return [*notes, Note("logged", f"The loop is untested outside the logged range: {covered}.")]
 

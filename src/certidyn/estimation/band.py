@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 from certidyn.data.arrays import Array, as_floats
 from certidyn.data.errors import InputError
 from certidyn.data.gaps import stretches
-from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
-from certidyn.guarantees.checks.rules import FALSE_ALARM_RATE, Check
 
 FAINT = 1e-2  # of the usual density of power: the edge of an excited band
 ABSENT = 1e-5  # likewise: an input that falls to this within an octave of its edge was cut off there
@@ -20,28 +18,32 @@ SHORTEST_RECORD = 64
 MOST_VALUES = 4_000_000
 SETTLED = 0.2  # at this share of its slowest pole's frequency, a plant's response is within 4% of its gain
 FEWEST_LINES = 10
-NEIGHBOURS = 8  # lines, over which a fault in a response keeps its sign
-MISFIT = Note(
-    "past inputs",
-    "Within the band, the errors still follow the inputs. Use a larger model, state the delay, or narrow the band.",
-)
 
 
 @dataclass(frozen=True)
 class Band:
     """The frequencies from `low` to `high`, in cycles per unit of time, that were stated or that the inputs excite.
 
-    It `is_confined` unless it runs from 0 to the Nyquist frequency.
+    It `is_confined` unless it runs from 0 to the Nyquist frequency. `unlisted` holds the natural frequencies of
+    those pairs of a model's poles that the data does not support as modes. A band `is_continuous` if the response in it
+    was measured in continuous time, so that no hold delays it.
     """
 
     low: float
     high: float
     is_confined: bool
     is_stated: bool = False
+    unlisted: tuple[float, ...] = ()
+    is_continuous: bool = False
 
     def holds(self, frequencies: Array) -> Array:
         """Whether each frequency, in cycles per unit of time, lies in the band. Without limits, any does."""
         return np.asarray((self.low <= frequencies) & (frequencies <= self.high) | (not self.is_confined))
+
+    def lists(self, frequencies: Array) -> Array:
+        """Whether the pair of poles with each of these natural frequencies is a mode."""
+        is_unlisted = np.isclose(frequencies[:, None], self.unlisted, rtol=1e-7, atol=0).any(axis=1)
+        return np.asarray(self.holds(frequencies) & ~is_unlisted)
 
     def shows_gain(self, slowest: float) -> bool:
         """Whether the band reaches the steady state of a plant whose slowest pole has this frequency."""
@@ -52,13 +54,12 @@ class Band:
         indices = np.arange(1, (rows + 1) // 2)
         return indices[self.holds(indices / (rows * dt))]
 
-    def leakage(self, rows: int, dt: float) -> Array:
-        """What signals outside the band leave on its `lines`, as the columns of a basis with real coefficients.
+    def leakage(self, rows: int, indices: Array) -> Array:
+        """What signals outside the band leave on some of its `lines`, as the columns of a basis with real coefficients.
 
         A record cuts them off at its ends, and holds only a part of a period of the slowest. The basis is that of
         pulses at the ends and, unless the band starts at 0, of slow polynomials. It is orthonormal.
         """
-        indices = self.lines(rows, dt)
         columns = np.exp(-2j * np.pi * np.outer(indices, [-1, 0, 1, -2]) / rows)
         if self.low:
             slow = np.polynomial.legendre.legvander(np.linspace(-1, 1, rows), 3)[:, 1:]
@@ -74,23 +75,28 @@ class Band:
         Sums of squares and of products of its columns are those of the columns after an ideal band-pass filter, and
         white noise stays white. So a least-squares fit counts only the band if these rows stand in for its own.
         """
-        lines = scipy.fft.rfft(table, axis=0)[self.lines(len(table), dt)] * np.sqrt(2 / len(table))
-        leakage = self.leakage(len(table), dt)
+        indices = self.lines(len(table), dt)
+        lines = scipy.fft.rfft(table, axis=0)[indices] * np.sqrt(2 / len(table))
+        leakage = self.leakage(len(table), indices)
         lines -= leakage @ (leakage.conj().T @ lines).real
         return np.stack([lines.real, lines.imag], axis=1).reshape(-1, *table.shape[1:])
 
 
-def as_band(value: ArrayLike, runs: Sequence[Trajectory]) -> Band:
-    """A band that the user stated, checked against the log."""
-    ends, dt = as_floats(value, "band"), runs[0].dt
-    if ends.shape != (2,) or not 0 <= ends[0] < ends[1] or ends[0] >= 0.5 / dt:
+def as_ends(value: ArrayLike, highest: float, name: str) -> tuple[float, float]:
+    """The ends of a band that the user stated, up to the `highest` frequency of the data, which has this `name`."""
+    ends = as_floats(value, "band")
+    if ends.shape != (2,) or not 0 <= ends[0] < ends[1] or ends[0] >= highest:
         raise InputError(
             f"band is {ends.tolist()}; it must be (low, high) in cycles per unit of time, with low from 0 to below "
-            f"both high and this log's Nyquist frequency of {0.5 / dt:g}."
+            f"both high and {name} of {highest:g}."
         )
-    if not runs[0].input_names:
-        raise InputError("band chooses where the response to the inputs counts, and this log has none. Leave it out.")
-    low, high = float(ends[0]), min(float(ends[1]), 0.5 / dt)
+    return float(ends[0]), min(float(ends[1]), highest)
+
+
+def as_band(value: ArrayLike, runs: Sequence[Trajectory]) -> Band:
+    """A band that the user stated, checked against the log."""
+    dt = runs[0].dt
+    low, high = as_ends(value, 0.5 / dt, "this log's Nyquist frequency")
     band = Band(low, high, low > 0 or high < 0.5 / dt, True)
     if (
         count := max((len(band.lines(len(part), dt)) for run in runs for part in run.segments()), default=0)
@@ -103,18 +109,6 @@ def as_band(value: ArrayLike, runs: Sequence[Trajectory]) -> Band:
         if not any(np.nanmax(signal) > np.nanmin(signal) for signal in signals):
             raise InputError(f"The input {name} never moves, so it has no response within a band. Leave it out.")
     return band
-
-
-def misfit_check(errors: Array, weights: Array, inputs: Array) -> Check:
-    """Whether a correction to the response, over each few neighbouring lines, would explain more than chance does.
-
-    All three have a row for each Fourier line. `weights` are the inverse deviations of the errors' real parts.
-    """
-    starts, weighted = np.arange(0, len(errors), NEIGHBOURS), weights[:, :, None] * inputs[:, None]
-    overlaps = np.add.reduceat(weighted.conj() * (weights * errors)[:, :, None], starts)
-    gains = np.abs(overlaps) ** 2 / (np.add.reduceat(np.abs(weighted) ** 2, starts) + 1e-300)
-    chance = float(scipy.special.chdtrc(2 * gains.size, gains.sum()))
-    return Check("past inputs", chance > FALSE_ALARM_RATE, chance, True, "" if chance > FALSE_ALARM_RATE else MISFIT)
 
 
 def excited_band(runs: Sequence[Trajectory]) -> Band:

@@ -8,7 +8,8 @@ from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.notes import Note, with_code
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.band import Band, misfit_check
+from certidyn.estimation.band import Band
+from certidyn.estimation.line_noise import misfit_check
 from certidyn.estimation.options import Options
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.result import Result
@@ -92,4 +93,4 @@ def _checks(errors: Array, terms: Array, layout: Layout) -> tuple[Check, ...]:
     if not columns or sizes.min() < 1e-9 * np.abs(terms).max():
         return ()
     lines, inputs = (rows[::2] + 1j * rows[1::2] for rows in (errors, terms[:, columns]))
-    return (misfit_check(lines, np.broadcast_to(1 / sizes, lines.shape), inputs),)
+    return misfit_check(lines, np.broadcast_to(1 / sizes, lines.shape), inputs)[:1]

@@ -14,6 +14,7 @@ LAGS, OWN_LAGS = 3, 24  # of a controller, and of a signal that foretells itself
 WINDOW = 48  # rows, over which a slow controller's move stands clear of its rounding
 FEWEST_ROWS = 3  # for each regressor
 JUMP = 6.0  # standard deviations; rounding errors never add up to so many
+GAUSSIAN = 4.5  # standard deviations, within which the moves of noise or of a multisine stay
 PID_LAGS, UNEXPLAINED = 6, 0.25  # that a controller's filters span, and the most of its moves that its terms may leave
 SURE = 0.03  # of the news; no sensor follows a quick plant's input so closely
 
@@ -119,8 +120,13 @@ def _law(signal: Array, readings: Array, span: int) -> ControlLaw:
 
 
 def _ignores(errors: Array, moves: Array, usual: float) -> bool:
-    """Whether the large errors are moves that the readings do not show at all. A spike in a reading is not."""
+    """Whether the large errors are moves that the readings do not show at all. A spike in a reading is not.
+
+    Nor are the errors that distortion leaves under a generator's input, none of whose moves stands out from the rest.
+    """
     is_large = errors > JUMP * usual
+    if np.abs(moves[is_large]).max() < GAUSSIAN * moves[~is_large].std():
+        return False
     is_large &= np.convolve(is_large, np.arange(LAGS + 1) > 0)[: len(errors)] == 0  # later rows have it in their past
     return bool(np.mean(np.abs(np.abs(moves) - errors)[is_large] < errors[is_large] / 2) > 0.5)
 

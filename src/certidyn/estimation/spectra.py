@@ -8,8 +8,10 @@ import scipy
 
 from certidyn.data.arrays import Array, as_confidence, as_count
 from certidyn.data.errors import InputError
+from certidyn.data.frequency_data import FrequencyData
 from certidyn.data.gaps import stretches
-from certidyn.data.trajectory import Trajectory, as_runs
+from certidyn.data.notes import Note
+from certidyn.data.trajectory import Channels, Trajectory, as_runs
 from certidyn.estimation.results.dynamics import FrequencyResponse
 from certidyn.estimation.symptoms import first_rows
 from certidyn.systems.linear_system import LinearSystem
@@ -21,6 +23,9 @@ GROUPS = 24
 BANDS, SPECTRUM_ROWS = 24, 2**17  # of an input's spectrum
 RESOLVED = 0.5  # a band wider than this share of the response says nothing of a model
 CLOSE = 0.1  # a difference below this share of the response is no disagreement
+BLURRED = Note(
+    "window", "The window of this response blurs sharp peaks, which adds damping. A fit to the log has no blur."
+)
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,28 @@ class CrossCheck:
 
 @dataclass(frozen=True, eq=False)
 class MeasuredResponse(FrequencyResponse):
-    """`coherence`, (frequencies, outputs), is the share of each output's power that the references explain."""
+    """`coherence`, (frequencies, outputs), is the share of each output's power that the references explain.
+
+    `variance` is that of each value, and `channels` are those of the log.
+    """
 
     coherence: Array
+    variance: Array
+    channels: Channels
+
+    def as_data(self) -> FrequencyData:
+        """The lines that the log resolves, for a fit. Every other one is enough, since the window blends neighbours."""
+        own, kept = self.channels, np.flatnonzero(np.isfinite(self.radius).all(axis=(1, 2)))[::2]
+        return FrequencyData(
+            self.frequencies[kept] / (2 * np.pi),
+            self.value[kept],
+            self.variance[kept],
+            dt=own.dt,
+            names=own.measured,
+            input_names=own.inputs,
+            time_unit=own.time_unit,
+            notes=[BLURRED],
+        )
 
 
 def measured_response(
@@ -92,14 +116,16 @@ def measured_response(
     estimates = sums[..., :outputs, :] @ np.linalg.pinv(sums[..., outputs:, :])
     estimates *= scale[:outputs, None] / scale[outputs:split]
     freedom = len(groups) - 1
-    radius = np.sqrt(freedom * estimates[1:].var(axis=0) * scipy.special.fdtri(2, 2 * freedom, confidence))
+    variance = freedom * estimates[1:].var(axis=0)
+    radius = np.sqrt(variance * scipy.special.fdtri(2, 2 * freedom, confidence))
     driven = np.linalg.svd(sums[0, :, outputs:], compute_uv=False)
     radius[driven[:, -1] <= 1e-6 * driven.max()] = np.inf
     frequencies = 2 * np.pi * np.arange(2, length // 2) / (length * runs[0].dt)
     references = np.einsum("wfi,wfj->fij", spectra[..., split:], spectra[..., split:].conj())
     shared, powers = sums[0, :, :outputs], np.square(np.abs(spectra[..., :outputs])).sum(axis=0)
     explained = np.sum(shared @ np.linalg.pinv(references, hermitian=True) * shared.conj(), axis=2).real
-    return MeasuredResponse(frequencies, estimates[0], radius, np.clip(explained / (powers + 1e-300), 0, 1))
+    coherence = np.clip(explained / (powers + 1e-300), 0, 1)
+    return MeasuredResponse(frequencies, estimates[0], radius, coherence, variance, runs[0].channels)
 
 
 def cross_check(system: LinearSystem, runs: Sequence[Trajectory]) -> CrossCheck | None:

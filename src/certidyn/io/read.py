@@ -12,6 +12,7 @@ from certidyn.io.logs.request import Request, file_options
 from certidyn.io.logs.series import read_logs
 from certidyn.io.parsing.filters import Moment
 from certidyn.io.parsing.selection import Key, Keys
+from certidyn.io.responses import ResponseError, holds_response, refuse_response
 
 
 def read(
@@ -87,6 +88,7 @@ def read(
     request = like.request if like else request_for(items, given)
     try:
         with open_logs(items, request.options, request.wanted) as logs:
+            refuse_response(logs[0])
             return like.read(logs) if like else read_logs(logs, request)
     except InputError as error:
         if like is None:
@@ -100,6 +102,8 @@ DEFAULTS: dict[str, Any] = dict(read.__kwdefaults__ or {})
 def request_for(source: Any, given: Mapping[str, Any]) -> Request:
     """The checked options. If they name no measured column, the error lists those of the source."""
     if given["states"] is None and given["outputs"] is None:
+        if holds_response(source, file_options(given)):
+            raise ResponseError("This is a frequency response, and no log over time. Read it with read_response(...).")
         found = describe(source, **vars(file_options(given)))[0]
         raise InputError(f"Name the measured columns with states=[...] or outputs=[...].\n{found}")
     return Request.of(given)

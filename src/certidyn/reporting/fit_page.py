@@ -124,12 +124,16 @@ def _sample_time(result: Result) -> str:
     return f"{number(result.channels.dt)} {result.channels.time_unit}".strip()
 
 
+def _fitted(result: Result) -> str:
+    return "rows" if result.assessment.has_rows else "frequencies"
+
+
 def _description(result: Result) -> str:
     channels, name = result.channels, result.structure.describe()
     cause = f"from {_listed(channels.inputs)}" if channels.inputs else "from the past alone"
     return (
         f"{name[:1].upper()}{name[1:]}. It predicts {_listed(channels.measured)} {cause}, and was fitted to "
-        f"{result.rows:,} rows with a sample time of {_sample_time(result)}."
+        f"{result.rows:,} {_fitted(result)} with a sample time of {_sample_time(result)}."
     )
 
 
@@ -160,7 +164,7 @@ def _agreement(result: Result, runs: list[Trajectory]) -> Iterator[Section]:
     if isinstance(result.source, Source) and result.source.validation:
         figure = plots.simulation(result, result.source.validation)
         yield pictured(figure, "On the validation log", "The fit did not see these rows.")
-    if not runs and result.scores:
+    if not runs and result.scores and result.assessment.has_rows:
         caption = "A saved model holds its scores and none of the log's rows. Give the log to see the signals too."
         yield pictured(plots.scores(result), "How well it predicts", caption)
 
@@ -173,11 +177,21 @@ def _figures(result: Result, runs: list[Trajectory]) -> Iterator[Section]:
     if runs and result.certificate.layout.blocks:
         yield pictured(plots.modes(result, runs), "Modes over time", "Which mode acts at each time.")
     if result.dynamics is not None and is_bounded:
-        if result.channels.inputs:
+        if result.channels.inputs and result.dynamics.shows_gain:
             caption = "The change in each measurement after an input rises by one unit at time 0."
             yield pictured(plots.step_response(result), "Step response", caption)
+        if result.channels.inputs:
             caption = "Where the band is wide, the data says little about the plant."
-            yield pictured(plots.frequency_response(result, runs or None), "Frequency response", caption)
+            yield pictured(
+                plots.frequency_response(result, None if result.lines else runs or None), "Frequency response", caption
+            )
+        if result.lines is not None:
+            caption = "Noise differs from period to period and averages out. Distortion repeats, and does not."
+            if result.lines.noise is None:
+                caption = "The error holds noise and distortion together: only several periods tell them apart."
+            yield pictured(plots.distortion(result), "Noise and distortion", caption)
+        if len(result.channels.measured) > 1 and not result.channels.are_states and len(result.damping.value):
+            yield pictured(plots.mode_shapes(result), "Mode shapes", "The output that swings most has 1.")
         caption = "Poles inside the circle decay. An interval that reaches the edge of its panel goes on beyond it."
         yield pictured(plots.poles(result), "Poles and time constants", caption)
     if runs:
@@ -185,7 +199,7 @@ def _figures(result: Result, runs: list[Trajectory]) -> Iterator[Section]:
         yield pictured(plots.residuals(result, runs), "Residuals", caption)
     if is_bounded:
         yield pictured(plots.coefficients(result), "Coefficients", "The intervals hold all at once.")
-    if hasattr(result, "convergence"):
+    if hasattr(result, "convergence") and result.assessment.has_rows:
         yield pictured(plots.convergence(result), "Convergence", "The solver's loss at each iteration.")
 
 
@@ -211,7 +225,7 @@ def _settings(result: Result, runs: list[Trajectory]) -> list[list[str]]:
         ["states" if channels.are_states else "outputs", _listed(channels.measured, 100)],
         ["inputs", _listed(channels.inputs, 100) or "none"],
         ["sample time", _sample_time(result) + f", {result.decimation} rows of the log" * (result.decimation > 1)],
-        ["rows fitted", f"{result.rows:,}"],
+        [f"{_fitted(result)} fitted", f"{result.rows:,}"],
         ["structure", structure],
         ["confidence", f"{result.certificate.confidence:g}"],
     ]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import as_confidence
 from certidyn.data.errors import InputError
+from certidyn.data.frequency_data import FrequencyData
 from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note, as_notes, with_code
 from certidyn.data.readings import at_readings, reading_factor, readings_note
@@ -22,6 +23,7 @@ from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.step_band import StepBand, StepTest
 from certidyn.estimation.screening.informative import cut_out, stretches_to_fit
 from certidyn.estimation.screening.screen import SCREENED, Screening, screen
+from certidyn.estimation.spectra import MeasuredResponse
 from certidyn.estimation.streaming.cluster import Cluster, connected
 from certidyn.estimation.streaming.fit import fit_stream, require_streamable
 from certidyn.estimation.streaming.stream import Stream
@@ -35,16 +37,18 @@ from certidyn.selection.default import fit_default, takes_sparse_readings, with_
 from certidyn.selection.fitters import fit_structure
 from certidyn.selection.in_band import NOT_STREAMED, fit_within
 from certidyn.selection.refusal import as_excited
+from certidyn.selection.response import fit_frequency_data
 from certidyn.systems.structure import Structure
 
 MOST_TRANSPOSED_ROWS = 4  # a wide log with more rows may be meant, for a sparse fit
 
 
 def fit(
-    data: Trajectory | Iterable[Trajectory] | Stream,
+    data: Trajectory | Iterable[Trajectory] | Stream | FrequencyData,
     structure: Structure | None = None,
     *,
     band: ArrayLike | None = None,
+    period: int | None = None,
     confidence: float = 0.95,
     noise_cov: ArrayLike | None = None,
     sensor_noise: ArrayLike | None = None,
@@ -70,6 +74,12 @@ def fit(
     With `band=(low, high)`, in cycles per unit of time, only those frequencies count, and nothing is claimed of others.
     Without one, a model whose form is chosen from the data claims nothing outside the band that the inputs excite.
 
+    `period` is the number of rows after which the inputs repeat. The fit is then to the mean of the periods that have
+    settled. A period is found without being stated where the plant has a resonance.
+
+    The data may also be a measured frequency response: `FrequencyData`, python-control's `frd`, or what
+    `measured_response` gives. That takes `TransferFunction` or `StateSpace`.
+
     `test` is the `signals.random_steps` that the log follows. The result then holds its proven `step_band`, and is not
     usable if the model leaves that band.
 
@@ -78,6 +88,13 @@ def fit(
 
     The bound assumes that the length of the record was not chosen by watching its errors.
     """
+    if (response := _as_response(data)) is not None:
+        unused: dict[str, object] = {"period": period, "validation": validation, "test": test, "client": client}
+        unused |= {"noise_cov": noise_cov, "sensor_noise": sensor_noise, "input_noise": input_noise}
+        if given := [name for name, value in unused.items() if value is not None]:
+            raise InputError(f"{given[0]} applies to a log over time, and this is a frequency response. Leave it out.")
+        return fit_frequency_data(response, structure, band, as_confidence(confidence))
+    assert not isinstance(data, FrequencyData)
     if isinstance(data, Stream):
         require_streamable(structure)
         runs, is_whole = data.sample()
@@ -90,7 +107,7 @@ def fit(
     step_band = None if test is None else _step_band(test, runs, confidence, is_whole=is_whole)
     logs = runs
     screening = _screened(structure, runs) if is_whole else Screening(list(runs))
-    stretches = stretches_to_fit(screening.runs) if structure is None and is_whole else []
+    stretches = stretches_to_fit(screening.runs) if structure is None and is_whole and period is None else []
     runs = cut_out(screening.runs, stretches) or screening.runs
     skips_readings = takes_sparse_readings(runs) if structure is None else getattr(structure, "skips_readings", False)
     factor = 1 if skips_readings and is_whole else reading_factor(runs)
@@ -104,11 +121,11 @@ def fit(
         options = replace(options, objection=SCREENED)
     with connected(client) as workers:
         if is_whole or not isinstance(data, Stream):
-            result = fit_within(band, _in_memory, structure, runs, options)
-            if band is None and takes_actuator(structure):
+            result = fit_within(band, _in_memory, structure, runs, options, period)
+            if band is None and period is None and takes_actuator(structure):
                 result = with_actuator(result, structure, runs, partial(fit_within, None, _in_memory), options)
             result = as_excited(result, structure, runs)
-        elif band is not None:
+        elif band is not None or period is not None:
             raise InputError(NOT_STREAMED)
         else:
             result = fit_stream(data, runs, structure, options, workers, _in_memory)
@@ -134,6 +151,14 @@ def fit(
             )
         )
     return replace(result, notes=tuple(dict.fromkeys(notes)))
+
+
+def _as_response(data: object) -> FrequencyData | None:
+    if isinstance(data, MeasuredResponse):
+        return data.as_data()
+    if hasattr(data, "omega") and hasattr(data, "frdata"):
+        return FrequencyData.from_model(data)
+    return data if isinstance(data, FrequencyData) else None
 
 
 def _screened(structure: Structure | None, runs: Sequence[Trajectory]) -> Screening:

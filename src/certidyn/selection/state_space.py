@@ -9,7 +9,6 @@ from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.rivalry import Contest
 from certidyn.families.arx.structure import ARX
-from certidyn.families.state_space.band_fit import fit_in_band, suits_band
 from certidyn.families.state_space.fit import parameter_count
 from certidyn.families.state_space.order_search import MOST_PARAMETERS
 from certidyn.families.state_space.rivals import StateSpaceRivals
@@ -20,9 +19,6 @@ from certidyn.selection.prospects import Prospects
 
 
 def fit_state_space(structure: StateSpace, runs: Sequence[Trajectory], options: Options) -> Result:
-    band = options.band
-    if band is not None and (band.is_stated or suits_band(structure, runs, band)):
-        return fit_in_band(structure, runs, options, band)
     _require_fit(structure, runs)
     prospects = Prospects(runs, options, ARX(delay=structure.delay, offset=structure.offset))
     search, contest = StateSpaceRivals(structure, runs, options, prospects.pilot), Contest(runs)

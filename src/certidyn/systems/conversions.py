@@ -41,6 +41,12 @@ class ContinuousSystem(Frozen):
         """The same as a `scipy.signal.StateSpace`."""
         return to_scipy(self._rational(pade), 0, self.channels)
 
+    def frequency_response(self, frequencies: Array) -> Array:
+        """The complex response, (frequencies, outputs, inputs), at frequencies in radians per unit of time."""
+        s = 1j * np.asarray(frequencies, float)[:, None, None] + 1e-150  # an integrator's gain is vast
+        states = np.linalg.solve(s * np.eye(len(self.A)) - self.A, self.B[None])
+        return np.asarray((self.C @ states + self.D) * np.exp(-s * self.delay))
+
     def pair(self, output: int, input: int) -> Matrices:
         """The matrices from one input to one output, with only the states that lie between the two."""
         identity = np.eye(len(self.A))

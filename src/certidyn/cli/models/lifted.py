@@ -68,7 +68,12 @@ class LiftedOptions:
     restart_seed: Annotated[str | None, option("--restart-seed", "N", "The seed of random starts.")] = None
     degree: Annotated[str | None, option("--degree", "N", "The highest degree of the polynomial terms.")] = None
     harmonics: Annotated[str | None, option("--harmonics", "N", "Features: sines and cosines.")] = None
-    period: Annotated[str | None, option("--period", "P[,P]", "Features: their period; 2 pi by default.")] = None
+    period: Annotated[
+        str | None,
+        option(
+            "--period", "P[,P]", "Rows after which the inputs repeat. With --harmonics, their period; 2 pi by default."
+        ),
+    ] = None
     centres: Annotated[str | None, option("--centres", "N|MATRIX", "Features: radial bumps.")] = None
     width: Annotated[str | None, option("--width", "W[,W]", "Features: the width of the bumps.")] = None
     features_of: Annotated[str | None, option("--features-of", "A,B", "Features: the channels to lift.")] = None

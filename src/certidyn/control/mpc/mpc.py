@@ -61,6 +61,8 @@ def mpc(
     import_extra("daqp", "mpc")
     asked, subject = as_peak(sensitivity), Subject.of(source, dt, "mpc")
     _check_size(subject)
+    if subject.fit is not None:
+        subject.fit.require_log("mpc")
     channels, fit, draws = subject.channels, subject.fit, subject.draws
     course = None if setpoint is None else as_course(setpoint, channels)
     goal = None if course is None else course[0]

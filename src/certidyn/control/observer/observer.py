@@ -34,6 +34,7 @@ def observer(result: Result, *, track: str | Iterable[str] = ()) -> "Observer":
     """
     if not isinstance(result, Result):
         raise InputError(f"Got {type(result).__name__}; an observer needs a fit. Give what fit or load returns.")
+    result.require_log("An observer")
     names = [track] if isinstance(track, str) or not isinstance(track, Iterable) else track
     return Observer(result, tuple(dict.fromkeys(map(str, names))))
 

@@ -133,7 +133,7 @@ def _case(subject: Subject, drafts: list[Draft]) -> Case:
     outputs, inputs = [pair.output for pair in pairs], [pair.input for pair in pairs]
     model, *others = (part(plant, outputs, inputs) for plant in (subject.system, *subject.draws))
     plants = Plants.of(model, others, subject.remainder and subject.remainder.part(outputs, inputs))
-    if subject.fit is None:
+    if subject.fit is None or not subject.fit.assessment.has_rows:
         laws = [(one.loops, one.tuning.settings.response(one.loops.frequencies, model.dt)) for one in drafts]
         slowest = min(loops.crossover(law) for loops, law in laws)
         return Case(plants, list, *_units(np.abs(spectrum.plant_response(model, np.array([slowest]))[0][0])))

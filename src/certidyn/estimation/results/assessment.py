@@ -8,14 +8,16 @@ import numpy as np
 
 from certidyn.data.arrays import Array, column_range, has_missing
 from certidyn.data.errors import InputError
+from certidyn.data.frequency_data import FrequencyData
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.faults.diagnosis import symptoms_in
 from certidyn.estimation.feedback import fed_back_inputs, feedback_in
 from certidyn.estimation.results.boundedness import stays_bounded
+from certidyn.estimation.results.line_summary import LineSummary
 from certidyn.estimation.results.remainder import Remainder, remainder_of
 from certidyn.estimation.results.scores import FREE_RUN, Score, score
 from certidyn.estimation.results.step_band import StepBand
-from certidyn.estimation.spectra import CrossCheck, cross_check, input_spectrum
+from certidyn.estimation.spectra import BANDS, CrossCheck, cross_check, input_spectrum
 from certidyn.estimation.symptoms import Symptom, has_mode_memory, swing_samples
 from certidyn.systems.actuator import Actuator, behind
 from certidyn.systems.linear_system import LinearSystem
@@ -44,6 +46,7 @@ class Assessment:
     `remainder` is what the model leaves of the log at each frequency, for which controllers allow.
     `remedies` are findings on what a richer model gained when the fit tried it.
     `stretches` are the first and last times of those that were fitted, best first, if the rest was left out.
+    `lines` is what periods or a measured response show at each frequency.
     """
 
     scores: tuple[Score, ...]
@@ -65,6 +68,31 @@ class Assessment:
     remainder: Remainder | None = None
     remedies: tuple[str, ...] = ()
     stretches: Array | None = None
+    lines: LineSummary | None = None
+
+    @classmethod
+    def of_response(cls, data: FrequencyData, errors: Array) -> "Assessment":
+        """The one score is that of a free run on an input that has the same power on every line."""
+        error, size = (np.sqrt(np.mean(np.abs(one) ** 2, axis=(0, 2))) for one in (errors, data.response))
+        kept = np.unique(np.linspace(0, len(data) - 1, BANDS).astype(int))
+        peak = np.abs(data.response).max(axis=(1, 2)).argmax()
+        spectrum = np.ones((len(kept) + 1, 1 + len(data.input_names)))
+        spectrum[:, 0] = 2 * np.pi * data.frequencies[np.sort([*kept, peak])]
+        return cls(
+            (Score(TRAINING, FREE_RUN, error, size, size),),
+            dict.fromkeys(data.names + data.input_names, (-np.inf, np.inf)),
+            round(2 * np.pi / (data.frequencies[0] * data.channels.dt)),
+            (),
+            0,
+            means=(0.0,) * (len(data.names) + len(data.input_names)),
+            spectrum=spectrum,
+            lines=LineSummary.of_response(data, errors),
+        )
+
+    @property
+    def has_rows(self) -> bool:
+        """False for a fit to a measured response, whose operating range is not known."""
+        return not all(np.isinf(low) for low, _ in self.ranges.values())
 
     def find(self, data: str, horizon: int) -> Score | None:
         return next((score for score in self.scores if (score.data, score.horizon) == (data, horizon)), None)
@@ -89,6 +117,7 @@ class Source:
     transfer_function: LinearSystem | None = None
     log: tuple[Trajectory, ...] = ()
     stretches: Array | None = None
+    lines: LineSummary | None = None
 
     def assess(self, system: System, actuator: Actuator | None = None) -> Assessment:
         if actuator is not None:
@@ -130,6 +159,7 @@ class Source:
             remainder=remainder_of(system, self.runs),
             remedies=self.remedies,
             stretches=self.stretches,
+            lines=self.lines,
         )
 
     def _held_out(self, spread: Array) -> list[Score]:

@@ -277,7 +277,7 @@ class Dynamics:
         poles = self.system.poles
         is_shown = (poles.imag >= 0) & (np.abs(poles) > SMALLEST_POLE)
         if self.band is not None:
-            is_shown &= (poles.imag == 0) | self.band.holds(swing_of(poles)[0] / self.system.dt)
+            is_shown &= (poles.imag == 0) | self.band.lists(swing_of(poles)[0] / self.system.dt)
         return np.flatnonzero(is_shown)
 
     @cached_property
@@ -315,6 +315,7 @@ class Dynamics:
             radius = self.region.interval(lambda other: np.abs(other.frequency_response(frequencies) - value))[1]
         if self.band is not None:
             radius[~self.band.holds(np.abs(frequencies) / (2 * np.pi))] = np.inf
+            value = self.system.to_continuous().frequency_response(frequencies) if self.band.is_continuous else value
         return FrequencyResponse(frequencies, value, radius)
 
     def impulse_response(self, steps: int) -> TimeResponse:

@@ -207,6 +207,9 @@ class Evidence:
             source, target = channels.inputs[column], channels.measured[output]
             bounds, moved = dynamics.slope if slope else dynamics.gain, np.ptp(ranges[source])
             value, low, high = (float(one[output, column]) for one in (bounds.value, bounds.low, bounds.high))
-            usual = float(np.ptp(ranges[target]) / moved) if moved and not slope else 0.0
+            if not self.result.assessment.has_rows:
+                usual = 0.0 if slope else float(self.result.scores[0].spread[output])
+            else:
+                usual = float(np.ptp(ranges[target]) / moved) if moved and not slope else 0.0
             gains.append(Gain(f"{source} -> {target}", value, low, high, usual))
         return gains

@@ -32,6 +32,7 @@ def response_sections(result: Fitted) -> list[Section]:
         _dead_times,
         _time_constants,
         _modes,
+        _distortion,
         _bandwidths,
         _relative_gains,
     )
@@ -50,7 +51,10 @@ def response_overview(result: Fitted) -> list[Section]:
         functions = None
     if modes is not None:
         modes = replace(modes, blocks=modes.blocks[:1])
-    return [one for one in (_band(result, dynamics), functions, _intervals(result, dynamics), modes) if one]
+    if (levels := _distortion(result, dynamics)) is not None:
+        levels = replace(levels, blocks=[])
+    sections = _band(result, dynamics), functions, _intervals(result, dynamics), modes, levels
+    return [one for one in sections if one]
 
 
 def _intervals(result: Fitted, dynamics: Dynamics) -> Section | None:
@@ -118,6 +122,8 @@ def _band(result: Fitted, dynamics: Dynamics) -> Section | None:
         return None
     ends = f"{number(band.low, 3)} to {number(band.high, 3)} {_frequency_unit(result)}"
     limit = "Nothing is claimed outside it" + ", so the steady-state gain is unknown" * (not dynamics.shows_gain)
+    if not result.channels.inputs:
+        limit = "Nothing is claimed outside it"
     return Section("band", "Fitted band" if band.is_stated else "Excited band", [Text(f"{limit}.")], ends)
 
 
@@ -209,6 +215,21 @@ def _modes(result: Fitted, dynamics: Dynamics) -> Section | None:
         ]
         blocks.append(Table(shapes, ["shape at", *result.channels.measured], MOST_MODES))
     return Section("modes", "Modes", blocks)
+
+
+def _distortion(result: Fitted, dynamics: Dynamics) -> Section | None:
+    lines = result.assessment.lines
+    if lines is None or lines.noise_share is None or lines.distortion_share is None:
+        return None
+    shares = zip(result.channels.measured, lines.noise_share, lines.distortion_share, strict=True)
+    rows = [[name, f"{noise:.2%}", f"{distortion:.2%}"] for name, noise, distortion in shares]
+    most = "up to " * (len(rows) > 1)
+    lead = (
+        f"{most}{lines.noise_share.max():.2%} and {lines.distortion_share.max():.2%} of the output on the excited lines"
+    )
+    return Section(
+        "distortion", "Noise and distortion", [Table(rows, ["", "noise", "distortion"])] if most else [], lead
+    )
 
 
 def _bandwidths(result: Fitted, dynamics: Dynamics) -> Section | None:

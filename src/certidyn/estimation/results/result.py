@@ -19,6 +19,7 @@ from certidyn.estimation.linearised import Linearised, LinearisedUncertainty, op
 from certidyn.estimation.results.assessment import Assessment, Source
 from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse, Stability, TimeResponse
 from certidyn.estimation.results.forecast import Forecast, forecast
+from certidyn.estimation.results.line_summary import LineSummary
 from certidyn.estimation.results.overview import overview
 from certidyn.estimation.results.poles import Modes, TimeConstants
 from certidyn.estimation.results.predictor import FitPredictor
@@ -118,8 +119,13 @@ class Result(Printed):
         return [] if times is None else [(first, last) for first, last in times.tolist()]
 
     @property
+    def lines(self) -> LineSummary | None:
+        """What periods or a measured response show at each frequency, with the noise and distortion of periods."""
+        return self.assessment.lines
+
+    @property
     def operating_range(self) -> dict[str, tuple[float, float]]:
-        """The lowest and highest value of each channel in the data."""
+        """The lowest and highest value of each channel in the data. A frequency response sets no limits."""
         return self.assessment.ranges
 
     @cached_property
@@ -364,6 +370,11 @@ class Result(Printed):
                 f"The run is sampled every {run.dt:g} and the model's log every {rates[1]:g}. Resample the run."
             )
         return run
+
+    def require_log(self, verb: str) -> None:
+        """Refuse what needs the noise over time, if this is a fit to a frequency response."""
+        if isinstance(self.source, Assessment) and not self.source.has_rows:
+            raise InputError(f"{verb} needs the noise over time, which a frequency response does not show. Fit a log.")
 
     @property
     def is_at_reading_rate(self) -> bool:

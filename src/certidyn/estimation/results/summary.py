@@ -21,6 +21,7 @@ MOST_TERMS = 16
 def fit_sections(result: Fitted, verdict: Verdict) -> list[Section]:
     own = result.family_sections()
     ranges = [[name, span(*ends)] for name, ends in result.assessment.ranges.items()]
+    of_rows = [*score_sections(result.scores), Section("operating range", "Operating range", [Table(ranges)])]
     return [
         verdict_section(verdict),
         model_section(result),
@@ -28,8 +29,7 @@ def fit_sections(result: Fitted, verdict: Verdict) -> list[Section]:
         *response_sections(result),
         *step_band_sections(result),
         *(section for section in own if section.code not in LEADING),
-        *score_sections(result.scores),
-        Section("operating range", "Operating range", [Table(ranges)]),
+        *(of_rows if result.assessment.has_rows else []),
         *equation_sections(result),
         _bound(result.certificate),
     ]
@@ -41,7 +41,8 @@ def verdict_section(verdict: Verdict) -> Section:
 
 def model_section(result: Fitted) -> Section:
     step = f"{number(result.channels.dt)} {result.channels.time_unit}".strip()
-    lead = f"{result.structure.describe()}, from {result.rows} rows, sample time {step}"
+    data = "rows" if result.assessment.has_rows else "frequencies"
+    lead = f"{result.structure.describe()}, from {result.rows} {data}, sample time {step}"
     return Section("model", "Model", [Bullets(result.notes)], lead)
 
 

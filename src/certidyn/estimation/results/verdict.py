@@ -107,6 +107,8 @@ def _error_sentence(evidence: Evidence) -> str:
     error, unseen = evidence.error, evidence.unseen
     if math.isinf(error) or not (evidence.result.channels.inputs or evidence.simulates):
         return ""
+    if not evidence.result.assessment.has_rows:
+        return f" It differs from the measured response by {_percent(error)}."
     rows = (
         "the fitted rows" if unseen is None else "the validation log" if unseen.data == VALIDATION else "held-out rows"
     )
@@ -122,7 +124,7 @@ def _percent(share: float) -> str:
 
 def _time_scales(result: Fitted) -> str:
     """A sentence on the lags that a linear model's record can show."""
-    if result.dynamics is None:
+    if result.dynamics is None or not result.assessment.has_rows:
         return ""
     dt, unit = result.channels.dt, result.channels.time_unit or ("samples" if result.channels.dt == 1 else "")
     slowest = f"{number(result.assessment.longest * dt / result.decimation / 4, 2)} {unit}".strip()

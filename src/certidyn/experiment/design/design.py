@@ -67,6 +67,8 @@ def design_input(
     `period`, in samples, sets the grid of frequencies; the signal's own period may be a multiple of it. `broadband`
     is the share of the power that probes the whole band: 0.02 for a system, 0.1 for a fit and 0.03 for a tolerance.
     """
+    if isinstance(source, Result):
+        source.require_log("design_input")
     channels = designed_channels(source)
     if broadband is not None and not (isinstance(broadband, numbers.Real) and 0 <= broadband < 1):
         raise InputError(f"broadband is a share of the power, from 0 to below 1; got {broadband!r}.")

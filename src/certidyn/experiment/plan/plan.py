@@ -58,6 +58,8 @@ def plan(
         raise InputError(
             f"Got {type(source).__name__}; plan needs a system, such as LinearSystem, or the result of fit."
         )
+    if isinstance(source, Result):
+        source.require_log("plan")
     if tolerance is None and samples is None:
         raise InputError(
             "Give a tolerance, to get the samples that it takes; or samples, to get the accuracy they buy."

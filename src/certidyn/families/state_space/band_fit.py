@@ -1,163 +1,311 @@
-"""Fit a `StateSpace` model to the frequencies within a band."""
+"""Fit a `StateSpace` model to Fourier lines: those of rows, of periods or of a measured response."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import scipy
 
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
+from certidyn.data.frequency_data import FrequencyData
 from certidyn.data.notes import Note
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.band import Band, misfit_check
+from certidyn.estimation.band import Band
 from certidyn.estimation.feedback import fed_back_inputs
+from certidyn.estimation.line_noise import ENDLESS, RIDGES, misfit_check
+from certidyn.estimation.lines import Lines
 from certidyn.estimation.options import Options
-from certidyn.estimation.results.assessment import Source
+from certidyn.estimation.periods import Periods
+from certidyn.estimation.results.assessment import Assessment, Source
+from certidyn.estimation.results.line_summary import LineSummary
 from certidyn.estimation.results.result import Result
+from certidyn.families.state_space.ambient import MOST_SENSORS, AmbientProblem
 from certidyn.families.state_space.fit import BASIS, SURPLUS, FilterResult, system_of, units_of, with_gain
 from certidyn.families.state_space.innovations import caveats
-from certidyn.families.state_space.modal import MOST_STRETCHES, Lines, ModalModel, Mode
-from certidyn.families.state_space.modal_search import ModalSearch
-from certidyn.families.state_space.prediction_error import NOISE_FLOOR, FilterProblem
+from certidyn.families.state_space.modal import ModalSum
+from certidyn.families.state_space.modal_search import SLIGHT, ModalFit, find_modes
+from certidyn.families.state_space.prediction_error import FilterProblem
 from certidyn.families.state_space.signals import Signals
-from certidyn.families.state_space.structure import MOST_DELAY_STATES, MOST_STATES, StateSpace
-from certidyn.guarantees.approximate import Spread
+from certidyn.families.state_space.structure import MOST_DELAY_STATES, MOST_STATES, Focus, StateSpace, shifts
+from certidyn.guarantees.approximate import Spread, student_stretch
 from certidyn.guarantees.certificate import Certificate
+from certidyn.guarantees.checks.rules import Check
+from certidyn.regression.layout import Layout
 
-FEWEST_EXCITED_LINES = 15
+MOST_STRETCHES = 12
 MOST_LINE_VALUES = 400_000  # lines times outputs
-BATCHES = 16
-RIDGES = (1e-12, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)  # as shares of the information on each number
+MOST_PULSE_LINES = 2000
 WILD = 1e3  # a deviation of a coefficient, where every signal and state has the size 1
+HEAVY = 0.2  # a damping ratio
+RUNG_DOWN = 0.1  # of the power just after a record's peak: what is left at its end, if nothing shakes it meanwhile
 FEEDBACK = Note("feedback", "Feedback biases a fit within a band, unless the noise there is slight. Leave band out.")
+CHOSEN = Note("chosen", "The order was chosen by BIC. Poles outside the band only shape the response in it.")
+
+Delays = tuple[int, ...]
 
 
-def suits_band(structure: StateSpace, runs: Sequence[Trajectory], band: Band) -> bool:
-    """Whether a band that the inputs excite is the better ground for this fit: in open loop, with many lines."""
-    if structure.focus == "prediction" or structure.drift or runs[0].setpoints is not None:
-        return False
-    longest = max((part for run in runs for part in run.segments()), key=len)
-    power = np.square(band.rows(longest.drive[:-1], longest.dt)).reshape(-1, 2, longest.drive.shape[1]).sum(axis=1)
-    spread = power.sum(axis=0) ** 2 / (np.square(power).sum(axis=0) + 1e-300)
-    is_small = len(power) * len(runs[0].names) * min(len(runs), MOST_STRETCHES) <= MOST_LINE_VALUES
-    return bool(is_small and spread.min() >= FEWEST_EXCITED_LINES and not fed_back_inputs(runs))
+@dataclass(frozen=True, eq=False)
+class Found:
+    """Some `modes` on `lines`, behind `delays`. The error of their theta is a Gaussian sum of the `moves`."""
+
+    lines: Lines
+    delays: Delays
+    modes: ModalSum
+    moves: Array
+    errors: Array
+    checks: tuple[Check, ...] = ()
+    score: float = 0.0
+    is_supported: Array | bool = True
+
+    @classmethod
+    def of(cls, fit: ModalFit, delays: Delays) -> "Found":
+        """The noise is fitted once more, with what the fit took out of the errors put back.
+
+        A pole outside the band, whose damping the lines hardly show, is damped enough not to ring in a simulation.
+        """
+        problem, lines = fit.problem, fit.problem.lines
+        root, rates = problem.linearise(fit.point).inverse_root, fit.modes.rates
+        problem = problem.renoised(fit.point, fit.rejected, problem.leverage(fit.point, root))
+        gaps = np.maximum(lines.span[0] - rates.imag, rates.imag - lines.span[1])
+        doubts = 2 * np.linalg.norm(root[:, fit.modes.places[0, :, 0]], axis=0)
+        point, damped = (problem.refined(fit.modes, 10, 0.05, decays=one) for one in (np.minimum(doubts, gaps), gaps))
+        point = damped if damped.cost < point.cost + max(fit.price, SLIGHT * point.errors.size) else point
+        local = problem.linearise(point)
+        root = problem.restrained(point, local, np.outer(RIDGES, local.information.diagonal())).inverse_root
+        checks: tuple[Check, ...] = ()
+        excess = 1.0
+        if lines.inputs.size:
+            check, excess = misfit_check(point.errors, problem.noise.weights, lines.inputs)
+            checks = (check,)
+        moves = np.sqrt(excess) * problem.sandwich(point, root) @ root
+        return cls(
+            lines, delays, point.modes, moves, point.errors, checks, fit.score, fit.support()[fit.modes.swings] > 1
+        )
+
+    def within(self, band: Band, dt: float) -> Band:
+        """The band, with the pairs of poles in it that are no modes but only shape the response.
+
+        The lines show both flanks of a mode, and that it is damped. Beside light ones, a pair that is too damped to
+        make a peak stands for a delay or for distortion.
+        """
+        rates, (low, high) = self.modes.rates[self.modes.swings], self.lines.span
+        doubts = np.linalg.norm(self.moves[:, self.modes.places[0, self.modes.swings, 0]], axis=0)
+        is_light = -rates.real < HEAVY * np.abs(rates)
+        is_inside = (low < rates.imag + rates.real) & (rates.imag - rates.real < high)
+        is_shown = (doubts < -rates.real) & self.is_supported
+        is_mode = is_shown & is_light & is_inside
+        if not is_mode.any():
+            is_mode = is_shown & ~is_light
+        return replace(band, unlisted=tuple((np.abs(rates[~is_mode]) / (2 * np.pi * dt)).tolist()))
+
+    def matrix(self, theta: Array) -> Array:
+        """[[offset, A, B, K], [output_offset, C, D, I]], in which each mode's states have about the size 1."""
+        modes, inputs, outputs = self.modes.having(theta), len(self.delays), len(self.modes.direct)
+        order, first, poles = modes.order, 0, np.exp(modes.rates)
+        holds = np.ones(len(modes)) if self.lines.is_sampled else np.expm1(modes.rates) / modes.rates
+        sizes = np.linalg.norm(self.modes.b, axis=1) / np.sqrt(-np.expm1(2 * self.modes.rates.real)) + 1e-150
+        matrix = np.zeros((order + outputs, 1 + order + inputs + outputs))
+        strengths, shapes = modes.b[:, :inputs] * (holds / sizes)[:, None], 2 * modes.c * sizes[:, None]
+        for count, pole, b, c in zip(1 + modes.swings, poles, strengths, shapes, strict=True):
+            rows, columns = slice(first, first + count), slice(1 + first, 1 + first + count)
+            matrix[rows, columns] = np.array([[pole.real, -pole.imag], [pole.imag, pole.real]])[:count, :count]
+            matrix[rows, 1 + order : -outputs] = [b.real, b.imag][:count]
+            matrix[order:, columns] = np.column_stack([c.real, -c.imag])[:, :count]
+            first += count
+        acts = np.flatnonzero(np.array(self.delays) == 0)
+        matrix[order:, 1 + order + acts], matrix[order:, -outputs:] = modes.direct[:, : len(acts)], np.eye(outputs)
+        return matrix
+
+    def certificate(
+        self,
+        estimate: Array,
+        in_units: Callable[[Array], Array],
+        layout: Layout,
+        scales: Array,
+        confidence: float,
+        doubts: Sequence[str] = (),
+        rows: int = ENDLESS,
+    ) -> Certificate:
+        """`in_units` takes changes of the `matrix` to those of the `estimate`. The record has so many `rows`."""
+        theta, steps = self.modes.theta, 1e-4 * self.moves
+        deviations = np.array([self.matrix(theta + step) - self.matrix(theta - step) for step in steps]) / 2e-4
+        freedom = max(2 * len(self.lines) - len(theta) // len(self.modes.direct) - 2, 1)
+        deviations *= student_stretch(freedom, confidence, confidence)
+        certificate = Certificate.approximate(
+            Spread.of_deviations(estimate, in_units(deviations), rows, confidence),
+            layout,
+            scales,
+            checks=self.checks,
+            method="maximum likelihood on Fourier lines",
+            doubts=doubts,
+            remarks=[BASIS],
+            bounded=np.flatnonzero([term.part in ("A", "B") for term in layout.terms]),
+        )
+        return (
+            certificate.without_bound(SURPLUS)
+            if np.abs(deviations[:, : self.modes.order]).max() > WILD
+            else certificate
+        )
 
 
-def fit_in_band(structure: StateSpace, runs: Sequence[Trajectory], options: Options, band: Band) -> Result:
+def fit_in_band(
+    structure: StateSpace, runs: Sequence[Trajectory], options: Options, band: Band, periods: Periods | None = None
+) -> Result:
     """Maximum likelihood on the band's Fourier lines. The Kalman gain is then fitted to the whole record."""
-    channels = runs[0].channels
-    if structure.drift or structure.focus == "prediction":
-        raise InputError("Within a band, the response is fitted and the noise is left free. Leave drift and focus out.")
-    first, *others = _delays(structure, runs, band)
-    found = [_searched(structure, runs, band, first, MOST_STATES)]
-    # The right delay needs no more states than none does.
-    found += [_searched(structure, runs, band, delays, found[0][2].order + 1) for delays in others]
-    # A delay is a parameter too.
-    scores = [
-        (search.score(model) + search.price * number) / len(search.lines)
-        for number, (_, search, model) in enumerate(found)
-    ]
-    signals, search, model = found[int(np.argmin(scores))]
-    problem = replace(search.problem, template=model.modes)
-    sizes = [np.linalg.norm(_swing(mode, search.lines)) / np.sqrt(len(signals)) + 1e-150 for mode in model.modes]
+    channels, dt = runs[0].channels, runs[0].dt
+    _require_free_noise(structure)
 
-    def matrix(theta: Array) -> Array:
-        return _as_matrix(*problem.unpacked(theta), sizes, signals)
+    prompt = Signals.of(runs, (0,) * len(channels.inputs), structure.offset, 32)
 
+    def signals_behind(delays: Delays) -> Signals:
+        """In the same units whatever the delays, so that their likelihoods compare."""
+        own = Signals.of(runs, delays, structure.offset, 32)
+        inputs, outputs = np.split(own.scale / prompt.scale, [len(delays)])
+        return replace(own, inputs=own.inputs * inputs, outputs=own.outputs * outputs, scale=prompt.scale)
+
+    def lines_behind(delays: Delays) -> Lines:
+        if periods is not None:
+            return periods.lines(band, dt, prompt.scale).delayed(shifts(delays))
+        signals = signals_behind(delays)
+        table = np.hstack([signals.inputs, signals.outputs])
+        return Lines.of_rows(_longest(table, signals.edges, band, dt), len(delays), band, dt)
+
+    if channels.inputs:
+        found = _driven(structure, lines_behind, structure.delays(channels), len(channels.inputs))
+    else:
+        found = _undriven(structure, _longest(prompt.outputs, prompt.edges, band, dt), band, dt)
+    signals = signals_behind(found.delays)
     simulation = FilterProblem(signals, "simulation")
-    filtered = with_gain(simulation, simulation.evaluate(matrix(model.theta)))
+    filtered = with_gain(simulation, simulation.evaluate(found.matrix(found.modes.theta)))
     if not np.isfinite(filtered.cost):
         raise InputError("No model within this band simulates the log. Widen the band, or leave it out.")
-    filled = replace(structure, order=model.order, delay=signals.delays, focus="simulation")
+    focus: Focus | None = "simulation" if channels.inputs else None
+    filled = replace(structure, order=found.modes.order, delay=found.delays or None, focus=focus)
     layout, units = filled.layout(channels), units_of(signals, filtered)
-    is_exact, inputs = np.abs(model.errors).max() < 100 * NOISE_FLOOR, search.lines.drive[:, : search.lines.inputs]
-    checks = () if is_exact else (misfit_check(model.errors, model.weights, inputs),)
-    robust = not all(check.passed for check in checks)
-    local = problem.linearise(model, BATCHES if robust else 1)
-    if structure.order is None:
-        local = problem.restrained(model, local, np.outer(RIDGES, local.information.diagonal()))
-    moves = 1e-4 * local.deviations(robust=robust)
-    deviations = np.array([matrix(model.theta + move) - matrix(model.theta - move) for move in moves]) / 2e-4
-    freedom = max(2 * len(search.lines) - len(model.theta) // len(channels.measured), 1)
-    # The estimated variances are too small by what the fit took, and weigh the lines a little unevenly.
-    deviations *= np.sqrt(2 * len(search.lines) / freedom * (1 + 2 * len(search.lines.group_edges) / len(search.lines)))
-    # Beyond a few hundred, the degrees of freedom matter only as the length of the record.
-    freedom = freedom if freedom < 300 else len(signals)
-    estimate = np.where(np.isnan(layout.known), units.coefficients(filtered.theta), layout.known)
-    is_closed = runs[0].setpoints is not None or (band.is_stated and fed_back_inputs(runs))
-    certificate = Certificate.approximate(
-        Spread.of_deviations(estimate, units.changes(deviations), freedom, options.confidence),
+    is_closed = runs[0].setpoints is not None or bool(fed_back_inputs(runs))
+    certificate = found.certificate(
+        np.where(np.isnan(layout.known), units.coefficients(filtered.theta), layout.known),
+        units.changes,
         layout,
         np.append(units.terms[units.first :], units.targets),
-        checks=checks,
-        method="maximum likelihood within the band",
-        doubts=[*caveats(signals, options), *[FEEDBACK] * bool(is_closed)],
-        remarks=[BASIS],
-        bounded=np.flatnonzero([term.part in ("A", "B") for term in layout.terms]),
+        options.confidence,
+        [*caveats(signals, options), FEEDBACK if is_closed else ""],
+        len(signals),
     )
-    if structure.order and np.abs(deviations).max() > WILD:
-        certificate = certificate.without_bound(SURPLUS)
-    notes = [Note("band", f"The response was fitted to the {len(search.lines)} Fourier lines within the band.")]
-    if len(signals.edges) > MOST_STRETCHES:
+    notes = [Note("band", f"The model was fitted to {found.lines.inside.sum()} Fourier lines.")]
+    source = Source(tuple(runs), None)
+    if periods is not None:
+        notes, lines = [periods.note], found.lines.delayed([-shift for shift in shifts(found.delays)])
+        source = replace(source, lines=LineSummary.of_periods(periods, lines, found.errors, prompt.scale, dt))
+    elif len(signals.edges) > MOST_STRETCHES:
         notes.append(Note("capped", f"Only the {MOST_STRETCHES} longest stretches without a gap were used."))
     if structure.order is None:
-        notes.append(
-            Note("chosen", "The order was chosen by BIC. Poles outside the band only shape the response in it.")
-        )
+        notes.append(CHOSEN)
     system = system_of(filled, filtered, signals, channels)
-    return FilterResult(filled, system, certificate, channels, len(signals), Source(tuple(runs), None), tuple(notes))
+    return FilterResult(
+        filled, system, certificate, channels, len(signals), source, tuple(notes), band=found.within(band, dt)
+    )
 
 
-def _searched(
-    structure: StateSpace, runs: Sequence[Trajectory], band: Band, delays: tuple[int, ...], most: int
-) -> tuple[Signals, ModalSearch, ModalModel]:
-    signals = Signals.of(runs, delays, structure.offset, 32)
-    lines = Lines.of(signals, band, runs[0].dt)
-    needed = (structure.order or 1) * (lines.drive.shape[1] + lines.outputs.shape[1])
+def fit_response(structure: StateSpace, data: FrequencyData, band: Band, confidence: float) -> tuple[Result, float]:
+    """The fit to a measured response, and its BIC."""
+    channels, given = data.channels, structure.delays(data.channels)
+    _require_free_noise(structure)
+    if data.dt is None and any(shifts(given or ())):
+        raise InputError("A response in continuous time has no samples to count a delay in. Fit TransferFunction.")
+    sizes = np.sqrt(np.mean(np.abs(data.response) ** 2, axis=0)) + 1e-150
+    outputs = sizes.max(axis=1)
+    inputs = 1 / (sizes / outputs[:, None]).max(axis=0)
+    scales = outputs[:, None] / inputs
+    lines = Lines.of_response(data, scales)
+    found = _driven(structure, lambda delays: lines.delayed(shifts(delays)), given, len(inputs))
+    filled = replace(structure, order=found.modes.order, delay=found.delays, focus="simulation", offset=False)
+    terms, targets = (np.append(np.ones(found.modes.order), own) for own in ([*inputs, *outputs], outputs))
+    layout, in_units = filled.layout(channels), partial(_scaled, targets[:, None] / terms)
+    estimate = in_units(found.matrix(found.modes.theta))
+    certificate = found.certificate(estimate, in_units, layout, np.append(terms, targets), confidence)
+    system = filled.system(layout, estimate, np.zeros((len(outputs),) * 2), channels)
+    errors = found.errors.reshape(len(data), len(inputs), -1).swapaxes(1, 2) * scales
+    notes = (CHOSEN,) if structure.order is None else ()
+    assessment, band = Assessment.of_response(data, errors), found.within(band, channels.dt)
+    result = FilterResult(filled, system, certificate, channels, len(data), assessment, notes, band=band)
+    return result, found.score + 4 * len(data) * float(np.log(scales).sum())
+
+
+def _scaled(factors: Array, matrix: Array) -> Array:
+    return np.asarray(matrix[..., 1:] * factors)
+
+
+def _require_free_noise(structure: StateSpace) -> None:
+    if structure.drift or structure.focus == "prediction":
+        raise InputError("Within a band, the response is fitted and the noise is left free. Leave drift and focus out.")
+
+
+def _require_lines(structure: StateSpace, lines: Lines) -> None:
+    needed = (structure.order or 1) * (lines.drive.shape[1] + lines.outputs.shape[1]) // 2 + 3
     if not needed <= lines.outputs.size <= MOST_LINE_VALUES:
         raise InputError(
             f"The band holds {lines.outputs.size} Fourier lines over all outputs; this fit takes from {needed} to "
             f"{MOST_LINE_VALUES}. Change the band, the order or the number of rows."
         )
-    search = ModalSearch(lines, structure.order, min(most, MOST_STATES))
-    return signals, search, search.best()
 
 
-def _delays(structure: StateSpace, runs: Sequence[Trajectory], band: Band) -> list[tuple[int, ...]]:
-    """The delays to try: none, and those before which the measured pulse response is quiet, if that shows."""
-    given, inputs = structure.delays(runs[0].channels), len(runs[0].input_names)
-    if given is not None:
-        return [given]
-    longest = max((part for run in runs for part in run.segments()), key=len)[:-1]
-    indices, rows = band.lines(len(longest), longest.dt), len(longest)
-    drive, measured = (scipy.fft.rfft(signal, axis=0)[indices] for signal in (longest.drive, longest.measured))
-    power = np.abs(drive) ** 2
-    taper = np.hanning(len(indices))[:, None] ** 0.5
-    responses = (taper * drive.conj() / (power + 0.1 * power.mean(axis=0) + 1e-300))[:, None] * measured[:, :, None]
-    envelope = np.abs(scipy.fft.ifft(responses / (measured.std(axis=0)[:, None] + 1e-300), rows, axis=0))
-    envelope = np.linalg.norm(envelope[: min(MOST_DELAY_STATES // inputs, rows // 4)], axis=1)
-    onsets = (envelope > envelope.max(axis=0) / 2).argmax(axis=0)
+def _longest(table: Array, edges: Array, band: Band, dt: float) -> list[Array]:
+    parts = sorted((table[first:last] for first, last in edges), key=len, reverse=True)[:MOST_STRETCHES]
+    return [part for part in parts if len(band.lines(len(part), dt)) > 3] or parts[:1]
+
+
+def _driven(structure: StateSpace, lines_behind: Callable[[Delays], Lines], given: Delays | None, inputs: int) -> Found:
+    """The modes behind the delays that were given, or else behind none or those that the pulse response shows."""
+
+    def searched(delays: Delays, most: int) -> ModalFit:
+        _require_lines(structure, lines := lines_behind(delays))
+        direct = np.hstack([lines.inputs[:, np.array(delays, int) == 0], lines.leakage])
+        return find_modes(lines, direct, structure.order, most)
+
+    delays = given or (0,) * inputs
+    fit = searched(delays, MOST_STATES)
+    rates = fit.modes.rates
+    is_plain = np.all((-rates.real < HEAVY * np.abs(rates)) & (rates.imag < fit.problem.lines.span[1]))
+    if given is None and not is_plain and (onsets := _onsets(fit.problem.lines)) is not None:
+        late = searched(onsets, min(fit.modes.order + 1, MOST_STATES))  # the right delay needs no more states
+        if (late.score + late.price) / len(late.problem.lines) < fit.score / len(fit.problem.lines):
+            fit, delays = late, onsets
+    return Found.of(fit, delays)
+
+
+def _onsets(lines: Lines) -> Delays | None:
+    """For each input, the samples for which the measured pulse response is quiet, if the band can show so few."""
+    angles, outputs, driving = (one[lines.inside] for one in (lines.angles, lines.outputs, lines.inputs))
+    power, inputs = np.abs(driving) ** 2, driving.shape[1]
+    taper = (np.hanning(len(angles)) ** 0.5 * np.gradient(angles))[:, None]
+    responses = (taper * driving.conj() / (power + 0.1 * power.mean(axis=0) + 1e-300))[:, None]
+    starts = np.arange(0, len(angles), 1 + len(angles) // MOST_PULSE_LINES)
+    sums, angles = np.add.reduceat(responses * outputs[:, :, None], starts), angles[starts]
+    reach = np.pi / 2 / np.diff(np.unique(angles)).max()
+    lags = np.arange(0, max(min(MOST_DELAY_STATES // inputs, reach), 1), max(int(0.2 / angles[-1]), 1)).astype(int)
+    envelope = np.linalg.norm(np.tensordot(np.exp(1j * np.outer(lags, angles)), sums, 1), axis=1)
+    onsets = lags[(envelope > envelope.max(axis=0) / 2).argmax(axis=0)]
     # The band cannot place a delay of under half its shortest period, and the modes' phases take that up.
-    is_late = onsets.max() >= 0.5 / (band.high * longest.dt)
-    return [(0,) * inputs, *[tuple(onsets.tolist())] * bool(is_late)]
+    return tuple(onsets.tolist()) if onsets.max() >= max(np.pi / angles[-1], 2) else None
 
 
-def _swing(mode: Mode, lines: Lines) -> Array:
-    return np.asarray(lines.drive @ mode.b / (lines.z - mode.pole))
-
-
-def _as_matrix(modes: Sequence[Mode], direct: Array, sizes: Sequence[float], signals: Signals) -> Array:
-    """[[offset, A, B, K], [output_offset, C, D, I]], where each mode's state is divided by its size."""
-    inputs, outputs, order = signals.inputs.shape[1], len(direct), sum(1 + mode.swings for mode in modes)
-    theta, first = np.zeros((order + outputs, 1 + order + inputs + outputs)), 0
-    for mode, size in zip(modes, sizes, strict=True):
-        count, pole, b, c = 1 + mode.swings, mode.pole, mode.b[:inputs] / size, mode.c * size
-        rows, columns = slice(first, first + count), slice(1 + first, 1 + first + count)
-        theta[rows, columns] = np.array([[pole.real, -pole.imag], [pole.imag, pole.real]])[:count, :count]
-        theta[rows, 1 + order : -outputs] = [b.real, b.imag][:count]
-        theta[order:, columns] = count * np.column_stack([c.real, -c.imag])[:, :count]
-        first += count
-    acts = np.flatnonzero(np.array(signals.delays) == 0)
-    theta[order:, 1 + order + acts], theta[order:, -outputs:] = direct[:, : len(acts)], np.eye(outputs)
-    return theta
+def _undriven(structure: StateSpace, tables: list[Array], band: Band, dt: float) -> Found:
+    """The modes of a structure that rings down from its largest swing, or else of one that is shaken at random."""
+    powers = [np.square(table).sum(axis=1) for table in tables]
+    tails = [table[power.argmax() :] for table, power in zip(tables, powers, strict=True)]
+    if all(
+        2 * len(tail) > len(table)
+        and tail[-len(tail) // 4 :].var(0).sum() < RUNG_DOWN * tail[: len(tail) // 4].var(0).sum()
+        for tail, table in zip(tails, tables, strict=True)
+    ):
+        return _driven(structure, lambda _: Lines.of_rows(tails, 0, band, dt), (), 0)
+    _require_lines(structure, lines := Lines.of_rows(tables, 0, band, dt))
+    if lines.outputs.shape[1] > MOST_SENSORS:
+        raise InputError(f"Without inputs, a fit within a band takes up to {MOST_SENSORS} outputs. Choose fewer.")
+    problem = AmbientProblem.of(lines)
+    point = problem.best(structure.order, MOST_STATES)
+    local = problem.linearise(point)
+    moves = problem.restrained(point, local, np.outer(RIDGES[1:], local.information.diagonal())).inverse_root
+    return Found(lines, (), point.modes, moves, lines.outputs, (problem.check(point),))

@@ -1,226 +1,224 @@
-"""A sum of modes, fitted to the Fourier lines of a record within a band.
+"""A sum of modes, fitted to Fourier lines.
 
-On those lines, Y = sum over the modes of c b' V / (z - pole) + D W + noise, exactly. V holds the inputs and, for each
-stretch of rows, a term for its initial less its final state (Pintelon and Schoukens, "System Identification: A
-Frequency Domain Approach"). W holds the inputs that act directly, and terms that take up the leakage of whatever lies
-outside the band.
-
-The noise may have any spectrum: its variance is estimated for each output in groups of neighbouring lines.
+On each line, Y = sum over the modes of c b' V / (z - pole) + its conjugate + D W + errors, exactly. V holds the inputs
+and the transients, and W the inputs that act directly and the leakage. In continuous time, s takes the place of z.
 """
 
-import cmath
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.band import Band
-from certidyn.families.state_space.prediction_error import NOISE_FLOOR
-from certidyn.families.state_space.signals import Signals
+from certidyn.estimation.line_noise import LineNoise, correlation_root
+from certidyn.estimation.lines import Lines
 from certidyn.regression.solvers.levenberg import minimise
 from certidyn.regression.solvers.predictor import Linearisation, Predictor
 
-MOST_STRETCHES = 12
-MOST_GROUPS, GROUP_LINES = 40, 24
-NOISE_UPDATES = 25
 FASTEST_DECAY = 6.0  # per sample
-CHUNK_VALUES = 500_000
+CORRELATED_LINES = 32  # over which the correlation between the outputs' errors is taken to be the same
 
 
 @dataclass(frozen=True, eq=False)
-class Lines:
-    """The transforms at rising `angles`, in radians per sample. `drive` is V, which starts with the `inputs`."""
+class ModalSum:
+    """Each mode has a row of `numbers`: its rate per sample, its b and its c. `direct` is D.
 
-    angles: Array
-    outputs: Array
-    drive: Array
+    The entry of c at a mode's pivot stays as it is, and a mode that does not swing stays real.
+    """
+
+    numbers: Array
+    swings: Array
+    pivots: Array
     direct: Array
-    inputs: int
-    rows: int
-
-    @classmethod
-    def of(cls, signals: Signals, band: Band, dt: float) -> "Lines":
-        """The lines of the longest stretches."""
-        edges = sorted(signals.edges.tolist(), key=lambda edge: edge[0] - edge[1])[:MOST_STRETCHES]
-        edges = [(first, last) for first, last in edges if len(band.lines(last - first, dt)) > 3]
-        angles, spectra, owners, leakage = [], [], [], []
-        for owner, (first, last) in enumerate(edges):
-            indices, table = band.lines(last - first, dt), np.hstack([signals.inputs, signals.outputs])[first:last]
-            angles.append(2 * np.pi * indices / len(table))
-            spectra.append(scipy.fft.rfft(table, axis=0)[indices] / np.sqrt(len(table)))
-            leakage.append(band.leakage(len(table), dt))
-            owners.append(np.eye(len(edges))[[owner] * len(indices)] / np.sqrt(len(table)))
-        order = np.argsort(np.concatenate(angles), kind="stable")
-        angle, own = np.concatenate(angles)[order], np.vstack(owners)[order]
-        inputs, outputs = np.hsplit(np.vstack(spectra)[order], [signals.inputs.shape[1]])
-        z = np.exp(1j * angle)[:, None]
-        direct = np.hstack([inputs[:, np.array(signals.delays) == 0], scipy.linalg.block_diag(*leakage)[order]])
-        rows = max(last - first for first, last in edges)
-        return cls(angle, outputs, np.hstack([inputs, own * z]), direct, inputs.shape[1], rows)
 
     def __len__(self) -> int:
-        return len(self.angles)
+        return len(self.numbers)
 
-    @cached_property
-    def z(self) -> Array:
-        return np.asarray(np.exp(1j * self.angles))
+    @property
+    def rates(self) -> Array:
+        return self.numbers[:, 0]
 
-    @cached_property
-    def group_edges(self) -> Array:
-        return np.linspace(0, len(self), int(np.clip(len(self) // GROUP_LINES, 1, MOST_GROUPS)) + 1).astype(int)
+    @property
+    def b(self) -> Array:
+        return self.numbers[:, 1 : -len(self.direct)]
 
-
-@dataclass(frozen=True, eq=False)
-class Mode:
-    """c b' / (z - pole), with pole = exp(-decay + i angle), plus its conjugate if it `swings`. c[pivot] stays 1."""
-
-    decay: float
-    angle: float
-    b: Array
-    c: Array
-    pivot: int
-    swings: bool
-
-    @cached_property
-    def pole(self) -> complex:
-        return cmath.exp(complex(min(-self.decay, FASTEST_DECAY), self.angle))
-
-    @cached_property
-    def numbers(self) -> Array:
-        """Its free parameters."""
-        free = np.concatenate(
-            [[complex(self.decay, self.angle)], self.b, self.c[: self.pivot], self.c[self.pivot + 1 :]]
-        )
-        return np.concatenate([free.real, free.imag]) if self.swings else free.real
-
-    def having(self, numbers: Array) -> "Mode":
-        free = numbers[: len(numbers) // 2] + 1j * numbers[len(numbers) // 2 :] if self.swings else numbers + 0j
-        first, middle = 1 + len(self.b), 1 + len(self.b) + self.pivot
-        c = np.concatenate([free[first:middle], [1], free[middle:]])
-        return Mode(free[0].real, free[0].imag, free[1:first], c, self.pivot, self.swings)
-
-    def response(self, z: Array, drive: Array) -> Array:
-        own = (drive @ self.b / (z - self.pole))[:, None] * self.c
-        if self.swings:
-            own += (drive @ self.b.conj() / (z - self.pole.conjugate()))[:, None] * self.c.conj()
-        return np.asarray(own)
-
-    def slopes(self, z: Array, drive: Array) -> Array:
-        """The derivatives of `response` by `numbers`, (lines, outputs, numbers)."""
-        others = np.eye(len(self.c))[:, np.arange(len(self.c)) != self.pivot]
-
-        def of_half(pole: complex, b: Array, c: Array) -> Array:
-            driven = drive / (z - pole)[:, None]
-            state = driven @ b
-            on_state = np.column_stack([-pole * state / (z - pole), driven])
-            on_shape = state[:, None, None] * others
-            return np.concatenate([c[:, None] * on_state[:, None], on_shape], axis=2)
-
-        first = of_half(self.pole, self.b, self.c)
-        if not self.swings:
-            return first
-        second = of_half(self.pole.conjugate(), self.b.conj(), self.c.conj())
-        imaginary = 1j * (first - second)
-        imaginary[..., 0] *= -1  # the pole is the exponential of minus the conjugate of its two numbers
-        return np.concatenate([first + second, imaginary], axis=2)
-
-
-@dataclass(frozen=True, eq=False)
-class ModalModel:
-    """`weights` are the inverse deviations of the real and imaginary parts of the `errors`."""
-
-    theta: Array
-    modes: tuple[Mode, ...]
-    direct: Array
-    errors: Array
-    weights: Array
-    cost: float
+    @property
+    def c(self) -> Array:
+        return self.numbers[:, -len(self.direct) :]
 
     @property
     def order(self) -> int:
-        return sum(1 + mode.swings for mode in self.modes)
+        return len(self) + int(self.swings.sum())
+
+    @cached_property
+    def free(self) -> Array:
+        """Which real and which imaginary parts of the `numbers` are parameters, (2, *numbers.shape)."""
+        free = np.ones((2, *self.numbers.shape), bool)
+        free[:, np.arange(len(self)), self.pivots - len(self.direct)] = False
+        free[1, ~self.swings] = False
+        return free
+
+    @cached_property
+    def places(self) -> Array:
+        """Where each of those stands in `theta`, or -1."""
+        return np.where(self.free, self.free.cumsum().reshape(self.free.shape) - 1, -1)
+
+    @cached_property
+    def theta(self) -> Array:
+        return np.append(np.array([self.numbers.real, self.numbers.imag])[self.free], self.direct)
+
+    def having(self, theta: Array) -> "ModalSum":
+        parts, count = np.array([self.numbers.real, self.numbers.imag]), len(theta) - self.direct.size
+        parts[self.free] = theta[:count]
+        return ModalSum(parts[0] + 1j * parts[1], self.swings, self.pivots, theta[count:].reshape(self.direct.shape))
+
+    def only(self, kept: Array) -> "ModalSum":
+        return ModalSum(self.numbers[kept], self.swings[kept], self.pivots[kept], self.direct)
+
+    def with_mode(self, rate: complex, b: Array, c: Array, pivot: int) -> "ModalSum":
+        numbers = np.vstack([self.numbers, np.concatenate([[rate], b, c])])
+        return ModalSum(numbers, np.append(self.swings, bool(rate.imag)), np.append(self.pivots, pivot), self.direct)
+
+    def fractions(self, lines: Lines) -> Array:
+        """1 / (z - pole) for each mode and for its conjugate, (2, modes, lines)."""
+        poles = lines.poles(self.rates)
+        return np.asarray(1 / (lines.points - np.array([poles, poles.conj()])[:, :, None]))
+
+    def bounds(self, lines: Lines, least: Array | float = 0) -> tuple[Array, Array]:
+        """Those of `theta`, within which every mode decays, and at the `least` rate."""
+        low, high = np.full(len(self.theta), -np.inf), np.full(len(self.theta), np.inf)
+        decays, angles = self.places[0, :, 0], self.places[1, self.swings, 0]
+        low[decays], high[decays] = -FASTEST_DECAY, -np.clip(least, lines.slowest, FASTEST_DECAY)
+        low[angles], high[angles] = lines.slowest, np.pi
+        return low, high
 
 
 @dataclass(frozen=True, eq=False)
-class ModalProblem(Predictor[ModalModel]):
-    """The likelihood on some `lines` of modes like the `template`. Every mode decays.
+class ModalPoint:
+    """`states` holds b' V / (z - pole), laid out as the `fractions`. `cost` is the weighted sum of squared `errors`."""
 
-    The noise may peak at each of the poles in `peaks`, as it does where a force that is not logged shakes the modes.
-    The share `even` of the mean variance is added to that of each group.
-    """
-
-    lines: Lines
-    peaks: tuple[complex, ...] = ()
-    template: tuple[Mode, ...] = ()
-    even: float = 0.0
-
-    def model(self, modes: tuple[Mode, ...], direct: Array) -> ModalModel:
-        lines, edges = self.lines, self.lines.group_edges
-        errors = lines.outputs - lines.direct @ direct.T - sum(mode.response(lines.z, lines.drive) for mode in modes)
-        counts = np.diff(edges)
-        variances = np.add.reduceat(np.abs(errors) ** 2, edges[:-1]) / counts[:, None] + NOISE_FLOOR**2
-        variances = np.repeat(variances + self.even * variances.mean(axis=0), counts, axis=0)
-        if self.peaks:
-            variances = self._peaked(np.abs(errors) ** 2 + NOISE_FLOOR**2, variances)
-        cost = 2 * np.sum(np.log(variances) + (np.abs(errors) ** 2 + NOISE_FLOOR**2) / variances - 1)
-        theta = np.concatenate([*(mode.numbers for mode in modes), direct.ravel()])
-        return ModalModel(theta, modes, direct, errors, np.sqrt(2 / variances), float(cost))
-
-    def _peaked(self, squares: Array, levels: Array) -> Array:
-        """The likeliest variances that are a level in each group plus the peaks, by multiplicative updates."""
-        edges = self.lines.group_edges
-        shapes = np.abs(self.lines.z[:, None] - np.array(self.peaks)) ** -2.0
-        heights, floor = shapes.T @ levels / np.square(shapes).sum(axis=0)[:, None] / 2, levels / 2
-        for _ in range(NOISE_UPDATES):
-            precision = 1 / (floor + shapes @ heights)
-            excess = squares * precision**2
-            heights = heights * (shapes.T @ excess) / (shapes.T @ precision)
-            changes = np.add.reduceat(excess, edges[:-1]) / np.add.reduceat(precision, edges[:-1])
-            floor = floor * np.repeat(changes, np.diff(edges), axis=0)
-        return np.asarray(floor + shapes @ heights)
-
-    def unpacked(self, theta: Array) -> tuple[tuple[Mode, ...], Array]:
-        modes, first = [], 0
-        for mode in self.template:
-            modes.append(mode.having(theta[first : first + len(mode.numbers)]))
-            first += len(mode.numbers)
-        return tuple(modes), theta[first:].reshape(self.lines.outputs.shape[1], -1)
-
-    def evaluate(self, theta: Array, near: ModalModel | None = None) -> ModalModel:
-        return self.model(*self.unpacked(theta))
-
-    def linearise(self, model: ModalModel, batches: int = 1) -> Linearisation:
-        """Each batch takes its lines from all over the band, since each mode shows in only a part of it."""
-        lines, size, outputs = self.lines, len(model.theta) + 1, len(model.direct)
-        grams, chunk = np.zeros((batches, size, size)), batches * max(CHUNK_VALUES // (size * outputs * batches), 1)
-        for first in range(0, len(lines), chunk):
-            own = slice(first, first + chunk)
-            columns = [mode.slopes(lines.z[own], lines.drive[own]) for mode in model.modes]
-            columns.append(
-                np.einsum("ij,lk->lijk", np.eye(outputs), lines.direct[own]).reshape(-1, outputs, model.direct.size)
-            )
-            table = np.concatenate([*columns, model.errors[own, :, None]], axis=2) * model.weights[own, :, None]
-            for batch in range(batches):
-                flat = table[batch::batches].reshape(-1, size)
-                real = np.vstack([flat.real, flat.imag])
-                grams[batch] += real.T @ real
-        return Linearisation(grams)
-
-    def refined(self, modes: tuple[Mode, ...], direct: Array, iterations: int) -> ModalModel:
-        problem = replace(self, template=modes)
-        start = problem.model(modes, direct)
-        low, high, first = np.full(len(start.theta), -np.inf), np.full(len(start.theta), np.inf), 0
-        for mode in modes:
-            low[first], high[first] = self.slowest, FASTEST_DECAY
-            if mode.swings:
-                angle = first + len(mode.numbers) // 2
-                low[angle], high[angle] = self.slowest, np.pi
-            first += len(mode.numbers)
-        return minimise(problem, start, iterations=iterations, tolerance=0.05, bounds=(low, high)).point
+    modes: ModalSum
+    fractions: Array
+    states: Array
+    errors: Array
+    cost: float
 
     @property
-    def slowest(self) -> float:
-        """The least rate per sample: a record cannot tell a slower one from none."""
-        return 0.01 / self.lines.rows
+    def theta(self) -> Array:
+        return self.modes.theta
+
+
+@dataclass(frozen=True, eq=False)
+class ModalProblem(Predictor[ModalPoint]):
+    """Least squares on some `lines` under a given `noise`. `direct` is W."""
+
+    lines: Lines
+    direct: Array
+    noise: LineNoise
+
+    def at(self, modes: ModalSum) -> ModalPoint:
+        fractions = modes.fractions(self.lines)
+        states = fractions * (np.array([modes.b, modes.b.conj()]) @ self.lines.drive.T)
+        response = states[0].T @ modes.c + states[1].T @ modes.c.conj() + self.direct @ modes.direct.T
+        errors = self.lines.outputs - response
+        return ModalPoint(
+            modes, fractions, states, errors, float(2 * np.sum(np.abs(errors) ** 2 / self.noise.variance))
+        )
+
+    def evaluate(self, theta: Array, near: ModalPoint | None = None) -> ModalPoint:
+        assert near is not None
+        with np.errstate(over="ignore", invalid="ignore"):  # a wild draw has no finite cost
+            return self.at(near.modes.having(theta))
+
+    def refined(
+        self, modes: ModalSum, iterations: int, tolerance: float, *, moves_poles: bool = True, decays: Array | float = 0
+    ) -> ModalPoint:
+        """No mode is left with less than its entry of `decays`."""
+        low, high = modes.bounds(self.lines, decays)
+        modes = modes.having(np.clip(modes.theta, low, high))
+        if not moves_poles:
+            low, high = (np.where(np.isfinite(end), modes.theta, end) for end in (low, high))
+        start = self.at(modes)
+        return minimise(self, start, iterations=iterations, tolerance=tolerance, bounds=(low, high)).point
+
+    def features(self, point: ModalPoint) -> Array:
+        """The signals of which each output's derivatives are real combinations, (any, lines)."""
+        modes, lines = point.modes, self.lines
+        slopes = lines.poles(modes.rates) if lines.is_sampled else np.ones(len(modes))
+        moved = point.states * point.fractions * np.array([slopes, slopes.conj()])[:, :, None]
+        count = len(modes) * (1 + modes.b.shape[1])
+        table = np.empty((2 * count + self.direct.shape[1], len(lines)), complex)
+        own = table[: 2 * count].reshape(2, len(modes), 1 + modes.b.shape[1], len(lines))
+        own[0, :, 0], own[1, :, 0] = moved[0] + moved[1], 1j * (moved[0] - moved[1])
+        for part, fractions in zip(own, real_pair(point.fractions), strict=True):
+            np.multiply(fractions[:, None], lines.drive.T, out=part[:, 1:])
+        table[2 * count :] = self.direct.T
+        return table
+
+    def combinations(self, modes: ModalSum, output: int) -> tuple[Array, Array]:
+        """The matrix from the `features` to one output's derivatives, and the places in theta that those are for."""
+        count, width, each = len(modes), 1 + modes.b.shape[1], np.arange(len(modes))
+        blocks = np.zeros((count, width, count, width + 1), complex)
+        blocks[each, :, each, :-1] = modes.c[:, output, None, None] * np.eye(width)
+        blocks[each, 1:, each, -1] = modes.b
+        own = blocks.reshape(count * width, count * (width + 1))
+        (rows, columns), direct = own.shape, modes.direct.shape[1]
+        matrix = np.zeros((2 * rows + direct, 2 * columns + direct))
+        matrix[:rows, :columns] = matrix[rows : 2 * rows, columns : 2 * columns] = own.real
+        matrix[rows : 2 * rows, :columns], matrix[:rows, columns : 2 * columns] = own.imag, -own.imag
+        matrix[2 * rows :, 2 * columns :] = np.eye(direct)
+        first = len(modes.theta) - modes.direct.size + output * direct
+        places = np.append(modes.places[:, :, [*range(width), width + output]], first + np.arange(direct))
+        return matrix[:, places >= 0], places[places >= 0]
+
+    def linearise(self, point: ModalPoint, batches: int = 1) -> Linearisation:
+        """The outputs share their features, which are far fewer than the parameters. There is one batch."""
+        features, gram = self.features(point).view(float), np.zeros((len(point.theta) + 1,) * 2)
+        for output, weights in enumerate(self.noise.weights.T):
+            matrix, places = self.combinations(point.modes, output)
+            weighted, errors = features * weights.repeat(2), (weights * point.errors[:, output]).view(float)
+            gram[np.ix_(places, places)] += matrix.T @ (weighted @ weighted.T) @ matrix
+            gram[places, -1] += weighted @ errors @ matrix
+        gram[-1], gram[-1, -1] = gram[:, -1], point.cost
+        return Linearisation(gram[None])
+
+    def leverage(self, point: ModalPoint, root: Array) -> Array:
+        """The share of each error's variance that the fit takes up. `root` is the inverse root of the information."""
+        features, leverage = self.features(point).view(float), np.empty_like(self.noise.variance)
+        for output in range(len(point.modes.direct)):
+            matrix, places = self.combinations(point.modes, output)
+            moves = np.linalg.qr(root[:, places] @ matrix.T, mode="r") @ features
+            leverage[:, output] = np.einsum("ij,ij->j", moves, moves).reshape(-1, 2).sum(axis=1)
+        return np.asarray(leverage / self.noise.variance)
+
+    def sandwich(self, point: ModalPoint, root: Array) -> Array:
+        """The factor by which correlation between the outputs turns the `root` of the classical law into the true one.
+
+        Distortion reaches every sensor at once, so that several of them say little more than one does.
+        """
+        outputs, size, weights = point.errors.shape[1], len(point.theta), self.noise.weights
+        if outputs == 1:
+            return np.eye(len(root))
+        features, leverage, scores = self.features(point), self.leverage(point, root), np.zeros((size, size))
+        maps = [self.combinations(point.modes, output) for output in range(outputs)]
+        for first in range(0, len(self.lines), CORRELATED_LINES):
+            own = slice(first, first + CORRELATED_LINES)
+            slopes = np.zeros((outputs, size, len(weights[own])), complex)
+            for output, (matrix, places) in enumerate(maps):
+                slopes[output, places] = (matrix.T @ features[:, own].view(float)).view(complex) * weights[own, output]
+            mixing = correlation_root(weights[own] * point.errors[own], leverage[own])
+            mixed = np.hstack(list(np.tensordot(mixing.conj().T, slopes, 1))).view(float)
+            scores += mixed @ mixed.T
+        values, vectors = np.linalg.eigh(root @ scores @ root.T)
+        return np.asarray(vectors * np.sqrt(np.clip(values, 1, outputs)) @ vectors.T)
+
+    def renoised(self, point: ModalPoint, peaks: Array, leverage: Array | float = 0.0) -> "ModalProblem":
+        """The problem under the noise that a point's errors show, which may peak at its poles and at other rates."""
+        return replace(
+            self, noise=LineNoise.of(self.lines, point.errors, np.append(point.modes.rates, peaks), leverage)
+        )
+
+
+def real_pair(halves: Array) -> Array:
+    """From the signals that a number and its conjugate multiply, those that its real and imaginary parts do."""
+    return np.array([halves[0] + halves[1], 1j * (halves[0] - halves[1])])

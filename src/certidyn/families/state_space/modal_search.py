@@ -1,146 +1,299 @@
-"""Find the modes within a band, by adding the one that explains most until no further one earns its parameters."""
+"""Find the modes on Fourier lines: add the peaks of the errors, and drop those that noise explains as well."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import scipy
 
 from certidyn.data.arrays import Array
-from certidyn.families.state_space.modal import FASTEST_DECAY, Lines, ModalModel, ModalProblem, Mode
-from certidyn.families.state_space.prediction_error import NOISE_FLOOR
+from certidyn.estimation.line_noise import LineNoise
+from certidyn.estimation.lines import Lines
+from certidyn.families.state_space.modal import FASTEST_DECAY, ModalPoint, ModalProblem, ModalSum, real_pair
 
-SCANNED_LINES = 1500
-SCANNED_ANGLES = {0.006: 240, 0.03: 60, 0.15: 16, 0.6: 8}  # how many, for each damping ratio
-PATIENCE = 2  # modes in a row that earn nothing
-STARTS = 3
-HARDLY_SWINGS = 0.2  # radians for each factor of e
-EVEN = 0.3
-MAIN = 0.6  # of deviance for each line, which a mode earns by removing a quarter of the squared error
+MOST_ROUNDS, PATIENCE = 16, 2  # the search ends after so many rounds in a row that gain nothing
+MOST_ADDED, LESSER = 6, 0.1  # in one round, of which none promises less than this share of what the best does
+SPARE_STATES = 4  # beyond a stated order, so that the search can choose which modes to keep
+DOUBTFUL = 2  # a mode whose evidence is under so many times its price is tried without
+HARDLY_SWINGS = 0.3  # radians for each factor of e
+SLIGHT = 0.02  # a gain in deviance for each line, for which no further round is spent
+SATELLITE = 0.15  # of the response at a resonance: by so much a structure that is not quite linear may distort its peak
+EXACT_FIT = 1e-4  # of the response; under such errors the plant is linear
+UNEXPLAINED = 1e-3  # the least share of a new mode's response that counts as not being that of the others
 
 
-class ModalSearch:
-    """The search on some `lines` for a model of the `order` given, or else of up to `most` states."""
+@dataclass(frozen=True, eq=False)
+class ModalFit:
+    """A `point` and the `problem` with its noise. That also peaks at the rates of the modes that were `rejected`."""
 
-    def __init__(self, lines: Lines, order: int | None, most: int) -> None:
-        self.lines, self.problem, self.order = lines, ModalProblem(lines), order
-        self.most = order or most
-        self.price = math.log(2 * lines.outputs.size)
+    problem: ModalProblem
+    point: ModalPoint
+    rejected: Array
 
-    def score(self, model: ModalModel) -> float:
-        """BIC."""
-        return model.cost + self.price * len(model.theta)
+    @property
+    def modes(self) -> ModalSum:
+        return self.point.modes
 
-    def best(self) -> ModalModel:
-        """A mode that is still missing passes for strong noise, and its lines then hardly count beside quiet ones.
+    @property
+    def price(self) -> float:
+        return math.log(2 * self.point.errors.size)
 
-        So the main modes are first sought under nearly even weights.
-        """
-        outputs, self.problem = self.lines.outputs.shape[1], ModalProblem(self.lines, even=EVEN)
-        model = self.problem.refined((), np.zeros((outputs, self.lines.direct.shape[1])), 5)
-        # A model needs a state, and one that earns nothing must not pass for a resonance.
-        lag = None if self.order else self.problem.refined((next(self._candidates(model)),), model.direct, 25)
-        best = self._grown_from(model, lag, 1, MAIN * self.lines.outputs.size)
-        self.problem = ModalProblem(self.lines)
-        best = min((self.problem.refined(one.modes, one.direct, 25) for one in (best, lag) if one), key=self.score)
-        best = self._unpaired(self._grown_from(best, best, PATIENCE, 1))
-        # Noise that peaks at a resonance can pass for a second mode beside it, until the peak is allowed for.
-        peaked = ModalProblem(self.lines, tuple(mode.pole for mode in best.modes if mode.swings))
-        if peaked.model(best.modes, best.direct).cost < best.cost - self.price * outputs:
-            self.problem = peaked
-        best = self.problem.refined(best.modes, best.direct, 60)
-        return best if self.order else self._pruned(best, len(best.modes))
+    @cached_property
+    def score(self) -> float:
+        """BIC, in which a peak of the noise counts as one parameter."""
+        size = len(self.point.theta) + len(self.modes) + len(self.rejected)
+        return self.problem.noise.deviance(self.point.errors) + self.price * size
 
-    def _grown_from(self, model: ModalModel, best: ModalModel | None, patience: int, least: float) -> ModalModel:
-        """The best model on the way, as modes are added until so many in a row have not earned the `least`."""
-        misses = 0 if model.modes else -1  # the first mode may be that of `best`
-        while model.order < self.most and misses < patience:
-            is_exact = np.abs(model.errors).max() < 100 * NOISE_FLOOR
-            if model.modes and not self.order and (is_exact or 2 * len(model.theta) > self.lines.outputs.size):
+    def settled(self, modes: ModalSum, rounds: int = 2, tolerance: float | None = None) -> "ModalFit":
+        """The fit from these modes, by turns with that of its noise. By default it is only exact enough to choose."""
+        problem, tolerance = self.problem, tolerance or 1 + SLIGHT / 10 * self.point.errors.size
+        for _ in range(rounds):
+            before, point = problem.at(modes).cost, problem.refined(modes, 8, tolerance)
+            problem, modes = problem.renoised(point, self.rejected), point.modes
+            if before - point.cost < self.price * tolerance:
                 break
-            model = self._grown(model)
-            if not self.order:
-                model = self._pruned(model, len(model.modes) - 1)
-            is_better = best is None or self.order or self.score(model) < self.score(best) - least
-            best, misses = (model, 0) if is_better else (best, misses + 1)
-        assert best is not None
-        return best
+        return ModalFit(problem, point, self.rejected)
 
-    def _grown(self, model: ModalModel) -> ModalModel:
-        trials = [self.problem.refined((*model.modes, mode), model.direct, 6) for mode in self._candidates(model)]
-        leader = min(trials, key=self.score)
-        return self.problem.refined(leader.modes, leader.direct, 25)
+    def started(self, modes: ModalSum) -> "ModalFit":
+        """The fit from these modes, some of which are new. Their poles move only once the rest has made room."""
+        start = self.problem.refined(modes, 1, 1.0, moves_poles=False).modes
+        # A first full step could leave a sharp mode undamped between two lines, from where it does not come back.
+        return self.settled(self.problem.refined(start, 2, 1.0, decays=-start.rates.real / 4).modes, 3)
 
-    def _unpaired(self, model: ModalModel) -> ModalModel:
-        """With one real pole in place of a pair that hardly swings, where that serves as well."""
-        for index in range(0 if self.order else len(model.modes)):
-            if (pair := model.modes[index]).swings and pair.angle < HARDLY_SWINGS * pair.decay:
-                others = self.problem.model(model.modes[:index] + model.modes[index + 1 :], model.direct)
-                modes = (*others.modes[:index], self._mode(others, complex(-pair.decay)), *others.modes[index:])
-                model = min(model, self.problem.refined(modes, model.direct, 25), key=self.score)
-        return model
+    def beats(self, other: "ModalFit") -> bool:
+        return self.score < other.score - max(self.price, SLIGHT * self.point.errors.size)
 
-    def _pruned(self, model: ModalModel, count: int) -> ModalModel:
-        """Without those of the first `count` modes that the others have made needless, as Wald's test suggests."""
-        while count and len(model.modes) > 1:
-            root = self.problem.linearise(model).inverse_root
-            ends, margins = np.cumsum([0, *(len(mode.numbers) for mode in model.modes)]), []
-            for mode, first, last in zip(model.modes[:count], ends, ends[1:], strict=False):
-                strengths = first + 1 + np.arange(len(mode.b))
-                if mode.swings:
-                    strengths = np.append(strengths, strengths + (last - first) // 2)
-                evidence = np.linalg.lstsq(root[:, strengths].T, model.theta[strengths])[0]
-                margins.append(evidence @ evidence - self.price * (last - first))
-            weakest = int(np.argmin(margins))
-            if margins[weakest] > 0:
-                break
-            smaller = self.problem.refined(model.modes[:weakest] + model.modes[weakest + 1 :], model.direct, 25)
-            if self.score(smaller) > self.score(model):
-                break
-            model, count = smaller, count - 1
-        return model
+    def without(self, dropped: Array) -> "ModalFit":
+        """The fit in which noise may take the place of some modes."""
+        rest = self.modes.only(np.setdiff1d(np.arange(len(self.modes)), dropped))
+        rejected = np.append(self.rejected, self.modes.rates[dropped])
+        fit = replace(self, rejected=rejected).settled(rest)
+        plain = ModalFit(fit.problem.renoised(fit.point, self.rejected), fit.point, self.rejected)
+        return min(fit, plain, key=lambda one: one.score)
 
-    def _candidates(self, model: ModalModel) -> Iterator[Mode]:
-        """The real pole and the few distinct pairs on a grid that take most from the errors."""
-        low, high = max(self.lines.angles[0] / 2, self.problem.slowest), min(1.5 * self.lines.angles[-1], 3.1)
-        decays = np.geomspace(low / 2, min(4 * high, FASTEST_DECAY), 16)
-        yield self._mode(model, complex(-decays[self._gains(model, -decays + 0j).argmax()]))
-        if model.order + 2 > self.most:
-            return
-        rates = np.concatenate(
-            [np.geomspace(low, high, count) * complex(-damping, 1) for damping, count in SCANNED_ANGLES.items()]
-        )
-        rates = rates[-rates.real > self.problem.slowest]
-        gains = self._gains(model, rates)
-        for _ in range(STARTS):
-            best = rates[gains.argmax()]
-            yield self._mode(model, best)
-            gains[np.abs(rates - best) < np.maximum(-2 * best.real, 0.05 * best.imag)] = -1
+    @cached_property
+    def shares(self) -> list[Array]:
+        """For each mode, the squares of that part of its response which the others could not take over (Wald)."""
+        modes, root, shares = self.modes, self.problem.linearise(self.point).inverse_root, []
+        for index, (places, c) in enumerate(zip(modes.places.swapaxes(0, 1), modes.c, strict=True)):
+            strengths = places[:, 1 : -len(c)][places[:, 1 : -len(c)] >= 0]
+            evidence = np.sum(np.linalg.lstsq(root[:, strengths].T, modes.theta[strengths])[0] ** 2)
+            squares = np.abs(self.point.states[:, index].T @ np.array([c, c.conj()])) ** 2
+            shares.append(squares * evidence / (2 * np.sum(squares / self.problem.noise.variance) + 1e-300))
+        return shares
 
-    def _gains(self, model: ModalModel, rates: Array) -> Array:
-        """About how much a pole at each rate would lower the cost, by its response to each input on its own."""
-        lines, some = self.lines, slice(None, None, 1 + len(self.lines) // SCANNED_LINES)
-        shapes = 1 / (lines.z[some] - np.exp(rates)[:, None])
-        inputs, precision = lines.drive[some, None, : lines.inputs], model.weights[some, :, None] ** 2
-        overlaps = shapes.conj() @ (precision * inputs.conj() * model.errors[some, :, None]).reshape(
-            shapes.shape[1], -1
-        )
-        sizes = np.abs(shapes) ** 2 @ (precision * np.abs(inputs) ** 2).reshape(shapes.shape[1], -1)
-        return np.asarray((np.abs(overlaps) ** 2 / (sizes + 1e-300)).sum(axis=1))
+    def support(self) -> Array:
+        """About how much worse noise would explain each mode's share, over the price of the mode."""
+        deviances = [2 * np.log1p(share / self.problem.noise.variance).sum() for share in self.shares]
+        return np.asarray(deviances / (self.price * self.modes.free.sum(axis=(0, 2))))
 
-    def _mode(self, model: ModalModel, rate: complex) -> Mode:
-        """The mode with this pole that best explains the errors: the leading part of the least-squares residues."""
-        lines, pole, swings = self.lines, np.exp(rate), bool(rate.imag)
-        first, second = (lines.drive / (lines.z - one)[:, None] for one in (pole, pole.conjugate()))
-        columns = np.hstack([first + second, 1j * (first - second)]) if swings else first
-        residues = []
-        for errors, weights in zip(model.errors.T, model.weights.T, strict=True):
-            table = np.column_stack([columns, errors]) * weights[:, None]
-            table = np.vstack([table.real, table.imag])
-            found = np.linalg.lstsq(table[:, :-1], table[:, -1])[0].reshape(1 + swings, -1)
-            residues.append(found[0] + 1j * swings * found[-1])
-        units = np.median(model.weights, axis=0)
-        shape = np.linalg.svd(units[:, None] * np.array(residues)[:, : lines.inputs])[0][:, 0]
-        pivot = int(np.abs(shape).argmax())
-        shape = shape / shape[pivot]
-        b = (shape.conj() * units) @ np.array(residues) / np.vdot(shape, shape) / units[pivot]
-        return Mode(-rate.real, rate.imag, b, shape * units[pivot] / units, pivot, swings)
+    def relative(self, squares: Array, index: int) -> float:
+        """The size of a change with these `squares` beside the response, on the lines around one mode."""
+        near, change = np.abs(self.point.fractions[0, index]) ** 2, squares.sum(axis=1)
+        response = np.sum(np.abs(self.problem.lines.outputs - self.point.errors) ** 2, axis=1)
+        return math.sqrt(np.average(change / (response + change + 1e-300), weights=near))
+
+
+def find_modes(lines: Lines, direct: Array, order: int | None, most: int) -> ModalFit:
+    """The model of the `order` given, or else the best of up to `most` states. It has at least one."""
+    outputs, most = lines.outputs.shape[1], order + SPARE_STATES if order else most
+    none = ModalSum(
+        np.empty((0, 1 + lines.drive.shape[1] + outputs), complex),
+        np.empty(0, bool),
+        np.empty(0, int),
+        np.zeros((outputs, direct.shape[1])),
+    )
+    # A mode that is still missing would pass for strong noise, so the search starts under even weights.
+    even = ModalProblem(lines, direct, LineNoise(lines.least_variance + np.mean(np.abs(lines.outputs) ** 2, axis=0)))
+    fit = ModalFit(even, even.refined(none, 2 * bool(direct.size), 1.0), np.empty(0, complex))
+    best, misses = fit.settled(fit.modes), 0
+    failed: list[complex] = []
+    for _ in range(MOST_ROUNDS):
+        affordable = (lines.outputs.size - len(fit.point.theta)) // none.numbers.shape[1]
+        room = min(most - fit.modes.order, affordable)
+        rates = _promising(fit, room, fit.price, failed)
+        trials = [_pruned(_grown(fit, rates))] if rates else []
+        if room > 1 and not (misses or (trials and trials[0].beats(best))) and (modes := _split(fit)) is not None:
+            trials.append(_pruned(fit.started(modes)))
+        if any(one.beats(best) for one in trials):
+            misses = 0
+        else:
+            misses, failed = misses + 1, failed + rates
+        fit = best = min([best, *trials], key=lambda one: one.score)
+        if not trials or misses == PATIENCE:
+            break
+    best = _unpaired(best)
+    while order and best.modes.order > order:
+        best = best.without(np.argsort(best.support())[:1])
+    while (room := (order or 1) - best.modes.order) > 0:
+        best = _grown(best, _promising(best, room, -1.0, [])[:1])
+    return _steady(best.settled(best.modes, 4, 0.05))
+
+
+def _grown(fit: ModalFit, rates: list[complex]) -> ModalFit:
+    modes = fit.modes
+    for rate in rates:
+        modes = _with_mode(fit.problem, modes, rate)
+    return fit.started(modes)
+
+
+def _pruned(fit: ModalFit) -> ModalFit:
+    """Without the modes that do not earn their parameters. Those that seem not to are first tried all at once."""
+    while len(fit.modes):
+        support = fit.support()
+        weak, doubtful = np.flatnonzero(support < 1), np.argsort(support)[: min(np.sum(support < DOUBTFUL), 2)]
+        trials = map(fit.without, [weak] * (len(weak) > 1) + list(doubtful[:, None]))
+        if (smaller := next((one for one in trials if one.score < fit.score), None) or _merged(fit)) is None:
+            break
+        fit = smaller
+    return fit
+
+
+def _merged(fit: ModalFit) -> ModalFit | None:
+    """Without a mode that shares its peak with another and hardly changes it.
+
+    Where frequency or damping depend on the amplitude, any number of such modes would be significant.
+    """
+    rates = np.where(fit.modes.swings, fit.modes.rates, np.nan)
+    overlaps = np.abs(rates.imag[:, None] - rates.imag) < -np.minimum(rates.real[:, None], rates.real)
+    shared: list[int] = np.flatnonzero(overlaps.sum(axis=1) > 1).tolist()
+    sizes = {index: fit.relative(fit.shares[index], index) for index in shared}
+    for index in sorted(sizes, key=sizes.__getitem__)[:2]:
+        if sizes[index] < SATELLITE and fit.relative(np.abs(fit.point.errors) ** 2, index) > EXACT_FIT:
+            smaller = fit.without(np.array([index]))
+            if fit.relative(np.abs(smaller.point.errors - fit.point.errors) ** 2, index) < SATELLITE:
+                return smaller
+    return None
+
+
+def _split(fit: ModalFit) -> ModalSum | None:
+    """With two modes in place of the one that most looks like two, if any does. They hide each other from `_peaks`."""
+    modes, pairs = fit.modes, np.flatnonzero(fit.modes.swings)
+    if not len(pairs):
+        return None
+    halves = modes.rates[pairs] + np.outer([-0.5 + 0.8j, -0.5 - 0.8j], modes.rates[pairs].real)
+    halves = halves.real + 1j * np.clip(halves.imag, 2 * fit.problem.lines.slowest, 3.1)
+    gains = _novelty(fit, halves.ravel())[1].reshape(2, -1).sum(axis=0)
+    if gains.max() < fit.price * modes.numbers.shape[1]:
+        return None
+    index = pairs[gains.argmax()]
+    rest = modes.only(np.arange(len(modes)) != index)
+    for rate in halves[:, gains.argmax()]:
+        rest = rest.with_mode(rate, modes.b[index] / 2, modes.c[index], modes.pivots[index])
+    return rest
+
+
+def _unpaired(fit: ModalFit) -> ModalFit:
+    """With one real pole in place of a pair that hardly swings, where that serves as well."""
+    rates = fit.modes.rates
+    for rate in rates[fit.modes.swings & (rates.imag < -HARDLY_SWINGS * rates.real)]:
+        others = fit.modes.only(np.arange(len(fit.modes)) != np.abs(fit.modes.rates - rate).argmin())
+        single = fit.settled(_with_mode(fit.problem, others, complex(rate.real)))
+        fit = min(fit, single, key=lambda one: one.score)
+    return fit
+
+
+def _steady(fit: ModalFit) -> ModalFit:
+    """Without the transients, if the record needs none. A blow of a hammer could not be told from them."""
+    lines, modes = fit.problem.lines, fit.modes
+    if not lines.transients.size or not lines.inputs.size:
+        return fit
+    numbers = np.delete(modes.numbers, np.s_[1 + lines.inputs.shape[1] : -len(modes.direct)], axis=1)
+    problem = replace(fit.problem, lines=replace(lines, transients=lines.transients[:, :0]))
+    start = problem.refined(replace(modes, numbers=numbers), 2, 1.0, moves_poles=False)
+    if start.cost > 2 * fit.problem.at(modes).cost:
+        return fit
+    return min(fit, replace(fit, problem=problem).settled(start.modes, 3, 0.05), key=lambda one: one.score)
+
+
+def _promising(fit: ModalFit, room: int, least: float, failed: list[complex]) -> list[complex]:
+    """The rates of new modes, of `room` states in all, that promise more than the `least` for each parameter.
+
+    They are the best peaks within the band and the best pole outside it, among those that have not `failed`.
+    """
+    lines = fit.problem.lines
+    low, high = max(lines.span[0] / 2, 2 * lines.slowest), lines.span[1]
+    lags = -np.geomspace(low / 2, min(4 * high, FASTEST_DECAY / 2), 8)
+    outside = np.minimum([low, 1.8 * low, 1.1 * high, 1.4 * high, 2 * high], 3.1) * (1j - 0.05)
+    peaks = _peaks(fit)
+    rates = np.concatenate([peaks, outside, lags])
+    shapes, gains = _novelty(fit, rates)
+    gains[np.isin(rates, failed)] = -np.inf
+    is_peak = np.arange(len(rates)) < len(peaks)
+    chosen: list[complex] = []
+    least *= 1 + lines.drive.shape[1] + lines.outputs.shape[1]
+    gains[is_peak & (gains < LESSER * gains[is_peak].max())] = -np.inf
+    gains[~is_peak & (gains < gains[is_peak].max() / 2) & (room > 1)] = -np.inf
+    while len(chosen) < MOST_ADDED:
+        gains[room < 1 + (rates.imag != 0)] = -np.inf
+        if gains[best := gains.argmax()] < least:
+            break
+        chosen.append(complex(rates[best]))
+        room -= 1 + bool(rates[best].imag)
+        gains[(is_peak == is_peak[best]) & ((np.abs(shapes.conj() @ shapes[best]) > 0.5) | ~is_peak)] = -np.inf
+    return chosen
+
+
+def _peaks(fit: ModalFit) -> Array:
+    """The rates at which the errors look most like a resonance, by a matched filter of each width along the lines."""
+    lines, precision = fit.problem.lines, 1 / fit.problem.noise.variance.T[:, None]
+    count, size = len(lines), scipy.fft.next_fast_len(2 * len(lines))
+    drive = (lines.inputs if lines.inputs.size else lines.transients).T
+    overlaps = scipy.fft.fft(precision * drive.conj() * fit.point.errors.T[:, None], size)
+    powers = scipy.fft.rfft(precision * np.abs(drive) ** 2, size)
+    steps, places, rates, gains = scipy.fft.fftfreq(size, 1 / size), np.arange(count), [], []
+    for width in lines.sources * 3 ** np.arange(max(int(math.log(count / lines.sources, 3)), 1)):
+        shape = 1 / (0.7 * width + 1j * steps)
+        found = np.abs(scipy.fft.ifft(overlaps * scipy.fft.fft(shape))[..., :count]) ** 2
+        usual = scipy.fft.irfft(powers * scipy.fft.rfft(np.abs(shape) ** 2), size)[..., :count]
+        gains.append((found / (np.abs(usual) + 1e-12 * usual.max(axis=2, keepdims=True) + 1e-300)).sum(axis=(0, 1)))
+        reach = lines.angles[np.minimum(places + width, count - 1)] - lines.angles[np.maximum(places - width, 0)]
+        rates.append(1j * lines.angles - np.maximum(0.35 * reach, 100 * lines.slowest))
+    every, promise = np.array(rates)[:, lines.inside].ravel(), np.array(gains)[:, lines.inside].ravel()
+    peaks: list[complex] = []
+    while len(peaks) < 2 * MOST_ADDED and promise.max() >= 0:
+        peaks.append(best := every[promise.argmax()])
+        promise[np.abs(every - best) < -1.2 * np.minimum(every.real, best.real)] = -1
+    return np.array(peaks)
+
+
+def _novelty(fit: ModalFit, rates: Array) -> tuple[Array, Array]:
+    """For a new mode at each rate: its weighted shape along the lines, and about how much it would lower the cost.
+
+    Only that part of it counts which the present modes could not follow.
+    """
+    problem, lines = fit.problem, fit.problem.lines
+    drive = (lines.inputs if lines.inputs.size else lines.transients).T
+    trial = replace(fit.modes, numbers=rates[:, None])
+    fractions, features = real_pair(trial.fractions(lines)), problem.features(fit.point).view(float)
+    new = np.ascontiguousarray(fractions[:, :, None] * drive).reshape(-1, len(lines)).view(float)
+    gains = np.zeros(len(new))
+    for weights, errors in zip(problem.noise.weights.T, fit.point.errors.T, strict=True):
+        old, own = features * weights.repeat(2), new * weights.repeat(2)
+        sizes, gram, shared = np.einsum("ij,ij->i", own, own), old @ old.T, old @ own.T
+        gram += np.diag(1e-9 * gram.diagonal() + 1e-300)
+        left = sizes - np.einsum("ij,ij->j", shared, np.linalg.solve(gram, shared))
+        gains += (own @ (weights * errors).view(float)) ** 2 / (np.maximum(left, 0) + UNEXPLAINED * sizes + 1e-300)
+    shapes = trial.fractions(lines)[0] * np.linalg.norm(drive, axis=0) * problem.noise.weights.mean(axis=1)
+    return shapes / np.linalg.norm(shapes, axis=1, keepdims=True), gains.reshape(2, len(rates), -1).sum(axis=(0, 2))
+
+
+def _with_mode(problem: ModalProblem, modes: ModalSum, rate: complex) -> ModalSum:
+    """With the mode at this rate that best explains the errors: the leading part of the least-squares residues."""
+    lines, weights, errors = problem.lines, problem.noise.weights, problem.at(modes).errors
+    fractions = real_pair(replace(modes, numbers=np.array([[rate]])).fractions(lines))
+    columns = np.ascontiguousarray((fractions * lines.drive.T).reshape(-1, len(lines))).view(float)
+    residues, units = [], []
+    for own, error in zip(weights.T, errors.T, strict=True):
+        weighted = columns * own.repeat(2)
+        gram = weighted @ weighted.T
+        real, imaginary = np.linalg.lstsq(gram, weighted @ (own * error).view(float), 1e-8)[0].reshape(2, -1)
+        residues.append(real + 1j * imaginary)
+        units.append(math.sqrt(gram.trace()))
+    scaled = np.array(units)[:, None] * np.array(residues) + 1e-100
+    driven = scaled[:, : lines.inputs.shape[1] or None]
+    shape = np.linalg.svd(driven if rate.imag else driven.real)[0][:, 0]
+    pivot = int(np.abs(shape).argmax())
+    c = shape / np.array(units)
+    return modes.with_mode(rate, shape.conj() @ scaled * c[pivot], c / c[pivot], pivot)

@@ -41,7 +41,7 @@ KINDS = (
     # Fits
     Kind("Result", "estimation.results.result:Result", FIT),
     Kind("Actuator", "systems.actuator:Actuator", "kind index values"),
-    Kind("Band", "estimation.band:Band", "low high is_confined is_stated"),
+    Kind("Band", "estimation.band:Band", "low high is_confined is_stated unlisted is_continuous"),
     Kind("Channels", "data.trajectory:Channels", "measured inputs are_states dt time_unit disturbances read_options"),
     Kind(
         "ReadOptions",
@@ -54,7 +54,12 @@ KINDS = (
         "Assessment",
         "estimation.results.assessment:Assessment",
         "scores ranges longest fed_back swing_samples cross_check mode_memory means symptoms changes largest_change "
-        "step_band leaves_band bounded spectrum steps remainder remedies stretches",
+        "step_band leaves_band bounded spectrum steps remainder remedies stretches lines",
+    ),
+    Kind(
+        "LineSummary",
+        "estimation.results.line_summary:LineSummary",
+        "frequencies signal error gain phase noise distortion noise_share distortion_share",
     ),
     Kind("Remainder", "estimation.results.remainder:Remainder", "frequencies noise found error"),
     Kind(

@@ -11,16 +11,18 @@ from certidyn.data.errors import InputError
 from certidyn.estimation.feedback import fed_back_inputs
 from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.diagnostics import at_model_rate, plausible_systems
-from certidyn.estimation.results.dynamics import Dynamics
+from certidyn.estimation.results.dynamics import Dynamics, FrequencyResponse
+from certidyn.estimation.results.line_summary import LineSummary
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.spectra import MeasuredResponse, measured_response
 from certidyn.reporting.figures import canvas
-from certidyn.reporting.figures.canvas import BLUE, DARK, GREY, RED, Axes, Figure, Names, plain
+from certidyn.reporting.figures.canvas import BLUE, DARK, GREY, PALE, RED, Axes, Figure, Names, plain
 from certidyn.reporting.figures.signals import Data, runs_of
 from certidyn.systems.actuator import behind
 from certidyn.systems.linear_system import LinearSystem
 
 MOST_TIME_CONSTANTS = 8
+MOST_SHAPES = 16
 MOST_STEPS = 2000
 LONGEST_WINDOW = 8192
 NO_BOUND = "The fit has no error bound."
@@ -80,19 +82,21 @@ def frequency_response(
     to show the measured response.
     """
     dynamics = _dynamics(result, "frequency response", driven=True)
-    grid_points = _frequencies(dynamics, result.rows) if frequencies is None else frequencies
+    lowest = None if result.lines is None else float(result.lines.frequencies[0])
+    grid_points = _frequencies(dynamics, result.rows, lowest) if frequencies is None else frequencies
     points = np.unique(as_floats(grid_points, "frequencies"))
     if not points.size or not (np.isfinite(points) & (points > 0)).all():
         raise InputError(f"frequencies must be positive and finite for a logarithmic axis; got {points}.")
     shown, more = canvas.chosen(result.channels.measured, outputs, 3, "outputs")
     driving, more_inputs = canvas.chosen(result.channels.inputs, inputs, 3, "inputs")
-    measured = _measured(result, data)
-    ratios = [1.5, 1, 0.8][: 2 + bool(measured)]
+    measured = (data is None and _of_lines(result.lines)) or _measured(result, data)
+    ratios = [1.5, 1, 0.8][: 2 + isinstance(measured, MeasuredResponse)]
     each, ratios = len(ratios), ratios * len(shown)
     figure, grid = canvas.panels(len(ratios), len(driving), sum(ratios) + 0.9, sharex=True, height_ratios=ratios)
     responses = [(grade, bounds.frequency_response(points)) for grade, bounds in _graded(dynamics)]
     # The estimate is cheap, so it gets a grid that is fine enough to follow the phase of a long delay.
-    fine = points if frequencies is not None else np.union1d(points, np.linspace(points[0], points[-1], 500))
+    filling = [spread(points[0], points[-1], 500) for spread in (np.linspace, np.geomspace)]
+    fine = points if frequencies is not None else np.union1d(points, filling)
     own, coarse = replace(dynamics, region=None).frequency_response(fine), np.searchsorted(fine, points)
     for row, column in np.ndindex(len(shown), len(driving)):
         gain, phase = grid[each * row : each * row + 2, column]
@@ -108,13 +112,20 @@ def frequency_response(
             width = (response.phase.high - response.phase.value)[entry]
             canvas.band(phase, points, angle[coarse] - width, angle[coarse] + width, alpha=alpha)
         if measured is not None:
-            _draw_measured(grid[each * row : each * row + 3, column], measured, entry, fine, angle)
+            _draw_measured(grid[each * row : each * (row + 1), column], measured, entry, fine, angle)
+        if isinstance(measured, MeasuredResponse):
             grid[each * row + 2, 0].set_ylabel("coherence")
         gain.set_title(_path(result, shown[row], driving[column], len(driving)), fontsize=9)
         grid[each * row, 0].set_ylabel("gain (dB)")
-        grid[each * row + 1, 0].set_ylabel("phase (degrees)" if measured is None else "phase\n(degrees)")
+        grid[each * row + 1, 0].set_ylabel("phase (degrees)" if each == 2 else "phase\n(degrees)")
         grid[-1, column].set_xlabel(f"frequency (rad per {canvas.per_time(result.channels)})")
     return canvas.finish(figure, NO_BOUND * (not responses), more, more_inputs)
+
+
+def _of_lines(lines: LineSummary | None) -> FrequencyResponse | None:
+    if lines is None or lines.gain is None or lines.phase is None:
+        return None
+    return FrequencyResponse(2 * np.pi * lines.frequencies, lines.gain * np.exp(1j * lines.phase), 0 * lines.gain)
 
 
 def _measured(result: Result, data: Data) -> MeasuredResponse | None:
@@ -130,7 +141,7 @@ def _measured(result: Result, data: Data) -> MeasuredResponse | None:
         return None
 
 
-def _draw_measured(panels: Array, measured: MeasuredResponse, entry: Any, span: Array, angle: Array) -> None:
+def _draw_measured(panels: Array, measured: FrequencyResponse, entry: Any, span: Array, angle: Array) -> None:
     """Points over the model's gain and its phase `angle`, where the data resolves them."""
     frequencies, value = measured.frequencies, measured.value[entry]
     within = np.flatnonzero((span[0] <= frequencies) & (frequencies <= span[-1]))
@@ -140,8 +151,55 @@ def _draw_measured(panels: Array, measured: MeasuredResponse, entry: Any, span: 
     turned = model + (np.degrees(np.angle(value[resolved])) - model + 180) % 360 - 180
     for panel, values in ((panels[0], _decibels(np.abs(value[resolved]))), (panels[1], turned)):
         panel.plot(frequencies[resolved], values, ".", color=DARK, markersize=3, label="measured")
-    panels[2].semilogx(frequencies[within], measured.coherence[within, entry[1]], color=DARK, linewidth=0.8)
-    panels[2].set(ylim=(0, 1.05), xlim=(span[0], span[-1]) if len(span) > 1 else None)
+    if isinstance(measured, MeasuredResponse):
+        panels[2].semilogx(frequencies[within], measured.coherence[within, entry[1]], color=DARK, linewidth=0.8)
+        panels[2].set(ylim=(0, 1.05), xlim=(span[0], span[-1]) if len(span) > 1 else None)
+
+
+def distortion(result: Result, *, outputs: Names = None) -> Figure:
+    """Each output on the excited lines, over the noise and distortion of periods, or else over the model's error."""
+    if (lines := canvas.expect(result, Result, "the result of fit").lines) is None:
+        raise InputError("Only a fit to the lines of a periodic test or of a frequency response has this plot.")
+    shown, more = canvas.chosen(result.channels.measured, outputs, 4, "outputs")
+    figure, grid = canvas.panels(len(shown), 1, 1.9 * len(shown) + 1, sharex=True)
+    levels = {"distortion": lines.distortion, "noise in one period": lines.noise}
+    for panel, output in zip(grid[:, 0], shown, strict=True):
+        signal, error = _decibels(lines.signal[:, output]), _decibels(lines.error[:, output])
+        panel.plot(lines.frequencies, signal, ".", color=DARK, markersize=3, label="measured")
+        panel.plot(lines.frequencies, error, ".", color=PALE, markersize=2, label="error of the model")
+        for (name, level), colour in zip(levels.items(), (RED, BLUE), strict=True):
+            if level is not None:
+                sizes = np.where(level[:, output] > 0, _decibels(level[:, output]), np.nan)
+                panel.plot(lines.frequencies, sizes, color=colour, linewidth=1, label=name)
+        panel.set(ylabel="size (dB)", xscale="log" if lines.frequencies[-1] > 300 * lines.frequencies[0] else "linear")
+        panel.set_title(plain(result.channels.measured[output]), fontsize=9)
+    grid[-1, 0].set_xlabel(f"frequency (cycles per {canvas.per_time(result.channels)})")
+    return canvas.finish(figure, more)
+
+
+def mode_shapes(result: Result) -> Figure:
+    """How far each output swings in each mode, with its interval, beside the one that swings most."""
+    modes, names = _dynamics(result, "mode shapes").modes, result.channels.measured
+    if not len(modes) or len(names) < 2:
+        raise InputError(f"Shapes need a mode and several outputs; this fit has {len(modes)} and {len(names)}.")
+    count, places = min(len(modes), MOST_SHAPES), np.arange(len(names))
+    rows, columns = -(-count // 4), min(count, 4)
+    figure, grid = canvas.panels(rows, columns, 1.6 * rows + 0.9, sharex=True, sharey=True)
+    for mode, panel in enumerate(grid.flat[:count]):
+        low, high = np.clip([modes.shape.low[mode], modes.shape.high[mode]], -2, 2)
+        panel.axhline(0, color=GREY, linewidth=0.8)
+        panel.vlines(
+            places, low, high, color=BLUE, linewidth=4, label=canvas.interval_name(result.certificate, "approximate")
+        )
+        panel.plot(places, modes.shape.value[mode], "o-", color=RED, markersize=3, linewidth=1, label="estimate")
+        panel.set_title(f"{modes.frequency.value[mode]:.4g}, damped {modes.damping.value[mode]:.2%}", fontsize=9)
+        every = 1 + len(names) // 8
+        panel.set_xticks(places[::every], [plain(name, 10) for name in names[::every]], rotation=90)
+        panel.set_ylim(-1.25, 1.25)
+    for panel in grid.flat[count:]:
+        panel.set_axis_off()
+    more = f"The first {count} of {len(modes)} modes are shown." * (count < len(modes))
+    return canvas.finish(figure, f"Frequencies are in cycles per {canvas.per_time(result.channels)}.", more)
 
 
 def step_response(result: Result, *, steps: int | None = None, outputs: Names = None, inputs: Names = None) -> Figure:
@@ -193,8 +251,8 @@ def _graded(dynamics: Dynamics) -> list[tuple[str, Dynamics]]:
     return [(grade, dynamics)] * (grade != "none") + [("approximate", dynamics.typical)] * (grade == "proven")
 
 
-def _frequencies(dynamics: Dynamics, rows: int) -> Array:
-    """Over the band, or from well below the slowest pole, and through each resonance.
+def _frequencies(dynamics: Dynamics, rows: int, measured: float | None) -> Array:
+    """Over the band, or from the lowest `measured` line or well below the slowest pole, and through each resonance.
 
     A large model gets fewer, since its bands are dear.
     """
@@ -203,7 +261,8 @@ def _frequencies(dynamics: Dynamics, rows: int) -> Array:
     if band is not None and band.is_confined:
         highest = 2 * np.pi * band.high * system.dt * (1 - 1e-9)
         lowest = 2 * np.pi * band.low * system.dt * (1 + 1e-9) or min(lowest, highest / 30)
-    peaks = np.angle(system.poles[(system.poles.imag > 0) & (np.abs(system.poles) > 0.9)])[:8]
+        lowest = lowest if band.low or measured is None else 2 * np.pi * measured * system.dt
+    peaks = np.angle(system.poles[(system.poles.imag > 0) & (np.abs(system.poles) > 0.9)])[:20]
     count = 150 if len(system.poles) <= 16 else 60
     return np.append(np.geomspace(lowest, highest, count), peaks[(peaks > lowest) & (peaks < highest)]) / system.dt
 
