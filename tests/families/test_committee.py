@@ -89,3 +89,18 @@ def test_the_members_cover_the_gain_of_a_linear_plant():
         covered.append((gain.low < 1 < gain.high).item())
         widths.append((gain.high - gain.low).item())
     assert sum(covered) >= 11 and np.median(widths) < 0.4
+
+
+def test_a_committee_is_right_between_rare_readings():
+    """The inputs move only when a sample is taken, so no reading shows the first rows of a step."""
+    rng, rows = np.random.default_rng(0), np.arange(5760)
+    inputs = np.column_stack([rng.uniform(40, 60, 48).repeat(120), rng.uniform(8, 12, 64).repeat(90)])
+    drive = np.where(rows < 3600, -0.2, -0.14) * (inputs[:, 0] - 50) + 0.5 * (inputs[:, 1] - 10)
+    lag = cd.LinearSystem.from_continuous(-1 / 25, 1 / 25, 1, dt=1, delay=12)
+    truth = 9 + cd.simulate(lag, len(rows), drive).outputs[: len(rows), 0] + 0.3 * np.sin(rows / 300)
+    readings = np.where(rows % 30 == 0, truth + 0.05 * rng.standard_normal(len(rows)), np.nan)
+    run = cd.Trajectory(outputs=readings, inputs=inputs)
+    result = cd.fit(run)
+    errors = (result.simulate(run)[:, 0] - truth)[300:]
+    assert "committee" in [note.code for note in result.notes]
+    assert errors.std() < 1.3 * errors[::30].std() < 0.4 * truth.std()

@@ -69,7 +69,7 @@ class Committee:
     def of(cls, signals: Signals, pole_sets: Sequence[Array]) -> "Committee":
         panels = {}
         for blocks in Blocks.of(signals):
-            for output, *sets in zip(blocks.outputs, *map(blocks.members, pole_sets), strict=True):
+            for output, *sets in zip(blocks.outputs, *map(blocks.members, blocks.resolved(pole_sets)), strict=True):
                 panels[output] = Panel.weighed(blocks, sets)
         return cls(signals, [panels[output] for output in sorted(panels)])
 

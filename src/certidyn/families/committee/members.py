@@ -1,6 +1,6 @@
 """Fit each set of poles in several ways, and score each fit on blocks of rows that are left out of it in turn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,6 +66,14 @@ class Blocks:
         sums, squares = (np.add.reduceat(one, self.cuts[:-1], axis=-1) for one in (errors, errors**2))
         levels = (sums.sum(axis=-1, keepdims=True) - sums) / (self.counts.sum() - self.counts)
         return np.asarray((squares - 2 * levels * sums) / self.counts + levels**2 + EXACT)
+
+    def resolved(self, pole_sets: Sequence[Array]) -> Sequence[Array]:
+        """Without the poles beyond the Nyquist rate of sparse readings: such a mode could do anything between them."""
+        spacing = round(len(self.is_read) / self.counts.sum())
+        if spacing == 1:
+            return pole_sets
+        kept = [poles[np.abs(np.log(poles)) * spacing <= np.pi] for poles in pole_sets]
+        return [poles for poles in kept if len(poles)] or [np.exp([-1 / spacing + 0j])]
 
     def members(self, poles: Array) -> Iterator[Members]:
         """Those of each output."""
