@@ -138,7 +138,7 @@ TABLES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(TABLES))
-    parser.add_argument("--runs", type=int, default=66)
+    parser.add_argument("--runs", type=int, default=44)
     parser.add_argument("--first", type=int, default=1000)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

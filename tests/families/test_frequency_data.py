@@ -92,6 +92,19 @@ def test_an_exact_response_of_several_inputs_gives_its_modes_exactly():
     assert "frequency 0" in result.notes[0]
 
 
+def test_a_dozen_close_modes_each_have_their_own_interval():
+    truth = Structure.drawn(np.random.default_rng(0), 12, 2)
+    truth = truth._replace(frequency=40 * 1.02 ** np.arange(12), damping=np.full(12, 0.01))
+    frequencies = np.linspace(30, 60, 400)
+    result = cd.fit(cd.FrequencyData(frequencies, noisy(truth.response(frequencies), 0.01)))
+    assert_modes(result, truth, damping=0.1)
+    assert (result.modes.frequency.high[:-1] < result.modes.frequency.low[1:]).all()
+
+
+def test_a_response_of_noise_is_not_usable():
+    assert not cd.fit(cd.FrequencyData(SLOW, np.random.default_rng(0).standard_normal(80).view(complex))).verdict.usable
+
+
 @pytest.mark.parametrize("periods", [1, 2, 4, 8])
 def test_distortion_is_no_mode_however_often_it_repeats(periods):
     rng = np.random.default_rng(0)

@@ -24,6 +24,7 @@ from certidyn.estimation.structure import Regression
 from certidyn.families.state_space.ambient import MOST_SENSORS
 from certidyn.families.state_space.band_fit import HEAVY, MOST_LINE_VALUES, MOST_STRETCHES, fit_in_band
 from certidyn.families.state_space.structure import StateSpace
+from certidyn.guarantees.certificate import TRUE_SYSTEM
 from certidyn.selection.held_out import CLEARLY_BETTER
 from certidyn.systems.structure import Structure
 
@@ -55,6 +56,8 @@ def fit_within(
     if not (may_be_modal and isinstance(modal, StateSpace)):
         return on_rows()
     band = band or Band(0.0, 0.5 / runs[0].dt, False)
+    if periods and period is None and len(periods.excited(band, runs[0].dt)) < FEWEST_EXCITED_LINES:
+        periods = None
     band = periods.narrowed(band, runs[0].dt) if periods else band
     on_lines = partial(fit_in_band, modal, runs, options, band, periods)
     if band.is_stated:
@@ -161,10 +164,11 @@ def _is_distorted(result: Result) -> bool:
 
 
 def _beside(modal: Result, other: Result, runs: Sequence[Trajectory]) -> Result:
-    """The model that simulates clearly better. If neither does, the lines decide only where they show other modes."""
+    """The model that simulates clearly better. Otherwise the `other` stays if it has the same modes and no fault."""
     if other.certificate.grade == "none" or other.dynamics is None:
         return modal if resonances(modal) else other
     ratio = free_run_error(other.system, runs) / (free_run_error(modal.system, runs) + 1e-300)
     if not resonances(modal) or ratio < CLEARLY_BETTER:
         return other
-    return other if ratio < 1 / CLEARLY_BETTER and len(other.dynamics.shapes) == resonances(modal) else modal
+    is_sound = len(other.dynamics.shapes) == resonances(modal) and other.certificate.target == TRUE_SYSTEM
+    return other if is_sound and ratio < 1 / CLEARLY_BETTER else modal

@@ -17,7 +17,7 @@ from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.selection.in_band import resonances
 from certidyn.systems.structure import Structure
 
-MOST_PAIRS, MOST_RESONANCES = 9, 3  # beyond which a transfer function for each path is not tried unasked
+MOST_PAIRS, MOST_RESONANCES = 9, 4  # beyond which a transfer function for each path is not tried unasked
 
 
 def fit_frequency_data(
@@ -51,7 +51,12 @@ def _chosen(
         return replace(ResponseFit(structure, data, confidence).result(), band=replace(band, low=0.0))
     modal, score = fit_response(structure or StateSpace(), data, band, confidence)
     pairs = data.response[0].size  # several paths would each list a mode that they share
-    is_small = pairs <= MOST_PAIRS and resonances(modal) <= (MOST_RESONANCES if pairs == 1 else 0)
+    count = resonances(modal)
+    is_small = pairs <= MOST_PAIRS and count <= (MOST_RESONANCES if pairs == 1 else 0)
+    if (
+        count > 1 and modal.system.state_size == 2 * count and not modal.certificate.failed
+    ):  # its modes are all there is
+        return modal
     if structure is not None or not is_small or not data.response.any(axis=0).all():
         return modal
     paths = ResponseFit(TransferFunction(), data, confidence)

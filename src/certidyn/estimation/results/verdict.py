@@ -64,7 +64,8 @@ def _refusal(evidence: Evidence) -> Verdict | None:
     if evidence.diverges:
         cause = findings.DIVERGES if evidence.result.assessment.bounded else findings.RUNS_AWAY
         return Verdict("limited", SHORT_TERM, (cause,))
-    if evidence.has_response and min(evidence.error, evidence.fitted_error) > NO_BETTER and not evidence.is_pinned:
+    is_unexplained = evidence.has_response and min(evidence.error, evidence.fitted_error) > NO_BETTER
+    if is_unexplained and not (evidence.is_pinned and evidence.result.assessment.has_rows):
         return Verdict(level, "No input shows an effect on the measurements.", (findings.NO_EFFECT,))
     if not evidence.simulates and not evidence.is_trusted:
         summary = SHORT_TERM if evidence.predicts else "It predicts no better than repeating the last value."

@@ -71,17 +71,18 @@ class Found:
         doubts = 2 * np.linalg.norm(root[:, fit.modes.places[0, :, 0]], axis=0)
         point, damped = (problem.refined(fit.modes, 10, 0.05, decays=one) for one in (np.minimum(doubts, gaps), gaps))
         point = damped if damped.cost < point.cost + max(fit.price, SLIGHT * point.errors.size) else point
-        local = problem.linearise(point)
-        root = problem.restrained(point, local, np.outer(RIDGES, local.information.diagonal())).inverse_root
+        local, is_supported = problem.linearise(point), fit.is_supported()
+        is_mode = is_supported & (gaps < 0) & (-rates.real < HEAVY * np.abs(rates))
+        ridge, places = local.information.diagonal().copy(), fit.modes.places[:, is_mode]
+        ridge[places[places >= 0]] = 0  # it holds only the poles that are no modes
+        root = problem.restrained(point, local, np.outer(RIDGES, ridge)).inverse_root
         checks: tuple[Check, ...] = ()
         excess = 1.0
         if lines.inputs.size:
             check, excess = misfit_check(point.errors, problem.noise.weights, lines.inputs)
             checks = (check,)
         moves = np.sqrt(excess) * problem.sandwich(point, root) @ root
-        return cls(
-            lines, delays, point.modes, moves, point.errors, checks, fit.score, fit.support()[fit.modes.swings] > 1
-        )
+        return cls(lines, delays, point.modes, moves, point.errors, checks, fit.score, is_supported[fit.modes.swings])
 
     def within(self, band: Band, dt: float) -> Band:
         """The band, with the pairs of poles in it that are no modes but only shape the response.

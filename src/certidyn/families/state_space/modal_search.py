@@ -8,9 +8,10 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.line_noise import LineNoise
+from certidyn.estimation.line_noise import LineNoise, misfit_check
 from certidyn.estimation.lines import Lines
 from certidyn.families.state_space.modal import FASTEST_DECAY, ModalPoint, ModalProblem, ModalSum, real_pair
+from certidyn.families.state_space.vector_fitting import relocated, with_modes
 
 MOST_ROUNDS, PATIENCE = 16, 2  # the search ends after so many rounds in a row that gain nothing
 MOST_ADDED, LESSER = 6, 0.1  # in one round, of which none promises less than this share of what the best does
@@ -19,6 +20,8 @@ DOUBTFUL = 2  # a mode whose evidence is under so many times its price is tried 
 HARDLY_SWINGS = 0.3  # radians for each factor of e
 SLIGHT = 0.02  # a gain in deviance for each line, for which no further round is spent
 SATELLITE = 0.15  # of the response at a resonance: by so much a structure that is not quite linear may distort its peak
+SHARED, CROWDED = 0.6, 4.0  # distances between two modes, in decay rates, within which they share a peak or its flanks
+MAIN, OVERWHELMING = 0.2, 5.0  # a share of the response around a mode, and its evidence over its price
 EXACT_FIT = 1e-4  # of the response; under such errors the plant is linear
 UNEXPLAINED = 1e-3  # the least share of a new mode's response that counts as not being that of the others
 
@@ -60,6 +63,29 @@ class ModalFit:
         start = self.problem.refined(modes, 1, 1.0, moves_poles=False).modes
         # A first full step could leave a sharp mode undamped between two lines, from where it does not come back.
         return self.settled(self.problem.refined(start, 2, 1.0, decays=-start.rates.real / 4).modes, 3)
+
+    @property
+    def may_hide_modes(self) -> bool:
+        """Whether the errors still follow the inputs, or the modes crowd so that more could lie among them."""
+        lines = self.problem.lines
+        drive = lines.inputs if lines.inputs.size else lines.transients
+        check = misfit_check(self.point.errors, self.problem.noise.weights, drive)[0]
+        return not check.passed or len(self.neighboured(CROWDED)) > 2
+
+    def neighboured(self, reach: float) -> list[int]:
+        """The modes that have another within `reach` times the decay rate of the wider of the two."""
+        rates = np.where(self.modes.swings, self.modes.rates, np.nan)
+        is_near = np.abs(rates.imag[:, None] - rates.imag) < -reach * np.minimum(rates.real[:, None], rates.real)
+        return [int(index) for index in np.flatnonzero(is_near.sum(axis=1) > 1)]
+
+    def is_supported(self) -> Array:
+        """Whether each mode has overwhelming `support`, or else a main part in the response around it.
+
+        Distortion earns small modes a little support, and among close modes Wald's test gives large ones too little.
+        """
+        squares = (np.abs(np.outer(state, c)) ** 2 for state, c in zip(self.point.states[0], self.modes.c, strict=True))
+        parts, support = np.array([self.relative(own, index) for index, own in enumerate(squares)]), self.support()
+        return np.asarray((support > OVERWHELMING) | (parts * np.minimum(support, 1) > MAIN))
 
     def beats(self, other: "ModalFit") -> bool:
         return self.score < other.score - max(self.price, SLIGHT * self.point.errors.size)
@@ -109,13 +135,15 @@ def find_modes(lines: Lines, direct: Array, order: int | None, most: int) -> Mod
     fit = ModalFit(even, even.refined(none, 2 * bool(direct.size), 1.0), np.empty(0, complex))
     best, misses = fit.settled(fit.modes), 0
     failed: list[complex] = []
+    if order and 2 * MOST_ADDED < order < lines.outputs.size // (2 * none.numbers.shape[1]):
+        fit = best = min(best, _pruned(_relocated(best, most // 2 + SPARE_STATES, most)), key=lambda one: one.score)
     for _ in range(MOST_ROUNDS):
         affordable = (lines.outputs.size - len(fit.point.theta)) // none.numbers.shape[1]
         room = min(most - fit.modes.order, affordable)
         rates = _promising(fit, room, fit.price, failed)
         trials = [_pruned(_grown(fit, rates))] if rates else []
-        if room > 1 and not (misses or (trials and trials[0].beats(best))) and (modes := _split(fit)) is not None:
-            trials.append(_pruned(fit.started(modes)))
+        if room > 1 and not (trials and trials[0].beats(best)) and fit.may_hide_modes:
+            trials.append(_pruned(_relocated(fit, min(room // 2, MOST_ADDED * (1 + misses)), most)))
         if any(one.beats(best) for one in trials):
             misses = 0
         else:
@@ -132,10 +160,7 @@ def find_modes(lines: Lines, direct: Array, order: int | None, most: int) -> Mod
 
 
 def _grown(fit: ModalFit, rates: list[complex]) -> ModalFit:
-    modes = fit.modes
-    for rate in rates:
-        modes = _with_mode(fit.problem, modes, rate)
-    return fit.started(modes)
+    return fit.started(with_modes(fit.problem, fit.modes, np.array(rates)))
 
 
 def _pruned(fit: ModalFit) -> ModalFit:
@@ -155,33 +180,33 @@ def _merged(fit: ModalFit) -> ModalFit | None:
 
     Where frequency or damping depend on the amplitude, any number of such modes would be significant.
     """
-    rates = np.where(fit.modes.swings, fit.modes.rates, np.nan)
-    overlaps = np.abs(rates.imag[:, None] - rates.imag) < -np.minimum(rates.real[:, None], rates.real)
-    shared: list[int] = np.flatnonzero(overlaps.sum(axis=1) > 1).tolist()
-    sizes = {index: fit.relative(fit.shares[index], index) for index in shared}
+    sizes = {index: fit.relative(fit.shares[index], index) for index in fit.neighboured(SHARED)}
     for index in sorted(sizes, key=sizes.__getitem__)[:2]:
-        if sizes[index] < SATELLITE and fit.relative(np.abs(fit.point.errors) ** 2, index) > EXACT_FIT:
+        is_exact = fit.relative(np.abs(fit.point.errors) ** 2, index) < EXACT_FIT
+        if sizes[index] < (EXACT_FIT if is_exact else SATELLITE):
             smaller = fit.without(np.array([index]))
             if fit.relative(np.abs(smaller.point.errors - fit.point.errors) ** 2, index) < SATELLITE:
                 return smaller
     return None
 
 
-def _split(fit: ModalFit) -> ModalSum | None:
-    """With two modes in place of the one that most looks like two, if any does. They hide each other from `_peaks`."""
-    modes, pairs = fit.modes, np.flatnonzero(fit.modes.swings)
-    if not len(pairs):
-        return None
-    halves = modes.rates[pairs] + np.outer([-0.5 + 0.8j, -0.5 - 0.8j], modes.rates[pairs].real)
-    halves = halves.real + 1j * np.clip(halves.imag, 2 * fit.problem.lines.slowest, 3.1)
-    gains = _novelty(fit, halves.ravel())[1].reshape(2, -1).sum(axis=0)
-    if gains.max() < fit.price * modes.numbers.shape[1]:
-        return None
-    index = pairs[gains.argmax()]
-    rest = modes.only(np.arange(len(modes)) != index)
-    for rate in halves[:, gains.argmax()]:
-        rest = rest.with_mode(rate, modes.b[index] / 2, modes.c[index], modes.pivots[index])
-    return rest
+def _relocated(fit: ModalFit, added: int, most: int) -> ModalFit:
+    """The fit of up to `most` states after vector fitting, with more pairs where the errors are large.
+
+    Close modes hide each other from `_peaks`, and only moving all poles at once tells them apart.
+    """
+    problem, lines = fit.problem, fit.problem.lines
+    sizes = np.cumsum(np.linalg.norm(fit.point.errors, axis=1) * lines.inside)
+    angles = lines.angles[np.searchsorted(sizes, (np.arange(added) + 0.5) / added * sizes[-1])]
+    rates = relocated(problem, np.append(fit.modes.rates, angles * (1j - 0.01 * (1 + np.arange(added) / added))))
+    modes = with_modes(problem, fit.modes.only(np.empty(0, int)), rates)
+    point = problem.at(modes)
+    noise, gains = problem.renoised(point, fit.rejected).noise, np.zeros(len(modes))
+    for index, c in enumerate(modes.c):
+        gains[index] = 2 * np.log1p(np.abs(np.outer(point.states[0, index], c)) ** 2 / noise.variance).sum()
+    ranks = np.argsort(-gains)
+    is_kept = (gains[ranks] > fit.price * modes.numbers.shape[1]) & (np.cumsum(1 + modes.swings[ranks]) <= most)
+    return replace(fit, problem=replace(problem, noise=noise)).started(modes.only(ranks[is_kept]))
 
 
 def _unpaired(fit: ModalFit) -> ModalFit:
@@ -189,7 +214,7 @@ def _unpaired(fit: ModalFit) -> ModalFit:
     rates = fit.modes.rates
     for rate in rates[fit.modes.swings & (rates.imag < -HARDLY_SWINGS * rates.real)]:
         others = fit.modes.only(np.arange(len(fit.modes)) != np.abs(fit.modes.rates - rate).argmin())
-        single = fit.settled(_with_mode(fit.problem, others, complex(rate.real)))
+        single = fit.settled(with_modes(fit.problem, others, np.array([rate.real + 0j])))
         fit = min(fit, single, key=lambda one: one.score)
     return fit
 
@@ -277,23 +302,3 @@ def _novelty(fit: ModalFit, rates: Array) -> tuple[Array, Array]:
         gains += (own @ (weights * errors).view(float)) ** 2 / (np.maximum(left, 0) + UNEXPLAINED * sizes + 1e-300)
     shapes = trial.fractions(lines)[0] * np.linalg.norm(drive, axis=0) * problem.noise.weights.mean(axis=1)
     return shapes / np.linalg.norm(shapes, axis=1, keepdims=True), gains.reshape(2, len(rates), -1).sum(axis=(0, 2))
-
-
-def _with_mode(problem: ModalProblem, modes: ModalSum, rate: complex) -> ModalSum:
-    """With the mode at this rate that best explains the errors: the leading part of the least-squares residues."""
-    lines, weights, errors = problem.lines, problem.noise.weights, problem.at(modes).errors
-    fractions = real_pair(replace(modes, numbers=np.array([[rate]])).fractions(lines))
-    columns = np.ascontiguousarray((fractions * lines.drive.T).reshape(-1, len(lines))).view(float)
-    residues, units = [], []
-    for own, error in zip(weights.T, errors.T, strict=True):
-        weighted = columns * own.repeat(2)
-        gram = weighted @ weighted.T
-        real, imaginary = np.linalg.lstsq(gram, weighted @ (own * error).view(float), 1e-8)[0].reshape(2, -1)
-        residues.append(real + 1j * imaginary)
-        units.append(math.sqrt(gram.trace()))
-    scaled = np.array(units)[:, None] * np.array(residues) + 1e-100
-    driven = scaled[:, : lines.inputs.shape[1] or None]
-    shape = np.linalg.svd(driven if rate.imag else driven.real)[0][:, 0]
-    pivot = int(np.abs(shape).argmax())
-    c = shape / np.array(units)
-    return modes.with_mode(rate, shape.conj() @ scaled * c[pivot], c / c[pivot], pivot)
