@@ -18,7 +18,7 @@ from certidyn.io.formats.workspace import literal
 from certidyn.io.logs.request import Request, file_options
 from certidyn.io.logs.series import read_logs
 from certidyn.io.parsing.kinds import likely_time
-from certidyn.io.parsing.loop_tags import ENDINGS, ROLES, Role, split_tag
+from certidyn.io.parsing.loop_tags import ENDINGS, ROLES, split_tag
 from certidyn.io.read import DEFAULTS
 
 ROLE_OPTIONS = ("states", "outputs", "inputs", "disturbances", "setpoints", "mode", "like")
@@ -33,7 +33,7 @@ class Tagged:
     """The `tags` of one loop in a `log`, whose `time` columns are those that it likely has."""
 
     log: Log
-    tags: dict[Role, str]
+    tags: dict[str, str]
     time: list[str] | None
 
 
@@ -105,7 +105,7 @@ def _splitter(pattern: str) -> Splitter:
     return split
 
 
-def _grouped(log: Log, split: Splitter) -> dict[str, dict[Role, str]]:
+def _grouped(log: Log, split: Splitter) -> dict[str, dict[str, str]]:
     """Of several tags for one role, the one with the most usual ending counts."""
     endings: dict[str, dict[str, str]] = {}
     for column in log.columns:

@@ -16,6 +16,7 @@ from certidyn.io.formats.table import Column, Log
 from certidyn.io.parsing.batch import Batch
 from certidyn.io.parsing.cells import is_missing
 from certidyn.io.parsing.kinds import column_kind, is_even, likely_time
+from certidyn.io.parsing.loop_tags import ENDINGS
 from certidyn.io.parsing.numerals import Spelling
 from certidyn.io.parsing.selection import fold
 from certidyn.io.parsing.timeline import Timeline, time_unit
@@ -25,8 +26,7 @@ _INPUT = re.compile(r"([uq]|in)[\d\W_].*|[uq]|uest|.*(input|heater|valve|pump|pw
 _OUTPUT = re.compile(r"y[\d\W_].*|y|yest|.*(output|temp).*|t\d+")
 # The tags of a control loop, such as TIC101.PV. A controller's output is the plant's input.
 _PROCESS_VALUE, _CONTROLLER_OUTPUT, _SETPOINT = (
-    re.compile(rf"(.*[\W\d_])?({names})\d*( ?[(\[].*)?")
-    for names in ("pv|process.?value", "op|co|mv|cv|out|output", "sp|sv|set.?point")
+    re.compile(rf"(.*[\W\d_])?({'|'.join(ENDINGS[role])})\d*( ?[(\[].*)?") for role in ("PV", "OP", "SP")
 )
 _MOST_SUGGESTED = 4  # channels of a role
 

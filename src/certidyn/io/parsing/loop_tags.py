@@ -1,13 +1,11 @@
 """The endings by which control systems name the tags of a loop, as in TIC101.PV."""
 
 import re
-from typing import Literal
 
-Role = Literal["SP", "PV", "OP", "MODE"]
 # In the order of preference, since some systems call the measurement MV and others the controller's output.
-ENDINGS: dict[Role, tuple[str, ...]] = {
+ENDINGS: dict[str, tuple[str, ...]] = {
     "SP": ("sp", "wsp", "sv", "spt", "setpoint", "set point", "set_point", "setp"),
-    "PV": ("pv", "meas", "measurement", "process value", "process_value"),
+    "PV": ("pv", "meas", "measurement", "process value", "process_value", "processvalue"),
     "OP": ("op", "out", "co", "mv", "cv", "output", "lmn"),
     "MODE": ("mode", "md", "auto", "am", "ma"),
 }
