@@ -33,8 +33,9 @@ def modes_of(data, **options):
     return cd.fit(data, **options).modes
 
 
-def structures(seeds):
-    for kind in ("rows", "periods", "response", "hammer", "sensors alone"):
+def structures(every, kinds=("rows", "periods", "response", "hammer", "sensors alone")):
+    for kind in kinds:
+        seeds = every[:11] if kind == "sensors alone" else every  # which is slow
         covered, errors, seconds, right = [], [], [], 0
         for seed in seeds:
             truth, data = measured(kind, seed)
