@@ -12,6 +12,7 @@ SCRIPTS = [
     "peers",
     "scaling",
     "default_speed",
+    "verbs",
     "reading",
     "streaming",
     "certificate",

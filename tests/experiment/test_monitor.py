@@ -26,6 +26,20 @@ def heater_run(seed, steps=3000):
     return cd.simulate(HEATER, steps, np.repeat(rng.uniform(0, 100, steps // 20), 20), rng=rng)
 
 
+def test_runs_are_taken_like_their_arrays_and_bring_their_names():
+    plain = white_run(SECOND_ORDER, 400)
+    run = cd.Trajectory(plain.states, plain.drive, names=["angle", "rate"], dt=0.5)
+    by_runs, by_arrays = cd.Monitor(cd.Linear(), 1e-6), cd.Monitor(cd.Linear(), 1e-6)
+    by_runs.update([run[:200], run[300:]])
+    by_arrays.update(run.states[:200], run.drive[:200])
+    by_arrays.start_run()
+    by_arrays.update(run.states[300:], run.drive[300:])
+    np.testing.assert_array_equal(by_runs.result().system.A, by_arrays.result().system.A)
+    assert by_runs.result().channels == run.channels
+    with pytest.raises(cd.InputError, match="one of the two ways"):
+        by_runs.update(run, run.drive)
+
+
 @pytest.mark.parametrize("tolerance", [0.03, 0.005])
 def test_the_stop_does_not_depend_on_chunking_or_on_saving(tolerance, tmp_path):
     run = white_run(SECOND_ORDER, 50_000)

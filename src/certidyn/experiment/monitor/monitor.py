@@ -4,13 +4,14 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from certidyn.data.arrays import Array, as_confidence, as_floats, as_positive
 from certidyn.data.errors import InputError
-from certidyn.data.trajectory import Channels, Trajectory, is_bounded
+from certidyn.data.trajectory import Channels, Trajectory, as_runs, is_bounded
 from certidyn.estimation.options import stated_noise
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.sections import Printed, Section
@@ -27,6 +28,7 @@ from certidyn.systems.structure import Structure
 
 FIRST_LOOK = 24  # samples
 SEARCH_STEP = 0.1  # of the samples; decisions that are closer together do not look for a change of the plant
+UNLABELLED = (None, None, 1.0, "")  # the names, the input names, the sample time and its unit
 
 
 @dataclass(eq=False, init=False, repr=False)
@@ -169,7 +171,7 @@ class Monitor(Demand, Printed):
 
     def update(
         self,
-        states: ArrayLike | None = None,
+        states: ArrayLike | Trajectory | Sequence[Trajectory] | None = None,
         inputs: ArrayLike | None = None,
         *,
         outputs: ArrayLike | None = None,
@@ -178,10 +180,25 @@ class Monitor(Demand, Printed):
         """Take the next rows of the log, as for `Trajectory`, and return `done`. Rows after the stop are ignored.
 
         Any chunking gives the same answer. NaN marks a missing value, and a row of NaN separates runs. If `inputs`
-        are one row short, the last one counts as missing.
+        are one row short, the last one counts as missing. The rows may also be a `Trajectory`, or the runs that `read`
+        gives, whose names and sample time count unless the monitor has its own.
         """
-        self._take(*self._checked(states, inputs, outputs, modes))
+        first = states[0] if isinstance(states, list | tuple) and states else states
+        if not isinstance(first, Trajectory):
+            self._take(*self._checked(cast(ArrayLike, states), inputs, outputs, modes))
+        elif inputs is None and outputs is None and modes is None:
+            self._take_runs(as_runs(cast(Sequence[Trajectory], states)))
+        else:
+            raise InputError("Got a Trajectory and arrays beside it. Give the rows in one of the two ways.")
         return self.done
+
+    def _take_runs(self, runs: Sequence[Trajectory]) -> None:
+        if self._channels is None and self._labels == UNLABELLED:
+            self._channels = runs[0].channels
+        for number, run in enumerate(runs):
+            if number:
+                self.start_run()
+            self._take(*self._checked(run.states, run.drive, run.outputs, run.modes))
 
     def _take(self, measured: Array, driven: Array, labels: Array | None) -> None:
         taken = 0
