@@ -129,6 +129,37 @@ def samples():
         "backlash_and_hum",
         cd.fit(cd.Trajectory(outputs=lfilter([0, 0.2], [1, -0.9], positions) + noise, inputs=levels)),
     )
+    yield from later_samples(lag, run)
+
+
+def later_samples(lag, run):
+    """The controllers are saved while they run."""
+    rng = np.random.default_rng(0)
+    mixer = cd.LinearSystem.from_continuous(-np.eye(2) / 20, [[0.05, 0.03], [0.02, 0.05]], np.eye(2), dt=1, delay=2)
+    controllers = {
+        "mpc": cd.mpc(lag, setpoint=np.linspace(0, 1, 5), limits=(-1, 1), rate=0.1, bounds=(-2, 2)),
+        "multiloop": cd.pid(mixer, setpoint=[1, 0], limits=(-5, 5)),
+        "schedule": cd.pid(cd.fit(run, cd.NARX(2, 2, 3, degree=1)), at=[-0.5, 0.5], setpoint=0.5),
+    }
+    for name, controller in controllers.items():
+        controller.step(np.full(len(controller.channels.measured), 0.1))
+        yield name, controller
+    frequencies = np.geomspace(0.01, 2, 40)
+    response = 2 / (1 + 6j * frequencies) + 0.01 * rng.standard_normal((40, 2)) @ [1, 1j]
+    yield "response", cd.fit(cd.FrequencyData(frequencies, response))
+    yield "periods", cd.fit(lag_run(np.tile(rng.choice([-1.0, 1.0], 16).repeat(4), 8))[:512], period=64)
+    yield "slow_mode", cd.fit(white_run(SECOND_ORDER, 400))
+    longer = lag_run(rng.choice([-1.0, 1.0], 45).repeat(20))[:900]
+    monitor, gains = cd.Monitor(tolerance=cd.Tolerance(gain=1e-4)), np.repeat([[1], [1.5]], [500, 400], axis=0)
+    for part in (slice(500), slice(500, None)):
+        monitor.update(outputs=(gains * longer.outputs)[part], inputs=longer.inputs[part])
+    yield "changed_monitor", monitor
+
+
+def kinds_without_a_sample():
+    archives = map(zipfile.ZipFile, (ROOT / "tests/io/saved").glob("version*.zip"))
+    text = "".join(archive.read(name).decode() for archive in archives for name in archive.namelist())
+    return {kind.tag for kind in KINDS} - set(re.findall(r'"type": "(\w+)"', text))
 
 
 def write_archive():
@@ -139,13 +170,12 @@ def write_archive():
             cd.save(item, path := Path(folder) / f"{name}.json")
             texts[path.name], loaded = path.read_text(), cd.load(path, functions=FUNCTIONS)
             assert str(loaded) == str(item), name
-            assert json.loads(to_json(loaded)) == json.loads(texts[path.name]), name
+            again, first = (json.loads(text) | {"checksum": 0} for text in (to_json(loaded), texts[path.name]))
+            assert again == first, name  # the checksum tells 1 from 1.0
     with zipfile.ZipFile(ROOT / f"tests/io/saved/version{VERSION}.zip", "w") as archive:
         for name, text in texts.items():
             archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
-    archives = map(zipfile.ZipFile, (ROOT / "tests/io/saved").glob("version*.zip"))
-    text = "".join(archive.read(name).decode() for archive in archives for name in archive.namelist())
-    print("Kinds without a sample:", *{kind.tag for kind in KINDS} - set(re.findall(r'"type": "(\w+)"', text)))
+    print("Kinds without a sample:", *kinds_without_a_sample())
 
 
 if __name__ == "__main__":

@@ -53,3 +53,7 @@ def test_the_format_does_not_follow_python_names(tmp_path, monkeypatch):
 def test_the_format_is_as_its_page_says():
     """If it was meant to change, see that old files still open, and run: python tests/saved_samples.py page"""
     assert saved_samples.page().splitlines() == saved_samples.PAGE.read_text(encoding="utf-8").splitlines()
+
+
+def test_every_kind_has_a_sample_that_later_releases_must_open():
+    assert not saved_samples.kinds_without_a_sample()
