@@ -91,6 +91,19 @@ def test_a_topic_that_cannot_be_decoded_stops_no_other(tmp_path, definition):
         cd.read(path, outputs="/odd.longer")
 
 
+@pytest.mark.parametrize("storage", StoragePlugin)
+def test_a_topic_that_is_not_cdr_stops_no_other(tmp_path, storage):
+    with Writer(tmp_path / "bag", version=9, storage_plugin=storage) as bag:
+        own = bag.add_connection("/y", "sensor_msgs/msg/Temperature", typestore=STORE)
+        odd = bag.add_connection("/odd", "std_msgs/msg/Float64", typestore=STORE, serialization_format="json")
+        for t, y in zip(T, Y, strict=True):
+            bag.write(own, EPOCH + round(1e9 * t), STORE.serialize_cdr(reading(y, t), own.msgtype))
+            bag.write(odd, EPOCH + round(1e9 * t), b'{"data": 1.5}')
+    assert cd.read(tmp_path / "bag", outputs="temperature")[0].outputs[:, 0].tolist() == Y.tolist()
+    with pytest.raises(cd.InputError, match="topic /odd of bag cannot be decoded"):
+        cd.read(tmp_path / "bag", outputs="/odd.data")
+
+
 @pytest.mark.parametrize(("share", "fewest"), [(0.5, 40), (0.99, 100)])
 def test_a_cut_mcap_file_gives_its_whole_messages(tmp_path, share, fewest):
     path = write_mcap(tmp_path, T, U, Y)

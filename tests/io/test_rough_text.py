@@ -95,3 +95,26 @@ def test_scrambled_headers_end_in_a_layout_or_an_input_error():
 def test_scrambled_numbers_and_dates_end_in_runs_or_an_input_error(write):
     runs = [run for seed in range(25) for run in try_to_read(write(scrambled(seed)), seed)]
     assert runs and all(np.isfinite(run.outputs).all() and run.dt > 0 for run in runs)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "temp:{y},pwm:{u}",
+        "temp:{y}\tpwm:{u}\t",
+        ">temp:{y} pwm:{u}",
+        "temp = {y} °C, state = on | pwm = {u}%",
+        "12:00:{t:02}.250 -> temp (C): {y}  Fan speed: 3  pwm: {u}",
+        "{t}, temp: {y}; pwm: {u};",
+    ],
+)
+def test_a_serial_log_names_its_values_in_every_line(tmp_path, line):
+    y, u = np.arange(40) / 4 - 3, np.arange(40) % 7 - 2
+    lines = [line.format(t=t, y=y[t], u=u[t]) for t in range(40)]
+    lines[25] = lines[25].replace("pwm", "p?m")
+    (tmp_path / "serial.txt").write_bytes(
+        "\r\n".join(["mp:1", "Ready 1.0", *lines[:9], "Fan on", *lines[9:], ""]).encode()
+    )
+    [run] = read(tmp_path / "serial.txt", outputs="temp", inputs="pwm", time="time" if "->" in line else None)
+    expected = np.where(np.arange(40) == 25, np.nan, [y, u])
+    np.testing.assert_array_equal([run.outputs[:, 0], run.inputs[:, 0]], expected)

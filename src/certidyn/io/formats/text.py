@@ -80,8 +80,9 @@ class TextLog:
         """The rows of a UTF-8 file, past `skip` lines."""
         layout, header = self.layout, self.layout.header
         query, ragged = _query(path, layout, skip)
-        by_line = layout.separator == SPACE or len(header.names) == 1
-        blank = "words = [] OR " if layout.separator == SPACE and len(header.names) > 1 else ""
+        is_split = layout.separator == SPACE and len(header.names) > 1
+        by_line = is_split or layout.template or len(header.names) == 1
+        blank = "is_remark OR " if layout.template else "words = [] OR " if is_split else ""
         table = QueryTable(
             label=self.label,
             names=header.names,
@@ -207,6 +208,11 @@ def _query(path: Path, layout: TextLayout, skip: int) -> tuple[str, str]:
         )
 
     lines = scan("\x1f", "", ["line"])
+    if layout.template:  # a garbled line that still shows a name is a missing sample, and any other is a remark
+        names, label = [f"c{index}" for index in range(width)], "|".join(map(re.escape, layout.header.names))
+        cells = f"unnest(regexp_extract(coalesce(line, ''), {literal(layout.template)}, {names}))"
+        is_named = f"regexp_matches(coalesce(line, ''), {literal(f'(^|[^[:alnum:]])({label}) *[:=]')})"
+        return f"SELECT {cells}, NOT {is_named} AS is_remark FROM {lines}", "false"
     if layout.separator == SPACE:
         cells = ", ".join(f"trim(words[{index + 1}], '\"') AS c{index}" for index in range(width))
         words = f"SELECT regexp_extract_all(coalesce(line, ''), {literal(WORD)}) AS words FROM {lines}"

@@ -2,32 +2,42 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from certidyn.data.errors import InputError
-from certidyn.io.parsing.cells import is_number, is_value
+from certidyn.io.parsing.cells import is_moment, is_number, is_value
 from certidyn.io.parsing.header import Header, find_header
 
 SPACE = " "  # as a separator, any run of spaces and tabs
 WORD = r'"[^"]*"|[^ \t]+'
 _SEPARATORS = (";", "\t", "|", ",", SPACE)  # of those that fit equally well, the first wins
 _SPELT = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
+_NAME = r"[^\W\d][\w./]*(?: ?[(\[][^)\]]*[)\]])?"
+_LABEL = re.compile(rf"(?:(?:^>?|[,;|\t] *|  |-> )((?:{_NAME} )*{_NAME})| ({_NAME})) *[:=]")
+_BETWEEN = r"[\s,;|>-]*"  # what parts a value from the next name
 
 
 @dataclass(frozen=True)
 class TextLayout:
-    """The separator, the header, the number of lines above the data, and whether a cell spans lines."""
+    """The separator, the header, the number of lines above the data, and whether a cell spans lines.
+
+    Where each line names its own values, `template` is its pattern, with a group for each column.
+    """
 
     separator: str
     header: Header
     first_line: int
     multiline: bool
+    template: str = ""
 
 
 def find_layout(lines: Sequence[str], label: str, *, separator: str | None = None) -> TextLayout:
     """The layout of a log that starts with these lines."""
     if separator is None:
+        if labelled := _labelled_layout(lines):
+            return labelled
         layout = find_layout(lines, label, separator=_find_separator(lines))
         if layout.separator == "\t" and not layout.header.named:  # spaces may part the names above tabbed data
             spaced = find_layout(lines, label, separator=SPACE)
@@ -60,6 +70,27 @@ def split_lines(lines: Sequence[str], separator: str) -> tuple[list[list[str]], 
         rows.append(cells)
         starts.append(reader.line_num)
     return rows, starts
+
+
+def _labelled_layout(lines: Sequence[str]) -> TextLayout | None:
+    """That of a serial log, in which most lines are like `temp:21.5, pwm:40`, perhaps behind the time of arrival."""
+    filled = [line.strip() for line in lines if re.search(r"\d", line)]
+    later = filled[len(filled) // 2 :]
+    counts = Counter(tuple(map("".join, _LABEL.findall(line))) for line in later)
+    names = max(counts, key=counts.__getitem__, default=())
+    if not names or 3 * counts[names] <= 2 * len(later):
+        return None
+    labels = "".join(rf"{_BETWEEN}{re.escape(name)} *[:=]\s*(.*?)" for name in names) + r"[\s,;|]*$"
+    found = [re.match(rf"\s*(.*?){labels}", line) for line in lines]
+    lead, *cells = next((one.groups() for one in reversed(found) if one), ("",))
+    numeric = frozenset(at for at, cell in enumerate(cells, bool(lead)) if is_value(cell))
+    if not numeric or (lead and not is_moment(lead) and not (is_number(lead) and len(names) > 1)):
+        return None
+    if lead:
+        names = ("time" if is_moment(lead) else "col0", *names)
+    start = next(at for at, one in enumerate(found) if one)
+    header = Header(names, (), start, sum(bool(line.strip()) for line in lines[:start]), numeric)
+    return TextLayout(":", header, start, False, (r"^\s*(.*?)" if lead else "^.*?") + labels)
 
 
 def _find_separator(lines: Sequence[str]) -> str:

@@ -51,8 +51,8 @@ def _streams(
         except Exception as error:
             if any(key.lstrip("/").startswith(name.lstrip("/") + ".") for key in wanted or ()):
                 raise InputError(
-                    f"The topic {name} of {label} cannot be decoded as {topic.msgtype} ({str(error)[:200]}). The bag "
-                    "lacks the definition of its messages, or holds another. Its other topics can be read."
+                    f"The topic {name} of {label} cannot be decoded as {topic.msgtype} ({str(error)[:200]}). Its "
+                    "messages are not CDR, or the bag lacks their definition. The bag's other topics can be read."
                 ) from error
     others = log_of([one for own in found.values() for stream in own for one in _channels(stream)], label, workspace)
     if wanted is None or any(is_position(key) or not has_column(others, key) for key in wanted):

@@ -21,6 +21,7 @@ ARRIVAL, SECOND, NANOSECOND = "", "header.stamp.sec", "header.stamp.nanosec"  # 
 LONGEST_ARRAY = 64  # entries; a longer one, such as an image or a scan, is no set of channels
 BATCH = 500  # messages that are held at a time
 _MAGIC, _CHUNK, _DATA_END = b"\x89MCAP0\r\n", 0x06, 0x0F  # of MCAP
+_NOT_CDR = re.compile(r"(serialization_format: +)(?!cdr\b)\S+")
 _QUANTITIES = ("position", "velocity", "effort")  # of a JointState
 
 Messages = Callable[[], Iterator[tuple[int, Any]]]  # gives each message of a topic with its time of arrival
@@ -37,6 +38,14 @@ class Stream:
 
 
 def open_bag(path: Path, workspace: Workspace) -> Any:
+    """The library refuses a folder that lists any topic as not CDR, so it gets one that does not say so."""
+    if path.is_dir() and _NOT_CDR.search(listing := (path / "metadata.yaml").read_text("utf-8")):
+        files, path = list(path.absolute().iterdir()), workspace.new_file()
+        path.mkdir()
+        (path / "metadata.yaml").write_text(_NOT_CDR.sub(r"\1cdr", listing), "utf-8")
+        for file in files:
+            if file.name != "metadata.yaml":
+                (path / file.name).symlink_to(file)
     return workspace.enter_context(import_extra(f"rosbags.rosbag{2 - (path.suffix == '.bag')}", "ros").Reader(path))
 
 
