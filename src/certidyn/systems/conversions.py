@@ -1,6 +1,7 @@
 """Linear systems in continuous time, and in the types of other libraries."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -134,7 +135,7 @@ def undo_hold(A: Array, B: Array, offset: Array, dt: float, quick: float) -> tup
 
     A negative pole of modulus below `quick` becomes a pair at the Nyquist frequency, with one more state at the end.
     """
-    from scipy.linalg import logm
+    from scipy.linalg import expm, logm
 
     for pole in np.linalg.eigvals(A):
         if abs(pole) < 1e-7:
@@ -148,7 +149,11 @@ def undo_hold(A: Array, B: Array, offset: Array, dt: float, quick: float) -> tup
                 "sample. Keep the model in discrete time, or sample faster."
             )
     # The logarithm X + iY is complex on the negative poles alone. It carries x + iUz, where U spans the range of Y.
-    size, logarithm = len(A), logm(_augmented(A, B, offset, 1))
+    size, whole = len(A), _augmented(A, B, offset, 1)
+    with warnings.catch_warnings(action="ignore"):  # SciPy warns from 13 digits on
+        logarithm = logm(whole)
+    if not np.abs(expm(logarithm) - whole).max() <= 1e-6 * np.abs(whole).max():
+        raise InputError("This model's continuous-time counterpart is lost to rounding. Keep it in discrete time.")
     count = sum(pole.real < 0 and not pole.imag for pole in np.linalg.eigvals(A))
     X, Y = logarithm.real / dt, logarithm.imag / dt
     U = np.linalg.svd(Y)[0][:, :count]
