@@ -11,6 +11,7 @@ from certidyn.data.arrays import Array
 from certidyn.systems.linear_system import DelayedSystem, LinearSystem
 
 BIAS_SHARE = 0.3  # how fast a bias on an output is taken to drift, beside a load on the inputs
+ROLL_OFF = 0.5  # how early a calm filter expects the noise to rise; with more, it would overshoot
 PLAN_LEAD = 30  # how much cheaper moves are than those which would make the plan only as quick as the filter
 LOOP_TIMES, PLANT_TIMES = 20, 3  # the time constants of the loop, and of the plant, that the horizon covers
 MOST_SETTLING, MOST_HORIZON = 1000, 5000  # steps that the plant may add to the horizon, and steps in all
@@ -26,8 +27,8 @@ class Problem:
     and outputs in how far those move them at that frequency, so no weight depends on a unit. The filter expects loads
     that drift by `speed` in a step. It is the slower of the two, so that its estimates are calm enough to plan on,
     and a bound that acts cannot make the loop much faster. `ramp` is the steps that an input needs to cross its span.
-    `calm` is a factor on the filter's speed alone: it takes feedback from high frequencies, and leaves the response to
-    a set point as it is.
+    `calm` is a factor on the filter's speed alone. Below 1, the filter also expects noise that rises with the frequency,
+    so it takes far more feedback from high frequencies than from low ones. The response to a set point stays as it is.
 
     The estimate is the model's state one step ahead if the inputs are held, followed by those inputs.
     """
@@ -73,23 +74,33 @@ class Problem:
 
         They are the mixtures of loads on the inputs and biases on the outputs that readings at rest can tell apart,
         and they take up the plant's offsets too. The slight leak lets integrators that no reading shows die out.
+        The last states of a calm filter are a white noise and its last value, whose difference adds to the readings.
         """
+        from scipy.linalg import block_diag
+
         core, taps = self.plant.core, self.plant.taps
         (outputs, size), A = core.C.shape, (1 - DRIFT_LEAK) * core.A
         on_taps = np.pad(taps.spread[:, : self.moved], ((0, 0), (0, outputs)))
         on_states = core.B @ on_taps
         on_outputs = core.D @ on_taps + BIAS_SHARE * np.eye(outputs, self.moved + outputs, self.moved)
         mixtures = np.linalg.qr((core.C @ np.linalg.solve(np.eye(size) - A, on_states) + on_outputs).T)[0]
+        drift, noises = self.calm * self.speed, self._noises
+        rising = ROLL_OFF * (1 - self.calm) / drift * np.kron([1, -1], np.eye(outputs, noises))
+        loaded = np.block([[A, on_states @ mixtures], [np.zeros((outputs, size)), np.eye(outputs)]])
         joined = LinearSystem(
-            np.block([[A, on_states @ mixtures], [np.zeros((outputs, size)), np.eye(outputs)]]),
-            np.pad(core.B, ((0, outputs), (0, 0))),
-            np.hstack([core.C, on_outputs @ mixtures]),
+            block_diag(loaded, np.eye(2 * noises, k=-noises)),
+            np.pad(core.B, ((0, outputs + 2 * noises), (0, 0))),
+            np.hstack([core.C, on_outputs @ mixtures, rising]),
             core.D,
-            noise_cov=np.repeat([0, (self.calm * self.speed) ** 2], [size, outputs]),
+            noise_cov=np.repeat([0, drift**2, 1, 0], [size, outputs, noises, noises]),
             sensor_cov=1.0,
-            disturbance_size=outputs,
+            disturbance_size=outputs + 2 * noises,
         )
         return DelayedSystem(joined, taps.sources, taps.lags, taps.inputs)
+
+    @property
+    def _noises(self) -> int:
+        return self.system.output_size if self.calm < 1 else 0
 
     @cached_property
     def steady_filter(self) -> tuple[Array, Array]:
@@ -137,7 +148,9 @@ class Problem:
         """The map from the estimate to the outputs of the next steps, (horizon, outputs, estimate)."""
         from scipy.sparse import csr_array
 
-        onwards, maps = csr_array(self.coasting[0].T), [self.coasting[1].T]
+        onwards, maps = csr_array(self.coasting[0].T), [self.coasting[1].T.copy()]
+        own = np.arange(len(self.push))[self.model.taps.own]
+        maps[0][own[len(own) - 2 * self._noises :]] = 0  # the noise is no part of an output
         for _ in range(self.horizon - 1):
             maps.append(onwards @ maps[-1])
         return np.array(maps).transpose(0, 2, 1)

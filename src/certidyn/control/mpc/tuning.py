@@ -129,8 +129,8 @@ def tune(subject: Subject, problem: Problem, demands: Demands) -> Tuning | None:
         return max(max(own.peaks[0] / demands.peak, own.exposure, own.noise) for own in found)
 
     @cache
-    def drawn_peaks(speed: float) -> Array:
-        own = replace(problem, speed=speed)
+    def drawn_peaks(speed: float, calm: float = 1.0) -> Array:
+        own = replace(problem, speed=speed, calm=calm)
         return peaks_of(own, closed_loop(own, plants))[1:] if subject.draws else np.empty(0)
 
     def on_draws(counted: Array | slice, speed: float) -> float:
@@ -147,17 +147,21 @@ def tune(subject: Subject, problem: Problem, demands: Demands) -> Tuning | None:
             slowest = min(one for one in speeds.tolist() if math.isfinite(on_model(one)))
             safe = _fastest(speeds, partial(on_draws, np.isfinite(drawn_peaks(slowest))))
         speed = safe or speed
-    problem = replace(problem, speed=speed)
-    tuning = _figures(problem, alone, demands)
+    tuning = _figures(replace(problem, speed=speed), alone, demands)
     if not demands.guard or tuning.exposure <= 1:
         return tuning._replace(peaks=np.append(tuning.peaks, drawn_peaks(speed)))
+    allowed = max(demands.peak, upper(drawn_peaks(speed), demands.confidence))
 
     def exposed(calm: float) -> float:
-        own = _figures(replace(problem, calm=calm), alone, demands)
-        return max(own.peaks[0] / demands.peak, own.exposure)
+        own = _figures(replace(problem, speed=speed, calm=calm), alone, demands)
+        excess = max(own.peaks[0] / demands.peak, own.exposure)
+        if excess > 1 or math.isinf(allowed):
+            return float(excess)
+        return upper(drawn_peaks(speed, calm), demands.confidence) / allowed
 
-    problem = replace(problem, calm=_fastest(SPEEDS[SPEEDS * speed >= SPEEDS[-1]], exposed) or 1.0)
-    return _figures(problem, alone, demands)._replace(peaks=peaks_of(problem, closed_loop(problem, plants)))
+    calm = _fastest(SPEEDS[SPEEDS * speed >= SPEEDS[-1]], exposed) or 1.0
+    tuning = _figures(replace(problem, speed=speed, calm=calm), alone, demands)
+    return tuning._replace(peaks=np.append(tuning.peaks, drawn_peaks(speed, calm)))
 
 
 def upper(peaks: Array, confidence: float) -> float:
