@@ -177,3 +177,18 @@ def test_the_printed_step_just_reaches_a_limit(design):
     assert cd.simulate(plant, 200, lambda y: free.step(y, setpoint=next(goals))).inputs.max() == pytest.approx(
         1, rel=0.01
     )
+
+
+def test_a_tank_with_inflow_and_outflow_is_taken_over_where_it_balances():
+    """Its fit has an integrator for each flow, and only their sum rests."""
+    rng = np.random.default_rng(0)
+    moves = rng.choice([-1.0, 1.0], (20, 2)).repeat(30, axis=0) * [4, 1.5]
+    level = 2 + np.cumsum(np.append(0, moves[:-1] @ [0.002, -0.003])) + 0.005 * rng.standard_normal(600)
+    result = cd.fit(cd.Trajectory(outputs=level, inputs=moves + [55, 30]))
+    means = moves.mean(axis=0)
+    assert cd.pid(result, input=0).step(2) == pytest.approx(55 + 1.5 * means[1], abs=0.05)
+    for controller in (cd.mpc(result, setpoint=2), cd.lqr(result, 1, 0.05, setpoint=2)):
+        inputs = controller.step(2) - [55, 30]
+        assert abs(inputs @ [1, -1.5]) < 0.05 and np.abs(inputs - means).max() < 1
+        assert "will leave the logged range" not in str(controller)
+        assert controller.simulate(5, rng=0).outputs[0] == pytest.approx(level.mean(), abs=0.05)

@@ -28,6 +28,10 @@ def part(system: LinearSystem, output: int | list[int], inputs: list[int], level
         held, rest = levels[sources] * ~is_kept, core.state_at_rest(levels[sources]) * ~own
         offset = offset + (core.A @ rest + core.B @ held)[own]
         level = level + (core.C @ rest + core.D @ held)[outputs]
+        if not core.is_stable:  # what a held input adds to a ramp goes into the integrators that are kept
+            ramp = core.C[outputs] @ ((core.A @ rest + core.B @ held + core.offset - rest) * ~own)
+            free = _null_space(np.vstack([core.A[square] - np.eye(len(offset)), identity[np.ix_(is_noise, own)]]))
+            offset = offset + free @ np.linalg.lstsq(core.C[outputs][:, own] @ free, ramp)[0]
     alone = np.ix_(outputs, outputs)
     smaller = core.unchecked(
         A=core.A[square],
@@ -74,12 +78,16 @@ def rest(system: LinearSystem, measured: Array, near: Array, moved: int) -> tupl
     """The state and the inputs at rest that come closest to `measured`, whose NaN entries are free.
 
     Only the first `moved` inputs may leave `near`, and they stay as close to it as they can. The answer is linear in
-    the columns of `measured` and `near`, of which only the first includes the offsets.
+    the columns of `measured` and `near`, of which only the first includes the offsets. States that no output shows may
+    ramp, as those of a tank's inflow and outflow do while its level rests.
     """
     plant, given = system.prompt, ~np.isnan(measured[:, 0])
     size, B, D, first = plant.state_size, plant.B, plant.D, np.eye(1, near.shape[1])
     balance, output = np.hstack([plant.A - np.eye(size), B[:, :moved]]), np.hstack([plant.C, D[:, :moved]])[given]
-    point = np.linalg.lstsq(balance, -plant.offset[:, None] * first - B @ near)[0]
+    shown = plant.C / np.abs(plant.C).max(axis=1, keepdims=True, initial=1e-300)
+    still = _null_space(_null_space(np.vstack([balance[:, :size], shown])).T).T
+    balance = still @ balance
+    point = np.linalg.lstsq(balance, still @ (-plant.offset[:, None] * first - B @ near))[0]
     wanted = (measured - plant.output_offset[:, None] * first - D @ near)[given]
     free = _null_space(balance)
     point += free @ np.linalg.lstsq(output @ free, wanted - output @ point)[0]

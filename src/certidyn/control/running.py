@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from certidyn.control.filtering import DRIFT_LEAK
 from certidyn.control.law import Law, limited
 from certidyn.control.plants import rest
 from certidyn.data.arrays import Array, Frozen, Seed, as_count, as_floats, as_signal, as_vector
@@ -217,7 +218,7 @@ class Running(Frozen, Printed):
         idle = np.append(limited(np.zeros(moved) if levels is None else self.input_levels[:moved], self.limits), loads)
         if not isinstance(plant, LinearSystem):
             return 0.0, idle
-        if plant.is_stable:
+        if plant.spectral_radius < 1 - 2 * DRIFT_LEAK:  # a controller's own model may leak where the plant integrates
             return plant.state_at_rest(idle), idle
         if levels is None:
             return 0.0, idle
