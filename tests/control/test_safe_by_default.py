@@ -184,7 +184,7 @@ def test_a_tank_with_inflow_and_outflow_is_taken_over_where_it_balances():
     rng = np.random.default_rng(0)
     moves = rng.choice([-1.0, 1.0], (20, 2)).repeat(30, axis=0) * [4, 1.5]
     level = 2 + np.cumsum(np.append(0, moves[:-1] @ [0.002, -0.003])) + 0.005 * rng.standard_normal(600)
-    result = cd.fit(cd.Trajectory(outputs=level, inputs=moves + [55, 30]))
+    result = cd.fit(cd.Trajectory(outputs=level, inputs=np.add(moves, [55, 30])))
     means = moves.mean(axis=0)
     assert cd.pid(result, input=0).step(2) == pytest.approx(55 + 1.5 * means[1], abs=0.05)
     for controller in (cd.mpc(result, setpoint=2), cd.lqr(result, 1, 0.05, setpoint=2)):
@@ -192,3 +192,11 @@ def test_a_tank_with_inflow_and_outflow_is_taken_over_where_it_balances():
         assert abs(inputs @ [1, -1.5]) < 0.05 and np.abs(inputs - means).max() < 1
         assert "will leave the logged range" not in str(controller)
         assert controller.simulate(5, rng=0).outputs[0] == pytest.approx(level.mean(), abs=0.05)
+
+
+@pytest.mark.parametrize("design", [cd.pid, cd.mpc])
+def test_a_limit_may_be_open_and_a_set_point_assigned(design):
+    controller = design(cd.LinearSystem(0.9, 0.2, 1), limits=(None, 0.5))
+    controller.step(0)
+    controller.setpoint = 100
+    assert controller.limits.ravel().tolist() == [-np.inf, 0.5] and controller.step(0) == 0.5

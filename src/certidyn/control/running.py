@@ -53,6 +53,11 @@ class Running(Frozen, Printed):
                 raise InputError("The signals are not a state of this controller. Leave them out to start afresh.")
             self.signals = signals.copy()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A set point may be assigned in any form that `step` takes."""
+        is_loose = name == "setpoint" and not (value is None or isinstance(value, np.ndarray))
+        super().__setattr__(name, as_setpoint(value, self.channels) if is_loose else value)
+
     @property
     @abstractmethod
     def law(self) -> Law: ...
@@ -246,6 +251,8 @@ def as_limits(limits: ArrayLike | None, inputs: int) -> Array | None:
     if limits is None:
         return None
     bounds = as_floats(limits, "limits")
+    if bounds.shape[-1:] == (2,):  # None leaves an end open
+        bounds = np.where(np.equal(np.array(limits, object), None), [-np.inf, np.inf], bounds)  # type: ignore[call-overload]
     if bounds.shape not in ((2,), (inputs, 2)) or not (bounds[..., 0] < bounds[..., 1]).all():
         raise InputError(
             f"limits is {bounds.tolist()}; it needs (low, high) with low below high, once or for each input."

@@ -176,7 +176,7 @@ def _as_ranges(values: Ranges | None, name: str, channels: tuple[str, ...]) -> A
     except InputError:
         raise InputError(
             f"{name} is {values!r}; it needs (low, high) with low below high, once or for each of {channels}. An "
-            "open end is infinite."
+            "open end is None or infinite."
         ) from None
 
 

@@ -27,8 +27,8 @@ class Problem:
     and outputs in how far those move them at that frequency, so no weight depends on a unit. The filter expects loads
     that drift by `speed` in a step. It is the slower of the two, so that its estimates are calm enough to plan on,
     and a bound that acts cannot make the loop much faster. `ramp` is the steps that an input needs to cross its span.
-    `calm` is a factor on the filter's speed alone. Below 1, the filter also expects noise that rises with the frequency,
-    so it takes far more feedback from high frequencies than from low ones. The response to a set point stays as it is.
+    `calm` is a factor on the filter's speed alone. Below 1, the filter also expects noise that rises with the
+    frequency, so it takes most feedback from high frequencies. The response to a set point stays as it is.
 
     The estimate is the model's state one step ahead if the inputs are held, followed by those inputs.
     """
