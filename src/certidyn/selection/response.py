@@ -53,9 +53,7 @@ def _chosen(
     pairs = data.response[0].size  # several paths would each list a mode that they share
     count = resonances(modal)
     is_small = pairs <= MOST_PAIRS and count <= (MOST_RESONANCES if pairs == 1 else 0)
-    if (
-        count > 1 and modal.system.state_size == 2 * count and not modal.certificate.failed
-    ):  # its modes are all there is
+    if count > 1 and modal.system.state_size == 2 * count:  # its modes are all there is
         return modal
     if structure is not None or not is_small or not data.response.any(axis=0).all():
         return modal

@@ -1,4 +1,7 @@
-"""Find the modes on Fourier lines: add the peaks of the errors, and drop those that noise explains as well."""
+"""Find the modes on Fourier lines: add the peaks of the errors, and drop those that noise explains as well.
+
+A missing mode can pass for a peak of the noise, so the search ends only when vector fitting gains nothing either.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,19 +11,20 @@ import numpy as np
 import scipy
 
 from certidyn.data.arrays import Array
-from certidyn.estimation.line_noise import LineNoise, misfit_check
+from certidyn.estimation.line_noise import LineNoise
 from certidyn.estimation.lines import Lines
 from certidyn.families.state_space.modal import FASTEST_DECAY, ModalPoint, ModalProblem, ModalSum, real_pair
 from certidyn.families.state_space.vector_fitting import relocated, with_modes
 
-MOST_ROUNDS, PATIENCE = 16, 2  # the search ends after so many rounds in a row that gain nothing
+MOST_ROUNDS = 16
+MOST_RELOCATED = 10  # pairs that vector fitting gets beyond the present ones
 MOST_ADDED, LESSER = 6, 0.1  # in one round, of which none promises less than this share of what the best does
 SPARE_STATES = 4  # beyond a stated order, so that the search can choose which modes to keep
 DOUBTFUL = 2  # a mode whose evidence is under so many times its price is tried without
 HARDLY_SWINGS = 0.3  # radians for each factor of e
 SLIGHT = 0.02  # a gain in deviance for each line, for which no further round is spent
 SATELLITE = 0.15  # of the response at a resonance: by so much a structure that is not quite linear may distort its peak
-SHARED, CROWDED = 0.6, 4.0  # distances between two modes, in decay rates, within which they share a peak or its flanks
+SHARED = 0.6  # the distance between two modes, in decay rates, within which they share a peak
 MAIN, OVERWHELMING = 0.2, 5.0  # a share of the response around a mode, and its evidence over its price
 EXACT_FIT = 1e-4  # of the response; under such errors the plant is linear
 UNEXPLAINED = 1e-3  # the least share of a new mode's response that counts as not being that of the others
@@ -64,18 +68,10 @@ class ModalFit:
         # A first full step could leave a sharp mode undamped between two lines, from where it does not come back.
         return self.settled(self.problem.refined(start, 2, 1.0, decays=-start.rates.real / 4).modes, 3)
 
-    @property
-    def may_hide_modes(self) -> bool:
-        """Whether the errors still follow the inputs, or the modes crowd so that more could lie among them."""
-        lines = self.problem.lines
-        drive = lines.inputs if lines.inputs.size else lines.transients
-        check = misfit_check(self.point.errors, self.problem.noise.weights, drive)[0]
-        return not check.passed or len(self.neighboured(CROWDED)) > 2
-
-    def neighboured(self, reach: float) -> list[int]:
-        """The modes that have another within `reach` times the decay rate of the wider of the two."""
+    def neighboured(self) -> list[int]:
+        """The modes that share a peak with another, by the decay rate of the wider of the two."""
         rates = np.where(self.modes.swings, self.modes.rates, np.nan)
-        is_near = np.abs(rates.imag[:, None] - rates.imag) < -reach * np.minimum(rates.real[:, None], rates.real)
+        is_near = np.abs(rates.imag[:, None] - rates.imag) < -SHARED * np.minimum(rates.real[:, None], rates.real)
         return [int(index) for index in np.flatnonzero(is_near.sum(axis=1) > 1)]
 
     def is_supported(self) -> Array:
@@ -133,29 +129,25 @@ def find_modes(lines: Lines, direct: Array, order: int | None, most: int) -> Mod
     # A mode that is still missing would pass for strong noise, so the search starts under even weights.
     even = ModalProblem(lines, direct, LineNoise(lines.least_variance + np.mean(np.abs(lines.outputs) ** 2, axis=0)))
     fit = ModalFit(even, even.refined(none, 2 * bool(direct.size), 1.0), np.empty(0, complex))
-    best, misses = fit.settled(fit.modes), 0
-    failed: list[complex] = []
+    best = fit.settled(fit.modes)
     if order and 2 * MOST_ADDED < order < lines.outputs.size // (2 * none.numbers.shape[1]):
         fit = best = min(best, _pruned(_relocated(best, most // 2 + SPARE_STATES, most)), key=lambda one: one.score)
     for _ in range(MOST_ROUNDS):
         affordable = (lines.outputs.size - len(fit.point.theta)) // none.numbers.shape[1]
         room = min(most - fit.modes.order, affordable)
-        rates = _promising(fit, room, fit.price, failed)
+        rates = _promising(fit, room, fit.price)
         trials = [_pruned(_grown(fit, rates))] if rates else []
-        if room > 1 and not (trials and trials[0].beats(best)) and fit.may_hide_modes:
-            trials.append(_pruned(_relocated(fit, min(room // 2, MOST_ADDED * (1 + misses)), most)))
-        if any(one.beats(best) for one in trials):
-            misses = 0
-        else:
-            misses, failed = misses + 1, failed + rates
+        if room > 1 and not (trials and trials[0].beats(best)):
+            trials.append(_pruned(_relocated(fit, min(room // 2, MOST_RELOCATED), most)))
+        has_gained = any(one.beats(best) for one in trials)
         fit = best = min([best, *trials], key=lambda one: one.score)
-        if not trials or misses == PATIENCE:
+        if not has_gained:
             break
     best = _unpaired(best)
     while order and best.modes.order > order:
         best = best.without(np.argsort(best.support())[:1])
     while (room := (order or 1) - best.modes.order) > 0:
-        best = _grown(best, _promising(best, room, -1.0, [])[:1])
+        best = _grown(best, _promising(best, room, -1.0)[:1])
     return _steady(best.settled(best.modes, 4, 0.05))
 
 
@@ -180,7 +172,7 @@ def _merged(fit: ModalFit) -> ModalFit | None:
 
     Where frequency or damping depend on the amplitude, any number of such modes would be significant.
     """
-    sizes = {index: fit.relative(fit.shares[index], index) for index in fit.neighboured(SHARED)}
+    sizes = {index: fit.relative(fit.shares[index], index) for index in fit.neighboured()}
     for index in sorted(sizes, key=sizes.__getitem__)[:2]:
         is_exact = fit.relative(np.abs(fit.point.errors) ** 2, index) < EXACT_FIT
         if sizes[index] < (EXACT_FIT if is_exact else SATELLITE):
@@ -232,10 +224,10 @@ def _steady(fit: ModalFit) -> ModalFit:
     return min(fit, replace(fit, problem=problem).settled(start.modes, 3, 0.05), key=lambda one: one.score)
 
 
-def _promising(fit: ModalFit, room: int, least: float, failed: list[complex]) -> list[complex]:
+def _promising(fit: ModalFit, room: int, least: float) -> list[complex]:
     """The rates of new modes, of `room` states in all, that promise more than the `least` for each parameter.
 
-    They are the best peaks within the band and the best pole outside it, among those that have not `failed`.
+    They are the best peaks within the band and the best pole outside it.
     """
     lines = fit.problem.lines
     low, high = max(lines.span[0] / 2, 2 * lines.slowest), lines.span[1]
@@ -244,7 +236,6 @@ def _promising(fit: ModalFit, room: int, least: float, failed: list[complex]) ->
     peaks = _peaks(fit)
     rates = np.concatenate([peaks, outside, lags])
     shapes, gains = _novelty(fit, rates)
-    gains[np.isin(rates, failed)] = -np.inf
     is_peak = np.arange(len(rates)) < len(peaks)
     chosen: list[complex] = []
     least *= 1 + lines.drive.shape[1] + lines.outputs.shape[1]
