@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from resonant_plants import Structure, measured
+from resonant_plants import BAND, Structure, measured, shaken
 from scipy import signal
 
 import certidyn as cd
@@ -99,6 +99,42 @@ def test_a_dozen_close_modes_each_have_their_own_interval():
     result = cd.fit(cd.FrequencyData(frequencies, noisy(truth.response(frequencies), 0.01)))
     assert_modes(result, truth, damping=0.1)
     assert (result.modes.frequency.high[:-1] < result.modes.frequency.low[1:]).all()
+
+
+def test_a_weak_mode_does_not_pass_for_a_peak_of_the_noise():
+    truth = shaken(1004, "multisine")
+    assert_allclose(cd.fit(truth.run, cd.StateSpace(), band=BAND).modes.frequency.value, truth.frequency, rtol=0.002)
+
+
+def test_a_roving_hammer_with_a_dead_sensor_and_zeros_beyond_the_range():
+    truth, frequencies = Structure.drawn(np.random.default_rng(0), 3, 2, 7), np.linspace(2, 128, 300)
+    response = truth.response(frequencies) * np.array([[1], [0]]) * np.geomspace(1, 50, 7)
+    result = cd.fit(cd.FrequencyData(frequencies, noisy(response) * (frequencies < 110)[:, None, None], time_unit="s"))
+    assert_modes(result, truth)
+    assert_allclose(result.frequency_response(2 * np.pi * frequencies[:250]).value, response[:250], 0.02, 0.02)
+    assert abs(result.transfer_function[1][6].gain) < 1e-12
+
+
+def test_a_sensors_drift_is_no_mode():
+    truth, frequencies = Structure.drawn(np.random.default_rng(0), 3), np.arange(1, 441) / 4
+    for seed in range(4):
+        drift = np.random.default_rng(seed).standard_normal(880).view(complex) / frequencies**2
+        assert_modes(cd.fit(cd.FrequencyData(frequencies, noisy(truth.response(frequencies)[:, 0, 0]) + drift)), truth)
+
+
+def test_a_phase_of_the_wrong_sign_is_refused():
+    with pytest.raises(cd.InputError, match="counts a lag as positive"):
+        cd.fit(cd.FrequencyData(SLOW, noisy(lag(SLOW)).conj()))
+
+
+def test_the_noise_of_a_hammers_sensor_is_no_fault_of_an_actuator():
+    rng, force = np.random.default_rng(0), np.zeros((4096, 1))
+    force[100::1024, 0], force[101::1024, 0] = [900, 600, 1100, 800], [300, 250, 400, 200]
+    truth = ONE_MODE._replace(frequency=np.array([30.0]))
+    run = truth.run(force, rng, distortion=0)
+    result = cd.fit(replace(run, inputs=force + rng.standard_normal(force.shape)))
+    assert_modes(result, truth)
+    assert result.actuator is None
 
 
 def test_a_response_of_noise_is_not_usable():

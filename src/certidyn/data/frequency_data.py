@@ -25,7 +25,8 @@ class FrequencyData:
     rest from the data. With `dt`, the response is that of a sampled plant whose inputs are held for so long. Without,
     it is that of a plant in continuous time.
 
-    The lines are sorted by frequency. Those at frequency 0 or with a missing value are left out, as the `notes` say.
+    The lines are sorted by frequency. Those at frequency 0, with a missing value or with zeros alone, as an analyser
+    writes beyond its range, are left out, as the `notes` say.
     """
 
     frequencies: Array
@@ -67,7 +68,7 @@ class FrequencyData:
         shape = (len(values), *values.shape[1:], 1, 1)[:3]
         spread = None if variance is None else _as_variance(variance, values.shape).reshape(shape)
         values = values.reshape(shape)
-        is_known = np.isfinite(values if spread is None else values + spread).all(axis=(1, 2))
+        is_known = np.isfinite(values if spread is None else values + spread).all(axis=(1, 2)) & values.any(axis=(1, 2))
         kept = np.flatnonzero(is_known & (points > 0))
         kept = kept[np.argsort(points[kept], kind="stable")]
         if (count := len(np.unique(points[kept]))) < FEWEST_FREQUENCIES:
@@ -75,7 +76,7 @@ class FrequencyData:
                 f"The response is known at {count} frequencies above 0; a fit needs at least {FEWEST_FREQUENCIES}."
             )
         if len(kept) < len(points):
-            text = f"{len(points) - len(kept)} line(s) at frequency 0 or with a missing value were left out."
+            text = f"{len(points) - len(kept)} line(s) at frequency 0, missing or all zero were left out."
             notes = (*notes, Note("missing values", text))
         named = Trajectory(
             outputs=np.zeros((1, shape[1])), inputs=np.zeros((1, shape[2])), names=names, input_names=input_names
@@ -108,6 +109,15 @@ class FrequencyData:
         """The response on some of its lines."""
         variance = None if self.variance is None else self.variance[lines]
         return replace(self, frequencies=self.frequencies[lines], response=self.response[lines], variance=variance)
+
+    @property
+    def transposed(self) -> "FrequencyData":
+        """With inputs and outputs swapped, which by reciprocity leaves a structure's modes as they are."""
+        response, variance = (
+            self.response.swapaxes(1, 2),
+            None if self.variance is None else self.variance.swapaxes(1, 2),
+        )
+        return replace(self, response=response, variance=variance, names=self.input_names, input_names=self.names)
 
     @property
     def channels(self) -> Channels:

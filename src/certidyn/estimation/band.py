@@ -25,7 +25,7 @@ class Band:
     """The frequencies from `low` to `high`, in cycles per unit of time, that were stated or that the inputs excite.
 
     It `is_confined` unless it runs from 0 to the Nyquist frequency. `unlisted` holds the natural frequencies of
-    those pairs of a model's poles that the data does not support as modes. A band `is_continuous` if the response in it
+    those of a model's poles that the data does not support as its own. A band `is_continuous` if the response in it
     was measured in continuous time, so that no hold delays it.
     """
 
@@ -42,8 +42,11 @@ class Band:
 
     def lists(self, frequencies: Array) -> Array:
         """Whether the pair of poles with each of these natural frequencies is a mode."""
-        is_unlisted = np.isclose(frequencies[:, None], self.unlisted, rtol=1e-7, atol=0).any(axis=1)
-        return np.asarray(self.holds(frequencies) & ~is_unlisted)
+        return np.asarray(self.holds(frequencies) & ~self.omits(frequencies))
+
+    def omits(self, frequencies: Array) -> Array:
+        """Whether each of these natural frequencies is `unlisted`."""
+        return np.asarray(np.isclose(frequencies[:, None], self.unlisted, rtol=1e-7, atol=0).any(axis=1))
 
     def shows_gain(self, slowest: float) -> bool:
         """Whether the band reaches the steady state of a plant whose slowest pole has this frequency."""

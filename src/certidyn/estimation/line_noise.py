@@ -1,9 +1,9 @@
 """The errors of a model on Fourier lines: their variance, their correlation, and whether they still follow an input.
 
-A sensor's noise changes gently with frequency. Nonlinear distortion, and forces that were not logged, peak at the
-resonances and grow with the response. Distortion is the same in every period, so the scatter between periods misses it
-(Pintelon and Schoukens, "System Identification: A Frequency Domain Approach"). The variance is therefore fitted to the
-model's own errors, as a sum of such parts.
+A sensor's noise changes gently with frequency, but for its drift. Nonlinear distortion, and forces that were not
+logged, peak at the resonances and grow with the response. Distortion is the same in every period, so the scatter
+between periods misses it (Pintelon and Schoukens, "System Identification: A Frequency Domain Approach"). The variance
+is therefore fitted to the model's own errors, as a sum of such parts.
 """
 
 from dataclasses import dataclass
@@ -39,7 +39,8 @@ class LineNoise:
         The fit has taken the share `leverage` out of each squared error. The updates are multiplicative.
         """
         squares, own = np.abs(errors) ** 2 + 1e-30, np.abs(lines.outputs - errors) ** 2 + 1e-30
-        shapes = np.hstack([lines.tents, np.abs(lines.points[:, None] - lines.poles(peaks)) ** -2.0])
+        drifts = (lines.angles[0] / lines.angles[:, None]) ** np.array([2, 4])
+        shapes = np.hstack([lines.tents, drifts, np.abs(lines.points[:, None] - lines.poles(peaks)) ** -2.0])
         heights = shapes.T @ squares / np.einsum("lk,lk->k", shapes, shapes)[:, None] / 3
         shares, kept = squares.sum(axis=0) / own.sum(axis=0) / 3, 1 - np.minimum(leverage, 0.95)
         for _ in range(UPDATES):

@@ -21,6 +21,7 @@ from certidyn.estimation.results.scores import free_run_error
 from certidyn.estimation.symptoms import Symptom
 from certidyn.families.transfer_function.structure import TransferFunction
 from certidyn.guarantees.uncertainty import Rivals
+from certidyn.selection.in_band import resonances
 from certidyn.selection.refusal import unexcited_inputs
 from certidyn.systems.actuator import Actuator, behind
 from certidyn.systems.linear_system import LinearSystem
@@ -31,6 +32,7 @@ MOST_ROUNDS = 3  # of finding the fault under one plant, and the plant behind th
 END_WEIGHT = 0.15  # of each rival that the data leaves, beside 1 for the fit itself
 TELL_APART = "Small and large steps in both directions, away from the resting level, would."
 WORSE = 1.4  # in deviance for each row, which doubles the one-step errors
+BLOWS = 0.01  # of the rows
 SIMULATES = 0.8  # the ratio of free-run errors that is clearly better
 
 
@@ -48,7 +50,8 @@ def with_actuator(
     """
     if unexcited_inputs(runs):  # the fit has not found the plant
         return _with_source(linear, runs, routine_causes(runs))
-    if not isinstance(linear.system, LinearSystem) or linear.uncertainty is None or linear.decimation > 1:
+    is_struck = _are_blows(runs) and resonances(linear)  # a hammer's force is measured, and passes no actuator
+    if not isinstance(linear.system, LinearSystem) or linear.uncertainty is None or linear.decimation > 1 or is_struck:
         return _with_source(linear, runs, ())
     tried = tried_rows(runs)
     trial, explored = _sharpest(linear, tried)
@@ -62,6 +65,13 @@ def with_actuator(
     moved = [_scaled(tried, one, side) for one in symptoms if one.code == "moving gain" for side in (-0.5, 0.5)]
     result = _widened(linear, [*others, *search.fits(linear.structure, moved)])
     return replace(_with_source(result, runs, symptoms), notes=(*result.notes, *_two_levels(runs)))
+
+
+def _are_blows(runs: Sequence[Trajectory]) -> bool:
+    """Whether the power of each input lies in a few rows."""
+    drive = max(runs, key=len).drive
+    powers = np.nan_to_num(drive - drive.mean(axis=0)) ** 2
+    return bool(np.all(powers.sum(axis=0) ** 2 < BLOWS * len(drive) * np.square(powers).sum(axis=0)))
 
 
 def _sharpest(linear: Result, runs: Sequence[Trajectory]) -> tuple[Trial, Structure | None]:

@@ -18,6 +18,11 @@ from certidyn.selection.in_band import resonances
 from certidyn.systems.structure import Structure
 
 MOST_PAIRS, MOST_RESONANCES = 9, 4  # beyond which a transfer function for each path is not tried unasked
+FAR_OFF = 0.3  # of a response
+MIRRORED = (
+    "The phase of this response leads where a stable plant's would lag. If it counts a lag as positive, change its "
+    "sign, or give the conjugate. If the plant is unstable, fit a log of it under its controller."
+)
 
 
 def fit_frequency_data(
@@ -38,7 +43,17 @@ def fit_frequency_data(
     ends = data.frequencies[[0, -1]] * np.array([1 - 1e-9, 1 + 1e-9])
     band = Band(float(ends[0]), float(ends[1]), True, is_continuous=data.dt is None)
     result = _chosen(data, structure, band, confidence)
+    if (error := _error(result)) > FAR_OFF:
+        mirrored = _chosen(replace(data, response=data.response.conj()), structure, band, confidence)
+        if _error(mirrored) < FAR_OFF * error:
+            raise InputError(MIRRORED)
     return replace(result, notes=(*as_notes(data.notes, "log"), *result.notes))
+
+
+def _error(result: Result) -> float:
+    """As a share of the response."""
+    score = result.assessment.scores[0]
+    return float(np.mean(score.rmse / (score.spread + 1e-300)))
 
 
 def _chosen(
@@ -61,6 +76,8 @@ def _chosen(
     if paths.score > score:
         return modal
     result = replace(paths.result(), band=band)
+    if 0 < count < resonances(result):  # a transfer function lists every pair of its poles
+        return modal
     assert result.dynamics is not None
     frequencies = swing_of(result.dynamics.system.poles)[0] / result.system.dt
     is_settled = not resonances(result) or band.shows_gain(frequencies[frequencies > 0].min())

@@ -159,8 +159,13 @@ class InputRivals:
             return np.array([time * moves(stretch), time])
 
         def speeds(stretch: Stretch) -> Array:
-            """The first output, which may be a speed, and its moves over one and four rows, for a position."""
+            """The first output, which may be a speed, and its moves over one and four rows, for a position.
+
+            Where the input acts at once, they are a row old, or a reading would foretell its own noise.
+            """
             values = np.nan_to_num(latest(stretch.run.measured)[:, 0])
+            if self.trial.system.core.D.any():
+                values = np.append(values[0], values[:-1])
             return np.array([values, *(values - values[(np.arange(len(values)) - span).clip(0)] for span in (1, 4))])
 
         def friction(row: int) -> Signals:

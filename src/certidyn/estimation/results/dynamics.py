@@ -277,7 +277,8 @@ class Dynamics:
         poles = self.system.poles
         is_shown = (poles.imag >= 0) & (np.abs(poles) > SMALLEST_POLE)
         if self.band is not None:
-            is_shown &= (poles.imag == 0) | self.band.lists(swing_of(poles)[0] / self.system.dt)
+            frequencies = swing_of(poles)[0] / self.system.dt
+            is_shown &= np.where(poles.imag == 0, ~self.band.omits(frequencies), self.band.lists(frequencies))
         return np.flatnonzero(is_shown)
 
     @cached_property

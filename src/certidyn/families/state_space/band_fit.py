@@ -36,6 +36,7 @@ from certidyn.regression.layout import Layout
 MOST_STRETCHES = 12
 MOST_LINE_VALUES = 400_000  # lines times outputs
 MOST_PULSE_LINES = 2000
+MOST_SHAKERS = 4  # more inputs are the points of a roving hammer, which have no delays
 WILD = 1e3  # a deviation of a coefficient, where every signal and state has the size 1
 HEAVY = 0.2  # a damping ratio
 RUNG_DOWN = 0.1  # of the power just after a record's peak: what is left at its end, if nothing shakes it meanwhile
@@ -57,6 +58,7 @@ class Found:
     checks: tuple[Check, ...] = ()
     score: float = 0.0
     is_supported: Array | bool = True
+    is_transposed: bool = False
 
     @classmethod
     def of(cls, fit: ModalFit, delays: Delays) -> "Found":
@@ -82,30 +84,32 @@ class Found:
             check, excess = misfit_check(point.errors, problem.noise.weights, lines.inputs)
             checks = (check,)
         moves = np.sqrt(excess) * problem.sandwich(point, root) @ root
-        return cls(lines, delays, point.modes, moves, point.errors, checks, fit.score, is_supported[fit.modes.swings])
+        return cls(lines, delays, point.modes, moves, point.errors, checks, fit.score, is_supported)
 
     def within(self, band: Band, dt: float) -> Band:
-        """The band, with the pairs of poles in it that are no modes but only shape the response.
+        """The band, with the poles that are no modes or lags but only shape the response.
 
         The lines show both flanks of a mode, and that it is damped. Beside light ones, a pair that is too damped to
-        make a peak stands for a delay or for distortion.
+        make a peak stands for a delay or for distortion. An unsupported lag below the band stands for a drift.
         """
-        rates, (low, high) = self.modes.rates[self.modes.swings], self.lines.span
-        doubts = np.linalg.norm(self.moves[:, self.modes.places[0, self.modes.swings, 0]], axis=0)
+        rates, swings, (low, high) = self.modes.rates, self.modes.swings, self.lines.span
+        doubts = np.linalg.norm(self.moves[:, self.modes.places[0, :, 0]], axis=0)
         is_light = -rates.real < HEAVY * np.abs(rates)
         is_inside = (low < rates.imag + rates.real) & (rates.imag - rates.real < high)
-        is_shown = (doubts < -rates.real) & self.is_supported
+        is_shown = swings & (doubts < -rates.real) & self.is_supported
         is_mode = is_shown & is_light & is_inside
         if not is_mode.any():
             is_mode = is_shown & ~is_light
-        return replace(band, unlisted=tuple((np.abs(rates[~is_mode]) / (2 * np.pi * dt)).tolist()))
+        is_lag = ~swings & ((-rates.real > low) | self.is_supported)
+        return replace(band, unlisted=tuple((np.abs(rates[~is_mode & ~is_lag]) / (2 * np.pi * dt)).tolist()))
 
     def matrix(self, theta: Array) -> Array:
         """[[offset, A, B, K], [output_offset, C, D, I]], in which each mode's states have about the size 1."""
-        modes, inputs, outputs = self.modes.having(theta), len(self.delays), len(self.modes.direct)
+        own, modes = (one.transposed if self.is_transposed else one for one in (self.modes, self.modes.having(theta)))
+        inputs, outputs = len(self.delays), len(modes.direct)
         order, first, poles = modes.order, 0, np.exp(modes.rates)
         holds = np.ones(len(modes)) if self.lines.is_sampled else np.expm1(modes.rates) / modes.rates
-        sizes = np.linalg.norm(self.modes.b, axis=1) / np.sqrt(-np.expm1(2 * self.modes.rates.real)) + 1e-150
+        sizes = np.linalg.norm(own.b, axis=1) / np.sqrt(-np.expm1(2 * own.rates.real)) + 1e-150
         matrix = np.zeros((order + outputs, 1 + order + inputs + outputs))
         strengths, shapes = modes.b[:, :inputs] * (holds / sizes)[:, None], 2 * modes.c * sizes[:, None]
         for count, pole, b, c in zip(1 + modes.swings, poles, strengths, shapes, strict=True):
@@ -210,7 +214,10 @@ def fit_in_band(
 
 
 def fit_response(structure: StateSpace, data: FrequencyData, band: Band, confidence: float) -> tuple[Result, float]:
-    """The fit to a measured response, and its BIC."""
+    """The fit to a measured response, and its BIC.
+
+    The work grows with the cube of the inputs and only in step with the outputs, so a roving hammer's is transposed.
+    """
     channels, given = data.channels, structure.delays(data.channels)
     _require_free_noise(structure)
     if data.dt is None and any(shifts(given or ())):
@@ -219,15 +226,21 @@ def fit_response(structure: StateSpace, data: FrequencyData, band: Band, confide
     outputs = sizes.max(axis=1)
     inputs = 1 / (sizes / outputs[:, None]).max(axis=0)
     scales = outputs[:, None] / inputs
-    lines = Lines.of_response(data, scales)
-    found = _driven(structure, lambda delays: lines.delayed(shifts(delays)), given, len(inputs))
+    if len(inputs) > max(len(outputs), MOST_SHAKERS) and not any(given or ()):
+        lines = Lines.of_response(data.transposed, scales.T)
+        found = _driven(structure, lambda _: lines, (0,) * len(outputs), len(outputs))
+        found = replace(found, delays=(0,) * len(inputs), is_transposed=True)
+        errors = found.errors.reshape(data.response.shape) * scales
+    else:
+        lines = Lines.of_response(data, scales)
+        found = _driven(structure, lambda delays: lines.delayed(shifts(delays)), given, len(inputs))
+        errors = found.errors.reshape(len(data), len(inputs), -1).swapaxes(1, 2) * scales
     filled = replace(structure, order=found.modes.order, delay=found.delays, focus="simulation", offset=False)
     terms, targets = (np.append(np.ones(found.modes.order), own) for own in ([*inputs, *outputs], outputs))
     layout, in_units = filled.layout(channels), partial(_scaled, targets[:, None] / terms)
     estimate = in_units(found.matrix(found.modes.theta))
     certificate = found.certificate(estimate, in_units, layout, np.append(terms, targets), confidence)
     system = filled.system(layout, estimate, np.zeros((len(outputs),) * 2), channels)
-    errors = found.errors.reshape(len(data), len(inputs), -1).swapaxes(1, 2) * scales
     notes = (CHOSEN,) if structure.order is None else ()
     assessment, band = Assessment.of_response(data, errors), found.within(band, channels.dt)
     result = FilterResult(filled, system, certificate, channels, len(data), assessment, notes, band=band)

@@ -79,6 +79,11 @@ class ModalSum:
         numbers = np.vstack([self.numbers, np.concatenate([[rate], b, c])])
         return ModalSum(numbers, np.append(self.swings, bool(rate.imag)), np.append(self.pivots, pivot), self.direct)
 
+    @property
+    def transposed(self) -> "ModalSum":
+        """With inputs and outputs swapped. Its pivots mean nothing."""
+        return replace(self, numbers=np.column_stack([self.rates, self.c, self.b]), direct=self.direct.T)
+
     def fractions(self, lines: Lines) -> Array:
         """1 / (z - pole) for each mode and for its conjugate, (2, modes, lines)."""
         poles = lines.poles(self.rates)

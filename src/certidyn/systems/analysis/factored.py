@@ -77,9 +77,9 @@ def _continuous(matrices: Matrices, delay: float, dt: float) -> Factored:
 
     A, B, C, D = matrices
     size = len(A)
-    if not size:
-        return Factored(float(D[0, 0]), np.empty(0, complex), np.empty(0, complex), float(delay))
     B_size, C_size = np.linalg.norm(B) * dt, np.linalg.norm(C)
+    if not B_size * C_size:
+        return Factored(float(D[0, 0]), np.empty(0, complex), np.empty(0, complex), float(delay))
     pencil = matrix_balance(np.block([[A * dt, B * dt / B_size], [C / C_size, D / B_size / C_size]]), permute=False)[0]
     with np.errstate(all="ignore"):
         zeros = eigvals(pencil, np.diag(np.arange(size + 1) < size).astype(float))
