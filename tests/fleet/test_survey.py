@@ -90,6 +90,36 @@ def test_a_logged_mode_tells_manual_from_a_limit(labels):
     assert {"manual", "at limit"} <= set(loop.concerns)
 
 
+def by_hand(levels, rows=3000):
+    """A lag of gain 1.5 under PI control, whose valve an operator holds at some levels for 200 rows each."""
+    noise, table, state, command, error = np.random.default_rng(0).standard_normal(rows), [], 0.0, 50.0, 0.0
+    for row in range(rows):
+        before, error = error, -round(state + 0.05 * noise[row], 3)
+        is_manual = 0 <= (step := row // 200 - 5) < len(levels)
+        command = levels[step] if is_manual else min(command + error - before + error / 20, 100)
+        table.append([60 - error, round(command, 3)])
+        state += (1.5 * (table[max(row - 3, 0)][1] - 50) - state) / 20
+    return cd.Trajectory(outputs=np.array(table)[:, 0], inputs=np.array(table)[:, 1], setpoints=np.full(rows, 60))
+
+
+def test_a_bump_test_by_hand_gives_a_model_and_a_shut_valve_leaves_the_routine_as_it_is():
+    unused = replace(by_hand([]), setpoints=np.zeros(3000))
+    found = cd.survey({"bump": by_hand([50, 58, 42]), "shut": by_hand([50, 0, 0]), "calm": by_hand([]), "sp": unused})
+    assert (found["bump"].manual, found["bump"].at_limit) == pytest.approx((0.2, 0), abs=0.002)
+    assert found["bump"].gain.value == pytest.approx(1.5, rel=0.02)
+    assert not found["shut"].stretches
+    assert found["sp"].concerns == ["offset"]
+    for name in ("shut", "sp"):
+        assert found[name].test.size == pytest.approx(found["calm"].test.size, rel=0.2)
+
+
+def test_a_set_point_and_a_mode_may_be_logged_only_when_they_change(tmp_path):
+    run, changes = by_hand([50]), {0: "60,AUTO", 1000: ",MAN", 1200: ",AUTO"}
+    rows = (f"{row},{run.outputs[row, 0]},{run.inputs[row, 0]},{changes.get(row, ',')}" for row in range(2000))
+    (tmp_path / "log.csv").write_text("\n".join(["time,A.PV,A.OP,A.SP,A.MODE", *rows]))
+    assert cd.survey(tmp_path / "log.csv")["A"].manual == pytest.approx(0.1, abs=0.002)
+
+
 @pytest.mark.parametrize(
     ("tag", "parts"),
     [

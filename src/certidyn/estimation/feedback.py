@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from certidyn.data.arrays import Array, has_missing
 from certidyn.data.trajectory import Trajectory
 from certidyn.estimation.control_law import ControlLaw, control_law
+from certidyn.estimation.screening.holds import Holds
 from certidyn.estimation.symptoms import first_rows
 from certidyn.regression.nested import improves, regress
 
@@ -73,9 +74,14 @@ def _find(runs: Sequence[Trajectory]) -> Feedback:
     answers = holds if holds.all() else holds | _reacts(parts)
     is_set = [law.integrates for law in laws]
     is_still = [law.holds and law.is_exact and not law.has_jumps for law in laws]
+    is_still = [still and not _is_stepped_by_hand(runs, index) for index, still in enumerate(is_still)]
     if any(is_still) and (len(runs) > 1 or len(runs[0]) > LAW_ROWS):  # the set point may move elsewhere in the log
         is_still = [still and _stays_still(runs, index) for index, still in enumerate(is_still)]
     return Feedback(*(tuple(names[chosen].tolist()) for chosen in (answers, holds | (answers & is_set), is_still)))
+
+
+def _is_stepped_by_hand(runs: Sequence[Trajectory], index: int) -> bool:
+    return any(Holds.of(run.drive[:, index]).stepped.any() for run in runs if len(run) > 1)
 
 
 def _stays_still(runs: Sequence[Trajectory], index: int) -> bool:

@@ -21,6 +21,7 @@ from certidyn.estimation.faults.diagnosis import routine_causes
 from certidyn.estimation.results.causes import symptom_note
 from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import number
+from certidyn.estimation.rounding import is_stepped, quantum
 from certidyn.estimation.screening.informative import informative_stretches, is_single_loop, setpoints_of
 from certidyn.estimation.screening.screen import FROZEN, Screening, screen
 from certidyn.fleet.loop import VALVE_FAULTS, Loop, SetpointTest, Sketch
@@ -151,6 +152,12 @@ class _Examination:
             return None
         return present.load_error / self.tuned.exact_load_error
 
+    @cached_property
+    def shows_dead_time(self) -> bool:
+        """A set point that only ramps or wanders does not, and without a dead time any settings look sluggish."""
+        setpoints = self.operation.setpoints[self.operation.automatic]
+        return not (np.abs(np.diff(setpoints)) > 0).any() or is_stepped(setpoints)
+
     @property
     def improvement(self) -> float | None:
         if self.tuned is None or self.load_ratio is None:
@@ -180,7 +187,8 @@ class _Examination:
         if self.model is not None or self.covariances is None:
             return None
         ti = self.settings.ti if self.settings and math.isfinite(self.settings.ti) else 0
-        size, hold = TEST_SIZE * self.covariances[0] ** 0.5, TEST_HOLD * max(memory(self.covariances) * self.dt, ti)
+        size = TEST_SIZE * max(self.covariances[0] ** 0.5, quantum(self.runs[0].measured[:, 0]) / 2)
+        hold = TEST_HOLD * max(memory(self.covariances) * self.dt, ti)
         return SetpointTest(float(f"{size:.2g}"), float(f"{hold:.2g}"))
 
     def findings(self) -> Iterator[Note]:
@@ -193,8 +201,11 @@ class _Examination:
         is_clear = not (faults or cycle)
         if self.model and self.tuned and self.tuned.present and (is_clear or self.model.verdict.level == "good"):
             yield from self._tuning(float(self.tuned.present.peak.low))
-        if self.load_ratio is None and is_clear:
+        if is_clear and not (self.load_ratio and self.shows_dead_time):
             yield from self._lingering()
+        if self.runs[0].setpoints is not None and self.covariances is not None and not self.operation.follows_setpoint:
+            text = "The controller has no integral action, or that tag is not the set point in use."
+            yield Note("offset", f"Offset: the measurement never crosses the set point. {text}")
         for code, rows in (("at limit", self.operation.at_limit), ("manual", self.operation.manual)):
             if (share := self.operation.share(rows)) > NOTABLE:
                 state = "is in manual" if code == "manual" else "has its output at a limit"
@@ -238,7 +249,7 @@ class _Examination:
         if AGGRESSIVE < least_peak < math.inf:
             text = f"the settings in use have a peak sensitivity of at least {number(least_peak, 2)}"
             yield Note("aggressive", f"Aggressive: {text}, so the loop rings and has little margin. Retune it.")
-        elif self.load_ratio and self.load_ratio > SLUGGISH:
+        elif self.load_ratio and self.load_ratio > SLUGGISH and self.shows_dead_time:
             text = f"after a load step, the settings in use leave {number(self.load_ratio, 2)} times the error"
             yield Note("sluggish", f"Sluggish: {text} of the best for the model.")
 

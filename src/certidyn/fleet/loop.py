@@ -11,7 +11,17 @@ from certidyn.guarantees.interval import Interval
 
 VALVE_FAULTS = ("stiction", "backlash", "dead zone", "rate limit", "saturation")
 # The codes of the findings that call for attention, the most urgent first.
-CONCERNS = (*VALVE_FAULTS, "oscillation", "aggressive", "sluggish", "at limit", "manual", "frozen", "unreadable")
+CONCERNS = (
+    *VALVE_FAULTS,
+    "oscillation",
+    "aggressive",
+    "sluggish",
+    "offset",
+    "at limit",
+    "manual",
+    "frozen",
+    "unreadable",
+)
 
 
 class SetpointTest(NamedTuple):

@@ -16,6 +16,7 @@ from certidyn.estimation.screening.informative import Stretch, setpoints_of
 
 MANUAL, AUTOMATIC = re.compile(r"[a-z]?man.*|hand.*", re.I), re.compile(r"(aut|r?cas|rem).*", re.I)
 SAMPLES, FEWEST_SAMPLED_ROWS = 4, 100
+UPSET = 6  # median deviations, which are four standard ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +49,9 @@ class Operation:
     @cached_property
     def manual(self) -> Array:
         """A mode that is not named plainly, such as a number, is manual if the input mostly stands still in it."""
-        held, at_extreme = self._holds
+        held, parked = self._holds.held, self._holds.parked
         if any(own is None for own in self.modes):
-            return np.asarray(held & ~(at_extreme & (held.mean() < 0.5)))
+            return np.asarray(held & ~parked)
         padded = [np.append(own, own[-1])[: len(run)] for own, run in zip(self.modes, self.runs, strict=True)]  # type: ignore[index, arg-type]
         labels, places = np.unique(np.concatenate(padded), return_inverse=True)
         stands_still = np.bincount(places, held | np.isnan(self.inputs)) > np.bincount(places) / 2
@@ -72,11 +73,20 @@ class Operation:
 
     @cached_property
     def routine(self) -> Array:
-        """Where it does so outside the stretches."""
-        routine = self.automatic.copy()
+        """Where it does so outside the stretches and within its limits, once it has recovered from each break."""
+        routine = self.automatic & ~self.at_limit
         for one in self.stretches:
             routine[self.firsts[one.run] + one.first : self.firsts[one.run] + one.end] = False
+        errors = self.setpoints - self.readings if self.follows_setpoint else self.readings
+        for first, end in spans(routine):
+            routine[first : first + _recovery(errors[first:end])] = False
         return routine
+
+    @cached_property
+    def follows_setpoint(self) -> bool:
+        """Whether one is logged, and the readings lie on both sides of it."""
+        errors = (self.setpoints - self.readings)[self.automatic]
+        return bool((errors > 0).any() and (errors < 0).any())
 
     @property
     def has_routine(self) -> bool:
@@ -85,8 +95,8 @@ class Operation:
 
     @cached_property
     def errors(self) -> Array:
-        """Of the control, in automatic. Without a set point, the routine readings are taken to lie about theirs."""
-        if self.runs[0].setpoints is not None:
+        """Of the control, in automatic. Where they follow no set point, routine readings are taken to lie about theirs."""
+        if self.follows_setpoint:
             return np.where(self.automatic, self.setpoints - self.readings, np.nan)
         errors = np.full(len(self.readings), np.nan)
         for first, end in self.pieces(self.routine):
@@ -132,3 +142,12 @@ class Operation:
     def spacing(self) -> int:
         """The rows from one reading to the next."""
         return max(self.runs, key=len).rows_per_reading
+
+
+def _recovery(errors: Array) -> int:
+    """The rows before the errors first stay within their usual range for long."""
+    if len(errors) < FEWEST_SAMPLED_ROWS:
+        return 0
+    sizes = np.abs(errors - np.median(errors))
+    upsets = np.append(-1, np.flatnonzero(sizes > UPSET * np.median(sizes)))
+    return int(upsets[(np.diff(upsets, append=len(errors)) > FEWEST_SAMPLED_ROWS).argmax()]) + 1

@@ -13,7 +13,7 @@ from certidyn.data.trajectory import Trajectory
 from certidyn.io.formats.failures import reading
 from certidyn.io.formats.options import option
 from certidyn.io.formats.sources import open_logs
-from certidyn.io.formats.table import Log, QueryTable
+from certidyn.io.formats.table import Column, Log, QueryTable
 from certidyn.io.formats.workspace import literal
 from certidyn.io.logs.request import Request, file_options
 from certidyn.io.logs.series import read_logs
@@ -57,8 +57,9 @@ class Loops(Mapping[str, list[Trajectory]]):
             raise InputError(f"It has no {' and no '.join(absent)} tag beside {', '.join(first.tags.values())}.")
         tags = first.tags
         roles = {"outputs": tags["PV"], "inputs": tags["OP"], "setpoints": tags.get("SP"), "mode": tags.get("MODE")}
-        clocks = {column.table.clock for column in first.log.columns if column.name in tags.values()}
-        usual = {"time": first.time, "resample": len(clocks) > 1}
+        columns = [column for column in first.log.columns if column.name in tags.values()]
+        has_own_clocks = len({column.table.clock for column in columns}) > 1
+        usual = {"time": first.time, "resample": has_own_clocks or bool(first.time and any(map(_is_sparse, columns)))}
         request = Request.of({**DEFAULTS, **usual, **self.given, **roles})
         return read_logs([one.log for one in self.found[name]], request)
 
@@ -115,6 +116,11 @@ def _grouped(log: Log, split: Splitter) -> dict[str, dict[str, str]]:
         loop: {role: tags[usual[0]] for role in ENDINGS if (usual := [one for one in ENDINGS[role] if one in tags])}
         for loop, tags in endings.items()
     }
+
+
+def _is_sparse(column: Column) -> bool:
+    """Whether most of its first cells are empty, as those of a tag are that is logged only when it changes."""
+    return column.sample.count("") > len(column.sample) / 2
 
 
 def _time_names(log: Log) -> list[str] | None:

@@ -10,14 +10,21 @@ from certidyn.data.gaps import LONGEST_BRIDGE
 
 SHORTEST_HOLD = 30  # rows
 LONGER = 20  # times; by this a hold exceeds the pauses of an input that is logged coarsely
+SHUT = 0.25  # of its other levels, below which an operator has shut a valve and not stepped it
 MOST_STEPS = 100  # an input with no more moves than this has no habit of pausing
 
 
 class Holds(NamedTuple):
-    """Where an input is `held` for long or moved by hand, and where it repeats its lowest or highest value."""
+    """Where an input is `held` for long or moved by hand, and where it repeats its lowest or highest value.
+
+    It is `parked` where a loop that mostly runs is shut or out of range. The ends of a test by hand are neither.
+    It is `stepped` in the rows into which an operator moves it between two other holds.
+    """
 
     held: Array
     at_extreme: Array
+    parked: Array
+    stepped: Array
 
     @classmethod
     def of(cls, signal: Array) -> "Holds":
@@ -27,12 +34,14 @@ class Holds(NamedTuple):
         for (_, end), (first, _) in pairwise(spans(held)):
             held[end:first] = first - end <= LONGEST_BRIDGE  # an operator takes a few rows for one move
         is_extreme = (signal == np.fmin.reduce(signal)) | (signal == np.fmax.reduce(signal))
-        return cls(held, is_extreme & np.repeat(lengths > 1, lengths))
-
-    @property
-    def parked(self) -> Array:
-        """Where a loop that mostly runs is held at a limit, as when it is shut or out of range."""
-        return np.asarray(self.held & self.at_extreme & (self.held.mean() < 0.5))
+        at_extreme = is_extreme & np.repeat(lengths > 1, lengths)
+        parked = held & at_extreme & (held.mean() < 0.5)
+        for first, end in spans(held):
+            if np.ptp(levels := signal[first:end]) > 0:
+                parked[first:end] &= np.abs(levels) < SHUT * np.abs(levels).max()
+        by_hand = held & ~parked
+        stepped = np.append(False, by_hand[:-1] & by_hand[1:] & (np.abs(np.diff(signal)) > 0))
+        return cls(held, at_extreme, parked, stepped)
 
 
 def _is_logged_on_change(signal: Array) -> bool:

@@ -104,7 +104,7 @@ def _around_moves(run: Trajectory, block: int) -> Iterator[tuple[int, int]]:
     inputs, readings = run.drive[:, 0], run.measured[:, 0]
     holds = Holds.of(inputs)
     is_running = ~holds.parked & _is_bridged(inputs)
-    is_moved = _changes(inputs, holds.held & is_running, holds.held & is_running) != 0
+    is_moved = holds.stepped.copy()
     controlled = np.ma.masked_invalid(_blocks(np.where(is_running & ~holds.held, readings, np.nan), block, np.nan))
     shifts = _shifts(controlled.mean(axis=1).filled(np.nan))
     shifting = shifts > STANDS_OUT * _usual(shifts)
