@@ -105,6 +105,8 @@ def test_scrambled_numbers_and_dates_end_in_runs_or_an_input_error(write):
         ">temp:{y} pwm:{u}",
         "temp = {y} °C, state = on | pwm = {u}%",
         "12:00:{t:02}.250 -> temp (C): {y}  Fan speed: 3  pwm: {u}",
+        "[2025-01-01 10:00:{t:02}] temp={y} pwm={u}",
+        "I ({t}) main: temp={y} pwm={u}",
         "{t}, temp: {y}; pwm: {u};",
     ],
 )

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from certidyn.data.errors import InputError
-from certidyn.io.parsing.cells import is_moment, is_number, is_value
+from certidyn.io.parsing.cells import is_missing, is_moment, is_number, is_value
 from certidyn.io.parsing.header import Header, find_header
 
 SPACE = " "  # as a separator, any run of spaces and tabs
 WORD = r'"[^"]*"|[^ \t]+'
 _SEPARATORS = (";", "\t", "|", ",", SPACE)  # of those that fit equally well, the first wins
 _SPELT = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
-_NAME = r"[^\W\d][\w./]*(?: ?[(\[][^)\]]*[)\]])?"
+_NAME = r"[^\W\d][\w./]*(?: ?[(\[][^)\]\d][^)\]]*[)\]])?"
 _LABEL = re.compile(rf"(?:(?:^>?|[,;|\t] *|  |-> )((?:{_NAME} )*{_NAME})| ({_NAME})) *[:=]")
-_BETWEEN = r"[\s,;|>-]*"  # what parts a value from the next name
+_BETWEEN = r"[\s,;|>\]-]*"  # what parts a value from the next name
 
 
 @dataclass(frozen=True)
@@ -74,23 +74,28 @@ def split_lines(lines: Sequence[str], separator: str) -> tuple[list[list[str]], 
 
 def _labelled_layout(lines: Sequence[str]) -> TextLayout | None:
     """That of a serial log, in which most lines are like `temp:21.5, pwm:40`, perhaps behind the time of arrival."""
-    filled = [line.strip() for line in lines if re.search(r"\d", line)]
-    later = filled[len(filled) // 2 :]
-    counts = Counter(tuple(map("".join, _LABEL.findall(line))) for line in later)
+    labels = [tuple(map("".join, _LABEL.findall(line.strip()))) for line in lines]
+    filled = [own for own, line in zip(labels, lines, strict=True) if re.search(r"\d", line)]
+    counts = Counter(filled[len(filled) // 2 :])
     names = max(counts, key=counts.__getitem__, default=())
-    if not names or 3 * counts[names] <= 2 * len(later):
+    if not names or 2 * counts[names] <= counts.total():
         return None
-    labels = "".join(rf"{_BETWEEN}{re.escape(name)} *[:=]\s*(.*?)" for name in names) + r"[\s,;|]*$"
-    found = [re.match(rf"\s*(.*?){labels}", line) for line in lines]
-    lead, *cells = next((one.groups() for one in reversed(found) if one), ("",))
-    numeric = frozenset(at for at, cell in enumerate(cells, bool(lead)) if is_value(cell))
-    if not numeric or (lead and not is_moment(lead) and not (is_number(lead) and len(names) > 1)):
+    start = labels.index(names)
+    lead, *cells = (
+        part.strip(" \t,;|>[]") for part in _LABEL.split(lines[-1 - labels[::-1].index(names)].strip())[::3]
+    )
+    lead = lead.rstrip(" -")
+    numeric = frozenset(at for at, cell in enumerate(cells, bool(lead)) if is_value(cell) or is_missing(cell))
+    if not any(map(is_value, cells)) or (
+        lead and not is_moment(lead) and (len(names) < 2 or re.search("[,;|\t]", lead))
+    ):
         return None
+    words = [r"\b" * name[0].isascii() + re.escape(name) for name in names]
+    template = "".join(rf"{_BETWEEN}{word} *[:=]\s*(.*?)" for word in words) + r"[\s,;|]*$"
     if lead:
         names = ("time" if is_moment(lead) else "col0", *names)
-    start = next(at for at, one in enumerate(found) if one)
     header = Header(names, (), start, sum(bool(line.strip()) for line in lines[:start]), numeric)
-    return TextLayout(":", header, start, False, (r"^\s*(.*?)" if lead else "^.*?") + labels)
+    return TextLayout(":", header, start, False, (r"^[\s\[]*(.*?)" if lead else "^.*?") + template)
 
 
 def _find_separator(lines: Sequence[str]) -> str:
