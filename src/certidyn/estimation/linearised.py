@@ -62,17 +62,22 @@ class LinearisedUncertainty(Uncertainty[LinearSystem]):
         return replace(self, whole=self.whole.after(growth))
 
 
+def typical_state(system: System, channels: Channels, levels: Array) -> Array:
+    """The state after the measured channels and the inputs have been at these `levels` for a while."""
+    measured, inputs = np.split(levels, [len(channels.measured)])
+    if system.are_states:
+        return measured
+    return system.track(channels.run(*(np.tile(level, (system.warmup, 1)) for level in (measured, inputs))))[0]
+
+
 def operating_point(
     structure: Structure, system: System, channels: Channels, levels: Array, state: Array | None, inputs: Array | None
 ) -> Linearised:
     """The point that is given, completed from the mean `levels` of the measured channels and the inputs."""
-    measured, usual = np.split(levels, [len(channels.measured)])
-    held = usual if inputs is None else inputs
+    held = levels[len(channels.measured) :] if inputs is None else inputs
     if state is not None:
         return Linearised(structure, state, held, False)
-    typical = measured
-    if not system.are_states:
-        typical = system.track(channels.run(*(np.tile(level, (system.warmup, 1)) for level in (measured, usual))))[0]
+    typical = typical_state(system, channels, levels)
     steady = system.equilibrium(held, typical)
     if steady is None and inputs is not None:
         raise InputError(f"The model has no steady state near its data under the inputs {held.tolist()}. Give a state.")

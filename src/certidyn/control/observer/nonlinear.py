@@ -8,7 +8,7 @@ from certidyn.control.observer.model import Model, final_gain
 from certidyn.control.observer.variants import STEP
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
-from certidyn.estimation.linearised import operating_point
+from certidyn.estimation.linearised import operating_point, typical_state
 from certidyn.estimation.results.result import Result
 from certidyn.systems.analysis.differences import jacobian
 from certidyn.systems.disturbance import joined
@@ -35,11 +35,8 @@ class NonlinearModel(Model):
         self.bank = self.new_bank(self._gain())
 
     def start(self, row: Array) -> Array:
-        system, readings = self.result.system, row[: len(self.means)]
-        state = readings = np.where(np.isnan(readings), self.means, readings)
-        if not system.are_states:
-            past = (np.tile(values, (system.warmup, 1)) for values in (readings, self.levels + self.history[0]))
-            state = system.track(self.result.channels.run(*past))[0]
+        levels = np.where(np.isnan(row), np.append(self.means, self.levels), row)
+        state = typical_state(self.result.system, self.result.channels, levels)
         return np.pad(state if np.isfinite(state).all() else self._usual, (0, len(self.places.disturbance)))
 
     def follow(self, rows: Array, modes: Array | None) -> Array:

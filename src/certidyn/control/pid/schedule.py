@@ -15,6 +15,7 @@ from certidyn.control.running import Running
 from certidyn.data.arrays import Array
 from certidyn.data.errors import InputError
 from certidyn.data.trajectory import Channels
+from certidyn.estimation.linearised import typical_state
 from certidyn.estimation.results.sections import Bullets, Section, Text
 from certidyn.estimation.results.text import number, span
 from certidyn.guarantees.interval import Interval
@@ -98,8 +99,10 @@ class Schedule(Running):
 
     def _at_rest(self, plant: System, loads: Array) -> tuple[ArrayLike, Array]:
         state, idle = super()._at_rest(plant, loads)
-        steady = None if isinstance(plant, LinearSystem) else plant.equilibrium(idle, plant.usual_start)
-        return state if steady is None else steady, idle
+        if isinstance(plant, LinearSystem) or self.levels is None:
+            return state, idle
+        typical = typical_state(plant, self.channels, self.levels)
+        return typical if (steady := plant.equilibrium(idle, typical)) is None else steady, idle
 
 
 @dataclass(frozen=True, eq=False)
