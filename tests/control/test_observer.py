@@ -259,6 +259,9 @@ def test_the_command_carries_on_from_one_log_to_the_next(lag, tmp_path, monkeypa
     )
     assert run_cli(capsys, "observer", "model.json", "late.csv", "--save", "model.json")[0] == 2
     assert "tracks ['gain']" in run_cli(capsys, "observer", "on.json", "late.csv", "--track", "offset")[2]
+    Path("unread.csv").write_text("time,u,y\n" + "".join(f"{t},{t // 9},\n" for t in range(30)))
+    code, out, _ = run_cli(capsys, "observer", "model.json", "unread.csv")
+    assert code == 0 and np.isfinite(np.loadtxt(out.splitlines()[1:], delimiter=",")).sum() == 30 * 4
 
 
 @needs_compiler

@@ -43,7 +43,7 @@ def command(
     check_destination(save_as, [*(logs or []), *([] if running is loaded else [model])], "--save")
     if logs:
         names, tables = [], []
-        for index, run in enumerate(log.read(logs, running.result)):
+        for index, run in enumerate(log.read(logs, running)):
             if index:
                 running.reset()
             estimate = running.run(run)

@@ -5,13 +5,13 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias
 
 from certidyn.cli.options.groups import panel
 from certidyn.data.errors import InputError
 from certidyn.data.read_options import ReadOptions
 from certidyn.data.trajectory import Trajectory
-from certidyn.estimation.results.result import Result
 from certidyn.estimation.results.text import printable
 from certidyn.io.logs.description import ColumnSummary, Description
 from certidyn.io.logs.request import file_options
@@ -109,7 +109,8 @@ class LogOptions:
         channels = getattr(model, "channels", None)
         if channels is not None and self.like == "none":
             channels = replace(channels, read_options=None)
-            return replace(model, channels=channels) if isinstance(model, Result) else channels
+            kept = {name: getattr(model, name) for name in ("decimation", "needs_readings") if hasattr(model, name)}
+            return SimpleNamespace(channels=channels, **kept)
         saved = getattr(channels, "read_options", None) or ReadOptions()
         told = LogOptions(
             where=None if self.where else list(saved.where),

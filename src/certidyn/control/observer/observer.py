@@ -58,6 +58,7 @@ class Observer(Printed):
     result: Result
     track: tuple[str, ...]
     memory: Memory | None
+    needs_readings = False  # in a log that is read like its own
 
     def __init__(self, result: Result, track: tuple[str, ...], memory: Memory | None = None) -> None:
         self.result, self.track = replace(result, source=result.assessment), track
@@ -92,6 +93,10 @@ class Observer(Printed):
     @property
     def channels(self) -> Channels:
         return self.result.channels
+
+    @property
+    def decimation(self) -> int:
+        return self.result.decimation
 
     @property
     def dt(self) -> float:

@@ -36,7 +36,11 @@ class Like:
             known.pop("unwrap", None)  # it names the model's own columns
         self.taken = {name: value for name, value in known.items() if given[name] is None}
         rate = ModelRate(channels.dt, channels.time_unit, getattr(model, "decimation", 1))
-        self.request = replace(Request.of({**given, **self.taken}), model_rate=rate if _has_rate(channels) else None)
+        self.request = replace(
+            Request.of({**given, **self.taken}),
+            model_rate=rate if _has_rate(channels) else None,
+            needs_readings=getattr(model, "needs_readings", True),
+        )
 
     def fitted_to(self, log: Log) -> Request:
         """The request without the remembered columns that a log lacks, and with its time column if none is named."""

@@ -94,8 +94,8 @@ class LogReader:
         parts: list[Stretch] = []
         for stretch in rows.take(list(map(self._unwrapped, self.places, piece)), last=last):
             if self._runs is None:
-                bridge, fewest = longest_bridge(request.max_gap, rows.dt), request.fewest_rows
-                self._runs = Runs(self.label, self._channel_names, len(self.names.measured), bridge, fewest)
+                bridge = longest_bridge(request.max_gap, rows.dt)
+                self._runs = Runs(self.label, self._channel_names, len(self.names.measured), bridge, request)
             parts += self._runs.take(stretch)
         runs = [self._run(part, rows.dt, is_whole=is_whole) for part in parts]
         return self._decimator.take(Window(runs, bool(parts) and parts[0].continues))

@@ -20,7 +20,8 @@ from certidyn.io.parsing.selection import Key, as_keys
 class Request:
     """What to take from a log, and how. `time` is None where a format's own times, if any, are to be used.
 
-    A log that does not suit the `model_rate` is refused.
+    A log that does not suit the `model_rate` is refused. Unless it `needs_readings`, a run may lack a measurement
+    altogether.
     """
 
     measured: list[Key]
@@ -43,6 +44,7 @@ class Request:
     spelling: Spelling
     options: FileOptions
     model_rate: ModelRate | None = None
+    needs_readings: bool = True
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Request":

@@ -11,6 +11,7 @@ from certidyn.data.errors import InputError
 from certidyn.data.gaps import LONGEST_BRIDGE
 from certidyn.data.notes import Note
 from certidyn.io.formats.options import option
+from certidyn.io.logs.request import Request
 
 MAX_RUNS = 100_000  # per log
 
@@ -51,12 +52,12 @@ def spans_of(present: Array, bridge: float = 0) -> Array:
 class Runs:
     """Cuts stretches where an input is unknown for more than `bridge` rows, and trims their ends to known inputs.
 
-    The first `measured` of the channels in `names` are measurements. A run needs `fewest` rows, and a reading of
-    each measurement. A part that continues a run starts with the last row of the part before.
+    The first `measured` of the channels in `names` are measurements. A run needs the rows and the readings that
+    the `request` asks for. A part that continues a run starts with the last row of the part before.
     """
 
-    def __init__(self, label: str, names: Sequence[str], measured: int, bridge: int, fewest: int) -> None:
-        self.label, self.names, self.measured, self.fewest = label, names, measured, fewest
+    def __init__(self, label: str, names: Sequence[str], measured: int, bridge: int, request: Request) -> None:
+        self.label, self.names, self.measured, self.request = label, names, measured, request
         self.bridge = bridge if len(names) > measured else math.inf
         self.count = 0
         self.missing = np.zeros(len(names), np.int64)
@@ -103,7 +104,8 @@ class Runs:
         return notes
 
     def _is_enough(self, readings: Array) -> bool:
-        return readings.shape[1] >= self.fewest and bool(readings.any(axis=1).all())
+        is_read = bool(readings.any(axis=1).all()) or not self.request.needs_readings
+        return readings.shape[1] >= self.request.fewest_rows and is_read
 
     def _count(self, present: Array, filled: Array) -> None:
         self._dropped += int(np.count_nonzero(filled))
