@@ -95,7 +95,7 @@ class Operation:
 
     @cached_property
     def errors(self) -> Array:
-        """Of the control, in automatic. Where they follow no set point, routine readings are taken to lie about theirs."""
+        """Of the control, in automatic. Routine readings that follow no set point are taken about their own level."""
         if self.follows_setpoint:
             return np.where(self.automatic, self.setpoints - self.readings, np.nan)
         errors = np.full(len(self.readings), np.nan)

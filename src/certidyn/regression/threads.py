@@ -32,8 +32,8 @@ class _Blas:
             return
         with ExitStack() as stack:
             stack.callback(self._owner.release)
-            if not self._limits:
-                self._usual = min((one.num_threads or 1 for one in self._libraries.lib_controllers), default=None)
+            if not self._limits:  # another package may bring a BLAS that has only one thread
+                self._usual = max((one.num_threads or 1 for one in self._libraries.lib_controllers), default=None)
             before = self._limits[-1] if self._limits else self._usual or 1
             self._limits.append(min(before, max((self._usual or 1) // callers, 1)))
             stack.callback(self._limits.pop)
