@@ -7,6 +7,7 @@ from scipy import signal
 
 import certidyn as cd
 from certidyn.data.notes import with_code
+from certidyn.estimation.rivalry import Rival
 
 
 def holds(interval, truth):
@@ -136,3 +137,24 @@ def test_the_positioning_axis_integrates(shared_data):
     (run,) = cd.read(shared_data / "emps" / "DATA_EMPS.mat", inputs="vir", outputs="qm", dt=1e-3)
     result = cd.fit(run[:6000])
     assert result.slope.low.item() > 0 and np.isinf(result.gain.value).all()
+
+
+def drifting_log(seed, rows, drift):
+    """Two lags of gain 1 behind a dead time, with a fine sensor, so that the drift is all that the plant leaves."""
+    rng = np.random.default_rng(seed)
+    inputs = np.repeat(rng.choice([-5.0, 5.0], rows // 50), 50)
+    plant = Plant(1.0, rng.uniform(2, 8), tuple(rng.uniform([12, 2], [30, 8])))
+    disturbance = 0.1 * rng.standard_normal(rows) + drift * rng.standard_normal(rows).cumsum()
+    return cd.Trajectory(outputs=20 + plant.simulate(inputs) + disturbance, inputs=50 + inputs)
+
+
+@pytest.mark.parametrize(("seed", "rows", "drift"), [(1, 1000, 0.04), (4, 3000, 0.015), (9, 3000, 0.015)])
+def test_slow_poles_do_not_follow_a_drift(seed, rows, drift):
+    result = cd.fit(drifting_log(seed, rows, drift))
+    assert result.gain.value.item() == pytest.approx(1, rel=0.05) and result.verdict.usable
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_committee_does_not_win_by_following_a_drift(seed, monkeypatch):
+    monkeypatch.setattr(Rival, "is_rejected", True)  # as by a false alarm
+    assert cd.fit(drifting_log(seed, 1000, 0.04)).gain.value.item() == pytest.approx(1, rel=0.05)

@@ -30,7 +30,11 @@ def by_held_out_error(forms: Sequence[Rival], structure: StateSpace, prospects: 
     if committee is None or (prospects.is_controlled and committee.error > MOST_UNEXPLAINED):
         return None
     for form in forms:
-        if committee.error_of(form.system) <= committee.least_error and form.result.certificate.grade != "none":
+        if form.has_drift:
+            serves = committee.is_matched_beside_drift(form.system)
+        else:
+            serves = committee.error_of(form.system) <= committee.least_error
+        if serves and form.result.certificate.grade != "none":
             return _beside(form.result, committee) if form.shares_poles else form.result
     return committee.result()
 

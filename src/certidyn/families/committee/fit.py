@@ -16,7 +16,7 @@ from certidyn.estimation.residual_checks import check_residuals
 from certidyn.estimation.results.assessment import Source
 from certidyn.families.committee.committee import Committee
 from certidyn.families.committee.draws import CommitteeDraws, Surroundings
-from certidyn.families.committee.members import BLOCKS
+from certidyn.families.committee.members import BLOCKS, EXACT
 from certidyn.families.committee.poles import pole_sets
 from certidyn.families.state_space.fit import BASIS, FilterResult
 from certidyn.families.state_space.innovations import caveats
@@ -34,6 +34,7 @@ from certidyn.systems.output_error import usual_warmup
 MOST_ROWS = 20_000
 READINGS_PER_BLOCK = 6
 COMPARED_STEPS = 500
+WINDOWS = 4 * BLOCKS  # within which a drift is about straight
 NOTE = Note(
     "committee",
     "No single form follows the log as well on held-out rows, so the model is the weighted mean of many linear fits, "
@@ -76,12 +77,23 @@ class CommitteeFit:
 
     def error_of(self, system: LinearSystem) -> float:
         """The same for a system of a few numbers, which is not fitted again for each block."""
-        signals = self.signals
         with np.errstate(all="ignore"):
-            errors = np.vstack([run.measured - system.free_run(run) for run in self.runs])[signals.origins]
-            pairs = zip(self.committee.panels, (errors / signals.scale[len(signals.delays) :]).T, strict=True)
+            pairs = zip(self.committee.panels, self._errors_of(system).T, strict=True)
             error = np.exp(np.mean([np.log(panel.blocks.squared_errors(own)) for panel, own in pairs]) / 2)
         return float(np.nan_to_num(error, nan=np.inf))
+
+    def is_matched_beside_drift(self, system: LinearSystem) -> bool:
+        """Whether a system errs no more than the committee's, each about its own local trend.
+
+        Held-out blocks do not guard against a drift: slow modes follow it, and carry it over from the other blocks.
+        """
+        is_read = self.signals.is_read
+        with np.errstate(all="ignore"):
+            return _local_error(self._errors_of(system), is_read) <= _local_error(self._residuals, is_read)
+
+    def _errors_of(self, system: LinearSystem) -> Array:
+        errors = np.vstack([run.measured - system.free_run(run) for run in self.runs])[self.signals.origins]
+        return np.asarray(errors / self.signals.scale[len(self.signals.delays) :])
 
     @cached_property
     def draws(self) -> CommitteeDraws:
@@ -176,6 +188,16 @@ class CommitteeFit:
             remarks=[BASIS],
             bounded=np.flatnonzero([term.part in ("A", "B") for term in layout.terms]),
         )
+
+
+def _local_error(errors: Array, is_read: Array) -> float:
+    """The sum, over short windows of each output, of the logarithm of the squared errors about a straight line."""
+    total = 0.0
+    for own, mask in zip(errors.T, is_read.T, strict=True):
+        for rows in np.array_split(np.flatnonzero(mask), min(WINDOWS, mask.sum() // READINGS_PER_BLOCK)):
+            times, left = rows - rows.mean(), own[rows] - own[rows].mean()
+            total += np.log(np.mean((left - times * (times @ left) / (times @ times)) ** 2) + EXACT)
+    return total
 
 
 def _errors_of_c(plant: LinearSystem, draws: CommitteeDraws, steps: int) -> Array:

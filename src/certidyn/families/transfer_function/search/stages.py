@@ -31,7 +31,10 @@ GROWING = (
 
 
 def seed(search: FormSearch) -> None:
-    """Fit a lag or a resonance from each input, with and without drift, and from rest or not."""
+    """Fit a lag or a resonance from each input, with and without drift, and from rest or not, and go on from those.
+
+    The walk comes before the climb. Under white noise, slow poles follow a drift, and a walk would not shed them again.
+    """
     record, choices = search.record, search.choices
     idle = tuple(PathForm(1, idle=True) for _ in choices.paths)
     shape = np.ravel([(max(record.longest / 100, 1), own.delays[0]) for own in choices.paths])
@@ -45,10 +48,9 @@ def seed(search: FormSearch) -> None:
     if choices.is_controlled:
         _try_smooth_load(search, idle, shape)
     plain = sorted((fit for fit in search.fits.values() if fit.form.noise == WHITE), key=lambda fit: fit.score)
-    for fit in dict.fromkeys(
+    firsts = dict.fromkeys(
         [*[one for one in plain if not (one.form.integrators or one.form.paths[-1].idle)][:1], *plain[:1]]
-    ):
-        _climb(search, fit)
+    )
     before = fit = _likeliest(search)
     for start in choices.starts[1:] if not fit.form.start else ():
         other = search.fit(Move("start", None, replace(before.form, start=start), [before.point.shape]), fit.score)
@@ -57,6 +59,10 @@ def seed(search: FormSearch) -> None:
         regrid(search, fit)
     for form in [form for form in search.fits if 0 < sum(path.idle for path in form.paths) < len(idle)]:
         del search.fits[form]  # these only led on to the other paths, and their idle dynamics are arbitrary
+    if not record.band:
+        search.walk(most_noise=1)
+    for fit in firsts:
+        _climb(search, fit)
 
 
 def complete(search: FormSearch) -> None:
