@@ -48,6 +48,14 @@ def test_a_drift_does_not_take_an_s_shaped_step_from_a_first_order_model(lags, n
     assert result.gain.value.item() == pytest.approx(2, rel=0.05)
 
 
+def test_a_first_order_model_does_not_discount_the_step_itself():
+    rng, moves = np.random.default_rng(7), 1.0 * (np.arange(700) >= 30)
+    lags, noise = rng.uniform(15, 60, rng.integers(2, 6)) / 1.3, 10 ** rng.uniform(-2.7, -1.3)
+    outputs = Plant(2.0, 5.0, tuple(lags)).simulate(moves) + noise * rng.standard_normal(700)
+    result = cd.fit(cd.Trajectory(outputs=outputs, inputs=moves), cd.GreyBox.first_order())
+    assert result.gain.value.item() == pytest.approx(2, rel=0.05)
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_four_sinusoids_determine_one_lag(seed):
     phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, 4)

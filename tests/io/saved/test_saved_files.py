@@ -106,8 +106,9 @@ def test_a_version_2_monitor_stands_where_it_stood_and_refits_its_samples(tmp_pa
     numbers, run = numbers_of(monitor), cd.Trajectory(outputs=held["measured"], inputs=held["inputs"])
     for key, expected in numbers_of(cd.fit(run)).items():
         np.testing.assert_array_equal(numbers[key], expected, err_msg=key)
-    for key in ("estimate", "simulated", "predicted", "gain", "step"):
+    for key in ("simulated", "predicted", "gain", "step"):
         np.testing.assert_allclose(numbers[key], released[key], atol=1e-4, err_msg=key)
+    np.testing.assert_allclose(numbers["estimate"], released["estimate"], rtol=2e-4, atol=1e-4)  # the lag is 10
     width = np.subtract(released["gain_high"], released["gain_low"]).item()
     for key in ("gain_low", "gain_high"):
         np.testing.assert_allclose(numbers[key], released[key], atol=0.1 * width, err_msg=key)

@@ -47,6 +47,8 @@ def identify(record: OutputRecord, choices: Choices) -> Identified:
     free = _searched(record, choices.unstated)
     preferred, search = free.rivals[0], FormSearch(free.rivals[0].record, choices)
     search.adopt(best)
+    if not search.fits:  # it held only without the early rows
+        stages.seed(search)
     if not search.fits or preferred.score > search.best.score - REJECTED or preferred.form.paths[0].unstable:
         return stated
     return replace(free, rejection=search.best.point.cost - preferred.point.cost)
@@ -101,10 +103,7 @@ def _explore(search: FormSearch) -> None:
 
 
 def _unexplained_start(fit: FormFit) -> Array:
-    """The readings within a dead time of each start that answer unknown inputs.
-
-    After a gap they all do. As a run begins, they do if they show that the inputs moved just before.
-    """
+    """The readings within a dead time of each start, if they show that the inputs moved just before."""
     record = fit.descent.likelihood.record
     delay = max(fit.point.shape[span.stop - 1] for span in fit.form.spans[:-1])
     head = (record.time <= math.ceil(delay)) & record.used
@@ -113,8 +112,7 @@ def _unexplained_start(fit: FormFit) -> Array:
         return np.zeros(len(record), bool)
     squares = np.square(fit.with_signals().point.errors)
     has_moved = squares[head].sum() > (count + 4 * math.sqrt(2 * count)) * squares[~head & record.used].mean()
-    follows_gap = np.repeat(record.origins[:, 1] > 0, np.diff(record.edges).ravel())
-    return np.asarray(head & (has_moved | follows_gap))
+    return np.asarray(head & has_moved)
 
 
 def _start_from_part(search: FormSearch) -> None:

@@ -162,7 +162,7 @@ def _climb(search: FormSearch, first: FormFit) -> None:
     while fit.misfit.is_decisive:
         goal = fit.score + search.record.count * math.log(MUCH_REMOVED)
         moves = [one for name in (*GROWING, "start") for one in search.moves(fit) if one.name == name]
-        fits = (search.fit(move, goal) for move in moves if move.has_twin or move.form not in search.fits)
+        fits = ((not move.has_twin and search.fits.get(move.form)) or search.fit(move, goal) for move in moves)
         swings = (_try_resonance(search, fit, index) for index in range(len(fit.form.paths)))
         better = next((one for one in chain(fits, swings) if one and one.score < goal), None)
         if better is None:  # a further lag is so usual that any gain will do
