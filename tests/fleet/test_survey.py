@@ -120,6 +120,14 @@ def test_a_set_point_and_a_mode_may_be_logged_only_when_they_change(tmp_path):
     assert cd.survey(tmp_path / "log.csv")["A"].manual == pytest.approx(0.1, abs=0.002)
 
 
+@pytest.mark.parametrize("empty", [["A.MODE"], ["A.SP"], ["A.SP", "A.MODE"]])
+def test_a_set_point_or_mode_without_any_value_counts_as_absent(tmp_path, empty):
+    table = frame(["A.PV", "A.OP", "A.SP"]).assign(**{"A.MODE": "AUTO"} | dict.fromkeys(empty, ""))
+    table.to_csv(tmp_path / "blank.csv", index=False)
+    table.drop(columns=empty).to_csv(tmp_path / "absent.csv", index=False)
+    assert cd.survey(tmp_path / "blank.csv").records() == cd.survey(tmp_path / "absent.csv").records()
+
+
 @pytest.mark.parametrize(
     ("tag", "parts"),
     [

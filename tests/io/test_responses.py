@@ -82,3 +82,11 @@ def test_the_command_line_fits_a_table_as_a_response(tmp_path, named):
     assert "2 exp(-3 s) / (10 s + 1)" in outcome.output
     assert ("was not used" in outcome.output) == bool(named)
     assert cd.load(saved).gain.value == pytest.approx(2)
+
+
+def test_rows_without_a_frequency_are_named(tmp_path):
+    path = table(tmp_path, "frequency_hz,real,imag", np.append(np.nan, HERTZ[1:]), RESPONSE.real, RESPONSE.imag)
+    assert "1 row(s) without a frequency were left out." in cd.read_response(path).notes
+    path.write_text("frequency_hz,real,imag\n")
+    with pytest.raises(cd.InputError, match="no row with a frequency"):
+        cd.read_response(path)

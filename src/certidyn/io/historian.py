@@ -55,7 +55,9 @@ class Loops(Mapping[str, list[Trajectory]]):
         first = self.found[name][0]
         if absent := [role for role in ("PV", "OP") if role not in first.tags]:
             raise InputError(f"It has no {' and no '.join(absent)} tag beside {', '.join(first.tags.values())}.")
-        tags = first.tags
+        optional = [first.tags.get(role) for role in ("SP", "MODE")]
+        unused = [column.name for column in first.log.columns if column.name in optional and _is_empty(column)]
+        tags = {role: tag for role, tag in first.tags.items() if tag not in unused}
         roles = {"outputs": tags["PV"], "inputs": tags["OP"], "setpoints": tags.get("SP"), "mode": tags.get("MODE")}
         columns = [column for column in first.log.columns if column.name in tags.values()]
         has_own_clocks = len({column.table.clock for column in columns}) > 1
@@ -121,6 +123,11 @@ def _grouped(log: Log, split: Splitter) -> dict[str, dict[str, str]]:
 def _is_sparse(column: Column) -> bool:
     """Whether most of its first cells are empty, as those of a tag are that is logged only when it changes."""
     return column.sample.count("") > len(column.sample) / 2
+
+
+def _is_empty(column: Column) -> bool:
+    """As is such a tag if it never changed."""
+    return isinstance(column.table, QueryTable) and column.table.is_empty(column.index)
 
 
 def _time_names(log: Log) -> list[str] | None:

@@ -174,6 +174,10 @@ def _of_table(log: Log, given: dict[str, str], spelling: Spelling) -> FrequencyD
         turn = np.pi / 180 if (unit("phase") or _phase_unit(second, log.label)) == "deg" else 1.0
         response = _gain(first, unit("magnitude"), notes) * np.exp(1j * turn * second)
     is_line = np.isfinite(frequencies)
+    if not is_line.any():
+        raise InputError(f"{log.label} has no row with a frequency below its header. Check the file.")
+    if not is_line.all():
+        notes.append(Note("missing values", f"{np.sum(~is_line)} row(s) without a frequency were left out."))
     return FrequencyData(
         frequencies[is_line] * IN_HERTZ[rate or "Hz"],
         response[is_line, :, None],

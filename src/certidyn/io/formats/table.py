@@ -121,6 +121,11 @@ class QueryTable(Table):
         filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(min(len(self.names), 50)))
         return int(self._rows(f"SELECT count(*) FROM ({self.query}) WHERE NOT ({self.ignored}) AND ({filled})")[0][0])
 
+    def is_empty(self, index: int) -> bool:
+        """Whether no cell of a column holds anything."""
+        query = f"SELECT 1 FROM ({self.query}) WHERE NOT ({self.ignored}) AND trim(c{index}::VARCHAR) <> '' LIMIT 1"
+        return not any(self.first_cells(index)) and not self._rows(query)
+
     def _rows(self, query: str) -> list[tuple]:
         return self.workspace.connection.execute(query).fetchall()
 
