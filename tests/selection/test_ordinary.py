@@ -154,6 +154,12 @@ def test_slow_poles_do_not_follow_a_drift(seed, rows, drift):
     assert result.gain.value.item() == pytest.approx(1, rel=0.05) and result.verdict.usable
 
 
+def test_a_rejected_form_with_a_drift_keeps_the_committee_in_its_intervals():
+    test = experiment("coupled heaters", 211)
+    result = cd.fit(test.run)
+    assert isinstance(result.structure, cd.TransferFunction) and not np.any(outcome(test, result)["misled"])
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_committee_does_not_win_by_following_a_drift(seed, monkeypatch):
     monkeypatch.setattr(Rival, "is_rejected", True)  # as by a false alarm

@@ -35,7 +35,7 @@ def by_held_out_error(forms: Sequence[Rival], structure: StateSpace, prospects: 
         else:
             serves = committee.error_of(form.system) <= committee.least_error
         if serves and form.result.certificate.grade != "none":
-            return _beside(form.result, committee) if form.shares_poles else form.result
+            return _beside(form.result, committee) if form.shares_poles or form.has_drift else form.result
     return committee.result()
 
 
@@ -60,7 +60,7 @@ def best_committee(forms: Sequence[Rival], structure: StateSpace, prospects: Pro
 
 
 def _beside(result: Result, committee: CommitteeFit) -> Result:
-    """A black box's result with the committee as an equal rival, since the wrong form biases its slow response."""
+    """A result with the committee as an equal rival, since its disturbance may hold a part of the slow response."""
     assert result.uncertainty is not None
     rivals = Rivals((result.uncertainty, committee.draws), np.ones(2), result.certificate.confidence)
     return replace(result.approximate, rivals=rivals)
