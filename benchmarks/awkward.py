@@ -46,7 +46,7 @@ def loops(first):
 
 
 if __name__ == "__main__":
-    runs = int(sys.argv[1]) if sys.argv[1:] else 5
+    runs = int(sys.argv[1]) if sys.argv[1:] else 15
     first = int(sys.argv[2]) if sys.argv[2:] else 1000
     print_table("Awkward plants, in percent", HEADER, table(plants(sys.argv[3:] or KINDS, range(first, first + runs))))
     if not sys.argv[3:]:
