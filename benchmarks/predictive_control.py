@@ -39,8 +39,8 @@ def plant_and_goal(shape, rng):
     return plant, plant.gain @ rng.uniform(-0.1, 0.1, plant.input_size)
 
 
-def designed(source, goal):
-    return cd.mpc(source, setpoint=goal, limits=(-LIMIT, LIMIT), rate=RATE)
+def designed(source, goal, **options):
+    return cd.mpc(source, setpoint=goal, limits=(-LIMIT, LIMIT), rate=RATE, **options)
 
 
 def is_stable(controller, plant):
@@ -56,24 +56,28 @@ def trial(shape, seed):
     rng = np.random.default_rng([seed, *([] if isinstance(shape, str) else shape)])
     plant, goal = plant_and_goal(shape, rng)
     tested = plant.updated(sensor_cov=16 * plant.sensor_cov) if shape == NOISIER else plant
-    fitted, steps = designed(cd.fit(noisy_test(tested, rng)), goal), np.arange(1200)
+    result, steps = cd.fit(noisy_test(tested, rng)), np.arange(1200)
+    fitted = designed(result, goal)
     loads = np.outer(steps >= 200, rng.uniform(-0.04, 0.04, plant.input_size))
     noise = NOISE * rng.standard_normal((len(steps), plant.output_size)) * (steps < 400)[:, None]
     outputs, inputs = closed_run(fitted, plant, loads, noise)
     best = closed_run(designed(plant, goal), plant, loads[:400], noise[:400])[0]
+    bare = closed_run(designed(result, goal, guard=False), plant, loads[:400], noise[:400])[0]
     is_kept = np.abs(inputs).max() <= LIMIT and np.abs(np.diff(inputs, axis=0, prepend=0)).max() <= RATE * (1 + 1e-12)
-    cost = np.sum((outputs[:400] - goal) ** 2) / np.sum((best - goal) ** 2)
-    return fitted.grade == "approximate", is_kept, is_stable(fitted, plant), np.abs(outputs[-1] - goal).max(), cost
+    costs = [np.sum((one[:400] - goal) ** 2) / np.sum((best - goal) ** 2) for one in (outputs, bare)]
+    return fitted.grade == "approximate", is_kept, is_stable(fitted, plant), np.abs(outputs[-1] - goal).max(), *costs
 
 
 def plants():
     def row(shape, count):
-        graded, kept, stable, offsets, costs = np.array([trial(shape, seed) for seed in range(count)]).T
+        graded, kept, stable, offsets, costs, bare = np.array([trial(shape, seed) for seed in range(count)]).T
         counts = [int(one.sum()) for one in (graded, kept, stable, costs <= 1.15)]
-        return [name_of(shape), count, *counts, f"{np.median(costs):.2f}", f"{costs.max():.2f}", f"{offsets.max():.0e}"]
+        ratios = [f"{one:.2f}" for one in (np.median(costs), costs.max(), bare.max())]
+        return [name_of(shape), count, *counts, *ratios, f"{offsets.max():.0e}"]
 
     header = ["plant", "fits", "approximate", "limits kept", "stable", "cost within 15%", "median cost", "worst"]
-    print_table("From one test to the true plant", [*header, "largest offset"], (row(*case) for case in CASES.items()))
+    header += ["worst with guard=False", "largest offset"]
+    print_table("From one test to the true plant", header, (row(*case) for case in CASES.items()))
 
 
 def resonances():
