@@ -88,7 +88,11 @@ def test_the_rows_above_a_bad_cell_are_saved(capsys, tmp_path):
 def test_a_hang_up_saves_the_model_though_nobody_listens(tmp_path):
     (tmp_path / "log.csv").write_text("".join(lines(FRAME)))
     words = "watch", tmp_path / "log.csv", *ENDLESS, "--save", tmp_path / "model.json"
-    with subprocess.Popen([sys.executable, "-m", "certidyn", *words], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "certidyn", *words],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # the tests may run under nohup
+    ) as process:
         process.stdout.readline()
         process.stdout.close()
         process.send_signal(signal.SIGHUP)
