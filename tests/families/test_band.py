@@ -122,3 +122,11 @@ def test_unrelated_noises_have_no_mode_and_a_still_input_is_refused():
     assert (len(result.modes), result.verdict.usable) == (0, False)
     with pytest.raises(cd.InputError, match="never moves"):
         cd.fit(cd.Trajectory(outputs=first, inputs=np.ones(1000)), band=(0.05, 0.2))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("band", [None, (0.01, 0.2)])
+def test_a_dead_sensor_in_a_periodic_test_is_named(band):
+    inputs = np.tile(np.random.default_rng(0).standard_normal(300), 4)
+    result = cd.fit(cd.Trajectory(outputs=np.zeros(1200), inputs=inputs), band=band)
+    assert not result.verdict.usable and "does not vary" in str(result.verdict)

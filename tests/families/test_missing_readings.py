@@ -183,3 +183,11 @@ def test_the_extended_filter_agrees_with_the_textbook(plant):
     np.testing.assert_allclose(kalman.run(run.measured, run.inputs).states, states, atol=1e-6)
     np.testing.assert_allclose(kalman.covariance, covariance, rtol=1e-4)
     np.testing.assert_allclose(states[-1], system.rollout(np.array([1.0, 0]), run.inputs)[-1], atol=0.03)
+
+
+def test_the_output_with_too_few_readings_is_named():
+    rng = np.random.default_rng(0)
+    outputs = rng.standard_normal((120, 2))
+    outputs[np.arange(120) % 6 > 0, 1] = np.nan
+    with pytest.raises(cd.InputError, match="only 20 readings of y1"):
+        cd.fit(cd.Trajectory(outputs=outputs, inputs=rng.standard_normal((120, 2))))

@@ -180,3 +180,11 @@ def test_the_gain_interval_allows_for_a_mode_too_weak_to_keep():
     gains = ([cd.fit(run, structure).gain for run in runs] for structure in (None, StateSpace(), StateSpace(order=1)))
     default, chosen, stated = (sum((gain.low < plant.gain < gain.high).item() for gain in own) for own in gains)
     assert default >= 8 and chosen > stated
+
+
+def test_short_logs_with_sensor_noise_alone_keep_their_intervals():
+    """Such a predictor often has poles on the unit circle, so that half of all draws are not allowed."""
+    plant = cd.LinearSystem(A, [1, 0, 1], [[1, 0, 1], [0, 1, -1]], sensor_cov=0.3)
+    gains = [cd.fit(white_run(plant, 100, seed), StateSpace()).gain for seed in range(20)]
+    assert all((np.abs(one.value - plant.gain) < one.high - one.low).all() for one in gains)
+    assert np.median([one.high - one.low for one in gains]) < 0.5 * np.abs(plant.gain).mean()

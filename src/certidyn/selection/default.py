@@ -165,7 +165,9 @@ class _Pool:
         if self.has_every_reading:
             self._add_regression()
         if not self.contest.rivals:
-            raise InputError(f"The log has only {self.contest.rows} readings of each output. Log for longer.")
+            counts = sum(np.isfinite(run.measured).sum(axis=0) for run in self.runs)
+            name, count = self.channels.measured[np.argmin(counts)], np.min(counts)
+            raise InputError(f"The log has only {count} readings of {name}, too few for a model. Log for longer.")
         black_boxes = Contest(self.runs, [one for one in self.contest.rivals if one is not self.transfer_function])
         is_accepted = bool(black_boxes.rivals) and not black_boxes.plainest.is_rejected
         return (black_boxes if is_accepted else self.contest).by_likelihood()

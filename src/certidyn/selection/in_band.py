@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from certidyn.data.arrays import column_range
 from certidyn.data.errors import InputError
 from certidyn.data.gaps import stretches
 from certidyn.data.notes import Note
@@ -53,7 +54,8 @@ def fit_within(
     periods = Periods.of(runs, period) if period is not None or (may_be_modal and runs[0].outputs is not None) else None
     options = replace(options, band=band if band and band.is_confined else None)
     on_rows = partial(_on_rows, fit, structure, runs, options, band, None if period is None else periods)
-    if not (may_be_modal and isinstance(modal, StateSpace)):
+    responds = any(np.less(*column_range(run.measured)).any() for run in runs)  # or else the lines are empty
+    if not (may_be_modal and isinstance(modal, StateSpace) and responds):
         return on_rows()
     band = band or Band(0.0, 0.5 / runs[0].dt, False)
     if periods and period is None and len(periods.excited(band, runs[0].dt)) < FEWEST_EXCITED_LINES:

@@ -52,7 +52,8 @@ class Predictor(ABC, Generic[Trial]):
     def restrained(self, point: Trial, local: "Linearisation", ridges: Iterable[Array | float]) -> "Linearisation":
         """The sums with the first of some `ridges` under which draws fit the data about as well as their law says.
 
-        A pole that all but cancels a zero can move far, but a Gaussian law does not move the zero along.
+        A pole that all but cancels a zero can move far, but a Gaussian law does not move the zero along. A draw
+        that is not allowed counts for nothing: an estimate on the edge of the allowed models is no surer for that.
         """
         batches, size, held = local.batches, len(local.score), local
         normals = np.random.default_rng(0).standard_normal((PROBES, size + len(batches)))
@@ -66,7 +67,7 @@ class Predictor(ABC, Generic[Trial]):
                 change = step if local.directions is None else np.tensordot(step, local.directions, 1)
                 rise = self.evaluate(point.theta + change, point).cost - point.cost
                 excesses.append(rise - 2 * step @ held.information @ step)
-            if np.sort(excesses)[-2] < 4:
+            if sum(4 <= excess < np.inf for excess in excesses) < 2:
                 break
         return held
 
