@@ -3,6 +3,7 @@
 Run as `python benchmarks/blemishes.py [RUNS] [FIRST_SEED] [BLEMISH...]`, for so many runs of each situation.
 """
 
+import itertools
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +14,7 @@ from tables import print_table
 import certidyn as cd
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from blemished_logs import BLEMISHES, blemished, standing
+from blemished_logs import BLEMISHES, blemished, coarse_steps, standing
 from ordinary_plants import SITUATIONS, experiment
 
 
@@ -37,9 +38,19 @@ def rows(seeds, names):
         yield [name, len(outcomes), *shares, f"{np.nanmedian(outcomes[:, 3]):.2f}"]
 
 
+def coarse_rows(seeds):
+    for levels, noise in itertools.product((4, 10, 30), (0, 0.15, 0.4)):
+        gains = [cd.fit(coarse_steps(levels, noise, seed)).gain for seed in seeds]
+        value, low, high = np.array([[one.value.item(), one.low.item(), one.high.item()] for one in gains]).T
+        figures = np.mean((low <= 1) & (high >= 1)), np.median(np.abs(value - 1)), np.median(high - low) / 2
+        yield [levels, noise, len(gains), *(f"{100 * one:.1f}" for one in figures)]
+
+
 if __name__ == "__main__":
     runs, first = map(int, (*sys.argv[1:3], *[3, 1000][len(sys.argv[1:3]) :]))
     header = ["blemish", "logs", "usable and right, %", "usable and wrong, %", "refused, %", "width"]
     print_table(
         "The default fit of blemished logs", header, rows(range(first, first + runs), sys.argv[3:] or BLEMISHES)
     )
+    header = ["levels", "noise", "logs", "covered, %", "median error, %", "median half-width, %"]
+    print_table("The gain behind a coarse sensor", header, coarse_rows(range(first, first + 10 * runs)))

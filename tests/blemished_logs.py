@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from ordinary_plants import Plant
 
 import certidyn as cd
 
@@ -108,3 +109,13 @@ def standing(test, result):
         is_near = np.abs(found.value - truth) <= 0.1 * np.abs(truth)
     is_right = bool(np.all(((found.low <= truth) & (truth <= found.high)) | is_near | (truth == 0)))
     return result.verdict.usable and is_right, result.verdict.usable and not is_right
+
+
+def coarse_steps(levels, noise, seed):
+    """One to four settled steps into a gain of 1, whose response spans about so many `levels` of the sensor."""
+    rng = np.random.default_rng(seed)
+    lag, step = rng.uniform(8, 40), rng.uniform(0.8, 1.25) / levels
+    plant = Plant(1.0, rng.uniform(0, 10), (lag, lag * rng.uniform(0.05, 0.5)))
+    moves = np.append(np.zeros(30), np.repeat([1.0, 0, 1, 0][: rng.integers(1, 5)], int(7 * lag)))
+    outputs = rng.uniform(20, 40) + plant.simulate(moves) + noise * step * rng.standard_normal(len(moves))
+    return cd.Trajectory(outputs=step * np.round(outputs / step), inputs=40 + moves)

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from blemished_logs import GAPS, blemished, standing
+from blemished_logs import GAPS, blemished, coarse_steps, standing
 from ordinary_plants import SITUATIONS as ALL_SITUATIONS
 from ordinary_plants import Plant, experiment, random_input
 
 import certidyn as cd
 from certidyn.data.notes import with_code
+from certidyn.estimation.rounding import rounding_bias
 
 SITUATIONS = ("random binary", "drift", "loop, set points", "long dead time")
 
@@ -115,3 +116,25 @@ def test_sparse_readings_are_not_taken_for_a_late_input_or_a_reversed_log(situat
     test = experiment(situation, seed)
     runs = blemished(test.run, "a reading in every fifth row", tmp_path, [seed, ALL_SITUATIONS.index(situation)])
     assert not with_code(cd.fit(runs).verdict.findings, "late input", "reversed")
+
+
+@pytest.mark.parametrize(("levels", "noise"), [(4, 0), (10, 0), (4, 0.15)])
+def test_the_gain_allows_for_a_coarse_and_quiet_sensor(levels, noise):
+    results = [cd.fit(coarse_steps(levels, noise, seed)) for seed in range(8)]
+    usable = [one.gain for one in results if one.verdict.usable]
+    assert len(usable) >= 6 and all(one.low.item() <= 1 <= one.high.item() for one in usable)
+    assert np.median([one.gain.high - one.gain.low for one in results]) < 2.2 / levels
+    assert sum("coarse sensor" in [note.code for note in one.notes] for one in results) >= 7
+
+
+def test_noise_of_half_a_step_lets_rounding_average_out():
+    result = cd.fit(coarse_steps(4, 0.5, 0))
+    assert "coarse sensor" not in [note.code for note in result.notes]
+
+
+@pytest.mark.parametrize("noise", [0, 0.1, 0.3])
+def test_the_bias_of_rounding_is_that_of_the_mean_of_many_readings(noise):
+    levels = np.linspace(0, 2, 400, endpoint=False) + 0.001
+    errors = 2 * np.round((levels + 2 * noise * np.random.default_rng(0).standard_normal((20_000, 400))) / 2) - levels
+    expected = np.sqrt(np.mean(errors.mean(axis=0) ** 2))
+    assert rounding_bias(2, np.mean(errors**2)) == pytest.approx(expected, rel=0.03)

@@ -28,6 +28,17 @@ def rounding_noise(signal: Array) -> float:
     return float(EXACT * (np.nanmax(signal) - np.nanmin(signal)) if is_stepped(signal) else quantum(signal) / 12**0.5)
 
 
+def rounding_bias(step: float, variance: float) -> float:
+    """The root mean square, over all levels, of the rounding that no mean of readings removes.
+
+    The readings scatter with this `variance`. What exceeds the rounding's own is noise, which dithers the sensor
+    (Widrow and Kollar, "Quantization noise"): at half a step, next to no bias is left.
+    """
+    harmonics, dither = np.arange(1, 20), max(variance / step**2 - 1 / 12, 0)
+    sizes = step / (np.pi * harmonics) * np.exp(-2 * (np.pi * harmonics) ** 2 * dither)
+    return float(np.sqrt(sizes @ sizes / 2))
+
+
 def is_held(signal: Array) -> bool:
     """Whether a signal often stays put."""
     return bool(np.count_nonzero(np.diff(signal) == 0) > HELD * len(signal))

@@ -1,4 +1,4 @@
-"""What the likelihood leaves out of the gains' error: other noise than it assumes, a bend, and a hidden slow mode."""
+"""What the likelihood leaves out of the gains' error: other noise than it assumes, a bend, rounding and a slow mode."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,7 +9,8 @@ import numpy as np
 
 from certidyn.data.arrays import Array
 from certidyn.estimation.rivalry import LEAST_TEMPERATURE
-from certidyn.families.transfer_function.likelihood import Likelihood
+from certidyn.estimation.rounding import quantum, rounding_bias
+from certidyn.families.transfer_function.likelihood import NEARLY_EXACT, Likelihood
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search.misfit import BATCHES, CHANCE_DISPERSION, resolution
 from certidyn.families.transfer_function.search.walk import FormFit
@@ -53,6 +54,19 @@ class Allowances:
         shares, errors = (root.T @ (root @ local.score))[-paths:], np.linalg.norm(root[:, -paths:], axis=0)
         is_shown = np.abs(shares) > BENT * errors * math.sqrt(self.temperature / LEAST_TEMPERATURE)
         return np.where(is_shown & self._may_bend, np.minimum(np.abs(shares), MOST_BEND), 0)
+
+    @cached_property
+    def roundings(self) -> Array:
+        """For each path, the share of its response that a coarse and quiet sensor may add or hide at the two ends."""
+        record, form = self.fit.record, self.fit.form
+        variance, step = self.fit.point.squares / record.count, quantum(record.output[record.used])
+        bias = rounding_bias(step, variance) if step and variance > NEARLY_EXACT**2 else 0
+        if bias**2 < variance / record.count:  # which is the noise's own part in a mean
+            return np.zeros(len(form.paths))
+        point = self.fit.with_signals().point
+        spans = np.array([np.ptp(one) for one in self.fit.descent.likelihood.responses(point)])
+        is_stable = [not (path.idle or path.unstable) for path in form.paths]
+        return np.divide(math.sqrt(2) * bias, spans, out=np.zeros(len(spans)), where=(spans > 0) & is_stable)
 
     @cached_property
     def slow_modes(self) -> list[SlowMode]:

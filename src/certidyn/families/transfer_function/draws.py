@@ -18,11 +18,11 @@ ALL_TESTED_ROWS = 300  # in a longer record, the share of the draws that are tes
 
 
 def draw_rivals(
-    fits: list[FormFit], weights: Array, heat: float, bends: Array, modes: list[SlowMode], count: int, units: Units
+    fits: list[FormFit], weights: Array, heat: float, sizes: Array, modes: list[SlowMode], count: int, units: Units
 ) -> tuple[FormDraws, ...]:
     """Share `count` draws among the fits and the first one's slow `modes`. Those too light to matter are left out.
 
-    `bends` holds a further standard deviation of each path's size, as a share of it.
+    `sizes` holds a further standard deviation of each path's size, as a share of it.
     """
     rng, found = np.random.default_rng(0), []
     modes = [mode for mode in modes if min(mode.odds, weights[0]) * count > FEWEST_MODE_DRAWS]
@@ -33,22 +33,22 @@ def draw_rivals(
         if share:
             form, sampler = fit.form, _Sampler(fit.with_signals(), heat, rng)
             draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
-            sizes = _size_changes(fit, bends)
-            draws = draws + rng.standard_normal((len(draws), len(sizes))) @ sizes
+            changes = _size_changes(fit, sizes)
+            draws = draws + rng.standard_normal((len(draws), len(changes))) @ changes
             centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
-            paths, root = np.array(form.paths, int), np.vstack([sampler.root, sizes]) * units.factors(form)
+            paths, root = np.array(form.paths, int), np.vstack([sampler.root, changes]) * units.factors(form)
             found.append(FormDraws(paths, (*form.noise,), share / count, centre, root, draws, is_gaussian))
             del sampler  # with its signals
     pairs = zip(modes, shares[len(fits) :], strict=True)
     return (*found, *(mode.draws(found[0], units, share, share / count) for mode, share in pairs if share))
 
 
-def _size_changes(fit: FormFit, bends: Array) -> Array:
-    """For each path that bends, the change in the values that scales its numerator by that share."""
-    changes, first = np.zeros((len(bends), len(fit.point.values))), len(fit.point.shape)
-    for change, bend, span in zip(changes, bends, fit.form.weight_spans, strict=False):
-        change[first:][span] = bend * fit.point.weights[span]
-    return changes[bends > 0]
+def _size_changes(fit: FormFit, sizes: Array) -> Array:
+    """For each path whose size is in doubt, the change in the values that scales its numerator by that share."""
+    changes, first = np.zeros((len(sizes), len(fit.point.values))), len(fit.point.shape)
+    for change, size, span in zip(changes, sizes, fit.form.weight_spans, strict=False):
+        change[first:][span] = size * fit.point.weights[span]
+    return changes[sizes > 0]
 
 
 class _Sampler:

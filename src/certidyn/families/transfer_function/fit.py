@@ -17,7 +17,7 @@ from certidyn.estimation.results.assessment import Source
 from certidyn.estimation.results.iterative import unconverged
 from certidyn.estimation.rivalry import PRICE, Rival, log_determinant
 from certidyn.families.transfer_function import remarks
-from certidyn.families.transfer_function.likelihood import EXACT
+from certidyn.families.transfer_function.likelihood import NEARLY_EXACT
 from certidyn.families.transfer_function.naming import named_values
 from certidyn.families.transfer_function.output_fit import OutputFit, require_known_names
 from certidyn.families.transfer_function.result import TransferFunctionResult
@@ -34,7 +34,6 @@ from certidyn.systems.output_error import usual_warmup
 from certidyn.systems.parameters import Parameter, parameter_layout
 from certidyn.systems.sampled import SampledSystem
 
-NEARLY_EXACT = 1e3 * EXACT
 MOST_CHECKED_ROWS = 200_000
 
 

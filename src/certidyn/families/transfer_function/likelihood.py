@@ -6,6 +6,7 @@ signals and the output, and least squares gives the numerators, the offset and a
 
 import bisect
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from certidyn.regression.elimination_kernels import add_combination, orthogonali
 from certidyn.systems.disturbance import Whitener
 
 EXACT = 1e-8  # errors below this share of the output's size all count as exact
+NEARLY_EXACT = 1e3 * EXACT
 SLOWEST_SHARE = 0.25  # of the record: a slower lag cannot be told from an integrator, and takes any gain
 STEP = 1e-6  # of a forward difference, as a share of a number's reach
 SLOW_PRIOR, SLOW_MODE_PRIOR = 0.5, 2.0  # standard deviations for each factor of e beyond that; the second with zeros
@@ -186,9 +188,14 @@ class Likelihood:
     def disturbance(self, point: Point) -> Array:
         """The output less the model's response, in the record's units, and zero in the rows that have no reading."""
         ends = self._ends[-1] - point.weights[-1] * self._ends[-2]
-        for signals, span in zip(point.paths, self.form.weight_spans, strict=False):
-            ends = ends - point.weights[span] @ signals.raw[signals.local : signals.local + span.stop - span.start]
+        for response in self.responses(point):
+            ends = ends - response
         return ends
+
+    def responses(self, point: Point) -> Iterator[Array]:
+        """What each path adds to the output."""
+        for signals, span in zip(point.paths, self.form.weight_spans, strict=False):
+            yield point.weights[span] @ signals.raw[signals.local : signals.local + span.stop - span.start]
 
     @cached_property
     def freedom(self) -> int:

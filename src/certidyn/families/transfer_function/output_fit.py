@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -88,17 +89,21 @@ class OutputFit:
     def limits(self) -> tuple[Parameter, ...]:
         return self.structure.limits(self.shown.form, self.channels, self.output)
 
+    @cached_property
+    def allowances(self) -> Allowances:
+        return Allowances(self.rivals[0])
+
     def draws(self, confidence: float) -> tuple[FormDraws, ...]:
         """Those of every rival, likeliest first."""
         level, scores = min(confidence, MOST_LEVEL), np.array([fit.score for fit in self.rivals])
-        allowances, freedom = Allowances(self.rivals[0]), max(self.record.count - self.shown.form.size, 1)
+        allowances, freedom = self.allowances, max(self.record.count - self.shown.form.size, 1)
         weights = np.exp(
             (scores.min() - scores) / (2 * max(allowances.temperature, LEAST_TEMPERATURE * self.rivals[0].dispersion))
         )
         weights /= [remoteness(fit, self.shown) for fit in self.rivals]
         stretch, count = student_stretch(freedom, confidence, level), max(round(10 / (1 - level)), 200)
-        heat, bends = allowances.temperature * stretch**2, allowances.bends * stretch
-        return draw_rivals(self.rivals, weights / weights.sum(), heat, bends, allowances.slow_modes, count, self.units)
+        heat, sizes = allowances.temperature * stretch**2, np.hypot(allowances.bends, allowances.roundings) * stretch
+        return draw_rivals(self.rivals, weights / weights.sum(), heat, sizes, allowances.slow_modes, count, self.units)
 
     def drop_signals(self) -> None:
         """A result keeps this fit for its `refitted`, which needs none of them."""

@@ -14,6 +14,7 @@ from certidyn.guarantees.checks.rules import Check
 from certidyn.systems.parameters import Parameter
 
 DEPENDENT = 1e-6  # of inputs of unit size, in a combination that does not vary
+NOTABLE = 0.01  # of a gain, as a standard deviation
 
 
 def notes_on(fit: OutputFit) -> Iterator[Note]:
@@ -28,6 +29,12 @@ def notes_on(fit: OutputFit) -> Iterator[Note]:
         frequencies = form.noise.frequencies(fit.shown.point.shape[form.spans[-1]].tolist())
         periods = ", ".join(number(2 * np.pi * fit.channels.dt / one) for one in frequencies)
         yield Note("cycle", f"{name} holds a cycle of period {periods}, which was modelled apart from the plant.")
+    if fit.allowances.roundings.max() > NOTABLE:
+        yield Note(
+            "coarse sensor",
+            f"{name} is read in coarse steps with little noise, which widens the gain's interval. Larger moves of "
+            "the input would narrow it, and more rows would not.",
+        )
     if count := fit.early_rows:
         yield Note(
             "early rows", f"{count} first rows of {name} answer inputs from before the log, and were discounted."
