@@ -41,6 +41,7 @@ PARTS = {
     "smooth drift": ("search.stages._try_smooth_drift", nothing),
     "climb under white noise": ("search.stages._climb", nothing),
     "hidden slow mode": ("slow_mode.ODDS", 1e-300),
+    "modes of other paths": ("allowances.BORROWED", 1e-9),
     "allowance for bends": ("allowances.MOST_BEND", 0.0),
 }
 

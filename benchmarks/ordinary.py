@@ -4,6 +4,7 @@ Run as `python benchmarks/ordinary.py [default|states|stated] [RUNS] [FIRST_SEED
 for development, and the manual's table comes from those from 1000 on.
 """
 
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -14,7 +15,7 @@ from tables import print_table
 import certidyn as cd
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from ordinary_plants import SITUATIONS, experiment, outcome
+from ordinary_plants import SITUATIONS, experiment, outcome, steps_in_turn
 
 SLOW = ("several channels", "several channels, drift", "coupled heaters")  # each run has four or nine gains
 RUNS = {"default": 20, "states": 6, "stated": 8}
@@ -64,6 +65,20 @@ def table(way, seeds, names):
     yield row("all", everything)
 
 
+def in_turn(seeds):
+    for back, gap in itertools.product((False, True), (1, 3)):
+        covered, widths, misled = [], [], []
+        for run, gains in (steps_in_turn(gap, back, seed) for seed in seeds):
+            result = cd.fit(run)
+            value, low, high = (one[0] for one in (result.gain.value, result.gain.low, result.gain.high))
+            inside, near = (low <= gains) & (gains <= high), np.abs(value - gains) < 0.1 * np.abs(gains).max()
+            covered += inside.tolist()
+            widths += ((high - low) / 2).tolist()
+            misled.append(result.verdict.usable and not (inside | near).all())
+        shares = (f"{100 * np.mean(one):.0f}" for one in (covered, misled))
+        yield [gap, "yes" if back else "no", len(seeds), *shares, f"{np.nanmedian(widths):.2f}"]
+
+
 if __name__ == "__main__":
     header = [
         "situation",
@@ -82,3 +97,6 @@ if __name__ == "__main__":
     for way in sys.argv[1:2] or TITLES:
         runs, first = map(int, (*sys.argv[2:4], *[RUNS[way], 1000][len(sys.argv[2:4]) :]))
         print_table(TITLES[way], header, table(way, range(first, first + runs), sys.argv[4:] or SITUATIONS))
+    if len(sys.argv) == 1:
+        header = ["lags apart", "and back", "runs", "gain", "misled", "median half-width"]
+        print_table("Steps in turn", header, in_turn(range(1000, 1050)))

@@ -390,3 +390,19 @@ def outcome(test, result):
             "width": np.nan_to_num(high - low, nan=np.inf, posinf=np.inf) / (2 * 1.96 * limit),
             "error": misses / (0.6745 * limit),
         }
+
+
+def steps_in_turn(gap, back, seed):
+    """A run in which two or three inputs step in turn, `gap` lags apart and perhaps `back` again; and its gains."""
+    rng = np.random.default_rng(seed)
+    lag, count = rng.uniform(8, 30), int(rng.integers(2, 4))
+    hold = int(gap * lag)
+    time = np.arange(hold * (count * (1 + back) - 1) + int(6 * lag) + 30) - 30
+    starts = hold * (1 + back) * rng.permutation(count)
+    moves = 1.0 * ((time[:, None] >= starts) & (time[:, None] < starts + (hold if back else np.inf)))
+    gains = rng.choice([-1, 1], count) * rng.uniform(0.3, 1, count)
+    gains[1:] *= rng.choice([1, 1, 0.2, 0], count - 1)
+    plants = [Plant(1.0, rng.uniform(0, lag / 2), tuple(lag * rng.uniform([0.4, 0.05], [1, 0.3]))) for _ in gains]
+    outputs = gains @ [plant.simulate(own) for plant, own in zip(plants, moves.T, strict=True)]
+    noise = rng.choice([0.005, 0.02, 0.05]) * rng.standard_normal(len(time))
+    return cd.Trajectory(outputs=20 + outputs + noise, inputs=40 + moves), gains

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ordinary_plants import SITUATIONS, Plant, closed_loop, coloured, experiment, outcome, random_input
+from ordinary_plants import SITUATIONS, Plant, closed_loop, coloured, experiment, outcome, random_input, steps_in_turn
 from scipy import signal
 
 import certidyn as cd
@@ -164,3 +164,10 @@ def test_a_rejected_form_with_a_drift_keeps_the_committee_in_its_intervals():
 def test_a_committee_does_not_win_by_following_a_drift(seed, monkeypatch):
     monkeypatch.setattr(Rival, "is_rejected", True)  # as by a false alarm
     assert cd.fit(drifting_log(seed, 1000, 0.04)).gain.value.item() == pytest.approx(1, rel=0.05)
+
+
+def test_the_gains_allow_for_steps_whose_responses_overlap():
+    tests = [steps_in_turn(1, False, seed) for seed in range(20)]
+    found = [(cd.fit(run).gain, gains) for run, gains in tests]
+    assert np.hstack([(one.low <= gains) & (gains <= one.high) for one, gains in found]).mean() > 0.8
+    assert np.median(np.hstack([one.high - one.low for one, _ in found])) < 1

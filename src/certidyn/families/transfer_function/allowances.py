@@ -1,4 +1,4 @@
-"""What the likelihood leaves out of the gains' error: other noise than it assumes, a bend, rounding and a slow mode."""
+"""What the likelihood leaves out of the gains' error: other noise, a bend, rounding, and modes that the form lacks."""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,11 +19,22 @@ from certidyn.regression.solvers.predictor import Linearisation
 
 BENT = 2.0  # standard errors, from which a curvature is believed
 MOST_BEND = 0.25
+BORROWED = 0.5  # the deviation of the share of one path's response that may belong to another input
 
 
 @dataclass(frozen=True, eq=False)
 class Allowances:
     fit: FormFit
+
+    def changes(self, rival: FormFit) -> Array:
+        """Further errors of a rival's values, to be summed with standard Gaussian weights."""
+        sizes, first = np.hypot(self.bends, self.roundings), len(rival.point.shape)
+        changes = np.zeros((len(sizes) + len(self.exchanges), len(rival.point.values)))
+        for index, (path, span) in enumerate(zip(rival.form.paths, rival.form.weight_spans, strict=False)):
+            changes[index, first:][span] = sizes[index] * rival.point.weights[span]
+            if not path.integrators:
+                changes[len(sizes) :, first + span.start] = self.exchanges[:, index]
+        return changes[changes.any(axis=1)]
 
     @cached_property
     def temperature(self) -> float:
@@ -69,6 +80,29 @@ class Allowances:
         return np.divide(math.sqrt(2) * bias, spans, out=np.zeros(len(spans)), where=(spans > 0) & is_stable)
 
     @cached_property
+    def exchanges(self) -> Array:
+        """The root of what the gains' covariance grows by if each input may also act through another's path.
+
+        After an input's last move, the log does not tell whose modes are dying out. The search settles on one answer.
+        What the least temperature already allows for is not counted twice.
+        """
+        count, paths, weights = len(self._moved), len(self.fit.form.paths), self.fit.point.weights
+        if not self._lenders:
+            return np.zeros((0, paths))
+        kept = np.r_[:count, count + 2 * paths : count + 3 * paths]
+        information = self._sums.sum(axis=0)[kept[:, None], kept] / self.temperature
+        root = Linearisation(np.pad(information[None, :count, :count], ((0, 0), (0, 1), (0, 1)))).inverse_root
+        imitation = root.T @ root @ information[:count, count:]
+        left = information[count:, count:] - information[count:, :count] @ imitation + np.eye(paths) / BORROWED**2
+        gains = np.array([span.start for span in self.fit.form.weight_spans[:-1]])
+        lent = weights[gains[self._lenders]] * self._ranges[self._lenders] / self._ranges
+        values, vectors = np.linalg.eigh(left)
+        moves = np.diag(lent) - imitation[len(self._plant) + gains].T
+        moves = (vectors / np.sqrt(values.clip(BORROWED**-2))).T @ moves
+        allowed = (LEAST_TEMPERATURE - 1) * np.square(root[:, len(self._plant) + gains]).sum(axis=0)
+        return np.asarray(moves * np.sqrt(np.maximum(1 - allowed / (np.square(moves).sum(axis=0) + 1e-150), 0)))
+
+    @cached_property
     def slow_modes(self) -> list[SlowMode]:
         """One for each path that could hide one."""
         fit, total, found = self.fit, self._sums.sum(axis=0), []
@@ -88,6 +122,20 @@ class Allowances:
     @cached_property
     def _hidden_lags(self) -> Array:
         return np.array([hidden_lag(self.fit, index) for index in range(len(self.fit.form.paths))])
+
+    @cached_property
+    def _lenders(self) -> list[int]:
+        """For each path, the strongest of the others. There are none unless the plant settles and all inputs move."""
+        form = self.fit.form
+        if len(form.paths) == 1 or form.integrators or not self._ranges.all():
+            return []
+        effects = np.abs(self.fit.point.weights[[span.start for span in form.weight_spans[:-1]]]) * self._ranges
+        second, first = np.argsort(effects)[-2:].tolist()
+        return [second if index == first else first for index in range(len(form.paths))]
+
+    @cached_property
+    def _ranges(self) -> Array:
+        return np.asarray(np.ptp(self.fit.record.inputs, axis=1))
 
     @cached_property
     def _may_bend(self) -> Array:
@@ -111,13 +159,13 @@ class Allowances:
 
     @cached_property
     def _sums(self) -> Array:
-        """For each batch, over the plant's shape, the weights, the curvatures, the slow modes and the errors."""
+        """For each batch, over the plant's shape, the weights, the curvatures, slow and lent modes, and the errors."""
         likelihood, moved, reach, paths = self.fit.descent.likelihood, self._moved, self._reach, len(self._may_bend)
         point = likelihood.at(self.fit.point.shape, None, self.fit.point.weights)
         slopes, errors, shape = likelihood.slopes(point, moved, reach).readings, point.errors.copy(), point.shape
         weights, unit = point.weights, math.sqrt(likelihood.freedom / point.squares)
         del point  # a long record has no room for it beside the others
-        table = np.zeros((len(moved) + 2 * paths + 1, len(errors)))
+        table = np.zeros((len(moved) + 2 * paths + len(self._lenders) + 1, len(errors)))
         table[: len(moved)], table[-1] = slopes[:-1], slopes[-1]
         table[: len(moved)] *= reach[:, None]
         del slopes
@@ -128,6 +176,7 @@ class Allowances:
                 for index, lag in enumerate(self._hidden_lags)
                 if lag
             ),
+            ((2 * paths + index, self._with_loan(index, lender)) for index, lender in enumerate(self._lenders)),
         )
         for row, record in records:
             table[len(moved) + row] = (
@@ -145,4 +194,12 @@ class Allowances:
         middle, half = (inputs[index].max() + inputs[index].min()) / 2, np.ptp(inputs[index]) / 2
         for values in (inputs[index], before[:, index]):
             values += (values - middle) ** 2 / half
+        return replace(record, inputs=inputs, before=before)
+
+    def _with_loan(self, index: int, lender: int) -> OutputRecord:
+        """The record with one input added to another, on the scale of that one."""
+        record = self.fit.record
+        inputs, before = record.inputs.copy(), record.before.copy()
+        for table in (inputs, before.T):
+            table[lender] += table[index] * self._ranges[lender] / self._ranges[index]
         return replace(record, inputs=inputs, before=before)

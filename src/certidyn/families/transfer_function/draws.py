@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from certidyn.data.arrays import Array
+from certidyn.families.transfer_function.allowances import Allowances
 from certidyn.families.transfer_function.likelihood import Point
 from certidyn.families.transfer_function.naming import Units
 from certidyn.families.transfer_function.search.walk import FormFit
-from certidyn.families.transfer_function.slow_mode import SlowMode
 from certidyn.families.transfer_function.uncertainty import FormDraws
 from certidyn.guarantees.approximate import even_weights
 
@@ -18,14 +18,14 @@ ALL_TESTED_ROWS = 300  # in a longer record, the share of the draws that are tes
 
 
 def draw_rivals(
-    fits: list[FormFit], weights: Array, heat: float, sizes: Array, modes: list[SlowMode], count: int, units: Units
+    fits: list[FormFit], weights: Array, allowances: Allowances, stretch: float, count: int, units: Units
 ) -> tuple[FormDraws, ...]:
-    """Share `count` draws among the fits and the first one's slow `modes`. Those too light to matter are left out.
+    """Share `count` draws among the fits and the first one's slow modes. Those too light to matter are left out.
 
-    `sizes` holds a further standard deviation of each path's size, as a share of it.
+    Every error is widened by the factor `stretch`.
     """
-    rng, found = np.random.default_rng(0), []
-    modes = [mode for mode in modes if min(mode.odds, weights[0]) * count > FEWEST_MODE_DRAWS]
+    rng, found, heat = np.random.default_rng(0), [], allowances.temperature * stretch**2
+    modes = [mode for mode in allowances.slow_modes if min(mode.odds, weights[0]) * count > FEWEST_MODE_DRAWS]
     weights = np.append(weights, [mode.odds for mode in modes])
     shares = np.diff(np.round(count * np.append(0, weights.cumsum() / weights.sum()))).astype(int).tolist()
     tested = min(math.sqrt(ALL_TESTED_ROWS / len(fits[0].record)), 1)
@@ -33,7 +33,7 @@ def draw_rivals(
         if share:
             form, sampler = fit.form, _Sampler(fit.with_signals(), heat, rng)
             draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
-            changes = _size_changes(fit, sizes)
+            changes = stretch * allowances.changes(fit)
             draws = draws + rng.standard_normal((len(draws), len(changes))) @ changes
             centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
             paths, root = np.array(form.paths, int), np.vstack([sampler.root, changes]) * units.factors(form)
@@ -41,14 +41,6 @@ def draw_rivals(
             del sampler  # with its signals
     pairs = zip(modes, shares[len(fits) :], strict=True)
     return (*found, *(mode.draws(found[0], units, share, share / count) for mode, share in pairs if share))
-
-
-def _size_changes(fit: FormFit, sizes: Array) -> Array:
-    """For each path whose size is in doubt, the change in the values that scales its numerator by that share."""
-    changes, first = np.zeros((len(sizes), len(fit.point.values))), len(fit.point.shape)
-    for change, size, span in zip(changes, sizes, fit.form.weight_spans, strict=False):
-        change[first:][span] = size * fit.point.weights[span]
-    return changes[sizes > 0]
 
 
 class _Sampler:

@@ -102,8 +102,7 @@ class OutputFit:
         )
         weights /= [remoteness(fit, self.shown) for fit in self.rivals]
         stretch, count = student_stretch(freedom, confidence, level), max(round(10 / (1 - level)), 200)
-        heat, sizes = allowances.temperature * stretch**2, np.hypot(allowances.bends, allowances.roundings) * stretch
-        return draw_rivals(self.rivals, weights / weights.sum(), heat, sizes, allowances.slow_modes, count, self.units)
+        return draw_rivals(self.rivals, weights / weights.sum(), allowances, stretch, count, self.units)
 
     def drop_signals(self) -> None:
         """A result keeps this fit for its `refitted`, which needs none of them."""
