@@ -20,6 +20,7 @@ from certidyn.regression.solvers.predictor import Linearisation
 BENT = 2.0  # standard errors, from which a curvature is believed
 MOST_BEND = 0.25
 BORROWED = 0.5  # the deviation of the share of one path's response that may belong to another input
+LOAN_ODDS = 2.0  # for such a share, before the data
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,9 @@ class Allowances:
         lent = weights[gains[self._lenders]] * self._ranges[self._lenders] / self._ranges
         values, vectors = np.linalg.eigh(left)
         moves = np.diag(lent) - imitation[len(self._plant) + gains].T
-        moves = (vectors / np.sqrt(values.clip(BORROWED**-2))).T @ moves
+        deviations = values.clip(BORROWED**-2) ** -0.5
+        chances = np.minimum(LOAN_ODDS * deviations / BORROWED, 1)  # Occam's factor, as if the log showed no loan
+        moves = (vectors * deviations * np.sqrt(chances)).T @ moves
         allowed = (LEAST_TEMPERATURE - 1) * np.square(root[:, len(self._plant) + gains]).sum(axis=0)
         return np.asarray(moves * np.sqrt(np.maximum(1 - allowed / (np.square(moves).sum(axis=0) + 1e-150), 0)))
 
