@@ -138,3 +138,9 @@ def test_the_bias_of_rounding_is_that_of_the_mean_of_many_readings(noise):
     errors = 2 * np.round((levels + 2 * noise * np.random.default_rng(0).standard_normal((20_000, 400))) / 2) - levels
     expected = np.sqrt(np.mean(errors.mean(axis=0) ** 2))
     assert rounding_bias(2, np.mean(errors**2)) == pytest.approx(expected, rel=0.03)
+
+
+def test_a_stated_gain_needs_no_allowance_for_a_coarse_sensor():
+    known = cd.TransferFunction(parameters={"gain": (1, 1, 1)})
+    gain = cd.fit(coarse_steps(10, 0.15, 0), known).gain
+    assert (gain.low.item(), gain.high.item()) == pytest.approx((1, 1))

@@ -54,8 +54,7 @@ def fit_within(
     periods = Periods.of(runs, period) if period is not None or (may_be_modal and runs[0].outputs is not None) else None
     options = replace(options, band=band if band and band.is_confined else None)
     on_rows = partial(_on_rows, fit, structure, runs, options, band, None if period is None else periods)
-    responds = any(np.less(*column_range(run.measured)).any() for run in runs)  # or else the lines are empty
-    if not (may_be_modal and isinstance(modal, StateSpace) and responds):
+    if not (may_be_modal and isinstance(modal, StateSpace) and _has_lines(runs)):
         return on_rows()
     band = band or Band(0.0, 0.5 / runs[0].dt, False)
     if periods and period is None and len(periods.excited(band, runs[0].dt)) < FEWEST_EXCITED_LINES:
@@ -114,6 +113,11 @@ def _band(stated: ArrayLike | None, structure: Structure | None, runs: Sequence[
             "ARX or Linear. Fit one of those, or leave band out."
         )
     return as_band(stated, runs)
+
+
+def _has_lines(runs: Sequence[Trajectory]) -> bool:
+    """Whether any measurement varies."""
+    return any(np.less(*column_range(run.measured)).any() for run in runs)
 
 
 def _suits_lines(structure: StateSpace, runs: Sequence[Trajectory], band: Band, periods: Periods | None) -> bool:

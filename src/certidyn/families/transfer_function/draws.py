@@ -33,7 +33,7 @@ def draw_rivals(
         if share:
             form, sampler = fit.form, _Sampler(fit.with_signals(), heat, rng)
             draws, is_gaussian = sampler.draws(share, math.ceil(tested * share))
-            changes = stretch * allowances.changes(fit)
+            changes = stretch * allowances.changes(fit) * sampler.root.any(axis=0)  # a stated value stays
             draws = draws + rng.standard_normal((len(draws), len(changes))) @ changes
             centre, draws = (units.in_log_units(form, values) for values in (fit.point.values, draws))
             paths, root = np.array(form.paths, int), np.vstack([sampler.root, changes]) * units.factors(form)
