@@ -188,3 +188,10 @@ def test_short_logs_with_sensor_noise_alone_keep_their_intervals():
     gains = [cd.fit(white_run(plant, 100, seed), StateSpace()).gain for seed in range(20)]
     assert all((np.abs(one.value - plant.gain) < one.high - one.low).all() for one in gains)
     assert np.median([one.high - one.low for one in gains]) < 0.5 * np.abs(plant.gain).mean()
+
+
+@pytest.mark.parametrize("seed", [1, 4, 8])
+def test_under_feedback_a_disturbance_with_the_plants_poles_does_not_bias_the_gain(seed):
+    rng = np.random.default_rng(seed)
+    gain = cd.fit(cd.simulate(SISO, 2000, rng.standard_normal((2000, 1)), feedback=0.2, rng=rng)).gain
+    assert gain.low.item() < 7.5 < gain.high.item()

@@ -181,7 +181,8 @@ class _Pool:
             return not (self.is_long_enough and self.channels.inputs) or (
                 not is_curved and self.prospects.may_be_linear
             )
-        shares_states = len(self.channels.measured) > 1
+        # Outputs may share states. Under feedback, a disturbance that shares the plant's poles biases any other form.
+        shares_states = len(self.channels.measured) > 1 or self.prospects.closed_loop
         return shares_states and (self.is_strained or self.prospects.may_beat(self.contest.plainest.misfit))
 
     def _add_transfer_functions(self) -> None:
