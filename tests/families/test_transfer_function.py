@@ -245,7 +245,8 @@ def test_the_public_step_tests_give_their_gains(shared_data, structure):
         cd.read(folder / "dataIDFOM2.txt", inputs=1, outputs=2),
     )
     for runs, gain in zip(logs, (2.0, 4.7), strict=True):
-        assert cd.fit(runs, structure).gain.value.item() == pytest.approx(gain, rel=0.05)
+        found = cd.fit(runs, structure).gain
+        assert found.value.item() == pytest.approx(gain, rel=0.05) and gain / 2 < found.low.item()
 
 
 def test_the_command_line_takes_every_setting(capsys, tmp_path):

@@ -47,7 +47,8 @@ def fit_within(
     """What `fit` gives on the rows, or a sum of modes on their Fourier lines.
 
     The lines decide where a band is stated. Otherwise they are tried first where the inputs are those of a vibration
-    test, and last where the default model of the rows has a resonance.
+    test, and last where the default model of the rows has a resonance, unless that is a state-space model which
+    passes its checks.
     """
     band, modal = _band(stated, structure, runs), StateSpace() if structure is None else structure
     may_be_modal = isinstance(modal, StateSpace) and runs[0].modes is None
@@ -65,8 +66,9 @@ def fit_within(
         return on_lines()
     if not (band.is_confined or periods):
         usual = on_rows()
-        is_called_for = structure is None and _peaks(usual) and _suits_lines(modal, runs, band, None)
-        return _beside(on_lines(), usual, runs) if is_called_for else usual
+        is_accepted = isinstance(usual.structure, StateSpace) and usual.certificate.target == TRUE_SYSTEM
+        is_called_for = structure is None and not is_accepted and _peaks(usual)
+        return _beside(on_lines(), usual, runs) if is_called_for and _suits_lines(modal, runs, band, None) else usual
     if not _suits_lines(modal, runs, band, periods):
         return on_rows()
     result = on_lines()

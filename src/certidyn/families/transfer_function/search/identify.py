@@ -11,6 +11,7 @@ from certidyn.estimation.symptoms import swing_samples
 from certidyn.families.transfer_function.choices import Choices
 from certidyn.families.transfer_function.record import OutputRecord
 from certidyn.families.transfer_function.search import stages
+from certidyn.families.transfer_function.search.moves import Move
 from certidyn.families.transfer_function.search.walk import KEPT, FormFit, FormSearch
 from certidyn.systems.disturbance import WHITE
 
@@ -49,6 +50,10 @@ def identify(record: OutputRecord, choices: Choices) -> Identified:
     search.adopt(best)
     if not search.fits:  # it held only without the early rows
         stages.seed(search)
+    elif search.best.score < preferred.score:  # the open search ended early, so the two compare under its disturbance
+        search, noise = FormSearch(preferred.record, choices), preferred.point.shape[preferred.form.spans[-1]]
+        start = best.form.spliced(best.point.shape, -1, noise)
+        search.fit(Move("noise", None, replace(best.form, noise=preferred.form.noise), [start]))
     if not search.fits or preferred.score > search.best.score - REJECTED or preferred.form.paths[0].unstable:
         return stated
     return replace(free, rejection=search.best.point.cost - preferred.point.cost)
